@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+export NO_GCE_CHECK := true
+
+.PHONY: demo test lint soak bench
+
+demo: .venv/.run
+	@$(BIN)/tpu-pools demo
+
+# The tests mostly wait for servers, so they use more workers than a small machine has cores.
+test: lint
+	$(BIN)/pytest -n 3 --dist worksteal
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.run: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@ .venv/.run

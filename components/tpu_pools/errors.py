@@ -1,0 +1,136 @@
+"""Every error that the package raises on purpose.
+
+TpuPoolsError
+├── SpecError                   bad input; nothing was changed
+├── FleetError                  the fleet is missing, another stack's, or refuses the change
+├── CloudError                  Google Cloud or Kubernetes failed a call
+│   ├── Unavailable             worth trying again
+│   ├── PermissionDenied
+│   └── ClusterNotFound
+├── NodePoolError               a batch fell short; what succeeded is kept
+│   ├── NodePoolCreationError
+│   └── NodePoolDeletionError
+├── LeaseError
+│   ├── LeaseTimeout
+│   ├── LeaseCancelled
+│   └── LeaseLost
+└── StackError                  a Pulumi command failed
+    ├── StackBusy
+    └── PolicyViolation
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+
+class TpuPoolsError(Exception):
+    """The base class. Its text is written for the person who has to act on it."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One mistake in the input: where it is, and a sentence with the value and the fix."""
+
+    path: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}" if self.path else self.message
+
+
+class SpecError(TpuPoolsError):
+    """All the mistakes in one input."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = tuple(problems)
+        super().__init__(self.problems)
+
+    @classmethod
+    def at(cls, path: str, message: str) -> "SpecError":
+        return cls([Problem(path, message)])
+
+    def __str__(self) -> str:
+        if len(self.problems) == 1:
+            return str(self.problems[0])
+        return "\n".join([f"{len(self.problems)} problems:", *(f"  {p}" for p in self.problems)])
+
+
+class FleetError(TpuPoolsError):
+    """The fleet is missing, belongs to another stack, or refuses the change."""
+
+
+class CloudError(TpuPoolsError):
+    """Google Cloud or Kubernetes failed a call."""
+
+
+class Unavailable(CloudError):
+    """The service is down, busy or throttling. The same call may work later."""
+
+
+class PermissionDenied(CloudError):
+    """The credentials are missing, expired or lack a right."""
+
+
+class ClusterNotFound(CloudError):
+    """The GKE cluster does not exist."""
+
+
+class NodePoolError(TpuPoolsError):
+    """A batch fell short. `causes` maps each pool, or set, to what stood in its way."""
+
+    def __init__(self, summary: str, causes: Mapping[str, str]) -> None:
+        super().__init__(summary, dict(causes))
+        self.summary = summary
+        self.causes = dict(causes)
+
+    def __str__(self) -> str:
+        names_by_cause: dict[str, list[str]] = {}
+        for name, cause in self.causes.items():
+            names_by_cause.setdefault(cause, []).append(name)
+        lines = (f"  {', '.join(names)}: {cause}" for cause, names in names_by_cause.items())
+        return "\n".join([self.summary, *lines])
+
+
+class NodePoolCreationError(NodePoolError):
+    """Pools that had to be running are not."""
+
+
+class NodePoolDeletionError(NodePoolError):
+    """Pools that had to go still exist."""
+
+
+class LeaseError(TpuPoolsError):
+    """A lease could not be had or kept."""
+
+
+class LeaseTimeout(LeaseError):
+    """The slices did not come free in time. Nothing new is held."""
+
+
+class LeaseCancelled(LeaseError):
+    """The wait was ended from the other side; the text says why."""
+
+
+class LeaseLost(LeaseError):
+    """The lease has expired or was taken away."""
+
+
+class StackError(TpuPoolsError):
+    """A Pulumi command failed."""
+
+
+class StackBusy(StackError):
+    """Another process holds the stack's lock. `age` is in seconds."""
+
+    def __init__(self, message: str, holder: str | None = None, age: float | None = None) -> None:
+        super().__init__(message)
+        self.holder = holder
+        self.age = age
+
+
+class PolicyViolation(StackError):
+    """The policy pack refused the change. `violations` holds (rule, message) pairs."""
+
+    def __init__(self, message: str, violations: Iterable[tuple[str, str]] = ()) -> None:
+        super().__init__(message)
+        self.violations = tuple(violations)
