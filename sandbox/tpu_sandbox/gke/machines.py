@@ -1,0 +1,49 @@
+"""TPU machine types, and the slice shapes that each can form."""
+
+import math
+import re
+from typing import NamedTuple
+
+
+class Machine(NamedTuple):
+    accelerator: str
+    chips: int
+    topology: str
+    """The topology of one host on its own."""
+    vm_family: str
+    max_cubes: int = 0
+
+
+_V5E, _V6E = "LITE_POD_SLICE_CT5LP", "LITE_POD_SLICE_CT6E"
+MACHINES = {
+    "ct4p-hightpu-4t": Machine("tpu-v4-podslice", 4, "2x2x1", "POD_SLICE_CT4P", 64),
+    "ct5lp-hightpu-1t": Machine("tpu-v5-lite-podslice", 1, "1x1", _V5E),
+    "ct5lp-hightpu-4t": Machine("tpu-v5-lite-podslice", 4, "2x2", _V5E),
+    "ct5lp-hightpu-8t": Machine("tpu-v5-lite-podslice", 8, "2x4", _V5E),
+    "ct5p-hightpu-4t": Machine("tpu-v5p-slice", 4, "2x2x1", "POD_SLICE_CT5P", 140),
+    "ct6e-standard-1t": Machine("tpu-v6e-slice", 1, "1x1", _V6E),
+    "ct6e-standard-4t": Machine("tpu-v6e-slice", 4, "2x2", _V6E),
+    "ct6e-standard-8t": Machine("tpu-v6e-slice", 8, "2x4", _V6E),
+    "tpu7x-standard-1t": Machine("tpu7x", 1, "1x1x1", "POD_SLICE_TPU7X"),
+    "tpu7x-standard-4t": Machine("tpu7x", 4, "2x2x1", "POD_SLICE_TPU7X", 144),
+}
+
+_FLAT = {"2x4", "4x4", "4x8", "8x8", "8x16", "16x16"}
+_BELOW_A_CUBE = {"2x2x2", "2x2x4", "2x4x4"}
+
+
+def family(machine_type: str) -> str:
+    return machine_type.split("-")[0]
+
+
+def slice_hosts(machine: Machine, topology: str) -> int | None:
+    """The hosts of a multi-host slice, or None if this machine cannot form it."""
+    if machine.chips != 4 or not re.fullmatch(r"[1-9]\d{0,3}(x[1-9]\d{0,3}){1,2}", topology):
+        return None
+    sides = [int(side) for side in topology.split("x")]
+    chips = math.prod(sides)
+    if machine.max_cubes:
+        whole_cubes = len(sides) == 3 and not any(side % 4 for side in sides)
+        fits = whole_cubes and sides == sorted(sides) and chips <= 64 * machine.max_cubes
+        return chips // 4 if fits or topology in _BELOW_A_CUBE else None
+    return chips // 4 if topology in _FLAT else None

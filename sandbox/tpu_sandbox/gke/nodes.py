@@ -1,0 +1,67 @@
+"""The Kubernetes Nodes that GKE would register for a pool."""
+
+from tpu_sandbox.gke.labels import EFFECTS
+from tpu_sandbox.gke.pool import Pool
+from tpu_sandbox.gke.settings import region_of
+from tpu_sandbox.types import Json
+
+
+def nodes_of(pool: Pool) -> list[Json]:
+    labels = pool.config.get("labels", {}) | _gke_labels(pool)
+    taints = [
+        taint | {"effect": EFFECTS[taint["effect"]]} for taint in pool.config.get("taints", [])
+    ]
+    resources = {"cpu": "96", "memory": "192Gi", "pods": str(pool.max_pods)}
+    if pool.machine:
+        resources["google.com/tpu"] = str(pool.machine.chips)
+    status = {
+        "capacity": resources,
+        "allocatable": resources,
+        "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
+        "nodeInfo": {"kubeletVersion": f"v{pool.spec['version']}"},
+    }
+    nodes = []
+    for index in range(pool.hosts):
+        name = f"gke-{'tpu' if pool.machine else 'cpu'}-{pool.id}-{pool.generation}-{index}"
+        zone = pool.zones[index % len(pool.zones)]
+        place = {
+            "kubernetes.io/hostname": name,
+            "topology.kubernetes.io/region": region_of(zone),
+            "topology.kubernetes.io/zone": zone,
+        }
+        nodes.append(
+            {
+                "apiVersion": "v1",
+                "kind": "Node",
+                "metadata": {"name": name, "labels": labels | place},
+                "spec": {"taints": taints},
+                "status": status,
+            }
+        )
+    return nodes
+
+
+def _gke_labels(pool: Pool) -> dict[str, str]:
+    labels: dict[str, str | None] = {
+        "gke-nodepool": pool.name,
+        "gke-provisioning": "spot" if pool.capacity == "spot" else "standard",
+        "gke-spot": "true" if pool.capacity == "spot" else None,
+        "placement-policy-name": pool.spec.get("placementPolicy", {}).get("policyName"),
+    }
+    if pool.capacity == "flex-start":
+        labels |= {"gke-provisioning": "flex-start", "gke-flex-start": "true"}
+    if pool.machine:
+        labels["gke-tpu-accelerator"] = pool.machine.accelerator
+        labels["gke-tpu-topology"] = pool.topology or pool.machine.topology
+        labels["gke-accelerator-count"] = str(pool.machine.chips)
+    if pool.reservation:
+        labels["reservation-name"] = pool.reservation.name
+        labels["reservation-project"] = pool.reservation.project
+        labels["reservation-blocks"] = pool.reservation.block
+        labels["reservation-subblocks"] = pool.reservation.sub_block
+    return {
+        "kubernetes.io/arch": "amd64",
+        "kubernetes.io/os": "linux",
+        "node.kubernetes.io/instance-type": pool.machine_type,
+        **{f"cloud.google.com/{key}": value for key, value in labels.items() if value},
+    }

@@ -1,0 +1,160 @@
+"""One node pool: what was asked for, what GKE adds to it, and how it reads back."""
+
+import re
+from typing import NamedTuple
+
+from tpu_sandbox.gke.failures import Failure
+from tpu_sandbox.gke.machines import MACHINES, family
+from tpu_sandbox.gke.settings import ClusterSettings
+from tpu_sandbox.types import Json
+
+COMPUTE = "https://www.googleapis.com/compute/v1"
+_TPU_TAINT = {"key": "google.com/tpu", "value": "present", "effect": "NO_SCHEDULE"}
+_OUTPUT_ONLY = ("status", "statusMessage", "conditions", "etag")
+_SCOPES = [
+    f"https://www.googleapis.com/auth/{scope}"
+    for scope in ("devstorage.read_only", "logging.write", "monitoring")
+]
+_REFERENCE = re.compile(
+    r"(?:projects/([^/]+)/reservations/)?([^/]+)"
+    r"(?:/reservationBlocks/([^/]+)(?:/reservationSubBlocks/([^/]+))?)?"
+)
+
+
+class Reference(NamedTuple):
+    """The reservation, or the part of one, that a pool consumes."""
+
+    project: str
+    name: str
+    block: str | None
+    sub_block: str | None
+
+
+class Pool:
+    """A pool's state. Its JSON is replaced, never changed, so replies can share it."""
+
+    def __init__(self, body: Json, cluster: ClusterSettings, serial: int) -> None:
+        self.name: str = body.get("name", "")
+        self.id = f"{serial:08x}"
+        self.zones: list[str] = body.get("locations") or list(cluster.locations)
+        self.nodes_per_zone: int = body.get("initialNodeCount", 0)
+        self.size = self.nodes_per_zone * len(self.zones)
+        config = body.get("config", {})
+        self.machine_type: str = config.get("machineType", "e2-medium")
+        self.machine = MACHINES.get(self.machine_type)
+        self.topology: str | None = body.get("placementPolicy", {}).get("tpuTopology")
+        self.max_pods = int(body.get("maxPodsConstraint", {}).get("maxPodsPerNode", 110))
+        self.reservation = _reference(config.get("reservationAffinity", {}), cluster.project)
+        self.capacity = _capacity(config, self.reservation)
+        self.spec = self._with_defaults(body, cluster)
+        self.configure({})
+
+        self.status = "PROVISIONING"
+        self.failure: Failure | None = None
+        self.injected = False
+        """Its failure was ordered by a test, rather than caused by a shortage."""
+        self.granted = False
+        """It holds stock, or its share of a reservation."""
+        self.hosts = 0
+        """How many of its nodes exist."""
+        self.generation = 0
+        """How often its nodes have been recreated."""
+        self.operation: str | None = None
+        self._revision = 0
+        self.json: Json = {}
+
+    @property
+    def config(self) -> Json:
+        config: Json = self.spec["config"]
+        return config
+
+    def configure(self, changes: Json) -> None:
+        """Replace fields of the node config; GKE's own taint and resource labels stay."""
+        config = self.config | changes
+        if self.machine:
+            taints = [t for t in config.get("taints", []) if t.get("key") != _TPU_TAINT["key"]]
+            config["taints"] = [*taints, _TPU_TAINT]
+            config["resourceLabels"] = config.get("resourceLabels", {}) | {
+                "goog-gke-accelerator-type": self.machine.accelerator,
+                "goog-gke-node-pool-provisioning-model": self.capacity,
+                "goog-gke-tpu-node-pool-type": "multi-host" if self.topology else "single-host",
+            }
+        emptied = {key for key, value in changes.items() if not value} if changes else ()
+        kept = {key: value for key, value in config.items() if value or key not in emptied}
+        self.spec = self.spec | {"config": kept}
+
+    def show(self, status: str | None = None) -> None:
+        """Publish the pool's state, under a passing status if an operation is at work on it."""
+        self._revision += 1
+        self.json = self.spec | {
+            "status": status or self.status,
+            "etag": f"{self.id}-{self._revision}",
+        }
+        if self.failure and self.status == self.failure.leaves and not status:
+            self.json["statusMessage"] = self.failure.message
+            self.json["conditions"] = self.failure.conditions()
+
+    def instance_group(self, project: str, zone: str) -> Json:
+        name = f"gke-{self.name}-{self.id}-grp"
+        root = f"{COMPUTE}/projects/{project}/zones/{zone}"
+        return {
+            "name": name,
+            "zone": root,
+            "selfLink": f"{root}/instanceGroupManagers/{name}",
+            "instanceGroup": f"{root}/instanceGroups/{name}",
+            "targetSize": self.nodes_per_zone,
+        }
+
+    def _with_defaults(self, body: Json, cluster: ClusterSettings) -> Json:
+        hyperdisk = family(self.machine_type) in ("ct6e", "tpu7x")
+        config = {
+            "machineType": self.machine_type,
+            "diskSizeGb": 100,
+            "diskType": "hyperdisk-balanced" if hyperdisk else "pd-balanced",
+            "imageType": "COS_CONTAINERD",
+            "oauthScopes": _SCOPES,
+            "serviceAccount": "default",
+            "shieldedInstanceConfig": {"enableIntegrityMonitoring": True},
+            **body.get("config", {}),
+        }
+        config["metadata"] = {"disable-legacy-endpoints": "true", **config.get("metadata", {})}
+        if cluster.workload_identity:
+            config.setdefault("workloadMetadataConfig", {"mode": "GKE_METADATA"})
+        groups = [self.instance_group(cluster.project, zone) for zone in self.zones]
+        return {
+            "management": {"autoRepair": True, "autoUpgrade": True},
+            "upgradeSettings": {"maxSurge": 1, "strategy": "SURGE"},
+            "version": cluster.version,
+            **{key: value for key, value in body.items() if key not in _OUTPUT_ONLY},
+            "config": config,
+            "locations": self.zones,
+            "maxPodsConstraint": {"maxPodsPerNode": str(self.max_pods)},
+            "podIpv4CidrSize": 31 - (self.max_pods - 1).bit_length(),
+            "networkConfig": {
+                "podRange": f"gke-{cluster.name}-pods",
+                "podIpv4CidrBlock": "10.4.0.0/14",
+                **body.get("networkConfig", {}),
+            },
+            "selfLink": f"https://container.googleapis.com/v1/{cluster.path}/nodePools/{self.name}",
+            "instanceGroupUrls": [group["selfLink"] for group in groups],
+        }
+
+
+def _reference(affinity: Json, project: str) -> Reference | None:
+    values = affinity.get("values", [])
+    if (
+        affinity.get("consumeReservationType") == "SPECIFIC_RESERVATION"
+        and affinity.get("key") == "compute.googleapis.com/reservation-name"
+        and len(values) == 1
+        and (parts := _REFERENCE.fullmatch(values[0]))
+    ):
+        return Reference(parts[1] or project, parts[2], parts[3], parts[4])
+    return None
+
+
+def _capacity(config: Json, reservation: Reference | None) -> str:
+    if reservation:
+        return "reservation"
+    if config.get("flexStart"):
+        return "flex-start"
+    return "spot" if config.get("spot") else "on-demand"

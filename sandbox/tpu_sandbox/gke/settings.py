@@ -1,0 +1,75 @@
+"""What a user can adjust about the emulated cluster: its description and its durations."""
+
+from dataclasses import dataclass, field
+
+from tpu_sandbox.types import Json
+
+PROJECT_NUMBER = "123456789012"
+
+
+@dataclass(frozen=True)
+class Timings:
+    """Seconds that each kind of operation takes, and that the server adds to each request."""
+
+    create: float = 0.3
+    delete: float = 0.2
+    update: float = 0.1
+    request: float = 0.0
+
+
+@dataclass
+class ClusterSettings:
+    """The one cluster. `overrides` replaces top-level fields of what `clusters.get` returns."""
+
+    project: str = "acme-ml"
+    location: str = "us-east5"
+    name: str = "training"
+    locations: tuple[str, ...] = ("us-east5-a", "us-east5-b", "us-east5-c")
+    version: str = "1.34.3-gke.1000000"
+    release_channel: str | None = None
+    workload_identity: bool = True
+    endpoint: str = ""
+    ca_certificate: str = ""
+    overrides: Json = field(default_factory=dict)
+
+    @property
+    def region(self) -> str:
+        return region_of(self.location)
+
+    @property
+    def path(self) -> str:
+        return f"projects/{self.project}/locations/{self.location}/clusters/{self.name}"
+
+    def link(self, tail: str) -> str:
+        """A link as operations carry them, with the project's number in place of its name."""
+        kind = "locations" if self.location == self.region else "zones"
+        root = f"https://container.googleapis.com/v1/projects/{PROJECT_NUMBER}"
+        return f"{root}/{kind}/{self.location}/{tail}"
+
+    def describe(self, pools: list[Json]) -> Json:
+        addresses = {"publicEndpoint": self.endpoint, "privateEndpoint": self.endpoint}
+        cluster: Json = {
+            "name": self.name,
+            "location": self.location,
+            "zone": self.location,
+            "locations": list(self.locations),
+            "status": "RUNNING",
+            "selfLink": f"https://container.googleapis.com/v1/{self.path}",
+            "currentMasterVersion": self.version,
+            "endpoint": self.endpoint,
+            "masterAuth": {"clusterCaCertificate": self.ca_certificate},
+            "controlPlaneEndpointsConfig": {
+                "ipEndpointsConfig": {"enabled": True, "enablePublicEndpoint": True, **addresses}
+            },
+        }
+        if pools:
+            cluster["nodePools"] = pools
+        if self.release_channel:
+            cluster["releaseChannel"] = {"channel": self.release_channel}
+        if self.workload_identity:
+            cluster["workloadIdentityConfig"] = {"workloadPool": f"{self.project}.svc.id.goog"}
+        return cluster | self.overrides
+
+
+def region_of(location: str) -> str:
+    return "-".join(location.split("-")[:2])

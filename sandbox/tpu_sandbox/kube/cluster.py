@@ -1,0 +1,159 @@
+"""`box.kube`: the cluster as a test sees it."""
+
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Literal
+
+from tpu_sandbox.errors import SandboxError
+from tpu_sandbox.kube.agent import NODES
+from tpu_sandbox.kube.api import Api, pod_path, unless, wait_for
+from tpu_sandbox.kube.audit import TESTER, AuditLog, Write
+from tpu_sandbox.kube.control_plane import ControlPlane
+from tpu_sandbox.kube.kubelet import pod_status
+from tpu_sandbox.kube.relay import Relay
+from tpu_sandbox.types import Json
+
+_NAMESPACES = "/api/v1/namespaces"
+_POOL = "cloud.google.com/gke-nodepool"
+_TPU = "google.com/tpu"
+_OWNER_VERSIONS = {
+    "Job": "batch/v1",
+    "JobSet": "jobset.x-k8s.io/v1alpha2",
+    "Node": "v1",
+    "RayCluster": "ray.io/v1",
+}
+
+
+class Kube(Api):
+    """An administrator with a direct line to the API server, which `down` does not cut."""
+
+    def __init__(self, plane: ControlPlane, relay: Relay) -> None:
+        super().__init__(plane.url, plane.authority, plane.token(TESTER))
+        self._relay = relay
+        self._audit = AuditLog(plane.audit_log)
+
+    def nodes(self, pool: str | None = None) -> list[Json]:
+        """One pool's Nodes, or every TPU Node."""
+        selector = f"{_POOL}={pool}" if pool else "cloud.google.com/gke-tpu-accelerator"
+        return self.list(NODES, labelSelector=selector)
+
+    def run_pod(
+        self,
+        name: str,
+        pool: str | None = None,
+        namespace: str = "default",
+        chips: int | None = None,
+        node_selector: Mapping[str, str] | None = None,
+        affinity: Json | None = None,
+        tolerations: Sequence[Json] | None = None,
+        labels: Mapping[str, str] | None = None,
+        annotations: Mapping[str, str] | None = None,
+        owner: tuple[str, str] | None = None,
+        wait: bool = True,
+    ) -> Json:
+        """Hand a pod to the scheduler, and wait until it runs.
+
+        It asks for `chips` TPU chips: by default all those of a node that it selects, or 4.
+        `affinity` is a pod's affinity, or just the node affinity.
+        """
+        selector = {**(node_selector or {}), **({_POOL: pool} if pool else {})}
+        chips = self._chips_of_a_host(selector) if chips is None else chips
+        if affinity and any(key.endswith("DuringExecution") for key in affinity):
+            affinity = {"nodeAffinity": affinity}
+        metadata: Json = {"name": name, "labels": labels, "annotations": annotations}
+        if owner:
+            metadata["ownerReferences"] = [_owner_reference(namespace, *owner)]
+        resources = {"limits": {_TPU: str(chips)}} if chips else {}
+        spec = {
+            "restartPolicy": "Never",
+            "nodeSelector": selector,
+            "affinity": affinity,
+            "tolerations": [{"key": _TPU, "operator": "Exists"}, *(tolerations or ())],
+            "containers": [{"name": "main", "image": "workload", "resources": resources}],
+        }
+        unless((409,), lambda: self.create(_NAMESPACES, {"metadata": {"name": namespace}}))
+        pod = self.create(f"{_NAMESPACES}/{namespace}/pods", {"metadata": metadata, "spec": spec})
+        return self._wait_until_started(pod_path(name, namespace)) if wait else pod
+
+    def finish_pod(
+        self,
+        name: str,
+        namespace: str = "default",
+        phase: Literal["Succeeded", "Failed"] = "Succeeded",
+    ) -> Json:
+        path = pod_path(name, namespace)
+        return self.patch(f"{path}/status", {"status": pod_status(self.get(path), phase)})
+
+    def delete_pod(self, name: str, namespace: str = "default") -> None:
+        """Delete a pod with no grace period, so that it is gone on return."""
+        self.delete(pod_path(name, namespace), gracePeriodSeconds=0)
+
+    @contextmanager
+    def down(self) -> Iterator[None]:
+        """Meanwhile the cluster's published address drops and refuses connections."""
+        self._relay.cut()
+        try:
+            yield
+        finally:
+            self._relay.open()
+
+    def writes(self) -> list[Write]:
+        """Writes by clients other than the sandbox and the control plane, refused ones included."""
+        return self._audit.writes()
+
+    def clear_log(self) -> None:
+        self._audit.clear()
+
+    def reset(self) -> None:
+        """Delete every object that a test or its clients created."""
+        self._relay.open()
+        created = self._audit.take_created()
+        # Contents go before the namespaces and the definitions that they depend on.
+        for path in sorted(created, key=lambda p: p.endswith(("/namespaces", "definitions"))):
+            for item in unless((404, 405), partial(self.list, path)) or ():
+                name = item["metadata"]["name"]
+                if name in created[path] or "generateName" in item["metadata"]:
+                    unless((404,), partial(self._purge, path, item))
+        self._audit.clear()
+
+    def _purge(self, collection: str, item: Json) -> None:
+        metadata = item["metadata"]
+        path = f"{collection}/{metadata['name']}"
+        if metadata.get("finalizers"):
+            self.patch(path, {"metadata": {"finalizers": None}})
+        if collection != _NAMESPACES:
+            self.delete(path, gracePeriodSeconds=0, propagationPolicy="Background")
+        else:
+            # No namespace controller runs to finish the deletion.
+            unless((409,), lambda: self.delete(path))
+            self.replace(f"{path}/finalize", self.get(path) | {"spec": {"finalizers": []}})
+        wait_for(f"{path} to go", lambda: self.status(path) == 404)
+
+    def _chips_of_a_host(self, selector: Mapping[str, str]) -> int:
+        terms = ",".join(f"{key}={value}" for key, value in selector.items())
+        nodes = self.list(NODES, labelSelector=terms, limit=1) if terms else []
+        return int(nodes[0]["status"]["allocatable"].get(_TPU, 0)) if nodes else 4
+
+    def _wait_until_started(self, path: str) -> Json:
+        def started() -> Json | None:
+            pod = self.get(path)
+            return pod if pod["status"]["phase"] != "Pending" else None
+
+        try:
+            return wait_for(f"{path} to run", started, patience=60)
+        except SandboxError as error:
+            conditions = self.get(path)["status"].get("conditions", [])
+            reasons = " ".join(condition.get("message", "") for condition in conditions)
+            raise SandboxError(f"{error} {reasons}") from None
+
+
+def _owner_reference(namespace: str, kind: str, name: str) -> Json:
+    return {
+        "apiVersion": _OWNER_VERSIONS.get(kind, "apps/v1"),
+        "kind": kind,
+        "name": name,
+        "uid": str(uuid.uuid5(uuid.NAMESPACE_URL, f"{namespace}/{kind}/{name}")),
+        "controller": True,
+    }

@@ -1,0 +1,91 @@
+"""Plays every node's kubelet: bound pods start at once, and deleted pods end at once."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+
+from tpu_sandbox.kube.api import Api, KubeError, pod_path, unless
+from tpu_sandbox.types import Json
+
+log = logging.getLogger(__name__)
+
+_PODS = "/api/v1/pods"
+
+
+class Kubelet:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._gone: set[str] = set()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._work, name="sandbox-kubelet", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self, hang_up: Callable[[], None]) -> None:
+        """`hang_up` must end the watch, which nothing on this side can interrupt."""
+        self._stopping.set()
+        hang_up()
+        self._thread.join()
+
+    def expect(self, nodes: Iterable[str]) -> None:
+        """These nodes exist, even if they were gone before."""
+        self._gone.difference_update(nodes)
+
+    def evict(self, nodes: set[str]) -> None:
+        """Remove these nodes' pods, and any that the scheduler binds to them too late."""
+        self._gone |= nodes
+        for pod in self._api.list(_PODS):
+            if pod["spec"].get("nodeName") in nodes:
+                self._tend(pod)
+
+    def _work(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                for pod in self._api.watch(_PODS):
+                    self._tend(pod)
+            except KubeError as error:
+                log.debug("Watching pods again, after: %s", error)
+            self._stopping.wait(0.2)
+
+    def _tend(self, pod: Json) -> None:
+        metadata, node = pod["metadata"], pod["spec"].get("nodeName")
+        if not node:
+            return
+        path = pod_path(metadata["name"], metadata["namespace"])
+        # A refusal means that the pod has changed or gone, and a change brings another event.
+        if node in self._gone or "deletionTimestamp" in metadata:
+            if metadata.get("deletionGracePeriodSeconds") != 0:
+                options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
+                unless((404, 409), lambda: self._api.delete(path, **options))
+        elif pod["status"].get("phase") == "Pending":
+            patch = {
+                "metadata": {"resourceVersion": metadata["resourceVersion"]},
+                "status": pod_status(pod, "Running"),
+            }
+            unless((404, 409), lambda: self._api.patch(f"{path}/status", patch))
+
+
+def pod_status(pod: Json, phase: str) -> Json:
+    """What a kubelet reports for a pod that has just entered this phase."""
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    started = pod["status"].get("startTime", now)
+    running = phase == "Running"
+    state: Json = {"running": {"startedAt": started}}
+    if not running:
+        ended = {"exitCode": int(phase == "Failed"), "startedAt": started, "finishedAt": now}
+        state = {"terminated": ended}
+    conditions = {"PodScheduled": True, "Initialized": True, "Ready": running}
+    return {
+        "phase": phase,
+        "startTime": started,
+        "conditions": [
+            {"type": kind, "status": str(holds), "lastTransitionTime": now}
+            for kind, holds in conditions.items()
+        ],
+        "containerStatuses": [
+            {"name": c["name"], "image": c["image"], "ready": running, "state": state}
+            for c in pod["spec"]["containers"]
+        ],
+    }

@@ -1,0 +1,182 @@
+"""The whole local cloud: the emulator, the control plane and a Pulumi backend, as one."""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Self, get_args
+
+import filelock
+
+from tpu_sandbox import toolchain
+from tpu_sandbox.errors import SandboxError
+from tpu_sandbox.gke.live import Gke
+from tpu_sandbox.gke.model import Role
+from tpu_sandbox.gke.server import TOKEN_REVIEW_PATH, GkeServer
+from tpu_sandbox.gke.settings import ClusterSettings, Timings
+from tpu_sandbox.kube import audit
+from tpu_sandbox.kube.agent import NodeAgent
+from tpu_sandbox.kube.api import Api, wait_for
+from tpu_sandbox.kube.cluster import Kube
+from tpu_sandbox.kube.control_plane import ControlPlane
+from tpu_sandbox.kube.kubelet import Kubelet
+from tpu_sandbox.kube.relay import Relay
+from tpu_sandbox.tokens import Tokens
+
+
+class Sandbox:
+    """A GKE cluster on 127.0.0.1, with `port` as its API's port (0 for any).
+
+    Its files go into `directory`, which is kept, or else into a temporary one. Every start is
+    an empty cloud. The attributes below exist once it has started.
+    """
+
+    gke: Gke
+    kube: Kube
+    directory: Path
+    kubeconfig: Path
+    env: dict[str, str]
+    """What a process needs for Pulumi and Google's clients to use the sandbox and nothing else."""
+
+    def __init__(
+        self, port: int = 0, timings: Timings | None = None, directory: str | Path | None = None
+    ) -> None:
+        self._port = port
+        self._timings = timings
+        self._chosen_directory = directory
+        self._tokens = Tokens()
+        self._running: ExitStack | None = None
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    @property
+    def cluster(self) -> dict[str, str]:
+        """The stack config's `cluster` for this sandbox."""
+        cluster = self.gke.cluster
+        return {
+            "project": cluster.project,
+            "location": cluster.location,
+            "name": cluster.name,
+            "gkeApiEndpoint": self._url,
+            "computeApiEndpoint": self._url,
+        }
+
+    def start(self) -> Self:
+        if self._running:
+            raise SandboxError("This sandbox is already running.")
+        with ExitStack() as stack:
+            server = stack.enter_context(GkeServer(self._tokens, self._port))
+            self._url = server.url
+            self.directory = self._claim_directory(stack)
+            self.env = self._environment()
+            self._empty_backend()
+            self._start_cloud(stack, server)
+            self._running = stack.pop_all()
+        return self
+
+    def stop(self) -> None:
+        running, self._running = self._running, None
+        if running:
+            running.close()
+
+    def reset(self) -> None:
+        """Return to the state after `start`, much faster than a restart."""
+        self._tokens.reset()
+        self.gke.reset()
+        self.kube.reset()
+        self._empty_backend()
+
+    def issue_token(self, user: str, groups: Iterable[str] = (), gke: Role = "admin") -> str:
+        """A token for both APIs. Its rights in Kubernetes are only those that RBAC gives it."""
+        if gke not in get_args(Role):
+            raise SandboxError(f"gke is {gke!r}; use 'admin' or 'viewer'.")
+        return self._tokens.issue(user, groups, gke)
+
+    def expire_token(self, token: str) -> None:
+        """Return once both APIs answer 401 to the token.
+
+        That can take 10 s: the API server remembers a good token so long, and has no flag for it.
+        """
+        self._tokens.expire(token)
+        wait_for("the token to expire", lambda: self.kube.status("/api", token) == 401)
+
+    def _start_cloud(self, stack: ExitStack, server: GkeServer) -> None:
+        plane = ControlPlane(self.directory / "control-plane")
+        stack.callback(plane.stop)
+        relay = stack.enter_context(closing(Relay(plane.port)))
+        address = f"127.0.0.1:{relay.port}"
+        self.kube = stack.enter_context(closing(Kube(plane, relay)))
+        api = stack.enter_context(
+            closing(Api(plane.url, plane.authority, plane.token(audit.AGENT)))
+        )
+        kubelet = Kubelet(api)
+        agent = NodeAgent(api, kubelet)
+        settings = ClusterSettings(endpoint=address, ca_certificate=plane.authority_base64)
+        self.gke = stack.enter_context(closing(Gke(self._timings, settings, agent)))
+        server.start(self.gke)
+        stack.callback(server.stop)
+
+        plane.start(api, server.url + TOKEN_REVIEW_PATH)
+        kubelet.start()
+        stack.callback(kubelet.stop, hang_up=plane.stop)
+        agent.start()
+        stack.callback(agent.stop)
+        agent.flush()
+        relay.open()
+
+        self.kubeconfig = self.directory / "kubeconfig"
+        self.kubeconfig.touch(mode=0o600)
+        kubeconfig = plane.kubeconfig(f"https://{address}", self._tokens.default)
+        self.kubeconfig.write_text(json.dumps(kubeconfig, indent=2))
+
+    def _claim_directory(self, stack: ExitStack) -> Path:
+        if self._chosen_directory is None:
+            temporary = tempfile.TemporaryDirectory(
+                prefix="tpu-sandbox-", ignore_cleanup_errors=True
+            )
+            return Path(stack.enter_context(temporary))
+        directory = Path(self._chosen_directory).expanduser().resolve()
+        try:
+            directory.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(directory / "sandbox.lock", timeout=0, thread_local=False)
+            stack.enter_context(lock)
+        except filelock.Timeout:
+            raise SandboxError(
+                f"Another sandbox uses {directory}. Choose another directory."
+            ) from None
+        except OSError as error:
+            raise SandboxError(
+                f"Cannot use {directory}: {error.strerror}. Choose another."
+            ) from None
+        return directory
+
+    @property
+    def _backend(self) -> Path:
+        return self.directory / "pulumi-state"
+
+    def _empty_backend(self) -> None:
+        shutil.rmtree(self._backend, ignore_errors=True)
+        self._backend.mkdir(exist_ok=True)
+
+    def _environment(self) -> dict[str, str]:
+        direct = os.environ.get("NO_PROXY") or os.environ.get("no_proxy")
+        return {
+            "PATH": toolchain.search_path(),
+            "PULUMI_BACKEND_URL": f"file://{self._backend}",
+            "PULUMI_HOME": str(self.directory / "pulumi-home"),
+            "PULUMI_CONFIG_PASSPHRASE": "sandbox",
+            "PULUMI_PYTHON_CMD": sys.executable,
+            "PULUMI_SKIP_UPDATE_CHECK": "true",
+            "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
+            "GOOGLE_OAUTH_ACCESS_TOKEN": self._tokens.default,
+            "NO_GCE_CHECK": "true",
+            "NO_PROXY": f"{direct},127.0.0.1" if direct else "127.0.0.1",
+        }
