@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from tpu_sandbox.gke.failures import Failure
-from tpu_sandbox.gke.machines import MACHINES, family
+from tpu_sandbox.gke.machines import MACHINES, Machine, family
 from tpu_sandbox.gke.settings import ClusterSettings
 from tpu_sandbox.types import Json
 
@@ -38,10 +38,10 @@ class Pool:
         self.id = f"{serial:08x}"
         self.zones: list[str] = body.get("locations") or list(cluster.locations)
         self.nodes_per_zone: int = body.get("initialNodeCount", 0)
-        self.size = self.nodes_per_zone * len(self.zones)
+        self.size: int = self.nodes_per_zone * len(self.zones)
         config = body.get("config", {})
         self.machine_type: str = config.get("machineType", "e2-medium")
-        self.machine = MACHINES.get(self.machine_type)
+        self.machine: Machine | None = MACHINES.get(self.machine_type)
         self.topology: str | None = body.get("placementPolicy", {}).get("tpuTopology")
         self.max_pods = int(body.get("maxPodsConstraint", {}).get("maxPodsPerNode", 110))
         self.reservation = _reference(config.get("reservationAffinity", {}), cluster.project)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 
 class Certificates(NamedTuple):
@@ -59,7 +60,7 @@ def issue_certificates() -> Certificates:
             "kube-apiserver",
             server_key,
             x509.SubjectAlternativeName(names),
-            x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]),
+            x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),
         ),
         server_key.private_bytes(
             serialization.Encoding.PEM,
