@@ -1,0 +1,156 @@
+"""The NodePool that GKE is asked to create, and the labels that its nodes will carry."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tpu_pools.spec import names
+from tpu_pools.spec.capacity import Offer
+from tpu_pools.spec.catalogue import GENERATIONS
+from tpu_pools.spec.cluster import region_of
+from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.labels import Taint
+from tpu_pools.spec.live import gke_taint
+from tpu_pools.spec.node_pool import merge
+from tpu_pools.spec.settings import explicit_fields, set_labels, user_taints
+from tpu_pools.spec.shapes import Shape
+
+_GKE = "cloud.google.com/"
+
+
+@dataclass(frozen=True)
+class ClusterTraits:
+    """What the defaults depend on in the cluster."""
+
+    workload_identity: bool = False
+    release_channel: bool = False
+
+
+def node_pool_body(
+    fleet: FleetSpec, set: str, index: int, offer: Offer, traits: ClusterTraits
+) -> dict[str, Any]:
+    """The NodePool's JSON: our defaults, then the user's settings, then what makes it this pool."""
+    spec = fleet.sets[set]
+    identity = {
+        "name": names.pool_name(fleet.fleet, set, index),
+        "locations": [offer.zone],
+        "initialNodeCount": spec.shape.hosts,
+        "config": {
+            "machineType": spec.shape.machine_type,
+            "labels": pool_labels(fleet, set, index),
+            "resourceLabels": {
+                names.FLEET_RESOURCE_LABEL: fleet.fleet,
+                names.SET_RESOURCE_LABEL: set,
+            },
+        },
+    }
+    body = merge(merge(_defaults(spec.shape, traits), explicit_fields(spec)), identity)
+    if taints := pool_taints(fleet, set):
+        body["config"]["taints"] = [gke_taint(taint) for taint in taints]
+    if spec.shape.multi_host:
+        policy = workload_policy_name(fleet, set)
+        # GKE accepts COMPACT on a slice that needs a workload policy, and then fails the pool.
+        placement = {"type": "COMPACT"} if policy is None else {"policyName": policy}
+        body["placementPolicy"] = {**placement, "tpuTopology": spec.shape.topology}
+    return merge(body, _capacity_fields(offer, spec.shape))
+
+
+def _defaults(shape: Shape, traits: ClusterTraits) -> dict[str, Any]:
+    config: dict[str, Any] = {
+        "oauthScopes": ["https://www.googleapis.com/auth/cloud-platform"],
+        "shieldedInstanceConfig": {"enableSecureBoot": True, "enableIntegrityMonitoring": True},
+    }
+    if traits.workload_identity:
+        config["workloadMetadataConfig"] = {"mode": "GKE_METADATA"}
+    if GENERATIONS[shape.generation].needs_hyperdisk:
+        config["diskType"] = "hyperdisk-balanced"
+    return {
+        "config": config,
+        # An upgrade restarts the whole slice, but a release channel allows no opting out.
+        "management": {"autoRepair": True, "autoUpgrade": traits.release_channel},
+        # GKE's 110 would take eight times the pod addresses for nodes that run one workload.
+        "maxPodsConstraint": {"maxPodsPerNode": "15"},
+    }
+
+
+def _capacity_fields(offer: Offer, shape: Shape) -> dict[str, Any]:
+    # Left unsaid, GKE could draw on any open reservation, outside every budget.
+    affinity: dict[str, Any] = {"consumeReservationType": "NO_RESERVATION"}
+    if offer.reservation:
+        affinity = {
+            "consumeReservationType": "SPECIFIC_RESERVATION",
+            "key": "compute.googleapis.com/reservation-name",
+            "values": [str(offer.reservation)],
+        }
+    if offer.type == "spot":
+        return {"config": {"spot": True}}
+    if offer.type == "flex-start":
+        return {
+            "config": {"flexStart": True, "reservationAffinity": affinity},
+            "initialNodeCount": 0,
+            "autoscaling": {"enabled": True, "maxNodeCount": shape.hosts, "locationPolicy": "ANY"},
+            "management": {"autoRepair": False},
+        }
+    return {"config": {"reservationAffinity": affinity}}
+
+
+def pool_labels(fleet: FleetSpec, set: str, index: int | None) -> dict[str, str]:
+    """The body's node labels. Without an index, those that all the set's pools share."""
+    return set_labels(fleet.fleet, set, fleet.sets[set], index)
+
+
+def pool_taints(fleet: FleetSpec, set: str) -> tuple[Taint, ...]:
+    """The body's taints. GKE adds the TPU taint itself."""
+    return fleet.remember(_pool_taints, set)
+
+
+def _pool_taints(fleet: FleetSpec, set: str) -> tuple[Taint, ...]:
+    spec = fleet.sets[set]
+    return user_taints(spec) + ((Taint(names.LEASE_ONLY_TAINT, set),) if spec.lease_only else ())
+
+
+def node_labels(fleet: FleetSpec, set: str, offer: Offer) -> dict[str, str]:
+    """What every node of the set's pools on this offer carries, GKE's own labels included."""
+    shape = fleet.sets[set].shape
+    from_gke = {
+        "gke-provisioning": offer.type if offer.type in ("spot", "flex-start") else "standard",
+        "gke-spot": "true" if offer.type == "spot" else None,
+        "gke-flex-start": "true" if offer.type == "flex-start" else None,
+        "placement-policy-name": workload_policy_name(fleet, set),
+    }
+    if ref := offer.reservation:
+        from_gke |= {
+            "reservation-name": ref.name,
+            "reservation-project": ref.project,
+            "reservation-blocks": ref.block,
+            "reservation-subblocks": ref.sub_block,
+        }
+    return {
+        **pool_labels(fleet, set, None),
+        **node_selector(fleet.fleet, set, shape),
+        **{_GKE + key: value for key, value in from_gke.items() if value is not None},
+        names.ZONE_LABEL: offer.zone,
+        "topology.kubernetes.io/region": region_of(offer.zone),
+        "node.kubernetes.io/instance-type": shape.machine_type,
+        "kubernetes.io/os": "linux",
+        "kubernetes.io/arch": "amd64",
+    }
+
+
+def node_selector(fleet_name: str, set: str, shape: Shape) -> dict[str, str]:
+    """Selects the set's nodes. GKE requires a TPU pod to name accelerator and topology."""
+    return {
+        names.FLEET_LABEL: fleet_name,
+        names.SET_LABEL: set,
+        names.ACCELERATOR_LABEL: shape.gke_accelerator,
+        names.TOPOLOGY_LABEL: shape.topology,
+    }
+
+
+def workload_policy_name(fleet: FleetSpec, set: str) -> str | None:
+    """The Compute workload policy that the set's pools name, if their shape needs one."""
+    spec = fleet.sets[set]
+    if not spec.shape.needs_workload_policy:
+        return None
+    if spec.workload_policy is not None:
+        return spec.workload_policy
+    return names.default_workload_policy(fleet.fleet, spec.shape.topology)

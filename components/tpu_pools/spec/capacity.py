@@ -1,0 +1,165 @@
+"""Where a set's chips come from: capacity entries and reservations, as written and as resolved."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field, WithJsonSchema
+
+from tpu_pools.errors import Problem
+from tpu_pools.spec.cluster import PROJECT, Zone, project_id
+from tpu_pools.spec.fields import AS_STRING, PoolCount, Range
+from tpu_pools.spec.model import Check, Reads, Spec
+from tpu_pools.spec.values import matching, one_of, show
+
+CapacityType = Literal["on-demand", "spot", "flex-start", "reservation"]
+CAPACITY_TYPES: tuple[CapacityType, ...] = ("on-demand", "spot", "flex-start", "reservation")
+
+_NAME = r"[a-z0-9][a-z0-9-]{0,62}"
+_ALIAS = r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"
+_REF = re.compile(
+    rf"(?:projects/({PROJECT})/reservations/)?({_NAME})"
+    rf"(?:/reservationBlocks/({_NAME})(?:/reservationSubBlocks/({_NAME}))?)?"
+)
+_REF_FORMS = (
+    "write NAME or projects/PROJECT/reservations/NAME, and then, if wanted,"
+    " /reservationBlocks/BLOCK and /reservationSubBlocks/SUB_BLOCK"
+)
+
+capacity_type = one_of("a kind of capacity", CAPACITY_TYPES)
+alias_name = matching(_ALIAS, "an alias", "use letters, digits, hyphens and underscores")
+_ref = matching(_REF.pattern, "a reservation", _REF_FORMS)
+_alias_or_ref = matching(f"{_ALIAS}|{_REF.pattern}", "an alias or a reservation", _REF_FORMS)
+
+
+@dataclass(frozen=True)
+class ReservationRef:
+    """A reservation, or a block of one. Short and long forms are equal; `str` is as written."""
+
+    project: str
+    name: str
+    block: str | None = None
+    sub_block: str | None = None
+    names_project: bool = field(default=True, compare=False)
+
+    @classmethod
+    def parse(cls, text: str, project: str) -> "ReservationRef":
+        """Read a reference. `project` owns the reservation unless the text names another."""
+        if not (parts := _REF.fullmatch(text)):
+            raise ValueError(f"{show(text)} is not a reservation; {_REF_FORMS}")
+        owner, name, block, sub_block = parts.groups()
+        return cls(owner or project, name, block, sub_block, names_project=owner is not None)
+
+    def budget(self, zone: str) -> str:
+        """Names the whole reservation, whose blocks all draw on one budget."""
+        return f"{self.project}/{zone}/{self.name}"
+
+    def __str__(self) -> str:
+        return "".join(
+            [
+                f"projects/{self.project}/reservations/" if self.names_project else "",
+                self.name,
+                f"/reservationBlocks/{self.block}" if self.block else "",
+                f"/reservationSubBlocks/{self.sub_block}" if self.sub_block else "",
+            ]
+        )
+
+
+class Reservation(Spec):
+    """A reservation under a short alias, with this fleet's share of it."""
+
+    name: Annotated[str, Reads(_ref), AS_STRING] = Field(
+        description="The reservation's name, or a longer reference to it or one of its blocks."
+    )
+    project: Annotated[str, Reads(project_id), AS_STRING] | None = Field(
+        default=None, description="The project that owns it, if not the cluster's."
+    )
+    zone: Zone | None = Field(default=None, description="Its zone, which sets then need not give.")
+    chips: Annotated[int, Range(0, 10**7)] | None = Field(
+        default=None, description="The chips that this fleet may use. Required if it is shared."
+    )
+
+    def ref(self, cluster_project: str) -> ReservationRef:
+        if self.project and not self.name.startswith("projects/"):
+            return ReservationRef.parse(
+                f"projects/{self.project}/reservations/{self.name}", self.project
+            )
+        return ReservationRef.parse(self.name, cluster_project)
+
+    def _checks(self, stored: bool) -> Iterator[Check]:
+        yield self._check_project
+
+    def _check_project(self) -> Iterator[Problem]:
+        if self.project and (owner := self.ref(self.project).project) != self.project:
+            yield Problem("project", f"is {self.project}, but name says {owner}; keep one")
+
+
+class Capacity(Spec):
+    """One source of chips for a set."""
+
+    key_hints: ClassVar[Mapping[str, str]] = {
+        "spot": "write type: spot, in an entry of its own if there is also a reservation"
+    }
+
+    reservation: Annotated[str, Reads(_alias_or_ref), AS_STRING] | None = Field(
+        default=None, description="An alias from reservations, or a reference to a reservation."
+    )
+    type: Annotated[
+        CapacityType, Reads(capacity_type), WithJsonSchema({"enum": list(CAPACITY_TYPES)})
+    ] = Field(default="reservation", description="The kind of capacity.")
+    zone: Zone | None = Field(default=None, description="The zone, if not the set's.")
+    max: PoolCount | None = Field(default=None, description="The most pools on this entry.")
+
+    @classmethod
+    def _expand(cls, data: object) -> object:
+        return data if isinstance(data, Mapping) else {"type": capacity_type(data)}
+
+    def _checks(self, stored: bool) -> Iterator[Check]:
+        yield self._check_type
+
+    def _check_type(self) -> Iterator[Problem]:
+        if self.type == "reservation" and self.reservation is None:
+            yield Problem(
+                "", "names no capacity; write on-demand, spot, flex-start or {reservation: NAME}"
+            )
+        elif self.type != "reservation" and self.reservation is not None:
+            yield Problem(
+                "",
+                f"{self.type} cannot use the reservation {self.reservation}; to fall back from one"
+                f" to the other, write [{{reservation: {self.reservation}}}, {self.type}]",
+            )
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A capacity entry with its zone, alias and budget resolved."""
+
+    key: str  # Unique in its set, and the same however the entry is spelt or placed.
+    type: CapacityType
+    zone: str
+    max: int | None = None
+    reservation: ReservationRef | None = None
+    budget: str | None = None
+    chips: int | None = None  # The configured budget; None means ask Compute.
+
+
+def resolve_offer(
+    entry: Capacity, zone: str, project: str, aliases: Mapping[str, Reservation]
+) -> Offer:
+    """The offer for an entry whose pools go in `zone`, on a cluster in `project`."""
+    if entry.reservation is None:
+        return Offer(f"{entry.type}/{zone}", entry.type, zone, entry.max)
+    if entry.reservation in aliases:
+        ref = aliases[entry.reservation].ref(project)
+    elif _REF.fullmatch(entry.reservation):
+        ref = ReservationRef.parse(entry.reservation, project)
+    else:  # A removed set can outlive its alias.
+        ref = ReservationRef(project, entry.reservation, names_project=False)
+    budget = ref.budget(zone)
+    shares = (a.chips for a in aliases.values() if a.ref(project).budget(a.zone or zone) == budget)
+    chips = next((share for share in shares if share is not None), None)
+    owner = None if ref.project == project else f"{ref.project}:"
+    target = "/".join(filter(None, (ref.name, ref.block, ref.sub_block)))
+    key = f"reservation/{zone}/{owner or ''}{target}"
+    return Offer(key, "reservation", zone, entry.max, ref, budget, chips)

@@ -1,0 +1,57 @@
+"""Field types that several specs share: each pairs a reader with its JSON Schema."""
+
+from datetime import timedelta
+from typing import Annotated, Any
+
+from pydantic import WithJsonSchema
+
+from tpu_pools.spec import values
+from tpu_pools.spec.durations import seconds
+from tpu_pools.spec.model import WRITTEN_AS_DURATION, Reads
+
+MAX_SETS = 200
+MAX_POOLS = 2000
+
+STRING = {"type": "string"}
+SCALAR = {"type": ["string", "integer", "boolean"]}
+SWITCH = {"anyOf": [{"type": "boolean"}, {"enum": list(values.FLAGS)}]}
+AS_STRING = WithJsonSchema(STRING)
+
+
+def one_or_more(item: dict[str, Any]) -> WithJsonSchema:
+    return WithJsonSchema({"anyOf": [item, {"type": "array", "items": item}]})
+
+
+class Range(Reads):
+    """Annotates a whole number with its limits."""
+
+    def __init__(self, least: int, most: int) -> None:
+        super().__init__(values.whole(least, most))
+        self.least, self.most = least, most
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+        limits = {"minimum": self.least, "maximum": self.most}
+        return {"type": ["integer", "string"], "pattern": "^[+-]?[0-9]+$", **limits}
+
+
+def _duration(value: object) -> float:
+    if not isinstance(value, str | int | float | timedelta) or isinstance(value, bool):
+        raise ValueError(f"{values.show(value)} is not a duration; write one such as 90s or 1h30m")
+    return seconds(value)
+
+
+def _positive_duration(value: object) -> float:
+    if not (amount := _duration(value)):
+        raise ValueError(f"{values.show(value)} is no time at all; write a duration above zero")
+    return amount
+
+
+_AS_DURATION = WithJsonSchema(
+    {"type": ["string", "number"], "minimum": 0, "pattern": r"^\+?([0-9.]|[nuµμm]?s|m|h)+$"}
+)
+
+Duration = Annotated[float, Reads(_duration), _AS_DURATION, WRITTEN_AS_DURATION]
+PositiveDuration = Annotated[float, Reads(_positive_duration), _AS_DURATION, WRITTEN_AS_DURATION]
+Flag = Annotated[bool, Reads(values.flag), WithJsonSchema(SWITCH)]
+Text = Annotated[str, Reads(values.text), AS_STRING]
+PoolCount = Annotated[int, Range(0, MAX_POOLS)]

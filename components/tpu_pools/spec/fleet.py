@@ -1,0 +1,111 @@
+"""A fleet: the sets that one stack manages on one cluster."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import Annotated, TypeVar, cast
+
+from pydantic import Field
+
+from tpu_pools.spec import names
+from tpu_pools.spec.capacity import Capacity, Offer, Reservation, alias_name, resolve_offer
+from tpu_pools.spec.cluster import Cluster
+from tpu_pools.spec.deferred import or_unknown
+from tpu_pools.spec.fields import AS_STRING, Duration, Flag, PositiveDuration, Range
+from tpu_pools.spec.fleet_checks import fleet_checks
+from tpu_pools.spec.model import Check, Reads, ReadsNested, Spec
+from tpu_pools.spec.pool_set import PoolSet
+from tpu_pools.spec.prices import read_prices
+from tpu_pools.spec.values import Reader, map_of, mapping, segment
+
+T = TypeVar("T")
+
+
+class Limits(Spec):
+    """How hard a round may press GKE, and how long it waits for things."""
+
+    operations: Annotated[int, Range(1, 10_000)] = Field(
+        default=100, description="GKE operations in flight at once."
+    )
+    writes_per_minute: Annotated[int, Range(1, 10**6)] = Field(
+        default=600, description="The most GKE writes in a minute."
+    )
+    poll: PositiveDuration = Field(default=1.0, description="The shortest pause between rounds.")
+    settle: Duration = Field(
+        default=5.0, description="The wait between tainting a pool and the last look for pods."
+    )
+    request_timeout: PositiveDuration = Field(
+        default=20.0, description="The deadline of one request."
+    )
+    lease_duration: PositiveDuration = Field(
+        default=60.0, description="How long a lease outlives its last renewal."
+    )
+    retry_after: PositiveDuration = Field(
+        default=60.0, description="The first back-off after a stockout."
+    )
+
+
+def _named(read_name: Reader[str], spec: type[Spec]) -> Callable[[object, bool], object]:
+    return lambda value, stored: map_of(read_name, partial(spec.parse, stored=stored))(value)
+
+
+class FleetSpec(Spec):
+    """Everything that a stack declares about its pools."""
+
+    fleet: Annotated[str, Reads(names.fleet_name), AS_STRING] = Field(
+        description="The fleet's name, unique on its cluster."
+    )
+    cluster: Cluster = Field(description="The GKE cluster: its project, location and name.")
+    reservations: Annotated[
+        dict[str, Reservation], ReadsNested(_named(alias_name, Reservation))
+    ] = Field(default_factory=dict, description="Reservations by alias, with their budgets.")
+    sets: Annotated[dict[str, PoolSet], ReadsNested(_named(names.set_name, PoolSet))] = Field(
+        default_factory=dict, description="The sets of pools, by name."
+    )
+    wait: Flag = Field(default=True, description="Whether `up` waits for its batch.")
+    timeout: PositiveDuration = Field(default=2700.0, description="How long `up` waits.")
+    limits: Limits = Field(default_factory=Limits, description="Rate limits and timings.")
+    prices: Annotated[dict[str, dict[str, float]], Reads(read_prices)] = Field(
+        default_factory=dict, description="USD per chip-hour, by generation and kind of capacity."
+    )
+
+    def offers(self, set: str) -> tuple[Offer, ...]:
+        """The set's capacity entries, resolved, in order of preference."""
+        return self.remember(FleetSpec._resolve_offers, set)
+
+    def remember(self, work_out: Callable[["FleetSpec", str], T], set: str) -> T:
+        """`work_out(fleet, set)`, computed once: a round asks the same for every pool."""
+        if (work_out, set) not in self._remembered:
+            self._remembered[work_out, set] = work_out(self, set)
+        return cast(T, self._remembered[work_out, set])
+
+    def zone_of(self, spec: PoolSet, entry: Capacity) -> str | None:
+        """The entry's zone, else the set's, the reservation's, or a zonal cluster's."""
+        if zone := entry.zone or spec.zone:
+            return zone
+        alias = self.reservations.get(entry.reservation) if entry.reservation else None
+        return (alias and alias.zone) or self.cluster.zone
+
+    @cached_property
+    def _remembered(self) -> dict[tuple[object, str], object]:
+        return {}
+
+    def _resolve_offers(self, set: str) -> tuple[Offer, ...]:
+        spec, project = self.sets[set], or_unknown(self.cluster.project)
+        # Only a removed set that has outlived its alias can be without a zone.
+        zones = (self.zone_of(spec, entry) or self.cluster.region for entry in spec.capacity)
+        return tuple(
+            resolve_offer(entry, zone, project, self.reservations)
+            for entry, zone in zip(spec.capacity, zones, strict=True)
+        )
+
+    def _checks(self, stored: bool) -> Iterator[Check]:
+        return fleet_checks(self, stored)
+
+    @classmethod
+    def _salvage(cls, name: str, value: object, context: object) -> object | None:
+        if name == "cluster":
+            return Cluster.draft(value, context)
+        parts: dict[str, type[Spec]] = {"sets": PoolSet, "reservations": Reservation}
+        if name not in parts:
+            return None
+        return {segment(k): parts[name].draft(v, context) for k, v in mapping(value).items()}

@@ -1,0 +1,173 @@
+"""Mistakes that show only with the whole fleet in view: zones, aliases, names and totals."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from tpu_pools.errors import Problem
+from tpu_pools.spec import names
+from tpu_pools.spec.capacity import Capacity
+from tpu_pools.spec.cluster import region_of
+from tpu_pools.spec.deferred import UNKNOWN, or_unknown
+from tpu_pools.spec.fields import MAX_POOLS, MAX_SETS
+from tpu_pools.spec.model import Check
+from tpu_pools.spec.settings import set_labels
+from tpu_pools.spec.values import suggest
+
+if TYPE_CHECKING:
+    from tpu_pools.spec.fleet import FleetSpec
+
+_LABEL_BUDGET = 1023
+
+
+def fleet_checks(fleet: "FleetSpec", stored: bool) -> Iterator[Check]:
+    """Many small checks, so that a mistake in one place hides none elsewhere."""
+    if stored:
+        # A record also holds removed sets, which need not agree with what is declared now.
+        return
+    for alias in getattr(fleet, "reservations", ()):
+        for of_alias in (_alias_zone, _shared_budget, _one_budget):
+            yield partial(of_alias, fleet, alias)
+    for set in getattr(fleet, "sets", ()):
+        for of_set in (_set_zone, _entry_zones, _known_aliases, _distinct_offers, _label_budget):
+            yield partial(of_set, fleet, set)
+    for total in (_size, _adoptions, _pool_names):
+        yield partial(total, fleet)
+
+
+def _in_region(fleet: "FleetSpec", path: str, zone: str | None) -> Iterator[Problem]:
+    region = fleet.cluster.region
+    if zone and region not in (UNKNOWN, region_of(zone)):
+        yield Problem(path, f"{zone} is outside the cluster's region; use a zone of {region}")
+
+
+def _alias_zone(fleet: "FleetSpec", alias: str) -> Iterator[Problem]:
+    return _in_region(fleet, f"reservations.{alias}.zone", fleet.reservations[alias].zone)
+
+
+def _shared_budget(fleet: "FleetSpec", alias: str) -> Iterator[Problem]:
+    reservation, project = fleet.reservations[alias], or_unknown(fleet.cluster.project)
+    owner = reservation.ref(project).project
+    if reservation.chips is None and project not in (UNKNOWN, owner):
+        yield Problem(
+            f"reservations.{alias}.chips",
+            f"is required, as {owner} may share this reservation with others;"
+            " give the chips that this fleet may use",
+        )
+
+
+def _one_budget(fleet: "FleetSpec", alias: str) -> Iterator[Problem]:
+    this, project = fleet.reservations[alias], or_unknown(fleet.cluster.project)
+    for name, other in fleet.reservations.items():
+        if name == alias:
+            return
+        mine = this.ref(project).budget(this.zone or other.zone or "")
+        theirs = other.ref(project).budget(other.zone or this.zone or "")
+        if mine == theirs and len({this.chips, other.chips} - {None}) == 2:
+            yield Problem(
+                f"reservations.{alias}.chips",
+                f"is {this.chips}, but {name} gives {other.chips} for the same reservation,"
+                " which is one budget; give the total in both",
+            )
+
+
+def _entries(fleet: "FleetSpec", set: str) -> list[tuple[str, Capacity]]:
+    entries = fleet.sets[set].capacity
+    path = f"sets.{set}.capacity"
+    return [(f"{path}[{i}]" if len(entries) > 1 else path, e) for i, e in enumerate(entries)]
+
+
+def _set_zone(fleet: "FleetSpec", set: str) -> Iterator[Problem]:
+    return _in_region(fleet, f"sets.{set}.zone", fleet.sets[set].zone)
+
+
+def _entry_zones(fleet: "FleetSpec", set: str) -> Iterator[Problem]:
+    for path, entry in _entries(fleet, set):
+        yield from _in_region(fleet, f"{path}.zone", entry.zone)
+        zone = fleet.zone_of(fleet.sets[set], entry)
+        alias = fleet.reservations.get(entry.reservation or "")
+        if zone is None:
+            region = fleet.cluster.region
+            yield Problem(
+                f"sets.{set}.zone", f"is required on a regional cluster; add a zone of {region}"
+            )
+        elif alias and alias.zone not in (None, zone):
+            yield Problem(
+                path,
+                f"the reservation {entry.reservation} is in {alias.zone}, not {zone};"
+                f" give this entry zone: {alias.zone}",
+            )
+
+
+def _known_aliases(fleet: "FleetSpec", set: str) -> Iterator[Problem]:
+    """A bare name is a reservation's own, except beside aliases, where it is likely a slip."""
+    for path, entry in _entries(fleet, set):
+        name = entry.reservation
+        if name is None or name in fleet.reservations or "/" in name:
+            continue
+        project = or_unknown(fleet.cluster.project)
+        if not fleet.reservations:
+            if name != name.lower() or "_" in name:
+                yield Problem(
+                    f"{path}.reservation",
+                    f"{name} is not a reservation's name; declare it as an alias in reservations",
+                )
+            continue
+        refs = (alias.ref(project) for alias in fleet.reservations.values())
+        if not any(ref.name == name and project in (ref.project, UNKNOWN) for ref in refs):
+            yield Problem(
+                f"{path}.reservation",
+                f"{name} is not an alias in reservations ({suggest(name, fleet.reservations)});"
+                f" for a reservation without one, write projects/PROJECT/reservations/{name}",
+            )
+
+
+def _distinct_offers(fleet: "FleetSpec", set: str) -> Iterator[Problem]:
+    keys = [offer.key for offer in fleet.offers(set)]
+    for index, (path, _) in enumerate(_entries(fleet, set)):
+        if keys[index] in keys[:index]:
+            yield Problem(path, f"repeats {keys[index]}; remove it, or give it another zone")
+
+
+def _label_budget(fleet: "FleetSpec", set: str) -> Iterator[Problem]:
+    labels = set_labels(fleet.fleet, set, fleet.sets[set], index=0)
+    used = sum(len(key) + len(value) for key, value in labels.items())
+    if used > _LABEL_BUDGET:
+        yield Problem(
+            f"sets.{set}.labels",
+            f"come to {used:,} characters with the fleet's own, and GKE allows"
+            f" {_LABEL_BUDGET:,}; shorten or remove some",
+        )
+
+
+def _size(fleet: "FleetSpec") -> Iterator[Problem]:
+    if len(fleet.sets) > MAX_SETS:
+        yield Problem(
+            "sets", f"there are {len(fleet.sets)} sets, and a fleet holds {MAX_SETS}; split it"
+        )
+    pools = 0
+    for spec in fleet.sets.values():
+        with suppress(AttributeError):  # A draft, whose scaling is reported already.
+            pools += spec.scaling.bounds[1]
+    if pools > MAX_POOLS:
+        yield Problem(
+            "sets",
+            f"the maximums add up to {pools:,} pools, and a fleet holds {MAX_POOLS:,};"
+            " lower some, or split it",
+        )
+
+
+def _adoptions(fleet: "FleetSpec") -> Iterator[Problem]:
+    adopters: dict[str, str] = {}
+    for set, spec in fleet.sets.items():
+        for pool in getattr(spec, "adopt", ()):
+            if (first := adopters.setdefault(pool, set)) != set:
+                yield Problem(f"sets.{set}.adopt", f"{pool} is adopted by {first} too; keep one")
+
+
+def _pool_names(fleet: "FleetSpec") -> Iterator[Problem]:
+    owners: dict[str, str] = {}
+    for set in fleet.sets:
+        if (first := owners.setdefault(names.pool_prefix(fleet.fleet, set), set)) != set:
+            yield Problem(f"sets.{set}", f"shortens to the same pool names as {first}; rename it")

@@ -1,0 +1,80 @@
+"""Label keys, and the names derived from a fleet's and a set's. Changing one orphans pools."""
+
+from functools import lru_cache
+from hashlib import sha1, sha256
+from typing import Protocol
+
+from tpu_pools.spec.values import dns_name
+
+OUR_PREFIX = "tpu-pools/"
+FLEET_LABEL = "tpu-pools/fleet"
+SET_LABEL = "tpu-pools/set"
+LEASE_ONLY_TAINT = "tpu-pools/lease-only"
+FLEET_RESOURCE_LABEL = "tpu-pools-fleet"
+SET_RESOURCE_LABEL = "tpu-pools-set"
+
+TPU_RESOURCE = "google.com/tpu"
+POOL_LABEL = "cloud.google.com/gke-nodepool"
+ACCELERATOR_LABEL = "cloud.google.com/gke-tpu-accelerator"
+TOPOLOGY_LABEL = "cloud.google.com/gke-tpu-topology"
+LOCATION_HINT_LABEL = "cloud.google.com/gke-location-hint"
+ICI_RESILIENCY_LABEL = "cloud.google.com/gke-tpu-ici-resiliency"
+SMART_REPAIR_LABEL = "cloud.google.com/gke-tpu-auto-restart"
+ZONE_LABEL = "topology.kubernetes.io/zone"
+
+JOB_NAME_LABEL = "pre-provisioner-id"
+JOB_KEY_LABEL = "job-key"
+JOB_PRIORITY_LABEL = "job-priority"
+
+_HASH = 6
+_STEM = 27  # With the fleet's hash and a four-digit index, a pool's name has 39 characters.
+
+fleet_name = dns_name("a fleet name", 63 - len("tpu-pools-"))
+set_name = dns_name("a set name", 63)
+
+
+class _Job(Protocol):
+    @property
+    def namespace(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+
+
+def namespace(fleet: str) -> str:
+    return f"tpu-pools-{fleet}"
+
+
+@lru_cache(maxsize=1024)
+def pool_prefix(fleet: str, set: str) -> str:
+    return f"{_shorten(set, _STEM)}-{_hash(fleet)}-"
+
+
+def pool_name(fleet: str, set: str, index: int) -> str:
+    return f"{pool_prefix(fleet, set)}{index:d}"
+
+
+def pool_index(fleet: str, set: str, name: str) -> int | None:
+    """The index in a name that `pool_name` gave; None for any other, such as an adopted pool's."""
+    digits = name.rpartition("-")[2]
+    if digits.isdecimal() and name == pool_name(fleet, set, int(digits)):
+        return int(digits)
+    return None
+
+
+def default_workload_policy(fleet: str, topology: str) -> str:
+    return f"tpu-pools-{_shorten(fleet, 40)}-{topology}"
+
+
+def job_key(job: _Job, index: int) -> str:
+    """What JobSet calls the key of replica `index` of the replicated job named `job`."""
+    replica = f"{job.namespace}/{job.name}-job-{index:d}"
+    return sha1(replica.encode(), usedforsecurity=False).hexdigest()
+
+
+def _shorten(name: str, length: int) -> str:
+    # Only a shortened name has the full length, so it cannot equal one that was left whole.
+    return name if len(name) < length else f"{name[: length - _HASH - 1]}-{_hash(name)}"
+
+
+def _hash(name: str) -> str:
+    return sha256(name.encode()).hexdigest()[:_HASH]

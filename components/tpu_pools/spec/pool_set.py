@@ -1,0 +1,228 @@
+"""A set: pools of one shape, with their capacity, scaling policy and node settings."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, WithJsonSchema
+
+from tpu_pools.spec.capacity import Capacity
+from tpu_pools.spec.cluster import Zone
+from tpu_pools.spec.deferred import Deferred
+from tpu_pools.spec.fields import (
+    AS_STRING,
+    SCALAR,
+    STRING,
+    Duration,
+    Flag,
+    PoolCount,
+    PositiveDuration,
+    Range,
+    Text,
+    one_or_more,
+)
+from tpu_pools.spec.labels import Taint, label_value, read_labels, read_resource_labels
+from tpu_pools.spec.model import Check, Reads, ReadsNested, Spec
+from tpu_pools.spec.node_pool import read_node_pool
+from tpu_pools.spec.scaling import ScalingPolicy, parse_policy
+from tpu_pools.spec.set_checks import SET_CHECKS
+from tpu_pools.spec.shapes import Shape, resolve_shape
+from tpu_pools.spec.values import dns_name, list_of, matching, one_of, or_deferred
+
+__all__ = ["Job", "PoolSet", "Taint"]
+
+DeletionPolicy = Literal["delete", "abandon", "prevent"]
+_DELETION_POLICIES = ("delete", "abandon", "prevent")
+
+_account = matching(r"default|[^@\s]+@[^@\s]+", "a service account", "give its email address")
+_kms_key = matching(
+    r"projects/[^/\s]+/locations/[^/\s]+/keyRings/[^/\s]+/cryptoKeys/[^/\s]+",
+    "a KMS key",
+    "write projects/PROJECT/locations/LOCATION/keyRings/RING/cryptoKeys/KEY",
+)
+_disk_type = matching(
+    r"(pd|hyperdisk)-[a-z-]+", "a disk type", "write one such as hyperdisk-balanced", lower=True
+)
+_scope = matching(
+    r"https://\S+",
+    "an OAuth scope",
+    "write its URL, as in https://www.googleapis.com/auth/cloud-platform",
+)
+_object_name = matching(
+    r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?",
+    "a Kubernetes name",
+    "use up to 63 lower-case letters, digits and hyphens",
+)
+
+ObjectName = Annotated[str, Reads(_object_name), AS_STRING]
+_LabelValue = Annotated[str, Reads(label_value), WithJsonSchema(SCALAR)]
+_AS_LABELS = WithJsonSchema({"type": "object", "additionalProperties": SCALAR})
+
+
+def _capacity(value: object, stored: bool) -> tuple[Capacity, ...]:
+    if not (entries := list_of(lambda entry: Capacity.parse(entry, stored))(value)):
+        raise ValueError("is empty; list on-demand, spot, flex-start or {reservation: NAME}")
+    return entries
+
+
+class Job(Spec):
+    """The JobSet whose replica i runs on the set's pool i."""
+
+    namespace: ObjectName = Field(default="default", description="The JobSet's namespace.")
+    name: ObjectName = Field(description="The JobSet's name.")
+    priority_label: _LabelValue | None = Field(
+        default=None, description="The label job-priority, if not the set's priority."
+    )
+
+
+class PoolSet(Spec):
+    """Pools of one shape, sized by one scaling policy."""
+
+    key_hints: ClassVar[Mapping[str, str]] = {
+        "spot": "write capacity: spot",
+        "reservation": "write capacity: {reservation: NAME}",
+        **dict.fromkeys(("size", "count", "replicas"), "write scaling: {policy: fixed, size: N}"),
+    }
+
+    accelerator: Text | None = Field(
+        default=None, description="A slice (v5p-128, v6e-4x4), or a generation (v6e)."
+    )
+    topology: Text | None = Field(default=None, description="The chips' layout, such as 4x4x8.")
+    machine_type: Text | None = Field(default=None, description="Such as ct6e-standard-8t.")
+    zone: Zone | None = Field(default=None, description="The pools' zone.")
+    capacity: Annotated[tuple[Capacity, ...], ReadsNested(_capacity)] = Field(
+        description="Give on-demand, spot, flex-start, {reservation: NAME}, or a list of these."
+    )
+    scaling: Annotated[ScalingPolicy, ReadsNested(parse_policy)] = Field(
+        description="Give the policy that sizes the set, such as {policy: fixed, size: 4}."
+    )
+    priority: Annotated[int, Range(-(10**9), 10**9)] = Field(
+        default=0, description="The higher set wins a shared reservation."
+    )
+    ttl_after_finished: Duration = Field(
+        default=300.0, description="How long a pool stays after its job ends."
+    )
+    max_ttl: Duration = Field(
+        default_factory=lambda read: max(3600.0, read.get("ttl_after_finished", 0.0)),
+        description="The longest TTL that a job may ask for.",
+    )
+    lease_only: Flag = Field(default=False, description="Keep out pods that have no lease.")
+    replace_unready_after: PositiveDuration = Field(
+        default=600.0, description="A pool short of Ready hosts for this long has failed."
+    )
+    max_unavailable: PoolCount = Field(
+        default=1, description="Running pools replaced at once when settings change."
+    )
+    deletion_policy: Annotated[
+        DeletionPolicy,
+        Reads(one_of("a deletion policy", _DELETION_POLICIES)),
+        WithJsonSchema({"enum": list(_DELETION_POLICIES)}),
+    ] = Field(default="delete", description="What happens to the pools when the set is removed.")
+    job: Job | None = Field(default=None, description="Binds pool i to replica i of a JobSet.")
+    adopt: Annotated[
+        tuple[str, ...], Reads(list_of(dns_name("a pool name", 40))), one_or_more(STRING)
+    ] = Field(default=(), description="Existing pools to take into the set.")
+
+    labels: Annotated[dict[str, str], Reads(read_labels), _AS_LABELS] = Field(
+        default_factory=dict, description="Kubernetes labels for the nodes."
+    )
+    taints: Annotated[
+        tuple[Taint, ...], Reads(list_of(Taint.parse)), one_or_more({"type": ["string", "object"]})
+    ] = Field(default=(), description="Node taints, each key=value:Effect or a mapping.")
+    resource_labels: Annotated[dict[str, str], Reads(read_resource_labels), _AS_LABELS] = Field(
+        default_factory=dict, description="Google Cloud labels, set when a pool is created."
+    )
+    service_account: Annotated[str, Reads(or_deferred(_account)), AS_STRING] | None = Field(
+        default=None, description="The email address of the nodes' service account."
+    )
+    oauth_scopes: Annotated[tuple[str, ...], Reads(list_of(_scope)), one_or_more(STRING)] | None = (
+        Field(default=None, description="The nodes' OAuth scopes, as URLs.")
+    )
+    disk_type: Annotated[str, Reads(_disk_type), AS_STRING] | None = Field(
+        default=None, description="The boot disk's type."
+    )
+    disk_size_gb: Annotated[int, Range(10, 65536)] | None = Field(
+        default=None, description="The boot disk's size."
+    )
+    boot_disk_kms_key: Annotated[str, Reads(or_deferred(_kms_key)), AS_STRING] | None = Field(
+        default=None, description="The Cloud KMS key that encrypts the boot disk."
+    )
+    confidential_storage: Flag | None = Field(
+        default=None, description="Confidential mode for the boot disk."
+    )
+    max_pods_per_node: Annotated[int, Range(8, 512)] | None = Field(
+        default=None, description="The most pods on a node, which sets its share of addresses."
+    )
+    auto_repair: Flag | None = Field(default=None, description="GKE's node auto-repair.")
+    auto_upgrade: Flag | None = Field(default=None, description="GKE's node auto-upgrade.")
+    workload_policy: (
+        Annotated[str, Reads(or_deferred(dns_name("a workload policy's name", 63))), AS_STRING]
+        | None
+    ) = Field(default=None, description="The Compute workload policy of a multi-host tpu7x set.")
+    location_hint: _LabelValue | None = Field(
+        default=None, description="The node label cloud.google.com/gke-location-hint."
+    )
+    ici_resiliency: Flag | None = Field(
+        default=None, description="The node label cloud.google.com/gke-tpu-ici-resiliency."
+    )
+    smart_repair: Flag = Field(
+        default=False, description="The node label cloud.google.com/gke-tpu-auto-restart."
+    )
+    node_pool: Annotated[
+        dict[str, Any], ReadsNested(read_node_pool), WithJsonSchema({"type": "object"})
+    ] = Field(default_factory=dict, description="Raw GKE NodePool fields, merged last.")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            accelerator: str | None = None,
+            topology: str | None = None,
+            machine_type: str | None = None,
+            zone: str | None = None,
+            capacity: "_Entry | Sequence[_Entry]",
+            scaling: ScalingPolicy | Mapping[str, object],
+            priority: int = 0,
+            ttl_after_finished: str | float | timedelta = "5m",
+            max_ttl: str | float | timedelta | None = None,
+            lease_only: bool = False,
+            replace_unready_after: str | float | timedelta = "10m",
+            max_unavailable: int = 1,
+            deletion_policy: DeletionPolicy = "delete",
+            job: Job | Mapping[str, object] | None = None,
+            adopt: Sequence[str] = (),
+            labels: Mapping[str, str | int] | None = None,
+            taints: Sequence[Taint | str | Mapping[str, str]] = (),
+            resource_labels: Mapping[str, str | int] | None = None,
+            service_account: str | Deferred | None = None,
+            oauth_scopes: Sequence[str] | None = None,
+            disk_type: str | None = None,
+            disk_size_gb: int | None = None,
+            boot_disk_kms_key: str | Deferred | None = None,
+            confidential_storage: bool | None = None,
+            max_pods_per_node: int | None = None,
+            auto_repair: bool | None = None,
+            auto_upgrade: bool | None = None,
+            workload_policy: str | Deferred | None = None,
+            location_hint: str | None = None,
+            ici_resiliency: bool | None = None,
+            smart_repair: bool = False,
+            node_pool: Mapping[str, object] | None = None,
+        ) -> None: ...
+
+    @property
+    def shape(self) -> Shape:
+        return resolve_shape(self.accelerator, self.topology, self.machine_type)
+
+    def to_wire(self) -> dict[str, Any]:
+        wire = super().to_wire()
+        entries = [e["type"] if e.keys() == {"type"} else e for e in wire["capacity"]]
+        return wire | {"capacity": entries[0] if len(entries) == 1 else entries}
+
+    def _checks(self, stored: bool) -> Iterator[Check]:
+        return (partial(check, self) for check in SET_CHECKS)
+
+
+_Entry = str | Capacity | Mapping[str, object]

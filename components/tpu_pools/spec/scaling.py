@@ -1,0 +1,208 @@
+"""Scaling policies: how many slices to ask for, and what a job does with those it is granted."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import Field
+
+from tpu_pools.errors import Problem, SpecError
+from tpu_pools.spec.fields import MAX_POOLS, Duration, PoolCount
+from tpu_pools.spec.model import Check, Spec
+from tpu_pools.spec.values import mapping, show, suggest, text
+
+ENTRY_POINT_GROUP = "tpu_pools.scaling_policies"
+
+
+@dataclass(frozen=True)
+class Load:
+    """What is wanted of a set, in slices. `held` is in use by others than requesters."""
+
+    requested: int = 0
+    held: int = 0
+    pending: int = 0
+
+
+@dataclass(frozen=True)
+class Noop:
+    """Carry on as before."""
+
+
+@dataclass(frozen=True)
+class Resize:
+    """Start, or restart, on this many slices."""
+
+    slices: int
+
+
+Decision = Noop | Resize
+
+
+class ScalingPolicy(Spec):
+    """Bounds, an ask and a decision. The defaults are those of `Elastic`.
+
+    A policy of your own has the fields `min` and `max`, sets `policy` to its name in the entry
+    point group `tpu_pools.scaling_policies`, and overrides `ask` or `decide`.
+    """
+
+    policy: ClassVar[str]
+    follows_demand: ClassVar[bool] = False
+
+    interval: Duration = Field(
+        default=60.0, description="How often a running job reconsiders its size."
+    )
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        return self.min, self.max  # type: ignore[attr-defined]
+
+    def ask(self, load: Load) -> int:
+        """The slices to ask for."""
+        return self.bounds[1]
+
+    def due(self, running: int, waited: float) -> bool:
+        """Whether it is time to look at the grant, `waited` seconds after the last look."""
+        return running == 0 or waited >= self.interval
+
+    def decide(self, granted: int, running: int, waited: float) -> Decision:
+        """What a job on `running` slices (0 if not running) does with `granted` ready ones."""
+        least, most = self.bounds
+        usable = min(granted, most)
+        if not self.due(running, waited) or usable < max(least, 1) or usable == running:
+            return Noop()
+        return Resize(usable)
+
+    def to_wire(self) -> dict[str, Any]:
+        wire = {"policy": self.policy, **super().to_wire()}
+        if type(self) not in BUILT_IN.values():
+            # A process that lacks the class cannot know its defaults, yet needs its bounds.
+            wire["min"], wire["max"] = self.bounds
+        return wire
+
+    def _checks(self, stored: bool) -> Iterator[Check]:
+        yield self._check_bounds
+
+    def _check_bounds(self) -> Iterator[Problem]:
+        if not hasattr(self, "policy"):
+            yield Problem(
+                "", f'{type(self).__name__} has no name; add policy = "NAME" to the class'
+            )
+        least, most = self.bounds
+        if least > most:
+            yield Problem("min", f"{least} is above max, {most}; lower min or raise max")
+        elif least < 0 or most > MAX_POOLS:
+            yield Problem("", f"{least} to {most} is out of range; stay within 0 to {MAX_POOLS:,}")
+
+
+class Fixed(ScalingPolicy):
+    """Exactly `size` slices. A job starts when all are there, and never resizes."""
+
+    policy = "fixed"
+    positional = ("size",)
+
+    size: PoolCount = Field(description="The number of slices.")
+
+    if TYPE_CHECKING:
+
+        def __init__(self, size: int) -> None: ...
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        return self.size, self.size
+
+    def due(self, running: int, waited: float) -> bool:
+        return running == 0
+
+
+class Elastic(ScalingPolicy):
+    """Always asks for `max` slices, and makes do with `min`."""
+
+    policy = "elastic"
+    positional = ("min", "max", "interval")
+
+    min: PoolCount = Field(description="The fewest slices that are of use.")
+    max: PoolCount = Field(description="The slices to ask for.")
+
+    if TYPE_CHECKING:
+
+        def __init__(self, min: int, max: int, interval: str | float | timedelta = 60) -> None: ...
+
+
+class Demand(ScalingPolicy):
+    """Follows requests, leases and pending pods, with `spare` slices kept warm on top."""
+
+    policy = "demand"
+    positional = ("min", "max", "spare")
+    follows_demand = True
+
+    min: PoolCount = Field(default=0, description="The slices to keep with no demand at all.")
+    max: PoolCount = Field(description="The most slices, whatever the demand.")
+    spare: PoolCount = Field(default=0, description="Idle slices to keep beyond the demand.")
+
+    if TYPE_CHECKING:
+
+        def __init__(self, min: int = 0, max: int = ..., spare: int = 0) -> None: ...
+
+    def ask(self, load: Load) -> int:
+        wanted = load.requested + load.held + load.pending + self.spare
+        return max(self.min, min(wanted, self.max))
+
+
+class UnloadedPolicy(ScalingPolicy):
+    """Stands in for a stored policy whose class this process lacks. Leave its set alone."""
+
+    policy = "unloaded"
+
+    name: str
+    min: PoolCount
+    max: PoolCount
+    wire: dict[str, Any] = Field(default_factory=dict)
+
+    def to_wire(self) -> dict[str, Any]:
+        return {**self.wire, "policy": self.name, "min": self.min, "max": self.max}
+
+
+BUILT_IN: dict[str, type[ScalingPolicy]] = {p.policy: p for p in (Fixed, Elastic, Demand)}
+_installed: dict[str, type[ScalingPolicy]] = {}
+
+
+def parse_policy(value: object, stored: bool = False) -> ScalingPolicy:
+    """Read `{policy: NAME, ...}` as the policy of that name."""
+    if isinstance(value, ScalingPolicy):
+        return value
+    try:
+        settings = dict(mapping(value))
+        name = text(settings.pop("policy")).strip()
+    except (KeyError, ValueError):
+        raise SpecError.at(
+            "",
+            f"{show(value)} names no policy; write {{policy: fixed, size: 4}},"
+            " {policy: elastic, min: 2, max: 8} or {policy: demand, max: 8}",
+        ) from None
+    try:
+        policy = BUILT_IN.get(name.lower()) or _installed.get(name) or _load(name)
+    except ValueError as error:
+        if not stored:
+            raise SpecError.at("policy", str(error)) from None
+        return UnloadedPolicy.parse({**settings, "name": name, "wire": settings}, stored)
+    return policy.parse(settings, stored)
+
+
+def _load(name: str) -> type[ScalingPolicy]:
+    from importlib.metadata import entry_points  # Slow to import, and rarely needed.
+
+    points = entry_points(group=ENTRY_POINT_GROUP)
+    if name not in points.names:
+        fix = suggest(name, [*BUILT_IN, *sorted(points.names)])
+        raise ValueError(f"{show(name)} is not an installed scaling policy; {fix}")
+    point = points[name]
+    try:
+        policy = point.load()
+    except Exception as error:
+        raise ValueError(f"{name} failed to load ({error}); mend {point.value}") from error
+    is_policy = isinstance(policy, type) and issubclass(policy, ScalingPolicy)
+    if not is_policy or getattr(policy, "policy", None) != name:
+        raise ValueError(f"{point.value} must be a ScalingPolicy subclass with policy = {name!r}")
+    _installed[name] = policy
+    return _installed[name]

@@ -1,0 +1,40 @@
+"""A stack file's `tpu-pools:` keys, read as a fleet and its foundation."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from pydantic import Field
+
+from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.foundation import FoundationSpec
+from tpu_pools.spec.schema import stack_file_schema
+
+
+class StackConfig(FleetSpec):
+    """Every key under `tpu-pools:`."""
+
+    foundation: FoundationSpec = Field(
+        default_factory=FoundationSpec, description="Surrounding resources to declare too."
+    )
+
+
+def parse_stack_config(config: Mapping[str, object]) -> tuple[FleetSpec, FoundationSpec]:
+    """Read the keys, given without their prefix. One SpecError holds every mistake."""
+    stack = StackConfig.parse({key: _decode(value) for key, value in config.items()})
+    given = stack.model_fields_set & FleetSpec.model_fields.keys()
+    return FleetSpec(**{name: getattr(stack, name) for name in given}), stack.foundation
+
+
+def _decode(value: object) -> object:
+    """Pulumi hands a program each structured value as JSON text."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError):
+            return json.loads(value)
+    return value
+
+
+def json_schema() -> dict[str, Any]:
+    """The JSON Schema of a whole stack file, for editors."""
+    return stack_file_schema(StackConfig)
