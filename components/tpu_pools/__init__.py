@@ -1,0 +1,107 @@
+"""Fleets of GKE TPU node pools, for Pulumi and for scheduler scripts.
+
+Names are imported on first use: a Pulumi run is three processes, and each needs only a part.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tpu_pools.client.async_client import AsyncFleetClient
+    from tpu_pools.client.lease import AsyncLease
+    from tpu_pools.client.request import AsyncRequest
+    from tpu_pools.client.sync_client import FleetClient, Lease, Request
+    from tpu_pools.decide.status import FleetStatus, PoolStatus, SetStatus
+    from tpu_pools.errors import (
+        CloudError,
+        ClusterNotFound,
+        FleetError,
+        LeaseCancelled,
+        LeaseError,
+        LeaseLost,
+        LeaseTimeout,
+        NodePoolCreationError,
+        NodePoolDeletionError,
+        NodePoolError,
+        PermissionDenied,
+        PolicyViolation,
+        SpecError,
+        StackBusy,
+        StackError,
+        TpuPoolsError,
+        Unavailable,
+    )
+    from tpu_pools.resources.components import TpuFleet, TpuNodePoolSet
+    from tpu_pools.spec.capacity import Capacity, Reservation
+    from tpu_pools.spec.cluster import Cluster
+    from tpu_pools.spec.fleet import Limits
+    from tpu_pools.spec.pool_set import PoolSet
+    from tpu_pools.spec.scaling import Demand, Elastic, Fixed, Load, Noop, Resize, ScalingPolicy
+
+__all__ = [
+    "AsyncFleetClient",
+    "AsyncLease",
+    "AsyncRequest",
+    "Capacity",
+    "CloudError",
+    "Cluster",
+    "ClusterNotFound",
+    "Demand",
+    "Elastic",
+    "Fixed",
+    "FleetClient",
+    "FleetError",
+    "FleetStatus",
+    "Lease",
+    "LeaseCancelled",
+    "LeaseError",
+    "LeaseLost",
+    "LeaseTimeout",
+    "Limits",
+    "Load",
+    "NodePoolCreationError",
+    "NodePoolDeletionError",
+    "NodePoolError",
+    "Noop",
+    "PermissionDenied",
+    "PolicyViolation",
+    "PoolSet",
+    "PoolStatus",
+    "Request",
+    "Reservation",
+    "Resize",
+    "ScalingPolicy",
+    "SetStatus",
+    "SpecError",
+    "StackBusy",
+    "StackError",
+    "TpuFleet",
+    "TpuNodePoolSet",
+    "TpuPoolsError",
+    "Unavailable",
+]
+
+_HOMES = {
+    "client.async_client": ("AsyncFleetClient",),
+    "client.lease": ("AsyncLease",),
+    "client.request": ("AsyncRequest",),
+    "client.sync_client": ("FleetClient", "Lease", "Request"),
+    "decide.status": ("FleetStatus", "PoolStatus", "SetStatus"),
+    "resources.components": ("TpuFleet", "TpuNodePoolSet"),
+    "spec.capacity": ("Capacity", "Reservation"),
+    "spec.cluster": ("Cluster",),
+    "spec.fleet": ("Limits",),
+    "spec.pool_set": ("PoolSet",),
+    "spec.scaling": ("Demand", "Elastic", "Fixed", "Load", "Noop", "Resize", "ScalingPolicy"),
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    home = next((home for home, names in _HOMES.items() if name in names), "errors")
+    return getattr(import_module(f"{__name__}.{home}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

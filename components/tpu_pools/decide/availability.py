@@ -1,0 +1,50 @@
+"""One set as a job sees it, from Kubernetes alone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tpu_pools.decide.leases import PoolLease, Ttl, observe
+from tpu_pools.decide.pods import Pod
+from tpu_pools.decide.queue import Request, by_number, grants, promise
+from tpu_pools.decide.snapshot import Mark, Node, is_ready
+from tpu_pools.spec.pool_set import PoolSet
+
+_CLOSING = frozenset({Mark.RETURNING, Mark.DRAINED})
+
+
+@dataclass(frozen=True)
+class Availability:
+    now: float
+    spec: PoolSet
+    leases: Mapping[str, PoolLease]
+    requests: Sequence[Request]
+    nodes: Mapping[str, Sequence[Node]]
+    pods: Mapping[str, Sequence[Pod]]
+    """By pool, for the pools that have been looked at."""
+
+    def current(self, lease: PoolLease) -> PoolLease:
+        return observe(lease, self.pods.get(lease.pool, ()), self.now, Ttl.of(self.spec))
+
+    def ready(self) -> list[PoolLease]:
+        """The leases of whole pools, up to date and in name order."""
+        pools = sorted(self.leases, key=by_number)
+        return [self.current(self.leases[pool]) for pool in pools if self._is_usable(pool)]
+
+    def shares(self, me: Request) -> dict[str, list[PoolLease]]:
+        """What each waiter may claim, with `me` among them."""
+        waiters = {r.holder: r for r in self._live() if r.waiter} | {me.holder: me}
+        held = (lease for lease in map(self.current, self.leases.values()) if lease.holder)
+        offered = [lease for lease in self.ready() if lease.is_takeable]
+        return promise(waiters.values(), offered, held, self.spec.scaling.bounds[1])
+
+    def granted(self, me: Request) -> int:
+        others = (r for r in self._live() if (r.holder, r.waiter) != (me.holder, me.waiter))
+        return grants([*others, me], self.ready())[me.holder]
+
+    def _live(self) -> list[Request]:
+        return [request for request in self.requests if request.is_live(self.now)]
+
+    def _is_usable(self, pool: str) -> bool:
+        lease, nodes = self.leases[pool], self.nodes.get(pool, ())
+        closed = any(node.cordoned or node.marks & _CLOSING for node in nodes)
+        return is_ready(lease, nodes) and (lease.is_held or not closed)

@@ -1,0 +1,278 @@
+"""A pool's lease, as a state machine.
+
+    free ◄──► held ──► cooling ──► free ──► returning ──► deleting
+               ▲          │                     │
+               └──────────┴──── a pod lands ────┘
+
+Each function here gives the next value; the store writes it by compare-and-swap. Taking a pool and
+returning it change the same object, so only one of them can win. *Assigned* is not stored: it
+follows from the queue (see `queue`).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from tpu_pools.decide.pods import Pod
+from tpu_pools.decide.stored import Stored
+from tpu_pools.spec.durations import parse_go_duration
+from tpu_pools.spec.pool_set import PoolSet
+
+
+class State(StrEnum):
+    FREE = "free"
+    HELD = "held"
+    COOLING = "cooling"
+    RETURNING = "returning"
+    DELETING = "deleting"
+
+
+class Cooling(StrEnum):
+    """Why a pool is cooling, which says what the cooling yields to."""
+
+    JOB = "job"
+    """Its job vanished or finished, and may come back. Yields to nothing."""
+    RELEASED = "released"
+    """Its holder said that it was done. Yields to `destroy` and to another set's need."""
+    NEW = "new"
+    """It was made for demand that may not have landed yet. Only outlasts a drop in demand."""
+
+
+_KNOWN = frozenset(State)
+_OPEN = frozenset({State.FREE, State.HELD, State.COOLING})
+
+
+@dataclass(frozen=True, slots=True)
+class Ttl:
+    """How long a set's pools stay after a job."""
+
+    default: float = 300.0
+    most: float = 3600.0
+
+    @classmethod
+    def of(cls, spec: PoolSet | None) -> "Ttl":
+        return cls(spec.ttl_after_finished, spec.max_ttl) if spec else cls()
+
+    def bound(self, asked: float | None) -> float:
+        return self.default if asked is None else min(max(asked, 0.0), self.most)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PoolLease(Stored):
+    pool: str
+    set: str
+    state: str = State.FREE
+
+    # What jobs need to know of the pool, since they do not ask GKE.
+    zone: str = ""
+    hosts: int = 0
+    entry: str = ""
+    """The key of its capacity entry."""
+    dormant: bool = False
+    """It is a running flex-start pool, which gets its nodes only when pods ask."""
+
+    # Who is using it.
+    holder: str | None = None
+    renewed: float = 0.0
+    duration: float = 0.0
+    ttl: float | None = None
+    """The TTL that the present or last holder asked for."""
+    pod: str | None = None
+    """A workload's pod that a round saw here. Deleted pods leave no other trace."""
+    pod_ttl: float | None = None
+    grace_until: float | None = None
+    """The pool was found without a lease, so it may have a holder that we do not know of."""
+    ended: float = 0.0
+    """When its last job ended. Pods that finished by then have been accounted for."""
+    cooling: str | None = None
+    cooling_until: float | None = None
+
+    # Why it should get no new work.
+    draining: str | None = None
+    drained: bool = False
+    condemned: bool = False
+    """An operator has asked for it to be replaced."""
+    failure: str | None = None
+    unready_since: float | None = None
+
+    # How far its return has come.
+    reason: str | None = None
+    tainted_at: float | None = None
+    forced: bool = False
+
+    # What was declared when it was made or last updated.
+    chips: int = 0
+    budget: str | None = None
+    settings: str | None = None
+    labels: tuple[str, ...] = ()
+    taints: tuple[str, ...] = ()
+
+    @property
+    def expires(self) -> float:
+        return self.renewed + self.duration
+
+    @property
+    def is_open(self) -> bool:
+        """Whether jobs can still have it."""
+        return self.state in _OPEN
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether a later release wrote a state that this one cannot read. It counts as held."""
+        return self.state not in _KNOWN
+
+    @property
+    def is_held(self) -> bool:
+        return self.state == State.HELD or self.is_opaque
+
+    @property
+    def shunned(self) -> str | None:
+        """Why no new work should land on the pool, if so."""
+        if self.condemned:
+            return "an operator asked for it to be replaced"
+        return self.failure or self.draining or ("an operator drained it" if self.drained else None)
+
+    @property
+    def is_takeable(self) -> bool:
+        return self.state in (State.FREE, State.COOLING) and not self.shunned
+
+    @property
+    def user(self) -> str:
+        """Who or what keeps the pool, for messages."""
+        if self.is_opaque:
+            return f"a lease that this release cannot read ({self.state})"
+        if self.holder or self.pod:
+            return self.holder or f"pod {self.pod}"
+        if self.grace_until is not None:
+            return "a holder unknown (it was found without a lease)"
+        return "the TTL of a new pool" if self.cooling == Cooling.NEW else "its last job's TTL"
+
+
+def observe(lease: PoolLease, pods: Sequence[Pod], now: float, ttl: Ttl) -> PoolLease:
+    """Bring an open lease up to date with the time and with the pods on the pool's nodes."""
+    if not lease.is_open:
+        return lease
+    if lease.holder and now >= lease.expires:
+        lease = _vacated(lease, lease.expires, ttl, Cooling.JOB)
+    if lease.grace_until is not None and now >= lease.grace_until:
+        lease = replace(lease, grace_until=None)
+    if running := [pod for pod in pods if pod.finished is None]:
+        return _occupied(lease, running, ttl)
+    if lease.holder:
+        return replace(lease, pod=None) if lease.pod else lease
+    lease = _cooled(lease, pods, now, ttl)
+    if lease.cooling_until is not None and now >= lease.cooling_until:
+        lease = replace(lease, cooling=None, cooling_until=None)
+    if lease.grace_until is not None:
+        state = State.HELD
+    else:
+        state = State.COOLING if lease.cooling else State.FREE
+    return lease if lease.state == state else replace(lease, state=state)
+
+
+def take(
+    lease: PoolLease, holder: str, now: float, duration: float, ttl: float | None
+) -> PoolLease:
+    """Give the pool to a holder, or renew it."""
+    return replace(
+        lease,
+        state=State.HELD,
+        holder=holder,
+        renewed=now,
+        duration=duration,
+        ttl=ttl,
+        pod_ttl=lease.pod_ttl if lease.holder == holder else None,
+        cooling=None,
+        cooling_until=None,
+    )
+
+
+def untake(lease: PoolLease, before: PoolLease) -> PoolLease:
+    """Undo `take`, and keep what rounds and operators have written since."""
+    return replace(
+        lease,
+        state=before.state,
+        holder=before.holder,
+        renewed=before.renewed,
+        duration=before.duration,
+        ttl=before.ttl,
+        cooling=before.cooling,
+        cooling_until=before.cooling_until,
+    )
+
+
+def release(lease: PoolLease, now: float, ttl: Ttl) -> PoolLease:
+    return replace(_vacated(lease, now, ttl, Cooling.RELEASED), pod=None)
+
+
+def start_return(lease: PoolLease, reason: str, now: float) -> PoolLease:
+    return replace(
+        lease, state=State.RETURNING, reason=reason, cooling=None, cooling_until=None, ended=now
+    )
+
+
+def undo_return(lease: PoolLease) -> PoolLease:
+    return replace(lease, state=State.FREE, reason=None, tainted_at=None)
+
+
+def start_delete(lease: PoolLease, reason: str, *, forced: bool = False) -> PoolLease:
+    return replace(lease, state=State.DELETING, reason=reason, forced=forced, holder=None, pod=None)
+
+
+def annotated_ttl(pod: Pod) -> float | None:
+    """The TTL that a pod asks for. A bad annotation counts as none; the planner warns of it."""
+    try:
+        return None if pod.ttl is None else parse_go_duration(pod.ttl)
+    except ValueError:
+        return None
+
+
+def _vacated(lease: PoolLease, at: float, ttl: Ttl, cooling: Cooling) -> PoolLease:
+    keep = ttl.bound(lease.ttl if lease.ttl is not None else lease.pod_ttl)
+    return replace(
+        lease, state=State.COOLING, holder=None, ended=at, cooling=cooling, cooling_until=at + keep
+    )
+
+
+def _is_holders(lease: PoolLease, pod: Pod) -> bool:
+    return lease.holder is not None or pod.started <= lease.ended
+
+
+def _ttl_after(lease: PoolLease, pod: Pod, ttl: Ttl) -> float:
+    own = lease.ttl if _is_holders(lease, pod) else None
+    return ttl.bound(own if own is not None else annotated_ttl(pod))
+
+
+def _occupied(lease: PoolLease, running: Sequence[Pod], ttl: Ttl) -> PoolLease:
+    names = {pod.name for pod in running}
+    # Pods that are still shutting down when their holder releases do not undo the release.
+    released = lease.cooling == Cooling.RELEASED and all(_is_holders(lease, p) for p in running)
+    return replace(
+        lease,
+        state=State.HELD,
+        pod=lease.pod if lease.pod in names else min(names),
+        pod_ttl=max(_ttl_after(lease, pod, ttl) for pod in running),
+        cooling=Cooling.RELEASED if released else None,
+        cooling_until=None,
+    )
+
+
+def _cooled(lease: PoolLease, pods: Sequence[Pod], now: float, ttl: Ttl) -> PoolLease:
+    """Start or extend the TTL for pods that have finished or vanished."""
+    finished = [(pod, pod.finished) for pod in pods if pod.finished and pod.finished > lease.ended]
+    if lease.pod:
+        in_sight = any(pod.name == lease.pod for pod, _ in finished)
+        end = max(at for _, at in finished) if in_sight else now
+        return replace(
+            lease,
+            pod=None,
+            ended=end,
+            cooling=lease.cooling or Cooling.JOB,
+            cooling_until=end + ttl.bound(lease.pod_ttl),
+        )
+    if finished:
+        until = max(at + _ttl_after(lease, pod, ttl) for pod, at in finished)
+        if until > now or lease.cooling == Cooling.NEW:
+            until = until if lease.cooling == Cooling.NEW else max(until, lease.cooling_until or 0)
+            return replace(lease, cooling=Cooling.JOB, cooling_until=until)
+    return lease

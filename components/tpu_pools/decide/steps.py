@@ -1,0 +1,201 @@
+"""Turning verdicts into writes, within GKE's limits.
+
+A delete takes two rounds. The first swaps the lease to `returning` and taints the nodes. The
+scheduler may still bind a pod just after that, so only a later round, whose snapshot was taken
+`settle` after the last taint and shows no pod, swaps to `deleting` and sends the call.
+"""
+
+from dataclasses import replace
+
+from tpu_pools.decide import leases
+from tpu_pools.decide.leases import Cooling, PoolLease, State
+from tpu_pools.decide.members import Member
+from tpu_pools.decide.plan import (
+    Create,
+    Delete,
+    Fate,
+    NewPool,
+    Options,
+    Step,
+    Update,
+    Verdict,
+    Why,
+)
+from tpu_pools.decide.snapshot import Mark, Snapshot
+from tpu_pools.decide.updates import with_declared_keys
+from tpu_pools.spec.body import node_pool_body
+from tpu_pools.spec.drift import settings_fingerprint
+from tpu_pools.spec.fleet import FleetSpec
+
+
+class Steps:
+    """Builds one round's steps. Calls are admitted in the order in which they are asked for."""
+
+    def __init__(self, fleet: FleetSpec, snapshot: Snapshot, options: Options) -> None:
+        self._fleet = fleet
+        self._snapshot = snapshot
+        self._options = options
+        in_flight = sum(pool.busy for pool in snapshot.pools.values())
+        self._calls_left = min(
+            fleet.limits.operations - in_flight,
+            snapshot.writer.writes_left(snapshot.now, fleet.limits),
+        )
+
+    def create(self, set_name: str, new: NewPool, why: str) -> Step | None:
+        """The lease goes first, so that no pool of ours ever exists without one."""
+        if not self._admit():
+            return None
+        fleet = self._fleet
+        spec = fleet.sets[set_name]
+        cooling = Cooling.NEW if spec.scaling.follows_demand else None
+        leftover = self._snapshot.leases.get(new.name)
+        lease = PoolLease(
+            pool=new.name,
+            set=set_name,
+            state=State.COOLING if cooling else State.FREE,
+            cooling=cooling,
+            zone=new.offer.zone,
+            hosts=spec.shape.hosts,
+            entry=new.offer.key,
+            chips=spec.shape.chips,
+            budget=new.offer.budget,
+            settings=settings_fingerprint(fleet, set_name),
+            origin=replace(leftover.origin, raw={}) if leftover and leftover.origin else None,
+        )
+        body = node_pool_body(fleet, set_name, new.index, new.offer, self._snapshot.traits)
+        return Step(
+            pool=new.name,
+            set=set_name,
+            note=f"create on {new.offer.key}: {why}",
+            lease=with_declared_keys(fleet, lease, new.index),
+            call=Create(body, new.offer.key),
+        )
+
+    def tend(self, verdict: Verdict, *, backing_off: bool = False) -> Step | None:
+        """The writes that one existing pool needs, if any."""
+        member = verdict.member
+        if member.pool is None:
+            return self._create_again(verdict)
+        if member.lease.is_opaque and not verdict.forced:
+            return None
+        if verdict.fate is not Fate.DELETE:
+            step = self._keep(verdict)
+        elif member.pool.status == "STOPPING":
+            step = self._vanishing(member)
+        elif member.doomed or verdict.forced or self._has_settled(member):
+            step = self._delete(verdict, backing_off)
+        else:
+            step = self._return(verdict)
+        return step if step.lease or step.nodes or step.seal or step.call else None
+
+    def settles_at(self, member: Member) -> float | None:
+        tainted_at = member.stored.tainted_at if member.returning and member.stored else None
+        return None if tainted_at is None else tainted_at + self._fleet.limits.settle
+
+    def _admit(self) -> bool:
+        self._calls_left -= 1
+        return self._calls_left >= 0
+
+    def _create_again(self, verdict: Verdict) -> Step | None:
+        """The name is GKE's only idempotency key, so an unanswered create is repeated as it was."""
+        member = verdict.member
+        if verdict.fate is not Fate.KEEP or member.index is None or member.offer is None:
+            return None
+        new = NewPool(member.name, member.index, member.offer)
+        return self.create(member.lease.set, new, "the last try went unanswered")
+
+    def _keep(self, verdict: Verdict) -> Step:
+        member, lease, pool = verdict.member, verdict.member.lease, verdict.member.pool
+        assert pool
+        retained = verdict.fate is Fate.RETAIN
+        # A pool that merely outlasts demand is still supply for the next job.
+        draining = retained and (verdict.why is not Why.SLACK or lease.is_held)
+        lease = replace(lease, draining=verdict.reason if draining else None)
+        if lease.set in self._fleet.sets:
+            lease = with_declared_keys(self._fleet, lease, member.index, pool)
+        marks = {Mark.DRAINING: draining, Mark.DRAINED: lease.drained}
+        ours = verdict.fate is not Fate.ABANDON
+        step = _step(member, lease, frozenset(mark for mark in marks if marks[mark] and ours))
+
+        if member.returning:
+            step = replace(step, note=f"keep after all: {_reprieve(member)}")
+        elif draining and member.stored and not member.stored.draining:
+            step = replace(step, note=f"retain for {lease.user}: {verdict.reason}")
+        if member.adopting and not self._options.adopt:
+            return Step(pool=member.name, set=lease.set)
+        if verdict.update and not pool.busy and self._admit():
+            verb = "adopt" if member.adopting else "update" if ours else "abandon"
+            call = Update(verdict.update, pool.body.get("etag", ""))
+            step = replace(step, note=f"{verb}: {', '.join(verdict.update)}", call=call)
+        return step
+
+    def _return(self, verdict: Verdict) -> Step:
+        member, pool = verdict.member, verdict.member.pool
+        assert pool
+        if member.returning and member.stored:
+            lease, note = replace(member.stored, failure=member.lease.failure), ""
+        else:
+            lease = leases.start_return(member.lease, verdict.reason, self._snapshot.now)
+            note = f"return: {verdict.reason}"
+        step = _step(member, lease, frozenset({Mark.RETURNING}))
+        if step.nodes or pool.busy:
+            # An operation can bring nodes that this snapshot has missed.
+            step = _step(member, lease := replace(lease, tainted_at=None), step.marks)
+        seal = lease if lease.tainted_at is None and not pool.busy else None
+        return _cancelling(replace(step, note=note, seal=seal), verdict)
+
+    def _has_settled(self, member: Member) -> bool:
+        settles_at = self.settles_at(member)
+        tainted = all(Mark.RETURNING in node.marks for node in member.nodes)
+        idle = member.pool is not None and not member.pool.busy
+        return tainted and idle and settles_at is not None and self._snapshot.now >= settles_at
+
+    def _delete(self, verdict: Verdict, backing_off: bool) -> Step:
+        member, lease, pool = verdict.member, verdict.member.lease, verdict.member.pool
+        assert pool
+        note = f"delete: {verdict.reason}"
+        if verdict.forced and member.in_use:
+            note += f"; forced, evicting {lease.user}"
+        if not member.doomed or verdict.forced:
+            lease = leases.start_delete(lease, verdict.reason, forced=verdict.forced)
+        step = _step(member, lease, frozenset({Mark.RETURNING}))
+
+        # If the call was refused at first, nodes and pods may have appeared since.
+        occupied = any(pod.finished is None for pod in member.pods)
+        unsafe = (occupied or step.nodes) and not lease.forced
+        if pool.busy or backing_off or unsafe or not self._admit():
+            if member.doomed or verdict.forced:
+                return _cancelling(replace(step, note="" if member.doomed else note), verdict)
+            return Step(pool=member.name, set=lease.set)
+        return _cancelling(replace(step, note=note, call=Delete()), verdict)
+
+    def _vanishing(self, member: Member) -> Step:
+        """Warn jobs off a pool that somebody else is deleting. If that fails, it is ours again."""
+        lease = member.stored if member.returning and member.stored else member.lease
+        if lease.is_open:
+            lease = replace(lease, draining="it is being deleted outside tpu-pools")
+        changed = lease != member.stored
+        return Step(pool=member.name, set=lease.set, lease=lease if changed else None)
+
+
+def _step(member: Member, lease: PoolLease, marks: frozenset[Mark]) -> Step:
+    return Step(
+        pool=member.name,
+        set=lease.set,
+        lease=lease if lease != member.stored else None,
+        nodes=[node for node in member.nodes if node.marks != marks],
+        marks=marks,
+    )
+
+
+def _cancelling(step: Step, verdict: Verdict) -> Step:
+    """A waiter loses an assigned pool only if no replacement is coming."""
+    replaced = verdict.why in (Why.FAILED, Why.OUTDATED)
+    if verdict.waiter is None or replaced or not verdict.member.creating:
+        return step
+    reason = f"pool {step.pool}, which was being created for it, is wanted back: {verdict.reason}"
+    return replace(step, cancel=replace(verdict.waiter, cancelled=reason))
+
+
+def _reprieve(member: Member) -> str:
+    return f"{member.lease.user} is on it" if member.in_use else "it is wanted again"

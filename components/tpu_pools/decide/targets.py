@@ -1,0 +1,91 @@
+"""How many pools each set should have: its policy's ask, within its pins and its bounds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tpu_pools.decide.members import Member
+from tpu_pools.decide.pods import Pending
+from tpu_pools.decide.queue import Request, usage
+from tpu_pools.decide.record import Pin
+from tpu_pools.spec.pool_set import PoolSet
+from tpu_pools.spec.scaling import Load, ScalingPolicy, UnloadedPolicy
+
+
+class PolicyFailure(Exception):
+    """A set's scaling policy gave no answer. The other sets carry on."""
+
+
+@dataclass(frozen=True)
+class Target:
+    pools: int = 0
+    need: int = 0
+    """The part of it that is the set's minimum."""
+    limit: int = 0
+    """The most that demand could raise it to."""
+    why: str = "the set is removed"
+
+
+def target(
+    spec: PoolSet,
+    pin: Pin,
+    members: Sequence[Member],
+    requests: Sequence[Request],
+    pending: Pending,
+) -> Target:
+    policy = spec.scaling
+    low, high = policy.bounds
+
+    def bounded(pools: int) -> int:
+        return min(max(pools, low), high)
+
+    load = _load(spec, members, requests, pending)
+    pools = bounded(_ask(policy, load))
+    why = f"{policy.policy} {low}" + (f"..{high}" if high != low else "")
+    if policy.follows_demand:
+        why += f": {_describe(load, pending, spec.shape.chips)}"
+    if pin.floor is not None:
+        pools = max(pools, bounded(pin.floor))
+        why += f", pinned at {bounded(pin.floor)} or more"
+    if pin.ceiling is not None:
+        high = bounded(pin.ceiling)
+        pools = min(pools, high)
+        why += f", pinned at {high} or fewer"
+    return Target(pools, low, high if policy.follows_demand else pools, why)
+
+
+def _ask(policy: ScalingPolicy, load: Load) -> int:
+    if isinstance(policy, UnloadedPolicy):
+        raise PolicyFailure(f"its scaling policy {policy.name!r} is not installed here")
+    try:
+        return int(policy.ask(load))
+    except Exception as error:  # A user's policy can raise anything.
+        raise PolicyFailure(f"its scaling policy {policy.policy!r} raised {error!r}") from error
+
+
+def _load(
+    spec: PoolSet, members: Sequence[Member], requests: Sequence[Request], pending: Pending
+) -> Load:
+    live = [member for member in members if not member.doomed]
+    held = [member for member in live if member.lease.holder or member.lease.pod]
+    used, others = usage(requests, (member.lease for member in held))
+    asked = dict(used)
+    for request in requests:
+        asked[request.holder] = max(asked[request.holder], request.max)
+    requested, waiting = sum(asked.values()), pending.slices(spec.shape.chips)
+
+    if requested > sum(used.values()) or waiting:
+        # A drained pool counts towards the size, but cannot serve anyone who is waiting.
+        others += sum(member.lease.drained and not member.lease.is_held for member in live)
+    if spec.job:
+        # Replica i can only use pool i, so the highest replica decides.
+        replicas = max([pending.replicas, *((member.index or 0) + 1 for member in held)])
+        waiting = max(waiting, replicas - requested - others)
+    return Load(requested=requested, held=others, pending=waiting)
+
+
+def _describe(load: Load, pending: Pending, chips: int) -> str:
+    parts = {"requested": load.requested, "held": load.held, "pending": load.pending}
+    text = " + ".join(f"{count} {name}" for name, count in parts.items() if count) or "no demand"
+    if pending.loose_chips % chips:
+        text += f" ({pending.loose_chips} chips, rounded up to slices of {chips})"
+    return text
