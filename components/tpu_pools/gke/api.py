@@ -1,0 +1,82 @@
+"""One cluster's corner of the GKE and Compute APIs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import tenacity
+
+from tpu_pools.decide.plan import Call, Create, Delete
+from tpu_pools.decide.snapshot import Pool, Reservation
+from tpu_pools.errors import PermissionDenied, Unavailable
+from tpu_pools.gke import reading
+from tpu_pools.gke.errors import NotFound, error_for
+from tpu_pools.gke.reading import Json
+from tpu_pools.gke.wire import Service, Wire
+from tpu_pools.spec.capacity import ReservationRef
+from tpu_pools.spec.cluster import Cluster
+
+
+@dataclass(frozen=True)
+class Gke:
+    cluster: Cluster
+    wire: Wire
+
+    async def describe(self) -> Json:
+        return await self.read("container", self.cluster.path, "read the cluster")
+
+    async def pools(self, needs_operations: Callable[[Json], bool]) -> dict[str, Pool]:
+        """Every pool of the cluster, in one request.
+
+        The list of operations covers the whole project and cannot be filtered, so it is read only
+        if some pool needs it. It comes second, so that it is never older than the pools.
+        """
+        cluster = self.cluster
+        listed = await self.read("container", f"{cluster.path}/nodePools", "list node pools")
+        bodies: Sequence[Json] = listed.get("nodePools", ())
+        operations = None
+        if any(map(needs_operations, bodies)):
+            path = f"projects/{cluster.project}/locations/{cluster.location}/operations"
+            listed = await self.read("container", path, "list operations")
+            operations = reading.latest_operations(listed.get("operations", ()), cluster.name)
+        return {body["name"]: reading.pool(body, cluster.project, operations) for body in bodies}
+
+    async def reservation(self, ref: ReservationRef, zone: str) -> Reservation:
+        try:
+            return reading.reservation(await self.describe_reservation(ref, zone))
+        except NotFound:
+            return Reservation(0, 0, f"there is no reservation {ref.name} in {zone}")
+        except PermissionDenied as error:
+            raise PermissionDenied(
+                f"{error}. Grant compute.reservations.get, or give the reservation an alias with "
+                "a budget in `chips`."
+            ) from None
+
+    async def describe_reservation(self, ref: ReservationRef, zone: str) -> Json:
+        project = ref.project or self.cluster.project
+        path = f"projects/{project}/zones/{zone}/reservations/{ref.name}"
+        return await self.read("compute", path, f"read reservation {ref.name}")
+
+    async def send(self, pool: str, call: Call, deadline: float) -> None:
+        """Start an operation. It is never retried here: the next round looks first."""
+        reply = await self.wire.write(pool, call, deadline)
+        if reply.status < 300:
+            return
+        error = error_for(reply.status, reply.message, f"{type(call).__name__.lower()} {pool}")
+        if not isinstance(error, NotFound):
+            raise error
+        if isinstance(call, Create):
+            raise error_for(400, reply.message, f"create {pool}")
+        if not isinstance(call, Delete):
+            raise Unavailable(str(error))
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(Unavailable),
+        wait=tenacity.wait_random_exponential(multiplier=0.2, max=2),
+        stop=tenacity.stop_after_attempt(4),
+        reraise=True,
+    )
+    async def read(self, service: Service, path: str, doing: str) -> Json:
+        reply = await self.wire.read(service, path)
+        if reply.status >= 300:
+            raise error_for(reply.status, reply.message, doing)
+        return reply.body

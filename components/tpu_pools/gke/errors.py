@@ -1,0 +1,99 @@
+"""Sorting GKE's errors into the few kinds that a round treats differently.
+
+The HTTP status is not enough: "busy" is a 400, a full reservation is a 429, and a lack of quota can
+be a 403.
+"""
+
+import re
+
+from tpu_pools.decide.notes import Cause, Failure
+from tpu_pools.errors import CloudError, ClusterNotFound, PermissionDenied, Unavailable
+
+_INVALID_ARGUMENT = 3
+_RESOURCE_EXHAUSTED = 8
+
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+_BUSY = _any_of(
+    "incompatible operation",
+    "please wait and try again",
+    "is currently being created, deleted, updated",
+    "CLUSTER_ALREADY_HAS_OPERATION",
+    "too many operations",
+)
+_THROTTLED = _any_of("quota exceeded for quota metric", "rate ?limit")
+_CAUSES = {
+    Cause.RESERVATION: _any_of(
+        "capacity in your reservation",
+        "reservation does not have enough",
+        r"reservation \S+ (not found|is incorrect)",
+    ),
+    Cause.QUOTA: _any_of(
+        "QUOTA_EXCEEDED",
+        "insufficient .*quota",
+        r"quota '\S+' exceeded",
+        "and is short",
+        "enough available IPs",
+        "available private IP space",
+        "byte size limit",
+    ),
+    Cause.STOCKOUT: _any_of(
+        "STOCKOUT", "RESOURCE_POOL_EXHAUSTED", "lack of capacity", "resource is exhausted"
+    ),
+    Cause.INVALID: _any_of("invalid target size", "is not supported", "INVALID_ARGUMENT"),
+}
+
+
+class Busy(Unavailable):
+    """The cluster or the quota takes no more writes just now, so the rest need not be tried."""
+
+
+class NoAnswer(Unavailable):
+    """The call may or may not have been carried out, and may yet be until its deadline."""
+
+
+class NotFound(CloudError):
+    """Something other than the cluster does not exist."""
+
+
+class Refused(CloudError):
+    """GKE will give the same answer until something changes."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(f"GKE refused the call: {failure.message}")
+        self.failure = failure
+
+
+def error_for(status: int, message: str, doing: str) -> CloudError:
+    """The error for a reply that is not a success. `doing` completes "cannot ..."."""
+    text = f"cannot {doing}: {message} (HTTP {status})"
+    if status >= 500 or status == 408:
+        return NoAnswer(text)
+    if _BUSY.search(message):
+        return Busy(text)
+    if _THROTTLED.search(message):
+        return Unavailable(text)
+    if (cause := _cause(message)) and cause is not Cause.INVALID:
+        return Refused(Failure(cause, message))
+    if status in (401, 403):
+        return PermissionDenied(text)
+    if status == 404:
+        about_cluster = re.search(r"/clusters/[^/\s]+\s*$", message)
+        return ClusterNotFound(text) if about_cluster else NotFound(text)
+    if status in (409, 429):
+        return Unavailable(text)
+    return Refused(Failure(Cause.INVALID, message))
+
+
+def failure_of(texts: list[str], codes: list[str], code: int | None = None) -> Failure:
+    """Why a pool failed, from everything that it and its operation say."""
+    by_code = {_INVALID_ARGUMENT: Cause.INVALID, _RESOURCE_EXHAUSTED: Cause.STOCKOUT}
+    cause = _cause(" ".join([*texts, *codes])) or by_code.get(code or 0, Cause.ERROR)
+    return Failure(cause, " ".join(max(texts, key=len, default="GKE gave no reason").split()))
+
+
+def _cause(text: str) -> Cause | None:
+    return next((cause for cause, pattern in _CAUSES.items() if pattern.search(text)), None)

@@ -1,0 +1,81 @@
+"""From Google's JSON to the planner's values."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tpu_pools.decide.snapshot import Pool, Reservation
+from tpu_pools.gke.errors import failure_of
+from tpu_pools.spec.body import ClusterTraits
+from tpu_pools.spec.live import read_pool
+
+Json = Mapping[str, Any]
+
+FAILED = frozenset({"ERROR", "RUNNING_WITH_ERROR"})
+_CHANGING = frozenset({"PROVISIONING", "RECONCILING", "STOPPING"})
+
+
+def latest_operations(operations: Iterable[Json], cluster: str) -> dict[str, Json]:
+    """Each pool's running operation, or else its last. Links name the project by number."""
+    target = re.compile(rf"/clusters/{re.escape(cluster)}/nodePools/([^/]+)$")
+    latest = {}
+    for operation in sorted(operations, key=_recency):
+        if match := target.search(operation.get("targetLink", "")):
+            latest[match[1]] = operation
+    return latest
+
+
+def pool(body: Json, project: str, operations: Mapping[str, Json] | None) -> Pool:
+    """`operations` is None if they were not read, and the pool's status has to tell."""
+    name, status = body["name"], body.get("status", "STATUS_UNSPECIFIED")
+    operation = (operations or {}).get(name, {})
+    busy = status in _CHANGING if operations is None else operation.get("status", "DONE") != "DONE"
+    # A TPU request that is queued for capacity stays PROVISIONING after its operation has failed.
+    queued = status == "PROVISIONING" and not busy and "error" in operation
+    failure = None
+    if status in FAILED or queued:
+        sources = [body, operation] if "error" in operation else [body]
+        keys = ("conditions", "nodepoolConditions", "clusterConditions")
+        conditions = [each for source in sources for key in keys for each in source.get(key, ())]
+        parts = [*sources, *conditions, operation.get("error", {})]
+        texts = [
+            p[key] for p in parts for key in ("message", "statusMessage", "detail") if p.get(key)
+        ]
+        codes = [str(each.get(key, "")) for each in conditions for key in ("code", "canonicalCode")]
+        failure = failure_of(texts, codes, operation.get("error", {}).get("code"))
+    return Pool(name, status, body, read_pool(body, project), busy or status == "STOPPING", failure)
+
+
+def traits(cluster: Json) -> ClusterTraits:
+    return ClusterTraits(
+        workload_identity=bool(cluster.get("workloadIdentityConfig", {}).get("workloadPool")),
+        release_channel=cluster.get("releaseChannel", {}).get("channel", "UNSPECIFIED")
+        != "UNSPECIFIED",
+    )
+
+
+def reservation(body: Json) -> Reservation:
+    """An aggregate reservation counts chips, and a specific one counts VMs."""
+    if body.get("status") not in ("READY", "UPDATING"):
+        return Reservation(0, 0, f"reservation {body.get('name')} is {body.get('status')}")
+    if specific := body.get("specificReservation"):
+        machine_type = specific.get("instanceProperties", {}).get("machineType", "")
+        if not (chips := re.search(r"-(\d+)t$", machine_type)):
+            return Reservation(0, 0, f"reservation {body['name']} is for {machine_type}, not TPUs")
+        total, in_use = (
+            int(specific.get(key, 0)) * int(chips[1]) for key in ("count", "inUseCount")
+        )
+        return Reservation(total, in_use)
+    aggregate = body.get("aggregateReservation", {})
+    total, in_use = (
+        sum(
+            int(each.get("accelerator", {}).get("acceleratorCount", 0))
+            for each in aggregate.get(key, ())
+        )
+        for key in ("reservedResources", "inUseResources")
+    )
+    return Reservation(total, in_use)
+
+
+def _recency(operation: Json) -> tuple[bool, str]:
+    return operation.get("status") != "DONE", operation.get("startTime", "")

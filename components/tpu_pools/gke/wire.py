@@ -1,0 +1,172 @@
+"""The bytes on the wire to Google.
+
+Writes go through Google's own client, so its types vet every body. Reads are plain JSON: the pool
+list is unpaged and polled, the client's decoding of it costs far more than the request, and it
+drops fields that it does not know. Compute needs two GETs, which is no reason for its client.
+"""
+
+import asyncio
+import threading
+import warnings
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import httpx2
+import msgspec
+
+from tpu_pools.decide.plan import Call, Create, Update
+from tpu_pools.errors import Unavailable
+from tpu_pools.gke.auth import GoogleAuth
+from tpu_pools.gke.errors import NoAnswer
+from tpu_pools.spec.cluster import Cluster, is_loopback
+
+Service = Literal["container", "compute"]
+WRITERS = 32
+_READ_TIMEOUT = 60.0
+
+# Google's client announces each Python version's end of life on import, in every `pulumi up`.
+warnings.filterwarnings("ignore", "You are using a", FutureWarning, r"google\.api_core")
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    body: Mapping[str, Any]
+
+    @property
+    def message(self) -> str:
+        error = self.body.get("error")
+        return str(error.get("message", "") if isinstance(error, dict) else error or "no message")
+
+
+class Wire(Protocol):
+    """Raises `NoAnswer` when there is no reply, and returns any reply that there is."""
+
+    async def read(self, service: Service, path: str) -> Reply:
+        """GET `path`, which starts at `projects/`."""
+
+    async def write(self, pool: str, call: Call, deadline: float) -> Reply:
+        """Send one call. It must not be on its way after `deadline`, in the event loop's time."""
+
+    async def aclose(self) -> None: ...
+
+
+class GoogleWire:
+    def __init__(self, cluster: Cluster, auth: GoogleAuth) -> None:
+        self._cluster = cluster
+        self._auth = auth
+        self._endpoint = cluster.gke_api_endpoint or "https://container.googleapis.com"
+        compute = cluster.compute_api_endpoint or "https://compute.googleapis.com"
+        self._roots = {"container": f"{self._endpoint}/v1", "compute": f"{compute}/compute/v1"}
+        self._http = httpx2.AsyncClient(
+            auth=auth, timeout=_READ_TIMEOUT, trust_env=not is_loopback(self._endpoint)
+        )
+        self._threads = ThreadPoolExecutor(WRITERS, thread_name_prefix="gke")
+        self._local = threading.local()
+
+    async def read(self, service: Service, path: str) -> Reply:
+        root = self._roots[service]
+        try:
+            response = await self._http.get(f"{root}/{path}")
+        except httpx2.RequestError as error:
+            raise NoAnswer(f"cannot reach {root}: {str(error) or type(error).__name__}") from None
+        try:
+            return Reply(response.status_code, msgspec.json.decode(response.content, type=dict))
+        except msgspec.DecodeError:
+            if response.is_success:
+                raise NoAnswer(f"{root} did not answer in JSON") from None
+            return Reply(response.status_code, {"error": response.text[:200]})
+
+    async def write(self, pool: str, call: Call, deadline: float) -> Reply:
+        loop = asyncio.get_running_loop()
+        headers = await self._auth.headers()
+        reply = await loop.run_in_executor(
+            self._threads, self._send, pool, call, headers, deadline, loop
+        )
+        if reply.status == 401 and await self._auth.headers(headers) != headers:
+            raise Unavailable("the Google token had expired, and has been refreshed")
+        return reply
+
+    async def aclose(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        await self._http.aclose()
+
+    def _send(
+        self,
+        pool: str,
+        call: Call,
+        headers: dict[str, str],
+        deadline: float,
+        loop: asyncio.AbstractEventLoop,
+    ) -> Reply:
+        from google.api_core.exceptions import GoogleAPICallError
+
+        try:
+            method, request = self._request(pool, call)
+        except ValueError as error:
+            return Reply(400, {"error": str(error)})
+        # The last look at the clock, after every import and queue that could have delayed us.
+        if (timeout := deadline - loop.time()) <= 0:
+            raise Unavailable("the call's deadline passed before it could be sent")
+        try:
+            method(request, retry=None, timeout=timeout, metadata=list(headers.items()))
+        except GoogleAPICallError as error:
+            # The client puts the method and the URL in front of the server's message.
+            return Reply(int(error.code or 500), {"error": error.message.split(": ", 1)[-1]})
+        except OSError as error:
+            raise NoAnswer(f"no reply from {self._endpoint} ({type(error).__name__})") from None
+        return Reply(200, {})
+
+    def _request(self, pool: str, call: Call) -> tuple[Any, Any]:
+        from google.cloud import container_v1 as v1
+
+        client, name = self._client(), f"{self._cluster.path}/nodePools/{pool}"
+        if isinstance(call, Create):
+            fields = {"parent": self._cluster.path, "nodePool": call.body}
+            return client.create_node_pool, _typed(v1.CreateNodePoolRequest, fields)
+        if not isinstance(call, Update):
+            return client.delete_node_pool, v1.DeleteNodePoolRequest(name=name)
+        if "management" in call.change:
+            fields = {"name": name, **call.change}
+            return client.set_node_pool_management, _typed(v1.SetNodePoolManagementRequest, fields)
+        fields = {"name": name, "etag": call.etag, **{k: {k: v} for k, v in call.change.items()}}
+        return client.update_node_pool, _typed(v1.UpdateNodePoolRequest, fields)
+
+    def _client(self) -> Any:
+        """One client for each thread, since its HTTP session is not made for sharing."""
+        if not hasattr(self._local, "client"):
+            from google.auth.credentials import AnonymousCredentials
+            from google.cloud import container_v1
+
+            class SignedByCaller(AnonymousCredentials):
+                def refresh(self, request: object) -> None:
+                    """The session asks for this after a 401; `GoogleAuth` does it instead."""
+
+            self._local.client = container_v1.ClusterManagerClient(
+                transport="rest",
+                credentials=SignedByCaller(),  # type: ignore[no-untyped-call]
+                client_options={"api_endpoint": self._endpoint},
+            )
+        return self._local.client
+
+
+def body_problem(body: Mapping[str, Any]) -> str | None:
+    """What Google's API types have against a NodePool body, if anything."""
+    from google.cloud import container_v1
+
+    try:
+        _typed(container_v1.NodePool, body)
+    except ValueError as error:
+        return str(error)
+    return None
+
+
+def _typed(message: Any, fields: Mapping[str, Any]) -> Any:
+    from google.protobuf import json_format
+
+    try:
+        return message.wrap(json_format.ParseDict(dict(fields), message.pb()()))
+    except json_format.ParseError as error:
+        raise ValueError(str(error).splitlines()[0]) from None

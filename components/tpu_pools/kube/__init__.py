@@ -1,0 +1,1 @@
+"""Talking to Kubernetes: the record, leases, requests, nodes and pods."""

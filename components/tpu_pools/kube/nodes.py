@@ -1,0 +1,64 @@
+"""Reading nodes, and setting our taints on them."""
+
+from typing import Any
+
+import msgspec
+
+from tpu_pools.decide.snapshot import Mark, Node
+from tpu_pools.kube.api import KubeApi
+from tpu_pools.spec.names import POOL_LABEL
+
+NODES = "/api/v1/nodes"
+_MARKS = frozenset(Mark)
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    name: str
+    resource_version: str
+    labels: dict[str, str] = {}
+
+
+class _Spec(msgspec.Struct):
+    taints: list[dict[str, Any]] = []
+    unschedulable: bool = False
+
+
+class _Condition(msgspec.Struct):
+    type: str
+    status: str
+
+
+class _Status(msgspec.Struct):
+    conditions: list[_Condition] = []
+
+
+class _Node(msgspec.Struct):
+    metadata: _Metadata
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+async def list_nodes(api: KubeApi, selector: str = POOL_LABEL) -> list[Node]:
+    """By default every GKE node: one that had lost the fleet's label would hide its pods."""
+    pages = api.pages(NODES, _Node, labelSelector=selector)
+    return [_node(node) async for page in pages for node in page]
+
+
+async def set_marks(api: KubeApi, node: Node, marks: frozenset[Mark]) -> None:
+    """Taints are replaced as one list, so this is a compare-and-swap on the node that was read."""
+    taints = [*node.other_taints, *({"key": m.value, "effect": m.effect} for m in sorted(marks))]
+    patch = {"metadata": {"resourceVersion": node.version}, "spec": {"taints": taints}}
+    await api.write("PATCH", f"{NODES}/{node.name}", patch)
+
+
+def _node(node: _Node) -> Node:
+    taints = node.spec.taints
+    return Node(
+        name=node.metadata.name,
+        pool=node.metadata.labels.get(POOL_LABEL, ""),
+        ready=_Condition("Ready", "True") in node.status.conditions,
+        marks=frozenset(Mark(taint["key"]) for taint in taints if taint["key"] in _MARKS),
+        other_taints=tuple(taint for taint in taints if taint["key"] not in _MARKS),
+        version=node.metadata.resource_version,
+        cordoned=node.spec.unschedulable,
+    )

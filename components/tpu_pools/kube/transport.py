@@ -1,0 +1,146 @@
+"""The bytes on the wire to Kubernetes.
+
+lightkube reads kubeconfigs and runs their credential plugins. Its client is not used: we need each
+reply's `Date` header, deletes with preconditions, and pod lists decoded down to a few fields.
+"""
+
+import asyncio
+import base64
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+from typing import Any, Protocol
+
+import httpx2
+
+from tpu_pools.errors import PermissionDenied, SpecError, Unavailable
+from tpu_pools.spec.cluster import is_loopback
+
+_TIMEOUT = 30.0
+_CONCURRENCY = 16
+WATCH_SECONDS = 240
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    status: int
+    body: bytes
+    date: float | None = None
+    retry_after: float = 0.0
+
+
+class Transport(Protocol):
+    """Raises `Unavailable` when there is no reply, and returns any reply that there is."""
+
+    async def send(
+        self, method: str, path: str, params: Mapping[str, str], body: bytes | None
+    ) -> Reply:
+        """A PATCH is a JSON merge patch."""
+
+    def stream(self, path: str, params: Mapping[str, str]) -> AsyncIterator[str]:
+        """The lines of a watch."""
+
+    async def aclose(self) -> None: ...
+
+
+class HttpTransport:
+    def __init__(self, url: str, ca: str | None, **settings: Any) -> None:
+        self.url, self.ca = url, ca
+        settings |= {
+            "base_url": url,
+            "timeout": _TIMEOUT,
+            "trust_env": not is_loopback(url),
+            "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=_CONCURRENCY),
+        }
+        self._http = httpx2.AsyncClient(**settings)
+        self._slots = asyncio.Semaphore(_CONCURRENCY)
+
+    @classmethod
+    def to(cls, url: str, ca: str | None, auth: httpx2.Auth) -> "HttpTransport":
+        """Trusts `ca` alone, or the public roots if there is none."""
+        verify = ssl.create_default_context(cadata=ca) if ca else httpx2.create_ssl_context()
+        return cls(url, ca, auth=auth, verify=verify)
+
+    @classmethod
+    def from_kubeconfig(cls, path: str, context: str | None) -> "HttpTransport":
+        import yaml
+        from lightkube import ConfigError, KubeConfig
+        from lightkube.config.client_adapter import ConnectionParams
+
+        try:
+            config = KubeConfig.from_file(Path(path).expanduser()).get(context_name=context)
+            assert config, "it has no current context; set cluster.context"
+            settings = ConnectionParams().httpx_params(config)
+            data, file = config.cluster.certificate_auth_data, config.cluster.certificate_auth
+            ca = Path(config.abs_file(file)).read_text() if file else None
+            ca = base64.b64decode(data).decode() if data else ca
+        except (ConfigError, yaml.YAMLError, AssertionError, KeyError, OSError, TypeError) as error:
+            raise SpecError.at("cluster.kubeconfig", f"cannot use {path}: {error}") from None
+        url = config.cluster.server
+        if not url.startswith("https://") and not is_loopback(url):
+            raise SpecError.at("cluster.kubeconfig", f"{url} is plain HTTP; use https")
+        return cls(url, ca, auth=_Guarded.wrap(settings["auth"]), verify=settings["verify"])
+
+    async def send(
+        self, method: str, path: str, params: Mapping[str, str], body: bytes | None
+    ) -> Reply:
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        try:
+            async with self._slots:
+                response = await self._http.request(
+                    method, path, params=params, content=body, headers={"content-type": kind}
+                )
+        except (httpx2.RequestError, ssl.SSLError) as error:
+            raise self._unreachable(error) from None
+        date, pause = response.headers.get("date"), response.headers.get("retry-after", "")
+        return Reply(
+            response.status_code,
+            response.content,
+            parsedate_to_datetime(date).timestamp() if date else None,
+            float(pause) if pause.isdigit() else 0.0,
+        )
+
+    async def stream(self, path: str, params: Mapping[str, str]) -> AsyncIterator[str]:
+        timeout = httpx2.Timeout(_TIMEOUT, read=WATCH_SECONDS + _TIMEOUT)
+        try:
+            async with self._http.stream("GET", path, params=params, timeout=timeout) as response:
+                if not response.is_success:
+                    raise Unavailable(f"cannot watch {path} (HTTP {response.status_code})")
+                async for line in response.aiter_lines():
+                    yield line
+        except (httpx2.RequestError, ssl.SSLError) as error:
+            raise self._unreachable(error) from None
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    def _unreachable(self, error: Exception) -> Unavailable:
+        return Unavailable(
+            f"cannot reach Kubernetes at {self.url}: {str(error) or type(error).__name__}"
+        )
+
+
+class _Guarded(httpx2.Auth):
+    """Turns a credential plugin's failure into an error of ours."""
+
+    def __init__(self, inner: httpx2.Auth) -> None:
+        self._inner = inner
+
+    @classmethod
+    def wrap(cls, inner: httpx2.Auth | None) -> httpx2.Auth | None:
+        return inner and cls(inner)
+
+    async def async_auth_flow(self, request: httpx2.Request) -> Any:
+        from lightkube import ConfigError
+
+        flow = self._inner.async_auth_flow(request)
+        try:
+            request = await anext(flow)
+            while True:
+                request = await flow.asend((yield request))
+        except StopAsyncIteration:
+            return
+        except (ConfigError, OSError, ValueError, KeyError) as error:
+            raise PermissionDenied(f"the kubeconfig's credentials failed: {error}") from None

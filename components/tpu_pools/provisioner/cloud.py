@@ -1,0 +1,97 @@
+"""One fleet's connections to GKE and to Kubernetes."""
+
+import asyncio
+from types import TracebackType
+from typing import TYPE_CHECKING, Self
+
+from tpu_pools.errors import SpecError
+from tpu_pools.gke import reading
+from tpu_pools.gke.api import Gke
+from tpu_pools.gke.auth import GoogleAuth
+from tpu_pools.gke.endpoint import cluster_ca, control_plane
+from tpu_pools.gke.wire import GoogleWire, Wire
+from tpu_pools.kube.api import KubeApi
+from tpu_pools.kube.store import FleetStore
+from tpu_pools.kube.transport import HttpTransport, Transport
+from tpu_pools.spec.body import ClusterTraits
+from tpu_pools.spec.cluster import Cluster, is_loopback
+
+if TYPE_CHECKING:
+    from google.auth.credentials import Credentials
+
+_TRAITS_LIFETIME = 600.0
+
+
+class Cloud:
+    """Connects on first use. Tests can pass a `wire` and a `transport` of their own."""
+
+    def __init__(
+        self,
+        fleet: str,
+        cluster: Cluster,
+        credentials: "Credentials | None" = None,
+        *,
+        wire: Wire | None = None,
+        transport: Transport | None = None,
+    ) -> None:
+        self.fleet, self.cluster = fleet, cluster
+        endpoints = filter(None, (cluster.gke_api_endpoint, cluster.compute_api_endpoint))
+        self._auth = GoogleAuth(credentials, loopback=any(map(is_loopback, endpoints)))
+        self.gke = Gke(cluster, wire or GoogleWire(cluster, self._auth))
+        self._store = FleetStore(KubeApi(transport), fleet) if transport else None
+        self._traits: tuple[float, ClusterTraits] | None = None
+        self._connecting = asyncio.Lock()
+
+    async def store(self) -> FleetStore:
+        """Never from an ambient KUBECONFIG: the wrong cluster would show every pool as idle."""
+        async with self._connecting:
+            if self._store is None:
+                if path := self.cluster.kubeconfig:
+                    transport = HttpTransport.from_kubeconfig(path, self.cluster.context)
+                else:
+                    plane = control_plane(await self._describe(), self.cluster.control_plane)
+                    transport = HttpTransport.to(plane.url, plane.ca, self._auth)
+                self._store = FleetStore(KubeApi(transport), self.fleet)
+            return self._store
+
+    async def traits(self) -> ClusterTraits:
+        if self._traits is None or asyncio.get_running_loop().time() >= self._traits[0]:
+            await self._describe()
+        assert self._traits
+        return self._traits[1]
+
+    async def _describe(self) -> reading.Json:
+        cluster = await self.gke.describe()
+        transport = self._store and self._store.api.transport
+        theirs = transport.ca if isinstance(transport, HttpTransport) else None
+        ours = cluster_ca(cluster).strip()
+        if (
+            self.cluster.kubeconfig
+            and theirs
+            and ours
+            and not (ours in theirs or theirs.strip() in ours)
+        ):
+            raise SpecError.at(
+                "cluster.kubeconfig",
+                f"{self.cluster.kubeconfig} trusts another cluster than {self.cluster.path}, so "
+                "every pool would look idle. Name the right `context`, or leave `kubeconfig` out.",
+            )
+        expires = asyncio.get_running_loop().time() + _TRAITS_LIFETIME
+        self._traits = expires, reading.traits(cluster)
+        return cluster
+
+    async def aclose(self) -> None:
+        await self.gke.wire.aclose()
+        if self._store:
+            await self._store.api.transport.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        await self.aclose()

@@ -1,0 +1,130 @@
+"""Running rounds until a batch is done, or its time is up."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from tpu_pools.decide.plan import Options
+from tpu_pools.errors import Unavailable
+from tpu_pools.provisioner.rounds import Provisioner, Round
+from tpu_pools.spec.fleet import Limits
+
+Result = TypeVar("Result")
+
+LONGEST_PAUSE = 10.0
+_PATIENCE = 15
+"""How many request timeouts an outage may last. A control plane's upgrade takes minutes."""
+
+
+class Listener:
+    """Hears how a run is going."""
+
+    def about_to_try(self) -> None:
+        """Can raise to stop the run at a point where nothing is half done."""
+
+    def round_done(self, this: Round, waited: float) -> None: ...
+
+    def waiting_out(self, error: Unavailable) -> None: ...
+
+
+@dataclass(frozen=True)
+class Ending:
+    last: Round
+    remaining: dict[str, str]
+    """What was still under way, by pool or set. Empty if the batch is done."""
+
+
+class Run:
+    """One command's rounds, under one deadline."""
+
+    def __init__(
+        self,
+        provisioner: Provisioner,
+        limits: Limits,
+        timeout: float,
+        options: Options | None = None,
+        listener: Listener | None = None,
+    ) -> None:
+        self.provisioner = provisioner
+        self._limits = limits
+        self._options = options or Options()
+        self._listener = listener or Listener()
+        self._clock = asyncio.get_running_loop().time
+        self._started = self._progressed = self._clock()
+        self._deadline = self._started + timeout
+
+    async def patiently(self, call: Callable[[], Awaitable[Result]]) -> Result:
+        """Repeat `call` through an outage, for as long as one can be expected to last."""
+        give_up = min(self._deadline, self._clock() + _PATIENCE * self._limits.request_timeout)
+        while True:
+            self._listener.about_to_try()
+            try:
+                return await call()
+            except Unavailable as error:
+                if self._clock() >= give_up:
+                    raise
+                self._listener.waiting_out(error)
+                await self._pause(troubled=True)
+
+    async def until(self, remaining: Callable[[Round], dict[str, str]]) -> Ending:
+        """Run rounds until nothing remains and the last plan is on record."""
+        while True:
+            this = await self._round()
+            left = remaining(this)
+            if not left and this.complete:
+                return Ending(this, left)
+            if self._clock() >= self._deadline:
+                why = f" ({this.setback})" if this.setback else ""
+                return Ending(this, {name: doing + why for name, doing in left.items()})
+            await self._pause_after(this)
+
+    async def send(self) -> Round:
+        """Send what can be sent, and wait for no operation.
+
+        It does wait for pools that are being returned to settle. Otherwise they would stay tainted
+        and billed until somebody else ran a round.
+        """
+        patience = self._limits.settle + 5 * self._limits.request_timeout
+        self._deadline = min(self._deadline, self._clock() + patience)
+        fruitless = 0
+        while True:
+            this = await self._round()
+            turned_away = any(step.call for step in this.plan.steps) and this.results.setbacks
+            fruitless = (
+                fruitless + 1 if turned_away and not this.sent and this.results.took_turn else 0
+            )
+            if (this.complete and not this.plan.settling) or fruitless > 2:
+                return this
+            if self._clock() >= self._deadline:
+                return this
+            await self._pause_after(this)
+
+    async def _round(self) -> Round:
+        this = await self.patiently(lambda: self.provisioner.round(self._options))
+        if self._options.notes_as_of is None:
+            self._options = replace(self._options, notes_as_of=this.plan.now)
+        if this.sent:
+            self._progressed = self._clock()
+        self._listener.round_done(this, self._clock() - self._started)
+        return this
+
+    async def _pause_after(self, this: Round) -> None:
+        wake_at = this.plan.wake_at
+        store = await self.provisioner.cloud.store()
+        await self._pause(
+            troubled=bool(this.results.setbacks),
+            at_most=LONGEST_PAUSE if wake_at is None else wake_at - store.clock.now() + 0.01,
+        )
+
+    async def _pause(self, *, troubled: bool, at_most: float = LONGEST_PAUSE) -> None:
+        now = self._clock()
+        usual = pause(self._limits, now - self._progressed, troubled=troubled)
+        await asyncio.sleep(max(0, min(usual, at_most, self._deadline - now)))
+
+
+def pause(limits: Limits, waited: float, *, troubled: bool) -> float:
+    """A twentieth of the time since GKE last took a call, so polling adds about 5% at most."""
+    jitter = random.uniform(1, 2) if troubled else 1
+    return jitter * max(limits.poll, min(waited / 20, LONGEST_PAUSE))

@@ -1,0 +1,125 @@
+"""Carrying out one plan. Whatever does not get done is found again by the next round."""
+
+import asyncio
+from dataclasses import dataclass, field, replace
+
+from tpu_pools.decide.notes import Failure, Notes, delete_entry
+from tpu_pools.decide.plan import Create, Delete, Plan, Step
+from tpu_pools.decide.queue import Request
+from tpu_pools.decide.snapshot import Snapshot
+from tpu_pools.errors import CloudError, Unavailable
+from tpu_pools.gke.errors import Busy, Refused
+from tpu_pools.gke.wire import WRITERS
+from tpu_pools.kube.api import Conflict
+from tpu_pools.kube.nodes import set_marks
+from tpu_pools.kube.store import FleetStore
+from tpu_pools.provisioner.together import together
+from tpu_pools.provisioner.turn import Turn
+
+
+@dataclass
+class Results:
+    took_turn: bool = False
+    done: list[Step] = field(default_factory=list)
+    refused: list[tuple[Step, Failure]] = field(default_factory=list)
+    setbacks: list[Unavailable] = field(default_factory=list)
+    """Passing errors and lost races."""
+
+
+class Executor:
+    def __init__(self, store: FleetStore, turn: Turn, results: Results) -> None:
+        self._store, self._turn, self._results = store, turn, results
+        self._slots = asyncio.Semaphore(WRITERS)
+        self._told: set[Request] = set()
+        self._busy: Busy | None = None
+        self._fatal: CloudError | None = None
+
+    async def run(self, snapshot: Snapshot, plan: Plan) -> None:
+        store = self._store
+        self._results.took_turn = True
+        # Before the steps, which mark failed pools as accounted for.
+        notes = await store.save(plan.notes) if plan.notes else snapshot.notes
+        waiters = {step.cancel: None for step in plan.steps if step.cancel}
+        async with together() as group:
+            for request in (*waiters, *plan.cancelled):
+                group.create_task(self._tell(request))
+        async with together() as group:
+            for step in plan.steps:
+                group.create_task(self._attempt(step))
+        if self._results.refused:
+            await store.save(self._noted(notes, snapshot))
+        if self._fatal:
+            raise self._fatal
+
+        for request in plan.expired:
+            await store.remove(request)
+        for document in filter(None, (plan.pins, plan.record)):
+            await store.save(document)
+
+    async def _tell(self, request: Request) -> None:
+        try:
+            await self._store.save(request)
+        except Unavailable as error:
+            self._results.setbacks.append(error)
+        else:
+            self._told.add(request)
+
+    async def _attempt(self, step: Step) -> None:
+        """Errors are collected, not raised: a call in flight is never cancelled for another's."""
+        async with self._slots:
+            if self._fatal or self._is_hopeless(step):
+                return
+            try:
+                await self._perform(step)
+            except Refused as error:
+                self._results.refused.append((step, error.failure))
+            except Unavailable as error:
+                self._busy = error if isinstance(error, Busy) else self._busy
+                self._results.setbacks.append(error)
+            except CloudError as error:
+                self._fatal = error
+            else:
+                self._results.done.append(step)
+
+    def _is_hopeless(self, step: Step) -> bool:
+        return isinstance(step.call, Create) and any(
+            (other.set, _entry(other)) == (step.set, _entry(step))
+            for other, _ in self._results.refused
+        )
+
+    async def _perform(self, step: Step) -> None:
+        store = self._store
+        if step.call and self._busy:
+            raise self._busy
+        if self._turn.over:
+            raise Conflict("the round ran out of time; the next one carries on")
+        if step.cancel and step.cancel not in self._told:
+            raise Conflict(f"the waiter for {step.pool} has not been told yet")
+        lease = await store.save(step.lease) if step.lease else step.seal
+        async with together() as group:
+            for node in step.nodes:
+                group.create_task(set_marks(store.api, node, step.marks))
+        if step.seal and lease:
+            await store.save(replace(lease, tainted_at=store.clock.latest()))
+        if step.call:
+            await self._turn.send(step.pool, step.call)
+        if step.forget:
+            await store.remove(step.forget)
+
+    def _noted(self, notes: Notes, snapshot: Snapshot) -> Notes:
+        assert snapshot.record
+        tried = set()
+        for step, failure in self._results.refused:
+            where = step.set, _entry(step)
+            now = self._store.clock.now()
+            notes = notes.noted(
+                snapshot.record.spec, *where, step.pool, failure, now, same_try=where in tried
+            )
+            tried.add(where)
+        return notes
+
+
+def _entry(step: Step) -> str:
+    if isinstance(step.call, Create):
+        return step.call.entry
+    return delete_entry(step.pool) if isinstance(step.call, Delete) else "update"

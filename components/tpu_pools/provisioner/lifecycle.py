@@ -1,0 +1,125 @@
+"""Declaring a fleet and bringing it up, and destroying it."""
+
+from tpu_pools.decide.declaring import closed, declared, missing_adoptees
+from tpu_pools.decide.outcome import Batch, failure_of_up, leftovers, warnings_of_up
+from tpu_pools.decide.plan import Plan
+from tpu_pools.decide.planner import plan
+from tpu_pools.decide.record import Record
+from tpu_pools.decide.snapshot import Snapshot
+from tpu_pools.errors import ClusterNotFound, FleetError, NodePoolDeletionError, Unavailable
+from tpu_pools.provisioner.converge import Run
+from tpu_pools.provisioner.rounds import Provisioner, Round
+from tpu_pools.spec.fleet import FleetSpec
+
+
+async def up(
+    run: Run, spec: FleetSpec, token: str, *, take_over: bool = False
+) -> tuple[Plan, list[str]]:
+    """Write the record and run the batch. Returns the last plan and what to warn of."""
+    snapshot = await run.patiently(lambda: _declare(run.provisioner, spec, token, take_over))
+    batch = Batch()
+    if spec.wait:
+        ending = await run.until(lambda this: batch.remaining(this.plan))
+        last, remaining = ending.last, ending.remaining
+    else:
+        last, remaining = await run.send(), {}
+    if error := failure_of_up(last.plan, remaining, waited=spec.wait):
+        raise error
+    warnings = [*missing_adoptees(snapshot, spec), *warnings_of_up(last.plan)]
+    if remaining:
+        warnings.append(f"the time ran out with {len(remaining)} pools under way")
+    elif last.setback:
+        warnings.append(f"some work is left for the next run: {last.setback}")
+    return last.plan, warnings
+
+
+async def destroy(run: Run, token: str) -> bool:
+    """Delete or abandon every pool, then the record. False if the fleet is another stack's."""
+    provisioner, batch = run.provisioner, Batch()
+
+    def remaining(this: Round) -> dict[str, str]:
+        record = this.snapshot.record
+        if record and not (record.closing and record.token == token):
+            raise FleetError(f"fleet {record.spec.fleet} was declared again while being destroyed")
+        return batch.remaining(this.plan)
+
+    try:
+        if not await run.patiently(lambda: _close(provisioner, token)):
+            return False
+        last = (ending := await run.until(remaining)).last.plan
+        causes = {
+            p: why for each in last.sets.values() for p, why in leftovers(each, last.now).items()
+        }
+        if causes:
+            raise NodePoolDeletionError(
+                _summary(causes, ending.remaining), causes | ending.remaining
+            )
+        await run.patiently(lambda: _forget(provisioner, token))
+    except ClusterNotFound:
+        pass
+    return True
+
+
+async def _declare(
+    provisioner: Provisioner, spec: FleetSpec, token: str, take_over: bool
+) -> Snapshot:
+    async with provisioner.lock:
+        before = await provisioner.snapshot(spec)
+        after = declared(before, spec, token, take_over=take_over)
+        assert after.record
+        changed = not _same(before.record, after.record)
+        if changed or after.notes != before.notes:
+            store = await provisioner.cloud.store()
+            async with provisioner.turn(before, spec.limits):
+                # Notes first: after a crash between the two, an old note would block a new spec.
+                if after.notes != before.notes:
+                    await store.save(after.notes)
+                if changed:
+                    await store.save(after.record)
+        return after
+
+
+def _same(old: Record | None, new: Record) -> bool:
+    return old is not None and old.says(new.spec) and old.token == new.token
+
+
+async def _close(provisioner: Provisioner, token: str) -> bool:
+    async with provisioner.lock:
+        snapshot = await provisioner.snapshot(reservations=False)
+        record, fleet = snapshot.record, provisioner.cloud.fleet
+        if record is None:
+            if pools := [name for name, pool in snapshot.pools.items() if pool.set_in(fleet)]:
+                raise FleetError(
+                    f"the record of fleet {fleet} is gone, but {len(pools)} pools, such as "
+                    f"{pools[0]}, have its labels. Run `pulumi up` to restore it, then destroy."
+                )
+            return True
+        if record.token == token and not record.closing:
+            closing = closed(record)
+            async with provisioner.turn(snapshot, record.spec.limits):
+                await (await provisioner.cloud.store()).save(closing)
+        return record.token == token
+
+
+async def _forget(provisioner: Provisioner, token: str) -> None:
+    """Delete the record, under the writer Lease and only if a last look shows nothing left."""
+    async with provisioner.lock:
+        snapshot = await provisioner.snapshot()
+        record = snapshot.record
+        if record is None or record.token != token or not record.closing:
+            return
+        if left := [verdict.member.name for verdict in plan(snapshot).verdicts()]:
+            raise Unavailable(f"{', '.join(left)} appeared during the destroy; run it again")
+        store = await provisioner.cloud.store()
+        async with provisioner.turn(snapshot, record.spec.limits):
+            for value in (*snapshot.leases.values(), snapshot.pins, snapshot.notes, record):
+                await store.remove(value)
+
+
+def _summary(causes: dict[str, str], remaining: dict[str, str]) -> str:
+    count = "1 pool is" if len(causes) == 1 else f"{len(causes)} pools are"
+    if remaining:
+        return f"{count} not gone yet. The time ran out; run it again to carry on:"
+    return (
+        f"{count} left. Try again once free, or name them in TPU_POOLS_FORCE to evict their jobs:"
+    )

@@ -1,0 +1,101 @@
+"""What declaring a fleet would do. It only reads."""
+
+from dataclasses import dataclass, replace
+
+from tpu_pools.decide.declaring import declared, missing_adoptees
+from tpu_pools.decide.describe import describe
+from tpu_pools.decide.leases import PoolLease
+from tpu_pools.decide.outcome import Batch, failure_of_up
+from tpu_pools.decide.plan import Options, Plan, Step
+from tpu_pools.decide.planner import plan
+from tpu_pools.decide.snapshot import Snapshot
+from tpu_pools.errors import CloudError, Problem, SpecError
+from tpu_pools.gke.wire import body_problem
+from tpu_pools.provisioner.cloud import Cloud
+from tpu_pools.provisioner.observer import Observer
+from tpu_pools.spec.body import ClusterTraits, node_pool_body
+from tpu_pools.spec.fleet import FleetSpec
+
+
+@dataclass(frozen=True)
+class Preview:
+    lines: list[str]
+    plan: Plan | None = None
+    """None if the fleet could not be read in full."""
+    in_sync: bool = False
+    """Whether an `up` would have nothing to do."""
+
+
+def check_overrides(spec: FleetSpec) -> None:
+    """Try each set's raw `nodePool` fields on Google's API types."""
+    problems = [
+        Problem(f"sets.{name}.nodePool", f"{problem} Use the fields of GKE's v1 NodePool.")
+        for name, pool_set in spec.sets.items()
+        if pool_set.node_pool
+        if (
+            problem := body_problem(
+                node_pool_body(spec, name, 0, spec.offers(name)[0], ClusterTraits())
+            )
+        )
+    ]
+    if problems:
+        raise SpecError(problems)
+
+
+async def preview(
+    cloud: Cloud, spec: FleetSpec, token: str | None, options: Options, *, take_over: bool
+) -> Preview:
+    """`token` is None while it is unknown, which is not taken to mean another stack."""
+    observer = Observer(cloud)
+    try:
+        before = await observer.snapshot(spec)
+    except CloudError as error:
+        return await _without_kubernetes(cloud, observer, spec, options, error)
+    ours = token or (before.record.token if before.record else "")
+    after = declared(before, spec, ours, take_over=take_over)
+    outlook = plan(after, options)
+    lines = describe(spec, outlook, plan(before))
+    lines += (f"warning: {warning}" for warning in missing_adoptees(before, spec))
+    if token is None and before.record and not take_over:
+        lines.append(f"Fleet {spec.fleet} exists. If another stack made it, `up` will be refused.")
+
+    recorded = (
+        before.record is not None and before.record.says(spec) and before.record.token == ours
+    )
+    settled = not (Batch().remaining(outlook) or failure_of_up(outlook, {}, waited=True))
+    mends = any(_mends(step, before) for step in outlook.steps)
+    return Preview(lines, outlook, in_sync=recorded and settled and not mends)
+
+
+def _mends(step: Step, snapshot: Snapshot) -> bool:
+    """Whether a step is more than a note of which job is where, which is not worth an update."""
+    if step.note or step.nodes or step.seal or step.forget or not step.lease:
+        return True
+    old = snapshot.leases.get(step.pool)
+    new = step.lease
+    return old is None or (old.unready_since, old.draining, old.dormant) != (
+        new.unready_since,
+        new.draining,
+        new.dormant,
+    )
+
+
+async def _without_kubernetes(
+    cloud: Cloud, observer: Observer, spec: FleetSpec, options: Options, cause: CloudError
+) -> Preview:
+    try:
+        pools = await cloud.gke.pools(lambda _: False)
+        reservations = await observer.reservations([spec])
+    except CloudError as error:
+        return Preview([f"The plan is unknown: {error}"])
+    idle = {
+        name: PoolLease(pool=name, set="")
+        for name, pool in pools.items()
+        if pool.set_in(spec.fleet)
+    }
+    blind = Snapshot(now=0.0, record=None, pools=pools, leases=idle, reservations=reservations)
+    after = declared(blind, spec, "", take_over=False)
+    lines = describe(spec, replace(plan(after, options), warnings=()), Plan(now=0.0))
+    return Preview(
+        [f"Holders are unknown, so this plan takes every pool for idle: {cause}", *lines]
+    )

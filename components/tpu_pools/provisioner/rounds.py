@@ -1,0 +1,94 @@
+"""One round. `pulumi up`, `autoscale` and `FleetClient` all run this very code."""
+
+import asyncio
+import logging
+import os
+import secrets
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from tpu_pools.decide.plan import Options, Plan
+from tpu_pools.decide.planner import plan
+from tpu_pools.decide.snapshot import Snapshot
+from tpu_pools.errors import Unavailable
+from tpu_pools.kube.api import Conflict
+from tpu_pools.provisioner.cloud import Cloud
+from tpu_pools.provisioner.executor import Executor, Results
+from tpu_pools.provisioner.observer import Observer
+from tpu_pools.provisioner.turn import Turn, Turns
+from tpu_pools.spec.fleet import FleetSpec, Limits
+
+log = logging.getLogger("tpu_pools")
+
+
+@dataclass(frozen=True)
+class Round:
+    snapshot: Snapshot
+    plan: Plan
+    results: Results
+
+    @property
+    def limits(self) -> Limits:
+        return self.snapshot.record.spec.limits if self.snapshot.record else Limits()
+
+    @property
+    def complete(self) -> bool:
+        """Whether everything in the plan was done."""
+        return not (self.results.setbacks or self.results.refused)
+
+    @property
+    def sent(self) -> int:
+        """How many calls GKE accepted."""
+        return sum(step.call is not None for step in self.results.done)
+
+    @property
+    def setback(self) -> Unavailable | None:
+        """The passing error most worth telling. A lost race says the least."""
+        setbacks = self.results.setbacks
+        return min(setbacks, key=lambda error: isinstance(error, Conflict), default=None)
+
+
+class Provisioner:
+    def __init__(self, cloud: Cloud, name: str | None = None) -> None:
+        self.cloud = cloud
+        self._observer = Observer(cloud)
+        self._turns = Turns(name or f"{socket.gethostname()}/{os.getpid()}/{secrets.token_hex(4)}")
+        self.lock = asyncio.Lock()
+        """Held from a snapshot to the end of its turn, since all our turns bear one name."""
+
+    async def snapshot(
+        self, declaring: FleetSpec | None = None, *, reservations: bool = True
+    ) -> Snapshot:
+        return self._turns.as_seen(await self._observer.snapshot(declaring, reservations))
+
+    @asynccontextmanager
+    async def turn(self, snapshot: Snapshot, limits: Limits) -> AsyncIterator[Turn]:
+        store = await self.cloud.store()
+        async with self._turns.take(self.cloud.gke, store, snapshot, limits) as turn:
+            yield turn
+
+    async def round(self, options: Options | None = None) -> Round:
+        """Raises for a lack of rights, or if there is no snapshot: then nothing is deleted."""
+        async with self.lock:
+            snapshot = await self.snapshot()
+            this = Round(snapshot, plan(snapshot, options), Results())
+            try:
+                if this.plan.has_work:
+                    async with self.turn(snapshot, this.limits) as turn:
+                        executor = Executor(await self.cloud.store(), turn, this.results)
+                        await executor.run(snapshot, this.plan)
+            except Unavailable as error:
+                this.results.setbacks.append(error)
+            finally:
+                _log(this.results)
+            return this
+
+
+def _log(results: Results) -> None:
+    for step in results.done:
+        if step.note:
+            log.info("%s: %s", step.pool, step.note)
+    for step, failure in results.refused:
+        log.warning("%s: refused (%s)", step.pool, failure)

@@ -1,0 +1,88 @@
+"""A turn with the fleet's writer Lease, and the GKE calls made during it."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+from tpu_pools.decide.plan import Call, Create
+from tpu_pools.decide.snapshot import Snapshot
+from tpu_pools.decide.writer import Unanswered, Writer
+from tpu_pools.errors import CloudError, Unavailable
+from tpu_pools.gke.api import Gke
+from tpu_pools.gke.errors import NoAnswer
+from tpu_pools.kube.api import Conflict
+from tpu_pools.kube.store import FleetStore
+from tpu_pools.spec.fleet import Limits
+
+
+class Turn:
+    def __init__(self, gke: Gke, store: FleetStore, timeout: float, ends: float) -> None:
+        self._gke, self._store = gke, store
+        self._timeout, self._ends = timeout, ends
+        self.writes = 0
+        self.unanswered: list[Unanswered] = []
+
+    @property
+    def over(self) -> bool:
+        """Whether a request sent now could outlive the turn."""
+        return asyncio.get_running_loop().time() + self._timeout > self._ends
+
+    async def send(self, pool: str, call: Call) -> None:
+        if self.over:
+            raise Unavailable("the round ran out of time; the next one carries on")
+        deadline = asyncio.get_running_loop().time() + self._timeout
+        # Listed before it is sent, so that it is handed on even if this task is cancelled.
+        pending = Unanswered(
+            pool, isinstance(call, Create), self._store.clock.latest() + self._timeout
+        )
+        self.unanswered.append(pending)
+        self.writes += 1
+        try:
+            await self._gke.send(pool, call, deadline)
+        except NoAnswer:
+            raise
+        except CloudError:
+            self.unanswered.remove(pending)
+            raise
+        self.unanswered.remove(pending)
+
+
+class Turns:
+    """One process's claim to the writer Lease."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._unreleased: Turn | None = None
+
+    def as_seen(self, snapshot: Snapshot) -> Snapshot:
+        """If our last take or release was lost, the Lease is ours, and need not run out first."""
+        if snapshot.writer.holder != self.name:
+            return snapshot
+        return replace(snapshot, writer=self._released(snapshot.writer, snapshot.now))
+
+    @asynccontextmanager
+    async def take(
+        self, gke: Gke, store: FleetStore, snapshot: Snapshot, limits: Limits
+    ) -> AsyncIterator[Turn]:
+        """Raises `Conflict` unless the Lease is free and nobody has had it since the snapshot."""
+        writer, clock = snapshot.writer, store.clock
+        if snapshot.now < writer.free_at:
+            raise Conflict(f"{writer.holder} is writing to the fleet, or died doing so")
+        taken = writer.taken(self.name, clock.latest(), limits)
+        if clock.now() - snapshot.now > taken.duration:
+            raise Unavailable("the snapshot is too old to act on; raise limits.requestTimeout")
+        turn = Turn(
+            gke, store, limits.request_timeout, asyncio.get_running_loop().time() + taken.duration
+        )
+        writer = await store.save_anywhere(taken)
+        self._unreleased = turn
+        try:
+            yield turn
+        finally:
+            await store.save(self._released(writer, clock.now()))
+            self._unreleased = None
+
+    def _released(self, writer: Writer, now: float) -> Writer:
+        turn = self._unreleased
+        return writer.released(now, turn.writes if turn else 0, turn.unanswered if turn else ())
