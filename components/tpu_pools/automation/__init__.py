@@ -1,0 +1,1 @@
+"""Declaring fleets from scripts, through Pulumi's Automation API."""

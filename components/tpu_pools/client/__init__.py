@@ -1,0 +1,1 @@
+"""Sizing and leasing within a fleet's bounds, with no Pulumi."""

@@ -1,0 +1,115 @@
+"""Rounds for ever. Any number of these can serve one fleet, since each round stands alone."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+
+from tpu_pools.decide.outcome import Batch
+from tpu_pools.errors import TpuPoolsError
+from tpu_pools.kube.nodes import NODES
+from tpu_pools.kube.pods import PODS
+from tpu_pools.kube.store import FleetStore
+from tpu_pools.kube.watch import Changes, Watch, watching
+from tpu_pools.provisioner.converge import pause
+from tpu_pools.provisioner.rounds import Provisioner, Round
+from tpu_pools.spec.fleet import Limits
+from tpu_pools.spec.names import FLEET_LABEL, TPU_RESOURCE
+
+log = logging.getLogger("tpu_pools")
+
+RESYNC = 30.0
+"""GKE has no watch, so a pool that breaks while all is quiet is found within this time."""
+
+
+class Autoscaler:
+    """`on_round` and `on_error` hear of every round, for metrics."""
+
+    def __init__(
+        self,
+        provisioner: Provisioner,
+        on_round: Callable[[Round], None] = lambda _: None,
+        on_error: Callable[[Exception], None] = lambda _: None,
+    ) -> None:
+        self._provisioner = provisioner
+        self._on_round, self._on_error = on_round, on_error
+        self._stopping = asyncio.Event()
+        self._changes = Changes()
+        self._limits = Limits()
+        self._told: set[str] = set()
+
+    def stop(self) -> None:
+        """End after the present round, so that the writer Lease is let go."""
+        self._stopping.set()
+        self._changes.notify()
+
+    async def run(self) -> None:
+        clock = asyncio.get_running_loop().time
+        progressed, watched = clock(), False
+        async with AsyncExitStack() as stack:
+            while not self._stopping.is_set():
+                this = await self._round()
+                if this and not watched:
+                    store = await self._provisioner.cloud.store()
+                    await stack.enter_async_context(
+                        watching(store.api, *_watches(store), into=self._changes)
+                    )
+                    watched = True
+                troubled = this is None or not this.complete
+                busy = this is None or troubled or bool(Batch(adopts=False).remaining(this.plan))
+                if not busy or (this and this.sent):
+                    progressed = clock()
+                wait = (
+                    pause(self._limits, clock() - progressed, troubled=troubled) if busy else RESYNC
+                )
+                if this and this.plan.wake_at is not None:
+                    wait = min(wait, this.plan.wake_at - this.plan.now)
+                # Our own writes wake the watches, so after trouble the whole pause is kept.
+                rest = wait if troubled else min(wait, self._limits.poll)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._stopping.wait(), rest)
+                if not self._stopping.is_set():
+                    await self._changes.wait(wait - rest)
+
+    async def _round(self) -> Round | None:
+        try:
+            this = await self._provisioner.round()
+        except Exception as error:  # Whatever it is, the fleet is better off with another try.
+            self._on_error(error)
+            if isinstance(error, TpuPoolsError):
+                self._tell({f"the round failed: {error}": logging.ERROR})
+            else:
+                log.exception("the round failed")
+            return None
+        self._limits = this.limits
+        self._on_round(this)
+        self._tell(_news(this, self._provisioner.cloud.fleet))
+        return this
+
+    def _tell(self, news: dict[str, int]) -> None:
+        """Log what the last round did not say as well."""
+        for line, level in news.items():
+            if line not in self._told:
+                log.log(level, "%s", line)
+        self._told = set(news)
+
+
+def _watches(store: FleetStore) -> list[Watch]:
+    return [
+        Watch(store.config_maps_path),
+        Watch(store.leases_path),
+        Watch(NODES, f"{FLEET_LABEL}={store.fleet}"),
+        Watch(PODS, containing=TPU_RESOURCE),
+    ]
+
+
+def _news(this: Round, fleet: str) -> dict[str, int]:
+    if this.snapshot.record is None:
+        return {f"waiting for `pulumi up` to declare fleet {fleet}": logging.INFO}
+    news = dict.fromkeys(this.plan.warnings, logging.WARNING)
+    for name, each in this.plan.sets.items():
+        news[f"{name}: the target is {each.target.pools} ({each.target.why})"] = logging.INFO
+        news |= {f"{name}: {why}": logging.WARNING for why in (*each.notes, *each.obstacles)}
+    if this.setback:
+        news[f"will try again: {this.setback}"] = logging.INFO
+    return news

@@ -1,0 +1,174 @@
+"""Winning a gang of pools: all of them or none.
+
+Nothing is held while waiting, and a claim that loses one swap gives back what it has won, so gangs
+cannot deadlock. Each waiter works out the whole queue's shares, so none can be starved.
+"""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tpu_pools.client.asking import Asking
+from tpu_pools.client.lookout import Lookout
+from tpu_pools.decide import leases
+from tpu_pools.decide.availability import Availability
+from tpu_pools.decide.leases import PoolLease
+from tpu_pools.decide.queue import Request
+from tpu_pools.errors import CloudError, LeaseCancelled, LeaseTimeout, Unavailable
+from tpu_pools.kube.watch import watching
+from tpu_pools.spec.durations import format_duration
+
+log = logging.getLogger("tpu_pools")
+
+_SHORTEST_PAUSE = 0.05
+_LONGEST_PAUSE = 5.0
+
+
+@dataclass(frozen=True)
+class Terms:
+    holder: str
+    priority: int
+    duration: float
+    ttl: float | None
+
+    def applied(self, lease: PoolLease, now: float) -> PoolLease:
+        return leases.take(lease, self.holder, now, self.duration, self.ttl)
+
+
+class Claim:
+    """One wait for the holder to have `slices` pools in all, of which it has those in `held`."""
+
+    def __init__(self, lookout: Lookout, terms: Terms, slices: int, held: Sequence[str]) -> None:
+        self._lookout, self._store, self._terms = lookout, lookout.store, terms
+        self._held = frozenset(held)
+        self._undo: dict[str, PoolLease] = {}
+        waiter = Request(
+            set=lookout.set,
+            holder=terms.holder,
+            waiter=True,
+            min=slices,
+            max=slices,
+            priority=terms.priority,
+            since=self._store.clock.latest(),
+        )
+        self._asking = Asking(self._store, waiter)
+        self._obstacle = ""
+
+    async def win(self, timeout: float | None, seen: Availability | None = None) -> list[PoolLease]:
+        """The new pools' leases. `seen` saves the first look."""
+        try:
+            if (won := await self._attempt(seen)) is not None:
+                return won
+            return await self._wait(timeout)
+        finally:
+            await asyncio.shield(self._clean_up())
+
+    async def _wait(self, timeout: float | None) -> list[PoolLease]:
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + (float("inf") if timeout is None else timeout)
+        async with watching(self._store.api, *self._lookout.watches()) as changes:
+            while clock() < deadline:
+                started = clock()
+                if (won := await self._attempt(None, queue=True)) is not None:
+                    return won
+                # With many waiters every change wakes them all, so each rests as long as it worked.
+                await asyncio.sleep(min(max(_SHORTEST_PAUSE, clock() - started), _LONGEST_PAUSE))
+                await changes.wait(min(_LONGEST_PAUSE, deadline - clock()))
+        raise LeaseTimeout(
+            f"{self._terms.holder} did not get {self._asking.request.max} slices of set "
+            f"{self._lookout.set} within {format_duration(timeout or 0)}: {self._obstacle}"
+        )
+
+    async def _attempt(
+        self, seen: Availability | None, *, queue: bool = False
+    ) -> list[PoolLease] | None:
+        try:
+            await self._give_back()
+            if queue and not self._asking.is_open:
+                await self._asking.open()
+            seen = seen or await self._lookout.look()
+            self._check_not_cancelled(seen)
+            seen, share = await self._share(seen)
+            needs = self._asking.request.max - len(self._held)
+            if len(share) < needs:
+                self._obstacle = _obstacle(seen, self._terms.holder)
+                return None
+            if won := await self._claim(seen, share[:needs]):
+                self._undo.clear()
+                return won
+            self._obstacle = "others were quicker"
+            await self._give_back()
+        except Unavailable as error:
+            self._obstacle = str(error)
+        return None
+
+    def _check_not_cancelled(self, seen: Availability) -> None:
+        for request in seen.requests if self._asking.is_open else ():
+            if request.waiter and request.holder == self._terms.holder and request.cancelled:
+                raise LeaseCancelled(request.cancelled)
+
+    async def _share(self, seen: Availability) -> tuple[Availability, list[PoolLease]]:
+        """Pods are dear to list, so look only at the pools that the queue would hand out."""
+        mine = sum(
+            seen.current(lease).holder == self._terms.holder for lease in seen.leases.values()
+        )
+        # Whatever else bears our name, we ask for just what this claim lacks.
+        me = replace(self._asking.request, max=self._asking.request.max - len(self._held) + mine)
+        while True:
+            shares = seen.shares(me)
+            unseen = {lease.pool for share in shares.values() for lease in share} - seen.pods.keys()
+            if not unseen:
+                return seen, shares.get(self._terms.holder, [])
+            seen = await self._lookout.with_pods(seen, sorted(unseen))
+
+    async def _claim(
+        self, seen: Availability, share: Sequence[PoolLease]
+    ) -> list[PoolLease] | None:
+        def take(lease: PoolLease) -> PoolLease | None:
+            if not (current := seen.current(lease)).is_takeable:
+                return None
+            # Noted first, since a write whose reply is lost may still have won.
+            self._undo[lease.pool] = current
+            return self._terms.applied(current, self._store.clock.now())
+
+        won = []
+        for offered in share:
+            if (lease := await self._store.change(seen.leases[offered.pool], take)) is None:
+                return None
+            won.append(lease)
+        # A pod that knows nothing of leases may have landed since the first look.
+        after = await self._lookout.with_pods(seen, (lease.pool for lease in won))
+        occupied = any(pod.finished is None for lease in won for pod in after.pods[lease.pool])
+        return None if occupied else won
+
+    async def _give_back(self) -> None:
+        for pool, before in list(self._undo.items()):
+
+            def untake(lease: PoolLease, before: PoolLease = before) -> PoolLease | None:
+                return leases.untake(lease, before) if lease.holder == self._terms.holder else None
+
+            if current := await self._store.pool_lease(pool):
+                await self._store.change(current, untake)
+            del self._undo[pool]
+
+    async def _clean_up(self) -> None:
+        try:
+            await self._give_back()
+        except CloudError as error:
+            log.warning("cannot give back %s, which will expire: %s", ", ".join(self._undo), error)
+        await self._asking.close()
+
+
+def _obstacle(seen: Availability, holder: str) -> str:
+    ready = seen.ready()
+    free = sum(lease.is_takeable for lease in ready)
+    others = sum(r.waiter and r.holder != holder and r.is_live(seen.now) for r in seen.requests)
+    text = f"it has {len(seen.leases)} pools, {len(ready)} ready and {free} of those free"
+    if len({lease.zone for lease in ready}) > 1:
+        text += ", and a gang lies in one zone"
+    if others:
+        text += f"; {others} others wait too"
+    if len(seen.leases) < seen.spec.scaling.bounds[1]:
+        text += ". A set grows only while `tpu-pools autoscale`, or something else, runs rounds"
+    return text

@@ -1,0 +1,156 @@
+"""The autoscaler's health check and Prometheus metrics."""
+
+import threading
+import time
+from collections import Counter as Tally
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    generate_latest,
+)
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from tpu_pools.client.autoscale import RESYNC
+from tpu_pools.decide.status import FleetStatus, SetStatus, status_of
+from tpu_pools.provisioner.rounds import Round
+
+_UNHEALTHY_AFTER = 10 * RESYNC
+_WAIT_BUCKETS = (1, 5, 15, 60, 180, 300, 600, 1200, 1800, 3600, 7200)
+_SET_GAUGES: dict[str, tuple[str, Callable[[SetStatus], float]]] = {
+    "target_pools": ("The pools that a set should have.", lambda each: each.target),
+    "chips": ("Chips in running pools.", lambda each: each.chips),
+    "idle_chips": ("Chips in running pools that nobody holds.", lambda each: each.idle_chips),
+    "requests": ("Live requests, waiting acquires among them.", lambda each: len(each.requests)),
+    "oldest_wait_seconds": (
+        "How long the longest waiting acquire has waited.",
+        lambda each: max((request.age for request in each.requests if request.waiting), default=0),
+    ),
+}
+
+
+class Monitor(Collector):
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._last_round = clock()
+        self._status: FleetStatus | None = None
+        self._registry = registry = CollectorRegistry()
+        registry.register(self)
+        self._rounds = Counter(
+            "tpu_pools_rounds", "Rounds, by result.", ["result"], registry=registry
+        )
+        self._calls = Counter(
+            "tpu_pools_calls", "Calls that GKE accepted.", ["set", "verb"], registry=registry
+        )
+        self._failures = Counter(
+            "tpu_pools_failures",
+            "Pools that failed or were refused.",
+            ["set", "cause"],
+            registry=registry,
+        )
+        self._waits = Histogram(
+            "tpu_pools_wait_seconds",
+            "How long acquires waited, however they ended.",
+            ["set"],
+            buckets=_WAIT_BUCKETS,
+            registry=registry,
+        )
+
+    @property
+    def healthy(self) -> bool:
+        return self._clock() - self._last_round < _UNHEALTHY_AFTER
+
+    def on_error(self, error: Exception) -> None:
+        self._rounds.labels("error").inc()
+
+    def on_round(self, this: Round) -> None:
+        self._last_round = self._clock()
+        self._rounds.labels("complete" if this.complete else "partial").inc()
+        members = {verdict.member.name: verdict.member for verdict in this.plan.verdicts()}
+        for step in this.results.done:
+            if step.call:
+                self._calls.labels(step.set, type(step.call).__name__.lower()).inc()
+            member = members.get(step.pool)
+            if (
+                member
+                and member.failure
+                and step.lease
+                and not (member.stored and member.stored.failure)
+            ):
+                self._failures.labels(step.set, member.failure.cause).inc()
+        for step, failure in this.results.refused:
+            self._failures.labels(step.set, failure.cause).inc()
+
+        status = status_of(this.snapshot, this.plan) if this.snapshot.record else None
+        before, after = _waiting_since(self._status), _waiting_since(status)
+        for set_name, holder in before.keys() - after.keys():
+            self._waits.labels(set_name).observe(this.plan.now - before[set_name, holder])
+        self._status = status
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        sets = self._status.sets if self._status else {}
+        pools = GaugeMetricFamily(
+            "tpu_pools_pools", "Pools, by state.", labels=["set", "phase", "lease"]
+        )
+        for name, each in sets.items():
+            for state, count in Tally((pool.phase, pool.lease) for pool in each.pools).items():
+                pools.add_metric([name, *state], count)
+        yield pools
+        for metric, (description, read) in _SET_GAUGES.items():
+            gauge = GaugeMetricFamily(f"tpu_pools_{metric}", description, labels=["set"])
+            for name, each in sets.items():
+                gauge.add_metric([name], read(each))
+            yield gauge
+
+    def respond(self, path: str) -> tuple[int, str, bytes]:
+        """The status, content type and body for a GET."""
+        if path == "/metrics":
+            return 200, CONTENT_TYPE_LATEST, generate_latest(self._registry)
+        if path != "/healthz":
+            return 404, "text/plain", b"try /healthz or /metrics\n"
+        if self.healthy:
+            return 200, "text/plain", b"ok\n"
+        return 503, "text/plain", b"no round has succeeded lately; see the log\n"
+
+
+@contextmanager
+def serving(monitor: Monitor, host: str, port: int) -> Iterator[int]:
+    """Serve `/healthz` and `/metrics` from a thread. Yields the port."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            status, kind, body = monitor.respond(self.path.partition("?")[0])
+            self.send_response(status)
+            self.send_header("Content-Type", kind)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, format: str, *args: object) -> None:
+            """Probes and scrapes would drown the decisions in the log."""
+
+    with ThreadingHTTPServer((host, port), Handler) as server:
+        threading.Thread(
+            target=server.serve_forever, args=(0.1,), name="monitor", daemon=True
+        ).start()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()
+
+
+def _waiting_since(status: FleetStatus | None) -> dict[tuple[str, str], float]:
+    if status is None:
+        return {}
+    return {
+        (name, request.holder): status.time - request.age
+        for name, each in status.sets.items()
+        for request in each.requests
+        if request.waiting
+    }

@@ -1,0 +1,75 @@
+"""A job's standing request for slices, and its policy's decisions."""
+
+import asyncio
+import logging
+import math
+
+from tpu_pools.client import arguments
+from tpu_pools.client.asking import Asking
+from tpu_pools.client.lookout import Lookout
+from tpu_pools.errors import LeaseCancelled, Unavailable
+from tpu_pools.spec.scaling import Decision, Noop, Resize, ScalingPolicy
+
+log = logging.getLogger("tpu_pools")
+
+_GRANT_LIFETIME = 1.0
+
+
+class AsyncRequest:
+    """Counts as demand until it is cancelled or its process dies. It holds no pool."""
+
+    def __init__(self, lookout: Lookout, asking: Asking, scaling: ScalingPolicy) -> None:
+        self.scaling = scaling
+        self._lookout, self._asking = lookout, asking
+        self._clock = asyncio.get_running_loop().time
+        self._grant = -math.inf, 0
+        self._looked: float | None = None
+
+    async def granted(self) -> int:
+        """The whole, ready slices that this request could have now, those it is using included."""
+        if self._clock() - self._grant[0] >= _GRANT_LIFETIME:
+            seen = await self._lookout.look()
+            if reason := self._asking.request.cancelled:
+                raise LeaseCancelled(reason)
+            seen = await self._lookout.with_pods(seen, seen.leases)
+            self._grant = self._clock(), seen.granted(self._asking.request)
+        return self._grant[1]
+
+    async def decide(self, running: int = 0) -> Decision:
+        """What a job that is now on `running` slices should do. It is cheap to call in a loop.
+
+        If Kubernetes is out of reach, the answer is `Noop`.
+        """
+        now = self._clock()
+        # The interval starts again whenever the job has started or changed size.
+        if (
+            arguments.whole("running", running) != self._asking.request.running
+            or self._looked is None
+        ):
+            self._looked = now
+        waited = now - self._looked
+        try:
+            if running != self._asking.request.running:
+                await self._asking.send(running=running)
+                self._grant = -math.inf, 0
+            if not self.scaling.due(running, waited):
+                return Noop()
+            self._looked = now
+            decision = self.scaling.decide(await self.granted(), running, waited)
+        except Unavailable as error:
+            log.warning("cannot see what %s is granted: %s", self._asking.request.holder, error)
+            return Noop()
+        if isinstance(decision, Resize):
+            log.info(
+                "%s: from %d to %d slices", self._asking.request.holder, running, decision.slices
+            )
+        return decision
+
+    async def cancel(self) -> None:
+        await self._asking.close()
+
+    async def __aenter__(self) -> "AsyncRequest":
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.cancel()

@@ -1,0 +1,90 @@
+"""Pinning a set's size, and running rounds until it is reached."""
+
+from collections.abc import Callable
+
+from tpu_pools.decide.outcome import Batch, leftovers, shortfall, stuck
+from tpu_pools.decide.plan import Fate, SetPlan, Verdict
+from tpu_pools.decide.record import Pin
+from tpu_pools.errors import FleetError, NodePoolCreationError, NodePoolDeletionError
+from tpu_pools.kube.store import FleetStore
+from tpu_pools.provisioner.converge import Run
+from tpu_pools.provisioner.rounds import Round
+
+
+async def change_pin(run: Run, store: FleetStore, name: str, edit: Callable[[Pin], Pin]) -> None:
+    async def swap() -> None:
+        pins = (await store.documents()).pins
+        if (edited := pins.with_pin(name, edit(pins.of(name, store.clock.now())))) != pins:
+            await store.save(edited)
+
+    await run.patiently(swap)
+
+
+async def grow(run: Run, name: str, pools: int, *, wait: bool) -> int:
+    """Returns how many pools are running."""
+    if not wait:
+        return _set(await run.send(), name).running
+    batch = Batch(goals={name: pools})
+
+    def remaining(this: Round) -> dict[str, str]:
+        return {} if _has(_set(this, name), pools) else batch.remaining(this.plan, [name])
+
+    ending = await run.until(remaining)
+    each = _set(ending.last, name)
+    if not _has(each, pools):
+        causes = ending.remaining | shortfall(each) or {name: f"its target is {each.target.why}"}
+        raise NodePoolCreationError(
+            f"set {name} has {each.running} of {pools} pools running:", causes
+        )
+    return each.running
+
+
+async def shrink(run: Run, name: str, pools: int, *, wait: bool) -> int:
+    """Returns how many pools beyond `pools` still exist. A TTL is waited for; a holder is not."""
+    if not wait:
+        return _beyond(_set(await run.send(), name), pools)
+
+    def remaining(this: Round) -> dict[str, str]:
+        each = _set(this, name)
+        if not _beyond(each, pools):
+            return {}
+        coming = {v.member.name for v in each.pools if _goes_by_itself(v, each)}
+        return {pool: why for pool, why in leftovers(each, this.plan.now).items() if pool in coming}
+
+    last = (await run.until(remaining)).last
+    each = _set(last, name)
+    if count := _beyond(each, pools):
+        summary = f"set {name} still has {count} pools above {pools}:"
+        raise NodePoolDeletionError(summary, leftovers(each, last.plan.now))
+    return 0
+
+
+def _set(this: Round, name: str) -> SetPlan:
+    each = this.plan.sets.get(name)
+    if each is None or each.spec is None:
+        raise FleetError(f"set {name} was removed from the fleet meanwhile")
+    if each.frozen:
+        raise FleetError(f"set {name} is left alone: {each.frozen}")
+    return each
+
+
+def _goes_by_itself(verdict: Verdict, each: SetPlan) -> bool:
+    if verdict.fate is Fate.DELETE:
+        return stuck(verdict, each) is None
+    return verdict.in_grace or not verdict.member.lease.is_held
+
+
+def _has(each: SetPlan, pools: int) -> bool:
+    """On a job-bound set, only the indices below `pools` will do."""
+    if each.spec and each.spec.job:
+        running = {
+            v.member.index for v in each.pools if v.member.running and v.fate is not Fate.DELETE
+        }
+        return running >= set(range(pools))
+    return each.running >= pools
+
+
+def _beyond(each: SetPlan, pools: int) -> int:
+    if each.spec and each.spec.job:
+        return sum(v.member.index is None or v.member.index >= pools for v in each.pools)
+    return max(0, len(each.pools) - pools)

@@ -1,0 +1,163 @@
+"""`FleetClient`: the asynchronous client on a thread of its own, where renewals run too."""
+
+import asyncio
+import functools
+import threading
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+
+from tpu_pools.client.async_client import AsyncFleetClient
+from tpu_pools.client.lease import AsyncLease
+from tpu_pools.client.request import AsyncRequest
+from tpu_pools.spec.cluster import Cluster
+
+if TYPE_CHECKING:
+    from google.auth.credentials import Credentials
+
+Params = ParamSpec("Params")
+Inner = TypeVar("Inner")
+Result = TypeVar("Result")
+Wrapped = TypeVar("Wrapped")
+
+
+class _Loop:
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(
+            target=self._loop.run_forever, name="tpu-pools", daemon=True
+        )
+        self._thread.start()
+
+    @property
+    def closed(self) -> bool:
+        return self._loop.is_closed()
+
+    def run(self, call: Callable[[], Awaitable[Result]]) -> Result:
+        """On Ctrl-C the call is cancelled and gets to clean up, so a wait leaves no request."""
+        unwound = threading.Event()
+
+        async def guarded() -> Result:
+            try:
+                return await call()
+            finally:
+                unwound.set()
+
+        future = asyncio.run_coroutine_threadsafe(guarded(), self._loop)
+        try:
+            return future.result()
+        finally:
+            if future.cancel():
+                unwound.wait(timeout=10)
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+
+class _Blocking(Generic[Inner]):
+    def __init__(self, inner: Inner, loop: _Loop) -> None:
+        self._inner, self._loop = inner, loop
+
+    def __enter__(self) -> Self:
+        return self
+
+
+def _blocking(
+    method: Callable[Concatenate[Inner, Params], Awaitable[Result]],
+) -> Callable[Concatenate[_Blocking[Inner], Params], Result]:
+    """The blocking twin of an asynchronous method, with its signature and its documentation."""
+
+    @functools.wraps(method)
+    def twin(self: _Blocking[Inner], /, *args: Params.args, **kwargs: Params.kwargs) -> Result:
+        return self._loop.run(lambda: method(self._inner, *args, **kwargs))
+
+    return twin
+
+
+def _opening(
+    method: Callable[Concatenate[Inner, Params], Awaitable[Result]],
+    wrap: Callable[[Result, _Loop], Wrapped],
+) -> Callable[Concatenate[_Blocking[Inner], Params], Wrapped]:
+    @functools.wraps(method)
+    def twin(self: _Blocking[Inner], /, *args: Params.args, **kwargs: Params.kwargs) -> Wrapped:
+        return wrap(_blocking(method)(self, *args, **kwargs), self._loop)
+
+    return twin
+
+
+class Lease(_Blocking[AsyncLease]):
+    """Made by `FleetClient.acquire`. It has the properties of `AsyncLease`."""
+
+    set: str
+    holder: str
+    pools: list[str]
+    node_affinity: dict[str, Any]
+    tolerations: list[dict[str, str]]
+    lost: bool
+    draining: bool
+    preempted: bool
+    trouble: dict[str, str]
+
+    wait_for_trouble = _blocking(AsyncLease.wait_for_trouble)
+    resize = _blocking(AsyncLease.resize)
+    release = _blocking(AsyncLease.release)
+    detach = _blocking(AsyncLease.detach)
+    __exit__ = _blocking(AsyncLease.__aexit__)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name not in Lease.__annotations__:
+                raise AttributeError(f"'Lease' object has no attribute {name!r}")
+            return getattr(self._inner, name)
+
+
+class Request(_Blocking[AsyncRequest]):
+    """Made by `FleetClient.request`."""
+
+    granted = _blocking(AsyncRequest.granted)
+    decide = _blocking(AsyncRequest.decide)
+    cancel = _blocking(AsyncRequest.cancel)
+    __exit__ = _blocking(AsyncRequest.__aexit__)
+
+
+class FleetClient(_Blocking[AsyncFleetClient]):
+    """A fleet's sizes and leases, from a script. Any number of threads may share one."""
+
+    def __init__(
+        self,
+        fleet: str,
+        *,
+        cluster: Cluster | Mapping[str, Any] | str,
+        credentials: "Credentials | None" = None,
+    ) -> None:
+        super().__init__(AsyncFleetClient(fleet, cluster=cluster, credentials=credentials), _Loop())
+        self.fleet, self.cluster = self._inner.fleet, self._inner.cluster
+
+    status = _blocking(AsyncFleetClient.status)
+    reconcile = _blocking(AsyncFleetClient.reconcile)
+    create_pools_to = _blocking(AsyncFleetClient.create_pools_to)
+    delete_pools_above = _blocking(AsyncFleetClient.delete_pools_above)
+    unpin = _blocking(AsyncFleetClient.unpin)
+    request = _opening(AsyncFleetClient.request, Request)
+    acquire = _opening(AsyncFleetClient.acquire, Lease)
+    release = _blocking(AsyncFleetClient.release)
+    drain = _blocking(AsyncFleetClient.drain)
+    replace = _blocking(AsyncFleetClient.replace)
+
+    def close(self) -> None:
+        """Stop renewing and disconnect. Leases and requests that are still open will expire."""
+        if not self._loop.closed:
+            self._loop.run(self._wind_down)
+            self._loop.close()
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    async def _wind_down(self) -> None:
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+        await self._inner.aclose()

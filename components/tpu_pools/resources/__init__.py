@@ -1,0 +1,1 @@
+"""Pulumi: the components, and the dynamic provider behind them."""

@@ -1,0 +1,164 @@
+"""The components. Their type tokens and their children's names are part of every stack's state."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+import pulumi
+
+from tpu_pools.errors import SpecError
+from tpu_pools.resources.dynamic_resources import Batch, Owner
+from tpu_pools.resources.stack_config import stack_config
+from tpu_pools.spec.body import node_selector
+from tpu_pools.spec.capacity import Reservation
+from tpu_pools.spec.cluster import Cluster
+from tpu_pools.spec.fleet import FleetSpec, Limits
+from tpu_pools.spec.pool_set import PoolSet
+from tpu_pools.spec.stack import parse_stack_config
+
+_Config = Mapping[str, Any]
+
+
+class TpuNodePoolSet(pulumi.ComponentResource):
+    """Pools of one shape. On its own it is a fleet of one set, and both have its name."""
+
+    target: pulumi.Output[int]
+    running: pulumi.Output[int]
+    pools: pulumi.Output[list[str]]
+    retained: pulumi.Output[dict[str, str]]
+    """Pools that are wanted back but in use, each with its holder."""
+    chips: pulumi.Output[int]
+    node_selector: pulumi.Output[dict[str, str]]
+    """Comes from the spec, so it is known in every preview."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        cluster: Cluster | _Config,
+        spec: PoolSet | _Config,
+        reservations: Mapping[str, Reservation | _Config] | None = None,
+        wait: bool | None = None,
+        timeout: str | float | timedelta | None = None,
+        limits: Limits | _Config | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        fleet = _fleet_spec(
+            fleet=name,
+            cluster=cluster,
+            sets={name: spec},
+            reservations=reservations,
+            wait=wait,
+            timeout=timeout,
+            limits=limits,
+        )
+        self._register(name, opts)
+        self._report(fleet, name, _batch(self, name, fleet))
+
+    @classmethod
+    def _in_fleet(
+        cls, parent: pulumi.Resource, prefix: str, fleet: FleetSpec, name: str, batch: Batch
+    ) -> "TpuNodePoolSet":
+        child = cls.__new__(cls)
+        child._register(f"{prefix}-{name}", pulumi.ResourceOptions(parent=parent))
+        child._report(fleet, name, batch)
+        return child
+
+    def _register(self, name: str, opts: pulumi.ResourceOptions | None) -> None:
+        super().__init__("tpu-pools:index:TpuNodePoolSet", name, None, opts)
+
+    def _report(self, fleet: FleetSpec, name: str, batch: Batch) -> None:
+        mine = batch.sets.apply(lambda sets: sets.get(name, {}))
+        self.target = mine.apply(lambda it: int(it.get("target", 0)))
+        self.running = mine.apply(lambda it: int(it.get("running", 0)))
+        self.pools = mine.apply(lambda it: list(it.get("pools", ())))
+        self.retained = mine.apply(lambda it: dict(it.get("retained", {})))
+        self.chips = mine.apply(lambda it: int(it.get("chips", 0)))
+        selector = node_selector(fleet.fleet, name, fleet.sets[name].shape)
+        self.node_selector = pulumi.Output.from_input(selector)
+        self.register_outputs(self.summary())
+
+    def summary(self) -> dict[str, pulumi.Output[Any]]:
+        """The set's entry in the stack output `sets`."""
+        return {
+            "target": self.target,
+            "running": self.running,
+            "pools": self.pools,
+            "retained": self.retained,
+            "chips": self.chips,
+            "nodeSelector": self.node_selector,
+        }
+
+
+class TpuFleet(pulumi.ComponentResource):
+    """The sets that one stack manages on one cluster, created and deleted as one batch.
+
+    The fleet is named after the resource unless `fleet` says otherwise. The other arguments are
+    the stack config's keys.
+    """
+
+    sets: dict[str, TpuNodePoolSet]
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        cluster: Cluster | _Config,
+        sets: Mapping[str, PoolSet | _Config],
+        fleet: str | None = None,
+        reservations: Mapping[str, Reservation | _Config] | None = None,
+        wait: bool | None = None,
+        timeout: str | float | timedelta | None = None,
+        limits: Limits | _Config | None = None,
+        prices: _Config | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        spec = _fleet_spec(
+            fleet=fleet or name,
+            cluster=cluster,
+            sets=sets,
+            reservations=reservations,
+            wait=wait,
+            timeout=timeout,
+            limits=limits,
+            prices=prices,
+        )
+        self._declare(name, spec, opts)
+
+    @classmethod
+    def from_spec(cls, spec: FleetSpec, opts: pulumi.ResourceOptions | None = None) -> "TpuFleet":
+        """The stack's one fleet, exported as `sets`.
+
+        Its resource name is a constant. If it followed the fleet's name, a rename would be a
+        create and a delete, not a refusal.
+        """
+        fleet = cls.__new__(cls)
+        fleet._declare("fleet", spec, opts)
+        pulumi.export("sets", {name: each.summary() for name, each in fleet.sets.items()})
+        return fleet
+
+    @classmethod
+    def from_config(cls, opts: pulumi.ResourceOptions | None = None) -> "TpuFleet":
+        """The fleet that the stack's config declares, exported as `sets`."""
+        try:
+            spec, _ = parse_stack_config(stack_config())
+        except SpecError as error:
+            raise pulumi.RunError(f"in the config of stack {pulumi.get_stack()}, {error}") from None
+        return cls.from_spec(spec, opts)
+
+    def _declare(self, name: str, spec: FleetSpec, opts: pulumi.ResourceOptions | None) -> None:
+        super().__init__("tpu-pools:index:TpuFleet", name, None, opts)
+        batch = _batch(self, name, spec)
+        self.sets = {
+            key: TpuNodePoolSet._in_fleet(self, name, spec, key, batch) for key in spec.sets
+        }
+        self.register_outputs({})
+
+
+def _fleet_spec(**settings: object) -> FleetSpec:
+    return FleetSpec.parse({key: value for key, value in settings.items() if value is not None})
+
+
+def _batch(parent: pulumi.Resource, name: str, spec: FleetSpec) -> Batch:
+    opts = pulumi.ResourceOptions(parent=parent)
+    return Batch(f"{name}-batch", spec, Owner(f"{name}-owner", spec, opts), opts)

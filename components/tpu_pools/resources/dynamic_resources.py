@@ -1,0 +1,27 @@
+"""The two resources that stand for a fleet, whatever its size. Neither is ever replaced."""
+
+from typing import Any
+
+import pulumi
+from pulumi import dynamic
+
+from tpu_pools.resources.providers import BatchProvider, OwnerProvider
+from tpu_pools.spec.fleet import FleetSpec
+
+
+class Owner(dynamic.Resource, module="tpu-pools", name="Owner"):
+    token: pulumi.Output[str]
+
+    def __init__(self, name: str, spec: FleetSpec, opts: pulumi.ResourceOptions) -> None:
+        props = {key: value for key, value in spec.to_wire().items() if key in OwnerProvider.inputs}
+        super().__init__(OwnerProvider(), name, props | {"token": None}, opts)
+
+
+class Batch(dynamic.Resource, module="tpu-pools", name="Batch"):
+    sets: pulumi.Output[dict[str, Any]]
+
+    def __init__(
+        self, name: str, spec: FleetSpec, owner: Owner, opts: pulumi.ResourceOptions
+    ) -> None:
+        props = {"fleet": spec.to_wire(), "token": owner.token, "sets": None}
+        super().__init__(BatchProvider(), name, props, opts)

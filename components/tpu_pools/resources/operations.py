@@ -1,0 +1,128 @@
+"""The provider's work: from properties to rounds, and back to outputs."""
+
+import asyncio
+import os
+from typing import Any
+
+from tpu_pools.decide.plan import Fate, Options, Plan, SetPlan
+from tpu_pools.decide.planner import plan
+from tpu_pools.decide.queue import by_number
+from tpu_pools.errors import ClusterNotFound
+from tpu_pools.provisioner import lifecycle
+from tpu_pools.provisioner.cloud import Cloud
+from tpu_pools.provisioner.converge import Run
+from tpu_pools.provisioner.preview import Preview, check_overrides, preview
+from tpu_pools.provisioner.rounds import Provisioner
+from tpu_pools.resources import host
+from tpu_pools.resources.progress import Progress
+from tpu_pools.resources.props import Props
+from tpu_pools.spec.deferred import has_unknowns
+from tpu_pools.spec.fleet import FleetSpec
+
+FORCE_VARIABLE = "TPU_POOLS_FORCE"
+TAKE_OVER_VARIABLE = "TPU_POOLS_TAKE_OVER"
+
+_previews: dict[str, Preview] = {}
+"""What `check` saw of each fleet, for the `diff` that follows it."""
+
+
+def check(fleet: Props, token: str | None) -> None:
+    """Print the plan. This runs before the policies do, so it must not write."""
+    if has_unknowns(fleet):
+        host.say("The plan is unknown until the values that this fleet depends on are.")
+        return
+    spec = FleetSpec.parse(fleet)
+    check_overrides(spec)
+
+    async def look() -> Preview:
+        async with Cloud(spec.fleet, spec.cluster) as cloud:
+            return await preview(cloud, spec, token, _options(), take_over=_takes_over(spec))
+
+    seen = _previews[_key(spec)] = asyncio.run(look())
+    if seen.lines:
+        host.say(f"Plan for fleet {spec.fleet}:")
+    for line in seen.lines:
+        host.say(f"  {line}")
+
+
+def has_drifted(fleet: Props, outputs: Props | None) -> bool:
+    if has_unknowns(fleet):
+        return True
+    spec = FleetSpec.parse(fleet)
+    seen = _previews.pop(_key(spec), None)
+    if seen is None or seen.plan is None or not seen.in_sync:
+        return True
+    if stale := _outputs(seen.plan) != outputs:
+        host.say(f"No pool of fleet {spec.fleet} changes; its outputs are brought up to date.")
+    return stale
+
+
+def up(fleet: Props, token: str) -> Props:
+    spec = FleetSpec.parse(fleet)
+
+    async def converge() -> tuple[Plan, list[str]]:
+        async with Cloud(spec.fleet, spec.cluster) as cloud:
+            return await lifecycle.up(_run(cloud, spec), spec, token, take_over=_takes_over(spec))
+
+    last, warnings = asyncio.run(converge())
+    for warning in warnings:
+        host.say(f"warning: {warning}")
+    return _outputs(last)
+
+
+def refresh(fleet: Props) -> Props | None:
+    spec = FleetSpec.parse(fleet, stored=True)
+
+    async def look() -> Props | None:
+        async with Cloud(spec.fleet, spec.cluster) as cloud:
+            snapshot = await Provisioner(cloud).snapshot()
+            return _outputs(plan(snapshot)) if snapshot.record else None
+
+    try:
+        return asyncio.run(look())
+    except ClusterNotFound:
+        return None
+
+
+def destroy(owner: Props, token: str) -> None:
+    spec = FleetSpec.parse(owner, stored=True)
+
+    async def remove() -> bool:
+        async with Cloud(spec.fleet, spec.cluster) as cloud:
+            return await lifecycle.destroy(_run(cloud, spec), token)
+
+    if not asyncio.run(remove()):
+        host.say(f"Fleet {spec.fleet} belongs to another stack, so nothing was touched.")
+
+
+def _run(cloud: Cloud, spec: FleetSpec) -> Run:
+    return Run(Provisioner(cloud), spec.limits, spec.timeout, _options(), Progress())
+
+
+def _options() -> Options:
+    names = (name.strip() for name in os.environ.get(FORCE_VARIABLE, "").split(","))
+    return Options(force=frozenset(filter(None, names)), adopt=True)
+
+
+def _takes_over(spec: FleetSpec) -> bool:
+    return os.environ.get(TAKE_OVER_VARIABLE) == spec.fleet
+
+
+def _key(spec: FleetSpec) -> str:
+    return f"{spec.cluster.path}/{spec.fleet}"
+
+
+def _outputs(last: Plan) -> Props:
+    return {name: _set_outputs(each) for name, each in last.sets.items() if each.spec}
+
+
+def _set_outputs(each: SetPlan) -> dict[str, Any]:
+    staying = [verdict.member for verdict in each.pools if verdict.fate is not Fate.DELETE]
+    names = [*(member.name for member in staying), *(new.name for new in each.creates)]
+    return {
+        "target": each.target.pools,
+        "running": each.running,
+        "pools": sorted(names, key=by_number),
+        "retained": {v.member.name: v.member.lease.user for v in each.having(Fate.RETAIN)},
+        "chips": sum(member.chips for member in staying if member.running),
+    }

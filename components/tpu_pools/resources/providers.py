@@ -1,0 +1,110 @@
+"""The dynamic provider.
+
+Pulumi stores these two classes in the state by their import path, so neither may move or gain
+instance state. A program imports this module only to name them; their work is imported when the
+provider's own process first needs it.
+"""
+
+import secrets
+from typing import Any
+
+from pulumi import dynamic
+
+from tpu_pools.errors import FleetError
+from tpu_pools.resources import host
+from tpu_pools.resources.props import Props, differs, plain
+from tpu_pools.spec.deferred import has_unknowns
+
+
+class _Provider(dynamic.ResourceProvider):
+    serialize_as_secret_always = False
+
+    def configure(self, req: dynamic.ConfigureRequest) -> None:
+        host.outlive_no_engine()
+
+
+class OwnerProvider(_Provider):
+    """Is in the state before any pool exists, so that `destroy` always has something to call."""
+
+    inputs = ("fleet", "cluster", "timeout", "limits")
+
+    @host.call
+    def check(self, _olds: Props, _news: Props) -> dynamic.CheckResult:
+        old, new = _identity(_olds), _identity(_news)
+        if _olds and differs(old, new):
+            raise FleetError(
+                f"this stack manages fleet {_shown(old)}, and cannot become {_shown(new)}. "
+                "Change it back, and use a new stack for the new fleet."
+            )
+        return dynamic.CheckResult(_news, [])
+
+    def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
+        changed = any(differs(plain(_olds.get(k)), plain(_news.get(k))) for k in self.inputs)
+        return dynamic.DiffResult(changes=changed)
+
+    def create(self, props: Props) -> dynamic.CreateResult:
+        return dynamic.CreateResult(props["fleet"], props | {"token": secrets.token_hex(16)})
+
+    def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(_news | {"token": _olds["token"]})
+
+    @host.call
+    def delete(self, _id: str, _props: Props) -> None:
+        from tpu_pools.resources import operations
+
+        operations.destroy(
+            {k: plain(_props[k]) for k in self.inputs if k in _props}, _props["token"]
+        )
+
+
+class BatchProvider(_Provider):
+    """Carries the whole fleet's spec, so that a resource policy sees it before anything changes."""
+
+    @host.call
+    def check(self, _olds: Props, _news: Props) -> dynamic.CheckResult:
+        from tpu_pools.resources import operations
+
+        token = plain(_news.get("token"))
+        operations.check(plain(_news["fleet"]), None if has_unknowns(token) else token)
+        return dynamic.CheckResult(_news, [])
+
+    @host.call
+    def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
+        from tpu_pools.resources import operations
+
+        fleet = plain(_news["fleet"])
+        changed = differs(plain(_olds["fleet"]), fleet)
+        return dynamic.DiffResult(
+            changed or operations.has_drifted(fleet, plain(_olds.get("sets")))
+        )
+
+    @host.call
+    def create(self, props: Props) -> dynamic.CreateResult:
+        return dynamic.CreateResult(props["fleet"]["fleet"], _up(props))
+
+    @host.call
+    def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(_up(_news))
+
+    @host.call
+    def read(self, id_: str, props: Props) -> dynamic.ReadResult:
+        from tpu_pools.resources import operations
+
+        sets = operations.refresh(plain(props["fleet"]))
+        return dynamic.ReadResult(id_, props if sets is None else props | {"sets": sets})
+
+
+def _up(props: Props) -> Props:
+    from tpu_pools.resources import operations
+
+    return props | {"sets": operations.up(plain(props["fleet"]), props["token"])}
+
+
+def _identity(props: Props) -> list[Any]:
+    cluster = props.get("cluster", {})
+    return list(plain([props.get("fleet"), *map(cluster.get, ("project", "location", "name"))]))
+
+
+def _shown(identity: list[Any]) -> str:
+    fleet, *cluster = ("?" if has_unknowns(part) else part for part in identity)
+    return f"{fleet} on {'/'.join(cluster)}"

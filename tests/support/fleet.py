@@ -1,0 +1,95 @@
+"""The provider's own code, run in this process against the sandbox, with no engine to start."""
+
+import asyncio
+import json
+
+from tests.support import specs
+from tpu_pools import FleetClient
+from tpu_pools.decide.plan import Options
+from tpu_pools.provisioner import lifecycle
+from tpu_pools.provisioner.cloud import Cloud
+from tpu_pools.provisioner.converge import Run
+from tpu_pools.provisioner.preview import preview
+from tpu_pools.provisioner.rounds import Provisioner
+from tpu_pools.spec.fleet import FleetSpec
+
+TOKEN = "the-stack"
+LEASES = f"/apis/coordination.k8s.io/v1/namespaces/tpu-pools-{specs.FLEET}/leases"
+
+
+class Fleet:
+    def __init__(self, sandbox):
+        self.sandbox = sandbox
+        self.spec = self.parse({})
+        self.warnings = []
+        self._clients = []
+
+    def parse(self, sets, **keys):
+        return FleetSpec.parse(
+            specs.config(keys.pop("cluster", self.sandbox.cluster), sets, **keys)
+        )
+
+    def run(self, work, force=(), credentials=None):
+        """Call `work(run)` as a new process would."""
+
+        async def main():
+            spec = self.spec
+            async with Cloud(spec.fleet, spec.cluster, credentials) as cloud:
+                options = Options(force=frozenset(force), adopt=True)
+                return await work(Run(Provisioner(cloud), spec.limits, spec.timeout, options))
+
+        return asyncio.run(main())
+
+    def up(self, sets=None, force=(), credentials=None, **keys):
+        """Without `sets`, the last spec again. Returns the last plan."""
+        if sets is not None:
+            self.spec = self.parse(sets, **keys)
+        plan, self.warnings = self.run(
+            lambda run: lifecycle.up(run, self.spec, TOKEN), force, credentials
+        )
+        return plan
+
+    def preview(self, sets=None, **keys):
+        spec = self.spec if sets is None else self.parse(sets, **keys)
+        options = Options(adopt=True)
+        return self.run(
+            lambda run: preview(run.provisioner.cloud, spec, TOKEN, options, take_over=False)
+        )
+
+    def destroy(self, force=()):
+        return self.run(lambda run: lifecycle.destroy(run, TOKEN), force)
+
+    def round(self):
+        return self.run(lambda run: run.provisioner.round())
+
+    def client(self, **how):
+        self._clients.append(FleetClient(specs.FLEET, cluster=self.sandbox.cluster, **how))
+        return self._clients[-1]
+
+    def pools(self, status=None):
+        pools = self.sandbox.gke.pools()
+        return {name for name, body in pools.items() if status in (None, body["status"])}
+
+    def sent(self, method):
+        """The pools named by accepted GKE calls with this HTTP method, in order."""
+        return [r.pool for r in self.sandbox.gke.writes() if r.method == method and r.status == 200]
+
+    def leases(self):
+        """Each pool's lease: its stored fields, and `holder`."""
+        return {
+            raw["metadata"]["name"].removeprefix("pool-"): {"state": "free"}
+            | json.loads(raw["metadata"]["annotations"]["tpu-pools/state"])
+            | {"holder": raw["spec"].get("holderIdentity")}
+            for raw in self.sandbox.kube.list(LEASES, labelSelector="tpu-pools/kind=pool")
+        }
+
+    def marks(self, pool=None):
+        """The keys of our taints on a pool's nodes, or on any."""
+        taints = (
+            t for node in self.sandbox.kube.nodes(pool) for t in node["spec"].get("taints", ())
+        )
+        return {taint["key"] for taint in taints if taint["key"].startswith("tpu-pools/")}
+
+    def close(self):
+        for client in self._clients:
+            client.close()
