@@ -3,7 +3,6 @@
 import re
 from datetime import timedelta
 from decimal import Decimal
-from fractions import Fraction
 
 _SECOND = 10**9
 _NANOSECONDS = {
@@ -35,10 +34,16 @@ def parse_go_duration(text: str) -> float:
 
 
 def _term(number: str, unit: str) -> int:
-    exact = Fraction(Decimal(number))
-    whole = int(exact)
-    # Go scales the fraction as a float, which makes 0.3333333333333333333h exactly 20m.
-    return whole * _NANOSECONDS[unit] + int(float(exact - whole) * _NANOSECONDS[unit])
+    whole, _, fraction = number.partition(".")
+    # As Go does: only the digits that fit in 63 bits, scaled as a float. That makes
+    # 0.3333333333333333333h exactly 20m.
+    digits, scale = 0, 1.0
+    for digit in fraction:
+        if (more := digits * 10 + int(digit)) > _LONGEST + 1:
+            break
+        digits, scale = more, scale * 10
+    size = _NANOSECONDS[unit]
+    return int(Decimal(whole or 0)) * size + int(digits * (size / scale))
 
 
 def _advice(text: str) -> str:

@@ -195,6 +195,7 @@ class Spec(BaseModel):
 @cache
 def _adapter(spec: type[Spec], name: str) -> TypeAdapter[Any]:
     field = spec.model_fields[name]
+    # Annotated refuses a bare type, so the name is there for fields with no metadata.
     annotated: Any = Annotated[field.annotation, *field.metadata, name]
     return TypeAdapter(annotated)
 

@@ -41,7 +41,7 @@ def squash(word: str) -> str:
 def suggest(word: str, known: Iterable[str]) -> str:
     """The fix for an unknown word: the nearest known one, or else all of them."""
     by_letters = {squash(name): name for name in known}
-    if near := get_close_matches(squash(word), by_letters, n=1, cutoff=0.7):
+    if near := get_close_matches(squash(word), by_letters, n=1, cutoff=0.65):
         return f"did you mean {by_letters[near[0]]}?"
     return f"use one of {', '.join(by_letters.values())}" if by_letters else "remove it"
 
