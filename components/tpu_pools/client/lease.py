@@ -217,7 +217,9 @@ class AsyncLease:
         if renew:
             ours = list(filter(None, await asyncio.gather(*map(self._renewed, ours))))
         gone = self._held.keys() - {lease.pool for lease in ours}
-        self._lost = self._lost | {pool: _why_lost(await store.pool_lease(pool)) for pool in gone}
+        self._lost = self._lost | {
+            pool: _why_lost(await store.pool_lease(pool)) for pool in sorted(gone)
+        }
         self._hold(ours)
         if ours:
             selector = f"{POOL_LABEL} in ({','.join(self._held)})"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tpu_pools.decide.members import Member
 from tpu_pools.decide.snapshot import Snapshot
 from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.shapes import Shape
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,14 @@ class Budget:
     others: int | None = None
     """Other people's use, where the budget comes from Compute."""
     problem: str | None = None
+    family: str | None = None
+
+    def mismatch(self, shape: Shape) -> str | None:
+        if self.family in (None, shape.machine_type.partition("-")[0]):
+            return None
+        return (
+            f"the reservation is for {self.family} machines, and the set needs {shape.machine_type}"
+        )
 
 
 def budgets(fleet: FleetSpec, snapshot: Snapshot, members: Iterable[Member]) -> dict[str, Budget]:
@@ -40,5 +49,5 @@ def budgets(fleet: FleetSpec, snapshot: Snapshot, members: Iterable[Member]) -> 
         # A figure from Compute can stop growth. It is never a reason to give up a running pool.
         running = sum(member.chips for member in on[key] if member.running)
         chips = max(reservation.total - others, running)
-        found[key] = Budget(chips, used, others, reservation.problem)
+        found[key] = Budget(chips, used, others, reservation.problem, reservation.family)
     return found

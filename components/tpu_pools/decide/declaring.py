@@ -120,6 +120,8 @@ def _budget_problems(spec: FleetSpec, outlook: Plan) -> Iterator[Problem]:
         for offer in offers:
             if offer.budget is None:
                 pools -= pools if offer.max is None else offer.max
+            elif mismatch := outlook.budgets[offer.budget].mismatch(pool_set.shape):
+                yield Problem(f"sets.{name}.capacity", f"{offer.key}: {mismatch}; name another")
         if pools > 0 and (keys := frozenset(offer.budget for offer in offers if offer.budget)):
             needs[name] = keys, pools * pool_set.shape.chips
 

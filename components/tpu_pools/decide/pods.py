@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 
 from tpu_pools.spec.body import node_labels, pool_taints
 from tpu_pools.spec.fleet import FleetSpec
-from tpu_pools.spec.names import JOB_KEY_LABEL, TPU_RESOURCE, job_key
+from tpu_pools.spec.names import JOB_KEY_LABEL, POOL_LABEL, TPU_RESOURCE, job_key
 
 TTL_ANNOTATIONS = (
     "tpu-pools/ttl-after-finished",
     "arena.kubeflow.org/pod.ttlSecondsAfterFinished",
 )
 _SYSTEM_NAMESPACES = frozenset({"kube-system", "gmp-system", "gke-gmp-system", "gke-system"})
+_UNNAMED = dict.fromkeys((POOL_LABEL, "kubernetes.io/hostname"), "(new)")
+"""Labels that a new node has, with a value that no selector can name."""
 _TPU_TAINT = (TPU_RESOURCE, "present", "NoSchedule")
 
 
@@ -131,7 +133,7 @@ class _Landing:
         spec = fleet.sets[name]
         self._name = name
         self._chips = spec.shape.chips_per_host
-        self._labels = [node_labels(fleet, name, offer) for offer in fleet.offers(name)]
+        self._labels = [node_labels(fleet, name, offer) | _UNNAMED for offer in fleet.offers(name)]
         own = ((t.key, t.value, t.effect) for t in pool_taints(fleet, name))
         self._taints = [taint for taint in (_TPU_TAINT, *own) if taint[2] != "PreferNoSchedule"]
         job = spec.job

@@ -70,6 +70,8 @@ class Reservation:
     in_use: int
     problem: str | None = None
     """Why it cannot be used at all, if so."""
+    family: str | None = None
+    """The first part of the machine types that it is for, such as `ct5p`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """How many pools each set should have: its policy's ask, within its pins and its bounds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tpu_pools.decide.members import Member
 from tpu_pools.decide.pods import Pending
@@ -38,6 +38,7 @@ def target(
     def bounded(pools: int) -> int:
         return min(max(pools, low), high)
 
+    pending = replace(pending, loose_chips=max(0, pending.loose_chips - sum(map(_room, members))))
     load = _load(spec, members, requests, pending)
     pools = bounded(_ask(policy, load))
     why = f"{policy.policy} {low}" + (f"..{high}" if high != low else "")
@@ -60,6 +61,15 @@ def _ask(policy: ScalingPolicy, load: Load) -> int:
         return int(policy.ask(load))
     except Exception as error:  # A user's policy can raise anything.
         raise PolicyFailure(f"its scaling policy {policy.policy!r} raised {error!r}") from error
+
+
+def _room(member: Member) -> int:
+    """The chips that loose pods can still have on a pool that others like them hold."""
+    running = [pod for pod in member.pods if pod.finished is None]
+    exclusive = member.lease.holder or any(pod.group for pod in running)
+    if not running or exclusive or member.lease.shunned or member.doomed:
+        return 0
+    return max(0, member.chips - sum(pod.chips for pod in running))
 
 
 def _load(

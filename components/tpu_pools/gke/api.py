@@ -61,7 +61,9 @@ class Gke:
         reply = await self.wire.write(pool, call, deadline)
         if reply.status < 300:
             return
-        error = error_for(reply.status, reply.message, f"{type(call).__name__.lower()} {pool}")
+        error = error_for(
+            reply.status, reply.message, f"{type(call).__name__.lower()} {pool}", reply.reasons
+        )
         if not isinstance(error, NotFound):
             raise error
         if isinstance(call, Create):
@@ -78,5 +80,5 @@ class Gke:
     async def read(self, service: Service, path: str, doing: str) -> Json:
         reply = await self.wire.read(service, path)
         if reply.status >= 300:
-            raise error_for(reply.status, reply.message, doing)
+            raise error_for(reply.status, reply.message, doing, reply.reasons)
         return reply.body

@@ -32,16 +32,16 @@ def control_plane(cluster: Json, choice: str) -> ControlPlane:
         return (ips or {}).get(key) or legacy.get(key) if by_ip else None
 
     hosts = {
-        "dns": dns.get("endpoint") if dns.get("allowExternalTraffic") or not by_ip else None,
+        "dns": dns.get("endpoint") if dns.get("allowExternalTraffic") else None,
         "private": address("privateEndpoint"),
         "public": address("publicEndpoint") or cluster.get("endpoint")
         if by_ip and public
         else None,
     }
-    if choice == "dns":
-        # A closed DNS endpoint still serves callers inside Google Cloud.
-        hosts["dns"] = dns.get("endpoint")
     offered = [name for name in ("dns", "public", "private") if hosts[name]]
+    if dns.get("endpoint") and not hosts["dns"] and (choice == "dns" or not by_ip):
+        fix = "open it with `gcloud container clusters update --enable-dns-access`"
+        raise SpecError.at("cluster.controlPlane", f"the cluster's dns endpoint is closed; {fix}")
     if not offered:
         raise Unavailable(f"cluster {cluster.get('name')} has no control plane address yet")
     choice = offered[0] if choice == "auto" else choice

@@ -14,6 +14,7 @@ _RESOURCE_EXHAUSTED = 8
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
+    """Messages quote users' names, so each pattern has something that no name can have."""
     return re.compile("|".join(patterns), re.IGNORECASE)
 
 
@@ -24,7 +25,10 @@ _BUSY = _any_of(
     "CLUSTER_ALREADY_HAS_OPERATION",
     "too many operations",
 )
-_THROTTLED = _any_of("quota exceeded for quota metric", "rate ?limit")
+_THROTTLED = _any_of(
+    "quota exceeded for quota metric", "rate limit", "(?-i:rateLimitExceeded|RATE_LIMIT_EXCEEDED)"
+)
+_NO_RIGHT = _any_of("does not have access to service account")
 _CAUSES = {
     Cause.RESERVATION: _any_of(
         "capacity in your reservation",
@@ -41,7 +45,7 @@ _CAUSES = {
         "byte size limit",
     ),
     Cause.STOCKOUT: _any_of(
-        "STOCKOUT", "RESOURCE_POOL_EXHAUSTED", "lack of capacity", "resource is exhausted"
+        "GCE_STOCKOUT", "RESOURCE_POOL_EXHAUSTED", "lack of capacity", "resource is exhausted"
     ),
     Cause.INVALID: _any_of("invalid target size", "is not supported", "INVALID_ARGUMENT"),
 }
@@ -67,18 +71,21 @@ class Refused(CloudError):
         self.failure = failure
 
 
-def error_for(status: int, message: str, doing: str) -> CloudError:
-    """The error for a reply that is not a success. `doing` completes "cannot ..."."""
+def error_for(status: int, message: str, doing: str, reasons: str = "") -> CloudError:
+    """The error for a reply that is not a success.
+
+    `doing` completes "cannot ...", and `reasons` has the codes from the error's details.
+    """
     text = f"cannot {doing}: {message} (HTTP {status})"
-    if status >= 500 or status == 408:
+    if status >= 500 or status in (408, 499):
         return NoAnswer(text)
-    if _BUSY.search(message):
+    if _BUSY.search(f"{message} {reasons}"):
         return Busy(text)
-    if _THROTTLED.search(message):
+    if _THROTTLED.search(f"{message} {reasons}"):
         return Unavailable(text)
     if (cause := _cause(message)) and cause is not Cause.INVALID:
         return Refused(Failure(cause, message))
-    if status in (401, 403):
+    if status in (401, 403) or _NO_RIGHT.search(message):
         return PermissionDenied(text)
     if status == 404:
         about_cluster = re.search(r"/clusters/[^/\s]+\s*$", message)

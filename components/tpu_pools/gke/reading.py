@@ -61,11 +61,13 @@ def reservation(body: Json) -> Reservation:
     if specific := body.get("specificReservation"):
         machine_type = specific.get("instanceProperties", {}).get("machineType", "")
         if not (chips := re.search(r"-(\d+)t$", machine_type)):
-            return Reservation(0, 0, f"reservation {body['name']} is for {machine_type}, not TPUs")
+            unnamed = "does not name its machine type; give it an alias with `chips`"
+            why = f"is for {machine_type}, not TPUs" if machine_type else unnamed
+            return Reservation(0, 0, f"reservation {body['name']} {why}")
         total, in_use = (
             int(specific.get(key, 0)) * int(chips[1]) for key in ("count", "inUseCount")
         )
-        return Reservation(total, in_use)
+        return Reservation(total, in_use, family=machine_type.partition("-")[0])
     aggregate = body.get("aggregateReservation", {})
     total, in_use = (
         sum(
@@ -74,7 +76,9 @@ def reservation(body: Json) -> Reservation:
         )
         for key in ("reservedResources", "inUseResources")
     )
-    return Reservation(total, in_use)
+    reserved = next(iter(aggregate.get("reservedResources", ())), {})
+    family = reserved.get("accelerator", {}).get("acceleratorType", "").rpartition("/")[2]
+    return Reservation(total, in_use, family=family or None)
 
 
 def _recency(operation: Json) -> tuple[bool, str]:

@@ -40,6 +40,14 @@ class Reply:
         error = self.body.get("error")
         return str(error.get("message", "") if isinstance(error, dict) else error or "no message")
 
+    @property
+    def reasons(self) -> str:
+        error = self.body.get("error")
+        parts = (
+            [*error.get("errors", ()), *error.get("details", ())] if isinstance(error, dict) else []
+        )
+        return " ".join(str(part.get("reason", "")) for part in parts)
+
 
 class Wire(Protocol):
     """Raises `NoAnswer` when there is no reply, and returns any reply that there is."""
@@ -72,12 +80,12 @@ class GoogleWire:
             response = await self._http.get(f"{root}/{path}")
         except httpx2.RequestError as error:
             raise NoAnswer(f"cannot reach {root}: {str(error) or type(error).__name__}") from None
+        if not response.is_success:
+            return _failed(response.status_code, response.content)
         try:
             return Reply(response.status_code, msgspec.json.decode(response.content, type=dict))
         except msgspec.DecodeError:
-            if response.is_success:
-                raise NoAnswer(f"{root} did not answer in JSON") from None
-            return Reply(response.status_code, {"error": response.text[:200]})
+            raise NoAnswer(f"{root} did not answer in JSON") from None
 
     async def write(self, pool: str, call: Call, deadline: float) -> Reply:
         loop = asyncio.get_running_loop()
@@ -113,8 +121,8 @@ class GoogleWire:
         try:
             method(request, retry=None, timeout=timeout, metadata=list(headers.items()))
         except GoogleAPICallError as error:
-            # The client puts the method and the URL in front of the server's message.
-            return Reply(int(error.code or 500), {"error": error.message.split(": ", 1)[-1]})
+            # The exception's own text has the URL, and so the pool's name, mixed in.
+            return _failed(error.response.status_code, error.response.content)
         except OSError as error:
             raise NoAnswer(f"no reply from {self._endpoint} ({type(error).__name__})") from None
         return Reply(200, {})
@@ -161,6 +169,13 @@ def body_problem(body: Mapping[str, Any]) -> str | None:
     except ValueError as error:
         return str(error)
     return None
+
+
+def _failed(status: int, content: bytes) -> Reply:
+    try:
+        return Reply(status, msgspec.json.decode(content, type=dict))
+    except msgspec.DecodeError:  # From a proxy, say.
+        return Reply(status, {"error": content[:200].decode(errors="replace")})
 
 
 def _typed(message: Any, fields: Mapping[str, Any]) -> Any:

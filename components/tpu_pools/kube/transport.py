@@ -61,6 +61,9 @@ class HttpTransport:
     def to(cls, url: str, ca: str | None, auth: httpx2.Auth) -> "HttpTransport":
         """Trusts `ca` alone, or the public roots if there is none."""
         verify = ssl.create_default_context(cadata=ca) if ca else httpx2.create_ssl_context()
+        if ca:
+            # Python 3.13 turned this on, and it rejects the authorities of older clusters.
+            verify.verify_flags &= ~ssl.VERIFY_X509_STRICT
         return cls(url, ca, auth=auth, verify=verify)
 
     @classmethod

@@ -13,17 +13,21 @@ from tpu_pools.spec.fleet import FleetSpec
 
 
 async def up(
-    run: Run, spec: FleetSpec, token: str, *, take_over: bool = False
+    run: Run, spec: FleetSpec, token: str, *, take_over: bool = False, wait: bool | None = None
 ) -> tuple[Plan, list[str]]:
-    """Write the record and run the batch. Returns the last plan and what to warn of."""
+    """Write the record and run the batch. Returns the last plan and what to warn of.
+
+    `wait` overrides the spec's for this run, and is not recorded.
+    """
+    wait = spec.wait if wait is None else wait
     snapshot = await run.patiently(lambda: _declare(run.provisioner, spec, token, take_over))
     batch = Batch()
-    if spec.wait:
+    if wait:
         ending = await run.until(lambda this: batch.remaining(this.plan))
         last, remaining = ending.last, ending.remaining
     else:
         last, remaining = await run.send(), {}
-    if error := failure_of_up(last.plan, remaining, waited=spec.wait):
+    if error := failure_of_up(last.plan, remaining, waited=wait):
         raise error
     warnings = [*missing_adoptees(snapshot, spec), *warnings_of_up(last.plan)]
     if remaining:

@@ -116,6 +116,10 @@ def node_labels(fleet: FleetSpec, set: str, offer: Offer) -> dict[str, str]:
         "gke-spot": "true" if offer.type == "spot" else None,
         "gke-flex-start": "true" if offer.type == "flex-start" else None,
         "placement-policy-name": workload_policy_name(fleet, set),
+        "gke-accelerator-count": str(shape.chips_per_host),
+        "machine-family": shape.machine_type.partition("-")[0],
+        "gke-os-distribution": "cos",
+        "gke-container-runtime": "containerd",
     }
     if ref := offer.reservation:
         from_gke |= {
@@ -130,6 +134,10 @@ def node_labels(fleet: FleetSpec, set: str, offer: Offer) -> dict[str, str]:
         **{_GKE + key: value for key, value in from_gke.items() if value is not None},
         names.ZONE_LABEL: offer.zone,
         "topology.kubernetes.io/region": region_of(offer.zone),
+        "topology.gke.io/zone": offer.zone,
+        "failure-domain.beta.kubernetes.io/zone": offer.zone,
+        "failure-domain.beta.kubernetes.io/region": region_of(offer.zone),
+        "iam.gke.io/gke-metadata-server-enabled": "true",
         "node.kubernetes.io/instance-type": shape.machine_type,
         "kubernetes.io/os": "linux",
         "kubernetes.io/arch": "amd64",
