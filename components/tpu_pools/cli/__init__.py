@@ -1,1 +1,5 @@
 """The `tpu-pools` command."""
+
+from tpu_pools.cli.app import main
+
+__all__ = ["main"]

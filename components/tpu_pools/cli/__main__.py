@@ -1,0 +1,5 @@
+"""`python -m tpu_pools.cli`."""
+
+from tpu_pools.cli import main
+
+main()

@@ -1,0 +1,86 @@
+"""YAML as Pulumi reads it.
+
+PyYAML follows YAML 1.1, where `no` is false and `1:30` is 90. Pulumi's Go library reads both as
+text, but `1e3` and `089` as numbers. A command must see the fleet that `pulumi up` would.
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tpu_pools.errors import SpecError
+
+_TAG = "tag:yaml.org,2002:"
+_WORDS: dict[str, bool | None] = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+_OCTAL = re.compile(r"[-+]?0[0-7]+")
+_WHOLE = re.compile(r"[-+]?(0x[0-9a-f]+|0o[0-7]+|0b[01]+|0|[1-9][0-9]{0,18})", re.IGNORECASE)
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+
+
+def scalar_text(value: object) -> str:
+    """A scalar as Pulumi writes it where it needs a string: in a key, or atop the config."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _unquoted(text: str) -> object:
+    if text in _WORDS:
+        return _WORDS[text]
+    digits = text if text.startswith("_") else text.replace("_", "")
+    if _OCTAL.fullmatch(digits):
+        return int(digits, 8)
+    if _WHOLE.fullmatch(digits):
+        return int(digits, 0)
+    if _FLOAT.fullmatch(digits) and abs(number := float(digits)) != float("inf"):
+        return int(number) if number.is_integer() else number
+    return text
+
+
+class _Loader(yaml.SafeLoader):
+    def resolve(self, kind: type[yaml.Node], value: str, implicit: Any) -> Any:
+        if kind is yaml.ScalarNode and implicit[0]:
+            return f"{_TAG}merge" if value == "<<" else "!unquoted"
+        return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                problem = f"the key {key.value!r} is given twice; keep one"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return node
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        self.flatten_mapping(node)
+        return {scalar_text(key): value for key, value in self.construct_pairs(node, deep)}
+
+
+_Loader.add_constructor("!unquoted", lambda _, node: _unquoted(node.value))
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """The mapping in a file's first document."""
+    try:
+        document = next(yaml.load_all(path.read_bytes(), _Loader), None)
+    except OSError as error:
+        raise SpecError.at(str(path), f"cannot be read: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise SpecError.at(f"{path}{line}", f"is not valid YAML: {error.problem}") from None
+    except yaml.reader.ReaderError as error:
+        fix = "save it as UTF-8, without control characters"
+        raise SpecError.at(f"{path}, byte {error.position}", f"is not text; {fix}") from None
+    except (ValueError, RecursionError) as error:
+        raise SpecError.at(str(path), f"is not valid YAML: {error}") from None
+    if not isinstance(document, dict | None):
+        raise SpecError.at(str(path), "is not a mapping; write key: value pairs")
+    return document or {}

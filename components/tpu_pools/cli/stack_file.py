@@ -1,0 +1,87 @@
+"""A stack's `tpu-pools:` config, read from the project's files with no Pulumi and no login."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tpu_pools.cli.pulumi_yaml import read_yaml, scalar_text
+from tpu_pools.errors import SpecError
+
+_NAMESPACE = "tpu-pools"
+_PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml", "Pulumi.json")
+
+
+@dataclass(frozen=True)
+class StackFile:
+    root: Path
+    """The project's directory, where Pulumi runs the program."""
+    path: Path
+    config: dict[str, Any]
+    """The keys without their prefix, over the project's defaults."""
+
+    @classmethod
+    def find(cls, stack: str, cwd: Path) -> "StackFile":
+        project_file = _project_file(cwd)
+        root, project = project_file.parent, read_yaml(project_file)
+        directory = root / scalar_text(project.get("stackConfigDir"))
+        # A full name is ORGANIZATION/PROJECT/STACK.
+        path = directory / f"Pulumi.{stack.rpartition('/')[2]}{project_file.suffix}"
+        files = sorted(directory.glob(f"Pulumi.*{project_file.suffix}"))
+        if path not in files:
+            known = ", ".join(file.stem.removeprefix("Pulumi.") for file in files)
+            fix = f"use one of {known}" if known else "`tpu-pools init` writes a project"
+            raise SpecError.at("--stack", f"there is no {path}; {fix}")
+        name = scalar_text(project.get("name"))
+        defaults = {key: _default(value) for key, value in _keys(project_file, project, name)}
+        config = defaults | dict(_keys(path, read_yaml(path), name))
+        if not config:
+            fix = f"declare the fleet under `config:`, starting with `{_NAMESPACE}:fleet: NAME`"
+            raise SpecError.at(str(path), f"has no `{_NAMESPACE}:` keys; {fix}")
+        return cls(root, path, {key: _as_handed_over(value) for key, value in config.items()})
+
+    def readable(self, *keys: str) -> dict[str, Any]:
+        """These keys, or all of them. A secret among them is refused: only Pulumi can read it."""
+        chosen = {key: value for key, value in self.config.items() if not keys or key in keys}
+        for key, value in chosen.items():
+            if _has_secret(value):
+                fix = "write it in plain text, or name the fleet with --fleet and --cluster"
+                raise SpecError.at(key, f"holds a secret, which only Pulumi can read; {fix}")
+        return chosen
+
+
+def _project_file(cwd: Path) -> Path:
+    start = cwd.expanduser().absolute()
+    if not start.is_dir():
+        raise SpecError.at("--cwd", f"{cwd} is not a directory; give the Pulumi project's")
+    for directory in (start, *start.parents):
+        for name in _PROJECT_FILES:
+            if (directory / name).is_file():
+                return directory / name
+    raise SpecError.at("--cwd", f"no Pulumi.yaml in {start} or above; give the project's directory")
+
+
+def _keys(path: Path, document: dict[str, Any], project: str) -> Iterator[tuple[str, Any]]:
+    config = document.get("config") or {}
+    if not isinstance(config, dict):
+        raise SpecError.at(str(path), "`config` is not a mapping; write key: value pairs")
+    for full, value in config.items():
+        namespace, _, key = full.replace(":config:", ":").rpartition(":")
+        if (namespace or project) == _NAMESPACE:
+            yield key, value
+
+
+def _default(declared: Any) -> Any:
+    return (
+        declared.get("value", declared.get("default")) if isinstance(declared, dict) else declared
+    )
+
+
+def _as_handed_over(value: Any) -> Any:
+    return value if isinstance(value, dict | list) else scalar_text(value) or None
+
+
+def _has_secret(value: object) -> bool:
+    if isinstance(value, dict):
+        return value.keys() == {"secure"} or any(map(_has_secret, value.values()))
+    return isinstance(value, list) and any(map(_has_secret, value))

@@ -1,0 +1,151 @@
+"""The options that name a fleet, which every command on one shares."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tpu_pools.errors import SpecError
+
+if TYPE_CHECKING:
+    from tpu_pools.client.sync_client import FleetClient
+    from tpu_pools.spec.cluster import Cluster
+    from tpu_pools.spec.fleet import FleetSpec
+    from tpu_pools.spec.foundation import FoundationSpec
+
+_FLEET_VARIABLE, _CLUSTER_VARIABLE = "TPU_POOLS_FLEET", "TPU_POOLS_CLUSTER"
+
+
+def _naming(*flags: str, metavar: str, help: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=help, rich_help_panel="Which fleet")
+
+
+def _reaching(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(
+        f"--{name}",
+        metavar=metavar,
+        help=help,
+        envvar=f"TPU_POOLS_{name.upper().replace('-', '_')}",
+        show_envvar=False,
+        rich_help_panel="How to reach it (or TPU_POOLS_<OPTION>)",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Connection:
+    """Settings of `cluster`, which win over a stack file's."""
+
+    control_plane: Annotated[
+        str | None, _reaching("control-plane", "KIND", "auto, dns, private or public.")
+    ] = None
+    kubeconfig: Annotated[
+        str | None, _reaching("kubeconfig", "FILE", "Reach Kubernetes with this instead.")
+    ] = None
+    context: Annotated[str | None, _reaching("context", "NAME", "A context in that file.")] = None
+    gke_api_endpoint: Annotated[
+        str | None, _reaching("gke-api-endpoint", "URL", "Another address for the GKE API.")
+    ] = None
+    compute_api_endpoint: Annotated[
+        str | None, _reaching("compute-api-endpoint", "URL", "Another address for Compute.")
+    ] = None
+
+    def to(self, cluster: "Cluster") -> "Cluster":
+        names = inspect.signature(Connection).parameters
+        given = {name: value for name in names if (value := getattr(self, name))}
+        return type(cluster)(**cluster.model_dump(exclude_unset=True) | given)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target(Connection):
+    """A fleet, as the command line named it."""
+
+    stack: Annotated[
+        str | None, _naming("--stack", "-s", metavar="NAME", help="Read it from this stack's file.")
+    ] = None
+    cwd: Annotated[Path, _naming("--cwd", "-C", metavar="DIR", help="The Pulumi project.")] = Path()
+    fleet: Annotated[
+        str | None, _naming("--fleet", metavar="NAME", help=f"Its name; or {_FLEET_VARIABLE}.")
+    ] = None
+    cluster: Annotated[
+        str | None,
+        _naming(
+            "--cluster", metavar="P/L/N", help=f"PROJECT/LOCATION/NAME; or {_CLUSTER_VARIABLE}."
+        ),
+    ] = None
+
+    def resolve(self) -> tuple[str, "Cluster"]:
+        """The fleet's name and cluster. A mistake in the stack's sets does not stand in the way."""
+        if self.stack is not None:
+            spec, _ = self.load("fleet", "cluster")
+            return spec.fleet, spec.cluster
+        fleet = self.fleet or os.environ.get(_FLEET_VARIABLE)
+        cluster = self.cluster or os.environ.get(_CLUSTER_VARIABLE)
+        if not (fleet and cluster):
+            fix = "give --stack NAME, or --fleet NAME and --cluster PROJECT/LOCATION/NAME"
+            raise SpecError.at("", f"which fleet? {fix}")
+        return fleet, self.to(parse_cluster("--cluster", cluster))
+
+    def load(self, *keys: str) -> tuple["FleetSpec", "FoundationSpec"]:
+        """As `load_stack`, with the connection options applied."""
+        if self.stack is None:
+            raise SpecError.at("--stack", "is required; give the name of a stack, such as prod")
+        if self.fleet or self.cluster:
+            raise SpecError.at("--stack", "names the fleet already; drop --fleet and --cluster")
+        spec, foundation = load_stack(self.stack, self.cwd, *keys)
+        return spec.model_copy(update={"cluster": self.to(spec.cluster)}), foundation
+
+    def client(self) -> "FleetClient":
+        from tpu_pools.client.sync_client import FleetClient
+
+        fleet, cluster = self.resolve()
+        return FleetClient(fleet, cluster=cluster)
+
+
+def parse_cluster(option: str, text: str) -> "Cluster":
+    from tpu_pools.spec.cluster import Cluster
+    from tpu_pools.spec.values import within
+
+    try:
+        return Cluster.parse(text)
+    except SpecError as error:
+        raise SpecError(within(option, error.problems)) from None
+
+
+def load_stack(stack: str, cwd: Path | str, *keys: str) -> tuple["FleetSpec", "FoundationSpec"]:
+    """What `pulumi up` would declare for this stack of the project at or above `cwd`.
+
+    With `keys`, only those keys of the config are read.
+    """
+    from tpu_pools.cli.stack_file import StackFile
+    from tpu_pools.spec.stack import parse_stack_config
+
+    file = StackFile.find(stack, Path(cwd))
+    spec, foundation = parse_stack_config(file.readable(*keys))
+    if kubeconfig := spec.cluster.kubeconfig:
+        # Pulumi runs in the project's directory, and this command may not.
+        connection = Connection(kubeconfig=str(file.root / Path(kubeconfig).expanduser()))
+        spec = spec.model_copy(update={"cluster": connection.to(spec.cluster)})
+    return spec, foundation
+
+
+def shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Turn a command's first parameter, a `Target` or a `Connection`, into its options."""
+    first, *own = inspect.signature(command, eval_str=True).parameters.values()
+    shared = sorted(
+        inspect.signature(first.annotation).parameters.values(),
+        key=lambda option: hasattr(Connection, option.name),
+    )
+
+    @functools.wraps(command)
+    def with_options(**values: Any) -> None:
+        options = first.annotation(**{option.name: values.pop(option.name) for option in shared})
+        command(options, **values)
+
+    vars(with_options)["__signature__"] = inspect.Signature([*own, *shared])
+    with_options.__annotations__ = {each.name: each.annotation for each in (*own, *shared)}
+    return with_options
