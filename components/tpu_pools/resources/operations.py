@@ -14,13 +14,11 @@ from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.preview import Preview, check_overrides, preview
 from tpu_pools.provisioner.rounds import Provisioner
 from tpu_pools.resources import host
+from tpu_pools.resources.overrides import Overrides
 from tpu_pools.resources.progress import Progress
 from tpu_pools.resources.props import Props
 from tpu_pools.spec.deferred import has_unknowns
 from tpu_pools.spec.fleet import FleetSpec
-
-FORCE_VARIABLE = "TPU_POOLS_FORCE"
-TAKE_OVER_VARIABLE = "TPU_POOLS_TAKE_OVER"
 
 _previews: dict[str, Preview] = {}
 """What `check` saw of each fleet, for the `diff` that follows it."""
@@ -58,11 +56,13 @@ def has_drifted(fleet: Props, outputs: Props | None) -> bool:
 
 
 def up(fleet: Props, token: str) -> Props:
-    spec = FleetSpec.parse(fleet)
+    spec, wait = FleetSpec.parse(fleet), Overrides.from_env(os.environ).wait
 
     async def converge() -> tuple[Plan, list[str]]:
         async with Cloud(spec.fleet, spec.cluster) as cloud:
-            return await lifecycle.up(_run(cloud, spec), spec, token, take_over=_takes_over(spec))
+            return await lifecycle.up(
+                _run(cloud, spec), spec, token, take_over=_takes_over(spec), wait=wait
+            )
 
     last, warnings = asyncio.run(converge())
     for warning in warnings:
@@ -100,12 +100,11 @@ def _run(cloud: Cloud, spec: FleetSpec) -> Run:
 
 
 def _options() -> Options:
-    names = (name.strip() for name in os.environ.get(FORCE_VARIABLE, "").split(","))
-    return Options(force=frozenset(filter(None, names)), adopt=True)
+    return Options(force=Overrides.from_env(os.environ).force, adopt=True)
 
 
 def _takes_over(spec: FleetSpec) -> bool:
-    return os.environ.get(TAKE_OVER_VARIABLE) == spec.fleet
+    return Overrides.from_env(os.environ).take_over == spec.fleet
 
 
 def _key(spec: FleetSpec) -> str:

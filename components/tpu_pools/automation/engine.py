@@ -1,0 +1,116 @@
+"""Running one Pulumi command: waiting for the stack's lock, and turning failure into our errors."""
+
+import logging
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pulumi import automation as auto
+
+from tpu_pools.automation.locks import Queue, locks_in
+from tpu_pools.automation.results import Event
+from tpu_pools.automation.transcript import Transcript
+from tpu_pools.errors import StackError
+
+log = logging.getLogger("tpu_pools")
+
+
+class _Command(auto.PulumiCommand):
+    def run(self, args: list[str], *rest: Any, **named: Any) -> auto.CommandResult:
+        try:
+            return super().run(args, *rest, **named)
+        except auto.CommandError:
+            # A command that never got the lock leaves its event log open-ended, and the SDK would
+            # wait five seconds for the last event.
+            if (
+                "--event-log" in args
+                and (path := Path(args[args.index("--event-log") + 1])).exists()
+            ):
+                with path.open("a") as events:
+                    events.write('{"cancelEvent": {}}\n')
+            raise
+
+
+class _Workspace(auto.LocalWorkspace):
+    def select_stack(self, stack_name: str) -> None:
+        """Every command names its stack. Selecting it would redirect the user's own next one."""
+
+
+class _Stack(auto.Stack):
+    def outputs(self) -> auto.OutputMap:
+        """`up` reads them after unlocking, when they may be another run's. Events carry ours."""
+        return {}
+
+
+class Engine:
+    """Holds nothing of any one command, so threads can share it."""
+
+    def __init__(
+        self, stack: str, lock_timeout: float, on_event: Callable[[Event], None] | None
+    ) -> None:
+        self.stack = stack
+        self._lock_timeout, self._on_event = lock_timeout, on_event
+        try:
+            self._command = _Command()
+        except (OSError, subprocess.CalledProcessError, auto.InvalidVersionError) as error:
+            raise StackError(
+                f"cannot run `pulumi`: {error}. Put the Pulumi CLI, 3.125 or later, on PATH."
+            ) from None
+
+    def run(
+        self,
+        command: str,
+        work_dir: Path,
+        call: Callable[[auto.Stack, Transcript], object],
+        env: Mapping[str, str] | None = None,
+    ) -> Transcript:
+        """Repeat `call` until it has had the lock."""
+        # The provider and the policy pack are processes of their own, and must find this package.
+        python = {"PULUMI_PYTHON_CMD": os.environ.get("PULUMI_PYTHON_CMD") or sys.executable}
+        workspace = _Workspace(
+            str(work_dir), env_vars={**python, **(env or {})}, pulumi_command=self._command
+        )
+        queue = Queue(self.stack, self._lock_timeout, self._tell)
+        while True:
+            transcript = Transcript(self._tell)
+            try:
+                call(_Stack.select(self.stack, workspace), transcript)
+            except auto.CommandError as error:
+                stderr = str(error).rpartition("\n stderr: ")[2]
+            else:
+                return transcript
+            if (locks := locks_in(stderr)) is None:
+                raise transcript.error(command, stderr)
+            queue.wait(locks)
+
+    def resources(self, work_dir: Path, *, create: bool = False) -> list[dict[str, Any]]:
+        """The resources in the stack's state."""
+        found: list[dict[str, Any]] = []
+
+        def export(stack: auto.Stack, _: Transcript) -> None:
+            try:
+                found.extend((stack.export_stack().deployment or {}).get("resources") or ())
+            except auto.StackNotFoundError:
+                if not create:
+                    raise StackError(
+                        f"there is no stack {self.stack}; check the name and the backend, "
+                        f"or run `pulumi stack init {self.stack}`"
+                    ) from None
+                try:
+                    stack.workspace.create_stack(self.stack)
+                except auto.StackAlreadyExistsError:
+                    log.debug("another process has just created stack %s", self.stack)
+
+        self.run("stack", work_dir, export)
+        return found
+
+    def _tell(self, event: Event) -> None:
+        log.log(logging.INFO if event.kind == "progress" else logging.WARNING, "%s", event.message)
+        try:
+            if self._on_event:
+                self._on_event(event)
+        except Exception:  # It would end the thread that reads events, and lose the result.
+            log.exception("on_event failed")

@@ -1,0 +1,187 @@
+"""A stack's lock: who holds it, waiting for it, and recovering it from a dead process.
+
+`pulumi cancel` is never used, since it removes whichever lock is there by then. Each lock is a
+file with a name of its own, so removing the one that was judged dead cannot break its successor.
+"""
+
+import gzip
+import json
+import os
+import random
+import re
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import psutil
+from filelock import FileLock
+
+from tpu_pools.automation.results import Event
+from tpu_pools.errors import StackBusy
+from tpu_pools.spec.durations import format_duration
+
+_LOCKS = "/.pulumi/locks/"
+_LISTED = re.compile(
+    r"^\s*(?P<url>\S.*): created by (?P<user>.*)@(?P<host>.*)"
+    r" \(pid (?P<pid>\d+)\) at (?P<at>\S+)$",
+    re.MULTILINE,
+)
+_CONTENDED = re.compile(
+    # The last is a lock that went, or was half written, while Pulumi was reading it.
+    r"the stack is currently locked|Another update is currently in progress|\.pulumi/locks/"
+)
+_START_TIME_ERROR = 2.0
+"""Both a lock's time and a process's start time may be cut to whole seconds."""
+_POLL, _LONGEST_PAUSE = 0.25, 10.0
+_OUR_TYPES = ("pulumi-python:dynamic/tpu-pools:", "pulumi:providers:pulumi-python")
+
+
+@dataclass(frozen=True)
+class Lock:
+    user: str
+    host: str
+    pid: int
+    since: float
+    file: Path | None
+    """None unless the backend is a directory."""
+
+    def __str__(self) -> str:
+        return f"{self.user}@{self.host} (pid {self.pid})"
+
+    def is_dead(self) -> bool:
+        """True only if that is certain."""
+        if self.host != socket.gethostname():
+            return False
+        try:
+            with suppress(PermissionError):
+                os.kill(self.pid, 0)
+            process = psutil.Process(self.pid)
+            # A clock that was set forward makes a process look younger, so its name counts too.
+            younger = process.create_time() > self.since + _START_TIME_ERROR
+            reused = younger and "pulumi" not in process.name()
+            return reused or process.status() == psutil.STATUS_ZOMBIE
+        except ProcessLookupError:
+            return True
+        except psutil.Error:
+            return False
+
+
+def locks_in(stderr: str) -> list[Lock] | None:
+    """The locks that a failed command names, if any. None if it failed for another reason."""
+    if not _CONTENDED.search(stderr) or "permission denied" in stderr.lower():
+        return None
+    return [
+        Lock(
+            user=it["user"],
+            host=it["host"],
+            pid=int(it["pid"]),
+            since=datetime.fromisoformat(it["at"]).timestamp(),
+            file=_file(it["url"]),
+        )
+        for it in _LISTED.finditer(stderr)
+    ]
+
+
+def _file(url: str) -> Path | None:
+    if not url.startswith("file://"):
+        return None
+    # The backend's query comes before the lock's key in some releases, and after it in others.
+    root, _, key = (
+        part.partition("?")[0] for part in url.removeprefix("file://").partition(_LOCKS)
+    )
+    known = Path(root, ".pulumi").is_dir()
+    return Path(f"{root if known else unquote(root)}{_LOCKS}{key}").expanduser()
+
+
+class Queue:
+    """One command's wait for the lock, under one deadline."""
+
+    def __init__(self, stack: str, timeout: float, tell: Callable[[Event], None]) -> None:
+        self._stack, self._timeout, self._tell = stack, timeout, tell
+        self._started = time.monotonic()
+        self._announced: list[Lock] | None = None
+
+    def wait(self, locks: list[Lock]) -> None:
+        """Return when another try is worthwhile, or raise `StackBusy`."""
+        if not locks or not all(lock.file for lock in locks):
+            waited = time.monotonic() - self._started
+            self._pause(locks, min(max(1, waited / 4), _LONGEST_PAUSE))
+            return
+        standing = self._standing(locks)
+        while standing:
+            self._pause(standing, _POLL)
+            standing = self._standing(standing)
+
+    def _standing(self, locks: list[Lock]) -> list[Lock]:
+        standing = [lock for lock in locks if lock.file and lock.file.exists()]
+        # While one holder lives, the state may be changing.
+        if standing and all(lock.is_dead() for lock in standing):
+            with suppress(PermissionError):
+                for lock in filter(recover, standing):
+                    self._tell(Event("recovered", f"{lock} had died with {self._stack} locked"))
+                return []
+        return standing
+
+    def _pause(self, locks: list[Lock], seconds: float) -> None:
+        oldest = min(locks, key=lambda lock: lock.since, default=None)
+        holder, age = (str(oldest), max(0, time.time() - oldest.since)) if oldest else (None, None)
+        news = f"stack {self._stack} is locked by {holder or 'another update'}"
+        if age is not None:
+            news += f", since {format_duration(round(age))} ago"
+        left = self._started + self._timeout - time.monotonic()
+        if left <= 0:
+            fix = "Raise lock_timeout, or run `pulumi cancel` if that process is gone."
+            raise StackBusy(f"{news}. {fix}", holder, age)
+        if locks != self._announced:
+            self._announced = locks
+            self._tell(Event("waiting", news))
+        # Two commands that lock at the same moment both give way, so they must not stay in step.
+        time.sleep(min(left, seconds * random.uniform(0.5, 1.5)))
+
+
+def recover(lock: Lock) -> bool:
+    """Remove a dead process's lock and its pending operations. False if someone else just has.
+
+    The lock goes last. Until then it keeps every Pulumi command away from the state, which
+    `refresh --clear-pending-creates` would read before it has locked anything.
+    """
+    assert lock.file
+    root, _, key = str(lock.file.parent).rpartition(_LOCKS)
+    with FileLock(Path(root, ".pulumi", "tpu-pools-recovery.lock")):
+        if not lock.file.exists():
+            return False
+        stack = key.removeprefix("organization/")
+        _drop_pending(Path(root, ".pulumi", "stacks", f"{stack}.json"))
+        Path(f"{lock.file}.attrs").unlink(missing_ok=True)
+        lock.file.unlink(missing_ok=True)
+        return True
+
+
+def _drop_pending(plain: Path) -> None:
+    """Ours are safe to forget, as the cluster is their memory. Other resources' may have leaked.
+
+    A state in a format that is not known here is left alone, and Pulumi warns of what is pending.
+    """
+    codecs: dict[Path, tuple[Callable[[bytes], bytes], Callable[[bytes], bytes]]] = {
+        plain: (bytes, bytes),
+        Path(f"{plain}.gz"): (gzip.decompress, gzip.compress),
+    }
+    for path, (unpack, pack) in codecs.items():
+        if not path.exists():
+            continue
+        state = json.loads(unpack(path.read_bytes()))
+        latest = state.get("checkpoint", {}).get("latest") or {}
+        pending: list[dict[str, Any]] = latest.get("pending_operations") or []
+        theirs = [it for it in pending if not it["resource"]["type"].startswith(_OUR_TYPES)]
+        if theirs != pending:
+            latest["pending_operations"] = theirs
+            draft = path.with_name(f"{path.name}.recovering")
+            draft.touch(mode=path.stat().st_mode)
+            draft.write_bytes(pack(json.dumps(state, indent=4).encode()))
+            draft.replace(path)

@@ -1,0 +1,287 @@
+"""`FleetStack`: a stack's commands, for a script."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Literal
+
+import pulumi
+from pulumi import automation as auto
+
+from tpu_pools.automation.editing import Edit, Wire, next_fleet
+from tpu_pools.automation.engine import Engine
+from tpu_pools.automation.policies import Policies
+from tpu_pools.automation.projects import Checkout, Site, scratch_site
+from tpu_pools.automation.results import Event, StackResult
+from tpu_pools.automation.transcript import Transcript
+from tpu_pools.client import arguments
+from tpu_pools.client.arguments import Duration
+from tpu_pools.client.sync_client import FleetClient
+from tpu_pools.errors import FleetError, SpecError, TpuPoolsError
+from tpu_pools.resources.components import TpuFleet
+from tpu_pools.resources.overrides import Overrides
+from tpu_pools.resources.props import plain
+from tpu_pools.spec import names
+from tpu_pools.spec.capacity import Reservation
+from tpu_pools.spec.cluster import Cluster
+from tpu_pools.spec.fleet import FleetSpec, Limits
+from tpu_pools.spec.pool_set import PoolSet
+from tpu_pools.spec.values import within
+
+_Config = Mapping[str, Any]
+_Path = str | os.PathLike[str]
+_Names = str | Iterable[str]
+_Program = Callable[[Transcript], None]
+_Verb = Literal["preview", "up", "destroy"]
+
+_BATCH = "pulumi-python:dynamic/tpu-pools:Batch"
+_OWNER = "pulumi-python:dynamic/tpu-pools:Owner"
+
+
+class FleetStack(ABC):
+    """Made by `select` or `inline`. Any number of threads and processes may use one stack."""
+
+    def __init__(
+        self, name: str, lock_timeout: Duration, on_event: Callable[[Event], None] | None
+    ) -> None:
+        self.name = name
+        self._engine = Engine(name, arguments.duration("lock_timeout", lock_timeout), on_event)
+
+    @staticmethod
+    def select(
+        stack: str,
+        work_dir: _Path = ".",
+        *,
+        create: bool = False,
+        lock_timeout: Duration = "10m",
+        on_event: Callable[[Event], None] | None = None,
+    ) -> "FleetStack":
+        """A stack whose fleet is declared by the files in `work_dir`."""
+        checkout = Checkout(Path(work_dir).resolve(), stack)
+        selected = _CheckedOutStack(stack, checkout, lock_timeout, on_event)
+        selected._state(create=create)
+        return selected
+
+    @staticmethod
+    def inline(
+        name: str,
+        *,
+        cluster: Cluster | _Config | str,
+        policy_config: _Path | None = None,
+        policy_pack: _Path | None = None,
+        reservations: Mapping[str, Reservation | _Config] | None = None,
+        limits: Limits | _Config | None = None,
+        timeout: Duration | None = None,
+        prices: _Config | None = None,
+        lock_timeout: Duration = "10m",
+        on_event: Callable[[Event], None] | None = None,
+    ) -> "InlineFleetStack":
+        """A stack that scripts own, created if need be. Its fleet has the same name."""
+        settings = FleetSpec.parse(
+            {
+                "fleet": name.rpartition("/")[2],
+                "cluster": _anchored(Cluster.parse(cluster), Path.cwd()),
+                "reservations": reservations,
+                "limits": limits,
+                "timeout": timeout,
+                "prices": prices,
+            }
+        )
+        config, pack = (Path(it).resolve() if it else None for it in (policy_config, policy_pack))
+        policies = Policies(config, pack)
+        policies.arguments()
+        stack = InlineFleetStack(name, settings, policies, lock_timeout, on_event)
+        stack._state(create=True)
+        return stack
+
+    def preview(self, *, force: _Names = (), take_over: bool = False) -> StackResult:
+        """What `up` would do. It changes nothing."""
+        return self._declare("preview", Edit(), None, force, take_over)
+
+    def up(
+        self, *, wait: bool | None = None, force: _Names = (), take_over: bool = False
+    ) -> StackResult:
+        """Declare the fleet and run its batch.
+
+        For this call alone: `wait` overrides the stack's own, `force` names sets or pools whose
+        jobs may be evicted, and `take_over` claims a fleet that another stack declared.
+        """
+        return self._declare("up", Edit(), wait, force, take_over)
+
+    def destroy(self, *, force: _Names = ()) -> StackResult:
+        """Delete the fleet's pools and its record. The empty stack stays."""
+        return self._run("destroy", Overrides(force=_forced(force)))
+
+    def client(self) -> FleetClient:
+        """A new client for the stack's fleet. Close it, or use it in `with`."""
+        fleet, cluster = self._address()
+        return FleetClient(fleet, cluster=cluster)
+
+    @abstractmethod
+    def _address(self) -> tuple[str, Cluster]: ...
+
+    @abstractmethod
+    def _site(self) -> AbstractContextManager[Site]: ...
+
+    @abstractmethod
+    def _policies(self) -> Policies: ...
+
+    def _program(self, edit: Edit, take_over: bool) -> _Program | None:
+        return None
+
+    def _declare(
+        self, verb: _Verb, edit: Edit, wait: bool | None, force: _Names, take_over: bool
+    ) -> StackResult:
+        fleet = self._address()[0] if take_over else None
+        overrides = Overrides(force=_forced(force), take_over=fleet, wait=wait)
+        program = self._program(edit, take_over)
+        return self._run(verb, overrides, program, **self._policies().arguments())
+
+    def _run(
+        self, verb: _Verb, overrides: Overrides, program: _Program | None = None, **options: Any
+    ) -> StackResult:
+        if verb != "preview":
+            options["show_secrets"] = False
+
+        def call(stack: auto.Stack, transcript: Transcript) -> None:
+            getattr(stack, verb)(
+                program=program and (lambda: program(transcript)),
+                config_file=site.config_file,
+                color="never",
+                on_event=transcript.hear,
+                on_output=transcript.output.append,
+                **options,
+            )
+
+        with self._site() as site:
+            transcript = self._engine.run(verb, site.work_dir, call, overrides.to_env())
+        return transcript.result(with_sets=verb == "up")
+
+    def _state(self, *, create: bool = False) -> list[dict[str, Any]]:
+        with self._site() as site:
+            return self._engine.resources(site.work_dir, create=create)
+
+    def _inputs(self, kind: str) -> list[Wire]:
+        return [plain(it["inputs"]) for it in self._state() if it["type"] == kind]
+
+
+class _CheckedOutStack(FleetStack):
+    def __init__(
+        self,
+        name: str,
+        checkout: Checkout,
+        lock_timeout: Duration,
+        on_event: Callable[[Event], None] | None,
+    ) -> None:
+        super().__init__(name, lock_timeout, on_event)
+        self._checkout = checkout
+
+    def _address(self) -> tuple[str, Cluster]:
+        config = self._checkout.config()
+        fleet, cluster = config.get("tpu-pools:fleet"), config.get("tpu-pools:cluster")
+        if not (fleet and cluster):
+            # The program uses the components directly, so only its state can tell.
+            owners = self._inputs(_OWNER)
+            if len(owners) != 1:
+                raise FleetError(
+                    f"stack {self.name} has {len(owners)} fleets, not one. Run `up` first, "
+                    "or name the fleet: FleetClient(NAME, cluster=...)."
+                )
+            fleet, cluster = owners[0]["fleet"], owners[0]["cluster"]
+        spec = FleetSpec.parse({"fleet": fleet, "cluster": cluster})
+        return spec.fleet, _anchored(spec.cluster, self._checkout.work_dir)
+
+    def _site(self) -> AbstractContextManager[Site]:
+        return self._checkout.site()
+
+    def _policies(self) -> Policies:
+        return self._checkout.policies()
+
+
+class InlineFleetStack(FleetStack):
+    """Each edit is applied to the fleet as last declared, with the stack locked, so none is lost."""
+
+    def __init__(
+        self,
+        name: str,
+        settings: FleetSpec,
+        policies: Policies,
+        lock_timeout: Duration,
+        on_event: Callable[[Event], None] | None,
+    ) -> None:
+        super().__init__(name, lock_timeout, on_event)
+        self._settings, self._judges = settings, policies
+
+    def put_set(
+        self,
+        name: str,
+        spec: PoolSet | _Config,
+        *,
+        wait: bool = True,
+        force: _Names = (),
+        take_over: bool = False,
+    ) -> StackResult:
+        """Add a set, or replace its spec."""
+        name = _set_name(name)
+        try:
+            edit = Edit(put={name: PoolSet.parse(spec)})
+        except SpecError as error:
+            raise SpecError(within(f"sets.{name}", error.problems)) from None
+        return self._declare("up", edit, wait, force, take_over)
+
+    def remove_set(
+        self, name: str, *, wait: bool = True, force: _Names = (), take_over: bool = False
+    ) -> StackResult:
+        """Remove a set. One that is not declared is only a warning, so a retry is safe."""
+        return self._declare("up", Edit(remove=_set_name(name)), wait, force, take_over)
+
+    def _address(self) -> tuple[str, Cluster]:
+        return self._settings.fleet, self._settings.cluster
+
+    def _site(self) -> AbstractContextManager[Site]:
+        return scratch_site()
+
+    def _policies(self) -> Policies:
+        return self._judges
+
+    def _program(self, edit: Edit, take_over: bool) -> _Program:
+        def program(transcript: Transcript) -> None:
+            try:
+                spec = next_fleet(
+                    self._settings,
+                    edit,
+                    in_state=lambda: next((it["fleet"] for it in self._inputs(_BATCH)), None),
+                    take_over=take_over,
+                    warn=transcript.warn,
+                )
+            except TpuPoolsError as error:
+                transcript.raised = error
+                raise pulumi.RunError(str(error)) from None
+            TpuFleet.from_spec(spec)
+
+        return program
+
+
+def _anchored(cluster: Cluster, folder: Path) -> Cluster:
+    """The provider runs in another directory than the script."""
+    if not cluster.kubeconfig or cluster.kubeconfig.startswith("~"):
+        return cluster
+    return cluster.model_copy(update={"kubeconfig": str(folder / cluster.kubeconfig)})
+
+
+def _set_name(name: str) -> str:
+    try:
+        return names.set_name(name)
+    except ValueError as error:
+        raise SpecError.at("name", str(error)) from None
+
+
+def _forced(force: _Names) -> frozenset[str]:
+    one_or_more = [force] if not isinstance(force, Iterable) or isinstance(force, str) else force
+    listed = list(one_or_more)
+    if not all(isinstance(name, str) and name and "," not in name for name in listed):
+        fix = 'name the sets or pools whose jobs may be evicted, as in force=["sweeps"]'
+        raise SpecError.at("force", f"{force!r} cannot be used; {fix}")
+    return frozenset(listed)

@@ -1,0 +1,42 @@
+"""What one Pulumi run may be told through its environment. None of it is stored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from tpu_pools.errors import SpecError
+
+FORCE_VARIABLE = "TPU_POOLS_FORCE"
+TAKE_OVER_VARIABLE = "TPU_POOLS_TAKE_OVER"
+WAIT_VARIABLE = "TPU_POOLS_WAIT"
+
+_WAITS = {"": None, "true": True, "false": False}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overrides:
+    force: frozenset[str] = frozenset()
+    """Sets and pools whose leases do not count."""
+    take_over: str | None = None
+    """The fleet to claim from another stack."""
+    wait: bool | None = None
+
+    @classmethod
+    def from_env(cls, env: Mapping[str, str]) -> Self:
+        wait = env.get(WAIT_VARIABLE, "")
+        if wait.lower() not in _WAITS:
+            raise SpecError.at(WAIT_VARIABLE, f"{wait!r} cannot be used; write true or false")
+        forced = (name.strip() for name in env.get(FORCE_VARIABLE, "").split(","))
+        return cls(
+            force=frozenset(filter(None, forced)),
+            take_over=env.get(TAKE_OVER_VARIABLE) or None,
+            wait=_WAITS[wait.lower()],
+        )
+
+    def to_env(self) -> dict[str, str]:
+        """All three, so that a script's commands inherit none from its own environment."""
+        return {
+            FORCE_VARIABLE: ",".join(sorted(self.force)),
+            TAKE_OVER_VARIABLE: self.take_over or "",
+            WAIT_VARIABLE: "" if self.wait is None else str(self.wait).lower(),
+        }
