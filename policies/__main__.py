@@ -1,0 +1,1 @@
+tpu_policies/pack/__main__.py

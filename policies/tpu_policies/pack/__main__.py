@@ -1,0 +1,3 @@
+from tpu_policies import serve
+
+serve()

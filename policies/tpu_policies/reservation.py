@@ -1,0 +1,258 @@
+"""What must be reserved, on whose reservations, and how much of them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated, TypeVar
+
+from pydantic import Field
+
+from tpu_policies.hand_written import HandWrittenPool
+from tpu_policies.rule import fleet_rule, listed, set_rule
+from tpu_policies.settings import (
+    AS_STRINGS,
+    COUNT,
+    Chips,
+    Settings,
+    by_reservation,
+    object_of,
+    read_chips,
+    read_zone,
+    reservation_name,
+    words,
+)
+from tpu_policies.subjects import Fleet, Pools, Unknown, Unreadable, known
+from tpu_policies.totals import count, fewest_slices, largest_parts, most_slices
+from tpu_pools.spec.capacity import Offer, ReservationRef
+from tpu_pools.spec.catalogue import generation_name
+from tpu_pools.spec.cluster import project_id
+from tpu_pools.spec.deferred import UNKNOWN
+from tpu_pools.spec.model import Reads, Spec
+
+T = TypeVar("T")
+
+
+def _covers(name: str, ref: ReservationRef, project: str) -> bool:
+    """Whether a name in a policy file stands for this reservation, or a larger part of it."""
+    named = ReservationRef.parse(name, project)
+    if named.name != ref.name or named.block not in (None, ref.block):
+        return False
+    if named.sub_block not in (None, ref.sub_block):
+        return False
+    if named.project != ref.project:
+        if UNKNOWN in (named.project, ref.project):
+            raise Unknown("cluster.project")
+        if "" in (named.project, ref.project):
+            raise Unreadable(f"cannot tell whether {ref} is {name}; set project on the node pool")
+    return named.project == ref.project
+
+
+def _is_listed(ref: ReservationRef, names: Iterable[str], project: str) -> bool:
+    # A name in the same form needs no project to compare.
+    alike_first = sorted(names, key=lambda name: name.startswith("projects/") != ref.names_project)
+    return any(_covers(name, ref, project) for name in alike_first)
+
+
+def _entries(table: Mapping[str, T], ref: ReservationRef, project: str) -> list[T]:
+    return [value for name, value in table.items() if _covers(name, ref, project)]
+
+
+class Required(Settings):
+    above_chips: Chips | None = Field(
+        default=None, description="The largest slice that needs no reservation."
+    )
+
+
+@set_rule(Required)
+def reservation_required(pools: Pools, settings: Required) -> Iterator[str]:
+    """Slices above a size run only on reservations, fall-backs included."""
+    most = settings.above_chips
+    if most is None:
+        return
+    others = [kind for kind in pools.kinds if kind != "reservation"]
+    if others and pools.shape.chips > most:
+        yield (
+            f"a {pools.shape.name} slice has {pools.shape.chips:,} chips, and above {most:,} it"
+            f" must be reserved; replace {listed(others)} with a reservation, or use a smaller"
+            " shape"
+        )
+
+
+class Allowed(Settings):
+    reservations: Annotated[tuple[str, ...], Reads(words(reservation_name)), AS_STRINGS] | None = (
+        Field(default=None, description="The reservations, or blocks, that may be used.")
+    )
+    projects: Annotated[tuple[str, ...], Reads(words(project_id)), AS_STRINGS] | None = Field(
+        default=None, description="The projects whose reservations may be used."
+    )
+
+
+@set_rule(Allowed)
+def reservation_allowed(pools: Pools, settings: Allowed) -> Iterator[str]:
+    """Only the listed reservations, of the listed projects, are used."""
+    names, projects = settings.reservations, settings.projects
+    if names is None and projects is None:
+        return
+    if isinstance(pools, HandWrittenPool) and pools.takes_any_reservation:
+        yield (
+            "can draw on any open reservation; set reservationAffinity to NO_RESERVATION,"
+            " or to SPECIFIC_RESERVATION with one that is allowed"
+        )
+    # Those with a known owner go first, so that an unknown one puts off only itself.
+    for ref in sorted(pools.reservations, key=lambda ref: ref.project == UNKNOWN):
+        if names is not None and not _is_listed(ref, names, pools.project):
+            yield f"the reservation {ref} is not allowed here; use one of: {listed(names)}"
+        elif projects is not None and known(ref.project, "cluster.project") not in projects:
+            yield (
+                f"the reservation {ref} belongs to {ref.project or 'an unnamed project'};"
+                f" use one owned by: {listed(projects)}"
+            )
+
+
+class Holds(Spec):
+    zone: Annotated[str, Reads(read_zone)] | None = None
+    generation: Annotated[str, Reads(generation_name)] | None = None
+
+
+class Matches(Settings):
+    reservations: Annotated[
+        Mapping[str, Holds], Reads(by_reservation(Holds.parse)), object_of({"type": "object"})
+    ] = Field(default={}, description="Each reservation's zone and generation.")
+
+
+@fleet_rule(Matches)
+def reservation_matches_set(fleet: Fleet, settings: Matches) -> Iterator[str]:
+    """A reservation is in the zone, and of the generation, of every set that uses it."""
+    first_users: dict[str | None, Pools] = {}
+    for pools, offer, ref in _reserved(fleet):
+        first = first_users.setdefault(offer.budget, pools)
+        stated = _entries(settings.reservations, ref, pools.project)
+        for holds in stated:
+            if holds.generation not in (None, pools.generation):
+                yield (
+                    f"{pools.label} is {pools.generation}, and the reservation {ref} holds"
+                    f" {holds.generation}; change its accelerator or its capacity"
+                )
+            if holds.zone and holds.zone != known(offer.zone, "cluster.location"):
+                yield (
+                    f"{pools.label} looks for the reservation {ref} in {offer.zone}, and it is in"
+                    f" {holds.zone}; use that zone"
+                )
+        if first.generation != pools.generation and not any(holds.generation for holds in stated):
+            yield (
+                f"{first.label} is {first.generation} and {pools.label} is {pools.generation},"
+                f" and the reservation {ref} holds one generation; move one to other capacity"
+            )
+
+
+def _reserved(fleet: Fleet) -> list[tuple[Pools, Offer, ReservationRef]]:
+    return [
+        (pools, offer, offer.reservation)
+        for pools in fleet.members
+        if pools.reservations
+        for offer in pools.offers
+        if offer.reservation
+    ]
+
+
+def _chips_on(fleet: Fleet, budget: str) -> list[tuple[Pools, int]]:
+    return [
+        (pools, most_slices(pools, lambda offer: offer.budget == budget) * pools.shape.chips)
+        for pools in fleet.members
+    ]
+
+
+class Budgets(Settings):
+    chips: Annotated[Mapping[str, int], Reads(by_reservation(read_chips)), object_of(COUNT)] = (
+        Field(default={}, description="By reservation, the most chips that a fleet may use.")
+    )
+
+
+@fleet_rule(Budgets)
+def reservation_budget(fleet: Fleet, settings: Budgets) -> Iterator[str]:
+    """The sets' minimums fit each reservation's budget, and the fleet cannot outgrow its share."""
+    budgets: dict[str, tuple[ReservationRef, int]] = {}
+    for pools, offer, ref in _reserved(fleet):
+        share = min(_entries(settings.chips, ref, pools.project), default=None)
+        limits = [chips for chips in (share, offer.chips) if chips is not None]
+        if not offer.budget or offer.budget in budgets or not limits:
+            continue
+        budgets[offer.budget] = ref, min(limits)
+        # Rounds know only the stack's own budget, so that is what has to hold the share.
+        parts = _chips_on(fleet, offer.budget)
+        reach = sum(chips for _, chips in parts)
+        reach = reach if offer.chips is None else min(reach, offer.chips)
+        if share is not None and reach > share:
+            yield (
+                f"can take {reach:,} chips of the reservation {ref} ({largest_parts(parts, count)})"
+                f", and its share is {share:,}; give the reservation chips: {share}, or lower a"
+                " maximum"
+            )
+    yield from _minimums_over(fleet, budgets)
+
+
+def _minimums_over(
+    fleet: Fleet, budgets: Mapping[str, tuple[ReservationRef, int]]
+) -> Iterator[str]:
+    """Tries each reservation alone, and each group that one set can spread over."""
+    if not budgets:
+        return
+    groups = {(key,) for key in budgets}
+    for pools in fleet.members:
+        groups.add(tuple(key for key in budgets if any(o.budget == key for o in pools.offers)))
+    for group in sorted(groups - {()}):
+        parts = [(pools, _needs(pools, group)) for pools in fleet.members]
+        need, have = sum(chips for _, chips in parts), sum(budgets[key][1] for key in group)
+        if need > have:
+            yield (
+                f"the minimums need {need:,} chips ({largest_parts(parts, count)}) of"
+                f" {' and '.join(str(budgets[key][0]) for key in group)}, and the budget is"
+                f" {have:,}; lower a minimum, or add a fall-back"
+            )
+
+
+def _needs(pools: Pools, group: tuple[str, ...]) -> int:
+    return fewest_slices(pools, lambda offer: offer.budget in group) * pools.shape.chips
+
+
+@fleet_rule(Settings, "advisory")
+def reservation_idle(fleet: Fleet, _: Settings) -> Iterator[str]:
+    """Reserved chips do not sit idle while slices that would fit them are paid for again."""
+    reserved = [(pools, offer, ref) for pools, offer, ref in _reserved(fleet) if offer.chips]
+    busy: dict[str | None, int] = defaultdict(int)
+    for pools in fleet.members if reserved else ():
+        left = pools.at_rest
+        for offer in pools.offers:
+            slices = left if offer.max is None else min(left, offer.max)
+            if offer.chips is not None:
+                slices = min(slices, (offer.chips - busy[offer.budget]) // pools.shape.chips)
+            busy[offer.budget] += slices * pools.shape.chips
+            left -= slices
+    for user, offer, ref in {each[1].budget: each for each in reserved}.values():
+        idle = (offer.chips or 0) - busy[offer.budget]
+        for pools in fleet.members:
+            fits = pools.generation == user.generation and pools.shape.chips <= idle
+            if fits and (paid := _paid_before(pools, offer)):
+                yield (
+                    f"{idle:,} of the {offer.chips:,} chips of the reservation {ref} can sit idle"
+                    f" while {pools.label} runs {pools.shape.chips}-chip slices on {paid};"
+                    " put the reservation first in its capacity"
+                )
+
+
+def _paid_before(pools: Pools, reserved: Offer) -> str | None:
+    """The spot or on-demand entry that the set would use without trying the reservation."""
+    for offer in pools.offers if pools.bounds[1] else ():
+        if offer.budget == reserved.budget:
+            return None
+        if offer.type in ("spot", "on-demand"):
+            return offer.type
+    return None
+
+
+RULES = (
+    reservation_required,
+    reservation_allowed,
+    reservation_matches_set,
+    reservation_budget,
+    reservation_idle,
+)

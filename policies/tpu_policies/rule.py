@@ -1,0 +1,76 @@
+"""A rule: a pure function that yields one sentence for each violation, with its name and level."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from inspect import cleandoc
+from typing import Any, Literal, TypeVar
+
+from tpu_policies.settings import Settings
+from tpu_policies.subjects import Fleet, Pools, Unknown, Unreadable
+
+S = TypeVar("S", bound=Settings)
+Level = Literal["mandatory", "advisory"]
+Scope = Literal["set", "fleet", "stack"]
+
+
+@dataclass
+class Verdict:
+    violations: list[str] = field(default_factory=list)
+    unknown: str | None = None
+    """A value that put part of the rule off until the update."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    description: str
+    scope: Scope
+    level: Level
+    settings: type[Settings]
+    check: Callable[[Any, Any], Iterable[str]]
+
+    def judge(self, fleet: Fleet, settings: Settings) -> Verdict:
+        """Each set is judged apart, so that what is unknown of one excuses no other."""
+        verdict = Verdict()
+        subjects: Sequence[Pools | Fleet] = fleet.members if self.scope == "set" else [fleet]
+        for subject in subjects if fleet.members else ():
+            try:
+                for sentence in self.check(subject, settings):
+                    verdict.violations.append(f"{subject.label}: {sentence}")
+            except Unknown as unknown:
+                verdict.unknown = str(unknown)
+            except Unreadable as error:
+                verdict.violations.append(f"{subject.label}: {error}")
+        return verdict
+
+
+def set_rule(
+    settings: type[S], level: Level = "mandatory"
+) -> Callable[[Callable[[Pools, S], Iterable[str]]], Rule]:
+    """Makes a rule for each set and hand-written pool, named and described as the function is."""
+    return lambda check: _rule(check, "set", level, settings)
+
+
+def fleet_rule(
+    settings: type[S], level: Level = "mandatory"
+) -> Callable[[Callable[[Fleet, S], Iterable[str]]], Rule]:
+    """Makes a rule for all the pools of one resource. It blocks before any of them changes."""
+    return lambda check: _rule(check, "fleet", level, settings)
+
+
+def stack_rule(
+    settings: type[S], level: Level = "mandatory"
+) -> Callable[[Callable[[Fleet, S], Iterable[str]]], Rule]:
+    """Makes a rule for all the pools of a stack. The engine runs it last, even in an update."""
+    return lambda check: _rule(check, "stack", level, settings)
+
+
+def _rule(
+    check: Callable[[Any, Any], Iterable[str]], scope: Scope, level: Level, settings: type[Settings]
+) -> Rule:
+    name = check.__name__.replace("_", "-")
+    return Rule(name, cleandoc(check.__doc__ or name), scope, level, settings, check)
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(names) or "none"

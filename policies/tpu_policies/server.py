@@ -1,0 +1,139 @@
+"""Rules as Pulumi policies. The only module that knows pulumi-policy."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import grpc  # type: ignore[import-untyped]
+import pulumi_policy
+from google.protobuf.json_format import MessageToDict
+from pulumi_policy import (
+    EnforcementLevel,
+    PolicyConfigSchema,
+    PolicyPack,
+    PolicyResource,
+    ResourceValidationArgs,
+    ResourceValidationPolicy,
+    StackValidationArgs,
+    StackValidationPolicy,
+)
+from pulumi_policy.proxy import UnknownValueError
+
+from tpu_policies.config import check_config
+from tpu_policies.reading import CLUSTER, TYPES, read
+from tpu_policies.rule import Rule, Verdict
+from tpu_policies.subjects import Fleet, Unknown, Unreadable
+from tpu_pools.errors import SpecError
+from tpu_pools.spec.deferred import UNKNOWN
+
+_Report = Callable[[str, str | None], None]
+_Resource = ResourceValidationArgs | PolicyResource
+
+
+def run(name: str, rules: Mapping[str, Rule]) -> None:
+    _refuse_bad_config(rules)
+    PolicyPack(name, policies(rules.values()))
+
+
+def policies(rules: Iterable[Rule]) -> list[pulumi_policy.Policy]:
+    """The rules as policies for one `PolicyPack`, which may hold others too."""
+    judge = _Judge()
+    made: list[pulumi_policy.Policy] = []
+    for rule in rules:
+        level, schema = EnforcementLevel(rule.level), PolicyConfigSchema(rule.settings.properties())
+        if rule.scope == "stack":
+            validate = partial(judge.stack, rule)
+            made.append(StackValidationPolicy(rule.name, rule.description, validate, level, schema))
+        else:
+            validate = partial(judge.resource, rule)
+            made.append(
+                ResourceValidationPolicy(rule.name, rule.description, validate, level, schema)
+            )
+    return made
+
+
+class _Judge:
+    def __init__(self) -> None:
+        self._seen: dict[str, tuple[object, Fleet]] = {}
+        """By URN, each resource's inputs and what they declare. A fleet is slow to parse."""
+
+    def resource(self, rule: Rule, args: ResourceValidationArgs, report: _Report) -> None:
+        if args.resource_type in TYPES:
+            _apply(rule, lambda: self._read(args), args.get_config(), report)
+
+    def stack(self, rule: Rule, args: StackValidationArgs, report: _Report) -> None:
+        _apply(rule, lambda: self._read_stack(args.resources), args.get_config(), report)
+
+    def _read(self, resource: _Resource) -> Fleet:
+        props = _plain(resource.props), _plain(resource.provider.props if resource.provider else {})
+        seen = self._seen.get(resource.urn)
+        if seen is None or seen[0] != props:
+            fleet = read(resource.resource_type, resource.name, *props)
+            seen = self._seen[resource.urn] = props, fleet
+        return seen[1]
+
+    def _read_stack(self, resources: Iterable[PolicyResource]) -> Fleet:
+        """A stack policy is given outputs, so inputs that a resource rule saw are preferred.
+
+        A node pool's outputs are largely unknown in a preview, and a cluster's list every pool
+        in it, which would count the others twice.
+        """
+        fleets = [
+            self._seen[each.urn][1] if each.urn in self._seen else self._read(each)
+            for each in resources
+            if each.urn in self._seen or each.resource_type in {*TYPES} - {CLUSTER}
+        ]
+        return Fleet("the stack", [pools for fleet in fleets for pools in fleet.members])
+
+
+def _apply(
+    rule: Rule, subject: Callable[[], Fleet], config: Mapping[str, Any], report: _Report
+) -> None:
+    try:
+        verdict = rule.judge(subject(), rule.settings.parse(config))
+    except Unknown as unknown:
+        verdict = Verdict(unknown=str(unknown))
+    except Unreadable as error:
+        verdict = Verdict([f"the fleet cannot be read, so it cannot be judged: {error}"])
+    for violation in verdict.violations:
+        # The engine reads its own colour markup in a message.
+        report(violation.replace("<{%", "<{ %"), None)
+    if verdict.unknown:
+        # Becomes an advisory, beside what was reported. The update runs the rule again.
+        raise UnknownValueError(UNKNOWN, [verdict.unknown])
+
+
+def _plain(value: Any) -> Any:
+    """A copy of the SDK's proxy, which raises on any unknown value, with UNKNOWN in their place."""
+    if isinstance(value, Mapping):
+        return {key: _item(value, key) for key in value}
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return [_item(value, index) for index in range(len(value))]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _item(container: Any, key: str | int) -> Any:
+    try:
+        return _plain(container[key])
+    except UnknownValueError:
+        return UNKNOWN
+
+
+def _refuse_bad_config(rules: Mapping[str, Rule]) -> None:
+    """The engine passes on misspelt rules and keys, and the SDK drops them without a word.
+
+    It shows a policy only its own settings, so the one place to catch them all is its private
+    servicer.
+    """
+    servicer: Any = pulumi_policy.policy._PolicyAnalyzerServicer
+    configure = servicer.Configure
+
+    def checked(self: object, request: Any, context: grpc.ServicerContext) -> Any:
+        config = {name: MessageToDict(it.properties) for name, it in request.policyConfig.items()}
+        try:
+            check_config(config, rules)
+        except SpecError as error:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"in the policy file, {error}")
+        return configure(self, request, context)
+
+    servicer.Configure = checked

@@ -1,0 +1,117 @@
+"""What rules judge: a fleet's sets and hand-written node pools, in the same terms.
+
+A property raises `Unknown` if a preview cannot tell its value yet. So a rule is put off only by
+what it reads, and should read as little, and as late, as it can.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from tpu_pools.spec.body import workload_policy_name
+from tpu_pools.spec.capacity import CapacityType, Offer, ReservationRef
+from tpu_pools.spec.deferred import UNKNOWN
+from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.scaling import Elastic
+from tpu_pools.spec.shapes import Shape
+
+
+class Unknown(Exception):
+    """A value that only the update will know. The text names it."""
+
+
+class Unreadable(Exception):
+    """A resource that makes no sense. Every rule that needs the part refuses it."""
+
+
+class Pools(Protocol):
+    """Slices of one shape: a set, or a hand-written node pool."""
+
+    @property
+    def label(self) -> str:
+        """As a message names it: `set sweeps`."""
+
+    @property
+    def project(self) -> str:
+        """Owns the reservations that are named without one. May be UNKNOWN, or empty."""
+
+    @property
+    def generation(self) -> str: ...
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def kinds(self) -> Sequence[CapacityType]:
+        """Every kind of capacity that it can run on, fall-backs included."""
+
+    @property
+    def zones(self) -> Iterable[str]:
+        """Each once. The known ones come before any `Unknown` is raised."""
+
+    @property
+    def reservations(self) -> Sequence[ReservationRef]: ...
+
+    @property
+    def offers(self) -> Sequence[Offer]:
+        """In order of preference. A zone may be UNKNOWN."""
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The fewest and the most slices."""
+
+    @property
+    def at_rest(self) -> int:
+        """The slices that it asks for when no job wants any."""
+
+    @property
+    def priority(self) -> int: ...
+
+    @property
+    def job(self) -> str | None: ...
+
+    @property
+    def has_workload_policy(self) -> bool: ...
+
+    @property
+    def ici_resiliency(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """The pools that one resource declares, or for a stack rule, that all of them do."""
+
+    label: str
+    members: Sequence[Pools]
+
+
+class DeclaredSet:
+    """A set of a fleet. Its `nodePool` and its pins cannot change anything that is read here."""
+
+    def __init__(self, fleet: FleetSpec, name: str) -> None:
+        spec = fleet.sets[name]
+        self.label = f"set {name}"
+        self.project = fleet.cluster.project
+        self.shape = spec.shape
+        self.generation = spec.shape.generation
+        self.offers = fleet.offers(name)
+        self.kinds = list(dict.fromkeys(offer.type for offer in self.offers))
+        self.reservations = list(dict.fromkeys(o.reservation for o in self.offers if o.reservation))
+        self.bounds = spec.scaling.bounds
+        self.at_rest = self.bounds[1 if type(spec.scaling) is Elastic else 0]
+        self.priority = spec.priority
+        self.job = spec.job.name if spec.job else None
+        self.has_workload_policy = workload_policy_name(fleet, name) is not None
+        self.ici_resiliency = bool(spec.ici_resiliency)
+
+    @property
+    def zones(self) -> Iterator[str]:
+        zones = dict.fromkeys(offer.zone for offer in self.offers)
+        for zone in sorted(zones, key=lambda zone: zone == UNKNOWN):
+            yield known(zone, "cluster.location")
+
+
+def known(value: str, name: str) -> str:
+    if value == UNKNOWN:
+        raise Unknown(name)
+    return value

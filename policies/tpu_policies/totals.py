@@ -1,0 +1,58 @@
+"""The worst that a set's bounds and fall-backs allow.
+
+Any entry may fail, so any mix of entries can come about, each up to its own `max`. Reservation
+budgets are left out: they could only lower a total.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from tpu_policies.subjects import Pools, Unreadable, known
+from tpu_pools.spec.capacity import Offer
+from tpu_pools.spec.prices import price_per_hour
+
+_NAMED = 5
+
+
+def most_slices(pools: Pools, on: Callable[[Offer], bool] = lambda _: True) -> int:
+    """The most slices that the chosen entries can hold at once."""
+    most = pools.bounds[1]
+    return min(most, sum(most if o.max is None else o.max for o in pools.offers if on(o)))
+
+
+def fewest_slices(pools: Pools, on: Callable[[Offer], bool]) -> int:
+    """The part of the minimum that has nowhere to go but the chosen entries."""
+    return max(0, pools.bounds[0] - most_slices(pools, lambda offer: not on(offer)))
+
+
+def most_chips(pools: Pools) -> int:
+    return most_slices(pools) * pools.shape.chips
+
+
+def most_per_hour(pools: Pools, prices: Mapping[str, Mapping[str, float]]) -> float:
+    """USD, with the dearest entries filled first."""
+    priced = [(_price(pools, offer, prices), offer) for offer in pools.offers]
+    left, total = pools.bounds[1], 0.0
+    for price, offer in sorted(priced, key=lambda pair: -pair[0]):
+        slices = left if offer.max is None else min(left, offer.max)
+        left -= slices
+        total += slices * price
+    return total
+
+
+def _price(pools: Pools, offer: Offer, prices: Mapping[str, Mapping[str, float]]) -> float:
+    zone = known(offer.zone, "cluster.location")
+    for kind in (offer.type, "on-demand"):
+        if (price := price_per_hour(pools.shape, kind, zone, prices)) is not None:
+            return price
+    raise Unreadable(f"{pools.generation} has no list price; give one in this rule's prices")
+
+
+def largest_parts(parts: Iterable[tuple[Pools, float]], spell: Callable[[float], str]) -> str:
+    """Who makes up a total, so that the reader knows where to cut."""
+    ranked = sorted((part for part in parts if part[1]), key=lambda part: -part[1])
+    named = [f"{pools.label} {spell(size)}" for pools, size in ranked[:_NAMED]]
+    return ", ".join(named + [f"{len(ranked) - _NAMED} more"] * (len(ranked) > _NAMED))
+
+
+def count(number: float) -> str:
+    return f"{number:,.0f}"
