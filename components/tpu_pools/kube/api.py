@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -85,17 +86,21 @@ class KubeApi:
         body: Mapping[str, Any] | None = None,
     ) -> bytes:
         content = None if body is None else msgspec.json.encode(body)
-        repeatable = Unavailable if method == "GET" else _Throttled
+        once = partial(self._once, method, path, params or {}, content)
+        try:
+            return await once()
+        except Unavailable as error:
+            # Setting up retries costs as much as a small request does, so it waits for a failure.
+            if not _is_repeatable(method, error):
+                raise
         retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(
-                lambda error: isinstance(error, repeatable) and not isinstance(error, Conflict)
-            ),
-            wait=tenacity.wait_random_exponential(multiplier=0.1, max=2),
-            stop=tenacity.stop_after_attempt(4),
+            retry=tenacity.retry_if_exception(partial(_is_repeatable, method)),
+            wait=tenacity.wait_random_exponential(multiplier=0.2, max=2),
+            stop=tenacity.stop_after_attempt(3),
             sleep=asyncio.sleep,
             reraise=True,
         )
-        return await retrying(self._once, method, path, params or {}, content)
+        return await retrying(once)
 
     async def _once(
         self, method: str, path: str, params: Mapping[str, str], content: bytes | None
@@ -109,6 +114,11 @@ class KubeApi:
             return reply.body
         await asyncio.sleep(min(reply.retry_after, 10))
         raise _error(reply, method, path)
+
+
+def _is_repeatable(method: str, error: BaseException) -> bool:
+    passing = Unavailable if method == "GET" else _Throttled
+    return isinstance(error, passing) and not isinstance(error, Conflict)
 
 
 def _error(reply: Reply, method: str, path: str) -> CloudError:

@@ -88,6 +88,8 @@ def _same(old: Record | None, new: Record) -> bool:
 
 
 async def _close(provisioner: Provisioner, token: str) -> bool:
+    # GKE first: through a kubeconfig, a cluster that is gone would look like an outage.
+    await provisioner.cloud.traits()
     async with provisioner.lock:
         snapshot = await provisioner.snapshot(reservations=False)
         record, fleet = snapshot.record, provisioner.cloud.fleet

@@ -1,0 +1,51 @@
+"""Run many histories, or replay one: `python -m tests.simulation --help`."""
+
+import argparse
+import os
+import sys
+import time
+import traceback
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+from tests.simulation.history import run_history
+
+
+def summary(seed):
+    world = run_history(seed)
+    return seed, world.violations, world.tally
+
+
+def replay(seed):
+    world = run_history(seed)
+    print(*world.trace, sep="\n")
+    if world.error:
+        traceback.print_exception(world.error)
+    return bool(world.violations)
+
+
+def soak(seeds, workers):
+    started, failed, total = time.monotonic(), 0, Counter()
+    with ProcessPoolExecutor(workers) as pool:
+        for seed, violations, tally in pool.map(summary, seeds, chunksize=10):
+            total += tally
+            if violations:
+                failed += 1
+                print(f"seed {seed}: {violations[0]}; replay it with --seed {seed}", flush=True)
+    counts = ", ".join(f"{count:,} {what}" for what, count in sorted(total.items()))
+    print(
+        f"{len(seeds):,} histories in {time.monotonic() - started:.0f} s, {failed} failed: {counts}"
+    )
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Simulate a fleet under faults, on virtual time.")
+    parser.add_argument("--histories", type=int, default=10_000)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--workers", type=int, default=os.cpu_count())
+    parser.add_argument("--seed", type=int, help="replay this one history, and print its trace")
+    options = parser.parse_args()
+    if options.seed is not None:
+        sys.exit(replay(options.seed))
+    sys.exit(soak(range(options.first, options.first + options.histories), options.workers))

@@ -1,0 +1,197 @@
+"""Everyone who acts on a simulated fleet, all at once."""
+
+import asyncio
+import itertools
+from contextlib import suppress
+
+from tests.simulation.process import Process
+from tests.simulation.scenario import LIMITS, Declarations
+from tests.simulation.virtual_time import now
+from tests.support.specs import FLEET
+from tpu_pools import AsyncFleetClient, TpuPoolsError
+from tpu_pools.client.autoscale import Autoscaler
+from tpu_pools.decide.plan import Options
+from tpu_pools.provisioner import lifecycle
+from tpu_pools.provisioner.converge import Run
+
+TOKEN = "the-stack"
+
+
+class Actors:
+    def __init__(self, world, weather, dice):
+        self.world, self.weather, self.dice = world, weather, dice
+        self.declarations = Declarations(dice)
+        self.acting = True
+        self._serial = itertools.count()
+        self._autoscalers = []
+
+    def process(self, role):
+        return Process(f"{role}{next(self._serial)}", self.world, self.weather, self.dice)
+
+    def pulumi_run(self, process, spec, timeout):
+        return Run(process.provisioner, spec.limits, timeout, Options(adopt=True))
+
+    def wind_down(self):
+        self.acting = False
+        for autoscaler in self._autoscalers:
+            autoscaler.stop()
+
+    async def operator(self):
+        """One Pulumi command at a time, as the stack's lock has it."""
+        while self.acting:
+            process, spec = self.process("pulumi"), self.declarations.spec()
+            run = self.pulumi_run(process, spec, self.dice.choice([5, 15]))
+            destroys = now() > 10 and self.dice.random() < 0.08
+            self.world.log(f"{process.name} {'destroys' if destroys else spec.to_wire()}")
+            command = lifecycle.destroy(run, TOKEN) if destroys else lifecycle.up(run, spec, TOKEN)
+            await self._live(process, command)
+            await self._about(3)
+            self.declarations.change()
+
+    async def autoscaler(self):
+        def on_error(error):
+            if not isinstance(error, TpuPoolsError):
+                self.world.violated(f"a round raised {error!r}")
+
+        while self.acting:
+            process = self.process("autoscaler")
+            self._autoscalers.append(Autoscaler(process.provisioner, on_error=on_error))
+            await self._live(process, self._autoscalers[-1].run())
+
+    async def script(self):
+        """Sizes sets through pins, and now and then asks for a pool to be replaced."""
+
+        async def act(client):
+            name, size = self.dice.choice("ab"), self.dice.choice([0, 1, 2, 3])
+            match self.dice.choice(["grow", "shrink", "shrink", "unpin", "replace"]):
+                case "grow":
+                    await client.create_pools_to(name, size, wait=False, ttl=15)
+                case "shrink":
+                    await client.delete_pools_above(name, size, wait=False)
+                case "unpin":
+                    await client.unpin(name)
+                case "replace" if pools := sorted(self.world.ours()):
+                    await client.replace(self.dice.choice(pools), wait=False)
+
+        await self._repeatedly("script", act, every=8)
+
+    async def holder(self):
+        async def act(client):
+            name, dice, began = self.dice.choice("aab"), self.dice, now()
+            acquire = client.acquire(
+                name,
+                holder=f"job{next(self._serial)}",
+                slices=dice.choice([1, 1, 2]),
+                priority=dice.choice([0, 1]),
+                timeout=dice.choice([0, 0, 10]),
+            )
+            async with acquire as lease:
+                self.world.handed(lease, began)
+                await self._about(3)
+                if dice.random() < 0.2:
+                    await lease.resize(dice.choice([1, 2]), timeout=3)
+                    self.world.handed(lease, began)
+                    await self._about(2)
+
+        await self._repeatedly("holder", act, every=2)
+
+    async def scheduler(self):
+        """Runs pods that know nothing of leases, and binds them by a slightly stale view."""
+        world, kube = self.world, self.world.kube
+        while self.acting:
+            await self._about(2)
+            name, set_name = f"pod{next(self._serial)}", self.dice.choice("aab")
+            pod = _pod(name, set_name, world.timestamp())
+            kube.put("pods", pod)
+            world.sync()
+            if nodes := self._open_nodes(set_name):
+                node = self.dice.choice(nodes)
+                uid = kube.objects["nodes"][node]["metadata"]["uid"]
+                await asyncio.sleep(self.dice.uniform(0, LIMITS["settle"]))
+                if kube.objects["nodes"].get(node, {}).get("metadata", {}).get("uid") == uid:
+                    world.log(f"{name} lands on {node}")
+                    world.tally["pods"] += 1
+                    spec = pod["spec"] | {"nodeName": node}
+                    kube.put("pods", pod | {"spec": spec, "status": {"phase": "Running"}})
+            await self._about(4)
+            kube.drop("pods", name)
+
+    async def cloud(self):
+        world, gke, dice = self.world, self.world.gke, self.dice
+        while await self._about(8) and self.acting:
+            pools = [name for name, pool in world.ours().items() if pool["status"] == "RUNNING"]
+            pool = dice.choice(pools) if pools else None
+            event = dice.choice(
+                ["stock", "fail", "busy", "outage", "preempt", "restore", "break", "remove"]
+            )
+            world.log(f"the cloud: {event} {pool}")
+            match event:
+                case "stock":
+                    gke.set_stock(
+                        dice.choice([0, 1, 2, None]), capacity=dice.choice(["spot", None])
+                    )
+                case "fail":
+                    gke.fail_next_creates(
+                        1, dice.choice(["stockout", "quota", "internal", "queued"])
+                    )
+                case "busy":
+                    gke.busy(dice.uniform(1, 10))
+                case "outage":
+                    world.kube_down_until = now() + dice.uniform(1, 12)
+                case "preempt" if pool:
+                    gke.preempt(pool, dice.choice([1, None]))
+                case "restore" if pool:
+                    gke.restore(pool)
+                case "break" if pool:
+                    gke.break_pool(pool)
+                case "remove" if pool:
+                    gke.remove_pool(pool)
+                    world.deleted_by_hand[pool] = now()
+            world.sync()
+
+    def _open_nodes(self, set_name):
+        return [
+            name
+            for name, node in self.world.kube.objects["nodes"].items()
+            if node["metadata"]["labels"].get("tpu-pools/fleet") == FLEET
+            and node["metadata"]["labels"]["tpu-pools/set"] == set_name
+            and all(
+                t["key"] == "google.com/tpu" or t["effect"] != "NoSchedule"
+                for t in node["spec"]["taints"]
+            )
+        ]
+
+    async def _repeatedly(self, role, act, every):
+        while await self._about(every) and self.acting:
+            process = self.process(role)
+            await self._live(process, act(AsyncFleetClient.over(process.provisioner)))
+
+    async def _live(self, process, work):
+        """Until the work ends or the process crashes. Any error but the product's own is a bug."""
+
+        async def guarded():
+            try:
+                await work
+            except TpuPoolsError as error:
+                self.world.log(f"{process.name} fails: {error!r}")
+
+        task, crash = asyncio.create_task(guarded()), asyncio.create_task(process.crashed.wait())
+        await asyncio.wait([task, crash], return_when=asyncio.FIRST_COMPLETED)
+        crash.cancel()
+        with suppress(asyncio.InvalidStateError):
+            task.result()
+
+    def _about(self, seconds):
+        return asyncio.sleep(self.dice.uniform(0, 2 * seconds), result=True)
+
+
+def _pod(name, set_name, created):
+    return {
+        "metadata": {"name": name, "namespace": "default", "creationTimestamp": created},
+        "spec": {
+            "nodeSelector": {"tpu-pools/set": set_name},
+            "tolerations": [{"key": "google.com/tpu", "operator": "Exists"}],
+            "containers": [{"resources": {"limits": {"google.com/tpu": "4"}}}],
+        },
+        "status": {"phase": "Pending"},
+    }

@@ -1,0 +1,140 @@
+"""One simulated process: the product's real code, on a network that does its worst.
+
+The process can crash or stall at any request or reply. A request that has been sent arrives within
+its deadline or never.
+"""
+
+import asyncio
+import math
+
+import msgspec
+
+from tests.simulation.virtual_time import now
+from tests.simulation.world import EPOCH
+from tests.support.specs import FLEET
+from tpu_pools.decide.plan import Create, Update
+from tpu_pools.errors import Unavailable
+from tpu_pools.gke import wire
+from tpu_pools.gke.errors import NoAnswer
+from tpu_pools.kube import transport
+from tpu_pools.provisioner.cloud import Cloud
+from tpu_pools.provisioner.rounds import Provisioner
+from tpu_pools.spec.cluster import Cluster
+
+CLUSTER = Cluster("acme-ml", "us-east5", "training")
+
+
+class Process:
+    """Is both the `Wire` to GKE and the `Transport` to Kubernetes."""
+
+    def __init__(self, name, world, weather, dice):
+        self.name, self._world, self._weather, self._dice = name, world, weather, dice
+        self.crashed = asyncio.Event()
+        self._stalled_until = 0.0
+        self._nodes_seen = 0.0
+        self.provisioner = Provisioner(Cloud(FLEET, CLUSTER, wire=self, transport=self), name)
+
+    async def read(self, service, path):
+        await self._hazards()
+        await self._travel()
+        root = "/v1" if service == "container" else "/compute/v1"
+        reply = self._world.gke.handle("GET", f"{root}/{path}")
+        await self._hazards()
+        return wire.Reply(reply.status, reply.body)
+
+    async def write(self, pool, call, deadline):
+        await self._hazards()
+        if now() >= deadline:
+            raise Unavailable("the deadline passed")
+        method, path, body = _http(pool, call)
+        request = self.name, method, path, body, pool, now(), self._nodes_seen
+        delay = min(self._latency(), deadline - now())
+        if self._chance("late"):
+            self._later(self._dice.uniform(0, deadline - now()), self._world.call_gke, *request)
+            await asyncio.sleep(delay)
+            raise NoAnswer("the connection broke")
+        reply = await self._later(delay, self._world.call_gke, *request)
+        await self._hazards()
+        if reply.status == 0:
+            raise NoAnswer("the connection broke")
+        return wire.Reply(reply.status, reply.body)
+
+    async def send(self, method, path, params, body):
+        await self._hazards()
+        world = self._world
+        request = self.name, method, path, params, body
+        if now() < world.kube_down_until:
+            await self._travel()
+            raise Unavailable("Kubernetes is down")
+        if method != "GET" and self._chance("late", 0.1):
+            self._later(self._dice.expovariate(0.5), world.call_kubernetes, *request)
+            raise Unavailable("the connection broke")
+        await self._travel()
+        status, reply = world.call_kubernetes(*request)
+        answer = transport.Reply(status, msgspec.json.encode(reply), math.floor(EPOCH + now()))
+        if path.endswith("/nodes") and "limit" in params and params["limit"] != "1":
+            self._nodes_seen = now()
+        if method != "GET":
+            await self._travel()
+        await self._hazards()
+        return answer
+
+    async def stream(self, path, params):
+        kind, _ = self._world.kube.locate(path)
+        while True:
+            await self._world.kube.next_change(kind)
+            yield "google.com/tpu"
+
+    async def aclose(self):
+        pass
+
+    async def _hazards(self):
+        if self._chance("crash") and not self.crashed.is_set():
+            self._world.log(f"{self.name} crashes")
+            self._world.tally["crashes"] += 1
+            self.crashed.set()
+        elif self._chance("stall"):
+            self._stalled_until = now() + self._dice.choice([1, 3, 8, 30]) * self._dice.random()
+            self._world.log(f"{self.name} stalls until {self._stalled_until:.3f}")
+            self._world.tally["stalls"] += 1
+        if now() < self._stalled_until:
+            await asyncio.sleep(self._stalled_until - now())
+        if self.crashed.is_set():
+            await self._world.never.wait()
+
+    def _chance(self, fault, scale=1):
+        rate = getattr(self._weather, fault)
+        return rate and self._dice.random() < rate * scale
+
+    def _latency(self):
+        return self._dice.expovariate(1 / self._weather.latency)
+
+    def _travel(self):
+        return asyncio.sleep(self._latency())
+
+    @staticmethod
+    def _later(delay, function, *arguments):
+        """Call it then, even if nobody waits for the result any more."""
+        loop = asyncio.get_running_loop()
+        result = loop.create_future()
+
+        def arrive():
+            value = function(*arguments)
+            if not result.done():
+                result.set_result(value)
+
+        loop.call_later(delay, arrive)
+        return result
+
+
+def _http(pool, call):
+    pools = f"/v1/{CLUSTER.path}/nodePools"
+    if isinstance(call, Create):
+        return "POST", pools, {"nodePool": call.body}
+    if isinstance(call, Update):
+        return (
+            "PUT",
+            f"{pools}/{pool}",
+            {"etag": call.etag, **{k: {k: v} for k, v in call.change.items()}},
+        )
+    return "DELETE", f"{pools}/{pool}", None

@@ -1,0 +1,45 @@
+"""A quick batch of histories, and proof that they can fail. `make soak` runs 10,000."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.simulation import sabotage
+from tests.simulation.history import run_history
+from tests.support.project import ROOT
+
+
+@pytest.mark.parametrize("first", range(0, 60, 20))
+def test_the_promises_hold_through_a_storm(first):
+    worlds = {seed: run_history(seed) for seed in range(first, first + 20)}
+    assert {seed: world.violations for seed, world in worlds.items() if world.violations} == {}
+    for event in ("creates", "deletes", "leases", "pods", "crashes", "stalls"):
+        assert sum(world.tally[event] for world in worlds.values()) > 10
+
+
+@pytest.mark.parametrize(
+    ("breakage", "signs"),
+    [
+        (sabotage.no_compare_and_swap, ("at once", "under its holder", "is being deleted")),
+        (sabotage.no_second_look, ("under pod",)),
+        (sabotage.no_deleting_state, ("under its holder", "is being deleted", "under pod")),
+    ],
+)
+def test_without_a_safeguard_the_simulation_finds_the_fault(breakage, signs, monkeypatch):
+    prepare = breakage(monkeypatch)
+    found = next(filter(None, (run_history(seed, prepare).violations for seed in range(400))), None)
+    assert found, "400 histories passed without the safeguard"
+    assert any(sign in found[0] for sign in signs)
+
+
+def test_a_seed_replays_in_another_process():
+    def trace(hash_seed):
+        command = [sys.executable, "-m", "tests.simulation", "--seed", "7"]
+        env = os.environ | {"PYTHONHASHSEED": hash_seed}
+        return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, check=True).stdout
+
+    first = trace("1")
+    assert b"GKE POST" in first
+    assert trace("2") == first
