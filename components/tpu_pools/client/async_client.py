@@ -184,7 +184,7 @@ class AsyncFleetClient:
 
         async def win() -> AsyncLease:
             store, record = await self._open()
-            arguments.within("slices", slices, set, record.live_set(set), least=1)
+            spec = record.last_spec(set) or record.live_set(set)
             lasts = record.spec.limits.lease_duration if duration is None else duration
             terms = Terms(
                 holder=arguments.holder(holder),
@@ -192,9 +192,9 @@ class AsyncFleetClient:
                 duration=arguments.lifetime("duration", lasts),
                 ttl=arguments.optional_duration("ttl", ttl),
             )
-            wait, lookout = arguments.optional_duration("timeout", timeout), Lookout(store, set)
-            lease = AsyncLease(lookout, record.spec, terms)
-            await lease.attach(slices, wait, await lookout.look(record))
+            wait = arguments.optional_duration("timeout", timeout)
+            lease = AsyncLease(Lookout(store, set), spec, terms)
+            await lease.attach(arguments.whole("slices", slices), wait, record)
             return lease
 
         return Opening(win())

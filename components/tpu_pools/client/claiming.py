@@ -55,7 +55,7 @@ class Claim:
         self._asking = Asking(self._store, waiter)
         self._obstacle = ""
 
-    async def win(self, timeout: float | None, seen: Availability | None = None) -> list[PoolLease]:
+    async def win(self, timeout: float | None, seen: Availability) -> list[PoolLease]:
         """The new pools' leases. `seen` saves the first look."""
         try:
             if (won := await self._attempt(seen)) is not None:

@@ -14,15 +14,16 @@ from tpu_pools.decide import leases
 from tpu_pools.decide.availability import Availability
 from tpu_pools.decide.leases import PoolLease, Ttl
 from tpu_pools.decide.queue import by_number
+from tpu_pools.decide.record import Record
 from tpu_pools.decide.snapshot import hosts_ready, is_ready, nodes_by_pool
 from tpu_pools.errors import CloudError, LeaseLost
 from tpu_pools.kube.nodes import list_nodes
 from tpu_pools.kube.store import select
 from tpu_pools.kube.watch import Changes, watching
 from tpu_pools.provisioner.together import together
-from tpu_pools.spec.body import pool_taints
-from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.body import set_taints
 from tpu_pools.spec.names import POOL_LABEL, TPU_RESOURCE
+from tpu_pools.spec.pool_set import PoolSet
 
 log = logging.getLogger("tpu_pools")
 
@@ -34,9 +35,9 @@ _SHORTEST_PAUSE = 0.05
 class AsyncLease:
     """Made by `AsyncFleetClient.acquire`. Any thread may read its properties."""
 
-    def __init__(self, lookout: Lookout, fleet: FleetSpec, terms: Terms) -> None:
+    def __init__(self, lookout: Lookout, spec: PoolSet, terms: Terms) -> None:
         self.set, self.holder = lookout.set, terms.holder
-        self._lookout, self._store, self._fleet, self._terms = lookout, lookout.store, fleet, terms
+        self._lookout, self._store, self._spec, self._terms = lookout, lookout.store, spec, terms
         self._clock = asyncio.get_running_loop().time
         # These three are replaced, never changed, so that other threads see them whole.
         self._held: dict[str, PoolLease] = {}
@@ -64,7 +65,7 @@ class AsyncLease:
         """For a pod's `spec.tolerations`: the TPU taint and the set's own."""
         own = (
             {"key": taint.key, "operator": "Equal", "value": taint.value, "effect": taint.effect}
-            for taint in pool_taints(self._fleet, self.set)
+            for taint in set_taints(self.set, self._spec)
         )
         return [{"key": TPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}, *own]
 
@@ -105,10 +106,8 @@ class AsyncLease:
         seconds = arguments.optional_duration("timeout", timeout)
         if self._ended:
             raise LeaseLost(f"the lease of {self.holder} has ended; acquire a new one")
-        seen = await self._lookout.look()
         if arguments.whole("slices", slices) > len(self._held) or slices < 1:
-            arguments.within("slices", slices, self.set, seen.spec, least=1)
-            await self._grow(slices, seconds, seen)
+            await self._grow(slices, seconds, await self._lookout.look())
         else:
             trouble = self.trouble
             await self._release(sorted(self.pools, key=trouble.__contains__)[slices:])
@@ -141,25 +140,31 @@ class AsyncLease:
                 "cannot release the lease of %s, which will expire: %s", self.holder, failure
             )
 
-    async def attach(self, slices: int, timeout: float | None, seen: Availability) -> None:
-        """Take up what the holder has already, and then win the rest."""
+    async def attach(self, slices: int, timeout: float | None, record: Record) -> None:
+        """Take up what the holder has already, and then win the rest.
+
+        Retained pools can be re-attached even if their set has since shrunk or been removed.
+        """
         try:
+            seen = await self._lookout.look(record)
             mine = [lease for lease in seen.leases.values() if lease.holder == self.holder]
             self._hold(filter(None, await asyncio.gather(*map(self._renewed, mine))))
-            if len(self._held) < slices:
-                await self._grow(slices, timeout, None if mine else seen)
+            if len(self._held) < slices or slices < 1:
+                record.live_set(self.set)
+                await self._grow(slices, timeout, await self._lookout.look() if mine else seen)
         except BaseException:
             # A job may be running on re-attached pools, so a failure here does not release them.
             await self.detach()
             raise
 
-    async def _grow(self, slices: int, timeout: float | None, seen: Availability | None) -> None:
+    async def _grow(self, slices: int, timeout: float | None, seen: Availability) -> None:
+        arguments.within("slices", slices, self.set, seen.spec, least=1)
         won = await Claim(self._lookout, self._terms, slices, self.pools).win(timeout, seen)
         async with self._lock:
             self._hold([*self._held.values(), *won])
 
     async def _release(self, pools: list[str]) -> None:
-        ttl = Ttl.of(self._fleet.sets[self.set])
+        ttl = Ttl.of(self._spec)
 
         def released(lease: PoolLease) -> PoolLease | None:
             ours = lease.holder == self.holder and lease.is_open

@@ -29,17 +29,21 @@ class Lookout:
         return leases, Watch(NODES, self.node_selector)
 
     async def look(self, record: Record | None = None) -> Availability:
-        """The set, as if it had no pods. Pass a `record` that has only just been read."""
-        store = self.store
+        """The set, as if it had no pods. Raises `LeaseCancelled` if it has been removed.
+
+        Pass a `record` that has only just been read to save a request, and to see a removed set.
+        """
+        store, spec = self.store, record.last_spec(self.set) if record else None
         async with together() as group:
             leases = group.create_task(store.leases(select(self.set)))
             nodes = group.create_task(list_nodes(store.api, self.node_selector))
-            record = record or (await store.documents()).record
-        if record is None or self.set not in record.spec.sets:
+            if record is None and (record := (await store.documents()).record):
+                spec = record.spec.sets.get(self.set)
+        if spec is None:
             raise LeaseCancelled(f"set {self.set} was removed from the fleet")
         return Availability(
             now=store.clock.now(),
-            spec=record.spec.sets[self.set],
+            spec=spec,
             leases=leases.result().pools,
             requests=leases.result().requests,
             nodes=nodes_by_pool(nodes.result()),

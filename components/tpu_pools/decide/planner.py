@@ -258,7 +258,7 @@ class _Planner:
                 yield lease.unready_since + spec.replace_unready_after
         yield from (request.expires for request in snapshot.requests)
         yield from (note.retry_at for note in self.notes.failures)
-        yield from (pin.floor_until for pin in snapshot.pins.sets.values())
+        yield from (until for pin in snapshot.pins.sets.values() for _, until in pin.floors)
         yield from (call.until for call in snapshot.writer.unanswered)
 
 

@@ -57,7 +57,7 @@ def promise(
 
     A gang lies in one zone. One that does not fit yet sets aside its share of every zone that it
     could use, so smaller gangs behind it cannot starve it; its entry then holds too few pools. A
-    gang above `largest`, the set's maximum, can never fit and holds nobody up.
+    gang above `largest`, the set's maximum, goes last, so that it holds nobody up.
     """
     by_zone: dict[str, list[PoolLease]] = defaultdict(list)
     for lease in offered:
@@ -67,10 +67,10 @@ def promise(
         holdings[lease.holder].append(lease.zone)
 
     shares: dict[str, list[PoolLease]] = {}
-    for waiter in in_line(waiters):
+    for waiter in sorted(in_line(waiters), key=lambda waiter: waiter.max > largest):
         has = holdings[waiter.holder]
         needs = waiter.max - len(has)
-        if needs <= 0 or waiter.max > largest:
+        if needs <= 0:
             continue
         zones = has[:1] or list(by_zone)
         zones = [zone for zone in zones if len(by_zone[zone]) >= needs][:1] or zones

@@ -1,6 +1,7 @@
 """The fleet as last declared, and the pins that scripts have put on its sets."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from tpu_pools.decide.stored import Stored
@@ -39,26 +40,40 @@ class Record(Stored):
 class Pin:
     """A script's floor and ceiling for one set. The set's bounds outrank both."""
 
-    floor: int | None = None
-    floor_until: float | None = None
+    floors: tuple[tuple[int, float | None], ...] = ()
+    """Each with the time at which it lapses. A lower one counts again once a higher one has."""
     ceiling: int | None = None
 
+    @property
+    def floor(self) -> int | None:
+        return max((pools for pools, _ in self.floors), default=None)
+
     def at(self, now: float) -> "Pin":
-        """The pin as it stands, without a floor that has lapsed."""
-        if self.floor_until is not None and now >= self.floor_until:
-            return Pin(ceiling=self.ceiling)
-        return self
+        """The pin as it stands, without the floors that have lapsed."""
+        return replace(self, floors=tuple(each for each in self.floors if _end(each[1]) > now))
 
     def raised_to(self, pools: int, until: float | None) -> "Pin":
-        if self.floor is not None and self.floor > pools:
-            return self
         ceiling = None if self.ceiling is None else max(self.ceiling, pools)
-        return Pin(pools, until, ceiling)
+        return Pin(_essential((*self.floors, (pools, until))), ceiling)
 
     def lowered_to(self, pools: int) -> "Pin":
         ceiling = pools if self.ceiling is None else min(self.ceiling, pools)
-        floor = None if self.floor is None else min(self.floor, ceiling)
-        return replace(self, floor=floor, ceiling=ceiling)
+        return Pin(
+            _essential((min(floor, ceiling), until) for floor, until in self.floors), ceiling
+        )
+
+
+def _end(until: float | None) -> float:
+    return math.inf if until is None else until
+
+
+def _essential(floors: Iterable[tuple[int, float | None]]) -> tuple[tuple[int, float | None], ...]:
+    """Without the floors that another matches in both size and time."""
+    kept: list[tuple[int, float | None]] = []
+    for pools, until in sorted(floors, key=lambda floor: (-floor[0], -_end(floor[1]))):
+        if not kept or _end(until) > _end(kept[-1][1]):
+            kept.append((pools, until))
+    return tuple(kept)
 
 
 @dataclass(frozen=True, kw_only=True)

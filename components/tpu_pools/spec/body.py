@@ -11,6 +11,7 @@ from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.labels import Taint
 from tpu_pools.spec.live import gke_taint
 from tpu_pools.spec.node_pool import merge
+from tpu_pools.spec.pool_set import PoolSet
 from tpu_pools.spec.settings import explicit_fields, set_labels, user_taints
 from tpu_pools.spec.shapes import Shape
 
@@ -43,7 +44,10 @@ def node_pool_body(
             },
         },
     }
-    body = merge(merge(_defaults(spec.shape, traits), explicit_fields(spec)), identity)
+    defaults = _defaults(spec.shape, traits)
+    if fleet.default_service_account is not None:
+        defaults["config"]["serviceAccount"] = fleet.default_service_account
+    body = merge(merge(defaults, explicit_fields(spec)), identity)
     if taints := pool_taints(fleet, set):
         body["config"]["taints"] = [gke_taint(taint) for taint in taints]
     if spec.shape.multi_host:
@@ -104,7 +108,10 @@ def pool_taints(fleet: FleetSpec, set: str) -> tuple[Taint, ...]:
 
 
 def _pool_taints(fleet: FleetSpec, set: str) -> tuple[Taint, ...]:
-    spec = fleet.sets[set]
+    return set_taints(set, fleet.sets[set])
+
+
+def set_taints(set: str, spec: PoolSet) -> tuple[Taint, ...]:
     return user_taints(spec) + ((Taint(names.LEASE_ONLY_TAINT, set),) if spec.lease_only else ())
 
 
