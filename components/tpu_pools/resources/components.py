@@ -8,18 +8,19 @@ import pulumi
 
 from tpu_pools.errors import SpecError
 from tpu_pools.resources.dynamic_resources import Batch, Owner
+from tpu_pools.resources.foundation.assembly import Foundation
+from tpu_pools.resources.foundation.base import Component, Config, fleet_spec
 from tpu_pools.resources.stack_config import stack_config
 from tpu_pools.spec.body import node_selector
 from tpu_pools.spec.capacity import Reservation
 from tpu_pools.spec.cluster import Cluster
 from tpu_pools.spec.fleet import FleetSpec, Limits
+from tpu_pools.spec.foundation import FoundationSpec
 from tpu_pools.spec.pool_set import PoolSet
 from tpu_pools.spec.stack import parse_stack_config
 
-_Config = Mapping[str, Any]
 
-
-class TpuNodePoolSet(pulumi.ComponentResource):
+class TpuNodePoolSet(Component):
     """Pools of one shape. On its own it is a fleet of one set, and both have its name."""
 
     target: pulumi.Output[int]
@@ -35,15 +36,15 @@ class TpuNodePoolSet(pulumi.ComponentResource):
         self,
         name: str,
         *,
-        cluster: Cluster | _Config,
-        spec: PoolSet | _Config,
-        reservations: Mapping[str, Reservation | _Config] | None = None,
+        cluster: Cluster | Config,
+        spec: PoolSet | Config,
+        reservations: Mapping[str, Reservation | Config] | None = None,
         wait: bool | None = None,
         timeout: str | float | timedelta | None = None,
-        limits: Limits | _Config | None = None,
+        limits: Limits | Config | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        fleet = _fleet_spec(
+        fleet = fleet_spec(
             fleet=name,
             cluster=cluster,
             sets={name: spec},
@@ -52,20 +53,17 @@ class TpuNodePoolSet(pulumi.ComponentResource):
             timeout=timeout,
             limits=limits,
         )
-        self._register(name, opts)
-        self._report(fleet, name, _batch(self, name, fleet))
+        self._register("TpuNodePoolSet", name, opts)
+        self._report(fleet, name, _batch(name, fleet, self._child()))
 
     @classmethod
     def _in_fleet(
         cls, parent: pulumi.Resource, prefix: str, fleet: FleetSpec, name: str, batch: Batch
     ) -> "TpuNodePoolSet":
         child = cls.__new__(cls)
-        child._register(f"{prefix}-{name}", pulumi.ResourceOptions(parent=parent))
+        child._register("TpuNodePoolSet", f"{prefix}-{name}", pulumi.ResourceOptions(parent=parent))
         child._report(fleet, name, batch)
         return child
-
-    def _register(self, name: str, opts: pulumi.ResourceOptions | None) -> None:
-        super().__init__("tpu-pools:index:TpuNodePoolSet", name, None, opts)
 
     def _report(self, fleet: FleetSpec, name: str, batch: Batch) -> None:
         mine = batch.sets.apply(lambda sets: sets.get(name, {}))
@@ -90,7 +88,7 @@ class TpuNodePoolSet(pulumi.ComponentResource):
         }
 
 
-class TpuFleet(pulumi.ComponentResource):
+class TpuFleet(Component):
     """The sets that one stack manages on one cluster, created and deleted as one batch.
 
     The fleet is named after the resource unless `fleet` says otherwise. The other arguments are
@@ -103,17 +101,19 @@ class TpuFleet(pulumi.ComponentResource):
         self,
         name: str,
         *,
-        cluster: Cluster | _Config,
-        sets: Mapping[str, PoolSet | _Config],
+        cluster: Cluster | Config,
+        sets: Mapping[str, PoolSet | Config],
         fleet: str | None = None,
-        reservations: Mapping[str, Reservation | _Config] | None = None,
+        reservations: Mapping[str, Reservation | Config] | None = None,
         wait: bool | None = None,
         timeout: str | float | timedelta | None = None,
-        limits: Limits | _Config | None = None,
-        prices: _Config | None = None,
+        limits: Limits | Config | None = None,
+        prices: Config | None = None,
+        default_service_account: pulumi.Input[str] | None = None,
+        foundation: FoundationSpec | Config | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        spec = _fleet_spec(
+        spec = fleet_spec(
             fleet=fleet or name,
             cluster=cluster,
             sets=sets,
@@ -122,18 +122,25 @@ class TpuFleet(pulumi.ComponentResource):
             timeout=timeout,
             limits=limits,
             prices=prices,
+            defaultServiceAccount=default_service_account,
         )
-        self._declare(name, spec, opts)
+        self._declare(name, spec, FoundationSpec.parse(foundation or {}), opts)
 
     @classmethod
-    def from_spec(cls, spec: FleetSpec, opts: pulumi.ResourceOptions | None = None) -> "TpuFleet":
+    def from_spec(
+        cls,
+        spec: FleetSpec,
+        opts: pulumi.ResourceOptions | None = None,
+        *,
+        foundation: FoundationSpec | None = None,
+    ) -> "TpuFleet":
         """The stack's one fleet, exported as `sets`.
 
         Its resource name is a constant. If it followed the fleet's name, a rename would be a
         create and a delete, not a refusal.
         """
         fleet = cls.__new__(cls)
-        fleet._declare("fleet", spec, opts)
+        fleet._declare("fleet", spec, foundation or FoundationSpec(), opts)
         pulumi.export("sets", {name: each.summary() for name, each in fleet.sets.items()})
         return fleet
 
@@ -141,24 +148,25 @@ class TpuFleet(pulumi.ComponentResource):
     def from_config(cls, opts: pulumi.ResourceOptions | None = None) -> "TpuFleet":
         """The fleet that the stack's config declares, exported as `sets`."""
         try:
-            spec, _ = parse_stack_config(stack_config())
+            spec, foundation = parse_stack_config(stack_config())
+            return cls.from_spec(spec, opts, foundation=foundation)
         except SpecError as error:
             raise pulumi.RunError(f"in the config of stack {pulumi.get_stack()}, {error}") from None
-        return cls.from_spec(spec, opts)
 
-    def _declare(self, name: str, spec: FleetSpec, opts: pulumi.ResourceOptions | None) -> None:
-        super().__init__("tpu-pools:index:TpuFleet", name, None, opts)
-        batch = _batch(self, name, spec)
+    def _declare(
+        self, name: str, spec: FleetSpec, parts: FoundationSpec, opts: pulumi.ResourceOptions | None
+    ) -> None:
+        self._register("TpuFleet", name, opts)
+        first = []
+        if parts.to_wire():
+            foundation = Foundation(spec, parts, self._child())
+            spec, first = foundation.fleet, [foundation]
+        batch = _batch(name, spec, self._child(depends_on=first))
         self.sets = {
             key: TpuNodePoolSet._in_fleet(self, name, spec, key, batch) for key in spec.sets
         }
         self.register_outputs({})
 
 
-def _fleet_spec(**settings: object) -> FleetSpec:
-    return FleetSpec.parse({key: value for key, value in settings.items() if value is not None})
-
-
-def _batch(parent: pulumi.Resource, name: str, spec: FleetSpec) -> Batch:
-    opts = pulumi.ResourceOptions(parent=parent)
+def _batch(name: str, spec: FleetSpec, opts: pulumi.ResourceOptions) -> Batch:
     return Batch(f"{name}-batch", spec, Owner(f"{name}-owner", spec, opts), opts)

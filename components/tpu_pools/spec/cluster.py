@@ -17,7 +17,7 @@ from tpu_pools.spec.values import dns_name, matching, one_of, or_deferred, show,
 PROJECT = r"[a-z0-9](?:[a-z0-9.:-]{0,98}[a-z0-9])?"
 _REGION = r"[a-z]{2,20}-[a-z]{2,20}[0-9]{1,2}"
 _ZONE_SUFFIX = r"-(?:ai[0-9]+)?[a-z]"
-_CONTROL_PLANES = ("auto", "dns", "private", "public")
+CONTROL_PLANES = ("auto", "dns", "private", "public")
 _PATHS = (
     r"projects/([^/]+)/(?:locations|zones)/([^/]+)/clusters/([^/]+)",
     "([^/]+)/([^/]+)/([^/]+)",
@@ -85,8 +85,8 @@ class Cluster(Spec):
     )
     control_plane: Annotated[
         str,
-        Reads(or_deferred(one_of("a control plane address", _CONTROL_PLANES))),
-        WithJsonSchema({"enum": list(_CONTROL_PLANES)}),
+        Reads(or_deferred(one_of("a control plane address", CONTROL_PLANES))),
+        WithJsonSchema({"enum": list(CONTROL_PLANES)}),
     ] = Field(default="auto", description="Which of the cluster's Kubernetes addresses to use.")
     kubeconfig: _Setting | None = Field(
         default=None, repr=False, description="A kubeconfig to reach Kubernetes with instead."

@@ -13,7 +13,7 @@ from tpu_pools.spec.deferred import or_unknown
 from tpu_pools.spec.fields import AS_STRING, Duration, Flag, PositiveDuration, Range
 from tpu_pools.spec.fleet_checks import fleet_checks
 from tpu_pools.spec.model import Check, Reads, ReadsNested, Spec
-from tpu_pools.spec.pool_set import PoolSet
+from tpu_pools.spec.pool_set import Account, PoolSet
 from tpu_pools.spec.prices import read_prices
 from tpu_pools.spec.values import Reader, map_of, mapping, segment
 
@@ -60,6 +60,9 @@ class FleetSpec(Spec):
     ] = Field(default_factory=dict, description="Reservations by alias, with their budgets.")
     sets: Annotated[dict[str, PoolSet], ReadsNested(_named(names.set_name, PoolSet))] = Field(
         default_factory=dict, description="The sets of pools, by name."
+    )
+    default_service_account: Account | None = Field(
+        default=None, description="The service account of new pools whose set names none."
     )
     wait: Flag = Field(default=True, description="Whether `up` waits for its batch.")
     timeout: PositiveDuration = Field(default=2700.0, description="How long `up` waits.")

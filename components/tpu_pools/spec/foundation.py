@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
+from tpu_pools.spec.cluster import CONTROL_PLANES
 from tpu_pools.spec.fields import AS_STRING, STRING, Range, one_or_more
 from tpu_pools.spec.model import Reads, ReadsNested, Spec
 from tpu_pools.spec.pool_set import ObjectName
-from tpu_pools.spec.values import flag, list_of, matching
+from tpu_pools.spec.values import dns_name, flag, list_of, matching, one_of
 
 _subject = matching(
     r"(user|group):\S+|serviceAccount:[a-z0-9-]+/[a-z0-9.-]+",
@@ -16,11 +17,28 @@ _subject = matching(
     "write user:NAME, group:NAME or serviceAccount:NAMESPACE/NAME",
 )
 _image = matching(r"\S+", "a container image", "write REGISTRY/NAME:TAG")
+_network = matching(r"\S+", "a network", "give its name, or its path in a Shared VPC")
+_machine_type = dns_name("a machine type", 63)
+_Network = Annotated[str, Reads(_network), AS_STRING]
+_CHANNELS = ("rapid", "regular", "stable", "extended")
 _Subjects = Annotated[tuple[str, ...], Reads(list_of(_subject)), one_or_more(STRING)]
 
 
 class Part(Spec):
     """A part of the foundation. `true` turns it on with its defaults, a mapping with settings."""
+
+
+class NewCluster(Part):
+    """A TPU-ready GKE cluster, with the stack's `cluster` as its project, location and name."""
+
+    network: _Network | None = Field(default=None, description="Its VPC, if not `default`.")
+    subnetwork: _Network | None = Field(default=None, description="Its nodes' subnetwork.")
+    release_channel: Annotated[
+        str, Reads(one_of("a release channel", _CHANNELS)), WithJsonSchema({"enum": [*_CHANNELS]})
+    ] = Field(default="regular", description="GKE's release channel.")
+    system_machine_type: Annotated[str, Reads(_machine_type), AS_STRING] = Field(
+        default="e2-standard-8", description="The machine type of the system pool."
+    )
 
 
 class Roles(Part):
@@ -46,6 +64,14 @@ class Autoscaler(Part):
         description="The container image that has tpu-pools installed."
     )
     replicas: Annotated[int, Range(0, 10)] = Field(default=2, description="How many to run.")
+    control_plane: (
+        Annotated[
+            str,
+            Reads(one_of("a control plane address", CONTROL_PLANES)),
+            WithJsonSchema({"enum": [*CONTROL_PLANES]}),
+        ]
+        | None
+    ) = Field(default=None, description="The address that its pods use, if not the stack's.")
 
 
 def _switched(part: type[Part]) -> ReadsNested:
@@ -60,7 +86,7 @@ def _switched(part: type[Part]) -> ReadsNested:
 class FoundationSpec(Spec):
     """The surrounding resources. A part that is off is None."""
 
-    cluster: Annotated[Part | None, _switched(Part)] = Field(
+    cluster: Annotated[NewCluster | None, _switched(NewCluster)] = Field(
         default=None, description="A TPU-ready GKE cluster with a system pool."
     )
     node_service_account: Annotated[Part | None, _switched(Part)] = Field(

@@ -55,6 +55,7 @@ _object_name = matching(
     "use up to 63 lower-case letters, digits and hyphens",
 )
 
+Account = Annotated[str, Reads(or_deferred(_account)), AS_STRING]
 ObjectName = Annotated[str, Reads(_object_name), AS_STRING]
 _LabelValue = Annotated[str, Reads(label_value), WithJsonSchema(SCALAR)]
 _AS_LABELS = WithJsonSchema({"type": "object", "additionalProperties": SCALAR})
@@ -133,7 +134,7 @@ class PoolSet(Spec):
     resource_labels: Annotated[dict[str, str], Reads(read_resource_labels), _AS_LABELS] = Field(
         default_factory=dict, description="Google Cloud labels, set when a pool is created."
     )
-    service_account: Annotated[str, Reads(or_deferred(_account)), AS_STRING] | None = Field(
+    service_account: Account | None = Field(
         default=None, description="The email address of the nodes' service account."
     )
     oauth_scopes: Annotated[tuple[str, ...], Reads(list_of(_scope)), one_or_more(STRING)] | None = (

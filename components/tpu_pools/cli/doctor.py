@@ -1,0 +1,54 @@
+"""`tpu-pools doctor`: whether a stack's `up` can work, found out without changing anything."""
+
+from dataclasses import asdict
+
+import typer
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from tpu_pools.cli.doctor_findings import Finding
+from tpu_pools.cli.output import AsJson, console, count, inert_lines, print_json
+from tpu_pools.cli.target import Target, shared_options
+
+_STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
+
+
+@shared_options
+def doctor(target: Target, as_json: AsJson = False) -> None:
+    """Check a stack's tools, credentials, cluster, rights and capacity. Changes nothing."""
+    import asyncio
+
+    from tpu_pools.cli.doctor_cloud import check_cloud
+    from tpu_pools.cli.doctor_local import check_policies, check_tools
+    from tpu_pools.cli.stack_file import StackFile
+    from tpu_pools.provisioner.preview import check_overrides
+
+    spec, parts = target.load()
+    check_overrides(spec)
+    assert target.stack is not None
+    findings = [
+        *check_tools(spec, parts),
+        *check_policies(StackFile.find(target.stack, target.cwd).path),
+        *asyncio.run(check_cloud(spec, parts)),
+    ]
+    failed = sum(finding.status == "failed" for finding in findings)
+    if as_json:
+        print_json({"ok": not failed, "checks": [asdict(finding) for finding in findings]})
+    else:
+        _show(findings, failed)
+    raise typer.Exit(1 if failed else 0)
+
+
+def _show(findings: list[Finding], failed: int) -> None:
+    table = Table.grid(padding=(0, 2))
+    for wraps in (False, False, True):
+        table.add_column(no_wrap=not wraps, overflow="fold")
+    for finding in findings:
+        detail = Text(inert_lines(finding.detail))
+        if finding.fix:
+            detail.append(f"\nFix: {inert_lines(finding.fix)}", "bold")
+        table.add_row(Text(finding.status, _STYLES[finding.status]), finding.check, detail)
+    out = console()
+    out.print(Padding(table, (0, 0, 1, 0), expand=False))
+    out.print(f"{count(failed, 'check')} failed." if failed else "No check failed.")

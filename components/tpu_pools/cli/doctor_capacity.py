@@ -1,0 +1,131 @@
+"""The doctor's checks of what the sets name in Compute: reservations and workload policies."""
+
+from collections.abc import Iterator, Mapping
+from math import prod
+
+from tpu_pools.cli.doctor_findings import Check, Finding
+from tpu_pools.decide.snapshot import Pool
+from tpu_pools.errors import CloudError
+from tpu_pools.gke import reading
+from tpu_pools.gke.api import Gke
+from tpu_pools.gke.errors import NotFound
+from tpu_pools.spec.body import workload_policy_name
+from tpu_pools.spec.capacity import Offer
+from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.foundation import FoundationSpec
+from tpu_pools.spec.live import budget_of
+
+RESERVATION, POLICY = Check("reservation"), Check("workload policy")
+
+
+async def check_reservations(gke: Gke, spec: FleetSpec, pools: Mapping[str, Pool]) -> list[Finding]:
+    offers = {offer.budget: offer for name in spec.sets for offer in spec.offers(name)}
+    findings = []
+    for offer in offers.values():
+        if (ref := offer.reservation) is None:
+            continue
+        try:
+            body = await gke.describe_reservation(ref, offer.zone)
+        except NotFound:
+            fix = f"Compare it with `gcloud compute reservations list --project {ref.project}`."
+            findings.append(RESERVATION.failed(f"there is no {offer.budget}", fix))
+        except CloudError as error:
+            # With a budget in the config, `up` does not read the reservation.
+            report = RESERVATION.failed if offer.chips is None else RESERVATION.warning
+            findings.append(report(str(error), f"Grant compute.reservations.get in {ref.project}."))
+        else:
+            findings += _reservation(spec, offer, body, pools)
+    return findings
+
+
+def _reservation(
+    spec: FleetSpec, offer: Offer, body: reading.Json, pools: Mapping[str, Pool]
+) -> Iterator[Finding]:
+    key, found = offer.budget, reading.reservation(body)
+    if found.problem:
+        report = RESERVATION.failed if offer.chips is None else RESERVATION.warning
+        yield report(found.problem, "Name a TPU reservation that is READY.")
+        return
+    users = [name for name in spec.sets if any(o.budget == key for o in spec.offers(name))]
+    # A reservation of VMs fits one machine type, and one of chips any of a generation's.
+    machine = body.get("specificReservation", {}).get("instanceProperties", {}).get("machineType")
+    for name in users:
+        shape = spec.sets[name].shape
+        family = shape.machine_type.partition("-")[0]
+        if machine not in (None, shape.machine_type) or found.family not in (None, family):
+            yield RESERVATION.failed(
+                f"{key} is for {machine or found.family}, and set {name} ({shape.name}) needs"
+                f" {shape.machine_type}",
+                f"Change sets.{name}.capacity, or the set's shape.",
+            )
+    ours = sum(
+        pool.live.shape.chips
+        for pool in pools.values()
+        if pool.live.shape and budget_of(spec, pool.live) == key and _is_ours(spec, pool)
+    )
+    room = found.total - max(0, found.in_use - ours)
+    need = sum(_need(spec, name, key) for name in users)
+    detail = f"{key} has {room:,} of its {found.total:,} chips for this fleet"
+    if offer.chips is not None:
+        detail += f", whose budget is {offer.chips:,}"
+    detail += f"; the minimums need {need:,}"
+    if need > room or (offer.chips is not None and need > offer.chips):
+        yield RESERVATION.failed(detail, "Lower the minimums, add a fall-back, or find more chips.")
+    elif offer.chips is not None and offer.chips > room:
+        yield RESERVATION.warning(detail, f"Lower `chips` to {room}, or have others give some up.")
+    else:
+        yield RESERVATION.ok(detail)
+
+
+def _is_ours(spec: FleetSpec, pool: Pool) -> bool:
+    adopted = any(pool.name in each.adopt for each in spec.sets.values())
+    return adopted or bool(pool.set_in(spec.fleet))
+
+
+def _need(spec: FleetSpec, name: str, budget: str | None) -> int:
+    """The chips of the set's minimum that can go on no other capacity."""
+    least = spec.sets[name].scaling.bounds[0]
+    others = (offer for offer in spec.offers(name) if offer.budget != budget)
+    elsewhere = sum(least if offer.max is None else offer.max for offer in others)
+    return max(0, least - elsewhere) * spec.sets[name].shape.chips
+
+
+async def check_workload_policies(
+    gke: Gke, spec: FleetSpec, parts: FoundationSpec
+) -> list[Finding]:
+    policies = {name: workload_policy_name(spec, name) for name in spec.sets}
+    return [await _policy(gke, spec, parts, name, each) for name, each in policies.items() if each]
+
+
+async def _policy(
+    gke: Gke, spec: FleetSpec, parts: FoundationSpec, name: str, policy: str
+) -> Finding:
+    project, region, pool_set = spec.cluster.project, spec.cluster.region, spec.sets[name]
+    wanted = pool_set.shape.topology
+    path = f"projects/{project}/regions/{region}/resourcePolicies/{policy}"
+    try:
+        body = await gke.read("compute", path, f"read workload policy {policy}")
+    except NotFound:
+        if parts.workload_policies and pool_set.workload_policy is None:
+            return POLICY.ok(f"the foundation will create {policy} for set {name}")
+        other = "" if pool_set.workload_policy else ", or turn on foundation.workloadPolicies"
+        return POLICY.failed(
+            f"set {name} needs {policy}, which is not in {region}",
+            f"Run `gcloud compute resource-policies create workload-policy {policy} --type"
+            f" HIGH_THROUGHPUT --accelerator-topology {wanted} --project {project} --region"
+            f" {region}`{other}.",
+        )
+    except CloudError as error:
+        return POLICY.warning(str(error), f"Grant compute.resourcePolicies.get in {project}.")
+    topology = body.get("workloadPolicy", {}).get("acceleratorTopology")
+    if topology == wanted:
+        return POLICY.ok(f"{policy} is for {wanted}, as set {name} is")
+    return POLICY.failed(
+        f"{policy} is for {_size(topology) if topology else 'no topology'}, and set {name} is"
+        f" {_size(wanted)}",
+        f"Name a policy for {wanted} in sets.{name}.workloadPolicy.",
+    )
+
+
+def _size(topology: str) -> str:
+    return f"{topology} ({prod(map(int, topology.split('x')))} chips)"

@@ -1,0 +1,31 @@
+"""What one of the doctor's checks has found."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Literal["ok", "warning", "failed", "skipped"]
+    detail: str
+    fix: str | None = None
+
+
+@dataclass(frozen=True)
+class Check:
+    """Makes the findings of one check, so that no trouble is reported without its fix."""
+
+    name: str
+
+    def ok(self, detail: str) -> Finding:
+        return Finding(self.name, "ok", detail)
+
+    def skipped(self, why: str) -> Finding:
+        return Finding(self.name, "skipped", why)
+
+    def warning(self, detail: str, fix: str) -> Finding:
+        return Finding(self.name, "warning", detail, fix)
+
+    def failed(self, detail: str, fix: str) -> Finding:
+        return Finding(self.name, "failed", detail, fix)

@@ -1,0 +1,72 @@
+"""The doctor's checks of this machine and of the project's files."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from tpu_policies.config import check_policy_file
+from tpu_pools.cli.doctor_findings import Check, Finding
+from tpu_pools.errors import SpecError
+from tpu_pools.gke.auth import TOKEN_VARIABLE
+from tpu_pools.resources.foundation import sdks
+from tpu_pools.resources.foundation.kubeconfig import AUTH_PLUGIN
+from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.foundation import FoundationSpec
+
+TOOLS, POLICIES = Check("tools"), Check("policies")
+
+_OLDEST_PULUMI = "3.125.0"
+
+
+def is_older(version: str, than: str) -> bool:
+    have, need = ([int(n) for n in re.findall(r"[0-9]+", each)] for each in (version, than))
+    return have < need
+
+
+def check_tools(spec: FleetSpec, parts: FoundationSpec) -> Iterator[Finding]:
+    yield _pulumi()
+    needed = sdks.needed(parts)
+    if missing := sdks.missing(*needed):
+        yield TOOLS.failed(f"the foundation needs {missing}", f"Run {sdks.INSTALL}.")
+    elif needed:
+        yield TOOLS.ok("the foundation's SDKs are installed")
+    signs_in = spec.cluster.kubeconfig or os.environ.get(TOKEN_VARIABLE)
+    if sdks.KUBERNETES in needed and not (signs_in or shutil.which(AUTH_PLUGIN)):
+        yield TOOLS.failed(
+            f"the foundation signs in to Kubernetes with {AUTH_PLUGIN}, which is not on PATH",
+            f"Run `gcloud components install {AUTH_PLUGIN}`, or set {TOKEN_VARIABLE}.",
+        )
+
+
+def _pulumi() -> Finding:
+    fix = f"Put Pulumi {_OLDEST_PULUMI} or later on PATH: https://www.pulumi.com/docs/install/"
+    try:
+        version = subprocess.run(
+            ["pulumi", "version"],
+            env=os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"},
+            capture_output=True,
+            check=True,
+            text=True,
+            timeout=60,
+        ).stdout.strip()
+    except (OSError, subprocess.SubprocessError) as error:
+        return TOOLS.failed(f"cannot run `pulumi`: {error}", fix)
+    if is_older(version, _OLDEST_PULUMI):
+        return TOOLS.failed(f"pulumi {version} is too old", fix)
+    return TOOLS.ok(f"pulumi {version}")
+
+
+def check_policies(stack_file: Path) -> Iterator[Finding]:
+    path = stack_file.with_name(f"{stack_file.stem.removeprefix('Pulumi.')}.policy.json")
+    if not path.exists():
+        yield POLICIES.warning(f"there is no {path}", "Write it, to set this stack's limits.")
+        return
+    try:
+        check_policy_file(path)
+    except SpecError as error:
+        yield from (POLICIES.failed(str(each), f"Edit {path.name}.") for each in error.problems)
+    else:
+        yield POLICIES.ok(f"{path.name} is valid")

@@ -1,0 +1,49 @@
+"""The Google identities of a fleet. Their names follow from the spec, so previews know them."""
+
+from hashlib import sha256
+from typing import Any, Literal
+
+from tpu_pools.resources.foundation.plain import derive
+from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.settings import explicit_fields
+
+Purpose = Literal["nodes", "scaler"]
+
+NODE_ROLE = "roles/container.defaultNodeServiceAccount"
+AUTOSCALER_PERMISSIONS = (
+    "compute.reservations.get",
+    "container.clusters.connect",
+    "container.clusters.get",
+    # GKE has no permission for node pools alone.
+    "container.clusters.update",
+    "container.operations.list",
+)
+
+
+def account_id(purpose: Purpose, fleet: str) -> str:
+    """At most the 30 characters that IAM allows."""
+    return f"tpu-{purpose}-{fleet[:12].rstrip('-')}-{sha256(fleet.encode()).hexdigest()[:6]}"
+
+
+def account_email(purpose: Purpose, fleet: str, project: str) -> Any:
+    def email(project: str) -> str:
+        # The accounts of project example.com:ml end in @ml.example.com.iam.gserviceaccount.com.
+        domain = ".".join(reversed(project.split(":")))
+        return f"{account_id(purpose, fleet)}@{domain}.iam.gserviceaccount.com"
+
+    return derive(email, project)
+
+
+def workload_pool(project: str) -> Any:
+    return derive("{}.svc.id.goog".format, project)
+
+
+def workload_identity(project: str, namespace: str, name: str) -> Any:
+    """What Google, and so GKE's RBAC, calls a pod that has this Kubernetes ServiceAccount."""
+    return derive("serviceAccount:{}[{}/{}]".format, workload_pool(project), namespace, name)
+
+
+def node_account(fleet: FleetSpec, set: str) -> str:
+    """The account of the set's next pool. `default` is Compute Engine's."""
+    given = explicit_fields(fleet.sets[set])["config"].get("serviceAccount")
+    return next(a for a in (given, fleet.default_service_account, "default") if a is not None)

@@ -1,0 +1,159 @@
+"""The foundation's Kubernetes resources. A component's name is its fleet's."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import pulumi
+from pydantic.alias_generators import to_snake
+
+from tpu_pools.errors import TpuPoolsError
+from tpu_pools.resources.foundation import kueue, rbac, sdks, workload
+from tpu_pools.resources.foundation.base import Component, Config, fleet_spec
+from tpu_pools.resources.foundation.kubeconfig import kubeconfig
+from tpu_pools.resources.foundation.plain import Manifest, namespace_object
+from tpu_pools.spec.capacity import Reservation
+from tpu_pools.spec.cluster import Cluster
+from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.foundation import Autoscaler, Kueue, Roles
+from tpu_pools.spec.pool_set import PoolSet
+
+sdks.require(sdks.KUBERNETES)
+
+import pulumi_kubernetes as k8s  # noqa: E402
+
+_PACKAGES = {"v1": "core", "apps/v1": "apps", "policy/v1": "policy", f"{rbac.RBAC}/v1": "rbac"}
+
+
+def provider_for(
+    fleet: FleetSpec, opts: pulumi.ResourceOptions, *, upsert: bool = False
+) -> k8s.Provider:
+    """It is always given a kubeconfig, since without one it would take the ambient one."""
+
+    async def connect(cluster: Mapping[str, Any]) -> str:
+        try:
+            return await kubeconfig(fleet.fleet, Cluster.parse(cluster))
+        except TpuPoolsError as error:
+            raise pulumi.RunError(f"the foundation of fleet {fleet.fleet}: {error}") from None
+
+    return k8s.Provider(
+        f"{fleet.fleet}-kubernetes",
+        kubeconfig=pulumi.Output.from_input(fleet.cluster.to_wire()).apply(connect),
+        context=fleet.cluster.context,
+        # Or a new address or certificate would replace the provider, and every object with it.
+        cluster_identifier=fleet.fleet,
+        enable_server_side_apply=True,
+        upsert_existing_objects=upsert,
+        opts=opts,
+    )
+
+
+class _Objects(Component):
+    def _declare(
+        self,
+        fleet: FleetSpec,
+        manifests: Iterable[Manifest],
+        provider: k8s.Provider | None,
+        **options: Any,
+    ) -> None:
+        provider = provider or provider_for(fleet, self._child())
+        earlier: list[pulumi.Resource] = []
+        for manifest in manifests:
+            # These two start to act as soon as they exist, and Kueue holds on to a flavor in use.
+            last = manifest["kind"] in ("Deployment", "ClusterQueue")
+            after = [*options.get("depends_on", ()), *(earlier if last else ())]
+            opts = self._child(**options | {"provider": provider, "depends_on": after})
+            name = re.split("[:.]", manifest["metadata"]["name"])[-1]
+            fields = {to_snake(key): value for key, value in manifest.items()}
+            earlier.append(_class_of(manifest)(f"{fleet.fleet}-{name}", opts=opts, **fields))
+        self.register_outputs({})
+
+
+def _class_of(manifest: Manifest) -> Callable[..., pulumi.Resource]:
+    if package := _PACKAGES.get(manifest["apiVersion"]):
+        return getattr(getattr(k8s, package).v1, manifest["kind"])  # type: ignore[no-any-return]
+    return k8s.apiextensions.CustomResource
+
+
+class FleetNamespace(_Objects):
+    """The namespace of the record and the leases. It may exist already, and is never deleted."""
+
+    def __init__(
+        self, name: str, *, cluster: Cluster | Config, opts: pulumi.ResourceOptions | None = None
+    ) -> None:
+        fleet = fleet_spec(fleet=name, cluster=cluster)
+        self._register("FleetNamespace", name, opts)
+        # A provider of its own: any other object that was taken over would be deleted one day.
+        provider = provider_for(fleet, self._child(), upsert=True)
+        self._declare(fleet, [namespace_object(name)], provider, retain_on_delete=True)
+
+
+class FleetRoles(_Objects):
+    """The provisioner's, the jobs' and the viewers' roles. The namespace must come first."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        cluster: Cluster | Config,
+        settings: Roles | Config | None = None,
+        provider: k8s.Provider | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        fleet = fleet_spec(fleet=name, cluster=cluster)
+        manifests = rbac.role_objects(name, fleet.cluster.project, Roles.parse(settings or {}))
+        self._register("FleetRoles", name, opts)
+        self._declare(fleet, manifests, provider)
+
+
+class KueueQuota(_Objects):
+    """A ResourceFlavor for each set and, if one is named, a ClusterQueue over them."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        cluster: Cluster | Config,
+        sets: Mapping[str, PoolSet | Config],
+        reservations: Mapping[str, Reservation | Config] | None = None,
+        settings: Kueue | Config | None = None,
+        provider: k8s.Provider | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        fleet = fleet_spec(fleet=name, cluster=cluster, sets=sets, reservations=reservations)
+        manifests = kueue.kueue_objects(fleet, Kueue.parse(settings or {}).cluster_queue)
+        self._register("KueueQuota", name, opts)
+        self._declare(fleet, manifests, provider)
+
+
+class FleetAutoscaler(_Objects):
+    """`tpu-pools autoscale` as a Deployment, with its identity. The namespace must come first.
+
+    The sets say which service accounts it has to be able to give to nodes.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        cluster: Cluster | Config,
+        sets: Mapping[str, PoolSet | Config],
+        settings: Autoscaler | Config,
+        reservations: Mapping[str, Reservation | Config] | None = None,
+        default_service_account: pulumi.Input[str] | None = None,
+        provider: k8s.Provider | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        from tpu_pools.resources.foundation.google import AutoscalerIdentity
+
+        fleet = fleet_spec(
+            fleet=name,
+            cluster=cluster,
+            sets=sets,
+            reservations=reservations,
+            defaultServiceAccount=default_service_account,
+        )
+        manifests = workload.autoscaler_objects(name, fleet.cluster, Autoscaler.parse(settings))
+        self._register("FleetAutoscaler", name, opts)
+        identity = AutoscalerIdentity(name, fleet, self._child())
+        self._declare(fleet, manifests, provider, depends_on=[identity])

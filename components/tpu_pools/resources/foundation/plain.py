@@ -1,0 +1,31 @@
+"""Plain data with an Output in it only where one of its inputs was an Output."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tpu_pools.spec.deferred import is_deferred
+from tpu_pools.spec.names import FLEET_LABEL, namespace
+
+Manifest = dict[str, Any]
+
+
+def derive(make: Callable[..., Any], *values: Any) -> Any:
+    """`make(*values)`: now if the values are plain, else as an Output."""
+    waiting = next((i for i, value in enumerate(values) if is_deferred(value)), None)
+    if waiting is None:
+        return make(*values)
+    before, after = values[:waiting], values[waiting + 1 :]
+    return values[waiting].apply(lambda known: derive(make, *before, known, *after))
+
+
+def manifest(
+    fleet: str, api_version: str, kind: str, name: str, *, namespaced: bool = False, **fields: Any
+) -> Manifest:
+    metadata = {"name": name, "labels": {FLEET_LABEL: fleet}}
+    if namespaced:
+        metadata["namespace"] = namespace(fleet)
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def namespace_object(fleet: str) -> Manifest:
+    return manifest(fleet, "v1", "Namespace", namespace(fleet))

@@ -1,0 +1,94 @@
+"""What each role may do in Kubernetes: exactly the calls that its code makes."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from tpu_pools.resources.foundation.identities import workload_identity
+from tpu_pools.resources.foundation.plain import Manifest, manifest
+from tpu_pools.spec.foundation import Roles
+
+RBAC = "rbac.authorization.k8s.io"
+
+
+class Resource(NamedTuple):
+    name: str
+    group: str
+    namespaced: bool
+    """Whether the right is needed in the fleet's namespace only."""
+
+
+class Right(NamedTuple):
+    resource: Resource
+    verb: str
+
+
+CONFIG_MAPS = Resource("configmaps", "", True)
+LEASES = Resource("leases", "coordination.k8s.io", True)
+NODES = Resource("nodes", "", False)
+PODS = Resource("pods", "", False)
+
+
+def _may(verbs: str, *resources: Resource) -> frozenset[Right]:
+    return frozenset(Right(resource, verb) for resource in resources for verb in verbs.split())
+
+
+VIEWER = _may("list", CONFIG_MAPS, LEASES, NODES, PODS) | _may("get", LEASES)
+# A request is a Lease that the job makes and removes.
+JOB = VIEWER | _may("create update delete watch", LEASES) | _may("watch", NODES)
+AUTOSCALER = (
+    JOB | _may("create update watch", CONFIG_MAPS) | _may("patch", NODES) | _may("watch", PODS)
+)
+PROVISIONER = AUTOSCALER | _may("delete", CONFIG_MAPS)
+
+RIGHTS = {"provisioner": PROVISIONER, "autoscaler": AUTOSCALER, "job": JOB, "viewer": VIEWER}
+
+
+def role_name(fleet: str, role: str) -> str:
+    return f"tpu-pools:{fleet}:{role}"
+
+
+def role_objects(fleet: str, project: str, roles: Roles) -> list[Manifest]:
+    bound = {"provisioner": roles.provisioners, "job": roles.jobs, "viewer": roles.viewers}
+    return [
+        each
+        for role, written in bound.items()
+        for each in grant(fleet, role, [s for text in written for s in _subjects(text, project)])
+    ]
+
+
+def grant(fleet: str, role: str, subjects: list[Manifest]) -> Iterator[Manifest]:
+    """A Role and a ClusterRole, and their bindings if there is anyone to bind."""
+    name, version = role_name(fleet, role), f"{RBAC}/v1"
+    for kind, namespaced in (("Role", True), ("ClusterRole", False)):
+        rules = [
+            {"apiGroups": [resource.group], "resources": [resource.name], "verbs": verbs}
+            for resource, verbs in by_resource(RIGHTS[role]).items()
+            if resource.namespaced == namespaced
+        ]
+        yield manifest(fleet, version, kind, name, namespaced=namespaced, rules=rules)
+        if subjects:
+            binding = {"roleRef": subject(kind, name), "subjects": subjects}
+            yield manifest(fleet, version, f"{kind}Binding", name, namespaced=namespaced, **binding)
+
+
+def subject(kind: str, name: str) -> Manifest:
+    return {"apiGroup": RBAC, "kind": kind, "name": name}
+
+
+def _subjects(text: str, project: str) -> list[Manifest]:
+    kind, _, name = text.partition(":")
+    if kind != "serviceAccount":
+        return [subject(kind.capitalize(), name)]
+    namespace, _, name = name.partition("/")
+    # A pod signs in with its Google token, unless it is given a kubeconfig with its own.
+    return [
+        subject("User", workload_identity(project, namespace, name)),
+        {"kind": "ServiceAccount", "namespace": namespace, "name": name},
+    ]
+
+
+def by_resource(rights: Iterable[Right]) -> dict[Resource, list[str]]:
+    verbs: dict[Resource, list[str]] = {}
+    for resource, verb in sorted(rights):
+        verbs.setdefault(resource, []).append(verb)
+    return verbs

@@ -1,0 +1,83 @@
+"""The autoscaler's Kubernetes objects."""
+
+from tpu_pools.resources.foundation import rbac
+from tpu_pools.resources.foundation.identities import account_email
+from tpu_pools.resources.foundation.plain import Manifest, derive, manifest
+from tpu_pools.spec.cluster import Cluster
+from tpu_pools.spec.foundation import Autoscaler
+
+NAME = "autoscaler"
+
+_PORT = 9090
+_USER = 65532
+_LABELS = {"app.kubernetes.io/name": "tpu-pools", "app.kubernetes.io/component": NAME}
+
+
+def autoscaler_objects(fleet: str, cluster: Cluster, settings: Autoscaler) -> list[Manifest]:
+    email = account_email("scaler", fleet, cluster.project)
+    account = manifest(fleet, "v1", "ServiceAccount", NAME, namespaced=True)
+    account["metadata"]["annotations"] = {"iam.gke.io/gcp-service-account": email}
+    selector = {"matchLabels": _LABELS}
+    deployment = {
+        "replicas": settings.replicas,
+        "selector": selector,
+        "template": {"metadata": {"labels": _LABELS}, "spec": _pod(fleet, cluster, settings)},
+    }
+    budget = {"maxUnavailable": 1, "selector": selector}
+    return [
+        account,
+        # It signs in to Kubernetes with its Google token, so the ServiceAccount gets no rights.
+        *rbac.grant(fleet, NAME, [rbac.subject("User", email)]),
+        manifest(fleet, "policy/v1", "PodDisruptionBudget", NAME, namespaced=True, spec=budget),
+        manifest(fleet, "apps/v1", "Deployment", NAME, namespaced=True, spec=deployment),
+    ]
+
+
+def _pod(fleet: str, cluster: Cluster, settings: Autoscaler) -> Manifest:
+    return {
+        "serviceAccountName": NAME,
+        "automountServiceAccountToken": False,
+        # Elsewhere the pod would get the node's identity.
+        "nodeSelector": {"iam.gke.io/gke-metadata-server-enabled": "true"},
+        # Long enough to finish a turn and let the writer Lease go.
+        "terminationGracePeriodSeconds": 120,
+        "topologySpreadConstraints": [
+            {
+                "maxSkew": 1,
+                "topologyKey": "kubernetes.io/hostname",
+                "whenUnsatisfiable": "ScheduleAnyway",
+                "labelSelector": {"matchLabels": _LABELS},
+            }
+        ],
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [_container(fleet, cluster, settings)],
+    }
+
+
+def _container(fleet: str, cluster: Cluster, settings: Autoscaler) -> Manifest:
+    options = {
+        "--fleet": fleet,
+        "--cluster": derive("{}/{}/{}".format, cluster.project, cluster.location, cluster.name),
+        "--control-plane": settings.control_plane or cluster.control_plane,
+        "--listen": f"0.0.0.0:{_PORT}",
+    }
+    health = {"httpGet": {"path": "/healthz", "port": "http"}, "timeoutSeconds": 5}
+    return {
+        "name": NAME,
+        "image": settings.image,
+        "command": ["tpu-pools", "autoscale"],
+        "args": [word for option in options.items() for word in option],
+        "ports": [{"name": "http", "containerPort": _PORT}],
+        "readinessProbe": health,
+        "livenessProbe": health | {"initialDelaySeconds": 30, "periodSeconds": 30},
+        "resources": {"requests": {"cpu": "250m", "memory": "512Mi"}, "limits": {"memory": "2Gi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
