@@ -18,6 +18,7 @@ from tpu_pools.decide.queue import Request
 from tpu_pools.errors import CloudError, LeaseCancelled, LeaseTimeout, Unavailable
 from tpu_pools.kube.watch import watching
 from tpu_pools.spec.durations import format_duration
+from tpu_pools.spec.values import counted
 
 log = logging.getLogger("tpu_pools")
 
@@ -76,7 +77,7 @@ class Claim:
                 await asyncio.sleep(min(max(_SHORTEST_PAUSE, clock() - started), _LONGEST_PAUSE))
                 await changes.wait(min(_LONGEST_PAUSE, deadline - clock()))
         raise LeaseTimeout(
-            f"{self._terms.holder} did not get {self._asking.request.max} slices of set "
+            f"{self._terms.holder} did not get {counted(self._asking.request.max, 'slice')} of set "
             f"{self._lookout.set} within {format_duration(timeout or 0)}: {self._obstacle}"
         )
 
@@ -164,11 +165,11 @@ def _obstacle(seen: Availability, holder: str) -> str:
     ready = seen.ready()
     free = sum(lease.is_takeable for lease in ready)
     others = sum(r.waiter and r.holder != holder and r.is_live(seen.now) for r in seen.requests)
-    text = f"it has {len(seen.leases)} pools, {len(ready)} ready and {free} of those free"
+    text = f"it has {counted(len(seen.leases))}, {len(ready)} ready and {free} of those free"
     if len({lease.zone for lease in ready}) > 1:
         text += ", and a gang lies in one zone"
     if others:
-        text += f"; {others} others wait too"
+        text += f"; {counted(others, 'other holder')} also waiting"
     if len(seen.leases) < seen.spec.scaling.bounds[1]:
         text += ". A set grows only while `tpu-pools autoscale`, or something else, runs rounds"
     return text

@@ -9,6 +9,7 @@ from tpu_pools.errors import FleetError, NodePoolCreationError, NodePoolDeletion
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.rounds import Round
+from tpu_pools.spec.values import counted
 
 
 async def change_pin(run: Run, store: FleetStore, name: str, edit: Callable[[Pin], Pin]) -> None:
@@ -54,7 +55,7 @@ async def shrink(run: Run, name: str, pools: int, *, wait: bool) -> int:
     last = (await run.until(remaining)).last
     each = _set(last, name)
     if count := _beyond(each, pools):
-        summary = f"set {name} still has {count} pools above {pools}:"
+        summary = f"set {name} still has {counted(count)} above {pools}:"
         raise NodePoolDeletionError(summary, leftovers(each, last.plan.now))
     return 0
 

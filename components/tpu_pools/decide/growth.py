@@ -16,6 +16,7 @@ from tpu_pools.decide.selection import LiveSet
 from tpu_pools.decide.snapshot import Snapshot
 from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.names import pool_name
+from tpu_pools.spec.values import counted
 
 
 @dataclass
@@ -97,7 +98,7 @@ class Room:
             if offer.key in live.blocked:
                 continue
             if offer.max is not None:
-                yield f"{offer.key} is limited to {offer.max} pools"
+                yield f"{offer.key} is limited to {counted(offer.max)}"
             if offer.budget:
                 yield self._describe(offer.budget)
 
@@ -117,7 +118,7 @@ def _is_leaving(verdict: Verdict) -> bool:
 def _at_bound(live: LiveSet, offer: Offer, pools: int, on_entry: int) -> str | None:
     most = live.spec.scaling.bounds[1]
     if pools >= most:
-        return f"the set is at its maximum of {most} pools, counting retained ones"
+        return f"the set is at its maximum of {counted(most)}, counting retained ones"
     if offer.max is not None and on_entry >= offer.max:
-        return f"{offer.key} is at its maximum of {offer.max} pools, counting retained ones"
+        return f"{offer.key} is at its maximum of {counted(offer.max)}, counting retained ones"
     return None

@@ -98,8 +98,14 @@ def usage(requests: Iterable[Request], held: Iterable[PoolLease]) -> tuple[dict[
 
 
 def grants(requests: Sequence[Request], ready: Sequence[PoolLease]) -> Mapping[str, int]:
-    """Share a set's ready slices among its live requests, by holder."""
-    used, _ = usage(requests, (lease for lease in ready if lease.is_held))
+    """Share a set's ready slices among its live requests, by holder.
+
+    A pool that is wanted back counts only as far as its holder's minimum needs it, so an elastic
+    job is told to shrink.
+    """
+    held = [lease for lease in ready if lease.is_held]
+    in_all, _ = usage(requests, held)
+    used, _ = usage(requests, (lease for lease in held if not lease.shunned))
     capacity = sum(used.values()) + sum(lease.is_takeable for lease in ready)
     # A holder that is also waiting to acquire counts once, by its standing request.
     asks = {
@@ -114,4 +120,5 @@ def grants(requests: Sequence[Request], ready: Sequence[PoolLease]) -> Mapping[s
         )
         for request in sorted(requests, key=lambda request: not request.waiter)
     }
-    return share(capacity, asks.values())
+    shares = share(capacity, asks.values())
+    return {key: max(shares[key], min(ask.min, in_all[key])) for key, ask in asks.items()}

@@ -10,6 +10,7 @@ from tpu_pools.errors import ClusterNotFound, FleetError, NodePoolDeletionError,
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.rounds import Provisioner, Round
 from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.values import counted
 
 
 async def up(
@@ -31,7 +32,7 @@ async def up(
         raise error
     warnings = [*missing_adoptees(snapshot, spec), *warnings_of_up(last.plan)]
     if remaining:
-        warnings.append(f"the time ran out with {len(remaining)} pools under way")
+        warnings.append(f"the time ran out with {counted(len(remaining))} under way")
     elif last.setback:
         warnings.append(f"some work is left for the next run: {last.setback}")
     return last.plan, warnings

@@ -33,6 +33,10 @@ def show(value: object) -> str:
     return shown if len(shown) <= _SHOWN else f"{shown[:_SHOWN]}…"
 
 
+def counted(number: int, noun: str = "pool") -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def squash(word: str) -> str:
     """A word without the case and separators that its spellings differ in."""
     return re.sub(r"[-_ ]", "", word).lower()
