@@ -25,7 +25,8 @@ class Batch:
         found: dict[str, str] = {}
         for name in plan.sets.keys() if sets is None else plan.sets.keys() & set(sets):
             each = plan.sets[name]
-            self.goals[name] = min(self.goals.get(name, each.target.pools), each.target.pools)
+            goal = min(self.goals.get(name, each.target.pools), each.target.pools)
+            self.goals[name] = max(goal, each.target.need)
             found.update(self._growing(each))
             for verdict in each.pools:
                 own = verdict.why is not Why.SLACK or verdict.member.name in self.slack
@@ -123,6 +124,8 @@ def failure_of_up(plan: Plan, remaining: dict[str, str], *, waited: bool) -> Nod
             }
             causes |= {name: remaining[name] for name in sorted(names & remaining.keys())}
             causes |= shortfall(each)
+            if not names & causes.keys() and not each.notes:
+                causes[each.name] = "see `tpu-pools status`"
     if short:
         return NodePoolCreationError(f"{'; '.join(short)}{late}:", causes)
 

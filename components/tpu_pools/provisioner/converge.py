@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from tpu_pools.decide.plan import Options
+from tpu_pools.decide.plan import Create, Options
 from tpu_pools.errors import Unavailable
 from tpu_pools.provisioner.rounds import Provisioner, Round
 from tpu_pools.spec.fleet import Limits
@@ -77,6 +77,8 @@ class Run:
                 return Ending(this, left)
             if self._clock() >= self._deadline:
                 why = f" ({this.setback})" if this.setback else ""
+                sent = {step.pool for step in this.results.done if isinstance(step.call, Create)}
+                left |= dict.fromkeys(sent & left.keys(), "still being created")
                 return Ending(this, {name: doing + why for name, doing in left.items()})
             await self._pause_after(this)
 
