@@ -98,7 +98,8 @@ def _adoption_problems(snapshot: Snapshot, spec: FleetSpec, outlook: Plan) -> It
             ours = pool.set_in(spec.fleet) == name
             if not ours and (refusal := adoption_refusal(spec, name, pool)):
                 yield Problem(
-                    path, f"cannot adopt {pool.name}: {refusal}. Remove it from the list."
+                    path,
+                    f"cannot adopt {pool.name}: {refusal}. Remove it from the list, or put it in a set that fits.",
                 )
 
         members = [verdict.member for verdict in outlook.sets[name].pools]

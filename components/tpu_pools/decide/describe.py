@@ -78,7 +78,8 @@ def _action(verdict: Verdict, now: float) -> tuple[str, str] | None:
     if verdict.fate is Fate.ABANDON:
         return "abandon", ": the pool stays, without the fleet's labels"
     if member.adopting:
-        return "adopt", ": labels change in place, and no node is re-created"
+        then = f"; then delete it when idle, since {verdict.reason}" if verdict.why else ""
+        return "adopt", f": labels change in place, and no node is re-created{then}"
     if verdict.update:
         return "update", f" in place: {', '.join(verdict.update)}"
     if member.returning:

@@ -110,7 +110,8 @@ def adoption_refusal(fleet: FleetSpec, set_name: str, pool: Pool) -> str | None:
         return f"it is {found}, and the set is {declared}"
     if not any(live.fits(offer) for offer in fleet.offers(set_name)):
         entries = ", ".join(offer.key for offer in fleet.offers(set_name))
-        return f"its zone and capacity match none of the set's entries ({entries})"
+        own = f"{live.reservation or live.capacity}/{','.join(live.zones)}"
+        return f"it is on {own}, and the set's capacity entries are {entries}"
     if pool.body.get("autoscaling", {}).get("enabled") and live.capacity != "flex-start":
         return "it is autoscaled, so GKE could empty it; turn its autoscaling off first"
     if spec.job and _index(fleet, set_name, pool) is None:

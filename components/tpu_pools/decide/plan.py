@@ -60,7 +60,7 @@ class Verdict:
     """The waiting `acquire` that it is promised to."""
     forced: bool = False
     update: Mapping[str, Any] | None = None
-    """The change that it needs in place."""
+    """The changes that it needs in place, by kind, in order."""
 
     @property
     def state(self) -> str:

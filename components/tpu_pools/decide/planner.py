@@ -8,7 +8,7 @@
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from tpu_pools.decide.budgets import budgets
@@ -26,7 +26,7 @@ from tpu_pools.decide.selection import Judge, LiveSet, Selection, removed_verdic
 from tpu_pools.decide.snapshot import Snapshot
 from tpu_pools.decide.steps import Steps
 from tpu_pools.decide.targets import PolicyFailure, Target, target
-from tpu_pools.decide.updates import abandoning_update, needed_update
+from tpu_pools.decide.updates import abandoning_changes, needed_changes, would_evict
 
 
 def plan(snapshot: Snapshot, options: Options | None = None) -> Plan:
@@ -48,6 +48,7 @@ class _Planner:
         ]
         self.budgets = budgets(self.fleet, snapshot, self.members.values())
         self.notes = self._notes()
+        self.warnings = list(_bad_annotations(self.members.values()))
         self.requests: dict[str, list[Request]] = defaultdict(list)
         for request in snapshot.requests:
             if request.is_live(self.now):
@@ -65,7 +66,7 @@ class _Planner:
             now=self.now,
             sets=sets,
             budgets=self.budgets,
-            warnings=list(self._warnings(sets)),
+            warnings=self.warnings,
             wake_at=min((at for at in self._deadlines() if at and at > self.now), default=None),
             settling=any(step.seal for step in steps) or any(map(self._settling, sets.values())),
             record=replace(self.record, removed=removed)
@@ -171,7 +172,7 @@ class _Planner:
     def _removed(self, name: str) -> SetPlan:
         verdicts = removed_verdicts(self.by_set[name], self.record.removed.get(name), self.judge)
         pools = [
-            replace(v, update=abandoning_update(v.member.pool))
+            replace(v, update=abandoning_changes(v.member.pool))
             if v.fate is Fate.ABANDON and v.member.pool
             else v
             for v in verdicts
@@ -182,6 +183,7 @@ class _Planner:
     def _frozen(self, name: str, why: str) -> SetPlan:
         pools = [Verdict(member) for member in self.by_set.get(name, ())]
         spec = self.fleet.sets[name]
+        self.warnings.append(f"set {name} is left alone: {why}")
         unknown = Target(len(pools), spec.scaling.bounds[0], len(pools), why)
         return SetPlan(name=name, spec=spec, target=unknown, pools=pools, frozen=why)
 
@@ -199,11 +201,17 @@ class _Planner:
         return chips
 
     def _with_update(self, verdict: Verdict) -> Verdict:
-        member = verdict.member
-        if verdict.fate is Fate.DELETE or not (member.running or member.adopting):
+        member, pool = verdict.member, verdict.member.pool
+        if pool is None or verdict.fate is Fate.DELETE or not (pool.running or member.adopting):
             return verdict
-        update = needed_update(self.fleet, member)
-        return replace(verdict, update=update) if update else verdict
+        changes = needed_changes(self.fleet, member.lease, member.index, pool)
+        if member.in_use and would_evict(pool, changes):
+            del changes["taints"]
+            self.warnings.append(
+                f"{member.name} gets its new taints once it is free: a NoExecute taint would "
+                f"evict {member.lease.user}"
+            )
+        return replace(verdict, update=changes) if changes else verdict
 
     def _steps(self, sets: Mapping[str, SetPlan]) -> Iterator[Step]:
         """Deletes first, since they stop the bill and free room; then minimums; then the rest."""
@@ -241,12 +249,6 @@ class _Planner:
         times = (self.steps.settles_at(verdict.member) for verdict in set_plan.having(Fate.DELETE))
         return any(at is not None and at > self.now for at in times)
 
-    def _warnings(self, sets: Mapping[str, SetPlan]) -> Iterator[str]:
-        for set_plan in sets.values():
-            if set_plan.frozen:
-                yield f"set {set_plan.name} is left alone: {set_plan.frozen}"
-        yield from _bad_annotations(list(self.members.values()))
-
     def _deadlines(self) -> Iterator[float | None]:
         snapshot = self.snapshot
         for member in self.members.values():
@@ -262,7 +264,7 @@ class _Planner:
         yield from (call.until for call in snapshot.writer.unanswered)
 
 
-def _bad_annotations(members: Sequence[Member]) -> Iterator[str]:
+def _bad_annotations(members: Iterable[Member]) -> Iterator[str]:
     for member in members:
         bad = (pod for pod in member.pods if pod.ttl is not None and annotated_ttl(pod) is None)
         if pod := next(bad, None):

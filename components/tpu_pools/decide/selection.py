@@ -28,7 +28,7 @@ class Judge:
 
     def want_back(self, member: Member, why: Why, reason: str) -> Verdict:
         if member.adopting:
-            return Verdict(member)
+            return Verdict(member, Fate.KEEP, why, reason)
         forced = bool({member.name, member.lease.set} & self.force)
         if member.doomed:
             return Verdict(member, Fate.DELETE, why, member.lease.reason or reason, forced=forced)
@@ -153,7 +153,8 @@ class Selection:
     def _rank(self, member: Member) -> tuple[object, ...]:
         lease = member.lease
         return (
-            not member.adopting,
+            # Until it is adopted, a pool can stand in for a new one, but displaces none of ours.
+            member.adopting,
             not lease.is_held,
             not member.in_use,
             # A choice once made stands, so that rounds do not undo each other.

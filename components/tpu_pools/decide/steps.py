@@ -125,8 +125,9 @@ class Steps:
             return Step(pool=member.name, set=lease.set)
         if verdict.update and not pool.busy and self._admit():
             verb = "adopt" if member.adopting else "update" if ours else "abandon"
-            call = Update(verdict.update, pool.body.get("etag", ""))
-            step = replace(step, note=f"{verb}: {', '.join(verdict.update)}", call=call)
+            kind = next(iter(verdict.update))  # GKE takes one kind at a time.
+            call = Update({kind: verdict.update[kind]}, pool.body.get("etag", ""))
+            step = replace(step, note=f"{verb}: {kind}", call=call)
         return step
 
     def _return(self, verdict: Verdict) -> Step:

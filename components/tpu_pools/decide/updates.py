@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 from tpu_pools.decide.leases import PoolLease
-from tpu_pools.decide.members import Member
 from tpu_pools.decide.snapshot import Pool
 from tpu_pools.spec.body import pool_labels, pool_taints
 from tpu_pools.spec.fleet import FleetSpec
@@ -31,22 +30,20 @@ def with_declared_keys(
     return replace(lease, labels=tuple(sorted(labels)), taints=tuple(sorted(taints)))
 
 
-def needed_update(fleet: FleetSpec, member: Member) -> _Json | None:
-    """The next change that a pool needs. GKE takes one kind at a time."""
-    pool, lease = member.pool, member.lease
-    if pool is None:
-        return None
+def needed_changes(
+    fleet: FleetSpec, lease: PoolLease, index: int | None, pool: Pool
+) -> dict[str, Any]:
+    """Each kind of setting that is out of date, with its whole new value."""
+    changes: dict[str, Any] = {}
     labels = {key: value for key, value in pool.live.labels.items() if key not in lease.labels}
-    labels |= pool_labels(fleet, lease.set, member.index)
+    labels |= pool_labels(fleet, lease.set, index)
     if labels != pool.live.labels:
-        return {"labels": labels}
+        changes["labels"] = labels
 
     taints = {_id(taint): taint for taint in _taints(pool) if _id(taint) not in lease.taints}
     taints |= {_id(taint): taint for taint in map(gke_taint, pool_taints(fleet, lease.set))}
-    found, wanted = _comparable(_taints(pool)), _comparable(taints.values())
-    evicts = any(effect == "NO_EXECUTE" for _, _, effect in wanted - found)
-    if found != wanted and not (evicts and member.in_use):
-        return {"taints": list(taints.values())}
+    if _comparable(taints.values()) != _comparable(_taints(pool)):
+        changes["taints"] = list(taints.values())
 
     spec = fleet.sets[lease.set]
     declared = {"autoRepair": spec.auto_repair, "autoUpgrade": spec.auto_upgrade}
@@ -54,16 +51,21 @@ def needed_update(fleet: FleetSpec, member: Member) -> _Json | None:
         declared["autoRepair"] = None
     current = {key: pool.body.get("management", {}).get(key, False) for key in declared}
     management = current | {key: value for key, value in declared.items() if value is not None}
-    return {"management": management} if management != current else None
+    if management != current:
+        changes["management"] = management
+    return changes
 
 
-def abandoning_update(pool: Pool) -> _Json:
-    """The next step in letting a pool go. The labels go last: they are what makes it ours."""
+def would_evict(pool: Pool, changes: _Json) -> bool:
+    added = _comparable(changes.get("taints", ())) - _comparable(_taints(pool))
+    return any(effect == "NO_EXECUTE" for _, _, effect in added)
+
+
+def abandoning_changes(pool: Pool) -> _Json:
+    """The labels go last: they are what makes the pool ours."""
     taints = [taint for taint in _taints(pool) if taint["key"] != LEASE_ONLY_TAINT]
-    if len(taints) < len(_taints(pool)):
-        return {"taints": taints}
-    labels = pool.live.labels.items()
-    return {"labels": {key: value for key, value in labels if key not in (FLEET_LABEL, SET_LABEL)}}
+    labels = {k: v for k, v in pool.live.labels.items() if k not in (FLEET_LABEL, SET_LABEL)}
+    return ({"taints": taints} if taints != _taints(pool) else {}) | {"labels": labels}
 
 
 def _taints(pool: Pool) -> list[_Json]:

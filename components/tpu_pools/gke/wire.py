@@ -61,6 +61,10 @@ class Wire(Protocol):
     async def aclose(self) -> None: ...
 
 
+class _TokenRejected(Exception):
+    pass
+
+
 class GoogleWire:
     def __init__(self, cluster: Cluster, auth: GoogleAuth) -> None:
         self._cluster = cluster
@@ -123,6 +127,8 @@ class GoogleWire:
         except GoogleAPICallError as error:
             # The exception's own text has the URL, and so the pool's name, mixed in.
             return _failed(error.response.status_code, error.response.content)
+        except _TokenRejected:
+            return Reply(401, {"error": "the Google token is invalid or has expired"})
         except OSError as error:
             raise NoAnswer(f"no reply from {self._endpoint} ({type(error).__name__})") from None
         return Reply(200, {})
@@ -150,7 +156,8 @@ class GoogleWire:
 
             class SignedByCaller(AnonymousCredentials):
                 def refresh(self, request: object) -> None:
-                    """The session asks for this after a 401; `GoogleAuth` does it instead."""
+                    """The session asks after a 401, and would then resend past the deadline."""
+                    raise _TokenRejected
 
             self._local.client = container_v1.ClusterManagerClient(
                 transport="rest",
