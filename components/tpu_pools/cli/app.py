@@ -3,13 +3,24 @@
 Every command's module is imported for `--help`, so each imports what is slow inside its functions.
 """
 
-from collections.abc import Sequence
+import io
+import logging
+import sys
+from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Annotated
 
 import typer
 
-from tpu_pools.cli.output import complain
+from tpu_pools.cli import lease, operate
+from tpu_pools.cli.autoscale import autoscale
+from tpu_pools.cli.demo import demo
+from tpu_pools.cli.doctor import doctor
+from tpu_pools.cli.init import init
+from tpu_pools.cli.output import complain, show_log
+from tpu_pools.cli.sandbox import sandbox
+from tpu_pools.cli.shapes import shapes
+from tpu_pools.cli.status import status
 from tpu_pools.errors import SpecError, TpuPoolsError
 from tpu_sandbox.errors import SandboxError
 
@@ -23,6 +34,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+_COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "Start": [demo, sandbox, init, shapes, doctor],
+    "Watch and size": [status, operate.reconcile, autoscale, operate.pin, operate.unpin],
+    "Pools in use": [operate.drain, operate.replace],
+}
+for _panel, _commands in _COMMANDS.items():
+    for _command in _commands:
+        app.command(rich_help_panel=_panel)(_command)
+app.add_typer(lease.app, name="lease", rich_help_panel="Pools in use")
 
 
 def _print_version(asked: bool) -> None:
@@ -42,6 +63,9 @@ def _options(
 
 def main(args: Sequence[str] | None = None) -> None:
     """Always ends in SystemExit."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A holder's name on an ASCII terminal.
+    show_log(logging.WARNING, "warning: %(message)s")
     try:
         app(args=args, prog_name="tpu-pools")
     except (TpuPoolsError, SandboxError) as error:

@@ -1,10 +1,14 @@
 """Writing to the terminal. Holders, pods and GKE choose much of the text, so none is trusted."""
 
 import json
+import logging
+import sys
+from collections.abc import Collection
 from typing import Annotated
 
 import typer
-from rich.console import Console
+from rich.console import Console, JustifyMethod
+from rich.table import Table
 from rich.text import Text
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -31,7 +35,7 @@ def say(text: str) -> None:
 
 
 def complain(text: str, label: str = "error") -> None:
-    style = "bold red" if label == "error" else "bold yellow"
+    style = {"error": "bold red", "warning": "bold yellow"}.get(label, "dim")
     line = Text.assemble((f"{label}: ", style), inert_lines(text))
     console(stderr=True).print(line, soft_wrap=True)
 
@@ -42,3 +46,27 @@ def print_json(value: object, *, indent: int | None = 2) -> None:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def table(*headers: str, numbers: Collection[str] = (), gap: int = 2) -> Table:
+    """A table with no lines. Long cells fold, so that no name is ever cut short."""
+    result = Table(box=None, padding=(0, gap, 0, 0), pad_edge=False, header_style="dim")
+    for header in headers:
+        justify: JustifyMethod = "right" if header in numbers else "left"
+        result.add_column(header, justify=justify, no_wrap=header in numbers, overflow="fold")
+    result.show_header = any(headers)
+    return result
+
+
+class _Log(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        record.msg, record.args = inert(record.getMessage()), ()
+        print(inert_lines(self.format(record)), file=sys.stderr, flush=True)
+
+
+def show_log(level: int, layout: str = "%(message)s") -> None:
+    """Send the library's log to standard error, one line a record."""
+    handler, log = _Log(), logging.getLogger("tpu_pools")
+    handler.setFormatter(logging.Formatter(layout, "%Y-%m-%dT%H:%M:%S%z"))
+    log.handlers = [other for other in log.handlers if not isinstance(other, _Log)] + [handler]
+    log.setLevel(level)

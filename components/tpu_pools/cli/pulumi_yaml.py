@@ -84,3 +84,17 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(document, dict | None):
         raise SpecError.at(str(path), "is not a mapping; write key: value pairs")
     return document or {}
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        quotes = None if _unquoted(data) == data else "'"
+        return self.represent_scalar(f"{_TAG}str", data, quotes)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def to_yaml(document: dict[str, Any]) -> str:
+    """Text that reads back the same in Pulumi and in YAML 1.1: a label `1e3` is quoted."""
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=100)

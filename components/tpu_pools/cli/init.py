@@ -1,0 +1,108 @@
+"""`tpu-pools init`."""
+
+import re
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tpu_pools.cli.output import count, say
+from tpu_pools.cli.scaffold import project_files, write_project
+from tpu_pools.cli.target import Connection, parse_cluster, shared_options
+from tpu_pools.errors import SpecError
+
+if TYPE_CHECKING:
+    from tpu_pools.cli.adoption import Adoption
+    from tpu_pools.spec.cluster import Cluster
+
+_HEADER = """\
+# yaml-language-server: $schema=./stack.schema.json
+# The TPU pools that `tpu-pools init` found. Each set is fixed at its present size, and each
+# reservation's budget at its present use. `abandon` keeps the pools if their set is removed.
+"""
+
+
+@shared_options
+def init(
+    connection: Connection,
+    directory: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write.")] = Path(),
+    from_cluster: Annotated[
+        str | None,
+        typer.Option(metavar="P/L/N", help="Write a stack that adopts this cluster's TPU pools."),
+    ] = None,
+    stack: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of that stack and its fleet, if not prod.")
+    ] = None,
+) -> None:
+    """Write a new Pulumi project: program, stacks and policies."""
+    files = project_files(directory.resolve().name)
+    if from_cluster is None:
+        if stack is not None:
+            raise SpecError.at("--stack", "names the stack for --from-cluster; give that too")
+        write_project(directory, files)
+        say(f"Wrote {count(len(files), 'file')}. The stacks but local are examples to edit.")
+        _say_next(directory, "tpu-pools sandbox")
+        return
+
+    stack = _stack_name("prod" if stack is None else stack)
+    cluster = connection.to(parse_cluster("--from-cluster", from_cluster))
+    adoption = _survey(stack, cluster)
+    example = re.compile(r"stacks/(Pulumi\.)?(dev|staging|prod)\.")
+    files = {path: text for path, text in files.items() if not example.match(path)}
+    policy = f"stacks/{stack}.policy.json"
+    files |= {f"stacks/Pulumi.{stack}.yaml": _stack_file(stack, cluster, adoption), policy: "{}\n"}
+    write_project(directory, files)
+
+    say(f"Wrote {count(len(files), 'file')}. Nothing on the cluster has changed.")
+    for name, keys in adoption.sets.items():
+        say(f"  set {name} adopts {count(len(keys['adopt']), 'pool')} in {keys['zone']}")
+    for pool, why in adoption.left_out.items():
+        say(f"  left out {pool}: {why}")
+    if not adoption.sets:
+        say("  The cluster has no TPU pool to adopt, so the stack has no sets yet.")
+    _say_next(
+        directory,
+        f"tpu-pools doctor --stack {stack}",
+        f"pulumi stack init {stack}",
+        f"pulumi up --policy-pack policies --policy-pack-config {policy}",
+    )
+
+
+def _stack_name(name: str) -> str:
+    from tpu_pools.spec.names import fleet_name
+
+    if name == "local":
+        raise SpecError.at("--stack", "local is the sandbox's stack; choose another name")
+    try:
+        return fleet_name(name)
+    except ValueError as error:
+        raise SpecError.at("--stack", str(error)) from None
+
+
+def _survey(fleet: str, cluster: "Cluster") -> "Adoption":
+    import asyncio
+
+    from tpu_pools.cli.adoption import propose
+    from tpu_pools.provisioner.cloud import Cloud
+
+    async def survey() -> "Adoption":
+        async with Cloud(fleet, cluster) as cloud:
+            return propose(fleet, cluster, (await cloud.gke.pools(lambda _: False)).values())
+
+    return asyncio.run(survey())
+
+
+def _stack_file(fleet: str, cluster: "Cluster", adoption: "Adoption") -> str:
+    from tpu_pools.cli.pulumi_yaml import to_yaml
+
+    keys: dict[str, Any] = {"fleet": fleet, "cluster": cluster.to_wire()}
+    if cluster.kubeconfig:
+        keys["cluster"]["kubeconfig"] = str(Path(cluster.kubeconfig).expanduser().absolute())
+    keys |= {"reservations": adoption.reservations, "sets": adoption.sets}
+    return _HEADER + to_yaml({"config": {f"tpu-pools:{k}": v for k, v in keys.items() if v}})
+
+
+def _say_next(directory: Path, *commands: str) -> None:
+    move = [] if directory == Path() else [f"cd {shlex.quote(str(directory))}"]
+    say("\n".join(["\nNext:", *(f"  {command}" for command in (*move, *commands))]))

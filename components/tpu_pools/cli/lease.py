@@ -1,0 +1,134 @@
+"""`tpu-pools lease run`, `list` and `release`."""
+
+import os
+import shutil
+import socket
+from collections import defaultdict
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.text import Text
+
+from tpu_pools.cli.operate import SetName
+from tpu_pools.cli.output import AsJson, console, inert, print_json, say, table
+from tpu_pools.cli.target import Target, shared_options
+from tpu_pools.errors import LeaseError, SpecError
+
+if TYPE_CHECKING:
+    from tpu_pools.decide.status import FleetStatus
+
+app = typer.Typer(help="Hold pools for a command, and see or end leases.", no_args_is_help=True)
+
+
+class OnLost(StrEnum):
+    STOP = "stop"
+    SIGNAL = "signal"
+    CONTINUE = "continue"
+
+
+def _time(help: str) -> Any:
+    return typer.Option(metavar="TIME", help=help)
+
+
+@app.command()
+@shared_options
+def run(
+    target: Target,
+    set_name: SetName,
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What to run.")],
+    slices: Annotated[int, typer.Option(metavar="N", help="All of them, in one zone.")] = 1,
+    holder: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A rerun under this name re-attaches.")
+    ] = None,
+    priority: Annotated[int, typer.Option(metavar="N", help="Higher is served first.")] = 0,
+    timeout: Annotated[str, _time("How long to wait for the slices, or `never`.")] = "45m",
+    ttl: Annotated[str | None, _time("How long the pools stay afterwards.")] = None,
+    duration: Annotated[str | None, _time("How long the lease outlives this process.")] = None,
+    on_lost: Annotated[
+        OnLost, typer.Option(metavar="WHAT", help="stop, signal (SIGUSR1) or continue.")
+    ] = OnLost.STOP,
+    grace: Annotated[str, _time("Between SIGTERM and SIGKILL, when stopping.")] = "30s",
+) -> None:
+    """Hold slices for as long as a command runs, and exit with its status.
+
+    The command finds them in TPU_POOLS_POOLS, TPU_POOLS_NODE_AFFINITY and TPU_POOLS_TOLERATIONS.
+    """
+    import asyncio
+
+    from tpu_pools.cli.leased_command import LeasedCommand
+    from tpu_pools.client import arguments
+    from tpu_pools.client.async_client import AsyncFleetClient
+
+    if shutil.which(command[0]) is None:
+        raise SpecError.at("COMMAND", f"{command[0]!r} is not a program; check its name and PATH")
+    leased = LeasedCommand(
+        command,
+        tell=on_lost is OnLost.SIGNAL,
+        stop_within=arguments.duration("--grace", grace) if on_lost is OnLost.STOP else None,
+    )
+    fleet, cluster = target.resolve()
+
+    async def hold() -> int:
+        async with AsyncFleetClient(fleet, cluster=cluster) as client:
+            opening = client.acquire(
+                set_name,
+                holder=f"{socket.gethostname()}:{os.getpid()}" if holder is None else holder,
+                slices=slices,
+                priority=priority,
+                timeout=None if timeout == "never" else timeout,
+                ttl=ttl,
+                duration=duration,
+            )
+            return await leased.run(opening)
+
+    raise typer.Exit(asyncio.run(hold()))
+
+
+@app.command("list")
+@shared_options
+def list_leases(target: Target, as_json: AsJson = False) -> None:
+    """Show who holds which pools, and who waits."""
+    with target.client() as client:
+        leases = _leases(client.status())
+    if as_json:
+        print_json(leases)
+    elif not leases:
+        say("Nobody holds or waits for a pool.")
+    else:
+        rows = table("SET", "HOLDER", "STATE", "SLICES", "POOLS", numbers=["SLICES"])
+        for lease in leases:
+            cells = (*(lease[key] for key in ("set", "holder", "state")), str(lease["slices"]))
+            rows.add_row(*(Text(inert(cell)) for cell in cells), "\n".join(lease["pools"]))
+        console().print(rows)
+
+
+@app.command()
+@shared_options
+def release(
+    target: Target,
+    set_name: SetName,
+    holder: Annotated[str, typer.Argument(metavar="HOLDER", help="As `lease list` shows it.")],
+) -> None:
+    """End a holder's lease. Its pods, if any, go on holding their pools."""
+    with target.client() as client:
+        pools = client.release(set_name, holder=holder)
+    if not pools:
+        fix = "`tpu-pools lease list` shows the holders; a pod holds its pool until it ends"
+        raise LeaseError(f"{holder!r} has no lease in set {set_name!r}; {fix}")
+    say(f"Released {', '.join(pools)}.")
+
+
+def _leases(fleet: "FleetStatus") -> list[dict[str, Any]]:
+    leases: list[dict[str, Any]] = []
+    for name, each in fleet.sets.items():
+        held: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for pool in each.pools:
+            if pool.holder and pool.lease == "held":
+                state = "draining" if pool.retained or pool.drained else "held"
+                held[pool.holder, state].append(pool.name)
+        rows = [(holder, state, len(pools), pools) for (holder, state), pools in held.items()]
+        rows += [(r.holder, "waiting", r.max, []) for r in each.requests if r.waiting]
+        keys = ("set", "holder", "state", "slices", "pools")
+        leases += (dict(zip(keys, (name, *row), strict=True)) for row in rows)
+    return leases

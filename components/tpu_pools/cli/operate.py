@@ -1,0 +1,134 @@
+"""The commands that run rounds: `reconcile`, `pin`, `unpin`, `drain` and `replace`."""
+
+import logging
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tpu_pools.cli.output import AsJson, print_json, say, show_log
+from tpu_pools.cli.target import Target, shared_options
+from tpu_pools.errors import SpecError
+
+if TYPE_CHECKING:
+    from tpu_pools.client.sync_client import FleetClient
+    from tpu_pools.decide.status import SetStatus
+
+SetName = Annotated[str, typer.Argument(metavar="SET", help="The set's name.")]
+_Pool = Annotated[str, typer.Argument(metavar="POOL", help="The pool's name.")]
+_Wait = Annotated[bool, typer.Option(help="Wait until GKE has done it.")]
+_Timeout = Annotated[
+    str | None, typer.Option(metavar="TIME", help="How long to wait, if not the fleet's timeout.")
+]
+
+
+@shared_options
+def reconcile(
+    target: Target, wait: _Wait = True, timeout: _Timeout = None, as_json: AsJson = False
+) -> None:
+    """Bring every set to its target now, within the declared bounds."""
+    with _narrating(target) as client:
+        fleet = client.reconcile(wait=wait, timeout=timeout)
+    if as_json:
+        print_json(fleet.to_json())
+    else:
+        _summarise(fleet.sets.values())
+
+
+@shared_options
+def pin(
+    target: Target,
+    set_name: SetName,
+    least: Annotated[
+        int | None, typer.Option("--min", metavar="N", help="Raise the floor to N pools.")
+    ] = None,
+    most: Annotated[
+        int | None, typer.Option("--max", metavar="N", help="Lower the ceiling to N pools.")
+    ] = None,
+    ttl: Annotated[
+        str, typer.Option(metavar="TIME", help="When the floor lapses, or `never`.")
+    ] = "1h",
+    wait: _Wait = True,
+    timeout: _Timeout = None,
+) -> None:
+    """Hold a set above a floor or below a ceiling, within its bounds."""
+    if least is None and most is None:
+        raise SpecError.at("", "nothing to pin; give --min N, --max N or both")
+    if least is not None and most is not None and least > most:
+        raise SpecError.at("--min", f"{least} is above --max {most}; lower it")
+    with _narrating(target) as client:
+        # The client checks each call by itself, and a bad ceiling must not leave a floor behind.
+        each = client.status().sets.get(set_name)
+        for option, pools in (("--min", least), ("--max", most)):
+            if (
+                each
+                and not each.removed
+                and pools is not None
+                and not each.min <= pools <= each.max
+            ):
+                bounds = f"the bounds of set {set_name}, {each.min} to {each.max}"
+                raise SpecError.at(option, f"{pools} is outside {bounds}; only Pulumi moves them")
+        if least is not None:
+            lasts = None if ttl == "never" else ttl
+            client.create_pools_to(
+                set_name, least, wait=wait and most is None, timeout=timeout, ttl=lasts
+            )
+        if most is not None:
+            client.delete_pools_above(set_name, most, wait=wait, timeout=timeout)
+            if least is not None and wait:
+                client.create_pools_to(set_name, least, timeout=timeout, ttl=lasts)
+        _summarise([client.status().sets[set_name]])
+
+
+@shared_options
+def unpin(target: Target, set_name: SetName) -> None:
+    """Hand a set back to its scaling policy, from the next round on."""
+    with _narrating(target) as client:
+        client.unpin(set_name)
+        _summarise([client.status().sets[set_name]])
+
+
+@shared_options
+def drain(
+    target: Target,
+    pool: _Pool,
+    undo: Annotated[bool, typer.Option("--undo", help="Let work land again.")] = False,
+) -> None:
+    """Let no new work land on a pool. What is on it stays."""
+    with _narrating(target) as client:
+        client.drain(pool, undo=undo)
+    say(f"{pool} takes work again." if undo else f"{pool} takes no new work.")
+
+
+@shared_options
+def replace(
+    target: Target,
+    pool: _Pool,
+    force: Annotated[bool, typer.Option("--force", help="Evict whatever is on it.")] = False,
+    wait: _Wait = True,
+    timeout: _Timeout = None,
+) -> None:
+    """Delete a pool once it is free, so that its set gets a new one."""
+    with _narrating(target) as client:
+        sets = client.replace(pool, force=force, wait=wait, timeout=timeout).sets.values()
+    _summarise(sets)
+    for old in (old for each in sets for old in each.pools if old.name == pool and old.retained):
+        say(f"{pool} is not replaced yet: {old.reason}\nNext: {old.next_step}")
+
+
+def _narrating(target: Target) -> "FleetClient":
+    show_log(logging.INFO)
+    return target.client()
+
+
+def _summarise(sets: Iterable["SetStatus"]) -> None:
+    for each in sets:
+        counts = {
+            "creating": each.creating,
+            "failed": each.failed,
+            "retained": sum(pool.retained for pool in each.pools),
+        }
+        rest = "".join(f", {number} {state}" for state, number in counts.items() if number)
+        say(f"{each.name}: {each.running} running{rest}; the target is {each.target} ({each.why})")
+        for problem in each.problems if each.running + each.creating < each.target else ():
+            say(f"  {problem}")

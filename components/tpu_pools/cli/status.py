@@ -1,0 +1,66 @@
+"""`tpu-pools status`."""
+
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tpu_pools.cli.output import AsJson, complain, console, inert, print_json
+from tpu_pools.cli.target import Target, shared_options
+from tpu_pools.errors import Unavailable
+
+if TYPE_CHECKING:
+    from tpu_pools.client.sync_client import FleetClient
+    from tpu_pools.decide.status import FleetStatus
+
+
+@shared_options
+def status(
+    target: Target,
+    as_json: AsJson = False,
+    everything: Annotated[bool, typer.Option("--all", help="Cut no list short.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Refresh until Ctrl-C.")] = False,
+    interval: Annotated[str, typer.Option(metavar="TIME", help="Between refreshes.")] = "5s",
+) -> None:
+    """Show the sets, pools, cost and queue, and what needs attention."""
+    from rich.console import Group
+    from rich.live import Live
+    from rich.text import Text
+
+    from tpu_pools.cli.status_view import StatusView
+    from tpu_pools.client.arguments import duration
+
+    pause, out = max(duration("--interval", interval), 0.1), console()
+    with target.client() as client:
+        readings = _readings(client, client.status(), pause)
+        if watch and out.is_terminal and not as_json:
+            with Live(console=out, screen=True, auto_refresh=False) as live:
+                for fleet, failure in readings:
+                    note = Text(f"Every {interval}; Ctrl-C ends. {time.strftime('%X')}", "dim")
+                    if failure:
+                        note = Text(f"Out of date: {inert(failure)}", "bold red")
+                    live.update(Group(note, StatusView(fleet, everything)), refresh=True)
+        for fleet, failure in readings:
+            if failure:
+                complain(failure, "warning")
+            elif as_json:
+                print_json(fleet.to_json(), indent=None if watch else 2)
+            else:
+                out.print(StatusView(fleet, everything), *[""] * watch)
+            if not watch:
+                return
+
+
+def _readings(
+    client: "FleetClient", last: "FleetStatus", pause: float
+) -> Iterator[tuple["FleetStatus", str | None]]:
+    """The latest status for ever, and why it is out of date if it is."""
+    failure = None
+    while True:
+        yield last, failure
+        time.sleep(pause)
+        try:
+            last, failure = client.status(), None
+        except Unavailable as error:
+            failure = str(error)

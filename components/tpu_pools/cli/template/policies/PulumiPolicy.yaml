@@ -1,0 +1,1 @@
+../../../../../policies/PulumiPolicy.yaml
