@@ -1,0 +1,1 @@
+from tests.support.acting import quick_operations  # noqa: F401

@@ -1,0 +1,91 @@
+"""`acquire` against a shrink, in compare-and-swap races on the real API server."""
+
+import asyncio
+import random
+from collections import defaultdict
+
+from tests.support.fleet import TOKEN
+from tests.support.specs import FLEET, fixed, name
+from tpu_pools import AsyncFleetClient
+from tpu_pools.errors import LeaseTimeout
+from tpu_pools.provisioner import lifecycle
+
+HEATS, LANES = 20, 50
+LIMITS = {"writesPerMinute": 10**6, "requestTimeout": 30}
+
+
+def sets(size):
+    """A set for each lane, so that every job goes for a pool of its own."""
+    keys = {"accelerator": "v6e-4"}
+    return {f"lane{lane}": fixed(size, **keys) for lane in range(LANES)}
+
+
+class StartingGate:
+    """Holds each side's first swap of a pool's Lease until the other side's is ready too."""
+
+    def __init__(self, chance):
+        self._chance = chance
+        self._gates = defaultdict(lambda: asyncio.Barrier(2))
+        self._arrived = set()
+        self.jobs_ready = asyncio.Event()
+        self.statuses = defaultdict(dict)
+
+    async def __call__(self, call, forward):
+        side = "job" if call.holder else "round"
+        if not call.pool or (call.pool, side) in self._arrived:
+            return await forward()
+        self._arrived.add((call.pool, side))
+        if len(self._arrived) == LANES:
+            self.jobs_ready.set()
+        await self._gates[call.pool].wait()
+        await asyncio.sleep(self._chance.uniform(0, 0.02))
+        reply = await forward()
+        self.statuses[call.pool][side] = reply.status
+        return reply
+
+
+async def acquire(client, set_name):
+    try:
+        lease = await client.acquire(set_name, holder="job", timeout=0, duration="1h")
+    except LeaseTimeout:
+        return None
+    await lease.detach()
+    return lease
+
+
+def test_in_1000_races_no_holder_loses_its_pool_and_both_sides_win_some(fleet, tap, capsys):
+    gke, chance = fleet.sandbox.gke, random.Random(0)
+    gke.writes_per_minute = LIMITS["writesPerMinute"]
+    full, empty = (fleet.parse(sets(size), limits=LIMITS) for size in (1, 0))
+    everyone = {name(key, 0) for key in full.sets}
+
+    async def heat(run):
+        await lifecycle.up(run, full, TOKEN)
+        gke.clear_log()
+        tap.intercept = gate = StartingGate(chance)
+        async with (
+            asyncio.timeout(240),
+            AsyncFleetClient(FLEET, cluster=fleet.sandbox.cluster) as client,
+        ):
+            jobs = asyncio.gather(*(acquire(client, key) for key in full.sets))
+            await gate.jobs_ready.wait()
+            await lifecycle.up(run, empty, TOKEN)
+            leases = list(filter(None, await jobs))
+            tap.intercept = None
+
+            held = {pool for lease in leases for pool in lease.pools}
+            assert gate.statuses == {
+                pool: {"job": 200, "round": 409} if pool in held else {"job": 409, "round": 200}
+                for pool in everyone
+            }
+            assert fleet.pools() == held
+            assert set(fleet.sent("DELETE")) == everyone - held
+            await asyncio.gather(*(lease.release() for lease in leases))
+        return len(held)
+
+    fleet.spec = full
+    jobs_won = sum(fleet.run(heat) for _ in range(HEATS))
+    with capsys.disabled():
+        print(f"\nof {HEATS * LANES} races, acquire won {jobs_won}", end=" ")
+        print(f"and delete won {HEATS * LANES - jobs_won}")
+    assert 0 < jobs_won < HEATS * LANES

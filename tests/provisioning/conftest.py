@@ -1,0 +1,2 @@
+from tests.support.acting import quick_operations  # noqa: F401
+from tests.support.tap import tap  # noqa: F401

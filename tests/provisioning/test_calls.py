@@ -1,0 +1,167 @@
+"""How rounds call GKE: limits, refusals, timeouts and other people's pools."""
+
+import threading
+
+import pytest
+from google.oauth2.credentials import Credentials
+
+from tests.support.acting import DEADLINE, credentials_with, declare, in_background
+from tests.support.specs import fixed, foreign_pool, name, names
+from tests.support.waiting import eventually
+from tpu_pools.errors import NodePoolCreationError, NodePoolDeletionError, PermissionDenied
+from tpu_pools.spec.body import ClusterTraits, node_pool_body
+
+READ_ONLY = dict.fromkeys(["leases", "configmaps", "nodes", "pods"], "get list watch")
+
+
+def test_a_run_waits_for_a_busy_cluster(fleet):
+    gke = fleet.sandbox.gke
+    gke.busy()
+    up = in_background(fleet.up, {"a": fixed(2)})
+    eventually(lambda: len(gke.writes()) > 2 or up.done())
+    assert {request.status for request in gke.writes()} == {400}
+    gke.idle()
+    up.result(DEADLINE)
+    assert fleet.pools("RUNNING") == names("a", 0, 1)
+
+
+def test_an_invalid_set_is_not_retried_and_other_sets_finish(fleet, tap):
+    gke = fleet.sandbox.gke
+    bad = fixed(1, accelerator="tpu7x-16", workloadPolicy="missing")
+    with pytest.raises(NodePoolCreationError, match="missing"):
+        fleet.up({"bad": bad, "good": fixed(2)})
+    assert fleet.pools("RUNNING") == fleet.pools() == names("good", 0, 1)
+    tap.skip(86400)
+    fleet.round()
+    assert [r.method for r in gke.writes() if r.pool == name("bad", 0)].count("POST") == 1
+
+    gke.add_workload_policy("missing", "2x2x2")
+    fleet.up()
+    assert name("bad", 0) in fleet.pools("RUNNING")
+
+
+def test_reads_do_not_grow_with_our_pools_or_with_foreign_ones(fleet, tap):
+    gke = fleet.sandbox.gke
+
+    def reads_of_an_up():
+        fleet.up()
+        gke.clear_log()
+        tap.calls.clear()
+        fleet.up()
+        return len(gke.requests), len(tap.calls)
+
+    # Flex-start pools have no nodes, which keeps 500 of them quick.
+    keys = {"accelerator": "v6e-4", "capacity": "flex-start"}
+    fleet.up({"a": fixed(1, **keys)})
+    few = reads_of_an_up()
+    declare(fleet, {"a": fixed(300, **keys)})
+    for index in range(1, 300):
+        offer = fleet.spec.offers("a")[0]
+        gke.add_pool(node_pool_body(fleet.spec, "a", index, offer, ClusterTraits()))
+    for index in range(200):
+        gke.add_pool(foreign_pool(f"theirs-{index}") | {"initialNodeCount": 0})
+    assert reads_of_an_up() == few
+    assert len(fleet.pools()) == 500
+
+
+def test_the_next_run_waits_for_a_create_that_outlasted_the_timeout(fleet):
+    gke = fleet.sandbox.gke
+    gke.pause()
+    with pytest.raises(NodePoolCreationError, match="run it again") as caught:
+        fleet.up({"a": fixed(1)}, timeout=0.2)
+    assert caught.value.causes == {name("a", 0): "still being created"}
+
+    gke.clear_log()
+    up = in_background(fleet.up, {"a": fixed(1)})
+    eventually(lambda: sum(r.path.endswith("/nodePools") for r in gke.requests) > 3 or up.done())
+    assert not up.done()
+    gke.resume()
+    up.result(DEADLINE)
+    assert gke.writes() == []
+    assert fleet.pools("RUNNING") == names("a", 0)
+
+
+def test_the_next_destroy_finishes_one_that_ran_out_of_time(fleet):
+    fleet.up({"a": fixed(1)})
+    fleet.sandbox.gke.pause()
+    declare(fleet, {"a": fixed(1)}, timeout=0.5)
+    with pytest.raises(NodePoolDeletionError, match="run it again"):
+        fleet.destroy()
+    fleet.sandbox.gke.resume()
+    fleet.spec = fleet.parse({})
+    assert fleet.destroy()
+    assert fleet.sent("DELETE") == [name("a", 0)]
+
+
+def test_without_wait_a_shrink_sends_its_deletes(fleet):
+    fleet.up({"a": fixed(3)})
+    fleet.sandbox.gke.pause()
+    fleet.up({"a": fixed(1)}, wait=False)
+    assert fleet.pools("STOPPING") == names("a", 1, 2)
+
+
+def test_a_pool_with_our_name_but_not_our_labels_is_neither_adopted_nor_deleted(fleet):
+    gke, squatter = fleet.sandbox.gke, name("a", 0)
+    gke.add_pool(foreign_pool(squatter))
+    before = gke.pools()
+    fleet.up({"a": fixed(2)})
+    assert fleet.leases().keys() == names("a", 1, 2)
+    fleet.destroy()
+    assert gke.pools() == before
+    assert fleet.marks() == set()
+
+
+def test_the_window_of_operations_slides(fleet):
+    fleet.up({"a": fixed(7, accelerator="v6e-4")}, limits={"operations": 2})
+    assert len(fleet.pools("RUNNING")) == 7
+    assert fleet.sandbox.gke.peak_operations <= 2
+
+
+def test_the_rate_limit_is_shared_by_every_process(fleet, tap):
+    fleet.up({"a": fixed(5)}, limits={"writesPerMinute": 3}, wait=False)
+    fleet.round()
+    assert len(fleet.sandbox.gke.writes()) == 3
+    tap.skip(62)
+    fleet.round()
+    assert fleet.pools() == names("a", *range(5))
+
+
+def test_a_create_that_lands_after_its_caller_gave_up_is_not_leaked(fleet):
+    gke, land = fleet.sandbox.gke, threading.Event()
+    gke.lose_replies(1)
+    gke.before_request = lambda request: request.method == "POST" and land.wait(DEADLINE)
+    declare(fleet, {"a": fixed(1)})
+    creating = in_background(fleet.round)
+    eventually(fleet.leases)
+    destroy = in_background(fleet.destroy)
+    land.set()
+    creating.result(DEADLINE)
+    gke.lose_replies(0)
+    assert destroy.result(DEADLINE)
+    assert fleet.pools() == set()
+
+
+def test_permission_denied_stops_only_the_process_that_lacks_the_right(fleet):
+    token = fleet.sandbox.issue_token("viewer", ["system:masters"], gke="viewer")
+    with pytest.raises(PermissionDenied, match=r"container\.clusters\.update"):
+        fleet.up({"a": fixed(1)}, credentials=Credentials(token))
+    assert len(fleet.sandbox.gke.writes()) == 1
+    fleet.client().reconcile()
+    assert fleet.pools("RUNNING") == names("a", 0)
+
+
+def test_a_preview_needs_only_read_rights(fleet, monkeypatch):
+    fleet.up({"a": fixed(2)})
+    fleet.client().acquire("a", holder="run-42")
+    reader = credentials_with(fleet.sandbox, READ_ONLY, gke="viewer")
+    monkeypatch.setenv("GOOGLE_OAUTH_ACCESS_TOKEN", reader.token)
+    text = "\n".join(fleet.preview({"a": fixed(0)}).lines)
+    assert f"keep {name('a', 0)}, held by run-42" in text
+    assert f"delete {name('a', 1)}" in text
+
+
+def test_runs_at_once_send_each_create_once(fleet):
+    declare(fleet, {"a": fixed(6)})
+    for run in [in_background(fleet.client().reconcile) for _ in range(3)]:
+        assert run.result(DEADLINE).sets["a"].running == 6
+    assert sorted(r.pool for r in fleet.sandbox.gke.writes()) == sorted(names("a", *range(6)))
