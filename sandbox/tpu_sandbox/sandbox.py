@@ -100,13 +100,14 @@ class Sandbox:
             raise SandboxError(f"gke is {gke!r}; use 'admin' or 'viewer'.")
         return self._tokens.issue(user, groups, gke)
 
-    def expire_token(self, token: str) -> None:
-        """Return once both APIs answer 401 to the token.
+    def expire_token(self, token: str, *, wait: bool = True) -> None:
+        """GKE answers 401 to the token at once. With `wait`, return once Kubernetes does too.
 
         That can take 10 s: the API server remembers a good token so long, and has no flag for it.
         """
         self._tokens.expire(token)
-        wait_for("the token to expire", lambda: self.kube.status("/api", token) == 401)
+        if wait:
+            wait_for("the token to expire", lambda: self.kube.status("/api", token) == 401)
 
     def _start_cloud(self, stack: ExitStack, server: GkeServer) -> None:
         plane = ControlPlane(self.directory / "control-plane")

@@ -68,6 +68,7 @@ def test_enums_are_read_either_way_and_written_as_asked(cloud):
         ({"placementPolicy": {"tpuTopology": "4x4"}}, "not supported"),
         ({"placementPolicy": {"policyName": "absent"}}, '"absent" not found'),
         ({"autoscaling": {"enabled": True, "totalMaxNodeCount": 2}}, "Maximum node count 0"),
+        ({"autoscaling": {"maxNodeCount": 2, "totalMaxNodeCount": 2}}, "mutually exclusive"),
         ({"config": {"machineType": "ct5p-hightpu-8t"}}, "not a TPU machine type"),
         ({"config": {"imageType": "UBUNTU_CONTAINERD"}}, "Ubuntu"),
         ({"config": {"labels": {"cloud.google.com/gke-spot": "true"}}}, "managed by GKE"),
@@ -94,6 +95,18 @@ def test_a_release_channel_demands_auto_upgrade(cloud):
     cloud.cluster.release_channel = "REGULAR"
     assert cloud.read(CLUSTER)["releaseChannel"] == {"channel": "REGULAR"}
     assert "release_channel REGULAR" in refusal(cloud.create("b", management={"autoRepair": True}))
+
+
+def test_the_cluster_names_a_dns_endpoint_that_is_closed_to_users(cloud):
+    config = cloud.read(CLUSTER)["controlPlaneEndpointsConfig"]
+    assert list(config["dnsEndpointConfig"]) == ["endpoint"]
+
+
+def test_nodes_say_whether_they_have_workload_identity(cloud):
+    cloud.create("with")
+    cloud.outcome(cloud.create("without", {"workloadMetadataConfig": {"mode": "GCE_METADATA"}}))
+    labels = [cloud.nodes(name)[0]["metadata"]["labels"] for name in ("with", "without")]
+    assert [each.get("iam.gke.io/gke-metadata-server-enabled") for each in labels] == ["true", None]
 
 
 def test_a_flex_start_pool_runs_with_no_nodes(cloud):

@@ -1,6 +1,7 @@
 """The Kubernetes Nodes that GKE would register for a pool."""
 
 from tpu_sandbox.gke.labels import EFFECTS
+from tpu_sandbox.gke.machines import family
 from tpu_sandbox.gke.pool import Pool
 from tpu_sandbox.gke.settings import region_of
 from tpu_sandbox.types import Json
@@ -26,6 +27,7 @@ def nodes_of(pool: Pool) -> list[Json]:
         zone = pool.zones[index % len(pool.zones)]
         place = {
             "kubernetes.io/hostname": name,
+            "topology.gke.io/zone": zone,
             "topology.kubernetes.io/region": region_of(zone),
             "topology.kubernetes.io/zone": zone,
         }
@@ -44,6 +46,7 @@ def nodes_of(pool: Pool) -> list[Json]:
 def _gke_labels(pool: Pool) -> dict[str, str]:
     labels: dict[str, str | None] = {
         "gke-nodepool": pool.name,
+        "machine-family": family(pool.machine_type),
         "gke-provisioning": "spot" if pool.capacity == "spot" else "standard",
         "gke-spot": "true" if pool.capacity == "spot" else None,
         "placement-policy-name": pool.spec.get("placementPolicy", {}).get("policyName"),
@@ -59,7 +62,9 @@ def _gke_labels(pool: Pool) -> dict[str, str]:
         labels["reservation-project"] = pool.reservation.project
         labels["reservation-blocks"] = pool.reservation.block
         labels["reservation-subblocks"] = pool.reservation.sub_block
+    identity = pool.config.get("workloadMetadataConfig", {}).get("mode") == "GKE_METADATA"
     return {
+        **({"iam.gke.io/gke-metadata-server-enabled": "true"} if identity else {}),
         "kubernetes.io/arch": "amd64",
         "kubernetes.io/os": "linux",
         "node.kubernetes.io/instance-type": pool.machine_type,

@@ -10,6 +10,7 @@ from tpu_sandbox.gke.settings import ClusterSettings, region_of
 from tpu_sandbox.types import Json
 
 _TPU_FAMILIES = {"ct4p", "ct5lp", "ct5p", "ct6e", "tpu7x"}
+_PER_ZONE, _TOTAL = {"minNodeCount", "maxNodeCount"}, {"totalMinNodeCount", "totalMaxNodeCount"}
 
 
 def check_create(pool: Pool, cluster: ClusterSettings) -> None:
@@ -59,6 +60,8 @@ def _check_capacity(pool: Pool) -> None:
         raise invalid("Reservations cannot be used with Spot VMs, flex start or queued nodes.")
     if flex and (pool.nodes_per_zone or not autoscaling.get("enabled")):
         raise invalid("Flex start node pools need autoscaling and an initial node count of 0.")
+    if autoscaling.keys() & _PER_ZONE and autoscaling.keys() & _TOTAL:
+        raise invalid("Total and per-zone node counts for autoscaling are mutually exclusive.")
     if queued and (autoscaling.get("minNodeCount") or autoscaling.get("totalMinNodeCount")):
         raise invalid("Queued provisioning needs a minimum node count of 0.")
 

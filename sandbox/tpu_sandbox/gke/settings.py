@@ -59,7 +59,9 @@ class ClusterSettings:
             "endpoint": self.endpoint,
             "masterAuth": {"clusterCaCertificate": self.ca_certificate},
             "controlPlaneEndpointsConfig": {
-                "ipEndpointsConfig": {"enabled": True, "enablePublicEndpoint": True, **addresses}
+                # Every cluster names a DNS endpoint, which by default refuses users.
+                "dnsEndpointConfig": {"endpoint": self.endpoint},
+                "ipEndpointsConfig": {"enabled": True, "enablePublicEndpoint": True, **addresses},
             },
         }
         if pools:
