@@ -46,6 +46,8 @@ def whole(name: str, value: int) -> int:
 
 def within(name: str, value: int, set_name: str, spec: PoolSet, least: int | None = None) -> int:
     low, high = spec.scaling.bounds
+    if least is not None and least > high:
+        raise SpecError.at(name, f"set {set_name} has a maximum of {high}; raise it through Pulumi")
     if not (low if least is None else least) <= whole(name, value) <= high:
         raise SpecError.at(
             name,

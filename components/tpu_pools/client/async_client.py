@@ -202,7 +202,7 @@ class AsyncFleetClient:
     async def release(self, set: str, *, holder: str) -> list[str]:
         """End a holder's lease from outside, and return its pools. Its pods go on holding them."""
         store, record = await self._open()
-        ttl = Ttl.of(record.last_spec(set))
+        ttl = Ttl.of(record.last_spec(set) or record.live_set(set))
 
         def released(lease: PoolLease) -> PoolLease | None:
             theirs = (lease.set, lease.holder) == (set, holder) and lease.is_open

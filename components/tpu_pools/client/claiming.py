@@ -6,6 +6,7 @@ cannot deadlock. Each waiter works out the whole queue's shares, so none can be 
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -54,6 +55,7 @@ class Claim:
             since=self._store.clock.latest(),
         )
         self._asking = Asking(self._store, waiter)
+        self._id = f"{waiter.since:.6f}"
         self._obstacle = ""
 
     async def win(self, timeout: float | None, seen: Availability) -> list[PoolLease]:
@@ -90,12 +92,11 @@ class Claim:
                 await self._asking.open()
             seen = seen or await self._lookout.look()
             self._check_not_cancelled(seen)
-            seen, share = await self._share(seen)
-            needs = self._asking.request.max - len(self._held)
-            if len(share) < needs:
+            seen, own, share = await self._share(seen)
+            if len(self._held) + len(own) + len(share) < self._asking.request.max:
                 self._obstacle = _obstacle(seen, self._terms.holder)
                 return None
-            if won := await self._claim(seen, share[:needs]):
+            if won := await self._claim(seen, [*own, *share]):
                 self._undo.clear()
                 return won
             self._obstacle = "others were quicker"
@@ -109,46 +110,51 @@ class Claim:
             if request.waiter and request.holder == self._terms.holder and request.cancelled:
                 raise LeaseCancelled(request.cancelled)
 
-    async def _share(self, seen: Availability) -> tuple[Availability, list[PoolLease]]:
-        """Pods are dear to list, so look only at the pools that the queue would hand out."""
-        mine = sum(
-            seen.current(lease).holder == self._terms.holder for lease in seen.leases.values()
-        )
-        # Whatever else bears our name, we ask for just what this claim lacks.
-        me = replace(self._asking.request, max=self._asking.request.max - len(self._held) + mine)
+    async def _share(self, seen: Availability) -> tuple[Availability, list[str], list[str]]:
+        """The pools that have come to bear our name some other way, and those that we may take.
+
+        Two processes can have one holder's name, as when a scheduler restarts. They share a gang.
+        """
+        holder = self._terms.holder
+        mine = {pool for pool, lease in seen.leases.items() if seen.current(lease).holder == holder}
+        me = replace(self._asking.request, max=self._asking.request.max - len(self._held - mine))
         while True:
             shares = seen.shares(me)
-            unseen = {lease.pool for share in shares.values() for lease in share} - seen.pods.keys()
+            # Pods are dear to list, so look only at the pools that the queue would hand out.
+            unseen = {lease.pool for each in shares.values() for lease in each} - seen.pods.keys()
             if not unseen:
-                return seen, shares.get(self._terms.holder, [])
+                share = [lease.pool for lease in shares.get(holder, ())]
+                return seen, sorted(mine - self._held), share
             seen = await self._lookout.with_pods(seen, sorted(unseen))
 
-    async def _claim(
-        self, seen: Availability, share: Sequence[PoolLease]
-    ) -> list[PoolLease] | None:
+    async def _claim(self, seen: Availability, pools: Sequence[str]) -> list[PoolLease] | None:
         def take(lease: PoolLease) -> PoolLease | None:
-            if not (current := seen.current(lease)).is_takeable:
+            current, now = seen.current(lease), self._store.clock.now()
+            if current.is_open and current.holder == self._terms.holder:
+                return self._terms.applied(current, now)
+            if not current.is_takeable:
                 return None
             # Noted first, since a write whose reply is lost may still have won.
             self._undo[lease.pool] = current
-            return self._terms.applied(current, self._store.clock.now())
+            return replace(self._terms.applied(current, now), claim=self._id)
 
         won = []
-        for offered in share:
-            if (lease := await self._store.change(seen.leases[offered.pool], take)) is None:
+        for pool in pools:
+            if (lease := await self._store.change(seen.leases[pool], take)) is None:
                 return None
             won.append(lease)
         # A pod that knows nothing of leases may have landed since the first look.
-        after = await self._lookout.with_pods(seen, (lease.pool for lease in won))
-        occupied = any(pod.finished is None for lease in won for pod in after.pods[lease.pool])
+        new = [lease.pool for lease in won if lease.claim == self._id]
+        after = await self._lookout.with_pods(seen, new)
+        occupied = any(pod.finished is None for pool in new for pod in after.pods[pool])
         return None if occupied else won
 
     async def _give_back(self) -> None:
-        for pool, before in list(self._undo.items()):
+        def untake(lease: PoolLease) -> PoolLease | None:
+            ours = (lease.holder, lease.claim) == (self._terms.holder, self._id)
+            return leases.untake(lease, self._undo[lease.pool]) if ours else None
 
-            def untake(lease: PoolLease, before: PoolLease = before) -> PoolLease | None:
-                return leases.untake(lease, before) if lease.holder == self._terms.holder else None
-
+        for pool in list(self._undo):
             if current := await self._store.pool_lease(pool):
                 await self._store.change(current, untake)
             del self._undo[pool]
@@ -163,9 +169,11 @@ class Claim:
 
 def _obstacle(seen: Availability, holder: str) -> str:
     ready = seen.ready()
-    free = sum(lease.is_takeable for lease in ready)
     others = sum(r.waiter and r.holder != holder and r.is_live(seen.now) for r in seen.requests)
-    text = f"it has {counted(len(seen.leases))}, {len(ready)} ready and {free} of those free"
+    states = Counter(map(seen.standing, sorted(seen.leases)))
+    text = f"it has {counted(len(seen.leases))}"
+    if states:
+        text += f" ({', '.join(f'{count} {state}' for state, count in states.items())})"
     if len({lease.zone for lease in ready}) > 1:
         text += ", and a gang lies in one zone"
     if others:

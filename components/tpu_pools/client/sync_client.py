@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 from tpu_pools.client.async_client import AsyncFleetClient
 from tpu_pools.client.lease import AsyncLease
 from tpu_pools.client.request import AsyncRequest
+from tpu_pools.errors import FleetError
 from tpu_pools.spec.cluster import Cluster
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ class _Loop:
 
     def run(self, call: Callable[[], Awaitable[Result]]) -> Result:
         """On Ctrl-C the call is cancelled and gets to clean up, so a wait leaves no request."""
+        if self.closed:
+            raise FleetError("this FleetClient is closed; make a new one")
         unwound = threading.Event()
 
         async def guarded() -> Result:

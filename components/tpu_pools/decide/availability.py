@@ -41,6 +41,17 @@ class Availability:
         others = (r for r in self._live() if (r.holder, r.waiter) != (me.holder, me.waiter))
         return grants([*others, me], self.ready())[me.holder]
 
+    def standing(self, pool: str) -> str:
+        """What a pool is to a job that wants one, in a word or two."""
+        lease = self.current(self.leases[pool])
+        if lease.is_held:
+            return "held"
+        if not lease.is_open:
+            return "being returned"
+        if lease.shunned:
+            return "drained" if lease.drained else "draining"
+        return "free" if self._is_usable(pool) else "not ready"
+
     def _live(self) -> list[Request]:
         return [request for request in self.requests if request.is_live(self.now)]
 

@@ -45,6 +45,13 @@ def missing_adoptees(snapshot: Snapshot, spec: FleetSpec) -> Iterator[str]:
                 yield f"sets.{name}.adopt: there is no pool {pool}; remove it from the list"
 
 
+def unknown_forces(snapshot: Snapshot, fleet: str, force: frozenset[str]) -> Iterator[str]:
+    known = {*snapshot.record.spec.sets, *snapshot.record.removed} if snapshot.record else set()
+    known |= {name for name, pool in snapshot.pools.items() if pool.set_in(fleet)}
+    for name in sorted(force - known):
+        yield f"TPU_POOLS_FORCE names {name!r}, which is no set or pool of fleet {fleet}"
+
+
 def _removed(old: Record | None, spec: FleetSpec) -> dict[str, PoolSet]:
     known = {**old.removed, **old.spec.sets} if old else {}
     removed = {name: last for name, last in known.items() if name not in spec.sets}
@@ -99,7 +106,8 @@ def _adoption_problems(snapshot: Snapshot, spec: FleetSpec, outlook: Plan) -> It
             if not ours and (refusal := adoption_refusal(spec, name, pool)):
                 yield Problem(
                     path,
-                    f"cannot adopt {pool.name}: {refusal}. Remove it from the list, or put it in a set that fits.",
+                    f"cannot adopt {pool.name}: {refusal}. "
+                    "Remove it from the list, or put it in a set that fits.",
                 )
 
         members = [verdict.member for verdict in outlook.sets[name].pools]

@@ -75,6 +75,8 @@ class PoolLease(Stored):
     holder: str | None = None
     renewed: float = 0.0
     duration: float = 0.0
+    claim: str | None = None
+    """Which `acquire` won it, until it is renewed. Only that one may undo the win."""
     ttl: float | None = None
     """The TTL that the present or last holder asked for."""
     pod: str | None = None
@@ -180,6 +182,7 @@ def take(
         holder=holder,
         renewed=now,
         duration=duration,
+        claim=None,
         ttl=ttl,
         pod_ttl=lease.pod_ttl if lease.holder == holder else None,
         cooling=None,
@@ -195,6 +198,7 @@ def untake(lease: PoolLease, before: PoolLease) -> PoolLease:
         holder=before.holder,
         renewed=before.renewed,
         duration=before.duration,
+        claim=None,
         ttl=before.ttl,
         cooling=before.cooling,
         cooling_until=before.cooling_until,

@@ -23,11 +23,12 @@ class Batch:
         if self.slack is None:
             self.slack = {v.member.name for v in plan.verdicts() if v.why is Why.SLACK}
         found: dict[str, str] = {}
+        sent = {step.pool for step in plan.steps if step.call}
         for name in plan.sets.keys() if sets is None else plan.sets.keys() & set(sets):
             each = plan.sets[name]
             goal = min(self.goals.get(name, each.target.pools), each.target.pools)
             self.goals[name] = max(goal, each.target.need)
-            found.update(self._growing(each))
+            found.update(self._growing(each, sent))
             for verdict in each.pools:
                 own = verdict.why is not Why.SLACK or verdict.member.name in self.slack
                 own = own and (self.adopts or not verdict.member.adopting)
@@ -35,7 +36,7 @@ class Batch:
                     found[verdict.member.name] = doing
         return found
 
-    def _growing(self, each: SetPlan) -> Iterator[tuple[str, str]]:
+    def _growing(self, each: SetPlan, sent: set[str]) -> Iterator[tuple[str, str]]:
         kept = sum(v.member.running for v in each.pools if v.why not in (Why.SURPLUS, Why.FAILED))
         if min(kept, each.running) >= self.goals[each.name]:
             return
@@ -43,7 +44,8 @@ class Batch:
             if verdict.member.creating:
                 yield verdict.member.name, "still being created"
         for new in each.creates:
-            yield new.name, "not yet accepted by GKE"
+            limited = "waiting for limits.operations or limits.writesPerMinute to allow it"
+            yield new.name, "not yet accepted by GKE" if new.name in sent else limited
         if each.deferred:
             yield each.name, f"{each.deferred} more wait for deletes to make room"
 

@@ -25,6 +25,11 @@ class Record(Stored):
         return not self.closing and self.spec.to_wire() == spec.to_wire()
 
     def live_set(self, name: str) -> PoolSet:
+        if self.closing or name in self.removed:
+            what = (
+                f"fleet {self.spec.fleet} is being destroyed" if self.closing else "it was removed"
+            )
+            raise SpecError.at("set", f"{name!r} takes no new work: {what}")
         if name not in self.spec.sets:
             known = ", ".join(sorted(self.spec.sets)) or "none"
             raise SpecError.at(

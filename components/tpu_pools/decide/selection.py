@@ -179,13 +179,14 @@ def removed_verdicts(
 ) -> list[Verdict]:
     """Judge the pools of a set that is no longer declared."""
     abandon = last is not None and last.deletion_policy == "abandon"
+    reason = "the fleet is being destroyed" if judge.closing else "its set is removed"
 
     def judged(member: Member) -> Verdict:
         # An idle failed pool is of no use to anyone, and could get its nodes later and bill.
         worthless = member.doomed or (member.failure and not member.in_use)
         if abandon and not worthless:
             return Verdict(member, Fate.ABANDON, Why.REMOVED, "its deletionPolicy is abandon")
-        return judge.want_back(member, Why.REMOVED, "its set is removed")
+        return judge.want_back(member, Why.REMOVED, reason)
 
     return [judged(member) for member in members]
 

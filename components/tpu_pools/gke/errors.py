@@ -89,7 +89,8 @@ def error_for(status: int, message: str, doing: str, reasons: str = "") -> Cloud
         return PermissionDenied(text)
     if status == 404:
         about_cluster = re.search(r"/clusters/[^/\s]+\s*$", message)
-        return ClusterNotFound(text) if about_cluster else NotFound(text)
+        fix = "Check the cluster's project, location and name."
+        return ClusterNotFound(f"{text}. {fix}") if about_cluster else NotFound(text)
     if status in (409, 429):
         return Unavailable(text)
     return Refused(Failure(Cause.INVALID, message))
@@ -99,7 +100,10 @@ def failure_of(texts: list[str], codes: list[str], code: int | None = None) -> F
     """Why a pool failed, from everything that it and its operation say."""
     by_code = {_INVALID_ARGUMENT: Cause.INVALID, _RESOURCE_EXHAUSTED: Cause.STOCKOUT}
     cause = _cause(" ".join([*texts, *codes])) or by_code.get(code or 0, Cause.ERROR)
-    return Failure(cause, " ".join(max(texts, key=len, default="GKE gave no reason").split()))
+    message = " ".join(max(texts, key=len, default="GKE gave no reason").split())
+    if "gang size" in message:
+        message += " The set's workloadPolicy is for another topology; name one that fits."
+    return Failure(cause, message)
 
 
 def _cause(text: str) -> Cause | None:

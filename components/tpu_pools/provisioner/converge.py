@@ -49,7 +49,7 @@ class Run:
     ) -> None:
         self.provisioner = provisioner
         self._limits = limits
-        self._options = options or Options()
+        self.options = options or Options()
         self._listener = listener or Listener()
         self._clock = asyncio.get_running_loop().time
         self._started = self._progressed = self._clock()
@@ -104,9 +104,9 @@ class Run:
             await self._pause_after(this)
 
     async def _round(self) -> Round:
-        this = await self.patiently(lambda: self.provisioner.round(self._options))
-        if self._options.notes_as_of is None:
-            self._options = replace(self._options, notes_as_of=this.plan.now)
+        this = await self.patiently(lambda: self.provisioner.round(self.options))
+        if self.options.notes_as_of is None:
+            self.options = replace(self.options, notes_as_of=this.plan.now)
         if this.sent:
             self._progressed = self._clock()
         self._listener.round_done(this, self._clock() - self._started)

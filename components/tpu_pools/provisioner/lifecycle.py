@@ -1,6 +1,6 @@
 """Declaring a fleet and bringing it up, and destroying it."""
 
-from tpu_pools.decide.declaring import closed, declared, missing_adoptees
+from tpu_pools.decide.declaring import closed, declared, missing_adoptees, unknown_forces
 from tpu_pools.decide.outcome import Batch, failure_of_up, leftovers, warnings_of_up
 from tpu_pools.decide.plan import Plan
 from tpu_pools.decide.planner import plan
@@ -31,6 +31,7 @@ async def up(
     if error := failure_of_up(last.plan, remaining, waited=wait):
         raise error
     warnings = [*missing_adoptees(snapshot, spec), *warnings_of_up(last.plan)]
+    warnings += unknown_forces(snapshot, spec.fleet, run.options.force)
     if remaining:
         warnings.append(f"the time ran out with {counted(len(remaining))} under way")
     elif last.setback:
@@ -127,6 +128,4 @@ def _summary(causes: dict[str, str], remaining: dict[str, str]) -> str:
     count = "1 pool is" if len(causes) == 1 else f"{len(causes)} pools are"
     if remaining:
         return f"{count} not gone yet. The time ran out; run it again to carry on:"
-    return (
-        f"{count} left. Try again once free, or name them in TPU_POOLS_FORCE to evict their jobs:"
-    )
+    return f"{count} left. Try again once free, or evict with TPU_POOLS_FORCE=<set or pool>:"
