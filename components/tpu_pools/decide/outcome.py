@@ -29,6 +29,7 @@ class Batch:
             goal = min(self.goals.get(name, each.target.pools), each.target.pools)
             self.goals[name] = max(goal, each.target.need)
             found.update(self._growing(each, sent))
+            found.update(_holding_up_a_roll(each))
             for verdict in each.pools:
                 own = verdict.why is not Why.SLACK or verdict.member.name in self.slack
                 own = own and (self.adopts or not verdict.member.adopting)
@@ -48,6 +49,15 @@ class Batch:
             yield new.name, "not yet accepted by GKE" if new.name in sent else limited
         if each.deferred:
             yield each.name, f"{each.deferred} more wait for deletes to make room"
+
+
+def _holding_up_a_roll(each: SetPlan) -> Iterator[tuple[str, str]]:
+    """A replacement runs before its nodes are Ready. `replaceUnreadyAfter` bounds the wait."""
+    kept = each.having(Fate.KEEP)
+    if each.spec and each.spec.max_unavailable and any(v.why is Why.OUTDATED for v in kept):
+        for verdict in kept:
+            if verdict.why is None and not verdict.member.ready:
+                yield verdict.member.name, "not Ready yet, and outdated pools wait for it"
 
 
 def _under_way(verdict: Verdict, each: SetPlan) -> str | None:
