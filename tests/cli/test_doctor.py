@@ -1,0 +1,187 @@
+"""`tpu-pools doctor`, against the sandbox."""
+
+import json
+
+import pytest
+import yaml
+
+from tests.foundation import mocks
+from tests.support import specs
+from tests.support.fleet import LEASES
+from tests.support.waiting import eventually
+from tpu_pools.cli.app import main
+
+TOKEN = "GOOGLE_OAUTH_ACCESS_TOKEN"
+SETS = {"a": specs.fixed(1)}
+BIG = {"reservation": "big"}
+V6E = "ct6e-standard-4t"
+
+
+class Doctor:
+    def __init__(self, sandbox, directory, capsys):
+        self._sandbox, self._directory, self._capsys = sandbox, directory, capsys
+        (directory / "Pulumi.yaml").write_text("name: tpu-pools\nruntime: python\n")
+        (directory / "test.policy.json").write_text("{}")
+
+    def run(self, *options, sets=SETS, cluster=None, **keys):
+        config = specs.config(self._sandbox.cluster | (cluster or {}), sets, **keys)
+        stack = {"config": {f"tpu-pools:{key}": value for key, value in config.items()}}
+        (self._directory / "Pulumi.test.yaml").write_text(yaml.safe_dump(stack))
+        with pytest.raises(SystemExit) as ending:
+            main(["doctor", "--stack", "test", "--cwd", str(self._directory), *options])
+        return ending.value.code, self._capsys.readouterr()
+
+    def __call__(self, **keys):
+        """What is not ok, as {"status check": "detail | fix"}."""
+        status, said = self.run("--json", **keys)
+        report = json.loads(said.out)
+        self.checks = report["checks"]
+        trouble = [each for each in self.checks if each["status"] in ("failed", "warning")]
+        assert all(each["fix"] for each in trouble)
+        assert report["ok"] == (status == 0) == all(e["status"] != "failed" for e in trouble)
+        found = {}
+        for each in trouble:
+            key = f"{each['status']} {each['check']}"
+            found[key] = f"{found.get(key, '')}{each['detail']} | {each['fix']}\n"
+        return found
+
+    def only(self, key, **keys):
+        found = self(**keys)
+        assert list(found) == [key], found
+        return found[key]
+
+
+@pytest.fixture
+def doctor(sandbox, tmp_path, capsys):
+    return Doctor(sandbox, tmp_path, capsys)
+
+
+def test_a_sound_stack_passes_and_nothing_is_changed(sandbox, doctor):
+    sandbox.gke.add_reservation("big", specs.ZONE, "tpu7x-standard-4t", chips=16)
+    sandbox.gke.add_workload_policy("mine", "2x2x2")
+    sets = {"b": specs.fixed(2, accelerator="tpu7x-16", capacity=BIG, workloadPolicy="mine")}
+    assert doctor(sets=SETS | sets, foundation={"roles": True}) == {}
+    assert {each["check"] for each in doctor.checks if each["status"] == "ok"} == {
+        *("tools", "policies", "credentials", "cluster", "version", "kubernetes", "rights"),
+        *("reservation", "workload policy"),
+    }
+    assert sandbox.gke.writes() == sandbox.kube.writes() == []
+
+
+def test_the_table_shows_each_fix_and_keeps_text_as_text(sandbox, doctor):
+    sandbox.gke.cluster.overrides = {"status": "[bold]\x1b[2J"}
+    status, said = doctor.run()
+    assert status == 1
+    assert r"[bold]\x1b[2J" in said.out
+    assert "Fix: Wait" in said.out
+    assert said.out.endswith("1 check failed.\n")
+
+
+def test_a_bad_config_is_bad_input(sandbox, doctor):
+    status, said = doctor.run(sets={"a": specs.fixed(1, acelerator="v6e-8")})
+    assert (status, said.out) == (2, "")
+    assert "sets.a.acelerator" in said.err
+    assert sandbox.gke.requests == []
+
+
+@pytest.mark.parametrize(("version", "text"), [(None, "cannot run"), ("v3.99.0", "too old")])
+def test_pulumi_must_be_there_and_new_enough(doctor, tmp_path, monkeypatch, version, text):
+    if version:
+        (tmp_path / "pulumi").write_text(f"#!/bin/sh\necho {version}")
+        (tmp_path / "pulumi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert text in doctor.only("failed tools")
+
+
+def test_the_policy_file_is_checked(doctor, tmp_path):
+    (tmp_path / "test.policy.json").write_text('{"no-such-rule": {}}')
+    assert "no-such-rule" in doctor.only("failed policies")
+    (tmp_path / "test.policy.json").unlink()
+    assert "test.policy.json" in doctor.only("warning policies")
+
+
+def test_a_bad_token_stops_the_checks_that_need_it(doctor, monkeypatch):
+    monkeypatch.setenv(TOKEN, "stale")
+    assert "application-default login" in doctor.only("failed credentials")
+    assert doctor.checks[-1]["status"] == "skipped"
+
+
+def test_a_missing_cluster_fails_unless_the_foundation_makes_it(doctor):
+    assert "clusters/other" in doctor.only("failed cluster", cluster={"name": "other"})
+    assert doctor(cluster={"name": "other"}, foundation={"cluster": True}) == {}
+
+
+def test_the_cluster_must_suit_each_generation_and_part(sandbox, doctor):
+    sandbox.gke.cluster.version = "1.31.2-gke.999"
+    sandbox.gke.cluster.workload_identity = False
+    sets = SETS | {"old": specs.fixed(1, accelerator="v5p-8")}
+    found = doctor(sets=sets, foundation={"autoscaler": {"image": "i"}, "kueue": True})
+    assert list(found) == ["warning zones", "failed cluster", "failed version", "failed kueue"]
+    assert found["failed version"].startswith("v6e needs GKE 1.31.2-gke.1115000, and the cluster")
+    assert "v5p" not in found["failed version"]
+    assert "--workload-pool acme-ml.svc.id.goog" in found["failed cluster"]
+    assert "v5p is not documented in us-east5-b" in found["warning zones"]
+
+
+def test_kubernetes_must_be_in_reach(sandbox, doctor):
+    with sandbox.kube.down():
+        assert "cannot reach Kubernetes" in doctor.only("failed kubernetes")
+    assert "--enable-dns-access" in doctor.only(
+        "failed kubernetes", cluster={"controlPlane": "dns"}
+    )
+
+
+def test_missing_rights_are_named_with_the_user_to_bind(sandbox, doctor, monkeypatch):
+    parts = {"roles": {"provisioners": ["user:deploy"], "viewers": ["user:ada"]}}
+    mocks.declare(specs.config(sandbox.cluster, SETS, foundation=parts)).apply(sandbox)
+    tokens = {user: sandbox.issue_token(user) for user in ("deploy", "ada", "nobody")}
+    for path in (LEASES, "/api/v1/nodes"):
+        for user in ("deploy", "ada"):
+            eventually(lambda path=path, user=user: sandbox.kube.status(path, tokens[user]) == 200)
+
+    monkeypatch.setenv(TOKEN, tokens["deploy"])
+    assert doctor() == {}
+    assert "create, patch clusterroles" in doctor.only("warning rights", foundation=parts)
+    monkeypatch.setenv(TOKEN, tokens["ada"])
+    said = doctor.only("failed rights")
+    assert "user:ada may not" in said
+    assert "patch, watch nodes; watch pods (a preview will work)" in said
+    monkeypatch.setenv(TOKEN, tokens["nobody"])
+    assert "preview" not in doctor.only("failed rights")
+
+
+@pytest.mark.parametrize(
+    ("reservation", "chips", "status", "text"),
+    [
+        (None, None, "failed", "there is no acme-ml/us-east5-b/big"),
+        ({"machine_type": "ct5p-hightpu-4t", "chips": 64}, 64, "failed", "is for ct5p, and set a"),
+        ({"machine_type": "ct6e-standard-8t", "vms": 8}, None, "failed", f"needs {V6E}"),
+        ({"chips": 32, "used_by_others": 20}, None, "failed", "12 of its 32 chips"),
+        ({"chips": 32}, 8, "failed", "budget is 8; the minimums need 16"),
+        ({"chips": 32, "used_by_others": 8}, 32, "warning", "Lower `chips` to 24"),
+    ],
+)
+def test_a_reservation_must_fit_and_have_room(sandbox, doctor, reservation, chips, status, text):
+    if reservation:
+        sandbox.gke.add_reservation("big", specs.ZONE, **{"machine_type": V6E} | reservation)
+    aliases = {"big": {"name": "big"} | ({"chips": chips} if chips else {})}
+    sets = {"a": specs.fixed(2, capacity=BIG)}
+    assert text in doctor.only(f"{status} reservation", sets=sets, reservations=aliases)
+
+
+def test_the_fleets_own_pools_and_fall_backs_count_as_room(sandbox, doctor, fleet):
+    sandbox.gke.add_reservation("big", specs.ZONE, V6E, chips=16)
+    sets = {"a": specs.fixed(3, capacity=[BIG, {"type": "spot", "max": 1}])}
+    fleet.up(sets)
+    assert doctor(sets=sets) == {}
+    assert "0 of its 16 chips" in doctor.only("failed reservation", sets=sets, fleet="other")
+
+
+def test_a_workload_policy_must_exist_with_the_sets_topology(sandbox, doctor):
+    sandbox.gke.add_workload_policy("small", "2x4x4")
+    cube = specs.fixed(1, accelerator="tpu7x-128")
+    found = doctor(sets={"a": cube | {"workloadPolicy": "small"}})["failed workload policy"]
+    assert "small is for 2x4x4 (32 chips), and set a is 4x4x4 (64 chips)" in found
+    assert "--accelerator-topology 4x4x4" in doctor(sets={"a": cube})["failed workload policy"]
+    found = doctor(sets={"a": cube}, foundation={"workloadPolicies": True})
+    assert "failed workload policy" not in found
