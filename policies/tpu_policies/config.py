@@ -12,7 +12,7 @@ from tpu_policies.families import select
 from tpu_policies.rule import Rule
 from tpu_policies.settings import Settings
 from tpu_pools.errors import Problem, SpecError
-from tpu_pools.spec.values import read_all, segment, show, suggest
+from tpu_pools.spec.values import Reader, read_all, segment, show, suggest
 
 _LEVELS = ("mandatory", "advisory", "disabled", "remediate")
 _LEVEL_KEY = "enforcementLevel"
@@ -45,12 +45,14 @@ def _check_entry(name: str, rules: Mapping[str, Rule], entry: object) -> None:
     if name != _EVERY_RULE and name not in rules:
         raise ValueError(f"is not a rule of this pack; {suggest(name, [*rules, _EVERY_RULE])}")
     if not isinstance(entry, dict):
-        return _check_level(entry)
+        _check_level(entry)
+        return
     keys = dict(entry)
     level = keys.pop(_LEVEL_KEY, _LEVELS[0])
     settings = rules[name].settings if name in rules else Settings
-    read_all([(_LEVEL_KEY, _check_level, level), ("", partial(_check_keys, settings), keys)])
-    return None
+    readings: list[tuple[str, Reader[None], object]]
+    readings = [(_LEVEL_KEY, _check_level, level), ("", partial(_check_keys, settings), keys)]
+    read_all(readings)
 
 
 def _check_level(level: object) -> None:

@@ -28,12 +28,18 @@ def read(type: str, name: str, props: Props, provider: Props) -> Fleet:
     else:
         label = f"cluster {segment(name)}"
         pools = _inline_pools(label, props, provider)
-    return Fleet(label, [pool for pool in pools if pool.is_tpu])
+    tpus, unknown = [], None
+    for pool in pools:
+        try:
+            tpus += [pool] * pool.is_tpu
+        except Unknown as error:
+            unknown = str(error)
+    return Fleet(label, tpus, unknown)
 
 
 def _read_batch(wire: object) -> Fleet:
     if wire == UNKNOWN:
-        raise Unknown("fleet")
+        return Fleet("the fleet", [], "fleet")
     try:
         # Read as stored, a scaling policy that is not installed here still gives its bounds.
         spec = FleetSpec.parse(wire, stored=True)

@@ -196,7 +196,7 @@ def _minimums_over(
     """Tries each reservation alone, and each group that one set can spread over."""
     if not budgets:
         return
-    groups = {(key,) for key in budgets}
+    groups: set[tuple[str, ...]] = {(key,) for key in budgets}
     for pools in fleet.members:
         groups.add(tuple(key for key in budgets if any(o.budget == key for o in pools.offers)))
     for group in sorted(groups - {()}):
@@ -217,35 +217,48 @@ def _needs(pools: Pools, group: tuple[str, ...]) -> int:
 @fleet_rule(Settings, "advisory")
 def reservation_idle(fleet: Fleet, _: Settings) -> Iterator[str]:
     """Reserved chips do not sit idle while slices that would fit them are paid for again."""
-    reserved = [(pools, offer, ref) for pools, offer, ref in _reserved(fleet) if offer.chips]
-    busy: dict[str | None, int] = defaultdict(int)
-    for pools in fleet.members if reserved else ():
+    budgeted = {each[1].budget: each for each in _reserved(fleet) if each[1].chips}
+    if not budgeted:
+        return
+    at_rest = _at_rest(fleet)
+    for budget, (user, offer, ref) in budgeted.items():
+        for pools in fleet.members:
+            if pools.generation != user.generation or not (spill := _spill(pools, budget)):
+                continue
+            kind, before = spill
+            others = sum(chips for each, chips in at_rest[budget] if each is not pools)
+            idle = (offer.chips or 0) - others - before * pools.shape.chips
+            if idle >= pools.shape.chips:
+                yield (
+                    f"{idle:,} of the {offer.chips:,} chips of the reservation {ref} can sit idle"
+                    f" while {pools.label} runs {pools.shape.chips}-chip slices on {kind};"
+                    " put the reservation first in its capacity, with no max"
+                )
+
+
+def _at_rest(fleet: Fleet) -> dict[str | None, list[tuple[Pools, int]]]:
+    """By budget, the chips that each set has on it when no job wants any."""
+    uses: dict[str | None, list[tuple[Pools, int]]] = defaultdict(list)
+    for pools in sorted(fleet.members, key=lambda pools: -pools.priority):
         left = pools.at_rest
         for offer in pools.offers:
             slices = left if offer.max is None else min(left, offer.max)
             if offer.chips is not None:
-                slices = min(slices, (offer.chips - busy[offer.budget]) // pools.shape.chips)
-            busy[offer.budget] += slices * pools.shape.chips
+                free = offer.chips - sum(chips for _, chips in uses[offer.budget])
+                slices = min(slices, free // pools.shape.chips)
+            uses[offer.budget].append((pools, slices * pools.shape.chips))
             left -= slices
-    for user, offer, ref in {each[1].budget: each for each in reserved}.values():
-        idle = (offer.chips or 0) - busy[offer.budget]
-        for pools in fleet.members:
-            fits = pools.generation == user.generation and pools.shape.chips <= idle
-            if fits and (paid := _paid_before(pools, offer)):
-                yield (
-                    f"{idle:,} of the {offer.chips:,} chips of the reservation {ref} can sit idle"
-                    f" while {pools.label} runs {pools.shape.chips}-chip slices on {paid};"
-                    " put the reservation first in its capacity"
-                )
+    return uses
 
 
-def _paid_before(pools: Pools, reserved: Offer) -> str | None:
-    """The spot or on-demand entry that the set would use without trying the reservation."""
-    for offer in pools.offers if pools.bounds[1] else ():
-        if offer.budget == reserved.budget:
-            return None
-        if offer.type in ("spot", "on-demand"):
-            return offer.type
+def _spill(pools: Pools, budget: str | None) -> tuple[str, int] | None:
+    """The set's first spot or on-demand entry, and the slices that it puts on the budget first."""
+    most, before = pools.bounds[1], 0
+    for offer in pools.offers:
+        if offer.budget == budget:
+            before += most if offer.max is None else offer.max
+        elif offer.type in ("spot", "on-demand") and before < most:
+            return offer.type, before
     return None
 
 

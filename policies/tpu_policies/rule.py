@@ -31,9 +31,11 @@ class Rule:
 
     def judge(self, fleet: Fleet, settings: Settings) -> Verdict:
         """Each set is judged apart, so that what is unknown of one excuses no other."""
-        verdict = Verdict()
+        verdict = Verdict(unknown=fleet.unknown)
+        if self.scope != "set" and (fleet.unknown or not fleet.members):
+            return verdict
         subjects: Sequence[Pools | Fleet] = fleet.members if self.scope == "set" else [fleet]
-        for subject in subjects if fleet.members else ():
+        for subject in subjects:
             try:
                 for sentence in self.check(subject, settings):
                     verdict.violations.append(f"{subject.label}: {sentence}")

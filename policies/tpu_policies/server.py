@@ -22,7 +22,7 @@ from pulumi_policy.proxy import UnknownValueError
 from tpu_policies.config import check_config
 from tpu_policies.reading import CLUSTER, TYPES, read
 from tpu_policies.rule import Rule, Verdict
-from tpu_policies.subjects import Fleet, Unknown, Unreadable
+from tpu_policies.subjects import Fleet, Unreadable
 from tpu_pools.errors import SpecError
 from tpu_pools.spec.deferred import UNKNOWN
 
@@ -83,7 +83,8 @@ class _Judge:
             for each in resources
             if each.urn in self._seen or each.resource_type in {*TYPES} - {CLUSTER}
         ]
-        return Fleet("the stack", [pools for fleet in fleets for pools in fleet.members])
+        unknown = next((fleet.unknown for fleet in fleets if fleet.unknown), None)
+        return Fleet("the stack", [pools for fleet in fleets for pools in fleet.members], unknown)
 
 
 def _apply(
@@ -91,8 +92,6 @@ def _apply(
 ) -> None:
     try:
         verdict = rule.judge(subject(), rule.settings.parse(config))
-    except Unknown as unknown:
-        verdict = Verdict(unknown=str(unknown))
     except Unreadable as error:
         verdict = Verdict([f"the fleet cannot be read, so it cannot be judged: {error}"])
     for violation in verdict.violations:

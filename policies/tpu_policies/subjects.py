@@ -83,6 +83,8 @@ class Fleet:
 
     label: str
     members: Sequence[Pools]
+    unknown: str | None = None
+    """Set if a preview cannot tell whether there are more."""
 
 
 class DeclaredSet:
