@@ -85,6 +85,9 @@ class Process:
             await self._world.kube.next_change(kind)
             yield "google.com/tpu"
 
+    def expect_writes(self):
+        pass
+
     async def aclose(self):
         pass
 

@@ -46,6 +46,7 @@ class Autoscaler:
     async def run(self) -> None:
         clock = asyncio.get_running_loop().time
         progressed, watched = clock(), False
+        self._provisioner.cloud.gke.wire.expect_writes()
         async with AsyncExitStack() as stack:
             while not self._stopping.is_set():
                 this = await self._round()

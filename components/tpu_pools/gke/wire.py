@@ -6,11 +6,13 @@ drops fields that it does not know. Compute needs two GETs, which is no reason f
 """
 
 import asyncio
+import sys
 import threading
 import warnings
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, Literal, Protocol
 
 import httpx2
@@ -25,6 +27,7 @@ from tpu_pools.spec.cluster import Cluster, is_loopback
 Service = Literal["container", "compute"]
 WRITERS = 32
 _READ_TIMEOUT = 60.0
+_CLIENT = "google.cloud.container_v1"
 
 # Google's client announces each Python version's end of life on import, in every `pulumi up`.
 warnings.filterwarnings("ignore", "You are using a", FutureWarning, r"google\.api_core")
@@ -57,6 +60,9 @@ class Wire(Protocol):
 
     async def write(self, pool: str, call: Call, deadline: float) -> Reply:
         """Send one call. It must not be on its way after `deadline`, in the event loop's time."""
+
+    def expect_writes(self) -> None:
+        """A hint that it is worth getting ready."""
 
     async def aclose(self) -> None: ...
 
@@ -101,6 +107,11 @@ class GoogleWire:
             raise Unavailable("the Google token had expired, and has been refreshed")
         return reply
 
+    def expect_writes(self) -> None:
+        """Google's client is slow to import, so do that while there is other waiting to do."""
+        if _CLIENT not in sys.modules:
+            threading.Thread(target=import_module, args=(_CLIENT,), daemon=True).start()
+
     async def aclose(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         await self._http.aclose()
@@ -113,6 +124,9 @@ class GoogleWire:
         deadline: float,
         loop: asyncio.AbstractEventLoop,
     ) -> Reply:
+        import_module(
+            _CLIENT
+        )  # First, so that no two threads import its parts in different orders.
         from google.api_core.exceptions import GoogleAPICallError
 
         try:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any, Protocol
+from urllib.parse import quote, urlencode
 
 import httpx2
 
@@ -19,7 +20,7 @@ from tpu_pools.errors import PermissionDenied, SpecError, Unavailable
 from tpu_pools.spec.cluster import is_loopback
 
 _TIMEOUT = 30.0
-_CONCURRENCY = 16
+_CONCURRENCY = 12
 WATCH_SECONDS = 240
 
 
@@ -47,9 +48,8 @@ class Transport(Protocol):
 
 class HttpTransport:
     def __init__(self, url: str, ca: str | None, **settings: Any) -> None:
-        self.url, self.ca = url, ca
+        self.url, self.ca = url.rstrip("/"), ca
         settings |= {
-            "base_url": url,
             "timeout": _TIMEOUT,
             "trust_env": not is_loopback(url),
             "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=_CONCURRENCY),
@@ -93,7 +93,7 @@ class HttpTransport:
         try:
             async with self._slots:
                 response = await self._http.request(
-                    method, path, params=params, content=body, headers={"content-type": kind}
+                    method, self._at(path, params), content=body, headers={"content-type": kind}
                 )
         except (httpx2.RequestError, ssl.SSLError) as error:
             raise self._unreachable(error) from None
@@ -108,7 +108,9 @@ class HttpTransport:
     async def stream(self, path: str, params: Mapping[str, str]) -> AsyncIterator[str]:
         timeout = httpx2.Timeout(_TIMEOUT, read=WATCH_SECONDS + _TIMEOUT)
         try:
-            async with self._http.stream("GET", path, params=params, timeout=timeout) as response:
+            async with self._http.stream(
+                "GET", self._at(path, params), timeout=timeout
+            ) as response:
                 if not response.is_success:
                     raise Unavailable(f"cannot watch {path} (HTTP {response.status_code})")
                 async for line in response.aiter_lines():
@@ -118,6 +120,10 @@ class HttpTransport:
 
     async def aclose(self) -> None:
         await self._http.aclose()
+
+    def _at(self, path: str, params: Mapping[str, str]) -> str:
+        """One string, since httpx parses a URL again for each part that it has to merge."""
+        return f"{self.url}{quote(path)}" + (f"?{urlencode(params)}" if params else "")
 
     def _unreachable(self, error: Exception) -> Unavailable:
         return Unavailable(

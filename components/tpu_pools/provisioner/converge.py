@@ -52,7 +52,7 @@ class Run:
         self.options = options or Options()
         self._listener = listener or Listener()
         self._clock = asyncio.get_running_loop().time
-        self._started = self._progressed = self._clock()
+        self._started = self._progressed = self._tried = self._clock()
         self._deadline = self._started + timeout
 
     async def patiently(self, call: Callable[[], Awaitable[Result]]) -> Result:
@@ -60,6 +60,7 @@ class Run:
         give_up = min(self._deadline, self._clock() + _PATIENCE * self._limits.request_timeout)
         while True:
             self._listener.about_to_try()
+            self._tried = self._clock()
             try:
                 return await call()
             except Unavailable as error:
@@ -123,6 +124,9 @@ class Run:
     async def _pause(self, *, troubled: bool, at_most: float = LONGEST_PAUSE) -> None:
         now = self._clock()
         usual = pause(self._limits, now - self._progressed, troubled=troubled)
+        if not troubled:
+            # The round's own time counts towards the pause, up to half of it.
+            usual -= min(now - self._tried, usual / 2)
         await asyncio.sleep(max(0, min(usual, at_most, self._deadline - now)))
 
 

@@ -9,6 +9,7 @@ from tpu_pools.decide.snapshot import Snapshot
 from tpu_pools.errors import ClusterNotFound, FleetError, NodePoolDeletionError, Unavailable
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.rounds import Provisioner, Round
+from tpu_pools.provisioner.together import together
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.values import counted
 
@@ -120,8 +121,10 @@ async def _forget(provisioner: Provisioner, token: str) -> None:
             raise Unavailable(f"{', '.join(left)} appeared during the destroy; run it again")
         store = await provisioner.cloud.store()
         async with provisioner.turn(snapshot, record.spec.limits):
-            for value in (*snapshot.leases.values(), snapshot.pins, snapshot.notes, record):
-                await store.remove(value)
+            async with together() as group:
+                for value in (*snapshot.leases.values(), snapshot.pins, snapshot.notes):
+                    group.create_task(store.remove(value))
+            await store.remove(record)
 
 
 def _summary(causes: dict[str, str], remaining: dict[str, str]) -> str:

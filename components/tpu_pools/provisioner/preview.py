@@ -54,6 +54,8 @@ async def preview(
     ours = token or (before.record.token if before.record else "")
     after = declared(before, spec, ours, take_over=take_over)
     outlook = plan(after, options)
+    if any(step.call for step in outlook.steps):
+        cloud.gke.wire.expect_writes()
     lines = describe(spec, outlook, plan(before))
     lines += (f"warning: {warning}" for warning in missing_adoptees(before, spec))
     if token is None and before.record and not take_over:

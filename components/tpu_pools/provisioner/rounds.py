@@ -74,6 +74,8 @@ class Provisioner:
         async with self.lock:
             snapshot = await self.snapshot()
             this = Round(snapshot, plan(snapshot, options), Results())
+            if this.plan.settling:
+                self.cloud.gke.wire.expect_writes()
             try:
                 if this.plan.has_work:
                     async with self.turn(snapshot, this.limits) as turn:
