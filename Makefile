@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 export NO_GCE_CHECK := true
+# Each Pulumi command starts three Pythons, which would all compile the package afresh.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint soak bench
 
@@ -18,6 +20,13 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+soak: .venv/.dev
+	$(BIN)/python -m tests.simulation
+	$(BIN)/python -m tests.soak
+
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -27,4 +36,8 @@ $(BIN)/python:
 
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@ .venv/.run
+
+.venv/.bench: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[bench]'
 	@touch $@ .venv/.run
