@@ -5,15 +5,19 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import grpc  # type: ignore[import-untyped]
+import pulumi
 from pulumi import automation as auto
+from pulumi.runtime.settings import get_engine
 
 from tpu_pools.automation.locks import Queue, locks_in
 from tpu_pools.automation.results import Event
 from tpu_pools.automation.transcript import Transcript
-from tpu_pools.errors import StackError
+from tpu_pools.errors import StackError, TpuPoolsError
 
 log = logging.getLogger("tpu_pools")
 
@@ -45,6 +49,36 @@ class _Stack(auto.Stack):
         return {}
 
 
+def inline(program: Callable[[Transcript], None], transcript: Transcript) -> Callable[[], None]:
+    """`program` in the form that the SDK runs, in this process."""
+
+    def run() -> None:
+        _outlive_the_engine()
+        try:
+            program(transcript)
+        except TpuPoolsError as error:
+            transcript.raised = error
+            raise pulumi.RunError(str(error)) from None
+
+    return run
+
+
+def _outlive_the_engine() -> None:
+    """Let this program's log calls fail quietly.
+
+    After a resource has failed, the SDK logs to an engine that has gone. That raises in the middle
+    of its clean-up, and leaves a half-run program for Python to complain of at exit.
+    """
+    engine: Any = get_engine()
+    send = engine.Log
+
+    def try_to_send(request: object) -> None:
+        with suppress(grpc.RpcError):
+            send(request)
+
+    engine.Log = try_to_send
+
+
 class Engine:
     """Holds nothing of any one command, so threads can share it."""
 
@@ -66,6 +100,8 @@ class Engine:
         work_dir: Path,
         call: Callable[[auto.Stack, Transcript], object],
         env: Mapping[str, str] | None = None,
+        *,
+        quiet: bool = False,
     ) -> Transcript:
         """Repeat `call` until it has had the lock."""
         # The provider and the policy pack are processes of their own, and must find this package.
@@ -75,7 +111,7 @@ class Engine:
         )
         queue = Queue(self.stack, self._lock_timeout, self._tell)
         while True:
-            transcript = Transcript(self._tell)
+            transcript = Transcript((lambda _: None) if quiet else self._tell)
             try:
                 call(_Stack.select(self.stack, workspace), transcript)
             except auto.CommandError as error:

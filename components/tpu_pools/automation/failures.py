@@ -19,7 +19,7 @@ _CLASSES = {
     if isinstance(value, type) and issubclass(value, TpuPoolsError)
 }
 _FROM_PROVIDER = re.compile(rf"\b({'|'.join(_CLASSES)}): (.*)", re.DOTALL)
-_FROM_CONFIG = re.compile(r"in the config of stack \S+, (.*)", re.DOTALL)
+_FROM_CONFIG = re.compile(r"in the (?:config of stack \S+|policy file), (.*)", re.DOTALL)
 _PROBLEM = re.compile(r'((?:[^\s"]|"[^"]*")+): (.*)', re.DOTALL)
 
 

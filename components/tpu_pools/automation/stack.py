@@ -7,11 +7,10 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal
 
-import pulumi
 from pulumi import automation as auto
 
 from tpu_pools.automation.editing import Edit, Wire, next_fleet
-from tpu_pools.automation.engine import Engine
+from tpu_pools.automation.engine import Engine, inline
 from tpu_pools.automation.policies import Policies
 from tpu_pools.automation.projects import Checkout, Site, scratch_site
 from tpu_pools.automation.results import Event, StackResult
@@ -19,7 +18,7 @@ from tpu_pools.automation.transcript import Transcript
 from tpu_pools.client import arguments
 from tpu_pools.client.arguments import Duration
 from tpu_pools.client.sync_client import FleetClient
-from tpu_pools.errors import FleetError, SpecError, TpuPoolsError
+from tpu_pools.errors import FleetError, SpecError
 from tpu_pools.resources.components import TpuFleet
 from tpu_pools.resources.overrides import Overrides
 from tpu_pools.resources.props import plain
@@ -91,7 +90,7 @@ class FleetStack(ABC):
         )
         config, pack = (Path(it).resolve() if it else None for it in (policy_config, policy_pack))
         policies = Policies(config, pack)
-        policies.arguments()
+        policies.check()
         stack = InlineFleetStack(name, settings, policies, lock_timeout, on_event)
         stack._state(create=True)
         return stack
@@ -136,18 +135,27 @@ class FleetStack(ABC):
     ) -> StackResult:
         fleet = self._address()[0] if take_over else None
         overrides = Overrides(force=_forced(force), take_over=fleet, wait=wait)
-        program = self._program(edit, take_over)
-        return self._run(verb, overrides, program, **self._policies().arguments())
+        program, policies = self._program(edit, take_over), self._policies()
+        policies.check()
+        if verb == "up" and policies.need_a_preview():
+            self._run("preview", overrides, program, quiet=True, **policies.arguments())
+        return self._run(verb, overrides, program, **policies.arguments())
 
     def _run(
-        self, verb: _Verb, overrides: Overrides, program: _Program | None = None, **options: Any
+        self,
+        verb: _Verb,
+        overrides: Overrides,
+        program: _Program | None = None,
+        *,
+        quiet: bool = False,
+        **options: Any,
     ) -> StackResult:
         if verb != "preview":
             options["show_secrets"] = False
 
         def call(stack: auto.Stack, transcript: Transcript) -> None:
             getattr(stack, verb)(
-                program=program and (lambda: program(transcript)),
+                program=program and inline(program, transcript),
                 config_file=site.config_file,
                 color="never",
                 on_event=transcript.hear,
@@ -156,7 +164,9 @@ class FleetStack(ABC):
             )
 
         with self._site() as site:
-            transcript = self._engine.run(verb, site.work_dir, call, overrides.to_env())
+            transcript = self._engine.run(
+                verb, site.work_dir, call, overrides.to_env(), quiet=quiet
+            )
         return transcript.result(with_sets=verb == "up")
 
     def _state(self, *, create: bool = False) -> list[dict[str, Any]]:
@@ -201,7 +211,7 @@ class _CheckedOutStack(FleetStack):
 
 
 class InlineFleetStack(FleetStack):
-    """Each edit is applied to the fleet as last declared, with the stack locked, so none is lost."""
+    """An edit is applied to the last declared fleet with the stack locked, so none is lost."""
 
     def __init__(
         self,
@@ -248,17 +258,13 @@ class InlineFleetStack(FleetStack):
 
     def _program(self, edit: Edit, take_over: bool) -> _Program:
         def program(transcript: Transcript) -> None:
-            try:
-                spec = next_fleet(
-                    self._settings,
-                    edit,
-                    in_state=lambda: next((it["fleet"] for it in self._inputs(_BATCH)), None),
-                    take_over=take_over,
-                    warn=transcript.warn,
-                )
-            except TpuPoolsError as error:
-                transcript.raised = error
-                raise pulumi.RunError(str(error)) from None
+            spec = next_fleet(
+                self._settings,
+                edit,
+                in_state=lambda: next((it["fleet"] for it in self._inputs(_BATCH)), None),
+                take_over=take_over,
+                warn=transcript.warn,
+            )
             TpuFleet.from_spec(spec)
 
         return program

@@ -34,9 +34,8 @@ class Transcript:
         elif summary := event.summary_event:
             counts = {auto.OpType(op).value: n for op, n in summary.resource_changes.items()}
             self._changes = {op: count for op, count in counts.items() if op != "same"}
-        elif step := event.res_outputs_event and event.res_outputs_event.metadata:
-            if step.type == "pulumi:pulumi:Stack" and step.new:
-                self._outputs = step.new.outputs or {}
+        elif (done := event.res_outputs_event) and done.metadata.type == "pulumi:pulumi:Stack":
+            self._outputs = (done.metadata.new and done.metadata.new.outputs) or {}
 
     def warn(self, message: str) -> None:
         if message not in self._warnings:
