@@ -4,7 +4,6 @@ import logging
 import re
 import signal
 from contextlib import ExitStack
-from importlib import import_module
 from typing import Annotated
 
 import typer
@@ -59,9 +58,6 @@ async def _serve(target: Target, host: str, port: int) -> None:
     fleet, cluster = target.resolve()
     client, monitor = AsyncFleetClient(fleet, cluster=cluster), Monitor()
     autoscaler = Autoscaler(client.provisioner, monitor.on_round, monitor.on_error)
-    # The first create would otherwise wait for this import, with a job waiting for it.
-    import_module("tpu_pools.gke.wire")
-    import_module("google.cloud.container_v1")
 
     with ExitStack() as stack:
         try:

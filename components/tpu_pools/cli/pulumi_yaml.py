@@ -18,6 +18,11 @@ _WORDS: dict[str, bool | None] = {
     **dict.fromkeys(("true", "True", "TRUE"), True),
     **dict.fromkeys(("false", "False", "FALSE"), False),
 }
+_HINTS = {
+    "\t": "indent with spaces, not tabs",
+    "\N{NO-BREAK SPACE}": "replace the no-break space on or above that line with a plain one",
+    "```": "remove the Markdown fence",
+}
 _OCTAL = re.compile(r"[-+]?0[0-7]+")
 _WHOLE = re.compile(r"[-+]?(0x[0-9a-f]+|0o[0-7]+|0b[01]+|0|[1-9][0-9]{0,18})", re.IGNORECASE)
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
@@ -70,12 +75,16 @@ _Loader.add_constructor("!unquoted", lambda _, node: _unquoted(node.value))
 def read_yaml(path: Path) -> dict[str, Any]:
     """The mapping in a file's first document."""
     try:
-        document = next(yaml.load_all(path.read_bytes(), _Loader), None)
+        content = path.read_bytes()
+        document = next(yaml.load_all(content, _Loader), None)
     except OSError as error:
         raise SpecError.at(str(path), f"cannot be read: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise SpecError.at(f"{path}{line}", f"is not valid YAML: {error.problem}") from None
+        line = error.problem_mark.line if error.problem_mark else 0
+        near = b"\n".join(content.splitlines()[max(0, line - 1) : line + 1])
+        hints = "".join(f"; {hint}" for sign, hint in _HINTS.items() if sign.encode() in near)
+        message = f"is not valid YAML: {error.problem}{hints}"
+        raise SpecError.at(f"{path}, line {line + 1}", message) from None
     except yaml.reader.ReaderError as error:
         fix = "save it as UTF-8, without control characters"
         raise SpecError.at(f"{path}, byte {error.position}", f"is not text; {fix}") from None
