@@ -32,6 +32,17 @@ if TYPE_CHECKING:
         Unavailable,
     )
     from tpu_pools.resources.components import TpuFleet, TpuNodePoolSet
+    from tpu_pools.resources.foundation.google import (
+        GkeCluster,
+        NodeServiceAccount,
+        WorkloadPolicies,
+    )
+    from tpu_pools.resources.foundation.kubernetes import (
+        FleetAutoscaler,
+        FleetNamespace,
+        FleetRoles,
+        KueueQuota,
+    )
     from tpu_pools.spec.capacity import Capacity, Reservation
     from tpu_pools.spec.cluster import Cluster
     from tpu_pools.spec.fleet import Limits
@@ -49,9 +60,14 @@ __all__ = [
     "Demand",
     "Elastic",
     "Fixed",
+    "FleetAutoscaler",
     "FleetClient",
     "FleetError",
+    "FleetNamespace",
+    "FleetRoles",
     "FleetStatus",
+    "GkeCluster",
+    "KueueQuota",
     "Lease",
     "LeaseCancelled",
     "LeaseError",
@@ -62,6 +78,7 @@ __all__ = [
     "NodePoolCreationError",
     "NodePoolDeletionError",
     "NodePoolError",
+    "NodeServiceAccount",
     "Noop",
     "PermissionDenied",
     "PolicyViolation",
@@ -79,6 +96,7 @@ __all__ = [
     "TpuNodePoolSet",
     "TpuPoolsError",
     "Unavailable",
+    "WorkloadPolicies",
 ]
 
 _HOMES = {
@@ -88,6 +106,13 @@ _HOMES = {
     "client.sync_client": ("FleetClient", "Lease", "Request"),
     "decide.status": ("FleetStatus", "PoolStatus", "SetStatus"),
     "resources.components": ("TpuFleet", "TpuNodePoolSet"),
+    "resources.foundation.google": ("GkeCluster", "NodeServiceAccount", "WorkloadPolicies"),
+    "resources.foundation.kubernetes": (
+        "FleetAutoscaler",
+        "FleetNamespace",
+        "FleetRoles",
+        "KueueQuota",
+    ),
     "spec.capacity": ("Capacity", "Reservation"),
     "spec.cluster": ("Cluster",),
     "spec.fleet": ("Limits",),

@@ -31,7 +31,6 @@ class Observer:
         writer = await store.writer()
         now = store.clock.now()
         async with together() as group:
-            nodes = group.create_task(list_nodes(store.api))
             pods = group.create_task(list_pods(store.api))
             traits = group.create_task(cloud.traits())
             leasing = group.create_task(store.leases())
@@ -51,6 +50,8 @@ class Observer:
                 return needed
 
             pools = await cloud.gke.pools(needs_operations)
+            # After the pools, or one that has just come up would seem to be short of nodes.
+            nodes = await list_nodes(store.api)
         return Snapshot(
             now=now,
             record=documents.record,
@@ -60,7 +61,7 @@ class Observer:
             pools=pools,
             leases=leases.pools,
             requests=leases.requests,
-            nodes=nodes.result(),
+            nodes=nodes,
             pods=pods.result(),
             reservations=reservations.result(),
             traits=traits.result(),

@@ -66,6 +66,8 @@ async def preview(
     )
     settled = not (Batch().remaining(outlook) or failure_of_up(outlook, {}, waited=True))
     mends = any(_mends(step, before) for step in outlook.steps)
+    if recorded and mends and not lines:
+        lines.append("No pool changes; leases and taints are brought up to date.")
     return Preview(lines, outlook, in_sync=recorded and settled and not mends)
 
 
