@@ -196,7 +196,7 @@ class AutoscalerIdentity(Component):
             )
         self.register_outputs({})
 
-    def _account_path(self, email: str, project: str) -> pulumi.Input[str]:
+    def _account_path(self, email: str, project: str) -> Any:
         if email != "default":
             return f"projects/-/serviceAccounts/{email}"
         opts = pulumi.InvokeOptions(parent=self)

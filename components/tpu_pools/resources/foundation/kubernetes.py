@@ -1,7 +1,7 @@
 """The foundation's Kubernetes resources. A component's name is its fleet's."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pulumi
@@ -36,9 +36,10 @@ def provider_for(
         except TpuPoolsError as error:
             raise pulumi.RunError(f"the foundation of fleet {fleet.fleet}: {error}") from None
 
+    reached: pulumi.Output[str] = pulumi.Output.from_input(fleet.cluster.to_wire()).apply(connect)
     return k8s.Provider(
         f"{fleet.fleet}-kubernetes",
-        kubeconfig=pulumi.Output.from_input(fleet.cluster.to_wire()).apply(connect),
+        kubeconfig=reached,
         context=fleet.cluster.context,
         # Or a new address or certificate would replace the provider, and every object with it.
         cluster_identifier=fleet.fleet,
@@ -69,9 +70,9 @@ class _Objects(Component):
         self.register_outputs({})
 
 
-def _class_of(manifest: Manifest) -> Callable[..., pulumi.Resource]:
+def _class_of(manifest: Manifest) -> Any:
     if package := _PACKAGES.get(manifest["apiVersion"]):
-        return getattr(getattr(k8s, package).v1, manifest["kind"])  # type: ignore[no-any-return]
+        return getattr(getattr(k8s, package).v1, manifest["kind"])
     return k8s.apiextensions.CustomResource
 
 
