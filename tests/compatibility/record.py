@@ -1,0 +1,74 @@
+"""Record what this release stores: `python -m tests.compatibility.record`.
+
+Run it once for each new format. A recording stands for fleets that exist, so it never changes.
+"""
+
+import json
+import os
+import sys
+import time
+from importlib.metadata import version
+
+from tests.compatibility.recording import COLLECTIONS, HERE, HOLDER, write
+from tests.support import specs
+from tests.support.fleet import Fleet
+from tests.support.project import Project
+from tpu_pools import Fixed
+from tpu_pools.decide.stored import FORMAT
+from tpu_sandbox import Sandbox
+
+SETS = {
+    "train": specs.fixed(3, ttlAfterFinished="1h", labels={"team": "research"}),
+    "sweeps": specs.demand(0, 2, capacity=["spot", "on-demand"]),
+}
+LIMITS = {"retryAfter": "1h"}
+
+
+def live_a_little(sandbox, project):
+    """Leave a lease in each resting state, a request, a pin, and the note of a stockout."""
+    sandbox.gke.set_stock(0, capacity="spot")
+    project.declare(SETS, limits=LIMITS).up()
+    with Fleet(sandbox).client() as client:
+        client.acquire("train", holder=HOLDER, duration="1h").detach()
+        client.acquire("train", holder="finished").release()
+        client.request("sweeps", holder="scheduler", scaling=Fixed(size=1), duration="1h")
+        client.create_pools_to("sweeps", 1)
+    project.up()
+
+
+def portable_state(project):
+    state = json.loads(project.pulumi("stack", "export"))
+    for resource in state["deployment"]["resources"]:
+        for path_on_this_machine in ("sourcePosition", "stackTrace"):
+            resource.pop(path_on_this_machine, None)
+    return state
+
+
+def portable_object(stored):
+    kept = ("name", "labels", "annotations")
+    return stored | {"metadata": {k: v for k, v in stored["metadata"].items() if k in kept}}
+
+
+def main():
+    folder = HERE / f"format-{FORMAT}"
+    if folder.exists():
+        sys.exit(f"{folder.name} is recorded already. Raise FORMAT to record another.")
+    with Sandbox() as sandbox:
+        os.environ.update(sandbox.env)
+        project = Project(sandbox, sandbox.directory / "project")
+        live_a_little(sandbox, project)
+        config = specs.config(sandbox.cluster, SETS, limits=LIMITS)
+        files = {
+            "about": {"release": version("tpu-pools"), "time": time.time(), "config": config},
+            "stack": portable_state(project),
+            "pools": list(sandbox.gke.pools().values()),
+        }
+        for name, path in COLLECTIONS.items():
+            files[name] = list(map(portable_object, sandbox.kube.list(path)))
+        folder.mkdir()
+        for name, content in files.items():
+            write(folder, name, content, sandbox)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""A fleet's stored state as files, with the emulator's address and the time of day factored out."""
+
+import json
+import time
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from tests.support.fleet import LEASES
+from tests.support.specs import FLEET
+
+HERE = Path(__file__).parent
+NAMESPACE = f"tpu-pools-{FLEET}"
+COLLECTIONS = {"configmaps": f"/api/v1/namespaces/{NAMESPACE}/configmaps", "leases": LEASES}
+HOLDER = "trainer"
+
+_EMULATOR = "EMULATOR_URL"
+_YEAR = 365 * 24 * 3600
+
+
+def write(folder, name, content, sandbox):
+    text = json.dumps(content, indent=2).replace(sandbox.cluster["gkeApiEndpoint"], _EMULATOR)
+    (folder / f"{name}.json").write_text(text + "\n")
+
+
+def read(folder, name, sandbox):
+    text = (folder / f"{name}.json").read_text()
+    return json.loads(text.replace(_EMULATOR, sandbox.cluster["gkeApiEndpoint"]))
+
+
+def restore(folder, project):
+    """Put the fleet into the sandbox and the stack, as if it had been recorded just now."""
+    sandbox = project.sandbox
+    about = read(folder, "about", sandbox)
+    then, now = about["time"], time.time()
+    for pool in read(folder, "pools", sandbox):
+        sandbox.gke.add_pool(pool)
+    sandbox.kube.create("/api/v1/namespaces", {"metadata": {"name": NAMESPACE}})
+    for name, path in COLLECTIONS.items():
+        for stored in read(folder, name, sandbox):
+            sandbox.kube.create(path, _moved(stored, then, now))
+
+    config = about["config"]
+    project.declare(config.pop("sets"), **config)
+    state = project.directory / "state.json"
+    state.write_text(json.dumps(read(folder, "stack", sandbox)))
+    project.pulumi("stack", "import", "--file", str(state))
+
+
+def _moved(stored, then, now):
+    """Knows no field of ours, so that it serves every format: a number near `then` is a time."""
+
+    def number(text):
+        value = float(text)
+        return value + now - then if abs(value - then) < _YEAR else value
+
+    for documents in (stored.get("data", {}), stored["metadata"].get("annotations", {})):
+        for key, text in documents.items():
+            documents[key] = json.dumps(json.loads(text, parse_float=number))
+    if renewed := stored.get("spec", {}).get("renewTime"):
+        moved = datetime.fromisoformat(renewed) + timedelta(seconds=now - then)
+        stored["spec"]["renewTime"] = moved.isoformat(timespec="microseconds")
+    return stored

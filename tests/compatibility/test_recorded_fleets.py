@@ -1,0 +1,35 @@
+"""Every later release must open the fleets that earlier ones left behind."""
+
+import pytest
+
+from tests.compatibility.recording import COLLECTIONS, HERE, HOLDER, restore
+from tpu_pools.decide.stored import FORMAT
+
+
+@pytest.mark.parametrize("number", range(1, FORMAT + 1), ids="format-{}".format)
+def test_a_recorded_fleet_opens_unchanged_keeps_its_holder_and_can_be_destroyed(
+    number, sandbox, project, fleet
+):
+    restore(HERE / f"format-{number}", project)
+    client = fleet.client()
+
+    project.preview("--expect-no-changes")
+    sets = client.reconcile().sets
+    assert sandbox.gke.writes() == []
+    assert sandbox.kube.writes() == []
+
+    held, cooling, free = sets["train"].pools
+    assert (held.lease, held.holder) == ("held", HOLDER)
+    assert (cooling.lease, free.lease) == ("cooling", "free")
+    assert [request.holder for request in sets["sweeps"].requests] == ["scheduler"]
+    assert sets["sweeps"].pin_floor == 1
+    (note,) = fleet.run(lambda run: run.provisioner.snapshot()).notes.failures
+    assert (note.set, note.cause) == ("sweeps", "stockout")
+
+    assert HOLDER in project.destroy(ok=False)
+    assert fleet.pools() == {held.name}
+
+    assert client.release("train", holder=HOLDER) == [held.name]
+    project.destroy()
+    assert fleet.pools() == set()
+    assert sandbox.kube.list(COLLECTIONS["configmaps"]) == []
