@@ -1,0 +1,1 @@
+"""Speed, memory and leaks, beside Terraform. The method is in docs/benchmarks.md."""

@@ -1,0 +1,121 @@
+"""Filling a cluster with pods as heavy as real ones.
+
+The API server takes minutes to admit 20,000 pods. So it admits one node's, and what it stored is
+copied in the sandbox's etcd for every other node. Reading them costs the same either way.
+"""
+
+import json
+import uuid
+from base64 import b64decode, b64encode
+from typing import Any
+
+import httpx2
+import psutil
+
+from tpu_sandbox import Sandbox
+from tpu_sandbox.kube.api import PATIENCE, wait_for
+
+Json = dict[str, Any]
+
+_PODS = "/api/v1/namespaces/default/pods"
+_OWNERS = ("Job", "ReplicaSet", "ReplicaSet", "DaemonSet", "DaemonSet")
+"""Each host runs a JobSet's worker, two services and two agents."""
+PER_NODE = len(_OWNERS)
+_NODES_PER_WRITE = 20
+
+
+def fill(box: Sandbox, nodes: list[str]) -> None:
+    """Put running pods on each of the nodes."""
+    first, *others = nodes
+    pods = [_run(box, _pod(first, index, owner)) for index, owner in enumerate(_OWNERS)]
+    with httpx2.Client(base_url=_etcd_url(), timeout=PATIENCE, trust_env=False) as etcd:
+
+        def call(verb: str, body: Json) -> Any:
+            return etcd.post(f"/v3/kv/{verb}", json=body).raise_for_status().json()
+
+        stored = {}
+        for pod in pods:
+            key = b64encode(f"/registry/pods/default/{pod['name']}".encode()).decode()
+            (stored[pod["uid"]],) = call("range", {"key": key})["kvs"]
+        for start in range(0, len(others), _NODES_PER_WRITE):
+            copies = [
+                _copy(entry, {first: node, _job(first): _job(node), uid: str(uuid.uuid4())})
+                for node in others[start : start + _NODES_PER_WRITE]
+                for uid, entry in stored.items()
+            ]
+            call("txn", {"success": [{"requestPut": copy} for copy in copies]})
+
+
+def mean_bytes(box: Sandbox) -> float:
+    """The size of a pod as the API server sends it."""
+    sample = box.kube.list(_PODS, limit=10 * PER_NODE)
+    return len(json.dumps(sample, separators=(",", ":"))) / len(sample)
+
+
+def _run(box: Sandbox, pod: Json) -> Json:
+    metadata: Json = box.kube.create(_PODS, pod)["metadata"]
+    path = f"{_PODS}/{metadata['name']}"
+    wait_for(f"{path} to run", lambda: box.kube.get(path)["status"]["phase"] == "Running")
+    return metadata
+
+
+def _etcd_url() -> str:
+    """Of the sandbox that this process started."""
+    flags = (flag for child in psutil.Process().children() for flag in child.cmdline())
+    (url,) = (flag.partition("=")[2] for flag in flags if flag.startswith("--listen-client-urls="))
+    return url
+
+
+def _copy(entry: Json, changes: dict[str, str]) -> Json:
+    """A protobuf stays valid if each text is swapped for one of the same length."""
+    copy = {}
+    for part in ("key", "value"):
+        data = b64decode(entry[part])
+        for old, new in changes.items():
+            assert len(old) == len(new), (old, new)
+            data = data.replace(old.encode(), new.encode())
+        copy[part] = b64encode(data).decode()
+    return copy
+
+
+def _job(node: str) -> str:
+    """The hosts of one pool differ only in the end of their names."""
+    return node.rpartition("-")[0]
+
+
+def _pod(node: str, index: int, owner: str) -> Json:
+    job = _job(node)
+    labels = {f"app.kubernetes.io/{key}": job for key in ("name", "instance", "part-of")}
+    limits = {"cpu": "4", "memory": "16Gi"}
+    if owner == "Job":
+        limits["google.com/tpu"] = "4"
+        keys = {"jobset-name": job, "replicatedjob-name": "workers", "job-index": "0"}
+        labels |= {f"jobset.sigs.k8s.io/{key}": value for key, value in keys.items()}
+    volumes = ("data", "checkpoints", "shared-memory", "credentials")
+    container = {
+        "name": "main",
+        "image": f"images.example/acme-ml/trainer@sha256:{'0123456789abcdef' * 4}",
+        "command": ["python", "-m", "train", *(f"--option-{i}=value-{i}" for i in range(12))],
+        "env": [{"name": f"SETTING_{i}", "value": f"gs://acme-ml/{job}/{i}"} for i in range(24)],
+        "ports": [{"containerPort": port} for port in (8431, 8471)],
+        "resources": {"limits": limits},
+        "volumeMounts": [{"name": name, "mountPath": f"/mnt/{name}"} for name in volumes],
+    }
+    group = "batch" if owner == "Job" else "apps"
+    return {
+        "metadata": {
+            "name": f"{node}-{index}",
+            "labels": labels,
+            "annotations": labels,
+            "ownerReferences": [
+                {"apiVersion": f"{group}/v1", "kind": owner, "name": job, "uid": str(uuid.uuid4())}
+            ],
+        },
+        "spec": {
+            "nodeName": node,
+            "nodeSelector": {"cloud.google.com/gke-tpu-accelerator": "tpu-v6e-slice"},
+            "tolerations": [{"key": "google.com/tpu", "operator": "Exists"}],
+            "containers": [container],
+            "volumes": [{"name": name, "emptyDir": {}} for name in volumes],
+        },
+    }

@@ -1,0 +1,43 @@
+"""How much work each benchmark does, and how slow the emulator is."""
+
+from dataclasses import dataclass
+
+from tpu_sandbox import Timings
+
+
+@dataclass(frozen=True)
+class Sizes:
+    timings: Timings
+    batch: int
+    waves: int
+    at_once: int
+    """GKE's cap on operations in flight."""
+    fleet: int
+    acquires: int
+    holders: int
+    requests: int
+    faulty: int
+
+
+FULL = Sizes(
+    Timings(create=20, delete=10, request=0.1),
+    batch=64,
+    waves=512,
+    at_once=100,
+    fleet=2000,
+    acquires=200,
+    holders=50,
+    requests=5,
+    faulty=16,
+)
+QUICK = Sizes(
+    Timings(create=1, delete=0.5, request=0.01),
+    batch=16,
+    waves=12,
+    at_once=6,
+    fleet=100,
+    acquires=20,
+    holders=12,
+    requests=2,
+    faulty=6,
+)

@@ -1,0 +1,94 @@
+"""The results as Markdown, and their place in the docs."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from benchmarks.meter import BenchmarkError, Figures
+from benchmarks.results import Measured, Results, measured
+from benchmarks.targets import TARGETS, amount
+
+BEGIN, END = "<!-- results: written by `make bench` -->", "<!-- end of results -->"
+
+_COLUMNS = {"seconds": "s", "requests": "", "megabytes": "MB", "largest": "MB"}
+_DETAILS = {
+    "pools": "{:,.0f} pools",
+    "floor": "floor {:g} s",
+    "pods": "{:,.0f} pods",
+    "pod_bytes": "{:,.0f} bytes a pod",
+    "snapshot": "snapshot {:.2f} s",
+    "plan": "plan {:.3f} s",
+    "holders": "{:.0f} holders",
+    "first": "first call {:.3f} s",
+    "p50": "p50 {:.3f} s",
+    "p95": "p95 {:.3f} s",
+    "fastest": "fastest {:.2f} s",
+    "slowest": "slowest {:.2f} s",
+}
+
+
+def target_rows(runs: Measured) -> list[list[str]]:
+    """The rows of the targets that these runs are enough for."""
+    return [
+        [t.work, t.target, amount(s.limit, s.unit), amount(s.value, s.unit), s.verdict]
+        for t in TARGETS
+        if (s := t.score(runs))
+    ]
+
+
+def run_row(benchmark: str, run: str, figures: Figures) -> list[str]:
+    if "leaked" in figures:
+        ends = ("fails" if figures[f"{c}_failed"] else "succeeds" for c in ("rerun", "destroy"))
+        leaked = f"{figures['leaked']:.0f} of {figures['pools']:.0f}"
+        return [f"`{benchmark}`", run, amount(figures["struck"]), *ends, leaked]
+    cells = (amount(figures[key], unit) if key in figures else "" for key, unit in _COLUMNS.items())
+    details = (form.format(figures[key]) for key, form in _DETAILS.items() if key in figures)
+    return [f"`{benchmark}`", run, *cells, ", ".join(details)]
+
+
+def line(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def split(page: str) -> tuple[str, str]:
+    """What comes before the results, and what after."""
+    before, _, rest = page.partition(BEGIN)
+    _, found, after = rest.partition(END)
+    if not found:
+        raise BenchmarkError(f"docs/benchmarks.md needs the line {BEGIN} and then {END}")
+    return before, after
+
+
+def rewritten(page: str, results: Results, plot: str | None) -> str:
+    runs = measured(results)
+    timed: list[list[str]] = []
+    faults: list[list[str]] = []
+    for benchmark, each in runs.items():
+        for run, figures in each.items():
+            (faults if "leaked" in figures else timed).append(run_row(benchmark, run, figures))
+    parts = [
+        f"![Wall time, requests and memory of tpu-pools and Terraform]({plot})" if plot else "",
+        _table("Targets", "Work|At most|Which is|Measured|Result", target_rows(runs)),
+        _table("Leaks", "Fault|Tool|Creates struck|Next run|Destroy|Pools leaked", faults),
+        _table(
+            "Every run",
+            "Benchmark|Run|Wall time|GKE requests|Peak memory|Largest process|Details",
+            timed,
+        ),
+        _table("Conditions", "Benchmarks|Date|Machine|Programs|Repeats", _conditions(results)),
+    ]
+    before, after = split(page)
+    return before + "\n\n".join([BEGIN, *filter(None, parts), END]) + after
+
+
+def _table(title: str, header: str, rows: Sequence[Sequence[str]]) -> str:
+    names = header.split("|")
+    lines = [f"## {title}", "", line(names), "|---" * len(names) + "|", *map(line, rows)]
+    return "\n".join(lines) if rows else ""
+
+
+def _conditions(results: Results) -> list[list[str]]:
+    alike = defaultdict(list)
+    for name, entry in results.items():
+        conditions = tuple(str(entry[key]) for key in ("date", "machine", "programs", "repeats"))
+        alike[conditions].append(f"`{name}`")
+    return [[", ".join(names), *conditions] for conditions, names in alike.items()]

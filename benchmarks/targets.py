@@ -1,0 +1,125 @@
+"""Each target, and how its figure and its limit follow from the runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from benchmarks.meter import Figures
+from benchmarks.results import Measured
+
+
+@dataclass(frozen=True)
+class Score:
+    value: float
+    limit: float
+    unit: str = ""
+
+    @property
+    def verdict(self) -> str:
+        over = self.value - self.limit
+        if over <= 0:
+            return "met"
+        share = f" ({over / self.limit:.0%})" if self.limit else ""
+        return f"**missed by {amount(over, self.unit)}{share}**"
+
+
+@dataclass(frozen=True)
+class Target:
+    work: str
+    target: str
+    rule: Callable[[Measured], Score]
+
+    def score(self, measured: Measured) -> Score | None:
+        """None until every run that it needs has been made."""
+        try:
+            return self.rule(measured)
+        except KeyError:
+            return None
+
+
+def amount(value: float, unit: str = "") -> str:
+    number = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{number} {unit}".strip()
+
+
+def _of_floor(run: Figures, times: float = 1, plus: float = 0) -> Score:
+    return Score(run["seconds"], run["floor"] * times + plus, "s")
+
+
+def _batch(run: str, work: str) -> list[Target]:
+    def beside_peer(m: Measured) -> Score:
+        peer = m["batch-terraform"]["apply, best"]
+        return Score(m["batch"][run]["seconds"], peer["seconds"], "s")
+
+    return [
+        Target(work, "1.25 times the floor", lambda m: _of_floor(m["batch"][run], 1.25)),
+        Target(work, "Terraform at its best", beside_peer),
+    ]
+
+
+def _requests_a_pool(m: Measured) -> Score:
+    ups = (m["batch"][run] for run in ("up", "up as 16 sets"))
+    return Score(max(up["requests"] / up["pools"] for up in ups), 1.5)
+
+
+def _beside_trivial(m: Measured) -> Score:
+    trivial = m["waves"]["no-op up of a trivial program"]
+    return Score(m["waves"]["no-op up"]["seconds"], 2 * trivial["seconds"], "s")
+
+
+def _largest_process(m: Measured) -> Score:
+    return Score(max(run["largest"] for run in m["scale"].values()), 400, "MB")
+
+
+def _growth(m: Measured) -> Score:
+    tenth, whole = (m["scale"][f"{part}: rounds"] for part in ("tenth", "whole"))
+    return Score(whole["snapshot"] + whole["plan"], 10 * (tenth["snapshot"] + tenth["plan"]), "s")
+
+
+def _failed_holders(m: Measured) -> Score:
+    run = m["acquire"]["competing"]
+    return Score(run["unserved"] + run["clashes"], 0)
+
+
+_FLEET = "2,000 pools, 20,000 pods"
+TARGETS = [
+    *_batch("up", "`up` of 64 pools as 1 set"),
+    *_batch("up as 16 sets", "`up` of 64 pools as 16 sets"),
+    *_batch("up with preview", "`up` of 64 pools, with its preview"),
+    Target("GKE requests a pool, 1 set or 16", "1.5", _requests_a_pool),
+    Target(
+        "`destroy` of 64 pools",
+        "10 s over the floor",
+        lambda m: _of_floor(m["batch"]["destroy"], plus=10),
+    ),
+    Target(
+        "`up` of 512 pools, 100 at a time",
+        "1.15 times the floor",
+        lambda m: _of_floor(m["waves"]["up"], 1.15),
+    ),
+    Target(
+        "No-op `up` of 512 pools",
+        "4 GKE requests",
+        lambda m: Score(m["waves"]["no-op up"]["requests"], 4),
+    ),
+    Target("No-op `up` of 512 pools", "2 times a trivial program", _beside_trivial),
+    Target(f"{_FLEET}: plan", "1 s", lambda m: Score(m["scale"]["whole: rounds"]["plan"], 1, "s")),
+    Target(f"{_FLEET}: largest process", "400 MB", _largest_process),
+    Target(f"{_FLEET}: snapshot and plan", "10 times a tenth of the fleet", _growth),
+    Target(
+        "`acquire` of a warm slice, p95",
+        "100 ms",
+        lambda m: Score(1000 * m["acquire"]["one at a time"]["p95"], 100, "ms"),
+    ),
+    Target("50 competing holders", "none unserved, no pool shared", _failed_holders),
+    Target(
+        "Request to create call, slowest",
+        "2 s",
+        lambda m: Score(m["autoscale"]["request to create"]["slowest"], 2, "s"),
+    ),
+    Target("SIGKILL", "no pool leaked", lambda m: Score(m["kill"]["tpu-pools"]["leaked"], 0)),
+    Target(
+        "Lost replies",
+        "no pool leaked",
+        lambda m: Score(m["lost-reply"]["tpu-pools"]["leaked"], 0),
+    ),
+]
