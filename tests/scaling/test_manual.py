@@ -1,0 +1,117 @@
+"""The examples in docs/scaling.md, and what it says of a user's own policy."""
+
+import re
+import sys
+import time
+import tomllib
+
+import pytest
+import yaml
+
+from tests.support.project import ROOT
+from tests.support.specs import ZONE, demand, name, names
+from tests.support.waiting import eventually
+from tpu_pools import Fixed, FleetError
+from tpu_pools.client.monitor import Monitor
+from tpu_pools.spec import scaling
+
+PAGE = (ROOT / "docs/scaling.md").read_text()
+
+
+def example(heading, language):
+    section = PAGE.partition(f"# {heading}\n")[2]
+    return re.search(rf"```{language}\n(.*?)```", section, re.DOTALL)[1]
+
+
+def config(heading):
+    written = yaml.safe_load(example(heading, "yaml"))
+    return {key.removeprefix("tpu-pools:"): value for key, value in written.items()}
+
+
+class Job:
+    """Is done once it has been started."""
+
+    def __init__(self):
+        self.slices, self.deadline = 0, time.monotonic() + 60
+
+    def done(self):
+        assert time.monotonic() < self.deadline
+        time.sleep(0.05)
+        return self.slices > 0
+
+    def restart(self, slices):
+        self.slices = slices
+
+
+def test_the_request_example_starts_a_job(fleet, autoscale):
+    fleet.up(**config("Policies"))
+    autoscale()
+    exec(example("Requests", "python"), {"fleet": fleet.client(), "job": (job := Job())})
+    assert job.slices in (2, 3)
+
+
+def test_the_pin_example_ends_with_one_pool(fleet):
+    fleet.up(**config("Policies"))
+    exec(example("Pins", "python"), found := {"fleet": fleet.client()})
+    assert (len(fleet.sent("POST")), len(fleet.pools()), found["beyond"]) == (4, 1, 0)
+
+
+def test_the_reservation_example_shares_as_it_says(fleet, sandbox):
+    sandbox.gke.add_reservation("v6e-2027", ZONE, "ct6e-standard-4t", chips=32)
+    fleet.up(**config("Reservations"))
+    assert fleet.pools() == names("filler", 0, 1, 2, 3)
+    client = fleet.client()
+    with client.request("pretrain", holder="job", scaling=Fixed(2)):
+        client.reconcile()
+    assert fleet.pools() == names("filler", 0, 1) | names("pretrain", 0)
+
+
+def test_every_metric_is_listed():
+    served = re.findall(r"# TYPE (\w+)", Monitor().respond("/metrics")[2].decode())
+    assert sorted(re.findall(r"\| `(tpu_pools_\w+)`", PAGE)) == sorted(served)
+
+
+@pytest.fixture
+def uninstall(tmp_path, monkeypatch):
+    """Installs the page's policy, and gives the function that takes it away again."""
+    (tmp_path / "acme_policies.py").write_text(example("A policy of your own", "python"))
+    info = tmp_path / "acme_policies-1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: acme-policies\nVersion: 1\n")
+    project = tomllib.loads(example("A policy of your own", "toml"))["project"]
+    ((group, points),) = project["entry-points"].items()
+    lines = [f"[{group}]", *(f"{key} = {value}" for key, value in points.items())]
+    (info / "entry_points.txt").write_text("\n".join(lines))
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(scaling, "_installed", {})
+
+    def uninstall():
+        (info / "entry_points.txt").unlink(missing_ok=True)
+        scaling._installed.clear()
+        sys.modules.pop("acme_policies", None)
+
+    yield uninstall
+    uninstall()
+
+
+@pytest.mark.parametrize("fault", ["not installed", "raised"])
+def test_a_users_policy_sizes_its_set_which_is_left_alone_if_it_fails(
+    fleet, uninstall, monkeypatch, fault
+):
+    sets = config("A policy of your own")["sets"]
+    fleet.up({"evals": sets["evals"] | {"ttlAfterFinished": 0}, "other": demand(0, 1)})
+    with fleet.client().request("evals", holder="job", scaling=Fixed(1)):
+        fleet.round()
+        eventually(lambda: fleet.pools("RUNNING") == names("evals", 0, 1, 2))
+
+    if fault == "raised":
+        monkeypatch.setattr(sys.modules["acme_policies"].Stepped, "ask", lambda *_: 1 / 0)
+    else:
+        uninstall()
+    client = fleet.client()
+    client.create_pools_to("other", 1)
+    (warning,) = client.reconcile().warnings
+    assert re.match(f"set evals is left alone: its scaling policy 'stepped' .*{fault}", warning)
+    with pytest.raises(FleetError, match=fault):
+        client.delete_pools_above("evals", 0)
+    assert fleet.pools() == {*names("evals", 0, 1, 2), name("other", 0)}

@@ -1,0 +1,61 @@
+"""An autoscaler on a thread of the test's own process."""
+
+import asyncio
+import threading
+
+from tests.support import specs
+from tests.support.waiting import eventually
+from tpu_pools import Cluster
+from tpu_pools.client.autoscale import Autoscaler
+from tpu_pools.client.monitor import Monitor
+from tpu_pools.provisioner.cloud import Cloud
+from tpu_pools.provisioner.rounds import Provisioner
+
+
+class Autoscaling:
+    def __init__(self, sandbox):
+        self.rounds, self.errors = [], []
+        self.skew = 0
+        """The monitor's clock, which moves only when a test moves it."""
+        self.monitor = Monitor(clock=lambda: self.skew)
+        self._sandbox = sandbox
+        self._started = threading.Event()
+        self._thread = threading.Thread(target=lambda: asyncio.run(self._run()))
+
+    def __enter__(self):
+        self._thread.start()
+        assert self._started.wait(60)
+        return self
+
+    def __exit__(self, *error):
+        self._loop.call_soon_threadsafe(self._autoscaler.stop)
+        self._thread.join(60)
+        assert not self._thread.is_alive()
+
+    def wake(self):
+        """Change something that it watches and that means nothing to it."""
+        body = {"metadata": {"generateName": "noise-"}}
+        self._sandbox.kube.create(f"/api/v1/namespaces/tpu-pools-{specs.FLEET}/configmaps", body)
+
+    def fresh_round(self):
+        """A round whose snapshot was begun after this call."""
+        for _ in range(2):
+            seen = len(self.rounds)
+            self.wake()
+            eventually(lambda seen=seen: len(self.rounds) > seen)
+        return self.rounds[-1]
+
+    async def _run(self):
+        async with Cloud(specs.FLEET, Cluster.parse(self._sandbox.cluster)) as cloud:
+            self._loop = asyncio.get_running_loop()
+            self._autoscaler = Autoscaler(Provisioner(cloud), self._on_round, self._on_error)
+            self._started.set()
+            await self._autoscaler.run()
+
+    def _on_round(self, this):
+        self.monitor.on_round(this)
+        self.rounds.append(this)
+
+    def _on_error(self, error):
+        self.monitor.on_error(error)
+        self.errors.append(error)
