@@ -1,5 +1,6 @@
 """The real engine turns a stack file into pools, and keeps them so."""
 
+import json
 import re
 
 from tests.support.acting import CONFIG_MAPS, DEADLINE, in_background
@@ -114,7 +115,10 @@ def test_what_gke_adds_is_no_change_and_a_refresh_shows_a_real_one(project, flee
     gke.remove_pool(name("old", 2))
     gke.clear_log()
     project.pulumi("refresh", "--yes", "--skip-preview")
-    assert project.outputs()["old"]["running"] == 2
+    # A refresh runs no program, so it changes the resource's outputs and not the stack's.
+    resources = json.loads(project.pulumi("stack", "export"))["deployment"]["resources"]
+    (batch,) = (each for each in resources if "token" in each.get("inputs", {}))
+    assert batch["outputs"]["sets"]["old"]["running"] == 2
     assert gke.writes() == []
 
 

@@ -8,7 +8,7 @@ def test_a_shrink_takes_idle_pools_and_retains_held_ones_until_release_and_ttl(p
     project.declare({"a": fixed(8)}).up()
     client = fleet.client()
     with client.acquire("a", holder="earlier", slices=6):
-        lease = client.acquire("a", holder="run-42", slices=2, ttl="1s")
+        lease = client.acquire("a", holder="run-42", slices=2, ttl="1s", duration="1h")
     assert set(lease.pools) == names("a", 6, 7)
 
     project.declare({"a": fixed(4)}).up()
@@ -31,7 +31,7 @@ def test_a_shrink_takes_idle_pools_and_retains_held_ones_until_release_and_ttl(p
 
 
 def test_destroy_fails_on_a_held_pool_and_succeeds_after_release_or_force(project, fleet):
-    project.declare({"a": fixed(3, ttlAfterFinished="1h")}).up()
+    project.declare({"a": fixed(3, ttlAfterFinished="1h")}, limits={"leaseDuration": "1h"}).up()
     client = fleet.client()
     kept, evicted = client.acquire("a", holder="run-42"), client.acquire("a", holder="run-43")
 

@@ -24,7 +24,8 @@ STEPS = [
     *("take", "swap to returning", "taint one", "taint the other", "stamp", "let go"),
     *("take again", "swap to deleting", "send the delete", "let go again"),
 ]
-OUTAGE = 60
+LIMITS = {"requestTimeout": 30}
+OUTAGE = 4 * 30 + 2  # Long enough for a writer's Lease to run out.
 
 
 @contextmanager
@@ -107,7 +108,7 @@ def test_a_provider_stopped_in_mid_return_harms_no_job_and_leaves_nothing_stuck(
 ):
     client = fleet.client()
     fleet.up({"a": fixed(1)})
-    declare(fleet, {"a": fixed(0)})
+    declare(fleet, {"a": fixed(0)}, limits=LIMITS)
     provider = Doomed(fleet, tap, monkeypatch, step)
     assert provider.frozen.wait(DEADLINE)
     past_undoing = states(fleet) == {POOL: "deleting"}
@@ -128,15 +129,14 @@ def test_a_provider_stopped_in_mid_return_harms_no_job_and_leaves_nothing_stuck(
 
 def test_a_pool_whose_delete_is_on_its_way_is_neither_leased_nor_reprieved(fleet, tap):
     gke, client, arrive = fleet.sandbox.gke, fleet.client(), threading.Event()
-    limits = {"requestTimeout": 30}
     fleet.up({"a": fixed(1)})
     gke.before_request = lambda request: request.method == "DELETE" and arrive.wait(DEADLINE)
-    declare(fleet, {"a": fixed(0)}, limits=limits)
+    declare(fleet, {"a": fixed(0)}, limits=LIMITS)
     shrink = in_background(client.reconcile)
     eventually(lambda: states(fleet) == {POOL: "deleting"})
 
-    tap.skip(4 * 30 + 2)
-    declare(fleet, {"a": fixed(1)}, limits=limits)
+    tap.skip(OUTAGE)
+    declare(fleet, {"a": fixed(1)}, limits=LIMITS)
     assert fleet.pools("RUNNING") == {POOL}
     with pytest.raises(LeaseTimeout):
         client.acquire("a", holder="job", timeout=0)

@@ -16,8 +16,7 @@ LIMITS = {"writesPerMinute": 10**6, "requestTimeout": 30}
 
 def sets(size):
     """A set for each lane, so that every job goes for a pool of its own."""
-    keys = {"accelerator": "v6e-4"}
-    return {f"lane{lane}": fixed(size, **keys) for lane in range(LANES)}
+    return {f"lane{lane}": fixed(size, accelerator="v6e-4") for lane in range(LANES)}
 
 
 class StartingGate:
@@ -56,7 +55,7 @@ async def acquire(client, set_name):
 def test_in_1000_races_no_holder_loses_its_pool_and_both_sides_win_some(fleet, tap, capsys):
     gke, chance = fleet.sandbox.gke, random.Random(0)
     gke.writes_per_minute = LIMITS["writesPerMinute"]
-    full, empty = (fleet.parse(sets(size), limits=LIMITS) for size in (1, 0))
+    full, empty = (fleet.parse(sets(size), limits=LIMITS, timeout=240) for size in (1, 0))
     everyone = {name(key, 0) for key in full.sets}
 
     async def heat(run):

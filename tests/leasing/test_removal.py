@@ -113,6 +113,17 @@ def test_force_evicts_only_from_what_it_names_and_only_for_one_run(fleet):
     eventually(lambda: evicted.lost)
 
 
+def test_force_says_whom_it_evicted_even_if_gke_refuses_the_first_delete(fleet, caplog):
+    gke = fleet.sandbox.gke
+    fleet.up({"a": fixed(1)})
+    fleet.client().acquire("a", holder="run-42")
+    gke.busy()
+    gke.before_request = lambda _: any(r.status == 400 for r in gke.writes()) and gke.idle()
+    with caplog.at_level("INFO", "tpu_pools"):
+        fleet.destroy(force=["a"])
+    assert "evicting run-42" in caplog.text
+
+
 def test_only_pulumi_honours_the_force_variable(fleet, monkeypatch):
     fleet.up({"a": fixed(1)})
     fleet.client().acquire("a", holder="job")

@@ -1,7 +1,5 @@
 """How rounds call GKE: limits, refusals, timeouts and other people's pools."""
 
-import threading
-
 import pytest
 from google.oauth2.credentials import Credentials
 
@@ -12,6 +10,10 @@ from tpu_pools.errors import NodePoolCreationError, NodePoolDeletionError, Permi
 from tpu_pools.spec.body import ClusterTraits, node_pool_body
 
 READ_ONLY = dict.fromkeys(["leases", "configmaps", "nodes", "pods"], "get list watch")
+
+
+def pool_lists(gke):
+    return sum(request.path.endswith("/nodePools") for request in gke.requests)
 
 
 def test_a_run_waits_for_a_busy_cluster(fleet):
@@ -73,7 +75,7 @@ def test_the_next_run_waits_for_a_create_that_outlasted_the_timeout(fleet):
 
     gke.clear_log()
     up = in_background(fleet.up, {"a": fixed(1)})
-    eventually(lambda: sum(r.path.endswith("/nodePools") for r in gke.requests) > 3 or up.done())
+    eventually(lambda: pool_lists(gke) > 3 or up.done())
     assert not up.done()
     gke.resume()
     up.result(DEADLINE)
@@ -126,17 +128,25 @@ def test_the_rate_limit_is_shared_by_every_process(fleet, tap):
     assert fleet.pools() == names("a", *range(5))
 
 
-def test_a_create_that_lands_after_its_caller_gave_up_is_not_leaked(fleet):
-    gke, land = fleet.sandbox.gke, threading.Event()
-    gke.lose_replies(1)
-    gke.before_request = lambda request: request.method == "POST" and land.wait(DEADLINE)
-    declare(fleet, {"a": fixed(1)})
-    creating = in_background(fleet.round)
-    eventually(fleet.leases)
+def test_destroy_waits_for_a_create_that_may_still_land(fleet, tap):
+    gke, delayed = fleet.sandbox.gke, []
+
+    def hang_up_on_creates(request):
+        if request.method == "POST":
+            delayed.append(request)
+            raise ConnectionResetError
+
+    gke.before_request = hang_up_on_creates
+    declare(fleet, {"a": fixed(1)}, limits={"requestTimeout": 300})
+    fleet.round()
+    gke.clear_log()
     destroy = in_background(fleet.destroy)
-    land.set()
-    creating.result(DEADLINE)
-    gke.lose_replies(0)
+    eventually(lambda: pool_lists(gke) > 4 or destroy.done())
+    assert not destroy.done()
+
+    (create,) = delayed
+    assert gke.handle("POST", create.path, create.body).status == 200
+    tap.skip(302)
     assert destroy.result(DEADLINE)
     assert fleet.pools() == set()
 
