@@ -154,11 +154,13 @@ class Steps:
     def _delete(self, verdict: Verdict, backing_off: bool) -> Step:
         member, lease, pool = verdict.member, verdict.member.lease, verdict.member.pool
         assert pool
-        note = f"delete: {verdict.reason}"
+        reason = verdict.reason
         if verdict.forced and member.in_use:
-            note += f"; forced, evicting {lease.user}"
+            # Stored with the lease, which from here on names no holder.
+            reason += f"; forced, evicting {lease.user}"
+        note = f"delete: {reason}"
         if not member.doomed or verdict.forced:
-            lease = leases.start_delete(lease, verdict.reason, forced=verdict.forced)
+            lease = leases.start_delete(lease, reason, forced=verdict.forced)
         step = _step(member, lease, frozenset({Mark.RETURNING}))
 
         # If the call was refused at first, nodes and pods may have appeared since.

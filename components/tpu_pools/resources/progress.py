@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tpu_pools.decide.leases import PoolLease
 from tpu_pools.decide.plan import Fate
 from tpu_pools.errors import Unavailable
 from tpu_pools.kube.api import Conflict
@@ -31,8 +32,10 @@ class Progress(Listener):
 
     def round_done(self, this: Round, waited: float) -> None:
         for step in this.results.done:
-            if step.lease and step.lease.forced and "evicting" in step.note:
-                self._once(step.pool, f"{step.pool}: {step.note}")
+            self._tell_of_eviction(step.lease)
+        # A swap can have won although its step then met a setback.
+        for lease in this.snapshot.leases.values():
+            self._tell_of_eviction(lease)
         for each in this.plan.sets.values():
             for note in each.notes:
                 self._once((note.set, note.entry), f"{note.set}: {note}")
@@ -44,6 +47,10 @@ class Progress(Listener):
         if counts and counts != self._counts and waited >= self._counts_due:
             self._say(f"{format_duration(round(waited))}: {counts}")
             self._counts, self._counts_due = counts, waited + max(_QUIET, waited / 2)
+
+    def _tell_of_eviction(self, lease: PoolLease | None) -> None:
+        if lease and lease.forced and "evicting" in (lease.reason or ""):
+            self._once(lease.pool, f"{lease.pool}: delete: {lease.reason}")
 
     def _once(self, key: object, line: str) -> bool:
         new = key not in self._said
