@@ -70,7 +70,7 @@ def test_a_pool_short_of_a_host_is_degraded_and_unleasable_yet_counts(fleet, san
     assert [(pool.phase, pool.hosts_ready) for pool in pools] == [("degraded", 3), ("ready", 4)]
     with client.request("a", holder="job", scaling=Elastic(1, 2)) as request:
         assert request.granted() == 1
-    with pytest.raises(LeaseTimeout, match="2 pools, 1 ready"):
+    with pytest.raises(LeaseTimeout, match="1 not ready, 1 free"):
         client.acquire("a", holder="job", slices=2, timeout=0.3)
     assert client.acquire("a", holder="job").pools == [name("a", 1)]
     assert len(sandbox.gke.writes()) == 2
