@@ -47,9 +47,12 @@ def parse_address(text: str) -> tuple[str, int]:
 async def _serve(target: Target, host: str, port: int) -> None:
     import asyncio
 
-    # Set before the slow imports. The loop calls them only once `autoscaler` exists.
+    def stop() -> None:
+        autoscaler.stop()
+
+    # Set before the slow imports. The loop calls it only once `autoscaler` exists.
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, lambda: autoscaler.stop())
+        asyncio.get_running_loop().add_signal_handler(number, stop)
 
     from tpu_pools.client.async_client import AsyncFleetClient
     from tpu_pools.client.autoscale import Autoscaler

@@ -65,9 +65,10 @@ def sandbox(
         raise SpecError.at("--preempt-every", "0 is no interval; give one such as 30s")
 
     with suppress(KeyboardInterrupt), interruptible(), Sandbox(port, timings, directory) as cloud:
-        for slices, capacity in ((stock, None), (spot_stock, "spot")):
-            if slices is not None:
-                cloud.gke.set_stock(slices, capacity=capacity)
+        if stock is not None:
+            cloud.gke.set_stock(stock)
+        if spot_stock is not None:
+            cloud.gke.set_stock(spot_stock, capacity="spot")
         cloud.gke.fail_next_creates(fail_creates)
         cloud.gke.throttle(throttle)
         cloud.gke.lose_replies(lose_replies)

@@ -158,7 +158,7 @@ def _explain(shape: "Shape", generation: "Generation", facts: dict[str, Any]) ->
     prices = (f"${p:,.2f} {kind}" for kind, p in facts["price_per_hour"].items() if p is not None)
     others = [other for other in look_up([shape.generation, shape.topology]) if other != shape]
     cores = " (the name counts cores, two a chip)" if generation.count_per_chip == 2 else ""
-    lines = {
+    lines: dict[str, str | Text] = {
         "Chips": f"{shape.chips:,}{cores}",
         "Topology": shape.topology,
         "Hosts": f"{shape.hosts:,} of {shape.machine_type}",
