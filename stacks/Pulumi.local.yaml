@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=./stack.schema.json
 # The local cloud that `tpu-pools sandbox` starts. Nothing here reaches Google or costs money.
+encryptionsalt: v1:WdU87csmlEE=:v1:sAUry9L3y9GvGLs7:HIaCSt3eT1B83vN885qAL5eB8VduEg==
 config:
   tpu-pools:fleet: local
   tpu-pools:cluster:
