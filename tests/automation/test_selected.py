@@ -1,0 +1,51 @@
+"""Stacks kept in git, on the real engine."""
+
+import pytest
+import yaml
+
+from tests.support.specs import fixed, names
+from tpu_pools import SpecError, StackError
+from tpu_pools.automation import FleetStack
+
+
+def files(project):
+    return {path: path.read_bytes() for path in project.directory.rglob("*") if path.is_file()}
+
+
+def test_an_up_that_does_not_wait_changes_no_file_and_no_input(sandbox, project, fleet):
+    project.declare({"a": fixed(2)}, wait=True)
+    unsalted = {"config": yaml.safe_load(project.stack_file.read_text())["config"]}
+    project.stack_file.write_text(f"# As committed.\n{yaml.safe_dump(unsalted)}")
+    before = files(project)
+    stack = FleetStack.select("test", work_dir=project.directory)
+
+    sandbox.gke.pause()
+    assert stack.up(wait=False).sets["a"].running == 0
+    assert files(project) == before
+
+    sandbox.gke.resume()
+    with stack.client() as client:
+        client.reconcile()
+    assert fleet.pools("RUNNING") == names("a", 0, 1)
+    preview = project.preview()
+    assert "[diff:" not in preview
+    assert "No pool of fleet test changes" in preview
+
+
+def test_mistakes_in_the_stack_file_come_back_as_a_spec_error(project):
+    project.declare({"a": fixed(1, accelerator="v6e-9"), "b": fixed(1, prioritty=1)})
+    with pytest.raises(SpecError) as bad:
+        FleetStack.select("test", work_dir=project.directory).preview()
+    assert {it.path for it in bad.value.problems} == {"sets.a.accelerator", "sets.b.prioritty"}
+
+
+def test_bad_arguments_are_refused_with_the_fix(project, tmp_path, monkeypatch):
+    with pytest.raises(SpecError, match=r"has no Pulumi\.yaml"):
+        FleetStack.select("test", work_dir=tmp_path)
+    with pytest.raises(StackError, match="pulumi stack init tset"):
+        FleetStack.select("tset", work_dir=project.directory)
+    with pytest.raises(SpecError, match="name the sets or pools"):
+        FleetStack.select("test", work_dir=project.directory).destroy(force=True)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(StackError, match="Put the Pulumi CLI"):
+        FleetStack.select("test", work_dir=project.directory)
