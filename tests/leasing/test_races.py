@@ -15,8 +15,11 @@ LIMITS = {"writesPerMinute": 10**6, "requestTimeout": 30}
 
 
 def sets(size):
-    """A set for each lane, so that every job goes for a pool of its own."""
-    return {f"lane{lane}": fixed(size, accelerator="v6e-4") for lane in range(LANES)}
+    """A set for each lane, so that every job goes for a pool of its own.
+
+    The race is for the Lease. Flex-start pools can be leased with no nodes, which saves time.
+    """
+    return {f"lane{lane}": fixed(size, capacity="flex-start") for lane in range(LANES)}
 
 
 class StartingGate:
@@ -55,35 +58,36 @@ async def acquire(client, set_name):
 def test_in_1000_races_no_holder_loses_its_pool_and_both_sides_win_some(fleet, tap, capsys):
     gke, chance = fleet.sandbox.gke, random.Random(0)
     gke.writes_per_minute = LIMITS["writesPerMinute"]
-    full, empty = (fleet.parse(sets(size), limits=LIMITS, timeout=240) for size in (1, 0))
+    full, empty = (fleet.parse(sets(size), limits=LIMITS, timeout="2h") for size in (1, 0))
     everyone = {name(key, 0) for key in full.sets}
 
-    async def heat(run):
+    async def heat(run, client):
         await lifecycle.up(run, full, TOKEN)
         gke.clear_log()
+        tap.calls.clear()
         tap.intercept = gate = StartingGate(chance)
-        async with (
-            asyncio.timeout(240),
-            AsyncFleetClient(FLEET, cluster=fleet.sandbox.cluster) as client,
-        ):
-            jobs = asyncio.gather(*(acquire(client, key) for key in full.sets))
-            await gate.jobs_ready.wait()
-            await lifecycle.up(run, empty, TOKEN)
-            leases = list(filter(None, await jobs))
-            tap.intercept = None
+        jobs = asyncio.gather(*(acquire(client, key) for key in full.sets))
+        await gate.jobs_ready.wait()
+        await lifecycle.up(run, empty, TOKEN)
+        leases = list(filter(None, await jobs))
+        tap.intercept = None
 
-            held = {pool for lease in leases for pool in lease.pools}
-            assert gate.statuses == {
-                pool: {"job": 200, "round": 409} if pool in held else {"job": 409, "round": 200}
-                for pool in everyone
-            }
-            assert fleet.pools() == held
-            assert set(fleet.sent("DELETE")) == everyone - held
-            await asyncio.gather(*(lease.release() for lease in leases))
+        held = {pool for lease in leases for pool in lease.pools}
+        assert gate.statuses == {
+            pool: {"job": 200, "round": 409} if pool in held else {"job": 409, "round": 200}
+            for pool in everyone
+        }
+        assert fleet.pools() == held
+        assert set(fleet.sent("DELETE")) == everyone - held
+        await asyncio.gather(*(lease.release() for lease in leases))
         return len(held)
 
+    async def heats(run):
+        async with AsyncFleetClient(FLEET, cluster=fleet.sandbox.cluster) as client:
+            return [await asyncio.wait_for(heat(run, client), 240) for _ in range(HEATS)]
+
     fleet.spec = full
-    jobs_won = sum(fleet.run(heat) for _ in range(HEATS))
+    jobs_won = sum(fleet.run(heats))
     with capsys.disabled():
         print(f"\nof {HEATS * LANES} races, acquire won {jobs_won}", end=" ")
         print(f"and delete won {HEATS * LANES - jobs_won}")
