@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from tests.support.specs import fixed, names
+from tests.support.waiting import eventually
 from tpu_pools import SpecError, StackError
 from tpu_pools.automation import FleetStack
 
@@ -25,7 +26,7 @@ def test_an_up_that_does_not_wait_changes_no_file_and_no_input(sandbox, project,
 
     sandbox.gke.resume()
     with stack.client() as client:
-        client.reconcile()
+        eventually(lambda: client.reconcile().sets["a"].ready == 2)
     assert fleet.pools("RUNNING") == names("a", 0, 1)
     preview = project.preview()
     assert "[diff:" not in preview
