@@ -38,7 +38,6 @@ def main() -> int:
     stored, page = (out or ROOT / "benchmarks") / "results.json", (out or PAGE.parent) / PAGE.name
     tables.split(PAGE.read_text())
     stored.parent.mkdir(parents=True, exist_ok=True)
-    known = results.load(stored)
     failed = []
     for name in [] if options.redraw else options.names or BENCHMARKS:
         try:
@@ -47,6 +46,7 @@ def main() -> int:
             print(f"{name} failed, and its stored figures are unchanged: {error}", file=sys.stderr)
             failed.append(name)
             continue
+        known = results.load(stored)
         without = tables.target_rows(results.measured(known) | {name: {}})
         known[name] = results.entry(repeats, _programs())
         known = {each: known[each] for each in BENCHMARKS if each in known}
@@ -56,7 +56,7 @@ def main() -> int:
             if row not in without:
                 print("  target", tables.line(row), flush=True)
     if options.redraw:
-        _publish(known, page)
+        _publish(results.load(stored), page)
     print(f"Failed: {', '.join(failed)}" if failed else f"The results are in {page}")
     return 1 if failed else 0
 
