@@ -39,9 +39,10 @@ class Sight:
     def reading_while(self, status):
         return any(sent == "GET" and status in seen for sent, seen in self.arrived)
 
-    def reading_new_pools_running(self):
+    def new_pools_run(self):
         """One pool is somebody else's, and runs from the start."""
-        return any(seen.count("RUNNING") == len(seen) > 1 for _, seen in self.arrived)
+        statuses = self.statuses()
+        return statuses.count("RUNNING") == len(statuses) > 1
 
     def statuses(self):
         return [pool["status"] for pool in self.sandbox.gke.pools().values()]
@@ -83,6 +84,6 @@ MOMENTS = [
     Moment("create", "creates are awaited", lambda s: s.reading_while("PROVISIONING"), alone=True),
     Moment("change", "deletes are awaited", lambda s: s.reading_while("STOPPING")),
     Moment("destroy", "the record is deleted", lambda s: s.wrote("delete", "configmaps", "record")),
-    Moment("create", "the last pool runs", lambda s: s.reading_new_pools_running()),
+    Moment("create", "the last pool runs", lambda s: s.new_pools_run()),
     Moment("destroy", "leases are deleted", lambda s: s.wrote("delete", "leases", "pool-")),
 ]
