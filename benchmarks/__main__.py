@@ -47,7 +47,8 @@ def main() -> int:
             failed.append(name)
             continue
         known = results.load(stored)
-        without = tables.target_rows(results.measured(known) | {name: {}})
+        known.pop(name, None)
+        without = tables.target_rows(results.measured(known))
         known[name] = results.entry(repeats, _programs())
         known = {each: known[each] for each in BENCHMARKS if each in known}
         results.save(stored, known)
