@@ -120,10 +120,11 @@ class Claim:
         me = replace(self._asking.request, max=self._asking.request.max - len(self._held - mine))
         while True:
             shares = seen.shares(me)
-            # Pods are dear to list, so look only at the pools that the queue would hand out.
+            share = [lease.pool for lease in shares.get(holder, ())]
+            # Pods are dear to list, so look only at the pools that the queue would hand out,
+            # and only if there would be enough for us without any.
             unseen = {lease.pool for each in shares.values() for lease in each} - seen.pods.keys()
-            if not unseen:
-                share = [lease.pool for lease in shares.get(holder, ())]
+            if not unseen or len(mine) + len(share) < me.max:
                 return seen, sorted(mine - self._held), share
             seen = await self._lookout.with_pods(seen, sorted(unseen))
 

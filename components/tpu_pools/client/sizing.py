@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tpu_pools.decide.outcome import Batch, leftovers, shortfall, stuck
+from tpu_pools.decide.outcome import Batch, leftovers, shortfall
 from tpu_pools.decide.plan import Fate, SetPlan, Verdict
 from tpu_pools.decide.record import Pin
 from tpu_pools.errors import FleetError, NodePoolCreationError, NodePoolDeletionError
@@ -49,7 +49,7 @@ async def shrink(run: Run, name: str, pools: int, *, wait: bool) -> int:
         each = _set(this, name)
         if not _beyond(each, pools):
             return {}
-        coming = {v.member.name for v in each.pools if _goes_by_itself(v, each)}
+        coming = {v.member.name for v in each.pools if _goes_by_itself(v)}
         return {pool: why for pool, why in leftovers(each, this.plan.now).items() if pool in coming}
 
     last = (await run.until(remaining)).last
@@ -69,9 +69,9 @@ def _set(this: Round, name: str) -> SetPlan:
     return each
 
 
-def _goes_by_itself(verdict: Verdict, each: SetPlan) -> bool:
+def _goes_by_itself(verdict: Verdict) -> bool:
     if verdict.fate is Fate.DELETE:
-        return stuck(verdict, each) is None
+        return verdict.stuck is None
     return verdict.in_grace or not verdict.member.lease.is_held
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from itertools import groupby
+from operator import attrgetter
 from typing import Generic, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
@@ -18,6 +19,8 @@ class Ask(Generic[Key]):
     in_use: int = 0
     has: int = 0
     """Slices that it has already, idle ones too. Its equals cannot take these."""
+    firm: int = 0
+    """The part of the minimum that can be met nowhere else. It goes before the other parts."""
     unit: int = 1
     priority: int = 0
     since: float = 0.0
@@ -31,10 +34,16 @@ def share(capacity: int, asks: Iterable[Ask[Key]]) -> dict[Key, int]:
     grants = {ask.key: 0 for ask in queue}
     left = max(capacity, 0)
 
-    def top_up(group: Iterable[Ask[Key]], level: Callable[[Ask[Key]], int]) -> None:
+    def top_up(
+        group: Iterable[Ask[Key]],
+        level: Callable[[Ask[Key]], int],
+        *,
+        only_what_it_has: bool = False,
+    ) -> None:
         nonlocal left
         for ask in group:
-            more = max(0, min(level(ask) - grants[ask.key], left // ask.unit))
+            wanted = min(level(ask), ask.has) if only_what_it_has else level(ask)
+            more = max(0, min(wanted - grants[ask.key], left // ask.unit))
             reached = grants[ask.key] + more
             if ask.gang and ask.in_use < reached < ask.min:
                 continue
@@ -42,11 +51,9 @@ def share(capacity: int, asks: Iterable[Ask[Key]]) -> dict[Key, int]:
             left -= more * ask.unit
 
     tiers = [list(tier) for _, tier in groupby(queue, key=lambda ask: ask.priority)]
-    top_up(queue, lambda ask: ask.in_use)
-    for tier in tiers:
-        top_up(tier, lambda ask: min(ask.has, ask.min))
-        top_up(tier, lambda ask: ask.min)
-    for tier in tiers:
-        top_up(tier, lambda ask: min(ask.has, ask.max))
-        top_up(tier, lambda ask: ask.max)
+    top_up(queue, attrgetter("in_use"))
+    for level in (attrgetter("firm"), attrgetter("min"), attrgetter("max")):
+        for tier in tiers:
+            top_up(tier, level, only_what_it_has=True)
+            top_up(tier, level)
     return grants

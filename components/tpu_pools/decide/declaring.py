@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from tpu_pools.decide.members import adoption_refusal
-from tpu_pools.decide.notes import Notes
+from tpu_pools.decide.notes import Notes, stops
 from tpu_pools.decide.plan import Plan
 from tpu_pools.decide.planner import plan
 from tpu_pools.decide.record import Record
@@ -25,7 +25,10 @@ def declared(snapshot: Snapshot, spec: FleetSpec, token: str, *, take_over: bool
         )
     origin = old.origin if old else None
     record = Record(token=token, spec=spec, removed=_removed(old, spec), origin=origin)
-    after = replace(snapshot, record=record, notes=snapshot.notes.only(_unchanged(old, spec)))
+    unchanged = _unchanged(old, spec)
+    rolling = {name: size for name, size in snapshot.notes.rolling.items() if name in unchanged}
+    notes = replace(snapshot.notes.only(unchanged), rolling=rolling)
+    after = replace(snapshot, record=record, notes=notes)
     outlook = plan(after)
     if problems := [*_adoption_problems(after, spec, outlook), *_budget_problems(spec, outlook)]:
         raise SpecError(problems)
@@ -84,10 +87,8 @@ def _forgiving(notes: Notes, outlook: Plan) -> Notes:
         name
         for name, each in outlook.sets.items()
         if each.running + each.creating + len(each.creates) + each.deferred < each.target.pools
-        or (
-            any(verdict.member.outdated or verdict.member.doomed for verdict in each.pools)
-            and each.notes
-        )
+        or stops(each.notes)
+        or (each.notes and any(v.member.outdated or v.stuck for v in each.pools))
     }
     failed = [
         verdict.member.name

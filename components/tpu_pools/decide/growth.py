@@ -112,7 +112,7 @@ def _stays(verdict: Verdict) -> bool:
 
 
 def _is_leaving(verdict: Verdict) -> bool:
-    return verdict.fate is Fate.DELETE or verdict.in_grace
+    return (verdict.fate is Fate.DELETE and not verdict.stuck) or verdict.in_grace
 
 
 def _at_bound(live: LiveSet, offer: Offer, pools: int, on_entry: int) -> str | None:

@@ -91,6 +91,8 @@ class PoolLease(Stored):
 
     # Why it should get no new work.
     draining: str | None = None
+    outdated: bool = False
+    """It is draining only in order to be rolled, which can wait."""
     drained: bool = False
     condemned: bool = False
     """An operator has asked for it to be replaced."""

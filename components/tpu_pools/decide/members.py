@@ -68,6 +68,11 @@ class Member:
         return stopping or self.lease.state == State.DELETING
 
     @property
+    def closed(self) -> bool:
+        """Whether an operator, or an upgrade, has closed it to new work."""
+        return self.lease.drained or any(node.cordoned for node in self.nodes)
+
+    @property
     def in_use(self) -> bool:
         """Whether nothing but force may delete it."""
         kept = self.lease.is_held or self.lease.cooling == Cooling.JOB or self.adopting
@@ -132,7 +137,11 @@ class _Sighting:
         offers = fleet.offers(set_name) if spec else ()
         offer = next(filter(pool.live.fits, offers), None)
 
-        lease = self.stored or PoolLease(
+        adopting = pool.set_in(fleet.fleet) is None
+        # A pool without our labels is not the one whose delete an old lease of its name records.
+        known = self.stored if self.stored and (self.stored.is_open or not adopting) else None
+        lease = known or PoolLease(
+            origin=self.stored.origin if self.stored else None,
             pool=pool.name,
             set=set_name,
             grace_until=now + fleet.limits.lease_duration,
@@ -168,7 +177,7 @@ class _Sighting:
             ready=ready and pool.running,
             failure=failure,
             outdated=outdated,
-            adopting=pool.set_in(fleet.fleet) is None,
+            adopting=adopting,
         )
 
     def _observed(
@@ -192,6 +201,10 @@ class _Sighting:
         short = pool.running and not is_ready(lease, self.nodes)
         if short != (lease.unready_since is not None):
             lease = replace(lease, unready_since=now if short else None)
+        elif lease.unready_since is not None:
+            # Rounds can be days apart. A host that has changed since shows that this is a new spell.
+            changes = (min(node.since, now) for node in self.nodes)
+            lease = replace(lease, unready_since=max([lease.unready_since, *changes]))
         return leases.observe(lease, self.pods, now, ttl)
 
     def _unready(self, lease: PoolLease, waited: float, patience: float) -> Failure | None:

@@ -20,6 +20,7 @@ class Cause(StrEnum):
     UNREADY = "unready"
     ERROR = "error"
     INVALID = "invalid"
+    UNDELETABLE = "undeletable"
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +53,11 @@ class Note:
         return f"{self.cause} on {self.entry}: {self.message}"
 
 
+def stops(notes: Iterable[Note]) -> bool:
+    """Whether GKE has called a set's spec invalid, so that nothing is created or updated in it."""
+    return any(note.cause == Cause.INVALID for note in notes)
+
+
 def delete_entry(pool: str) -> str:
     return f"delete/{pool}"
 
@@ -63,6 +69,8 @@ class Notes(Stored):
     """Pools that had failed before the last `up`, which tries once more whatever they say."""
     others: Mapping[str, int] = field(default_factory=dict)
     """The chips that others used of each reservation, when we last began to create on it."""
+    rolling: Mapping[str, int] = field(default_factory=dict)
+    """How many pools each rolling set had when its roll began."""
 
     def noted(
         self,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from tpu_pools.decide.notes import Cause, delete_entry
+from tpu_pools.decide.notes import stops
 from tpu_pools.decide.plan import Fate, Plan, SetPlan, Verdict, Why
 from tpu_pools.errors import NodePoolCreationError, NodePoolDeletionError, NodePoolError
 from tpu_pools.spec.durations import format_duration
@@ -63,28 +63,14 @@ def _holding_up_a_roll(each: SetPlan) -> Iterator[tuple[str, str]]:
 def _under_way(verdict: Verdict, each: SetPlan) -> str | None:
     member = verdict.member
     if verdict.fate is Fate.DELETE:
-        return None if stuck(verdict, each) else "still being deleted"
+        return None if verdict.stuck else "still being deleted"
     if verdict.in_grace:
         return "found without a lease, so held for one lease duration"
-    if verdict.fate is Fate.ABANDON and any(note.cause == Cause.INVALID for note in each.notes):
+    if verdict.fate is Fate.ABANDON and stops(each.notes):
         return None
     updating = member.pool is not None and member.pool.status == "RECONCILING" and not member.ready
     if verdict.update or verdict.fate is Fate.ABANDON or updating:
         return "still being updated"
-    return None
-
-
-def stuck(verdict: Verdict, each: SetPlan) -> str | None:
-    """Why a pool that is to be deleted will not be for now."""
-    member = verdict.member
-    for note in each.notes:
-        if note.entry == delete_entry(member.name):
-            return f"GKE refused the delete: {note.message}"
-    stopping = member.pool is not None and member.pool.status == "STOPPING"
-    if not (stopping or verdict.forced or member.lease.forced):
-        for pod in member.pods:
-            if pod.finished is None:
-                return f"held by pod {pod.name}, which landed after the last check"
     return None
 
 
@@ -112,9 +98,7 @@ def shortfall(each: SetPlan) -> dict[str, str]:
 def leftovers(each: SetPlan, now: float) -> dict[str, str]:
     """The pools that a set should be rid of and is not, with what is in the way."""
     found = {v.member.name: holding(v, now) for v in each.having(Fate.RETAIN)}
-    found |= {
-        v.member.name: stuck(v, each) or "still being deleted" for v in each.having(Fate.DELETE)
-    }
+    found |= {v.member.name: v.stuck or "still being deleted" for v in each.having(Fate.DELETE)}
     for verdict in each.having(Fate.ABANDON):
         found[verdict.member.name] = "; ".join(map(str, each.notes)) or "still being abandoned"
     return found
@@ -126,7 +110,7 @@ def failure_of_up(plan: Plan, remaining: dict[str, str], *, waited: bool) -> Nod
     short: list[str] = []
     causes: dict[str, str] = {}
     for each in plan.sets.values():
-        invalid = each.spec and any(note.cause == Cause.INVALID for note in each.notes)
+        invalid = each.spec and stops(each.notes)
         if invalid or (waited and each.running < each.target.need):
             short.append(f"set {each.name} has {each.running} of {each.target.pools} pools running")
             names = {
@@ -145,7 +129,7 @@ def failure_of_up(plan: Plan, remaining: dict[str, str], *, waited: bool) -> Nod
         left = leftovers(each, plan.now)
         for verdict in (*each.having(Fate.DELETE), *each.having(Fate.ABANDON)):
             name = verdict.member.name
-            if name in remaining or verdict.fate is Fate.ABANDON or stuck(verdict, each):
+            if name in remaining or verdict.fate is Fate.ABANDON or verdict.stuck:
                 causes[name] = left[name]
     return NodePoolDeletionError(f"some pools are not gone{late}:", causes) if causes else None
 

@@ -32,6 +32,8 @@ class Claim:
     """Entries that take no new pools for now."""
     members: Sequence[Member]
     """Its sound pools on declared entries, those most worth keeping first."""
+    rolled_out: int = 0
+    """Pools that a roll has deleted and not yet replaced. Their chips are still the set's."""
 
     def on(self, offer: Offer) -> list[Member]:
         return [member for member in self.members if member.offer == offer]
@@ -133,13 +135,15 @@ def _asks(
             entry, members = (claim.set, offer.key), claim.on(offer)
             # Surplus pools that are in use or cooling keep their chips until somebody needs them.
             lingering = sum(bool(member.in_use or member.lease.cooling) for member in members)
+            need = slots[: claim.target.need].count(offer)
             asks[offer.budget].append(
                 Ask(
                     entry,
-                    min=slots[: claim.target.need].count(offer),
+                    min=need,
+                    firm=max(0, need - _unreserved_room(claim, slots)),
                     max=max(slots.count(offer), min(lingering, limits[entry])),
                     in_use=sum(member.in_use for member in members) if in_use else 0,
-                    has=len(members),
+                    has=len(members) + claim.rolled_out,
                     unit=claim.chips,
                     priority=claim.priority,
                     # Among equals, the set with the fewest fall-backs left goes first.
@@ -147,6 +151,15 @@ def _asks(
                 )
             )
     return asks
+
+
+def _unreserved_room(claim: Claim, slots: Sequence[Offer | None]) -> int:
+    """How many more pools the set could have without any reservation."""
+    return sum(
+        claim.target.need if offer.max is None else offer.max - slots.count(offer)
+        for offer in claim.offers
+        if offer.budget is None and offer.key not in claim.blocked
+    )
 
 
 def _grants(

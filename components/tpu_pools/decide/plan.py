@@ -59,6 +59,8 @@ class Verdict:
     waiter: Request | None = None
     """The waiting `acquire` that it is promised to."""
     forced: bool = False
+    stuck: str | None = None
+    """Why a pool that is to be deleted cannot be for now."""
     update: Mapping[str, Any] | None = None
     """The changes that it needs in place, by kind, in order."""
 

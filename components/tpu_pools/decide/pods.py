@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tpu_pools.spec.body import node_labels, pool_taints
+from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.names import JOB_KEY_LABEL, POOL_LABEL, TPU_RESOURCE, job_key
 
@@ -97,8 +98,12 @@ class Pending:
         return sum(math.ceil(n / chips) for n in (*self.groups.values(), self.loose_chips))
 
 
-def pending_by_set(fleet: FleetSpec, pods: Sequence[Pod]) -> dict[str, Pending]:
-    """Count each pending pod once, for the first set by priority and name that it fits.
+def pending_by_set(
+    fleet: FleetSpec, pods: Sequence[Pod], next_offers: Mapping[str, Offer]
+) -> dict[str, Pending]:
+    """Count each pending pod once, for the first set whose next pool it would fit.
+
+    `next_offers` has the sets in order, each with the capacity entry that it would create on.
 
     A pod aimed at a named pool, as a leaseholder's is, fits no set: no new pool would have that
     name. Nor does a pod count if part of its group has a slice already.
@@ -107,8 +112,7 @@ def pending_by_set(fleet: FleetSpec, pods: Sequence[Pod]) -> dict[str, Pending]:
     waiting = [pod for pod in pods if pod.node is None and pod.group not in placed]
     if not waiting:
         return {}
-    order = sorted(fleet.sets, key=lambda name: (-fleet.sets[name].priority, name))
-    targets = [_Landing(fleet, name) for name in order]
+    targets = [_Landing(fleet, name, offer) for name, offer in next_offers.items()]
     fits: dict[object, tuple[str, int] | None] = {}
     pending: dict[str, Pending] = defaultdict(Pending)
     for pod in waiting:
@@ -129,11 +133,11 @@ def pending_by_set(fleet: FleetSpec, pods: Sequence[Pod]) -> dict[str, Pending]:
 class _Landing:
     """What a new node of one set would look like to the scheduler."""
 
-    def __init__(self, fleet: FleetSpec, name: str) -> None:
+    def __init__(self, fleet: FleetSpec, name: str, offer: Offer) -> None:
         spec = fleet.sets[name]
         self._name = name
         self._chips = spec.shape.chips_per_host
-        self._labels = [node_labels(fleet, name, offer) | _UNNAMED for offer in fleet.offers(name)]
+        self._labels = node_labels(fleet, name, offer) | _UNNAMED
         own = ((t.key, t.value, t.effect) for t in pool_taints(fleet, name))
         self._taints = [taint for taint in (_TPU_TAINT, *own) if taint[2] != "PreferNoSchedule"]
         job = spec.job
@@ -145,7 +149,7 @@ class _Landing:
             return None
         for term in pod.terms:
             for replicas, extra in self._variants(term):
-                if any(all(r.holds(labels | extra) for r in term) for labels in self._labels):
+                if all(requirement.holds(self._labels | extra) for requirement in term):
                     return self._name, replicas
         return None
 

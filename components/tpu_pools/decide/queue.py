@@ -101,11 +101,11 @@ def grants(requests: Sequence[Request], ready: Sequence[PoolLease]) -> Mapping[s
     """Share a set's ready slices among its live requests, by holder.
 
     A pool that is wanted back counts only as far as its holder's minimum needs it, so an elastic
-    job is told to shrink.
+    job is told to shrink. An outdated one does count: a roll is no reason to restart a job.
     """
     held = [lease for lease in ready if lease.is_held]
     in_all, _ = usage(requests, held)
-    used, _ = usage(requests, (lease for lease in held if not lease.shunned))
+    used, _ = usage(requests, (lease for lease in held if lease.outdated or not lease.shunned))
     capacity = sum(used.values()) + sum(lease.is_takeable for lease in ready)
     # A holder that is also waiting to acquire counts once, by its standing request.
     asks = {

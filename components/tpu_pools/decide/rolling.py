@@ -28,14 +28,18 @@ def roll(live: LiveSet, verdicts: Sequence[Verdict], growth: Growth, judge: Judg
 
     names = {verdict.member.name for verdict in idle}
     down = sum(_is_down(v) for v in verdicts if v.member.name not in names)
-    allowance = live.spec.max_unavailable - down - len(growth.creates)
+    # Somebody else may have taken the room that an earlier pool left.
+    missing = max(
+        0, min(live.rolling_from, live.target.pools) - len(verdicts) - len(growth.creates)
+    )
+    allowance = live.spec.max_unavailable - down - len(growth.creates) - missing
     spare = growth.spare
     # A note means that a replacement has failed, or would.
     short = sum(v.fate is not Fate.DELETE for v in verdicts) < live.target.pools
     halted = len(live.blocked) == len(live.offers) or (live.blocked and short)
     for verdict in sorted(idle, key=lambda v: (not v.member.returning, v.member.ready)):
         member = verdict.member
-        if halted:
+        if halted or (missing and allowance <= 0):
             waits = "until a replacement can be created"
         elif member.offer is None and spare == 0:
             waits = "for room on the new capacity"
@@ -48,6 +52,17 @@ def roll(live: LiveSet, verdicts: Sequence[Verdict], growth: Growth, judge: Judg
         reason = f"{verdict.reason} (waits {waits})"
         revised[member.name] = replace(verdict, fate=Fate.KEEP, reason=reason, forced=False)
     return [revised.get(verdict.member.name, verdict) for verdict in verdicts]
+
+
+def rolling_from(live: LiveSet, verdicts: Sequence[Verdict]) -> int:
+    """The size to remember for a set, from its first rolled pool until it is whole again."""
+    if live.rolling_from:
+        size = min(live.rolling_from, live.target.pools)
+        done = len(verdicts) >= size and not any(v.member.outdated for v in verdicts)
+        return 0 if done else size
+    if not any(v.why is Why.OUTDATED and v.fate is Fate.DELETE for v in verdicts):
+        return 0
+    return min(live.target.pools, sum(v.why in (None, Why.OUTDATED) for v in verdicts))
 
 
 def _can_roll(member: Member) -> bool:

@@ -1,16 +1,16 @@
 """Choosing which of a set's pools stay, and which are wanted back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tpu_pools.decide.leases import Cooling
 from tpu_pools.decide.members import Member
-from tpu_pools.decide.notes import Cause, Note
+from tpu_pools.decide.notes import Note, delete_entry, stops
 from tpu_pools.decide.placement import Claim, Placement
-from tpu_pools.decide.plan import Fate, Options, Verdict, Why
-from tpu_pools.decide.queue import Request, by_number, promise
-from tpu_pools.decide.record import Record
+from tpu_pools.decide.plan import Fate, Verdict, Why
+from tpu_pools.decide.queue import Request
 from tpu_pools.decide.targets import Target
+from tpu_pools.decide.waiting import Promises
 from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.pool_set import PoolSet
 
@@ -21,20 +21,32 @@ class Judge:
 
     closing: bool
     force: frozenset[str]
-
-    @classmethod
-    def of(cls, record: Record, options: Options) -> "Judge":
-        return cls(record.closing, options.force)
+    notes: Mapping[str, Mapping[str, Note]]
+    """Those in force, by set and entry."""
 
     def want_back(self, member: Member, why: Why, reason: str) -> Verdict:
         if member.adopting:
             return Verdict(member, Fate.KEEP, why, reason)
         forced = bool({member.name, member.lease.set} & self.force)
         if member.doomed:
-            return Verdict(member, Fate.DELETE, why, member.lease.reason or reason, forced=forced)
-        if not forced and self._protects(member, why):
+            reason = member.lease.reason or reason
+        elif not forced and self._protects(member, why):
             return Verdict(member, Fate.RETAIN, why, reason)
-        return Verdict(member, Fate.DELETE, why, reason, forced=forced)
+        stuck = self._obstacle(member, forced or member.lease.forced)
+        return Verdict(member, Fate.DELETE, why, reason, forced=forced, stuck=stuck)
+
+    def _obstacle(self, member: Member, forced: bool) -> str | None:
+        if member.pool is None or member.pool.status == "STOPPING":
+            return None
+        if note := self.notes.get(member.lease.set, {}).get(delete_entry(member.name)):
+            return f"GKE refused the delete: {note.message}"
+        # If a delete was turned away at first, a node and a pod may have appeared since.
+        pod = next((pod for pod in member.pods if pod.finished is None), None)
+        return (
+            f"held by pod {pod.name}, which landed after the last check"
+            if pod and not forced
+            else None
+        )
 
     def _protects(self, member: Member, why: Why) -> bool:
         if member.in_use:
@@ -57,11 +69,13 @@ class LiveSet:
     notes: Mapping[str, Note]
     unusable: Mapping[str, str]
     """Entries whose reservation cannot be used, with the reason."""
+    promises: Promises
+    rolling_from: int
+    """How many pools it had when its roll began, if it is rolling."""
 
     @property
     def stopped(self) -> bool:
-        """Whether GKE has called the set's spec invalid."""
-        return any(note.cause == Cause.INVALID for note in self.notes.values())
+        return stops(self.notes.values())
 
     @property
     def blocked(self) -> frozenset[str]:
@@ -77,14 +91,24 @@ class Selection:
         self._judge = judge
         self._preference = {offer.key: rank for rank, offer in enumerate(live.offers)}
         sound = [member for member in live.members if self._is_sound(member)]
-        self._waiters = self._promised(sound)
+        self._waiters = live.promises.waiters
         self._ranked = sorted(sound, key=self._rank)
 
     def claim(self) -> Claim:
         live = self.live
         placeable = [m for m in self._ranked if m.offer and self._in_range(m)]
         chips, priority = live.spec.shape.chips, live.spec.priority
-        return Claim(live.name, priority, chips, live.target, live.offers, live.blocked, placeable)
+        rolled_out = max(0, live.rolling_from - len(self._ranked))
+        return Claim(
+            live.name,
+            priority,
+            chips,
+            live.target,
+            live.offers,
+            live.blocked,
+            placeable,
+            rolled_out,
+        )
 
     def verdicts(self, placement: Placement) -> list[Verdict]:
         """Judge every pool, apart from rolling the outdated ones."""
@@ -133,23 +157,6 @@ class Selection:
             return True
         return member.index is not None and member.index < self.live.target.pools
 
-    def _promised(self, sound: Sequence[Member]) -> dict[str, Request]:
-        waiters = {request.holder: request for request in self.live.requests if request.waiter}
-        if not waiters:
-            return {}
-        offered = sorted(
-            (
-                m
-                for m in sound
-                if m.lease.is_takeable and not m.returning and (m.ready or m.creating)
-            ),
-            key=lambda member: (not member.ready, by_number(member.name)),
-        )
-        held = (member.lease for member in self.live.members if member.lease.holder)
-        largest = self.live.spec.scaling.bounds[1]
-        shares = promise(waiters.values(), [m.lease for m in offered], held, largest)
-        return {lease.pool: waiters[holder] for holder, own in shares.items() for lease in own}
-
     def _rank(self, member: Member) -> tuple[object, ...]:
         lease = member.lease
         return (
@@ -161,7 +168,7 @@ class Selection:
             member.returning,
             lease.cooling != Cooling.RELEASED,
             member.name not in self._waiters,
-            lease.drained,
+            member.closed,
             lease.draining is not None,
             member.pool is None,
             member.creating,
@@ -175,9 +182,9 @@ class Selection:
 
 
 def removed_verdicts(
-    members: Sequence[Member], last: PoolSet | None, judge: Judge
+    members: Sequence[Member], last: PoolSet | None, judge: Judge, crowded: Collection[str]
 ) -> list[Verdict]:
-    """Judge the pools of a set that is no longer declared."""
+    """Judge the pools of a set that is no longer declared. Other sets wait for `crowded` budgets."""
     abandon = last is not None and last.deletion_policy == "abandon"
     reason = "the fleet is being destroyed" if judge.closing else "its set is removed"
 
@@ -186,7 +193,9 @@ def removed_verdicts(
         worthless = member.doomed or (member.failure and not member.in_use)
         if abandon and not worthless:
             return Verdict(member, Fate.ABANDON, Why.REMOVED, "its deletionPolicy is abandon")
-        return judge.want_back(member, Why.REMOVED, reason)
+        return judge.want_back(
+            member, Why.OWED if member.budget in crowded else Why.REMOVED, reason
+        )
 
     return [judged(member) for member in members]
 

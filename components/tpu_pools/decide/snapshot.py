@@ -60,6 +60,8 @@ class Node:
     other_taints: tuple[Mapping[str, Any], ...] = ()
     version: str = ""
     cordoned: bool = False
+    since: float = 0.0
+    """When it last became Ready, or stopped being."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tpu_pools.decide.members import Member
-from tpu_pools.decide.outcome import holding, shortfall, stuck
+from tpu_pools.decide.outcome import holding, shortfall
 from tpu_pools.decide.plan import Fate, Plan, SetPlan, Verdict, Why
 from tpu_pools.decide.queue import by_number, in_line
 from tpu_pools.decide.record import Pin
@@ -221,8 +221,8 @@ def _explain(each: SetPlan, verdict: Verdict, now: float) -> tuple[str | None, s
         if verdict.why is Why.SLACK:
             return f"{holding(verdict, now)}; the next job may take it", None
         return reason, "it goes in the first round after that"
-    if verdict.fate is Fate.DELETE and (obstacle := stuck(verdict, each)):
-        return obstacle, "clear that, then run `tpu-pools reconcile`"
+    if verdict.fate is Fate.DELETE and verdict.stuck:
+        return verdict.stuck, "clear that, then run `tpu-pools reconcile`"
     if verdict.fate is not Fate.KEEP:
         deleting = member.pool is not None and member.pool.status == "STOPPING"
         return (

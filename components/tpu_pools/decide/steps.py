@@ -5,6 +5,7 @@ scheduler may still bind a pod just after that, so only a later round, whose sna
 `settle` after the last taint and shows no pod, swaps to `deleting` and sends the call.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from tpu_pools.decide import leases
@@ -16,6 +17,7 @@ from tpu_pools.decide.plan import (
     Fate,
     NewPool,
     Options,
+    SetPlan,
     Step,
     Update,
     Verdict,
@@ -29,7 +31,7 @@ from tpu_pools.spec.fleet import FleetSpec
 
 
 class Steps:
-    """Builds one round's steps. Calls are admitted in the order in which they are asked for."""
+    """Builds one round's steps."""
 
     def __init__(self, fleet: FleetSpec, snapshot: Snapshot, options: Options) -> None:
         self._fleet = fleet
@@ -41,7 +43,30 @@ class Steps:
             snapshot.writer.writes_left(snapshot.now, fleet.limits),
         )
 
-    def create(self, set_name: str, new: NewPool, why: str) -> Step | None:
+    def all(self, sets: Iterable[SetPlan], orphans: Iterable[PoolLease]) -> list[Step]:
+        """Calls are admitted in this order: deletes, which stop the bill; minimums; the rest."""
+        active = [each for each in sets if not each.frozen]
+        steps = [self._tend(verdict) for each in active for verdict in each.having(Fate.DELETE)]
+        creates = [
+            (each.running + each.creating + n >= each.target.need, each, new)
+            for each in active
+            for n, new in enumerate(each.creates)
+        ]
+        for _, each, new in sorted(creates, key=lambda create: create[0]):
+            steps.append(
+                self._create(
+                    each.name, new, f"the target is {each.target.pools} ({each.target.why})"
+                )
+            )
+        steps += (self._tend(v) for each in active for v in each.pools if v.fate is not Fate.DELETE)
+        reused = {step.pool for step in steps if step}
+        forgotten = (lease for lease in orphans if lease.pool not in reused)
+        return [
+            *filter(None, steps),
+            *(Step(pool=it.pool, set=it.set, forget=it) for it in forgotten),
+        ]
+
+    def _create(self, set_name: str, new: NewPool, why: str) -> Step | None:
         """The lease goes first, so that no pool of ours ever exists without one."""
         if not self._admit():
             return None
@@ -71,7 +96,7 @@ class Steps:
             call=Create(body, new.offer.key),
         )
 
-    def tend(self, verdict: Verdict, *, backing_off: bool = False) -> Step | None:
+    def _tend(self, verdict: Verdict) -> Step | None:
         """The writes that one existing pool needs, if any."""
         member = verdict.member
         if member.pool is None:
@@ -83,7 +108,7 @@ class Steps:
         elif member.pool.status == "STOPPING":
             step = self._vanishing(member)
         elif member.doomed or verdict.forced or self._has_settled(member):
-            step = self._delete(verdict, backing_off)
+            step = self._delete(verdict)
         else:
             step = self._return(verdict)
         return step if step.lease or step.nodes or step.seal or step.call else None
@@ -102,7 +127,7 @@ class Steps:
         if verdict.fate is not Fate.KEEP or member.index is None or member.offer is None:
             return None
         new = NewPool(member.name, member.index, member.offer)
-        return self.create(member.lease.set, new, "the last try went unanswered")
+        return self._create(member.lease.set, new, "the last try went unanswered")
 
     def _keep(self, verdict: Verdict) -> Step:
         member, lease, pool = verdict.member, verdict.member.lease, verdict.member.pool
@@ -110,7 +135,8 @@ class Steps:
         retained = verdict.fate is Fate.RETAIN
         # A pool that merely outlasts demand is still supply for the next job.
         draining = retained and (verdict.why is not Why.SLACK or lease.is_held)
-        lease = replace(lease, draining=verdict.reason if draining else None)
+        outdated = draining and verdict.why is Why.OUTDATED
+        lease = replace(lease, draining=verdict.reason if draining else None, outdated=outdated)
         if lease.set in self._fleet.sets:
             lease = with_declared_keys(self._fleet, lease, member.index, pool)
         marks = {Mark.DRAINING: draining, Mark.DRAINED: lease.drained}
@@ -151,7 +177,7 @@ class Steps:
         idle = member.pool is not None and not member.pool.busy
         return tainted and idle and settles_at is not None and self._snapshot.now >= settles_at
 
-    def _delete(self, verdict: Verdict, backing_off: bool) -> Step:
+    def _delete(self, verdict: Verdict) -> Step:
         member, lease, pool = verdict.member, verdict.member.lease, verdict.member.pool
         assert pool
         reason = verdict.reason
@@ -163,10 +189,8 @@ class Steps:
             lease = leases.start_delete(lease, reason, forced=verdict.forced)
         step = _step(member, lease, frozenset({Mark.RETURNING}))
 
-        # If the call was refused at first, nodes and pods may have appeared since.
-        occupied = any(pod.finished is None for pod in member.pods)
-        unsafe = (occupied or step.nodes) and not lease.forced
-        if pool.busy or backing_off or unsafe or not self._admit():
+        untainted = step.nodes and not lease.forced
+        if pool.busy or verdict.stuck or untainted or not self._admit():
             if member.doomed or verdict.forced:
                 return _cancelling(replace(step, note="" if member.doomed else note), verdict)
             return Step(pool=member.name, set=lease.set)

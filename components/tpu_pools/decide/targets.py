@@ -31,6 +31,7 @@ def target(
     members: Sequence[Member],
     requests: Sequence[Request],
     pending: Pending,
+    stranded: int,
 ) -> Target:
     policy = spec.scaling
     low, high = policy.bounds
@@ -40,6 +41,7 @@ def target(
 
     pending = replace(pending, loose_chips=max(0, pending.loose_chips - sum(map(_room, members))))
     load = _load(spec, members, requests, pending)
+    load = replace(load, held=load.held + stranded)
     pools = bounded(_ask(policy, load))
     why = f"{policy.policy} {low}" + (f"..{high}" if high != low else "")
     if policy.follows_demand:
@@ -84,8 +86,9 @@ def _load(
     requested, waiting = sum(asked.values()), pending.slices(spec.shape.chips)
 
     if requested > sum(used.values()) or waiting:
-        # A drained pool counts towards the size, but cannot serve anyone who is waiting.
-        others += sum(member.lease.drained and not member.lease.is_held for member in live)
+        # These count towards the size, but cannot serve anyone who is waiting.
+        idle = (m for m in live if not (m.lease.is_held or m.returning))
+        others += sum(bool(member.closed or member.lease.draining) for member in idle)
     if spec.job:
         # Replica i can only use pool i, so the highest replica decides.
         replicas = max([pending.replicas, *((member.index or 0) + 1 for member in held)])

@@ -76,7 +76,7 @@ def reservation(body: Json) -> Reservation:
         )
         for key in ("reservedResources", "inUseResources")
     )
-    reserved = next(iter(aggregate.get("reservedResources", ())), {})
+    reserved: Json = next(iter(aggregate.get("reservedResources", ())), {})
     family = reserved.get("accelerator", {}).get("acceleratorType", "").rpartition("/")[2]
     return Reservation(total, in_use, family=family or None)
 

@@ -1,5 +1,6 @@
 """Reading nodes, and setting our taints on them."""
 
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -23,9 +24,10 @@ class _Spec(msgspec.Struct):
     unschedulable: bool = False
 
 
-class _Condition(msgspec.Struct):
+class _Condition(msgspec.Struct, rename="camel"):
     type: str
     status: str
+    last_transition_time: datetime | None = None
 
 
 class _Status(msgspec.Struct):
@@ -53,10 +55,12 @@ async def set_marks(api: KubeApi, node: Node, marks: frozenset[Mark]) -> None:
 
 def _node(node: _Node) -> Node:
     taints = node.spec.taints
+    ready = next((c for c in node.status.conditions if c.type == "Ready"), _Condition("", ""))
     return Node(
         name=node.metadata.name,
         pool=node.metadata.labels.get(POOL_LABEL, ""),
-        ready=_Condition("Ready", "True") in node.status.conditions,
+        ready=ready.status == "True",
+        since=ready.last_transition_time.timestamp() if ready.last_transition_time else 0.0,
         marks=frozenset(Mark(taint["key"]) for taint in taints if taint["key"] in _MARKS),
         other_taints=tuple(taint for taint in taints if taint["key"] not in _MARKS),
         version=node.metadata.resource_version,

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field, replace
 
-from tpu_pools.decide.notes import Failure, Notes, delete_entry
+from tpu_pools.decide.notes import Cause, Failure, Notes, delete_entry
 from tpu_pools.decide.plan import Create, Delete, Plan, Step
 from tpu_pools.decide.queue import Request
 from tpu_pools.decide.snapshot import Snapshot
@@ -112,6 +112,8 @@ class Executor:
         for step, failure in self._results.refused:
             where = step.set, _entry(step)
             now = self._store.clock.now()
+            if isinstance(step.call, Delete):
+                failure = replace(failure, cause=Cause.UNDELETABLE)
             notes = notes.noted(
                 snapshot.record.spec, *where, step.pool, failure, now, same_try=where in tried
             )

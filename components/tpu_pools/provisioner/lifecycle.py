@@ -6,11 +6,12 @@ from tpu_pools.decide.plan import Plan
 from tpu_pools.decide.planner import plan
 from tpu_pools.decide.record import Record
 from tpu_pools.decide.snapshot import Snapshot
+from tpu_pools.decide.stored import Stored
 from tpu_pools.errors import ClusterNotFound, FleetError, NodePoolDeletionError, Unavailable
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.rounds import Provisioner, Round
 from tpu_pools.provisioner.together import together
-from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.fleet import FleetSpec, Limits
 from tpu_pools.spec.values import counted
 
 
@@ -74,16 +75,22 @@ async def _declare(
         before = await provisioner.snapshot(spec)
         after = declared(before, spec, token, take_over=take_over)
         assert after.record
-        changed = not _same(before.record, after.record)
-        if changed or after.notes != before.notes:
-            store = await provisioner.cloud.store()
-            async with provisioner.turn(before, spec.limits):
-                # Notes first: after a crash between the two, an old note would block a new spec.
-                if after.notes != before.notes:
-                    await store.save(after.notes)
-                if changed:
-                    await store.save(after.record)
+        # Notes first: after a crash between the two, an old note would block a new spec.
+        changes: list[Stored] = [] if after.notes == before.notes else [after.notes]
+        if not _same(before.record, after.record):
+            changes.append(after.record)
+        await _save(provisioner, before, spec.limits, changes)
         return after
+
+
+async def _save(
+    provisioner: Provisioner, snapshot: Snapshot, limits: Limits, values: list[Stored]
+) -> None:
+    if values:
+        store = await provisioner.cloud.store()
+        async with provisioner.turn(snapshot, limits):
+            for value in values:
+                await store.save(value)
 
 
 def _same(old: Record | None, new: Record) -> bool:
@@ -103,11 +110,13 @@ async def _close(provisioner: Provisioner, token: str) -> bool:
                     f"{pools[0]}, have its labels. Run `pulumi up` to restore it, then destroy."
                 )
             return True
-        if record.token == token and not record.closing:
-            closing = closed(record)
-            async with provisioner.turn(snapshot, record.spec.limits):
-                await (await provisioner.cloud.store()).save(closing)
-        return record.token == token
+        if record.token != token:
+            return False
+        changes: list[Stored] = [] if record.closing else [closed(record)]
+        if snapshot.notes.failures:  # Like an `up`, a `destroy` tries once more.
+            changes.append(snapshot.notes.only(()))
+        await _save(provisioner, snapshot, record.spec.limits, changes)
+        return True
 
 
 async def _forget(provisioner: Provisioner, token: str) -> None:
