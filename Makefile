@@ -12,7 +12,7 @@ demo: .venv/.run
 
 # The tests mostly wait for servers, so they use more workers than a small machine has cores.
 test: lint
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal --durations 10
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -21,11 +21,11 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 soak: .venv/.dev
-	$(BIN)/python -m tests.simulation
+	$(BIN)/python -W ignore::FutureWarning -m tests.simulation
 	$(BIN)/python -m tests.soak
 
 bench: .venv/.bench
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -W ignore::FutureWarning -m benchmarks
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -39,5 +39,5 @@ $(BIN)/python:
 	@touch $@ .venv/.run
 
 .venv/.bench: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/pip install --quiet --editable '.[dev,bench]'
 	@touch $@ .venv/.run
