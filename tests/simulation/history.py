@@ -113,7 +113,8 @@ def _unsettled(world, spec, plan):
     pools, hosts = world.ours(), world.gke.hosts()
     for name, pool in pools.items():
         declared = spec.sets.get(pool["config"]["labels"]["tpu-pools/set"])
-        if declared is None or pool["status"] != "RUNNING" or hosts[name] != 2:
+        whole = hosts[name] == 2 or pool["config"].get("flexStart")
+        if declared is None or pool["status"] != "RUNNING" or not whole:
             return f"{name} is {pool['status']} with {hosts[name]} hosts"
         found = pool["config"]["diskSizeGb"], pool["config"]["labels"].get("team")
         if found != (declared.disk_size_gb, declared.labels.get("team")):

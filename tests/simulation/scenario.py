@@ -13,6 +13,9 @@ _CAPACITIES = [
     "on-demand",
     "spot",
     ["spot", {"type": "on-demand", "max": 2}],
+    [{"type": "on-demand", "zone": "us-east5-a", "max": 1}, "spot"],
+    ["spot", "flex-start"],
+    _RESERVED,
     _RESERVED,
     [_RESERVED, "spot"],
 ]

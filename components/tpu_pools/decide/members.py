@@ -202,7 +202,7 @@ class _Sighting:
         if short != (lease.unready_since is not None):
             lease = replace(lease, unready_since=now if short else None)
         elif lease.unready_since is not None:
-            # Rounds can be days apart. A host that has changed since shows that this is a new spell.
+            # Rounds can be days apart. If a host has changed since, this is a new spell.
             changes = (min(node.since, now) for node in self.nodes)
             lease = replace(lease, unready_since=max([lease.unready_since, *changes]))
         return leases.observe(lease, self.pods, now, ttl)

@@ -184,7 +184,7 @@ class Selection:
 def removed_verdicts(
     members: Sequence[Member], last: PoolSet | None, judge: Judge, crowded: Collection[str]
 ) -> list[Verdict]:
-    """Judge the pools of a set that is no longer declared. Other sets wait for `crowded` budgets."""
+    """Judge the pools of a removed set. Other sets wait for `crowded` budgets."""
     abandon = last is not None and last.deletion_policy == "abandon"
     reason = "the fleet is being destroyed" if judge.closing else "its set is removed"
 
