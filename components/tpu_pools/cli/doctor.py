@@ -8,8 +8,9 @@ from rich.table import Table
 from rich.text import Text
 
 from tpu_pools.cli.doctor_findings import Finding
-from tpu_pools.cli.output import AsJson, console, count, inert_lines, print_json
+from tpu_pools.cli.output import AsJson, console, inert_lines, print_json
 from tpu_pools.cli.target import Target, shared_options
+from tpu_pools.spec.values import counted
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
 
@@ -51,4 +52,4 @@ def _show(findings: list[Finding], failed: int) -> None:
         table.add_row(Text(finding.status, _STYLES[finding.status]), finding.check, detail)
     out = console()
     out.print(Padding(table, (0, 0, 1, 0), expand=False))
-    out.print(f"{count(failed, 'check')} failed." if failed else "No check failed.")
+    out.print(f"{counted(failed, 'check')} failed." if failed else "No check failed.")

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tpu_pools.cli.output import count, say
+from tpu_pools.cli.output import say
 from tpu_pools.cli.scaffold import project_files, write_project
 from tpu_pools.cli.target import Connection, parse_cluster, shared_options
 from tpu_pools.errors import SpecError
+from tpu_pools.spec.values import counted
 
 if TYPE_CHECKING:
     from tpu_pools.cli.adoption import Adoption
@@ -41,7 +42,7 @@ def init(
         if stack is not None:
             raise SpecError.at("--stack", "names the stack for --from-cluster; give that too")
         write_project(directory, files)
-        say(f"Wrote {count(len(files), 'file')}. The stacks but local are examples to edit.")
+        say(f"Wrote {counted(len(files), 'file')}. The stacks but local are examples to edit.")
         _say_next(directory, "tpu-pools sandbox")
         return
 
@@ -54,9 +55,9 @@ def init(
     files |= {f"stacks/Pulumi.{stack}.yaml": _stack_file(stack, cluster, adoption), policy: "{}\n"}
     write_project(directory, files)
 
-    say(f"Wrote {count(len(files), 'file')}. Nothing on the cluster has changed.")
+    say(f"Wrote {counted(len(files), 'file')}. Nothing on the cluster has changed.")
     for name, keys in adoption.sets.items():
-        say(f"  set {name} adopts {count(len(keys['adopt']), 'pool')} in {keys['zone']}")
+        say(f"  set {name} adopts {counted(len(keys['adopt']), 'pool')} in {keys['zone']}")
     for pool, why in adoption.left_out.items():
         say(f"  left out {pool}: {why}")
     if not adoption.sets:

@@ -44,10 +44,6 @@ def print_json(value: object, *, indent: int | None = 2) -> None:
     print(json.dumps(value, indent=indent), flush=True)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def table(*headers: str, numbers: Collection[str] = (), gap: int = 2) -> Table:
     """A table with no lines. Long cells fold, so that no name is ever cut short."""
     result = Table(box=None, padding=(0, gap, 0, 0), pad_edge=False, header_style="dim")

@@ -11,9 +11,10 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from tpu_pools.cli.output import count, inert, table
+from tpu_pools.cli.output import inert, table
 from tpu_pools.decide.status import FleetStatus, PoolStatus, SetStatus
 from tpu_pools.spec.durations import format_duration
+from tpu_pools.spec.values import counted
 
 _LISTED = 6
 _NAMED = 3
@@ -86,7 +87,7 @@ class StatusView:
         )
         idle = total("idle_price_per_hour")
         yield Text.assemble(
-            f"{count(int(total('running')), 'pool')}, {count(int(total('chips')), 'chip')}, ",
+            f"{counted(int(total('running')), 'pool')}, {counted(int(total('chips')), 'chip')}, ",
             (f"${_money(total('price_per_hour'))} an hour", "bold"),
             (f", ${_money(idle)} of it idle" if idle else "", "yellow"),
             (f" (list, {fleet.prices_as_of})", "dim"),

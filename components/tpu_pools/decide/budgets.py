@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tpu_pools.decide.members import Member
 from tpu_pools.decide.snapshot import Snapshot
+from tpu_pools.spec.catalogue import GENERATIONS
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.shapes import Shape
 
@@ -21,7 +22,7 @@ class Budget:
     family: str | None = None
 
     def mismatch(self, shape: Shape) -> str | None:
-        if self.family in (None, shape.machine_type.partition("-")[0]):
+        if self.family in (None, GENERATIONS[shape.generation].reservation_family):
             return None
         return (
             f"the reservation is for {self.family} machines, and the set needs {shape.machine_type}"

@@ -124,7 +124,7 @@ def node_labels(fleet: FleetSpec, set: str, offer: Offer) -> dict[str, str]:
         "gke-flex-start": "true" if offer.type == "flex-start" else None,
         "placement-policy-name": workload_policy_name(fleet, set),
         "gke-accelerator-count": str(shape.chips_per_host),
-        "machine-family": shape.machine_type.partition("-")[0],
+        "machine-family": GENERATIONS[shape.generation].reservation_family,
         "gke-os-distribution": "cos",
         "gke-container-runtime": "containerd",
     }
