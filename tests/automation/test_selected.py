@@ -10,7 +10,8 @@ from tpu_pools.automation import FleetStack
 
 
 def files(project):
-    return {path: path.read_bytes() for path in project.directory.rglob("*") if path.is_file()}
+    paths = (path for path in project.directory.rglob("*") if path.suffix != ".pyc")
+    return {path: path.read_bytes() for path in paths if path.is_file()}
 
 
 def test_an_up_that_does_not_wait_changes_no_file_and_no_input(sandbox, project, fleet):

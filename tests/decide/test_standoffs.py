@@ -6,6 +6,7 @@ from tests.support import specs
 from tests.support.specs import demand, elastic, fixed
 from tests.support.world import NOW, World, cooling, held, request
 from tpu_pools.decide.declaring import closed, declared
+from tpu_pools.decide.leases import Ttl, observe, release
 from tpu_pools.decide.notes import Cause, Failure, Notes
 from tpu_pools.decide.outcome import Batch, failure_of_up
 from tpu_pools.decide.plan import Fate, Update
@@ -166,3 +167,8 @@ def test_an_old_sighting_of_missing_hosts_does_not_count_against_a_new_spell():
     assert world.indices() == {0}
     world.having(nodes=[replace(node, since=NOW - 30) for node in world.snapshot.nodes])
     assert world.indices() == set()
+
+
+def test_no_ttl_means_no_wait_even_to_a_process_whose_clock_reads_earlier():
+    lease = World({"a": fixed(1)}).pool("a", 0, **held()).snapshot.leases[specs.name("a", 0)]
+    assert observe(release(lease, NOW, Ttl(0)), (), NOW - 0.9, Ttl(0)).state == "free"

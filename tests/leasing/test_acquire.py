@@ -25,7 +25,7 @@ def test_a_gang_that_does_not_fit_holds_nothing_and_leaves_nothing(fleet):
     fleet.up({"a": fixed(3)})
     client = fleet.client()
     client.acquire("a", holder="first")
-    with pytest.raises(LeaseTimeout, match=r"3 slices of set a.*2 of those free"):
+    with pytest.raises(LeaseTimeout, match=r"3 slices of set a.*1 held, 2 free"):
         client.acquire("a", holder="gang", slices=3, timeout=0.3)
     assert (holders(fleet), waiters(fleet)) == ({name("a", 0): "first"}, {})
 

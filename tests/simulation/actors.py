@@ -21,9 +21,10 @@ class Actors:
     def __init__(self, world, weather, dice):
         self.world, self.weather, self.dice = world, weather, dice
         self.declarations = Declarations(dice)
+        self.autoscalers = dice.choice([0, 1, 1, 2])
         self.acting = True
         self._serial = itertools.count()
-        self._autoscalers = []
+        self._running = []
 
     def process(self, role):
         return Process(f"{role}{next(self._serial)}", self.world, self.weather, self.dice)
@@ -33,7 +34,7 @@ class Actors:
 
     def wind_down(self):
         self.acting = False
-        for autoscaler in self._autoscalers:
+        for autoscaler in self._running:
             autoscaler.stop()
 
     async def operator(self):
@@ -55,8 +56,8 @@ class Actors:
 
         while self.acting:
             process = self.process("autoscaler")
-            self._autoscalers.append(Autoscaler(process.provisioner, on_error=on_error))
-            await self._live(process, self._autoscalers[-1].run())
+            self._running.append(Autoscaler(process.provisioner, on_error=on_error))
+            await self._live(process, self._running[-1].run())
 
     async def script(self):
         """Sizes sets through pins, and now and then asks for a pool to be replaced."""

@@ -50,7 +50,7 @@ async def _history(seed, prepare):
 
 
 async def _storm(actors):
-    world, dice = actors.world, actors.dice
+    world = actors.world
     world.gke.throttle(actors.weather.throttled)
     world.gke.lose_replies(actors.weather.lost)
     cast = [
@@ -61,7 +61,7 @@ async def _storm(actors):
         actors.scheduler,
         actors.cloud,
     ]
-    cast += [actors.autoscaler] * dice.choice([0, 1, 1, 2])
+    cast += [actors.autoscaler] * actors.autoscalers
     playing = asyncio.gather(*(actor() for actor in cast))
     await asyncio.wait([playing], timeout=STORM)
     world.log("the storm ends")

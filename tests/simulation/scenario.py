@@ -54,7 +54,7 @@ class Declarations:
     def __init__(self, dice):
         self._dice = dice
         self._budget = dice.choice([3, 4, 6])
-        self._operations = dice.choice([2, 100, 100])
+        self.limits = LIMITS | {"operations": dice.choice([2, 100, 100])}
         self._sets = {name: self._new_set() for name in "ab"[: dice.choice([1, 2, 2])]}
 
     def spec(self):
@@ -62,7 +62,7 @@ class Declarations:
             CLUSTER,
             self._sets,
             reservations={"res": {"name": "res", "chips": self._budget * CHIPS}},
-            limits=LIMITS | {"operations": self._operations},
+            limits=self.limits,
             timeout=300,
         )
         return FleetSpec.parse(config)

@@ -11,6 +11,7 @@ from tpu_pools.gke.api import Gke
 from tpu_pools.gke.errors import NotFound
 from tpu_pools.spec.body import workload_policy_name
 from tpu_pools.spec.capacity import Offer
+from tpu_pools.spec.catalogue import GENERATIONS
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.foundation import FoundationSpec
 from tpu_pools.spec.live import budget_of
@@ -51,7 +52,7 @@ def _reservation(
     machine = body.get("specificReservation", {}).get("instanceProperties", {}).get("machineType")
     for name in users:
         shape = spec.sets[name].shape
-        family = shape.machine_type.partition("-")[0]
+        family = GENERATIONS[shape.generation].reservation_family
         if machine not in (None, shape.machine_type) or found.family not in (None, family):
             yield RESERVATION.failed(
                 f"{key} is for {machine or found.family}, and set {name} ({shape.name}) needs"

@@ -235,8 +235,10 @@ def annotated_ttl(pod: Pod) -> float | None:
 
 def _vacated(lease: PoolLease, at: float, ttl: Ttl, cooling: Cooling) -> PoolLease:
     keep = ttl.bound(lease.ttl if lease.ttl is not None else lease.pod_ttl)
+    # Two processes' readings of the clock can differ by a second, and no wait must mean none.
+    until = at + keep if keep else 0.0
     return replace(
-        lease, state=State.COOLING, holder=None, ended=at, cooling=cooling, cooling_until=at + keep
+        lease, state=State.COOLING, holder=None, ended=at, cooling=cooling, cooling_until=until
     )
 
 

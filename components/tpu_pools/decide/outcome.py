@@ -84,12 +84,17 @@ def holding(verdict: Verdict, now: float) -> str:
     return "cooling" if lease.cooling else "idle"
 
 
+def _kept_for(verdict: Verdict) -> str:
+    lease = verdict.member.lease
+    return f"held by {lease.user}" if lease.is_held else "it is cooling"
+
+
 def shortfall(each: SetPlan) -> dict[str, str]:
     """Why a set has fewer pools running than its target, by pool or set."""
     causes = {pool: str(note) for note in each.notes for pool in note.pools}
     for verdict in each.having(Fate.RETAIN):
         if verdict.why is Why.FAILED:
-            causes[verdict.member.name] = f"{verdict.reason}; held by {verdict.member.lease.user}"
+            causes[verdict.member.name] = f"{verdict.reason}; {_kept_for(verdict)}"
     if others := [*each.obstacles, *filter(None, [each.frozen])]:
         causes[each.name] = "; ".join(others)
     return causes
