@@ -31,7 +31,7 @@ class Process:
         self.name, self._world, self._weather, self._dice = name, world, weather, dice
         self.crashed = asyncio.Event()
         self._stalled_until = 0.0
-        self._nodes_seen = 0.0
+        self._record_seen = self._nodes_seen = 0.0
         self.provisioner = Provisioner(Cloud(FLEET, CLUSTER, wire=self, transport=self), name)
 
     async def read(self, service, path):
@@ -47,7 +47,7 @@ class Process:
         if now() >= deadline:
             raise Unavailable("the deadline passed")
         method, path, body = _http(pool, call)
-        request = self.name, method, path, body, pool, now(), self._nodes_seen
+        request = self.name, method, path, body, pool, self._record_seen, self._nodes_seen
         delay = min(self._latency(), deadline - now())
         if self._chance("late"):
             self._later(self._dice.uniform(0, deadline - now()), self._world.call_gke, *request)
@@ -72,8 +72,9 @@ class Process:
         await self._travel()
         status, reply = world.call_kubernetes(*request)
         answer = transport.Reply(status, msgspec.json.encode(reply), math.floor(EPOCH + now()))
-        if path.endswith("/nodes") and "limit" in params and params["limit"] != "1":
-            self._nodes_seen = now()
+        if method == "GET" and params.get("limit") != "1":  # That is only the start of a watch.
+            self._nodes_seen = now() if path.endswith("/nodes") else self._nodes_seen
+            self._record_seen = now() if path.endswith("/configmaps") else self._record_seen
         if method != "GET":
             await self._travel()
         await self._hazards()

@@ -101,8 +101,8 @@ class World:
                 self._records.append((now(), json.loads(reply["data"]["state.json"])["spec"]))
         return status, reply
 
-    def call_gke(self, who, method, path, body, pool, sent, nodes_seen):
-        """A write. `nodes_seen` is when its sender had last listed the nodes."""
+    def call_gke(self, who, method, path, body, pool, record_seen, nodes_seen):
+        """A write. The last two are when its sender had last read those things."""
         self.sync()
         before = self.gke.hosts()
         was = self._shown(pool).get("status")
@@ -112,7 +112,7 @@ class World:
             self.violated(f"{method} of the foreign pool {pool}")
         if method == "POST" and pool not in before and pool in self.gke.hosts():
             self.tally["creates"] += 1
-            self._check_bounds(body["nodePool"], sent)
+            self._check_bounds(body["nodePool"], record_seen)
         if method == "DELETE" and was and self._shown(pool)["status"] == "STOPPING" != was:
             self.tally["deletes"] += 1
             self._deleting.add(pool)
@@ -147,9 +147,9 @@ class World:
             if self.kube.objects["pods"][pod]["status"]["phase"] == "Running":
                 self.violated(f"{pool} was deleted under pod {pod}")
 
-    def _check_bounds(self, body, sent):
-        """A create is judged by the most generous record that stood while it was on its way."""
-        first = max(i for i, (at, _) in enumerate(self._records) if at <= sent)
+    def _check_bounds(self, body, record_seen):
+        """A create is judged by the most generous record since its round's snapshot."""
+        first = max(i for i, (at, _) in enumerate(self._records) if at <= record_seen)
         specs = [spec for _, spec in self._records[first:]]
         name = body["config"]["labels"]["tpu-pools/set"]
         configs = [pool["config"] for pool in self.ours().values()]

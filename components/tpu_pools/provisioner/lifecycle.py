@@ -8,6 +8,7 @@ from tpu_pools.decide.record import Record
 from tpu_pools.decide.snapshot import Snapshot
 from tpu_pools.decide.stored import Stored
 from tpu_pools.errors import ClusterNotFound, FleetError, NodePoolDeletionError, Unavailable
+from tpu_pools.kube.api import Conflict
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.rounds import Provisioner, Round
 from tpu_pools.provisioner.together import together
@@ -86,11 +87,10 @@ async def _declare(
 async def _save(
     provisioner: Provisioner, snapshot: Snapshot, limits: Limits, values: list[Stored]
 ) -> None:
-    if values:
-        store = await provisioner.cloud.store()
-        async with provisioner.turn(snapshot, limits):
+    if values or provisioner.holds_the_turn:
+        async with provisioner.turn(snapshot, limits) as turn:
             for value in values:
-                await store.save(value)
+                await turn.declare(value)
 
 
 def _same(old: Record | None, new: Record) -> bool:
@@ -104,6 +104,8 @@ async def _close(provisioner: Provisioner, token: str) -> bool:
         snapshot = await provisioner.snapshot(reservations=False)
         record, fleet = snapshot.record, provisioner.cloud.fleet
         if record is None:
+            if snapshot.now < snapshot.writer.free_at:
+                raise Conflict(f"{snapshot.writer.holder} may be about to declare the fleet")
             if pools := [name for name, pool in snapshot.pools.items() if pool.set_in(fleet)]:
                 raise FleetError(
                     f"the record of fleet {fleet} is gone, but {len(pools)} pools, such as "

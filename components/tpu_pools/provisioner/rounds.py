@@ -58,6 +58,11 @@ class Provisioner:
         self.lock = asyncio.Lock()
         """Held from a snapshot to the end of its turn, since all our turns bear one name."""
 
+    @property
+    def holds_the_turn(self) -> bool:
+        """Whether an earlier turn was not let go, so that another is due even with no work."""
+        return self._turns.unreleased
+
     async def snapshot(
         self, declaring: FleetSpec | None = None, *, reservations: bool = True
     ) -> Snapshot:
@@ -77,7 +82,7 @@ class Provisioner:
             if this.plan.settling:
                 self.cloud.gke.wire.expect_writes()
             try:
-                if this.plan.has_work:
+                if this.plan.has_work or self.holds_the_turn:
                     async with self.turn(snapshot, this.limits) as turn:
                         executor = Executor(await self.cloud.store(), turn, this.results)
                         await executor.run(snapshot, this.plan)

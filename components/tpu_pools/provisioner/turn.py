@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tpu_pools.decide.plan import Call, Create
 from tpu_pools.decide.snapshot import Snapshot
+from tpu_pools.decide.stored import Stored
 from tpu_pools.decide.writer import Unanswered, Writer
 from tpu_pools.errors import CloudError, Unavailable
 from tpu_pools.gke.api import Gke
@@ -21,12 +22,23 @@ class Turn:
         self._gke, self._store = gke, store
         self._timeout, self._ends = timeout, ends
         self.writes = 0
+        self.in_doubt = False
         self.unanswered: list[Unanswered] = []
 
     @property
     def over(self) -> bool:
         """Whether a request sent now could outlive the turn."""
         return asyncio.get_running_loop().time() + self._timeout > self._ends
+
+    async def declare(self, value: Stored) -> None:
+        """Write something that other writers' plans rest on."""
+        if self.over:
+            raise Conflict("the turn ran out before the fleet could be declared")
+        try:
+            await self._store.save(value)
+        except Unavailable as error:
+            self.in_doubt = not isinstance(error, Conflict)
+            raise
 
     async def send(self, pool: str, call: Call) -> None:
         if self.over:
@@ -55,6 +67,10 @@ class Turns:
         self.name = name
         self._unreleased: Turn | None = None
 
+    @property
+    def unreleased(self) -> bool:
+        return self._unreleased is not None
+
     def as_seen(self, snapshot: Snapshot) -> Snapshot:
         """If our last take or release was lost, the Lease is ours, and need not run out first."""
         if snapshot.writer.holder != self.name:
@@ -80,8 +96,11 @@ class Turns:
         try:
             yield turn
         finally:
-            await store.save(self._released(writer, clock.now()))
-            self._unreleased = None
+            # An unanswered record could land in the next writer's turn, or even after a destroy.
+            # So the Lease stays ours until we have tried again, or until it has run out.
+            if not turn.in_doubt:
+                await store.save(self._released(writer, clock.now()))
+                self._unreleased = None
 
     def _released(self, writer: Writer, now: float) -> Writer:
         turn = self._unreleased
