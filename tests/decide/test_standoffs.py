@@ -5,12 +5,13 @@ from dataclasses import replace
 from tests.support import specs
 from tests.support.specs import demand, elastic, fixed
 from tests.support.world import NOW, World, cooling, held, request
+from tpu_pools.decide.availability import Availability
 from tpu_pools.decide.declaring import closed, declared
 from tpu_pools.decide.leases import Ttl, observe, release
 from tpu_pools.decide.notes import Cause, Failure, Notes
 from tpu_pools.decide.outcome import Batch, failure_of_up
 from tpu_pools.decide.plan import Fate, Update
-from tpu_pools.decide.queue import grants
+from tpu_pools.decide.queue import grants, in_line
 from tpu_pools.decide.snapshot import Mark, Reservation
 
 RESERVED = {"reservation": "res"}
@@ -172,3 +173,11 @@ def test_an_old_sighting_of_missing_hosts_does_not_count_against_a_new_spell():
 def test_no_ttl_means_no_wait_even_to_a_process_whose_clock_reads_earlier():
     lease = World({"a": fixed(1)}).pool("a", 0, **held()).snapshot.leases[specs.name("a", 0)]
     assert observe(release(lease, NOW, Ttl(0)), (), NOW - 0.9, Ttl(0)).state == "free"
+
+
+def test_a_newcomer_whose_clock_reads_earlier_does_not_jump_the_line():
+    world = World({"a": fixed(1)})
+    first = request("first", 1, 1, waiter=True, since=NOW)
+    seen = Availability(NOW, world.spec.sets["a"], {}, [first], {}, {})
+    second = seen.last_in_line(request("second", 1, 1, waiter=True, since=NOW - 0.9))
+    assert in_line([second, first]) == [first, second]

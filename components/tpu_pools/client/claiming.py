@@ -60,6 +60,7 @@ class Claim:
 
     async def win(self, timeout: float | None, seen: Availability) -> list[PoolLease]:
         """The new pools' leases. `seen` saves the first look."""
+        self._asking.request = seen.last_in_line(self._asking.request)
         try:
             if (won := await self._attempt(seen)) is not None:
                 return won

@@ -1,7 +1,7 @@
 """One set as a job sees it, from Kubernetes alone."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tpu_pools.decide.leases import PoolLease, Ttl, observe
 from tpu_pools.decide.pods import Pod
@@ -29,6 +29,11 @@ class Availability:
         """The leases of whole pools, up to date and in name order."""
         pools = sorted(self.leases, key=by_number)
         return [self.current(self.leases[pool]) for pool in pools if self._is_usable(pool)]
+
+    def last_in_line(self, me: Request) -> Request:
+        """A newcomer's reading of the clock may be a second behind that of those already here."""
+        others = (r.since + 1e-3 for r in self._live() if r.holder != me.holder)
+        return replace(me, since=max([me.since, *others]))
 
     def shares(self, me: Request) -> dict[str, list[PoolLease]]:
         """What each waiter may claim, with `me` among them."""
