@@ -1,6 +1,7 @@
 """Run many histories, or replay one: `python -m tests.simulation --help`."""
 
 import argparse
+import gc
 import os
 import sys
 import time
@@ -26,7 +27,7 @@ def replay(seed):
 
 def soak(seeds, workers):
     started, failed, total = time.monotonic(), 0, Counter()
-    with ProcessPoolExecutor(workers) as pool:
+    with ProcessPoolExecutor(workers, initializer=gc.set_threshold, initargs=(50_000,)) as pool:
         for seed, violations, tally in pool.map(summary, seeds, chunksize=10):
             total += tally
             if violations:

@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from typing import Any, Literal, Protocol
 
@@ -82,7 +83,7 @@ class GoogleWire:
             auth=auth, timeout=_READ_TIMEOUT, trust_env=not is_loopback(self._endpoint)
         )
         self._threads = ThreadPoolExecutor(WRITERS, thread_name_prefix="gke")
-        self._local = threading.local()
+        self._starting = threading.Lock()
 
     async def read(self, service: Service, path: str) -> Reply:
         root = self._roots[service]
@@ -150,7 +151,9 @@ class GoogleWire:
     def _request(self, pool: str, call: Call) -> tuple[Any, Any]:
         from google.cloud import container_v1 as v1
 
-        client, name = self._client(), f"{self._cluster.path}/nodePools/{pool}"
+        with self._starting:
+            client = _client(self._endpoint)
+        name = f"{self._cluster.path}/nodePools/{pool}"
         if isinstance(call, Create):
             fields = {"parent": self._cluster.path, "nodePool": call.body}
             return client.create_node_pool, _typed(v1.CreateNodePoolRequest, fields)
@@ -162,23 +165,27 @@ class GoogleWire:
         fields = {"name": name, "etag": call.etag, **{k: {k: v} for k, v in call.change.items()}}
         return client.update_node_pool, _typed(v1.UpdateNodePoolRequest, fields)
 
-    def _client(self) -> Any:
-        """One client for each thread, since its HTTP session is not made for sharing."""
-        if not hasattr(self._local, "client"):
-            from google.auth.credentials import AnonymousCredentials
-            from google.cloud import container_v1
 
-            class SignedByCaller(AnonymousCredentials):
-                def refresh(self, request: object) -> None:
-                    """The session asks after a 401, and would then resend past the deadline."""
-                    raise _TokenRejected
+@cache
+def _client(endpoint: str) -> Any:
+    """It holds no credentials: each call brings its own header."""
+    from google.auth.credentials import AnonymousCredentials
+    from google.cloud import container_v1
+    from requests.adapters import HTTPAdapter
 
-            self._local.client = container_v1.ClusterManagerClient(
-                transport="rest",
-                credentials=SignedByCaller(),  # type: ignore[no-untyped-call]
-                client_options={"api_endpoint": self._endpoint},
-            )
-        return self._local.client
+    class SignedByCaller(AnonymousCredentials):
+        def refresh(self, request: object) -> None:
+            """The session asks after a 401, and would then resend past the deadline."""
+            raise _TokenRejected
+
+    client: Any = container_v1.ClusterManagerClient(
+        transport="rest",
+        credentials=SignedByCaller(),  # type: ignore[no-untyped-call]
+        client_options={"api_endpoint": endpoint},
+    )
+    # The default keeps 10 connections, and logs a warning for each one beyond.
+    client.transport._session.mount(endpoint, HTTPAdapter(pool_maxsize=WRITERS))
+    return client
 
 
 def body_problem(body: Mapping[str, Any]) -> str | None:
