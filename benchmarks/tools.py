@@ -63,6 +63,8 @@ class Terraform:
 
     def __init__(self, box: Sandbox, pools: int, parallelism: int) -> None:
         self.parallelism = parallelism
+        # It has no use for Nodes, and waiting for them would make it miss a 10 s poll.
+        box.gke.registers_nodes = False
         self._directory = _scratch(box)
         self._tofu = tofu_bin() / "tofu"
         emulator = box.cluster["gkeApiEndpoint"]

@@ -14,22 +14,13 @@ from tpu_pools.decide.snapshot import Pool
 from tpu_pools.errors import SpecError
 from tpu_pools.spec.cluster import Cluster
 from tpu_pools.spec.fleet import FleetSpec
-from tpu_pools.spec.labels import read_labels, read_resource_labels
+from tpu_pools.spec.labels import LABELS_WITH_KEYS, read_labels, read_resource_labels
 from tpu_pools.spec.live import budget_of
 from tpu_pools.spec.names import (
     FLEET_LABEL,
-    ICI_RESILIENCY_LABEL,
-    LOCATION_HINT_LABEL,
-    SMART_REPAIR_LABEL,
 )
 
 Json = dict[str, Any]
-
-_LABELS_WITH_KEYS = {
-    "locationHint": LOCATION_HINT_LABEL,
-    "iciResiliency": ICI_RESILIENCY_LABEL,
-    "smartRepair": SMART_REPAIR_LABEL,
-}
 
 
 @dataclass
@@ -111,7 +102,7 @@ def _settings(pool: Pool) -> Json:
     same_name = ("serviceAccount", "diskType", "diskSizeGb", "bootDiskKmsKey")
     keys = {key: config.get(key) for key in same_name if config.get(key) != "default"}
     keys["confidentialStorage"] = config.get("enableConfidentialStorage")
-    keys |= {key: pool.live.labels.get(label) for key, label in _LABELS_WITH_KEYS.items()}
+    keys |= {key: pool.live.labels.get(label) for label, key in LABELS_WITH_KEYS.items()}
     keys["taints"] = sorted(map(str, pool.live.taints))
     if shape and shape.needs_workload_policy:
         policy = pool.body.get("placementPolicy", {}).get("policyName", "")

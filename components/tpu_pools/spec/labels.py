@@ -24,7 +24,7 @@ _OPEN_SYSTEM_LABELS = (
     "cloud.google.com/gke-nodepool-group-name",
     "cloud.google.com/gke-workload-type",
 )
-_LABELS_WITH_KEYS = {
+LABELS_WITH_KEYS = {
     names.LOCATION_HINT_LABEL: "locationHint",
     names.ICI_RESILIENCY_LABEL: "iciResiliency",
     names.SMART_REPAIR_LABEL: "smartRepair",
@@ -52,8 +52,8 @@ def _key(value: object) -> str:
 
 def _label_key(value: object) -> str:
     key = _key(value)
-    if key in _LABELS_WITH_KEYS:
-        raise ValueError(f"{key} is reserved; use the set's key {_LABELS_WITH_KEYS[key]}")
+    if key in LABELS_WITH_KEYS:
+        raise ValueError(f"{key} is reserved; use the set's key {LABELS_WITH_KEYS[key]}")
     domain = f".{key.rpartition('/')[0]}"
     if key not in _OPEN_SYSTEM_LABELS and any(domain.endswith(f".{d}") for d in _SYSTEM_DOMAINS):
         raise ValueError(f"{key} is reserved for GKE and Kubernetes; use a prefix of your own")

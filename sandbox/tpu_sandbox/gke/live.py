@@ -61,10 +61,12 @@ class Gke(GkeModel):
         self._ticker.start()
 
     def _reset(self) -> None:
+        self.registers_nodes = True
         super()._reset()
         self.before_request: Callable[[Request], object] | None = None
 
     def _start_over(self) -> None:
+        self.registers_nodes = True
         for pool in list(self._pools.values()):
             self._remove(pool)
         self._reset()
@@ -83,6 +85,9 @@ class Gke(GkeModel):
                 self._changed.wait(None if due is None else due - time.monotonic())
 
     def _sync_nodes(self, pool: Pool, then: Callable[[], None] = lambda: None) -> None:
+        if not self.registers_nodes:
+            then()
+            return
         if self._sink is None:
             then()
         else:
