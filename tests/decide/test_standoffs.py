@@ -7,6 +7,7 @@ from tests.support.specs import demand, elastic, fixed
 from tests.support.world import NOW, World, cooling, held, request
 from tpu_pools.decide.availability import Availability
 from tpu_pools.decide.declaring import closed, declared
+from tpu_pools.decide.describe import describe
 from tpu_pools.decide.leases import Ttl, observe, release
 from tpu_pools.decide.notes import Cause, Failure, Notes
 from tpu_pools.decide.outcome import Batch, failure_of_up
@@ -181,3 +182,10 @@ def test_a_newcomer_whose_clock_reads_earlier_does_not_jump_the_line():
     seen = Availability(NOW, world.spec.sets["a"], {}, [first], {}, {})
     second = seen.last_in_line(request("second", 1, 1, waiter=True, since=NOW - 0.9))
     assert in_line([second, first]) == [first, second]
+
+
+def test_the_preview_of_a_shrink_says_which_pools_it_spares_and_for_whom():
+    world = World({"a": fixed(3)}).pools("a", 3).pool("a", 2, **held("run-42"))
+    before = world.plan()
+    lines = describe(world.declare({"a": fixed(1)}).spec, world.plan(), before)
+    assert f"  keep {specs.name('a', 2)}, held by run-42" in lines

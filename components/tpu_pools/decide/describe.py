@@ -55,9 +55,12 @@ def _actions(each: SetPlan, now: float) -> Iterator[tuple[str, str, str]]:
         yield new.name, "create", f" on {new.offer.key}"
     if each.deferred:
         yield f"{each.deferred} more", "create", " once deletes have made room"
+    shrinks = any(v.why in (Why.SURPLUS, Why.SLACK) for v in each.having(Fate.DELETE))
     for verdict in each.pools:
         if action := _action(verdict, now):
             yield verdict.member.name, *action
+        elif shrinks and verdict.member.in_use:
+            yield verdict.member.name, "keep", f", {holding(verdict, now)}"
 
 
 def _action(verdict: Verdict, now: float) -> tuple[str, str] | None:

@@ -46,13 +46,11 @@ def target(
     why = f"{policy.policy} {low}" + (f"..{high}" if high != low else "")
     if policy.follows_demand:
         why += f": {_describe(load, pending, spec.shape.chips)}"
-    if pin.floor is not None:
-        pools = max(pools, bounded(pin.floor))
-        why += f", pinned at {bounded(pin.floor)} or more"
-    if pin.ceiling is not None:
-        high = bounded(pin.ceiling)
-        pools = min(pools, high)
-        why += f", pinned at {high} or fewer"
+    floor = None if pin.floor is None else bounded(pin.floor)
+    ceiling = None if pin.ceiling is None else bounded(pin.ceiling)
+    high = high if ceiling is None else ceiling
+    pools = min(max(pools, floor or 0), high)
+    why += _describe_pin(floor, ceiling)
     return Target(pools, low, high if policy.follows_demand else pools, why)
 
 
@@ -102,3 +100,11 @@ def _describe(load: Load, pending: Pending, chips: int) -> str:
     if pending.loose_chips % chips:
         text += f" ({pending.loose_chips} chips, rounded up to slices of {chips})"
     return text
+
+
+def _describe_pin(floor: int | None, ceiling: int | None) -> str:
+    if floor is None:
+        return "" if ceiling is None else f", pinned at {ceiling} or fewer"
+    if ceiling is None:
+        return f", pinned at {floor} or more"
+    return f", pinned at {floor}" + (f" to {ceiling}" if ceiling != floor else "")
