@@ -11,9 +11,10 @@ from tpu_pools.decide.describe import describe
 from tpu_pools.decide.leases import Ttl, observe, release
 from tpu_pools.decide.notes import Cause, Failure, Notes
 from tpu_pools.decide.outcome import Batch, failure_of_up
-from tpu_pools.decide.plan import Fate, Update
+from tpu_pools.decide.plan import Create, Fate, Update
 from tpu_pools.decide.queue import grants, in_line
 from tpu_pools.decide.snapshot import Mark, Reservation
+from tpu_pools.decide.writer import Unanswered, Writer
 
 RESERVED = {"reservation": "res"}
 ZONES = [
@@ -189,3 +190,28 @@ def test_the_preview_of_a_shrink_says_which_pools_it_spares_and_for_whom():
     before = world.plan()
     lines = describe(world.declare({"a": fixed(1)}).spec, world.plan(), before)
     assert f"  keep {specs.name('a', 2)}, held by run-42" in lines
+
+
+def test_an_unanswered_create_is_repeated_only_within_the_present_maximum():
+    def creates(size):
+        world = World({"a": demand(2, 3)}).pools("a", 3).pool("a", 0, condemned=True)
+        unseen = specs.name("a", 2)
+        world.declare({"a": demand(2, size)}).having(
+            pools={name: pool for name, pool in world.snapshot.pools.items() if name != unseen},
+            writer=Writer(unanswered=(Unanswered(unseen, creates=True, until=NOW + 5),)),
+        )
+        return [step.pool for step in world.plan().steps if isinstance(step.call, Create)]
+
+    assert (creates(3), creates(2)) == ([specs.name("a", 2)], [])
+
+
+def test_a_label_stays_ours_while_an_update_that_brings_it_is_under_way():
+    def labels(status):
+        world = World({"a": fixed(1)}).pool("a", 0, status=status)
+        [(name, lease)] = world.snapshot.leases.items()
+        lease = replace(lease, labels=("team", *lease.labels))
+        steps = world.having(leases={name: lease}).plan().steps
+        return (steps[0].lease if steps else lease).labels
+
+    assert "team" in labels("RECONCILING")
+    assert "team" not in labels("RUNNING")

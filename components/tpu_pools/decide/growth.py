@@ -7,7 +7,7 @@ their room and no bound is ever passed.
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tpu_pools.decide.budgets import Budget
 from tpu_pools.decide.placement import Placement
@@ -45,6 +45,25 @@ class Room:
         self._taken = {*snapshot.pools, *(verdict.member.name for verdict in verdicts)}
         # A delete that went unanswered could still hit a new pool of the same name.
         self._haunted = {call.pool for call in snapshot.writer.in_the_air(snapshot.now)}
+
+    def without_stale_repeats(self, live: LiveSet, verdicts: Sequence[Verdict]) -> list[Verdict]:
+        """Let an unanswered create lapse if a bound or a budget has since been lowered past it."""
+        on_entry = Counter(verdict.member.offer for verdict in verdicts)
+
+        def revised(verdict: Verdict) -> Verdict:
+            offer = verdict.member.offer
+            if verdict.member.pool or verdict.fate is not Fate.KEEP or offer is None:
+                return verdict
+            full = _at_bound(live, offer, len(verdicts) - 1, on_entry[offer] - 1)
+            if offer.budget and self._chips[offer.budget] < 0:
+                full = self._describe(offer.budget)
+            return (
+                replace(verdict, fate=Fate.DELETE, why=Why.SURPLUS, reason=full)
+                if full
+                else verdict
+            )
+
+        return list(map(revised, verdicts))
 
     def grow(self, live: LiveSet, placement: Placement, verdicts: Sequence[Verdict]) -> Growth:
         staying = sum(map(_stays, verdicts))

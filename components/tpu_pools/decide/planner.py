@@ -118,8 +118,9 @@ class _Planner:
         everyone = chain(*verdicts.values(), *(each.pools for each in plans.values()))
         room = Room(fleet.fleet, self.snapshot, self.budgets, list(everyone))
         for name, selection in selections.items():
-            growth = room.grow(selection.live, placements[name], verdicts[name])
-            plans[name] = self._declared(selection.live, verdicts[name], growth)
+            pools = room.without_stale_repeats(selection.live, verdicts[name])
+            growth = room.grow(selection.live, placements[name], pools)
+            plans[name] = self._declared(selection.live, pools, growth)
         return plans
 
     def _next_offer(self, name: str) -> Offer:

@@ -37,6 +37,7 @@ class Steps:
         self._fleet = fleet
         self._snapshot = snapshot
         self._options = options
+        self._unanswered = {call.pool for call in snapshot.writer.in_the_air(snapshot.now)}
         in_flight = sum(pool.busy for pool in snapshot.pools.values())
         self._calls_left = min(
             fleet.limits.operations - in_flight,
@@ -138,7 +139,9 @@ class Steps:
         outdated = draining and verdict.why is Why.OUTDATED
         lease = replace(lease, draining=verdict.reason if draining else None, outdated=outdated)
         if lease.set in self._fleet.sets:
-            lease = with_declared_keys(self._fleet, lease, member.index, pool)
+            # An update that is still under way may yet bring a key that the spec has dropped.
+            at_rest = not pool.busy and pool.name not in self._unanswered
+            lease = with_declared_keys(self._fleet, lease, member.index, pool if at_rest else None)
         marks = {Mark.DRAINING: draining, Mark.DRAINED: lease.drained}
         ours = verdict.fate is not Fate.ABANDON
         step = _step(member, lease, frozenset(mark for mark in marks if marks[mark] and ours))

@@ -21,12 +21,11 @@ _Json = Mapping[str, Any]
 def with_declared_keys(
     fleet: FleetSpec, lease: PoolLease, index: int | None, pool: Pool | None = None
 ) -> PoolLease:
-    """Add the keys that the spec declares, and forget old ones once the pool has lost them."""
+    """Add the keys that the spec declares, and forget old ones that a `pool` at rest has lost."""
     labels = set(pool_labels(fleet, lease.set, index))
     taints = {_id(gke_taint(taint)) for taint in pool_taints(fleet, lease.set)}
-    if pool:
-        labels.update(key for key in lease.labels if key in pool.live.labels)
-        taints.update(set(lease.taints).intersection(map(_id, _taints(pool))))
+    labels.update(key for key in lease.labels if pool is None or key in pool.live.labels)
+    taints.update(key for key in lease.taints if pool is None or key in map(_id, _taints(pool)))
     return replace(lease, labels=tuple(sorted(labels)), taints=tuple(sorted(taints)))
 
 

@@ -50,6 +50,8 @@ class Observer:
                 return needed
 
             pools = await cloud.gke.pools(needs_operations)
+            if any(pool.failure and pool.status == "PROVISIONING" for pool in pools.values()):
+                self._operations_due = -math.inf  # This snapshot may not be one that is acted on.
             # After the pools, or one that has just come up would seem to be short of nodes.
             nodes = await list_nodes(store.api)
         return Snapshot(
