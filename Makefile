@@ -12,7 +12,7 @@ demo: .venv/.run
 
 # The tests mostly wait for servers, so they use more workers than a small machine has cores.
 test: lint
-	$(BIN)/pytest -n 3 --dist worksteal --durations 10
+	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

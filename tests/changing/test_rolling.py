@@ -1,5 +1,7 @@
 """Changes that need new nodes."""
 
+import time
+
 import pytest
 
 from tests.support.specs import ZONE, fixed, name, names
@@ -105,3 +107,18 @@ def test_a_larger_shape_rolls_inside_a_reservation_that_it_fills(fleet, sandbox)
     fleet.up({"a": fixed(2, accelerator="v6e-16", **RESERVED)})
     assert list(sandbox.gke.hosts().values()) == [4, 4]
     assert {write.status for write in sandbox.gke.writes()} == {200}
+
+
+def test_a_reservation_is_read_after_the_pools_so_freed_chips_are_not_taken_for_others(fleet):
+    gke = fleet.sandbox.gke
+    gke.add_reservation("r", ZONE, V6E, vms=4)
+    fleet.up({"a": fixed(2, **RESERVED)})
+
+    def remove_as_pools_are_listed(request):
+        if request.path.endswith("/nodePools"):
+            gke.before_request = None
+            time.sleep(0.3)  # A reservation read at the same time would be answered by now.
+            gke.remove_pool(name("a", 1))
+
+    gke.before_request = remove_as_pools_are_listed
+    assert [new.name for new in fleet.round().plan.sets["a"].creates] == [name("a", 1)]

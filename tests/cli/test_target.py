@@ -52,7 +52,8 @@ def test_values_are_read_as_pulumi_hands_them_to_the_program(project):
         "pathlib.Path('seen.json').write_text(json.dumps(stack_config()))\n"
     )
     project.preview()
-    seen = json.loads((project.directory / "seen.json").read_text())
+    texts = json.loads((project.directory / "seen.json").read_text())
+    seen = {k: json.loads(v) if v and v[0] in "{[" else v for k, v in texts.items()}
     ours = StackFile.find("test", project.directory).config
     assert seen["nested"]["g"] == "1:30"
     assert json.dumps(ours, sort_keys=True) == json.dumps(seen, sort_keys=True)

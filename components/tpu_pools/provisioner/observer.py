@@ -38,7 +38,6 @@ class Observer:
             specs = [
                 spec for spec in (documents.record and documents.record.spec, declaring) if spec
             ]
-            reservations = group.create_task(self.reservations(specs if read_reservations else ()))
             poll = (specs[0].limits if specs else Limits()).poll
             due = asyncio.get_running_loop().time() >= self._operations_due
 
@@ -52,7 +51,9 @@ class Observer:
             pools = await cloud.gke.pools(needs_operations)
             if any(pool.failure and pool.status == "PROVISIONING" for pool in pools.values()):
                 self._operations_due = -math.inf  # This snapshot may not be one that is acted on.
-            # After the pools, or one that has just come up would seem to be short of nodes.
+            # Both come after the pools. Otherwise the chips of a pool that has just gone would seem
+            # to be somebody else's, and one that has just come up would seem short of nodes.
+            reservations = group.create_task(self.reservations(specs if read_reservations else ()))
             nodes = await list_nodes(store.api)
         return Snapshot(
             now=now,
