@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.specs import elastic, fixed, name, names
+from tests.support.specs import ZONE, elastic, fixed, name, names
 from tpu_pools.errors import NodePoolCreationError
 
 FALL_BACK = ["spot", "on-demand"]
@@ -113,3 +113,10 @@ def test_one_running_one_stopping_and_one_in_error_end_as_three_running(fleet):
     gke.resume()
     fleet.up()
     assert fleet.pools("RUNNING") == fleet.pools() == names("a", 0, 1, 2)
+
+
+def test_a_full_reservation_that_answers_429_is_not_taken_for_a_rate_limit(fleet):
+    fleet.sandbox.gke.add_reservation("r", ZONE, "ct6e-standard-4t", vms=2, used_by_others=2)
+    reservations = {"ours": {"name": "r", "chips": 8}}
+    fleet.up({"a": fixed(1, capacity=[{"reservation": "ours"}, "spot"])}, reservations=reservations)
+    assert [body["config"].get("spot") for body in fleet.sandbox.gke.pools().values()] == [True]

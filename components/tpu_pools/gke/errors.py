@@ -81,10 +81,11 @@ def error_for(status: int, message: str, doing: str, reasons: str = "") -> Cloud
         return NoAnswer(text)
     if _BUSY.search(f"{message} {reasons}"):
         return Busy(text)
-    if _THROTTLED.search(f"{message} {reasons}"):
-        return Unavailable(text)
+    # Before the rate limit, whose reason code a full reservation can carry too.
     if (cause := _cause(message)) and cause is not Cause.INVALID:
         return Refused(Failure(cause, message))
+    if _THROTTLED.search(f"{message} {reasons}"):
+        return Unavailable(text)
     if status in (401, 403) or _NO_RIGHT.search(message):
         return PermissionDenied(text)
     if status == 404:
