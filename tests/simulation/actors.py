@@ -5,32 +5,46 @@ import itertools
 from contextlib import suppress
 
 from tests.simulation.process import Process
-from tests.simulation.scenario import LIMITS, Declarations
+from tests.simulation.scenario import LIMITS, Declarations, Weather
 from tests.simulation.virtual_time import now
-from tests.support.specs import FLEET
-from tpu_pools import AsyncFleetClient, TpuPoolsError
+from tpu_pools import AsyncFleetClient, Elastic, TpuPoolsError
 from tpu_pools.client.autoscale import Autoscaler
 from tpu_pools.decide.plan import Options
 from tpu_pools.provisioner import lifecycle
 from tpu_pools.provisioner.converge import Run
 
 TOKEN = "the-stack"
+_EVENTS = [
+    *("stock", "fail", "busy", "outage", "others"),
+    *("preempt", "restore", "break", "remove", "unlease"),
+]
 
 
 class Actors:
-    def __init__(self, world, weather, dice):
-        self.world, self.weather, self.dice = world, weather, dice
+    def __init__(self, world, dice):
+        self.world, self.dice = world, dice
+        self.weather = Weather()
         self.declarations = Declarations(dice)
+        self.reservation = dice.choice([40, 64, 64])
+        """Its chips, which may be fewer than the fleet's budget."""
         self.autoscalers = dice.choice([0, 1, 1, 2])
         self.acting = True
         self._serial = itertools.count()
         self._running = []
 
+    def set_weather(self, weather):
+        """For the processes that are running, too."""
+        vars(self.weather).update(vars(weather))
+        self.world.gke.throttle(weather.throttled)
+        self.world.gke.lose_replies(weather.lost)
+
     def process(self, role):
         return Process(f"{role}{next(self._serial)}", self.world, self.weather, self.dice)
 
-    def pulumi_run(self, process, spec, timeout):
-        return Run(process.provisioner, spec.limits, timeout, Options(adopt=True))
+    def pulumi_run(self, process, spec, timeout, force=()):
+        process.may_force(force)
+        options = Options(force=frozenset(force), adopt=True)
+        return Run(process.provisioner, spec.limits, timeout, options)
 
     def wind_down(self):
         self.acting = False
@@ -40,10 +54,12 @@ class Actors:
     async def operator(self):
         """One Pulumi command at a time, as the stack's lock has it."""
         while self.acting:
-            process, spec = self.process("pulumi"), self.declarations.spec()
-            run = self.pulumi_run(process, spec, self.dice.choice([5, 15]))
-            destroys = now() > 10 and self.dice.random() < 0.08
-            self.world.log(f"{process.name} {'destroys' if destroys else spec.to_wire()}")
+            spec = self.declarations.spec()
+            process, dice = self.process("pulumi"), self.dice
+            force = [dice.choice(["a", "b", *self.world.ours()])] if dice.random() < 0.1 else []
+            run = self.pulumi_run(process, spec, dice.choice([5, 15]), force)
+            destroys = now() > 10 and dice.random() < 0.08
+            self.world.log(f"{process.name} {'destroys' if destroys else spec.to_wire()} {force}")
             command = lifecycle.destroy(run, TOKEN) if destroys else lifecycle.up(run, spec, TOKEN)
             await self._live(process, command)
             await self._about(3)
@@ -60,38 +76,59 @@ class Actors:
             await self._live(process, self._running[-1].run())
 
     async def script(self):
-        """Sizes sets through pins, and now and then asks for a pool to be replaced."""
+        """Sizes sets through pins and requests, and now and then sees to a single pool."""
 
-        async def act(client):
-            name, size = self.dice.choice("ab"), self.dice.choice([0, 1, 2, 3])
-            match self.dice.choice(["grow", "shrink", "shrink", "unpin", "replace"]):
+        async def act(client, process):
+            dice, pools = self.dice, sorted(self.world.ours())
+            name, size = dice.choice("ab"), dice.choice([0, 1, 2, 3])
+            pool = dice.choice(pools) if pools else None
+            acts = ["grow", "shrink", "shrink", "unpin", "request", "replace", "force", "drain"]
+            match dice.choice(acts):
                 case "grow":
                     await client.create_pools_to(name, size, wait=False, ttl=15)
                 case "shrink":
                     await client.delete_pools_above(name, size, wait=False)
                 case "unpin":
                     await client.unpin(name)
-                case "replace" if pools := sorted(self.world.ours()):
-                    await client.replace(self.dice.choice(pools), wait=False)
+                case "request":
+                    scaling = Elastic(min=1, max=1 + size)
+                    async with client.request(name, holder=process.name, scaling=scaling) as ask:
+                        await self._about(4)
+                        await ask.decide(running=0)
+                case "replace" if pool:
+                    await client.replace(pool, wait=False)
+                case "force" if pool:
+                    process.may_force([pool])
+                    await client.replace(pool, force=True, wait=False)
+                case "drain" if pool:
+                    await client.drain(pool, undo=dice.random() < 0.3)
 
-        await self._repeatedly("script", act, every=8)
+        await self._repeatedly("script", act, every=6)
 
     async def holder(self):
-        async def act(client):
-            name, dice, began = self.dice.choice("aab"), self.dice, now()
+        job = None
+
+        async def act(client, process):
+            nonlocal job
+            dice, began = self.dice, now()
+            # A job may come back under its old name, and re-attach if it had crashed.
+            if not (job and dice.random() < 0.5):
+                job = dice.choice("aab"), f"job{next(self._serial)}"
+            name, holder = job
+            self.world.referee.restarted(holder)
             acquire = client.acquire(
                 name,
-                holder=f"job{next(self._serial)}",
+                holder=holder,
                 slices=dice.choice([1, 1, 2]),
                 priority=dice.choice([0, 1]),
                 timeout=dice.choice([0, 0, 10]),
             )
             async with acquire as lease:
-                self.world.handed(lease, began)
+                self.world.referee.handed(lease, began)
                 await self._about(3)
                 if dice.random() < 0.2:
                     await lease.resize(dice.choice([1, 2]), timeout=3)
-                    self.world.handed(lease, began)
+                    self.world.referee.handed(lease, began)
                     await self._about(2)
 
         await self._repeatedly("holder", act, every=2)
@@ -101,7 +138,7 @@ class Actors:
         world, kube = self.world, self.world.kube
         while self.acting:
             await self._about(2)
-            name, set_name = f"pod{next(self._serial)}", self.dice.choice("aab")
+            name, set_name = f"pod{next(self._serial)}", self.dice.choice(["a", "a", "b", None])
             pod = _pod(name, set_name, world.timestamp())
             kube.put("pods", pod)
             world.sync()
@@ -119,12 +156,10 @@ class Actors:
 
     async def cloud(self):
         world, gke, dice = self.world, self.world.gke, self.dice
-        while await self._about(8) and self.acting:
+        while await self._about(6) and self.acting:
             pools = [name for name, pool in world.ours().items() if pool["status"] == "RUNNING"]
             pool = dice.choice(pools) if pools else None
-            event = dice.choice(
-                ["stock", "fail", "busy", "outage", "preempt", "restore", "break", "remove"]
-            )
+            event = dice.choice(_EVENTS)
             world.log(f"the cloud: {event} {pool}")
             match event:
                 case "stock":
@@ -139,6 +174,8 @@ class Actors:
                     gke.busy(dice.uniform(1, 10))
                 case "outage":
                     world.kube_down_until = now() + dice.uniform(1, 12)
+                case "others":
+                    world.reserve(self.reservation, dice.choice([0, 8, 16]))
                 case "preempt" if pool:
                     gke.preempt(pool, dice.choice([1, None]))
                 case "restore" if pool:
@@ -147,15 +184,17 @@ class Actors:
                     gke.break_pool(pool)
                 case "remove" if pool:
                     gke.remove_pool(pool)
-                    world.deleted_by_hand[pool] = now()
+                    world.referee.evicted(pool)
+                case "unlease" if pool:
+                    world.kube.drop("leases", f"pool-{pool}")
+                    world.referee.without_a_past.add(pool)
             world.sync()
 
     def _open_nodes(self, set_name):
         return [
             name
             for name, node in self.world.kube.objects["nodes"].items()
-            if node["metadata"]["labels"].get("tpu-pools/fleet") == FLEET
-            and node["metadata"]["labels"]["tpu-pools/set"] == set_name
+            if set_name in (None, node["metadata"]["labels"].get("tpu-pools/set"))
             and all(
                 t["key"] == "google.com/tpu" or t["effect"] != "NoSchedule"
                 for t in node["spec"]["taints"]
@@ -165,7 +204,7 @@ class Actors:
     async def _repeatedly(self, role, act, every):
         while await self._about(every) and self.acting:
             process = self.process(role)
-            await self._live(process, act(AsyncFleetClient.over(process.provisioner)))
+            await self._live(process, act(AsyncFleetClient.over(process.provisioner), process))
 
     async def _live(self, process, work):
         """Until the work ends or the process crashes. Any error but the product's own is a bug."""
@@ -190,7 +229,7 @@ def _pod(name, set_name, created):
     return {
         "metadata": {"name": name, "namespace": "default", "creationTimestamp": created},
         "spec": {
-            "nodeSelector": {"tpu-pools/set": set_name},
+            "nodeSelector": {"tpu-pools/set": set_name} if set_name else {},
             "tolerations": [{"key": "google.com/tpu", "operator": "Exists"}],
             "containers": [{"resources": {"limits": {"google.com/tpu": "4"}}}],
         },

@@ -1,13 +1,16 @@
 """One seeded history: a storm, then calm, in which the fleet must converge and be destroyed."""
 
 import asyncio
+import json
 import logging
 import random
-from contextlib import suppress
+from collections import Counter
+from dataclasses import replace
 
 from tests.simulation.actors import TOKEN, Actors
-from tests.simulation.scenario import Weather
-from tests.simulation.virtual_time import VirtualLoop, now
+from tests.simulation.referee import capacity_of, hosts_of, set_of
+from tests.simulation.scenario import ADOPTABLE, ROOM_FOR_ALL, Weather
+from tests.simulation.virtual_time import VirtualLoop
 from tests.simulation.world import World
 from tests.support import specs
 from tpu_pools import NodePoolError
@@ -32,9 +35,12 @@ def run_history(seed, prepare=lambda actors: None):
 async def _history(seed, prepare):
     dice = random.Random(seed)
     world = World(seed)
-    actors = Actors(world, Weather.drawn(dice), dice)
-    world.add_foreign(specs.foreign_pool(specs.name("a", 4 if dice.random() < 0.5 else 5)))
-    world.add_foreign(
+    actors = Actors(world, dice)
+    actors.set_weather(Weather.drawn(dice))
+    world.reserve(actors.reservation, dice.choice([0, 8]))
+    for name in (specs.name("a", dice.choice([4, 5])), *ADOPTABLE.values()):
+        world.gke.add_pool(specs.foreign_pool(name))
+    world.gke.add_pool(
         specs.foreign_pool("theirs", labels={"tpu-pools/fleet": "x", "tpu-pools/set": "a"})
     )
     prepare(actors)
@@ -51,8 +57,6 @@ async def _history(seed, prepare):
 
 async def _storm(actors):
     world = actors.world
-    world.gke.throttle(actors.weather.throttled)
-    world.gke.lose_replies(actors.weather.lost)
     cast = [
         actors.operator,
         actors.script,
@@ -66,9 +70,7 @@ async def _storm(actors):
     await asyncio.wait([playing], timeout=STORM)
     world.log("the storm ends")
     actors.wind_down()
-    actors.weather.calm()
-    world.gke.throttle(0)
-    world.gke.lose_replies(0)
+    actors.set_weather(Weather())
     await playing
     world.gke.set_stock(None)
     # Long enough for a dead holder's lease, its TTL, and a dead waiter's request to run out.
@@ -76,65 +78,115 @@ async def _storm(actors):
 
 
 async def _calm(actors):
-    world = actors.world
-    actors.declarations.make_room()
-    spec = actors.declarations.spec()
-
-    async def settle(command, settled):
-        """Run a command until it has its way: a TTL may only start when a round first looks."""
-        for _ in range(6):
-            with suppress(NodePoolError):
-                result = await command(actors.pulumi_run(actors.process("pulumi"), spec, 300))
-                if not (problem := settled(result)):
-                    return
-                world.log(f"not yet: {problem}")
-            await asyncio.sleep(10)
-        world.violated(f"the fleet did not settle by {now():.0f} s")
-
-    if actors.dice.random() < 0.6:
-        await settle(
-            lambda run: lifecycle.up(run, spec, TOKEN), lambda up: _unsettled(world, spec, up[0])
-        )
-    await settle(lambda run: lifecycle.destroy(run, TOKEN), lambda _: None)
+    world, dice, declarations = actors.world, actors.dice, actors.declarations
+    world.reserve(ROOM_FOR_ALL, 0)
+    declarations.make_room()
+    if dice.random() < 0.6:
+        _clear_the_way(world, declarations.spec())
+        await _up(actors)
+        if dice.random() < 0.3 and not world.violations:
+            await _roll(actors)
+    await _settle(actors, lambda run: lifecycle.destroy(run, TOKEN), lambda _: None)
 
     await asyncio.sleep(60)
     stored = {*world.kube.objects["leases"], *world.kube.objects["configmaps"]}
-    if left := sorted(
-        {*world.ours(), *(name for name in stored if name.startswith(("pool-", "record")))}
-    ):
-        world.violated(f"destroy left {left}")
-    if any(world.gke.pools().get(name) != body for name, body in world.foreign.items()):
-        world.violated("a foreign pool has changed")
+    left = {*world.ours(), *(name for name in stored if name.startswith(("pool-", "record")))}
+    left |= {f"taints on {node}" for node in world.kube.objects["nodes"] if world.marks_on(node)}
+    if left:
+        world.violated(f"destroy left {sorted(left)}")
+
+
+def _clear_the_way(world, spec):
+    """A set with a job needs its own names back, which abandoned pools may have."""
+    ours = world.ours()
+    for name in (name for name, declared in spec.sets.items() if declared.job):
+        for pool in specs.names(name, 0, 1, 2, 3) & (world.pools.keys() - ours.keys()):
+            world.gke.remove_pool(pool)
+
+
+async def _up(actors):
+    spec = actors.declarations.spec()
+    await _settle(
+        actors,
+        lambda run: lifecycle.up(run, spec, TOKEN),
+        lambda up: _unsettled(actors.world, spec, up[0]),
+    )
+
+
+async def _roll(actors):
+    """Replace every pool. The network misbehaves again, but nothing else takes a pool down."""
+    world = actors.world
+    sizes = Counter(map(set_of, world.ours().values()))
+    sets = actors.declarations.spec().sets
+    world.referee.rolling = {name: (sizes[name], sets[name].max_unavailable) for name in sets}
+    actors.declarations.outdate()
+    actors.set_weather(replace(Weather.drawn(actors.dice), crash=0))
+    await _up(actors)
+    actors.set_weather(Weather())
+    world.referee.rolling = {}
+
+
+async def _settle(actors, command, unsettled):
+    """Run a command until it has its way: a TTL may only start when a round first looks."""
+    world, spec = actors.world, actors.declarations.spec()
+    for _ in range(6):
+        try:
+            problem = unsettled(
+                await command(actors.pulumi_run(actors.process("pulumi"), spec, 300))
+            )
+        except NodePoolError as error:
+            problem = repr(error)
+        if not problem:
+            return
+        world.log(f"not yet: {problem}")
+        await asyncio.sleep(10)
+    world.violated(f"the fleet did not settle: {problem}")
 
 
 def _unsettled(world, spec, plan):
     """What GKE and Kubernetes show that a converged fleet would not."""
-    world.sync()
-    pools, hosts = world.ours(), world.gke.hosts()
+    pools = world.ours()
+    leases = {
+        name.removeprefix("pool-"): json.loads(lease["metadata"]["annotations"]["tpu-pools/state"])
+        for name, lease in world.kube.objects["leases"].items()
+        if name.startswith("pool-")
+    }
+    if leases.keys() != pools.keys():
+        return f"the leases are {sorted(leases)}"
     for name, pool in pools.items():
-        declared = spec.sets.get(pool["config"]["labels"]["tpu-pools/set"])
-        whole = hosts[name] == 2 or pool["config"].get("flexStart")
+        declared = spec.sets.get(set_of(pool))
+        whole = world.hosts[name] == hosts_of(pool) or capacity_of(pool) == "flex-start"
         if declared is None or pool["status"] != "RUNNING" or not whole:
-            return f"{name} is {pool['status']} with {hosts[name]} hosts"
-        found = pool["config"]["diskSizeGb"], pool["config"]["labels"].get("team")
-        if found != (declared.disk_size_gb, declared.labels.get("team")):
-            return f"{name} is outdated"
-        if any(
-            len(world.kube.objects["nodes"][node]["spec"]["taints"]) > 1
-            for node in world.nodes_of(name)
-        ):
-            return f"{name} is tainted"
+            return f"{name} is {pool['status']} with {world.hosts[name]} hosts"
+        if outdated := _outdated(pool, declared, name in world.referee.without_a_past):
+            return f"{name} has an outdated {outdated}"
+        wanted = ["tpu-pools/drained"] if leases[name].get("drained") else []
+        if any([t["key"] for t in world.marks_on(node)] != wanted for node in world.nodes_of(name)):
+            return f"{name} has the wrong taints"
     for name, declared in spec.sets.items():
-        count = sum(pool["config"]["labels"]["tpu-pools/set"] == name for pool in pools.values())
+        count = sum(set_of(pool) == name for pool in pools.values())
         low, high = declared.scaling.bounds
         if not low <= count <= high or count != plan.sets[name].target.pools:
             return f"set {name} has {count} pools"
-    leases = {
-        name.removeprefix("pool-")
-        for name in world.kube.objects["leases"]
-        if name.startswith("pool-")
+    return None
+
+
+def _outdated(pool, declared, without_a_past):
+    """A pool whose Lease is younger than itself keeps whatever its set does not declare."""
+    config = pool["config"]
+    closed = any(taint["key"] == "tpu-pools/lease-only" for taint in config["taints"])
+    settings = {
+        "shape": (hosts_of(pool), declared.shape.hosts),
+        "disk": (config["diskSizeGb"], None if without_a_past else declared.disk_size_gb),
+        "label": (config["labels"].get("team"), declared.labels.get("team")),
+        "taint": (closed, declared.lease_only),
     }
-    return None if leases == pools.keys() else f"the leases are {sorted(leases)}"
+    wrong = (
+        what
+        for what, (found, wanted) in settings.items()
+        if found != wanted and (wanted or not without_a_past)
+    )
+    return next(wrong, None)
 
 
 def _abandon(loop):

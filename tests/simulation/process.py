@@ -6,9 +6,11 @@ its deadline or never.
 
 import asyncio
 import math
+from dataclasses import replace
 
 import msgspec
 
+from tests.simulation.referee import Sender
 from tests.simulation.virtual_time import now
 from tests.simulation.world import EPOCH
 from tests.support.specs import FLEET
@@ -31,8 +33,11 @@ class Process:
         self.name, self._world, self._weather, self._dice = name, world, weather, dice
         self.crashed = asyncio.Event()
         self._stalled_until = 0.0
-        self._record_seen = self._nodes_seen = 0.0
+        self._sender = Sender(name)
         self.provisioner = Provisioner(Cloud(FLEET, CLUSTER, wire=self, transport=self), name)
+
+    def may_force(self, names):
+        self._sender = replace(self._sender, forces=frozenset(names))
 
     async def read(self, service, path):
         await self._hazards()
@@ -47,7 +52,7 @@ class Process:
         if now() >= deadline:
             raise Unavailable("the deadline passed")
         method, path, body = _http(pool, call)
-        request = self.name, method, path, body, pool, self._record_seen, self._nodes_seen
+        request = self._sender, method, path, body, pool
         delay = min(self._latency(), deadline - now())
         if self._chance("late"):
             self._later(self._dice.uniform(0, deadline - now()), self._world.call_gke, *request)
@@ -62,7 +67,7 @@ class Process:
     async def send(self, method, path, params, body):
         await self._hazards()
         world = self._world
-        request = self.name, method, path, params, body
+        request = self._sender, method, path, params, body
         if now() < world.kube_down_until:
             await self._travel()
             raise Unavailable("Kubernetes is down")
@@ -73,8 +78,10 @@ class Process:
         status, reply = world.call_kubernetes(*request)
         answer = transport.Reply(status, msgspec.json.encode(reply), math.floor(EPOCH + now()))
         if method == "GET" and params.get("limit") != "1":  # That is only the start of a watch.
-            self._nodes_seen = now() if path.endswith("/nodes") else self._nodes_seen
-            self._record_seen = now() if path.endswith("/configmaps") else self._record_seen
+            if path.endswith("/nodes"):
+                self._sender = replace(self._sender, nodes_seen=now())
+            elif path.endswith("/configmaps"):
+                self._sender = replace(self._sender, record_seen=now())
         if method != "GET":
             await self._travel()
         await self._hazards()

@@ -5,7 +5,7 @@ Each also narrows the history to a busy little fleet, so that the fault shows wi
 
 from dataclasses import replace
 
-from tests.simulation.scenario import LIMITS, Declarations
+from tests.simulation.scenario import LIMITS, Declarations, Weather
 from tests.support import specs
 from tpu_pools.decide import leases
 from tpu_pools.decide.planner import plan
@@ -14,15 +14,14 @@ from tpu_pools.provisioner import rounds
 
 def churn(actors):
     """One set whose pools come and go with each job, with no crash to hold things up."""
-    actors.weather.calm()
+    actors.set_weather(Weather())
     actors.declarations = Steady(specs.demand(0, 3))
     actors.autoscalers = 1
 
 
 class Steady(Declarations):
     def __init__(self, pool_set):
-        self.limits, self._sets = dict(LIMITS), {"a": pool_set}
-        self.make_room()
+        self.limits, self._sets, self.budget = dict(LIMITS), {"a": pool_set}, None
 
     def change(self):
         pass

@@ -3,11 +3,27 @@
 from dataclasses import dataclass
 
 from tests.simulation.process import CLUSTER
-from tests.simulation.world import CHIPS
 from tests.support import specs
+from tpu_pools import SpecError
 from tpu_pools.spec.fleet import FleetSpec
 
 LIMITS = {"poll": 1.5, "settle": 1.5, "requestTimeout": 4, "leaseDuration": 9, "retryAfter": 4}
+ADOPTABLE = {"a": "legacy-a", "b": "legacy-b"}
+"""Another tool's pools, by the set that may be told to adopt them."""
+ROOM_FOR_ALL = 512
+_CHANGES = [
+    *["scaling"] * 6,
+    *["remove"] * 2,
+    "accelerator",
+    "adopt",
+    "budget",
+    "capacity",
+    "deletionPolicy",
+    "diskSizeGb",
+    "labels",
+    "leaseOnly",
+    "workloadPolicy",
+]
 _RESERVED = {"reservation": "res"}
 _CAPACITIES = [
     "on-demand",
@@ -44,64 +60,100 @@ class Weather:
             lost=dice.choice([0, 0, 0.3]),
         )
 
-    def calm(self):
-        vars(self).update(vars(Weather()))
-
 
 class Declarations:
     """A fleet's config, and the changes that an operator makes to it."""
 
     def __init__(self, dice):
         self._dice = dice
-        self._budget = dice.choice([3, 4, 6])
+        self.budget = dice.choice([24, 32, 48, None, None])
+        """In chips. None leaves it to Compute."""
         self.limits = LIMITS | {"operations": dice.choice([2, 100, 100])}
-        self._sets = {name: self._new_set() for name in "ab"[: dice.choice([1, 2, 2])]}
+        self._sets = {name: self._new_set(name) for name in "ab"[: dice.choice([1, 2, 2])]}
+        while not self._is_valid():
+            self._change()
 
     def spec(self):
+        budget = {"chips": self.budget} if self.budget else {}
         config = specs.config(
             CLUSTER,
-            self._sets,
-            reservations={"res": {"name": "res", "chips": self._budget * CHIPS}},
+            {name: _without_blanks(keys) for name, keys in self._sets.items()},
+            reservations={"res": {"name": "res", **budget}},
             limits=self.limits,
             timeout=300,
         )
         return FleetSpec.parse(config)
 
     def change(self):
+        """Make one change that the config's own checks accept."""
+        before = self.budget, dict(self._sets)
+        self._change()
+        if not self._is_valid():
+            self.budget, self._sets = before
+
+    def _is_valid(self):
+        try:
+            self.spec()
+        except SpecError:
+            return False
+        return True
+
+    def _change(self):
         dice = self._dice
         name = dice.choice("ab")
         old = self._sets.get(name)
         if old is None:
-            self._sets[name] = self._new_set()
+            self._sets[name] = self._new_set(name)
             return
-        kind = dice.choice(
-            ["scaling"] * 5 + ["diskSizeGb", "labels", "capacity", "remove", "budget"]
-        )
+        kind = dice.choice(_CHANGES)
         if kind == "remove":
             del self._sets[name]
         elif kind == "budget":
-            self._budget = dice.choice([2, 3, 4, 6])
+            self.budget = dice.choice([16, 24, 32, 48, None])
         else:
-            self._sets[name] = old | {kind: self._new_set()[kind]}
+            self._sets[name] = old | {kind: self._new_set(name)[kind]}
 
     def make_room(self):
-        """Raise the budget, so that every minimum fits."""
-        self._budget = 8
+        """Take away whatever would keep a set from its minimum."""
+        self.budget = self.budget and ROOM_FOR_ALL
+        self._set_everywhere(workloadPolicy=None, adopt=None)
 
-    def _new_set(self):
+    def outdate(self):
+        self._set_everywhere(diskSizeGb=300)
+
+    def _set_everywhere(self, **keys):
+        self._sets = {name: old | keys for name, old in self._sets.items()}
+
+    def _new_set(self, name):
         dice = self._dice
         low, high = dice.choice([0, 0, 1, 2]), dice.choice([2, 3, 4])
         keys = {
+            "accelerator": dice.choice(["v6e-8", "v6e-8", "v6e-16", "v6e-4"]),
             "capacity": dice.choice(_CAPACITIES),
             "priority": dice.choice([0, 1]),
             "ttlAfterFinished": dice.choice([0, 0, 5]),
             "replaceUnreadyAfter": 8,
+            "maxUnavailable": dice.choice([1, 1, 2]),
             "diskSizeGb": dice.choice([100, 200]),
             "labels": dice.choice([{}, {"team": "x"}, {"team": "y"}]),
+            "leaseOnly": dice.random() < 0.1,
+            "deletionPolicy": "abandon" if dice.random() < 0.15 else "delete",
+            "workloadPolicy": None,
+            "adopt": None,
         }
-        if dice.random() < 0.1:
+        if (rare := dice.random()) < 0.1:
             keys["job"] = {"namespace": "default", "name": "train"}
+        elif rare < 0.3:
+            # The second exists only if the set has had such a pool, and has abandoned it.
+            adopt = [ADOPTABLE[name], specs.name(name, 0)]
+            keys |= {"accelerator": "v6e-8", "capacity": ["on-demand", "spot"], "adopt": adopt}
+        elif rare < 0.33:
+            keys["workloadPolicy"] = "missing"  # GKE calls every create invalid.
         kind = dice.choice(["fixed", "elastic", "demand", "demand"])
         if kind == "fixed":
             return specs.fixed(dice.choice([0, 1, 2, 3]), **keys)
         return getattr(specs, kind)(low, high, **keys)
+
+
+def _without_blanks(keys):
+    return {key: value for key, value in keys.items() if value is not None}

@@ -1,41 +1,38 @@
-"""The cloud in a simulation, and the promises that are checked on every call that reaches it."""
+"""The cloud in a simulation: GKE, Kubernetes, and the Nodes that tie the two together."""
 
 import asyncio
-import json
 import math
 from collections import Counter
 from datetime import UTC, datetime
 
 from tests.simulation.api_server import ApiServer
+from tests.simulation.referee import Referee, set_of
 from tests.simulation.virtual_time import now
-from tests.support.specs import FLEET, ZONE
+from tests.support.specs import ZONE
 from tpu_sandbox import GkeModel, Timings
 
 EPOCH = 1_800_000_000.37
-CHIPS = 8
 _POOL = "cloud.google.com/gke-nodepool"
+_MARKS = {"tpu-pools/returning", "tpu-pools/draining", "tpu-pools/drained"}
 
 
 class World:
     def __init__(self, seed):
         self.gke = GkeModel(now, Timings(create=6, delete=3, update=1), seed, epoch=EPOCH)
-        self.gke.add_reservation("res", ZONE, "ct6e-standard-4t", chips=100 * CHIPS)
         self.kube = ApiServer()
         self.kube_down_until = 0.0
+        self.referee = Referee(self)
         self.never = asyncio.Event()
         """What the tasks of a crashed process wait for."""
-        self.foreign = {}
-        self.tenures = []
-        """(lease, when its acquire began) for every lease that a holder has been given."""
-        self.deleted_by_hand = {}
+        self.pools = {}
+        """GKE's pools as of the last `sync`. The emulator replaces their JSON, never changes it."""
+        self.hosts = {}
+        self.joined = {}
+        """When each node did."""
         self.violations = []
         self.error = None
         self.trace = []
         self.tally = Counter()
-        self._hosts = {}
-        self._born = {}
-        self._deleting = set()
-        self._records = []
 
     def log(self, text):
         self.trace.append(f"{now():8.3f} {text}")
@@ -45,42 +42,54 @@ class World:
         self.violations.append(text)
 
     def ours(self):
-        return {name: self._shown(name) for name in self.gke.hosts() if name not in self.foreign}
+        self.sync()
+        return {name: pool for name, pool in self.pools.items() if set_of(pool)}
 
-    def _shown(self, pool):
-        """`gke.pools()` copies every pool, which would be a tenth of a history's time."""
-        found = self.gke._pools.get(pool)
-        return found.json if found else {}
-
-    def add_foreign(self, body):
-        self.gke.add_pool(body)
-        self.foreign[body["name"]] = self.gke.pools()[body["name"]]
+    def reserve(self, chips, used_by_others):
+        self.log(f"the reservation has {chips} chips, and others use {used_by_others}")
+        self.gke.add_reservation(
+            "res", ZONE, "ct6e-standard-4t", chips=chips, used_by_others=used_by_others
+        )
+        self.referee.reserved(chips - used_by_others)
 
     def sync(self):
-        """Make the Nodes follow GKE. A node's pods go with it."""
+        """Make the Nodes follow GKE."""
         hosts = self.gke.hosts()
-        if hosts == self._hosts:
-            return
-        self._deleting &= hosts.keys()
-        for pool in sorted({*hosts, *self._hosts}):
-            if hosts.get(pool) == self._hosts.get(pool):
-                continue
-            wanted = (
-                {n["metadata"]["name"]: n for n in self.gke.nodes(pool)} if pool in hosts else {}
-            )
-            for name in self.nodes_of(pool):
-                if wanted.pop(name, None) is None:
-                    self.kube.drop("nodes", name)
-                    for pod in self.pods_on([name]):
-                        self.kube.drop("pods", pod)
-            for name, node in wanted.items():
-                self._born[name] = now()
+        # `gke.pools()` copies every pool, which would be a tenth of a history's time.
+        pools = {name: self.gke._pools[name].json for name in hosts}
+        changed = [
+            name
+            for name in pools | self.pools
+            if pools.get(name) is not self.pools.get(name) or hosts[name] != self.hosts[name]
+        ]
+        before, self.pools, self.hosts = self.pools, pools, hosts
+        for name in sorted(changed):
+            self._sync_nodes(name)
+            self.referee.pool_changed(name, before.get(name), pools.get(name))
+
+    def _sync_nodes(self, pool):
+        """A node's pods go with it, and the taints that rounds have set survive an update."""
+        wanted = self.gke.nodes(pool) if pool in self.pools else ()
+        wanted = {node["metadata"]["name"]: node for node in wanted}
+        for name in self.nodes_of(pool):
+            if name not in wanted:
+                self.kube.drop("nodes", name)
+                for pod in self.pods_on([name]):
+                    self.kube.drop("pods", pod)
+        for name, node in wanted.items():
+            old = self.kube.objects["nodes"].get(name)
+            self.joined.setdefault(name, now())
+            node["spec"] = {"taints": [*node["spec"]["taints"], *self.marks_on(name)]}
+            if not old or _declared(old) != _declared(node):
                 self.kube.put("nodes", node)
-        self._hosts = hosts
 
     def nodes_of(self, pool):
         nodes = self.kube.objects["nodes"]
         return [name for name, node in nodes.items() if node["metadata"]["labels"][_POOL] == pool]
+
+    def marks_on(self, node):
+        found = self.kube.objects["nodes"].get(node)
+        return [t for t in found["spec"]["taints"] if t["key"] in _MARKS] if found else []
 
     def pods_on(self, nodes):
         pods = self.kube.objects["pods"]
@@ -89,79 +98,32 @@ class World:
     def timestamp(self):
         return datetime.fromtimestamp(math.floor(EPOCH + now()), UTC).isoformat()
 
-    def call_kubernetes(self, who, method, path, params, body):
+    def call_kubernetes(self, sender, method, path, params, body):
         self.sync()
         status, reply = self.kube.handle(method, path, params, body)
         if method != "GET" and not path.endswith("/writer"):
             metadata = reply.get("metadata", {})
             state = metadata.get("annotations", {}).get("tpu-pools/state", "")
             name = metadata.get("name") or path.rpartition("/")[2]
-            self.log(f"{who} {method} {name} {status} {reply.get('spec', '')} {state}")
+            self.log(f"{sender.name} {method} {name} {status} {reply.get('spec', '')} {state}")
             if name == "record" and "data" in reply:
-                self._records.append((now(), json.loads(reply["data"]["state.json"])["spec"]))
+                self.referee.recorded(reply["data"]["state.json"])
+            elif state and name.startswith("pool-"):
+                self.referee.lease_written(sender, name.removeprefix("pool-"), state)
+            elif method == "PATCH" and status == 200:
+                self.referee.node_written(sender, metadata["labels"][_POOL], self.marks_on(name))
         return status, reply
 
-    def call_gke(self, who, method, path, body, pool, record_seen, nodes_seen):
-        """A write. The last two are when its sender had last read those things."""
+    def call_gke(self, sender, method, path, body, pool):
+        """A write."""
         self.sync()
-        before = self.gke.hosts()
-        was = self._shown(pool).get("status")
+        before = self.pools.get(pool)
         reply = self.gke.handle(method, path, body)
-        self.log(f"{who} GKE {method} {pool} {reply.status}")
-        if method != "POST" and pool in self.foreign:
-            self.violated(f"{method} of the foreign pool {pool}")
-        if method == "POST" and pool not in before and pool in self.gke.hosts():
-            self.tally["creates"] += 1
-            self._check_bounds(body["nodePool"], record_seen)
-        if method == "DELETE" and was and self._shown(pool)["status"] == "STOPPING" != was:
-            self.tally["deletes"] += 1
-            self._deleting.add(pool)
-            self._check_unused(pool, nodes_seen)
+        self.log(f"{sender.name} GKE {method} {pool} {reply.status}")
         self.sync()
+        self.referee.called(sender, method, pool, body, before, self.pools.get(pool))
         return reply
 
-    def handed(self, lease, began):
-        """Called when `acquire` or `resize` has returned."""
-        self.tally["leases"] += 1
-        self.tenures = [*(t for t in self.tenures if t[0] is not lease), (lease, began)]
-        for pool in lease.pools:
-            believers = self._believers(pool)
-            if len(believers) > 1:
-                self.violated(f"{pool} is leased to {believers} at once")
-            if believers and pool in self._deleting:
-                self.violated(f"{lease.holder} was handed {pool}, which is being deleted")
 
-    def _believers(self, pool):
-        return [
-            lease.holder
-            for lease, began in self.tenures
-            if pool in lease.pools and not lease.lost and self.deleted_by_hand.get(pool, -1) < began
-        ]
-
-    def _check_unused(self, pool, nodes_seen):
-        if believers := self._believers(pool):
-            self.violated(f"{pool} was deleted under its holder {believers[0]}")
-        # The documented limit: a node that joins after the last look cannot have been tainted.
-        known = [node for node in self.nodes_of(pool) if self._born[node] <= nodes_seen]
-        for pod in self.pods_on(known):
-            if self.kube.objects["pods"][pod]["status"]["phase"] == "Running":
-                self.violated(f"{pool} was deleted under pod {pod}")
-
-    def _check_bounds(self, body, record_seen):
-        """A create is judged by the most generous record since its round's snapshot."""
-        first = max(i for i, (at, _) in enumerate(self._records) if at <= record_seen)
-        specs = [spec for _, spec in self._records[first:]]
-        name = body["config"]["labels"]["tpu-pools/set"]
-        configs = [pool["config"] for pool in self.ours().values()]
-        scalings = [spec["sets"][name]["scaling"] for spec in specs if name in spec["sets"]]
-        most = max((each.get("size", each.get("max")) for each in scalings), default=0)
-        if (count := sum(c["labels"].get("tpu-pools/set") == name for c in configs)) > most:
-            self.violated(f"set {name} has {count} pools, and its maximum is {most}")
-        if _reserved(body["config"]):
-            budget = max(spec["reservations"]["res"]["chips"] for spec in specs)
-            if (chips := CHIPS * sum(map(_reserved, configs))) > budget:
-                self.violated(f"fleet {FLEET} has {chips} reserved chips, and a budget of {budget}")
-
-
-def _reserved(config):
-    return bool(config.get("reservationAffinity", {}).get("values"))
+def _declared(node):
+    return node["metadata"]["labels"], node["spec"]

@@ -1,0 +1,217 @@
+"""The promises, checked on every write that reaches the cloud.
+
+It reads GKE's pools and the stored JSON for itself, so that it cannot share the planner's mistakes.
+"""
+
+import json
+import math
+from dataclasses import dataclass
+
+from tests.simulation.virtual_time import now
+from tests.support.specs import FLEET, ZONE
+
+
+@dataclass(frozen=True)
+class Sender:
+    """A process, as it was when it sent a request."""
+
+    name: str
+    forces: frozenset[str] = frozenset()
+    """The sets and pools that its operator has told it to force."""
+    record_seen: float = 0.0
+    nodes_seen: float = 0.0
+    """When it had last read each."""
+
+
+def set_of(pool):
+    labels = pool["config"].get("labels", {}) if pool else {}
+    return labels["tpu-pools/set"] if labels.get("tpu-pools/fleet") == FLEET else None
+
+
+def hosts_of(pool):
+    topology = pool.get("placementPolicy", {}).get("tpuTopology", "2x2")
+    return math.prod(map(int, topology.split("x"))) // 4
+
+
+def capacity_of(pool):
+    config = pool["config"]
+    if config.get("reservationAffinity", {}).get("values"):
+        return "reservation"
+    return (
+        "flex-start" if config.get("flexStart") else "spot" if config.get("spot") else "on-demand"
+    )
+
+
+class Referee:
+    def __init__(self, world):
+        self._world = world
+        self._records = []
+        self._room = 0
+        """The most chips that others have ever left of the reservation."""
+        self._tenures = []
+        """(lease, when its acquire began) for every lease that a holder has been given."""
+        self._evicted = {}
+        """When each pool was last taken from its holder, by force or by hand."""
+        self._forced = set()
+        self._deleting = set()
+        self.without_a_past = set()
+        """Pools that have been adopted or abandoned, or have lost their Lease."""
+        self.rolling = {}
+        """While set, each set's size and how many of its pools may be down."""
+
+    def reserved(self, chips):
+        self._room = max(self._room, chips)
+
+    def recorded(self, document):
+        self._records.append((now(), json.loads(document)))
+
+    def evicted(self, pool):
+        self._evicted[pool] = now()
+
+    def restarted(self, holder):
+        self._tenures = [tenure for tenure in self._tenures if tenure[0].holder != holder]
+
+    def lease_written(self, sender, pool, document):
+        lease = json.loads(document)
+        if not lease.get("forced") or pool in self._forced:
+            return
+        if not {pool, lease["set"]} & sender.forces:
+            self._world.violated(f"{sender.name} forced {pool} unasked")
+        self._world.tally["forced"] += 1
+        self._forced.add(pool)
+        self.evicted(pool)
+
+    def node_written(self, sender, pool, marks):
+        ours = set_of(self._world.pools[pool])
+        if not (ours or self._adopts(sender, pool) or (pool in self.without_a_past and not marks)):
+            self._world.violated(f"a node of the foreign pool {pool} was tainted")
+
+    def pool_changed(self, name, before, after):
+        if after is None:
+            self._deleting.discard(name)
+            self.without_a_past.discard(name)
+        elif before and set_of(before) != set_of(after):
+            self._world.tally["adopted" if set_of(after) else "abandoned"] += 1
+            self.without_a_past.add(name)
+
+    def called(self, sender, method, name, body, before, after):
+        """A write has reached GKE. If that refused it, `after` is `before`."""
+        world = self._world
+        if method == "DELETE" and before and not set_of(before):
+            world.violated(f"DELETE of the foreign pool {name}")
+        elif after is before:
+            return
+        elif method == "POST":
+            world.tally["creates"] += 1
+            self._forced.discard(name)
+            self._check_bounds(sender, after)
+            self._check_budget(sender, after)
+        elif method == "DELETE":
+            world.tally["deletes"] += 1
+            self._deleting.add(name)
+            self._check_unused(sender, name)
+            self._check_roll(set_of(before))
+        else:
+            self._check_update(sender, name, before, body)
+
+    def handed(self, lease, began):
+        """Called when `acquire` or `resize` has returned."""
+        world = self._world
+        world.tally["leases"] += 1
+        self._tenures = [*(t for t in self._tenures if t[0] is not lease), (lease, began)]
+        for pool in lease.pools:
+            believers = self._believers(pool)
+            if len(believers) > 1:
+                world.violated(f"{pool} is leased to {believers} at once")
+            if believers and pool in self._deleting:
+                world.violated(f"{lease.holder} was handed {pool}, which is being deleted")
+
+    def _believers(self, pool):
+        since = self._evicted.get(pool, -1)
+        return sorted(
+            {
+                lease.holder
+                for lease, began in self._tenures
+                if pool in lease.pools and not lease.lost and since < began
+            }
+        )
+
+    def _since(self, sender):
+        """The records that a sender may have acted on. It is judged by the most generous."""
+        first = max(i for i, (at, _) in enumerate(self._records) if at <= sender.record_seen)
+        return [record for _, record in self._records[first:]]
+
+    def _specs(self, sender, name):
+        sets = (record["spec"]["sets"] for record in self._since(sender))
+        return [each[name] for each in sets if name in each]
+
+    def _adopts(self, sender, pool):
+        return any(
+            pool in spec.get("adopt", ())
+            for record in self._since(sender)
+            for spec in record["spec"]["sets"].values()
+        )
+
+    def _check_unused(self, sender, pool):
+        world = self._world
+        if believers := self._believers(pool):
+            world.violated(f"{pool} was deleted under its holder {believers[0]}")
+        # The documented limit: a node that joins after the last look cannot have been tainted.
+        known = [node for node in world.nodes_of(pool) if world.joined[node] <= sender.nodes_seen]
+        if pool not in self._forced and (pods := world.pods_on(known)):
+            world.violated(f"{pool} was deleted under pod {pods[0]}")
+
+    def _check_update(self, sender, name, pool, body):
+        world, owner = self._world, set_of(pool)
+        world.tally["updates"] += 1
+        if owner is None and not self._adopts(sender, name):
+            world.violated(f"PUT of the foreign pool {name}")
+        if owner and "labels" in body and not set_of({"config": body["labels"]}):
+            last = (record.get("removed", {}).get(owner, {}) for record in self._since(sender))
+            if all(spec.get("deletionPolicy") != "abandon" for spec in last):
+                world.violated(f"{name} was leaked: it lost the fleet's labels")
+
+    def _check_bounds(self, sender, new):
+        name = set_of(new)
+        pools = [pool for pool in self._world.pools.values() if set_of(pool) == name]
+        specs = self._specs(sender, name)
+        most = max((s["scaling"].get("size", s["scaling"].get("max")) for s in specs), default=0)
+        if len(pools) > most:
+            self._world.violated(f"set {name} has {len(pools)} pools, and its maximum is {most}")
+        count = sum(_entry_of(pool) == _entry_of(new) for pool in pools)
+        most = max((_entries(spec).get(_entry_of(new), 0) for spec in specs), default=0)
+        if count > most:
+            self._world.violated(f"set {name} has {count} pools on {_entry_of(new)}, not {most}")
+
+    def _check_budget(self, sender, new):
+        if capacity_of(new) != "reservation":
+            return
+        pools = filter(set_of, self._world.pools.values())
+        chips = sum(4 * hosts_of(pool) for pool in pools if capacity_of(pool) == "reservation")
+        aliases = (record["spec"]["reservations"]["res"] for record in self._since(sender))
+        if chips > (budget := max(alias.get("chips", self._room) for alias in aliases)):
+            self._world.violated(f"the fleet has {chips} reserved chips, and a budget of {budget}")
+
+    def _check_roll(self, name):
+        if name not in self.rolling:
+            return
+        world, (size, allowed) = self._world, self.rolling[name]
+        world.tally["rolled"] += 1
+        pools = world.pools.values()
+        down = size - sum(set_of(pool) == name and pool["status"] == "RUNNING" for pool in pools)
+        if down > allowed:
+            world.violated(f"a roll has {down} pools of set {name} down, and may have {allowed}")
+
+
+def _entry_of(pool):
+    return capacity_of(pool), pool["locations"][0]
+
+
+def _entries(spec):
+    """How many pools a set may have on each capacity and zone."""
+    listed = spec["capacity"] if isinstance(spec["capacity"], list) else [spec["capacity"]]
+    entries = ({"type": entry} if isinstance(entry, str) else entry for entry in listed)
+    return {
+        (entry.get("type", "reservation"), entry.get("zone", ZONE)): entry.get("max", math.inf)
+        for entry in entries
+    }
