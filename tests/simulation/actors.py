@@ -15,7 +15,7 @@ from tpu_pools.provisioner.converge import Run
 
 TOKEN = "the-stack"
 _EVENTS = [
-    *("stock", "fail", "busy", "outage", "others"),
+    *("stock", "fail", "spoil", "busy", "outage", "others"),
     *("preempt", "restore", "break", "remove", "unlease"),
 ]
 
@@ -170,6 +170,8 @@ class Actors:
                     gke.fail_next_creates(
                         1, dice.choice(["stockout", "quota", "internal", "queued"])
                     )
+                case "spoil":
+                    dice.choice([gke.fail_next_updates, gke.fail_next_deletes])(dice.choice([1, 4]))
                 case "busy":
                     gke.busy(dice.uniform(1, 10))
                 case "outage":

@@ -104,6 +104,9 @@ class PoolLease(Stored):
     tainted_at: float | None = None
     forced: bool = False
 
+    awaited: bool = False
+    """An update or a delete may have been sent, and no round has seen how it ended."""
+
     # What was declared when it was made or last updated.
     chips: int = 0
     budget: str | None = None

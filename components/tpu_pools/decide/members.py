@@ -68,6 +68,14 @@ class Member:
         return stopping or self.lease.state == State.DELETING
 
     @property
+    def failed_call(self) -> Failure | None:
+        """What our last update or delete has ended in, for the one round that first sees it."""
+        ended = self.stored is not None and self.stored.awaited and not self.lease.awaited
+        if self.pool is None or not ended or self.returning:
+            return None
+        return self.pool.failed_delete if self.doomed else self.pool.failed_update
+
+    @property
     def closed(self) -> bool:
         """Whether an operator, or an upgrade, has closed it to new work."""
         return self.lease.drained or any(node.cordoned for node in self.nodes)
@@ -185,6 +193,8 @@ class _Sighting:
     ) -> PoolLease:
         if lease.state == State.RETURNING:
             lease = leases.undo_return(lease)
+        if lease.awaited and not (self.pool.busy or lease.is_opaque):
+            lease = replace(lease, awaited=False)
         if not lease.is_open:
             return lease
         pool, live = self.pool, self.pool.live

@@ -12,6 +12,8 @@ _FREE_TRIES = 2
 _LONGEST_BACKOFF = 30
 """In multiples of `limits.retryAfter`."""
 
+UPDATE_ENTRY = "update"
+
 
 class Cause(StrEnum):
     STOCKOUT = "stockout"
@@ -36,7 +38,7 @@ class Failure:
 class Note:
     set: str
     entry: str
-    """The key of a capacity entry, or `delete_entry(pool)`."""
+    """The key of a capacity entry, `UPDATE_ENTRY` or `delete_entry(pool)`."""
     cause: str
     message: str
     pools: tuple[str, ...]
@@ -56,6 +58,10 @@ class Note:
 def stops(notes: Iterable[Note]) -> bool:
     """Whether GKE has called a set's spec invalid, so that nothing is created or updated in it."""
     return any(note.cause == Cause.INVALID for note in notes)
+
+
+def stops_updates(notes: Iterable[Note]) -> bool:
+    return any(note.cause == Cause.INVALID or note.entry == UPDATE_ENTRY for note in notes)
 
 
 def delete_entry(pool: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tpu_pools.decide.budgets import Budget
 from tpu_pools.decide.leases import PoolLease
 from tpu_pools.decide.members import Member
-from tpu_pools.decide.notes import Note, Notes, up_to
+from tpu_pools.decide.notes import UPDATE_ENTRY, Cause, Note, Notes, delete_entry, up_to
 from tpu_pools.decide.plan import Create, Step
 from tpu_pools.spec.fleet import FleetSpec
 
@@ -39,6 +39,21 @@ def with_failures(
             notes = notes.rearmed(fleet, lease.set, lease.entry, now)
     sets = {*fleet.sets, *(member.lease.set for member in members)}
     return replace(notes.only(sets), forgiven=tuple(forgiven))
+
+
+def with_failed_calls(
+    notes: Notes, fleet: FleetSpec, members: Iterable[Member], now: float
+) -> Notes:
+    """Note the updates and deletes that GKE accepted and then could not carry out."""
+    tries = set()
+    for member in members:
+        if failure := member.failed_call:
+            where = member.lease.set, delete_entry(member.name) if member.doomed else UPDATE_ENTRY
+            # Whatever it says, a failed delete is worth repeating, and is no fault of the spec.
+            failure = replace(failure, cause=Cause.ERROR) if member.doomed else failure
+            notes = notes.noted(fleet, *where, member.name, failure, now, same_try=where in tries)
+            tries.add(where)
+    return notes
 
 
 def with_others_use(notes: Notes, budgets: Mapping[str, Budget], steps: Iterable[Step]) -> Notes:

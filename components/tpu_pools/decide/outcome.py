@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from tpu_pools.decide.notes import stops
+from tpu_pools.decide.notes import UPDATE_ENTRY, stops, stops_updates
 from tpu_pools.decide.plan import Fate, Plan, SetPlan, Verdict, Why
 from tpu_pools.errors import NodePoolCreationError, NodePoolDeletionError, NodePoolError
 from tpu_pools.spec.durations import format_duration
@@ -66,7 +66,7 @@ def _under_way(verdict: Verdict, each: SetPlan) -> str | None:
         return None if verdict.stuck else "still being deleted"
     if verdict.in_grace:
         return "found without a lease, so held for one lease duration"
-    if verdict.fate is Fate.ABANDON and stops(each.notes):
+    if verdict.fate is Fate.ABANDON and stops_updates(each.notes):
         return None
     updating = member.pool is not None and member.pool.status == "RECONCILING" and not member.ready
     if verdict.update or verdict.fate is Fate.ABANDON or updating:
@@ -145,6 +145,8 @@ def warnings_of_up(plan: Plan) -> Iterator[str]:
         if each.running < each.target.pools and (causes := shortfall(each)):
             reasons = "; ".join(dict.fromkeys(causes.values()))
             yield f"set {each.name} has {each.running} of {each.target.pools} pools: {reasons}"
+        for note in (note for note in each.notes if note.entry == UPDATE_ENTRY):
+            yield f"set {each.name} is not updated in place: {note.pools[0]}: {note.message}"
         for verdict in each.pools:
             name = verdict.member.name
             if verdict.fate is Fate.RETAIN and verdict.why is not Why.SLACK:

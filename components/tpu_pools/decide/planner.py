@@ -16,8 +16,8 @@ from tpu_pools.decide.budgets import budgets
 from tpu_pools.decide.growth import Growth, Room
 from tpu_pools.decide.leases import annotated_ttl
 from tpu_pools.decide.members import Member, members_by_set
-from tpu_pools.decide.notes import stops
-from tpu_pools.decide.noticing import in_the_way, with_failures, with_others_use
+from tpu_pools.decide.notes import stops_updates
+from tpu_pools.decide.noticing import in_the_way, with_failed_calls, with_failures, with_others_use
 from tpu_pools.decide.placement import Claim, Placement, place
 from tpu_pools.decide.plan import Fate, Options, Plan, SetPlan, Verdict
 from tpu_pools.decide.pods import Pending, pending_by_set
@@ -50,9 +50,9 @@ class _Planner:
             lease for name, lease in snapshot.leases.items() if name not in self.members
         ]
         self.budgets = budgets(self.fleet, snapshot, self.members.values())
-        self.notes = with_failures(
-            snapshot.notes, self.fleet, self.members.values(), self.orphans, self.now
-        )
+        tended = (m for m in self.members.values() if options.adopt or not m.adopting)
+        notes = with_failed_calls(snapshot.notes, self.fleet, tended, self.now)
+        self.notes = with_failures(notes, self.fleet, self.members.values(), self.orphans, self.now)
         as_of = options.notes_as_of or self.now
         self.in_force = {
             name: in_the_way(self.notes, self.fleet, name, self.by_set.get(name, ()), as_of)
@@ -150,11 +150,13 @@ class _Planner:
         pools = roll(live, verdicts, growth, self.judge)
         if size := rolling_from(live, pools):
             self.rolling[live.name] = size
+        if not stops_updates(live.notes.values()):
+            pools = [self._with_update(verdict) for verdict in pools]
         return SetPlan(
             name=live.name,
             spec=live.spec,
             target=live.target,
-            pools=pools if live.stopped else [self._with_update(verdict) for verdict in pools],
+            pools=pools,
             requests=live.requests,
             creates=growth.creates,
             deferred=growth.deferred,
@@ -166,7 +168,7 @@ class _Planner:
         notes, last = list(self.in_force[name].values()), self.record.removed.get(name)
         pools = [
             replace(verdict, update=abandoning_changes(verdict.member.pool))
-            if verdict.fate is Fate.ABANDON and verdict.member.pool and not stops(notes)
+            if verdict.fate is Fate.ABANDON and verdict.member.pool and not stops_updates(notes)
             else verdict
             for verdict in removed_verdicts(self.by_set[name], last, self.judge, crowded)
         ]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tpu_pools.decide.leases import Cooling
 from tpu_pools.decide.members import Member
-from tpu_pools.decide.notes import Note, delete_entry, stops
+from tpu_pools.decide.notes import Cause, Note, delete_entry, stops
 from tpu_pools.decide.placement import Claim, Placement
 from tpu_pools.decide.plan import Fate, Verdict, Why
 from tpu_pools.decide.queue import Request
@@ -39,7 +39,8 @@ class Judge:
         if member.pool is None or member.pool.status == "STOPPING":
             return None
         if note := self.notes.get(member.lease.set, {}).get(delete_entry(member.name)):
-            return f"GKE refused the delete: {note.message}"
+            verb = "refused" if note.cause == Cause.UNDELETABLE else "could not finish"
+            return f"GKE {verb} the delete: {note.message}"
         # If a delete was turned away at first, a node and a pod may have appeared since.
         pod = next((pod for pod in member.pods if pod.finished is None), None)
         return (

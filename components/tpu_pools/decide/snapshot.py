@@ -40,6 +40,9 @@ class Pool:
     busy: bool = False
     """Whether an operation on it is running, so that GKE would refuse another."""
     failure: Failure | None = None
+    failed_update: Failure | None = None
+    failed_delete: Failure | None = None
+    """What its last operation ended in, if that was one of these two and has been read."""
 
     @property
     def running(self) -> bool:

@@ -156,7 +156,7 @@ class Steps:
             verb = "adopt" if member.adopting else "update" if ours else "abandon"
             kind = next(iter(verdict.update))  # GKE takes one kind at a time.
             call = Update({kind: verdict.update[kind]}, pool.body.get("etag", ""))
-            step = replace(step, note=f"{verb}: {kind}", call=call)
+            step = _calling(step, lease, call, f"{verb}: {kind}")
         return step
 
     def _return(self, verdict: Verdict) -> Step:
@@ -197,7 +197,7 @@ class Steps:
             if member.doomed or verdict.forced:
                 return _cancelling(replace(step, note="" if member.doomed else note), verdict)
             return Step(pool=member.name, set=lease.set)
-        return _cancelling(replace(step, note=note, call=Delete()), verdict)
+        return _cancelling(_calling(step, lease, Delete(), note), verdict)
 
     def _vanishing(self, member: Member) -> Step:
         """Warn jobs off a pool that somebody else is deleting. If that fails, it is ours again."""
@@ -216,6 +216,10 @@ def _step(member: Member, lease: PoolLease, marks: frozenset[Mark]) -> Step:
         nodes=[node for node in member.nodes if node.marks != marks],
         marks=marks,
     )
+
+
+def _calling(step: Step, lease: PoolLease, call: Update | Delete, note: str) -> Step:
+    return replace(step, note=note, lease=replace(lease, awaited=True), call=call)
 
 
 def _cancelling(step: Step, verdict: Verdict) -> Step:

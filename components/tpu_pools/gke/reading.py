@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from tpu_pools.decide.notes import Failure
 from tpu_pools.decide.snapshot import Pool, Reservation
 from tpu_pools.gke.errors import failure_of
 from tpu_pools.spec.body import ClusterTraits
@@ -13,6 +14,7 @@ Json = Mapping[str, Any]
 
 FAILED = frozenset({"ERROR", "RUNNING_WITH_ERROR"})
 _CHANGING = frozenset({"PROVISIONING", "RECONCILING", "STOPPING"})
+_UPDATES = frozenset({"UPGRADE_NODES", "SET_NODE_POOL_MANAGEMENT"})
 
 
 def latest_operations(operations: Iterable[Json], cluster: str) -> dict[str, Json]:
@@ -32,18 +34,29 @@ def pool(body: Json, project: str, operations: Mapping[str, Json] | None) -> Poo
     busy = status in _CHANGING if operations is None else operation.get("status", "DONE") != "DONE"
     # A TPU request that is queued for capacity stays PROVISIONING after its operation has failed.
     queued = status == "PROVISIONING" and not busy and "error" in operation
-    failure = None
-    if status in FAILED or queued:
-        sources = [body, operation] if "error" in operation else [body]
-        keys = ("conditions", "nodepoolConditions", "clusterConditions")
-        conditions = [each for source in sources for key in keys for each in source.get(key, ())]
-        parts = [*sources, *conditions, operation.get("error", {})]
-        texts = [
-            p[key] for p in parts for key in ("message", "statusMessage", "detail") if p.get(key)
-        ]
-        codes = [str(each.get(key, "")) for each in conditions for key in ("code", "canonicalCode")]
-        failure = failure_of(texts, codes, operation.get("error", {}).get("code"))
-    return Pool(name, status, body, read_pool(body, project), busy or status == "STOPPING", failure)
+    sources = [body, operation] if "error" in operation else [body]
+    kind = operation.get("operationType") if "error" in operation else None
+    return Pool(
+        name,
+        status,
+        body,
+        read_pool(body, project),
+        busy=busy or status == "STOPPING",
+        failure=_failure(*sources) if status in FAILED or queued else None,
+        failed_update=_failure(operation) if kind in _UPDATES else None,
+        failed_delete=_failure(operation) if kind == "DELETE_NODE_POOL" else None,
+    )
+
+
+def _failure(*sources: Json) -> Failure:
+    """From everything that a pool or its operation says. The operation comes last."""
+    keys = ("conditions", "nodepoolConditions", "clusterConditions")
+    conditions = [each for source in sources for key in keys for each in source.get(key, ())]
+    error = sources[-1].get("error", {})
+    parts = [*sources, *conditions, error]
+    texts = [p[key] for p in parts for key in ("message", "statusMessage", "detail") if p.get(key)]
+    codes = [str(each.get(key, "")) for each in conditions for key in ("code", "canonicalCode")]
+    return failure_of(texts, codes, error.get("code"))
 
 
 def traits(cluster: Json) -> ClusterTraits:

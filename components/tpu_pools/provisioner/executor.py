@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field, replace
 
-from tpu_pools.decide.notes import Cause, Failure, Notes, delete_entry
+from tpu_pools.decide.notes import UPDATE_ENTRY, Cause, Failure, Notes, delete_entry
 from tpu_pools.decide.plan import Create, Delete, Plan, Step
 from tpu_pools.decide.queue import Request
 from tpu_pools.decide.snapshot import Snapshot
@@ -124,4 +124,4 @@ class Executor:
 def _entry(step: Step) -> str:
     if isinstance(step.call, Create):
         return step.call.entry
-    return delete_entry(step.pool) if isinstance(step.call, Delete) else "update"
+    return delete_entry(step.pool) if isinstance(step.call, Delete) else UPDATE_ENTRY

@@ -87,9 +87,11 @@ class Observer:
 
 
 def _needs_operations(body: Json, lease: PoolLease | None, due: bool) -> bool:
-    """Only its operation says why a pool failed, or that one still PROVISIONING has given up."""
+    """Only its operation says why a pool or a call failed, or that a create has given up."""
     if lease is None:
         return False
+    if lease.awaited and body.get("status") not in ("RECONCILING", "STOPPING"):
+        return True
     if body.get("status") in FAILED:
         return lease.failure is None and lease.is_open
     provisioning = body.get("status") == "PROVISIONING"

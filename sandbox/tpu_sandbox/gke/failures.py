@@ -1,4 +1,4 @@
-"""The ways in which an accepted create fails later, in GKE's words."""
+"""The ways in which an accepted call fails later, in GKE's words."""
 
 from typing import Literal, NamedTuple
 
@@ -27,6 +27,9 @@ class Failure(NamedTuple):
         return [{**legacy, "canonicalCode": self.code, "message": self.message}]
 
 
+INTERNAL = Failure("INTERNAL", "Internal error.")
+
+
 def caused_by(cause: Cause, pool: str, zone: str, hosts: int) -> Failure:
     instance = f"Instance 'gke-{pool}-0' creation failed"
     match cause:
@@ -50,7 +53,7 @@ def caused_by(cause: Cause, pool: str, zone: str, hosts: int) -> Failure:
             when = "" if hosts == 1 else " now"
             return _queued(f"{nodes} cannot be created{when} due to lack of capacity.")
         case "internal":
-            return Failure("INTERNAL", "Internal error.")
+            return INTERNAL
 
 
 def _queued(reason: str) -> Failure:

@@ -1,7 +1,7 @@
 """The life of node pools: how creates, updates and deletes start, end and fail."""
 
 import itertools
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -45,6 +45,8 @@ class Lifecycle:
         self._pools: dict[str, Pool] = {}
         self._waiting: dict[str, Pool] = {}
         self._doomed: deque[Cause] = deque()
+        self._spoiled: Counter[str] = Counter()
+        """How many of the next operations of each type are to fail."""
         self._cluster_operation: str | None = None
         system = {
             "name": "default-pool",
@@ -110,19 +112,22 @@ class Lifecycle:
         operation = self._start(kind, pool)
         pool.operation = operation["name"]
         pool.show(status)
+        spoiled = failures.INTERNAL if self._spoiled[kind] else None
+        self._spoiled -= Counter([kind])
 
         def conclude() -> None:
             if self._exists(pool):
-                work()
+                if not spoiled:
+                    work()
                 self._sync_nodes(pool, report)
 
         def report() -> None:
             if not self._exists(pool):
                 return
-            if kind == "DELETE_NODE_POOL":
+            if kind == "DELETE_NODE_POOL" and not spoiled:
                 self._forget(pool)
                 return
-            failure = pool.failure if kind == "CREATE_NODE_POOL" else None
+            failure = pool.failure if kind == "CREATE_NODE_POOL" else spoiled
             self._operations.finish(operation["name"], failure)
             pool.operation = None
             pool.show()

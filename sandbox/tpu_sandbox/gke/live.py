@@ -107,6 +107,8 @@ class Gke(GkeModel):
     break_pool = _locked(GkeModel.break_pool)
     set_stock = _locked(GkeModel.set_stock)
     fail_next_creates = _locked(GkeModel.fail_next_creates)
+    fail_next_updates = _locked(GkeModel.fail_next_updates)
+    fail_next_deletes = _locked(GkeModel.fail_next_deletes)
     busy = _locked(GkeModel.busy)
     idle = _locked(GkeModel.idle)
     add_reservation = _locked(GkeModel.add_reservation)

@@ -87,6 +87,14 @@ class Switches(Routes):
         _choose("cause", cause, get_args(Cause))
         self._doomed.extend([cause] * count)
 
+    def fail_next_updates(self, count: int) -> None:
+        """Accept the next updates of a pool's config, and end them in an error, with no change."""
+        self._spoiled["UPGRADE_NODES"] = count
+
+    def fail_next_deletes(self, count: int) -> None:
+        """Accept the next deletes, and end them in an error. The pools stay as they were."""
+        self._spoiled["DELETE_NODE_POOL"] = count
+
     def busy(self, seconds: float | None = None) -> None:
         """Run a cluster-level operation, for so long or until `idle`."""
         self._timeline.advance()
