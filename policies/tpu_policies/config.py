@@ -14,6 +14,7 @@ from tpu_policies.settings import Settings
 from tpu_pools.errors import Problem, SpecError
 from tpu_pools.spec.values import Reader, read_all, segment, show, suggest
 
+UNKNOWN_RULE = "is not a rule of this pack"
 _LEVELS = ("mandatory", "advisory", "disabled", "remediate")
 _LEVEL_KEY = "enforcementLevel"
 _EVERY_RULE = "all"
@@ -43,7 +44,7 @@ def check_config(config: object, rules: Mapping[str, Rule]) -> None:
 
 def _check_entry(name: str, rules: Mapping[str, Rule], entry: object) -> None:
     if name != _EVERY_RULE and name not in rules:
-        raise ValueError(f"is not a rule of this pack; {suggest(name, [*rules, _EVERY_RULE])}")
+        raise ValueError(f"{UNKNOWN_RULE}; {suggest(name, [*rules, _EVERY_RULE])}")
     if not isinstance(entry, dict):
         _check_level(entry)
         return

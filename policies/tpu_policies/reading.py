@@ -6,11 +6,12 @@ from typing import Any
 from tpu_policies.hand_written import HandWrittenPool
 from tpu_policies.subjects import DeclaredSet, Fleet, Unknown, Unreadable
 from tpu_pools.errors import SpecError
+from tpu_pools.spec import names
 from tpu_pools.spec.deferred import UNKNOWN
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.values import segment
 
-BATCH = "pulumi-python:dynamic/tpu-pools:Batch"
+BATCH = names.BATCH_TYPE
 NODE_POOL = "gcp:container/nodePool:NodePool"
 CLUSTER = "gcp:container/cluster:Cluster"
 TYPES = (BATCH, NODE_POOL, CLUSTER)

@@ -25,6 +25,7 @@ from tpu_policies.rule import Rule, Verdict
 from tpu_policies.subjects import Fleet, Unreadable
 from tpu_pools.errors import SpecError
 from tpu_pools.spec.deferred import UNKNOWN
+from tpu_pools.spec.values import plain_number
 
 _Report = Callable[[str, str | None], None]
 _Resource = ResourceValidationArgs | PolicyResource
@@ -108,7 +109,7 @@ def _plain(value: Any) -> Any:
         return {key: _item(value, key) for key in value}
     if isinstance(value, Sequence) and not isinstance(value, str):
         return [_item(value, index) for index in range(len(value))]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    return plain_number(value)
 
 
 def _item(container: Any, key: str | int) -> Any:

@@ -7,7 +7,7 @@ budgets are left out: they could only lower a total.
 from collections.abc import Callable, Iterable, Mapping
 
 from tpu_policies.subjects import Pools, Unreadable, known
-from tpu_pools.spec.capacity import Offer
+from tpu_pools.spec.capacity import Offer, left_over
 from tpu_pools.spec.prices import price_per_hour
 
 _NAMED = 5
@@ -16,12 +16,12 @@ _NAMED = 5
 def most_slices(pools: Pools, on: Callable[[Offer], bool] = lambda _: True) -> int:
     """The most slices that the chosen entries can hold at once."""
     most = pools.bounds[1]
-    return min(most, sum(most if o.max is None else o.max for o in pools.offers if on(o)))
+    return most - left_over(most, filter(on, pools.offers))
 
 
 def fewest_slices(pools: Pools, on: Callable[[Offer], bool]) -> int:
     """The part of the minimum that has nowhere to go but the chosen entries."""
-    return max(0, pools.bounds[0] - most_slices(pools, lambda offer: not on(offer)))
+    return left_over(pools.bounds[0], (offer for offer in pools.offers if not on(offer)))
 
 
 def most_chips(pools: Pools) -> int:

@@ -1,5 +1,7 @@
 """Stacks kept in git, on the real engine."""
 
+import json
+
 import pytest
 import yaml
 
@@ -32,6 +34,14 @@ def test_an_up_that_does_not_wait_changes_no_file_and_no_input(sandbox, project,
     preview = project.preview()
     assert "[diff:" not in preview
     assert "No pool of fleet test changes" in preview
+
+
+def test_the_stack_file_is_read_as_pulumi_reads_it(project):
+    """To YAML 1.1, `no` is false. `pulumi config set` stores an object as JSON text."""
+    cluster = json.dumps(json.dumps(project.sandbox.cluster))
+    project.stack_file.write_text(f"config:\n  fleet: no\n  tpu-pools:cluster: {cluster}\n")
+    with FleetStack.select("test", work_dir=project.directory).client() as client:
+        assert (client.fleet, client.cluster.name) == ("no", project.sandbox.cluster["name"])
 
 
 def test_mistakes_in_the_stack_file_come_back_as_a_spec_error(project):

@@ -93,6 +93,15 @@ def test_pulumi_must_be_there_and_new_enough(doctor, tmp_path, monkeypatch, vers
     assert text in doctor.only("failed tools")
 
 
+def test_a_rule_of_the_projects_own_pack_is_no_failure(doctor, tmp_path):
+    (tmp_path / "test.policy.json").write_text('{"max-slices": {}}')
+    (tmp_path / "policies").mkdir()
+    (tmp_path / "policies" / "__main__.py").write_text("serve()")
+    assert "max-slices" in doctor.only("failed policies")
+    (tmp_path / "policies" / "__main__.py").write_text('serve("spot", max_slices)')
+    assert "max-slices" in doctor.only("warning policies")
+
+
 def test_the_policy_file_is_checked(doctor, tmp_path):
     (tmp_path / "test.policy.json").write_text('{"no-such-rule": {}}')
     assert "no-such-rule" in doctor.only("failed policies")

@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from tests.support.command import run
-from tpu_pools.cli.pulumi_yaml import read_yaml, to_yaml
-from tpu_pools.cli.stack_file import StackFile
 from tpu_pools.cli.target import Target, load_stack
 from tpu_pools.errors import SpecError
+from tpu_pools.resources.pulumi_yaml import read_yaml, to_yaml
+from tpu_pools.resources.stack_file import StackFile
 
 STACK = """\
 config:

@@ -27,6 +27,7 @@ from tpu_pools.spec.capacity import Reservation
 from tpu_pools.spec.cluster import Cluster
 from tpu_pools.spec.fleet import FleetSpec, Limits
 from tpu_pools.spec.pool_set import PoolSet
+from tpu_pools.spec.stack import parse_stack_config
 from tpu_pools.spec.values import within
 
 _Config = Mapping[str, Any]
@@ -34,9 +35,6 @@ _Path = str | os.PathLike[str]
 _Names = str | Iterable[str]
 _Program = Callable[[Transcript], None]
 _Verb = Literal["preview", "up", "destroy"]
-
-_BATCH = "pulumi-python:dynamic/tpu-pools:Batch"
-_OWNER = "pulumi-python:dynamic/tpu-pools:Owner"
 
 
 class FleetStack(ABC):
@@ -189,18 +187,18 @@ class _CheckedOutStack(FleetStack):
         self._checkout = checkout
 
     def _address(self) -> tuple[str, Cluster]:
-        config = self._checkout.config()
-        fleet, cluster = config.get("tpu-pools:fleet"), config.get("tpu-pools:cluster")
+        config = self._checkout.stack_file().config
+        fleet, cluster = config.get("fleet"), config.get("cluster")
         if not (fleet and cluster):
             # The program uses the components directly, so only its state can tell.
-            owners = self._inputs(_OWNER)
+            owners = self._inputs(names.OWNER_TYPE)
             if len(owners) != 1:
                 raise FleetError(
                     f"stack {self.name} has {len(owners)} fleets, not one. Run `up` first, "
                     "or name the fleet: FleetClient(NAME, cluster=...)."
                 )
             fleet, cluster = owners[0]["fleet"], owners[0]["cluster"]
-        spec = FleetSpec.parse({"fleet": fleet, "cluster": cluster})
+        spec, _ = parse_stack_config({"fleet": fleet, "cluster": cluster})
         return spec.fleet, _anchored(spec.cluster, self._checkout.work_dir)
 
     def _site(self) -> AbstractContextManager[Site]:
@@ -261,7 +259,7 @@ class InlineFleetStack(FleetStack):
             spec = next_fleet(
                 self._settings,
                 edit,
-                in_state=lambda: next((it["fleet"] for it in self._inputs(_BATCH)), None),
+                in_state=lambda: next((it["fleet"] for it in self._inputs(names.BATCH_TYPE)), None),
                 take_over=take_over,
                 warn=transcript.warn,
             )

@@ -22,15 +22,15 @@ def doctor(target: Target, as_json: AsJson = False) -> None:
 
     from tpu_pools.cli.doctor_cloud import check_cloud
     from tpu_pools.cli.doctor_local import check_policies, check_tools
-    from tpu_pools.cli.stack_file import StackFile
     from tpu_pools.provisioner.preview import check_overrides
+    from tpu_pools.resources.stack_file import StackFile
 
     spec, parts = target.load()
     check_overrides(spec)
     assert target.stack is not None
     findings = [
         *check_tools(spec, parts),
-        *check_policies(StackFile.find(target.stack, target.cwd).path),
+        *check_policies(StackFile.find(target.stack, target.cwd)),
         *asyncio.run(check_cloud(spec, parts)),
     ]
     failed = sum(finding.status == "failed" for finding in findings)

@@ -10,7 +10,7 @@ from tpu_pools.gke import reading
 from tpu_pools.gke.api import Gke
 from tpu_pools.gke.errors import NotFound
 from tpu_pools.spec.body import workload_policy_name
-from tpu_pools.spec.capacity import Offer
+from tpu_pools.spec.capacity import Offer, left_over
 from tpu_pools.spec.catalogue import GENERATIONS
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.foundation import FoundationSpec
@@ -87,8 +87,7 @@ def _need(spec: FleetSpec, name: str, budget: str | None) -> int:
     """The chips of the set's minimum that can go on no other capacity."""
     least = spec.sets[name].scaling.bounds[0]
     others = (offer for offer in spec.offers(name) if offer.budget != budget)
-    elsewhere = sum(least if offer.max is None else offer.max for offer in others)
-    return max(0, least - elsewhere) * spec.sets[name].shape.chips
+    return left_over(least, others) * spec.sets[name].shape.chips
 
 
 async def check_workload_policies(

@@ -7,12 +7,13 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from tpu_policies.config import check_policy_file
+from tpu_policies.config import UNKNOWN_RULE, check_policy_file
 from tpu_pools.cli.doctor_findings import Check, Finding
 from tpu_pools.errors import SpecError
 from tpu_pools.gke.auth import TOKEN_VARIABLE
 from tpu_pools.resources.foundation import sdks
 from tpu_pools.resources.foundation.kubeconfig import AUTH_PLUGIN
+from tpu_pools.resources.stack_file import StackFile
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.foundation import FoundationSpec
 
@@ -59,14 +60,27 @@ def _pulumi() -> Finding:
     return TOOLS.ok(f"pulumi {version}")
 
 
-def check_policies(stack_file: Path) -> Iterator[Finding]:
-    path = stack_file.with_name(f"{stack_file.stem.removeprefix('Pulumi.')}.policy.json")
+def check_policies(stack: StackFile) -> Iterator[Finding]:
+    path = stack.policy_file
     if not path.exists():
         yield POLICIES.warning(f"there is no {path}", "Write it, to set this stack's limits.")
         return
     try:
         check_policy_file(path)
     except SpecError as error:
-        yield from (POLICIES.failed(str(each), f"Edit {path.name}.") for each in error.problems)
+        own = _has_a_pack_of_its_own(stack.root)
+        for problem in error.problems:
+            if own and problem.message.startswith(UNKNOWN_RULE):
+                yield POLICIES.warning(str(problem), "Nothing, if the project's own pack has it.")
+            else:
+                yield POLICIES.failed(str(problem), f"Edit {path.name}.")
     else:
         yield POLICIES.ok(f"{path.name} is valid")
+
+
+def _has_a_pack_of_its_own(root: Path) -> bool:
+    """Whether `policies/` does anything but serve the rules that ship. It is not run here."""
+    try:
+        return b"serve()" not in (root / "policies" / "__main__.py").read_bytes()
+    except OSError:
+        return False

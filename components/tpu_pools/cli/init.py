@@ -95,7 +95,7 @@ def _survey(fleet: str, cluster: "Cluster") -> "Adoption":
 
 
 def _stack_file(fleet: str, cluster: "Cluster", adoption: "Adoption") -> str:
-    from tpu_pools.cli.pulumi_yaml import to_yaml
+    from tpu_pools.resources.pulumi_yaml import to_yaml
 
     keys: dict[str, Any] = {"fleet": fleet, "cluster": cluster.to_wire()}
     if cluster.kubeconfig:

@@ -121,7 +121,7 @@ def load_stack(stack: str, cwd: Path | str, *keys: str) -> tuple["FleetSpec", "F
 
     With `keys`, only those keys of the config are read.
     """
-    from tpu_pools.cli.stack_file import StackFile
+    from tpu_pools.resources.stack_file import StackFile
     from tpu_pools.spec.stack import parse_stack_config
 
     file = StackFile.find(stack, Path(cwd))

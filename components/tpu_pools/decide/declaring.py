@@ -10,6 +10,7 @@ from tpu_pools.decide.planner import plan
 from tpu_pools.decide.record import Record
 from tpu_pools.decide.snapshot import Snapshot
 from tpu_pools.errors import FleetError, Problem, SpecError
+from tpu_pools.spec.capacity import left_over
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.pool_set import PoolSet
 
@@ -126,11 +127,10 @@ def _budget_problems(spec: FleetSpec, outlook: Plan) -> Iterator[Problem]:
     """Refuse minimums that cannot fit their reservations however they are spread."""
     needs: dict[str, tuple[frozenset[str], int]] = {}
     for name, pool_set in spec.sets.items():
-        offers, pools = spec.offers(name), pool_set.scaling.bounds[0]
+        offers = spec.offers(name)
+        pools = left_over(pool_set.scaling.bounds[0], (o for o in offers if o.budget is None))
         for offer in offers:
-            if offer.budget is None:
-                pools -= pools if offer.max is None else offer.max
-            elif mismatch := outlook.budgets[offer.budget].mismatch(pool_set.shape):
+            if mismatch := offer.budget and outlook.budgets[offer.budget].mismatch(pool_set.shape):
                 yield Problem(f"sets.{name}.capacity", f"{offer.key}: {mismatch}; name another")
         if pools > 0 and (keys := frozenset(offer.budget for offer in offers if offer.budget)):
             needs[name] = keys, pools * pool_set.shape.chips

@@ -5,6 +5,7 @@ from typing import Any
 from pulumi.output import Unknown
 
 from tpu_pools.spec.deferred import UNKNOWN
+from tpu_pools.spec.values import plain_number
 
 Props = dict[str, Any]
 
@@ -15,9 +16,7 @@ def plain(value: Any) -> Any:
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list):
         return [plain(item) for item in value]
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    return UNKNOWN if isinstance(value, Unknown) else value
+    return UNKNOWN if isinstance(value, Unknown) else plain_number(value)
 
 
 def differs(old: Any, new: Any) -> bool:

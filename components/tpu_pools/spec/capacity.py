@@ -1,7 +1,7 @@
 """Where a set's chips come from: capacity entries and reservations, as written and as resolved."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar, Literal
 
@@ -142,6 +142,11 @@ class Offer:
     reservation: ReservationRef | None = None
     budget: str | None = None
     chips: int | None = None  # The configured budget; None means ask Compute.
+
+
+def left_over(pools: int, offers: Iterable[Offer]) -> int:
+    """How many of `pools` do not fit on these entries, and so have to go on the set's others."""
+    return max(0, pools - sum(pools if offer.max is None else offer.max for offer in offers))
 
 
 def resolve_offer(

@@ -1,12 +1,13 @@
 """A stack's `tpu-pools:` config, read from the project's files with no Pulumi and no login."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tpu_pools.cli.pulumi_yaml import read_yaml, scalar_text
 from tpu_pools.errors import SpecError
+from tpu_pools.resources.pulumi_yaml import read_yaml, scalar_text
 
 _NAMESPACE = "tpu-pools"
 _PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml", "Pulumi.json")
@@ -21,24 +22,36 @@ class StackFile:
     """The keys without their prefix, over the project's defaults."""
 
     @classmethod
-    def find(cls, stack: str, cwd: Path) -> "StackFile":
-        project_file = _project_file(cwd)
+    def read(cls, project_file: Path, stack: str) -> "StackFile":
+        """The stack's own file need not exist."""
         root, project = project_file.parent, read_yaml(project_file)
         directory = root / scalar_text(project.get("stackConfigDir"))
         # A full name is ORGANIZATION/PROJECT/STACK.
         path = directory / f"Pulumi.{stack.rpartition('/')[2]}{project_file.suffix}"
-        files = sorted(directory.glob(f"Pulumi.*{project_file.suffix}"))
+        name = scalar_text(project.get("name"))
+        config = {key: _default(value) for key, value in _keys(project_file, project, name)}
+        if os.path.isfile(path):  # noqa: PTH113  (`is_file` raises for a name that is too long)
+            config |= _keys(path, read_yaml(path), name)
+        return cls(root, path, {key: _as_handed_over(value) for key, value in config.items()})
+
+    @classmethod
+    def find(cls, stack: str, cwd: Path) -> "StackFile":
+        """For `--stack` and `--cwd`: a file that declares a fleet, at or above `cwd`."""
+        found = cls.read(_project_file(cwd), stack)
+        path = found.path
+        files = sorted(path.parent.glob(f"Pulumi.*{path.suffix}"))
         if path not in files:
             known = ", ".join(file.stem.removeprefix("Pulumi.") for file in files)
             fix = f"use one of {known}" if known else "`tpu-pools init` writes a project"
             raise SpecError.at("--stack", f"there is no {path}; {fix}")
-        name = scalar_text(project.get("name"))
-        defaults = {key: _default(value) for key, value in _keys(project_file, project, name)}
-        config = defaults | dict(_keys(path, read_yaml(path), name))
-        if not config:
+        if not found.config:
             fix = f"declare the fleet under `config:`, starting with `{_NAMESPACE}:fleet: NAME`"
             raise SpecError.at(str(path), f"has no `{_NAMESPACE}:` keys; {fix}")
-        return cls(root, path, {key: _as_handed_over(value) for key, value in config.items()})
+        return found
+
+    @property
+    def policy_file(self) -> Path:
+        return self.path.with_name(f"{self.path.stem.removeprefix('Pulumi.')}.policy.json")
 
     def readable(self, *keys: str) -> dict[str, Any]:
         """These keys, or all of them. A secret among them is refused: only Pulumi can read it."""

@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from tpu_pools.errors import SpecError
+from tpu_pools.spec.values import plain_number
 
 _TAG = "tag:yaml.org,2002:"
 _WORDS: dict[str, bool | None] = {
@@ -30,8 +31,7 @@ _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 
 def scalar_text(value: object) -> str:
     """A scalar as Pulumi writes it where it needs a string: in a key, or atop the config."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
+    value = plain_number(value)
     return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -44,7 +44,7 @@ def _unquoted(text: str) -> object:
     if _WHOLE.fullmatch(digits):
         return int(digits, 0)
     if _FLOAT.fullmatch(digits) and abs(number := float(digits)) != float("inf"):
-        return int(number) if number.is_integer() else number
+        return plain_number(number)
     return text
 
 
