@@ -6,6 +6,7 @@ drops fields that it does not know. Compute needs two GETs, which is no reason f
 """
 
 import asyncio
+import ssl
 import sys
 import threading
 import warnings
@@ -79,8 +80,9 @@ class GoogleWire:
         self._endpoint = cluster.gke_api_endpoint or "https://container.googleapis.com"
         compute = cluster.compute_api_endpoint or "https://compute.googleapis.com"
         self._roots = {"container": f"{self._endpoint}/v1", "compute": f"{compute}/compute/v1"}
+        trust_env = not is_loopback(self._endpoint)
         self._http = httpx2.AsyncClient(
-            auth=auth, timeout=_READ_TIMEOUT, trust_env=not is_loopback(self._endpoint)
+            auth=auth, timeout=_READ_TIMEOUT, trust_env=trust_env, verify=_trusted(trust_env)
         )
         self._threads = ThreadPoolExecutor(WRITERS, thread_name_prefix="gke")
         self._starting = threading.Lock()
@@ -164,6 +166,12 @@ class GoogleWire:
             return client.set_node_pool_management, _typed(v1.SetNodePoolManagementRequest, fields)
         fields = {"name": name, "etag": call.etag, **{k: {k: v} for k, v in call.change.items()}}
         return client.update_node_pool, _typed(v1.UpdateNodePoolRequest, fields)
+
+
+@cache
+def _trusted(trust_env: bool) -> ssl.SSLContext:
+    """Loading the public roots takes 50 ms, and one `up` connects twice."""
+    return httpx2.create_ssl_context(trust_env=trust_env)
 
 
 @cache

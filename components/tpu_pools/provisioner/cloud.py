@@ -19,7 +19,7 @@ from tpu_pools.spec.cluster import Cluster, is_loopback
 if TYPE_CHECKING:
     from google.auth.credentials import Credentials
 
-_TRAITS_LIFETIME = 600.0
+_DESCRIPTION_LIFETIME = 600.0
 
 
 class Cloud:
@@ -39,7 +39,8 @@ class Cloud:
         self._auth = GoogleAuth(credentials, loopback=any(map(is_loopback, endpoints)))
         self.gke = Gke(cluster, wire or GoogleWire(cluster, self._auth))
         self._store = FleetStore(KubeApi(transport), fleet) if transport else None
-        self._traits: tuple[float, ClusterTraits] | None = None
+        self.description: tuple[float, reading.Json] | None = None
+        """The cluster as GKE last described it, and when, in the event loop's time."""
         self._connecting = asyncio.Lock()
 
     async def store(self) -> FleetStore:
@@ -55,30 +56,27 @@ class Cloud:
             return self._store
 
     async def traits(self) -> ClusterTraits:
-        if self._traits is None or asyncio.get_running_loop().time() >= self._traits[0]:
-            await self._describe()
-        assert self._traits
-        return self._traits[1]
+        cluster = await self._describe()
+        if self.cluster.kubeconfig:
+            self._check_kubeconfig(cluster)
+        return reading.traits(cluster)
 
     async def _describe(self) -> reading.Json:
-        cluster = await self.gke.describe()
+        now = asyncio.get_running_loop().time()
+        if self.description is None or now >= self.description[0] + _DESCRIPTION_LIFETIME:
+            self.description = now, await self.gke.describe()
+        return self.description[1]
+
+    def _check_kubeconfig(self, cluster: reading.Json) -> None:
         transport = self._store and self._store.api.transport
         theirs = transport.ca if isinstance(transport, HttpTransport) else None
         ours = cluster_ca(cluster).strip()
-        if (
-            self.cluster.kubeconfig
-            and theirs
-            and ours
-            and not (ours in theirs or theirs.strip() in ours)
-        ):
+        if theirs and ours and not (ours in theirs or theirs.strip() in ours):
             raise SpecError.at(
                 "cluster.kubeconfig",
                 f"{self.cluster.kubeconfig} trusts another cluster than {self.cluster.path}, so "
                 "every pool would look idle. Name the right `context`, or leave `kubeconfig` out.",
             )
-        expires = asyncio.get_running_loop().time() + _TRAITS_LIFETIME
-        self._traits = expires, reading.traits(cluster)
-        return cluster
 
     async def aclose(self) -> None:
         await self.gke.wire.aclose()

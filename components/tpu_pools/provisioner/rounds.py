@@ -79,8 +79,6 @@ class Provisioner:
         async with self.lock:
             snapshot = await self.snapshot()
             this = Round(snapshot, plan(snapshot, options), Results())
-            if this.plan.settling:
-                self.cloud.gke.wire.expect_writes()
             try:
                 if this.plan.has_work or self.holds_the_turn:
                     async with self.turn(snapshot, this.limits) as turn:
@@ -90,6 +88,8 @@ class Provisioner:
                 this.results.setbacks.append(error)
             finally:
                 _log(this.results)
+            if this.plan.settling:
+                self.cloud.gke.wire.expect_writes()
             return this
 
 

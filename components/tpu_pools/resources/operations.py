@@ -8,6 +8,7 @@ from tpu_pools.decide.plan import Fate, Options, Plan, SetPlan
 from tpu_pools.decide.planner import plan
 from tpu_pools.decide.queue import by_number
 from tpu_pools.errors import ClusterNotFound
+from tpu_pools.gke.reading import Json
 from tpu_pools.provisioner import lifecycle
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.converge import Run
@@ -22,6 +23,8 @@ from tpu_pools.spec.fleet import FleetSpec
 
 _previews: dict[str, Preview] = {}
 """What `check` saw of each fleet, for the `diff` that follows it."""
+_descriptions: dict[str, tuple[float, Json] | None] = {}
+"""And of its cluster, for the create or update."""
 
 
 def check(fleet: Props, token: str | None) -> None:
@@ -34,7 +37,9 @@ def check(fleet: Props, token: str | None) -> None:
 
     async def look() -> Preview:
         async with Cloud(spec.fleet, spec.cluster) as cloud:
-            return await preview(cloud, spec, token, _options(), take_over=_takes_over(spec))
+            seen = await preview(cloud, spec, token, _options(), take_over=_takes_over(spec))
+            _descriptions[_key(spec)] = cloud.description
+            return seen
 
     seen = _previews[_key(spec)] = asyncio.run(look())
     if seen.lines:
@@ -60,6 +65,7 @@ def up(fleet: Props, token: str) -> Props:
 
     async def converge() -> tuple[Plan, list[str]]:
         async with Cloud(spec.fleet, spec.cluster) as cloud:
+            cloud.description = _descriptions.pop(_key(spec), None)
             return await lifecycle.up(
                 _run(cloud, spec), spec, token, take_over=_takes_over(spec), wait=wait
             )

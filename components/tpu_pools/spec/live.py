@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tpu_pools.spec.capacity import CapacityType, Offer, ReservationRef
+from tpu_pools.spec.catalogue import BY_MACHINE_TYPE
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.labels import GKE_EFFECTS, GKE_TAINT_KEYS, Taint
 from tpu_pools.spec.shapes import Shape, resolve_shape
@@ -56,11 +57,12 @@ def read_pool(body: Mapping[str, Any], project: str) -> LivePool:
 
 
 def read_shape(body: Mapping[str, Any]) -> Shape | None:
+    machine_type = body.get("config", {}).get("machineType")
+    if machine_type not in BY_MACHINE_TYPE:
+        return None  # Before `resolve_shape` spends a millisecond on a suggestion.
     try:
-        shape = resolve_shape(
-            topology=body.get("placementPolicy", {}).get("tpuTopology") or None,
-            machine_type=body.get("config", {}).get("machineType"),
-        )
+        topology = body.get("placementPolicy", {}).get("tpuTopology") or None
+        shape = resolve_shape(topology=topology, machine_type=machine_type)
     except ValueError:
         return None
     # A single-host pool may have many nodes, in many zones, and each is a slice of its own.
