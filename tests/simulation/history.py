@@ -20,7 +20,7 @@ STORM = 45
 """Seconds of virtual time: about seven times what a create takes."""
 
 
-def run_history(seed, prepare=lambda actors: None):
+def run_history(seed, prepare=None):
     """Returns the world, with its `violations` and its `trace`. A seed always runs the same way."""
     random.seed(seed)  # For the product's jitter.
     logging.disable()
@@ -43,7 +43,8 @@ async def _history(seed, prepare):
     world.gke.add_pool(
         specs.foreign_pool("theirs", labels={"tpu-pools/fleet": "x", "tpu-pools/set": "a"})
     )
-    prepare(actors)
+    if prepare:
+        prepare(actors)
     try:
         async with asyncio.timeout(3000):
             await _storm(actors)

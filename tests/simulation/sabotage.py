@@ -1,15 +1,18 @@
 """Ways to break one safeguard each, which the simulation has to notice.
 
-Each also narrows the history to a busy little fleet, so that the fault shows within a few seeds.
+Where the fault is rare, each returns a way to narrow the history, so that a few seeds show it.
 """
 
 from dataclasses import replace
 
 from tests.simulation.scenario import LIMITS, Declarations, Weather
 from tests.support import specs
-from tpu_pools.decide import leases
+from tpu_pools.decide import growth, leases, planner, rolling
+from tpu_pools.decide.budgets import budgets
 from tpu_pools.decide.planner import plan
-from tpu_pools.provisioner import rounds
+from tpu_pools.decide.snapshot import Pool
+from tpu_pools.provisioner import lifecycle, rounds
+from tpu_pools.spec.names import pool_index
 
 
 def churn(actors):
@@ -64,3 +67,50 @@ def no_deleting_state(patch):
 
     patch.setattr(leases, "start_delete", still_returning)
     return prepare
+
+
+def ownership_by_name(patch):
+    """A pool is the fleet's if its name says so, whatever its labels say."""
+
+    def set_in(pool, fleet):
+        return next((name for name in "ab" if pool_index(fleet, name, pool.name) is not None), None)
+
+    patch.setattr(Pool, "set_in", set_in)
+
+
+def no_maximum(patch):
+    """Pools that are retained or on their way out no longer count towards a bound."""
+    patch.setattr(growth, "_at_bound", lambda *_: None)
+
+
+def no_budget(patch):
+    """Only running pools count as using a reservation."""
+
+    def of_running(fleet, snapshot, members):
+        return budgets(fleet, snapshot, [member for member in members if member.running])
+
+    def prepare(actors):
+        actors.declarations = Steady(specs.demand(0, 4, capacity={"reservation": "res"}))
+        actors.declarations.budget = 16
+
+    patch.setattr(planner, "budgets", of_running)
+    return prepare
+
+
+def no_max_unavailable(patch):
+    """A roll does not count the pools that are down already."""
+    patch.setattr(rolling, "_is_down", lambda verdict: False)
+
+
+def no_failed_pools(patch):
+    """`destroy` overlooks pools that are in error."""
+
+    def blind_plan(snapshot, options=None):
+        if snapshot.record and snapshot.record.closing:
+            sound = {name: pool for name, pool in snapshot.pools.items() if not pool.failure}
+            snapshot = replace(snapshot, pools=sound)
+        return plan(snapshot, options)
+
+    patch.setattr(rounds, "plan", blind_plan)
+    patch.setattr(lifecycle, "plan", blind_plan)
+    return lambda actors: actors.world.gke.fail_next_creates(4, "internal")

@@ -17,6 +17,8 @@ def test_the_promises_hold_through_a_storm(first):
     assert {seed: world.violations for seed, world in worlds.items() if world.violations} == {}
     for event in ("creates", "deletes", "leases", "pods", "crashes", "stalls"):
         assert sum(world.tally[event] for world in worlds.values()) > 10
+    for rarer in ("updates", "adopted", "abandoned", "forced", "rolled"):
+        assert any(world.tally[rarer] for world in worlds.values()), rarer
 
 
 @pytest.mark.parametrize(
@@ -25,6 +27,11 @@ def test_the_promises_hold_through_a_storm(first):
         (sabotage.no_compare_and_swap, ("at once", "under its holder", "is being deleted")),
         (sabotage.no_second_look, ("under pod",)),
         (sabotage.no_deleting_state, ("under its holder", "is being deleted", "under pod")),
+        (sabotage.ownership_by_name, ("foreign pool",)),
+        (sabotage.no_maximum, ("its maximum is", "pools on")),
+        (sabotage.no_budget, ("a budget of",)),
+        (sabotage.no_max_unavailable, ("a roll has",)),
+        (sabotage.no_failed_pools, ("destroy left",)),
     ],
 )
 def test_without_a_safeguard_the_simulation_finds_the_fault(breakage, signs, monkeypatch):
