@@ -35,6 +35,9 @@ def batch(box: Sandbox, sizes: Sizes) -> Runs:
         box.reset()
         ours = Ours(box).declare(fixed_sets(sizes.batch, sets))
         yield name, _create(box, sizes, sizes.batch, partial(ours.up, preview=preview))
+    for name, preview in (("up", False), ("up with preview", True)):
+        trivial = _trivial(box, f"trivial-{int(preview)}")
+        yield f"{name} of a trivial program", _idle(box, partial(trivial.up, preview=preview))
 
 
 def batch_terraform(box: Sandbox, sizes: Sizes) -> Runs:
@@ -50,8 +53,7 @@ def waves(box: Sandbox, sizes: Sizes) -> Runs:
     ours = Ours(box).declare(fixed_sets(sizes.waves), operations=sizes.at_once)
     yield "up", _create(box, sizes, sizes.waves, ours.up)
     yield "no-op up", _idle(box, ours.up)
-    trivial = Ours(box, "trivial")
-    shutil.copy(Path(__file__).with_name("trivial.py"), trivial.project.directory / "__main__.py")
+    trivial = _trivial(box, "trivial")
     measure(box, trivial.up)
     yield "no-op up of a trivial program", _idle(box, trivial.up)
 
@@ -118,6 +120,12 @@ def autoscale(box: Sandbox, sizes: Sizes) -> Runs:
         finally:
             scaler.kill()
     yield "request to create", {"slowest": max(delays), "fastest": min(delays)}
+
+
+def _trivial(box: Sandbox, stack: str) -> Ours:
+    trivial = Ours(box, stack)
+    shutil.copy(Path(__file__).with_name("trivial.py"), trivial.project.directory / "__main__.py")
+    return trivial
 
 
 def _token(box: Sandbox) -> Credentials:
