@@ -8,6 +8,8 @@ import pytest
 from google.oauth2.credentials import Credentials
 
 from tpu_pools import Cluster, PermissionDenied, SpecError
+from tpu_pools.errors import Unavailable
+from tpu_pools.gke.api import Gke
 from tpu_pools.gke.auth import TOKEN_VARIABLE, GoogleAuth
 from tpu_pools.gke.endpoint import control_plane
 from tpu_pools.provisioner.cloud import Cloud
@@ -67,6 +69,22 @@ def test_each_choice_has_its_address_and_only_dns_has_public_roots(described, ch
 def test_an_address_that_is_closed_to_users_is_refused_with_the_fix(described, choice, fix):
     with pytest.raises(SpecError, match=rf"cluster\.controlPlane: .*({fix})"):
         control_plane(described, choice)
+
+
+def test_a_cluster_with_no_address_yet_is_described_again(sandbox, monkeypatch):
+    async def still_provisioning(_gke):
+        return BASE
+
+    async def connect_twice():
+        async with Cloud("test", Cluster.parse(sandbox.cluster)) as cloud:
+            with monkeypatch.context() as patch:
+                patch.setattr(Gke, "describe", still_provisioning)
+                with pytest.raises(Unavailable, match="no control plane address yet"):
+                    await cloud.store()
+            await cloud.store()
+
+    asyncio.run(connect_twice())
+    assert len(sandbox.gke.requests) == 1
 
 
 @pytest.fixture

@@ -1,10 +1,12 @@
 """One fleet's connections to GKE and to Kubernetes."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
-from tpu_pools.errors import SpecError
+from tpu_pools.errors import SpecError, TpuPoolsError
 from tpu_pools.gke import reading
 from tpu_pools.gke.api import Gke
 from tpu_pools.gke.auth import GoogleAuth
@@ -50,22 +52,29 @@ class Cloud:
                 if path := self.cluster.kubeconfig:
                     transport = HttpTransport.from_kubeconfig(path, self.cluster.context)
                 else:
-                    plane = control_plane(await self._describe(), self.cluster.control_plane)
+                    async with self._described() as cluster:
+                        plane = control_plane(cluster, self.cluster.control_plane)
                     transport = HttpTransport.to(plane.url, plane.ca, self._auth)
                 self._store = FleetStore(KubeApi(transport), self.fleet)
             return self._store
 
     async def traits(self) -> ClusterTraits:
-        cluster = await self._describe()
-        if self.cluster.kubeconfig:
-            self._check_kubeconfig(cluster)
-        return reading.traits(cluster)
+        async with self._described() as cluster:
+            if self.cluster.kubeconfig:
+                self._check_kubeconfig(cluster)
+            return reading.traits(cluster)
 
-    async def _describe(self) -> reading.Json:
+    @asynccontextmanager
+    async def _described(self) -> AsyncIterator[reading.Json]:
+        """A description that leads to an error is not kept, since the cluster may change."""
         now = asyncio.get_running_loop().time()
         if self.description is None or now >= self.description[0] + _DESCRIPTION_LIFETIME:
             self.description = now, await self.gke.describe()
-        return self.description[1]
+        try:
+            yield self.description[1]
+        except TpuPoolsError:
+            self.description = None
+            raise
 
     def _check_kubeconfig(self, cluster: reading.Json) -> None:
         transport = self._store and self._store.api.transport
