@@ -93,13 +93,23 @@ def test_pulumi_must_be_there_and_new_enough(doctor, tmp_path, monkeypatch, vers
     assert text in doctor.only("failed tools")
 
 
-def test_a_rule_of_the_projects_own_pack_is_no_failure(doctor, tmp_path):
+@pytest.mark.parametrize(
+    ("program", "manifest", "status"),
+    [
+        ("serve()", "PulumiPolicy.yaml", "failed"),
+        ('tpu_policies.serve("spot", name="acme")', "PulumiPolicy.yaml", "failed"),
+        ('# It was serve()\nserve("spot", max_slices)', "PulumiPolicy.yaml", "warning"),
+        ('serve("spot", max_slices)', "no manifest", "failed"),
+    ],
+)
+def test_an_unknown_rule_may_be_of_the_projects_own_pack(
+    doctor, tmp_path, program, manifest, status
+):
     (tmp_path / "test.policy.json").write_text('{"max-slices": {}}')
     (tmp_path / "policies").mkdir()
-    (tmp_path / "policies" / "__main__.py").write_text("serve()")
-    assert "max-slices" in doctor.only("failed policies")
-    (tmp_path / "policies" / "__main__.py").write_text('serve("spot", max_slices)')
-    assert "max-slices" in doctor.only("warning policies")
+    (tmp_path / "policies" / manifest).write_text("runtime: python")
+    (tmp_path / "policies" / "__main__.py").write_text(program)
+    assert "max-slices" in doctor.only(f"{status} policies")
 
 
 def test_the_policy_file_is_checked(doctor, tmp_path):

@@ -135,3 +135,10 @@ def test_help_and_shapes_load_no_client_library(words):
     )
     out = subprocess.check_output([sys.executable, "-c", code, *words], text=True)
     assert out.splitlines()[-1] == "[]"
+
+
+def test_the_older_spelling_of_stack_config_dir_is_read(write):
+    root = write()
+    expected = Target(stack="dev", cwd=root).resolve()
+    (root / "Pulumi.yaml").write_text("name: ours\nruntime: python\nconfig: envs\n")
+    assert Target(stack="dev", cwd=root).resolve() == expected

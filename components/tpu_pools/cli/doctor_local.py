@@ -1,5 +1,6 @@
 """The doctor's checks of this machine and of the project's files."""
 
+import ast
 import os
 import re
 import shutil
@@ -8,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tpu_policies.config import UNKNOWN_RULE, check_policy_file
+from tpu_pools.automation.policies import is_pack
 from tpu_pools.cli.doctor_findings import Check, Finding
 from tpu_pools.errors import SpecError
 from tpu_pools.gke.auth import TOKEN_VARIABLE
@@ -79,8 +81,15 @@ def check_policies(stack: StackFile) -> Iterator[Finding]:
 
 
 def _has_a_pack_of_its_own(root: Path) -> bool:
-    """Whether `policies/` does anything but serve the rules that ship. It is not run here."""
+    """Whether `policies/` may serve more than the rules that ship. It is not run here."""
     try:
-        return b"serve()" not in (root / "policies" / "__main__.py").read_bytes()
-    except OSError:
+        code = ast.parse((root / "policies" / "__main__.py").read_bytes())
+    except (OSError, SyntaxError, ValueError):
         return False
+    calls = (node for node in ast.walk(code) if isinstance(node, ast.Call))
+    stock = any(
+        ast.unparse(call.func).rpartition(".")[2] == "serve"
+        and all(isinstance(family, ast.Constant) for family in call.args)
+        for call in calls
+    )
+    return is_pack(root / "policies") and not stock

@@ -25,6 +25,8 @@ class StackFile:
     def read(cls, project_file: Path, stack: str) -> "StackFile":
         """The stack's own file need not exist."""
         root, project = project_file.parent, read_yaml(project_file)
+        if isinstance(project.get("config"), str):  # The older spelling, which Pulumi still reads.
+            project = project | {"stackConfigDir": project["config"], "config": None}
         directory = root / scalar_text(project.get("stackConfigDir"))
         # A full name is ORGANIZATION/PROJECT/STACK.
         path = directory / f"Pulumi.{stack.rpartition('/')[2]}{project_file.suffix}"
