@@ -8,6 +8,8 @@ from tpu_pools.decide.notes import Cause, Failure
 from tpu_pools.gke.api import Gke
 from tpu_pools.gke.errors import Refused
 
+NOT_UPDATED = f"set a has 1 pool not updated in place; {name('a', 0)}"
+
 
 def test_a_refused_delete_is_named_and_the_next_destroy_tries_again(fleet, monkeypatch):
     async def refuse(*_):
@@ -53,7 +55,7 @@ def test_an_update_that_keeps_failing_backs_off_and_the_next_up_tries_again(flee
     fleet.up({"a": fixed(1)})
     sandbox.gke.fail_next_updates(99)
     fleet.up({"a": fixed(1, labels={"team": "ml"})})
-    assert fleet.warnings == [f"set a is not updated in place: {name('a', 0)}: Internal error."]
+    assert fleet.warnings == [f"{NOT_UPDATED}: Internal error."]
     fleet.round()
     assert fleet.sent("PUT") == [name("a", 0)] * 3
     assert teams(fleet) == [None]
@@ -76,7 +78,7 @@ def test_an_update_refused_for_quota_is_not_repeated(fleet, monkeypatch):
     monkeypatch.setattr(Gke, "send", refuse)
     fleet.up({"a": fixed(1, labels={"team": "ml"})})
     assert refusals == [name("a", 0)]
-    assert fleet.warnings == [f"set a is not updated in place: {name('a', 0)}: no quota"]
+    assert fleet.warnings == [f"{NOT_UPDATED}: no quota"]
 
 
 def test_a_pool_that_cannot_be_abandoned_fails_the_destroy_and_is_kept(fleet, sandbox):
@@ -84,5 +86,7 @@ def test_a_pool_that_cannot_be_abandoned_fails_the_destroy_and_is_kept(fleet, sa
     sandbox.gke.fail_next_updates(99)
     with pytest.raises(NodePoolDeletionError) as error:
         fleet.destroy()
-    assert error.value.causes == {name("a", 0): "error on update: Internal error."}
+    assert error.value.causes == {
+        name("a", 0): "GKE could not drop the fleet's labels: Internal error."
+    }
     assert fleet.pools("RUNNING") == {name("a", 0)}

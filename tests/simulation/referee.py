@@ -87,8 +87,9 @@ class Referee:
             self._world.violated(f"a node of the foreign pool {pool} was tainted")
 
     def pool_changed(self, name, before, after):
-        if after is None:
+        if after is None or after["status"] != "STOPPING":
             self._deleting.discard(name)
+        if after is None:
             self.without_a_past.discard(name)
         elif before and set_of(before) != set_of(after):
             self._world.tally["adopted" if set_of(after) else "abandoned"] += 1

@@ -4,12 +4,14 @@ Where the fault is rare, each returns a way to narrow the history, so that a few
 """
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 from tests.simulation.scenario import LIMITS, Declarations, Weather
 from tests.support import specs
 from tpu_pools.decide import growth, leases, planner, rolling
 from tpu_pools.decide.budgets import budgets
 from tpu_pools.decide.planner import plan
+from tpu_pools.decide.selection import Judge, removed_verdicts
 from tpu_pools.decide.snapshot import Pool
 from tpu_pools.provisioner import lifecycle, rounds
 from tpu_pools.spec.names import pool_index
@@ -114,3 +116,18 @@ def no_failed_pools(patch):
     patch.setattr(rounds, "plan", blind_plan)
     patch.setattr(lifecycle, "plan", blind_plan)
     return lambda actors: actors.world.gke.fail_next_creates(4, "internal")
+
+
+def always_forcing(patch):
+    """Every round forces every set."""
+    patch.setattr(planner, "Judge", lambda closing, _, notes: Judge(closing, {"a", "b"}, notes))
+
+
+def always_abandoning(patch):
+    """A removed set's pools are let go, whatever its `deletionPolicy`."""
+    abandoned = SimpleNamespace(deletion_policy="abandon")
+    patch.setattr(
+        planner,
+        "removed_verdicts",
+        lambda pools, _, *rest: removed_verdicts(pools, abandoned, *rest),
+    )

@@ -32,6 +32,8 @@ def test_the_promises_hold_through_a_storm(first):
         (sabotage.no_budget, ("a budget of",)),
         (sabotage.no_max_unavailable, ("a roll has",)),
         (sabotage.no_failed_pools, ("destroy left",)),
+        (sabotage.always_forcing, ("unasked",)),
+        (sabotage.always_abandoning, ("was leaked",)),
     ],
 )
 def test_without_a_safeguard_the_simulation_finds_the_fault(breakage, signs, monkeypatch):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from tpu_pools.decide.members import adoption_refusal
-from tpu_pools.decide.notes import Notes, stops_updates
+from tpu_pools.decide.notes import Notes, stops
 from tpu_pools.decide.plan import Plan
 from tpu_pools.decide.planner import plan
 from tpu_pools.decide.record import Record
@@ -88,7 +88,7 @@ def _forgiving(notes: Notes, outlook: Plan) -> Notes:
         name
         for name, each in outlook.sets.items()
         if each.running + each.creating + len(each.creates) + each.deferred < each.target.pools
-        or stops_updates(each.notes)
+        or stops(each.notes)
         or (each.notes and any(v.member.outdated or v.stuck for v in each.pools))
     }
     failed = [

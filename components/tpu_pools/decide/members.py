@@ -69,7 +69,7 @@ class Member:
 
     @property
     def failed_call(self) -> Failure | None:
-        """What our last update or delete has ended in, for the one round that first sees it."""
+        """What our last update or delete ended in. If GKE turned that away, an earlier one."""
         ended = self.stored is not None and self.stored.awaited and not self.lease.awaited
         if self.pool is None or not ended or self.returning:
             return None
@@ -148,13 +148,14 @@ class _Sighting:
         adopting = pool.set_in(fleet.fleet) is None
         # A pool without our labels is not the one whose delete an old lease of its name records.
         known = self.stored if self.stored and (self.stored.is_open or not adopting) else None
+        # Adoption re-creates no node, so a pool of the right shape is taken as it is.
+        as_it_is = spec and pool.name in spec.adopt and pool.live.shape == spec.shape
         lease = known or PoolLease(
             origin=self.stored.origin if self.stored else None,
             pool=pool.name,
             set=set_name,
             grace_until=now + fleet.limits.lease_duration,
-            # Adoption re-creates no node, so the pool is taken as it is.
-            settings=settings[set_name] if spec and pool.name in spec.adopt else None,
+            settings=settings[set_name] if as_it_is else None,
         )
         lease = self._observed(lease, set_name, offer, Ttl.of(record.last_spec(set_name)), now)
         ready = is_ready(lease, self.nodes)

@@ -13,6 +13,7 @@ _LONGEST_BACKOFF = 30
 """In multiples of `limits.retryAfter`."""
 
 UPDATE_ENTRY = "update"
+"""An update that GKE refuses would be refused for every pool of the set."""
 
 
 class Cause(StrEnum):
@@ -29,6 +30,8 @@ class Cause(StrEnum):
 class Failure:
     cause: Cause
     message: str
+    operation: str = ""
+    """The update or delete that ended in it, so that it is counted once."""
 
     def __str__(self) -> str:
         return f"{self.cause}: {self.message}"
@@ -38,13 +41,14 @@ class Failure:
 class Note:
     set: str
     entry: str
-    """The key of a capacity entry, `UPDATE_ENTRY` or `delete_entry(pool)`."""
+    """The key of a capacity entry, `UPDATE_ENTRY`, `update_entry(pool)` or `delete_entry(pool)`."""
     cause: str
     message: str
     pools: tuple[str, ...]
     count: int
     """How many tries in a row have failed."""
     retry_at: float
+    operation: str = ""
 
     @property
     def strikes(self) -> int:
@@ -60,8 +64,14 @@ def stops(notes: Iterable[Note]) -> bool:
     return any(note.cause == Cause.INVALID for note in notes)
 
 
-def stops_updates(notes: Iterable[Note]) -> bool:
-    return any(note.cause == Cause.INVALID or note.entry == UPDATE_ENTRY for note in notes)
+def against_update(notes: Mapping[str, Note], pool: str) -> Note | None:
+    """The note, of a set's by entry, that keeps a pool from being updated."""
+    invalid = (note for note in notes.values() if note.cause == Cause.INVALID)
+    return notes.get(update_entry(pool)) or notes.get(UPDATE_ENTRY) or next(invalid, None)
+
+
+def update_entry(pool: str) -> str:
+    return f"update/{pool}"
 
 
 def delete_entry(pool: str) -> str:
@@ -97,12 +107,14 @@ class Notes(Stored):
             if note.cause == Cause.INVALID or note.retry_at > horizon
         }
         last = kept.get((set_name, entry))
+        if last and failure.operation and failure.operation == last.operation:
+            return self
         if last and (same_try or last.retry_at > now):
             pools, count = tuple(sorted({*last.pools, pool})), last.count
         else:
             pools, count = (pool,), last.count + 1 if last else 1
         kept[set_name, entry] = Note(
-            set_name, entry, failure.cause, failure.message, pools, count, now
+            set_name, entry, failure.cause, failure.message, pools, count, now, failure.operation
         )
         return replace(self, failures=tuple(kept.values())).rearmed(fleet, set_name, entry, now)
 

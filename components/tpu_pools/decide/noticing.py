@@ -6,7 +6,7 @@ from dataclasses import replace
 from tpu_pools.decide.budgets import Budget
 from tpu_pools.decide.leases import PoolLease
 from tpu_pools.decide.members import Member
-from tpu_pools.decide.notes import UPDATE_ENTRY, Cause, Note, Notes, delete_entry, up_to
+from tpu_pools.decide.notes import Note, Notes, delete_entry, up_to, update_entry
 from tpu_pools.decide.plan import Create, Step
 from tpu_pools.spec.fleet import FleetSpec
 
@@ -45,14 +45,10 @@ def with_failed_calls(
     notes: Notes, fleet: FleetSpec, members: Iterable[Member], now: float
 ) -> Notes:
     """Note the updates and deletes that GKE accepted and then could not carry out."""
-    tries = set()
     for member in members:
         if failure := member.failed_call:
-            where = member.lease.set, delete_entry(member.name) if member.doomed else UPDATE_ENTRY
-            # Whatever it says, a failed delete is worth repeating, and is no fault of the spec.
-            failure = replace(failure, cause=Cause.ERROR) if member.doomed else failure
-            notes = notes.noted(fleet, *where, member.name, failure, now, same_try=where in tries)
-            tries.add(where)
+            entry = (delete_entry if member.doomed else update_entry)(member.name)
+            notes = notes.noted(fleet, member.lease.set, entry, member.name, failure, now)
     return notes
 
 

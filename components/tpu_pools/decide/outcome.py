@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from tpu_pools.decide.notes import UPDATE_ENTRY, stops, stops_updates
+from tpu_pools.decide.notes import stops
 from tpu_pools.decide.plan import Fate, Plan, SetPlan, Verdict, Why
 from tpu_pools.errors import NodePoolCreationError, NodePoolDeletionError, NodePoolError
 from tpu_pools.spec.durations import format_duration
+from tpu_pools.spec.values import counted
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Batch:
             for verdict in each.pools:
                 own = verdict.why is not Why.SLACK or verdict.member.name in self.slack
                 own = own and (self.adopts or not verdict.member.adopting)
-                if own and (doing := _under_way(verdict, each)):
+                if own and (doing := _under_way(verdict)):
                     found[verdict.member.name] = doing
         return found
 
@@ -60,13 +61,13 @@ def _holding_up_a_roll(each: SetPlan) -> Iterator[tuple[str, str]]:
                 yield verdict.member.name, "not Ready yet, and outdated pools wait for it"
 
 
-def _under_way(verdict: Verdict, each: SetPlan) -> str | None:
+def _under_way(verdict: Verdict) -> str | None:
     member = verdict.member
     if verdict.fate is Fate.DELETE:
         return None if verdict.stuck else "still being deleted"
     if verdict.in_grace:
         return "found without a lease, so held for one lease duration"
-    if verdict.fate is Fate.ABANDON and stops_updates(each.notes):
+    if verdict.stuck:
         return None
     updating = member.pool is not None and member.pool.status == "RECONCILING" and not member.ready
     if verdict.update or verdict.fate is Fate.ABANDON or updating:
@@ -105,7 +106,8 @@ def leftovers(each: SetPlan, now: float) -> dict[str, str]:
     found = {v.member.name: holding(v, now) for v in each.having(Fate.RETAIN)}
     found |= {v.member.name: v.stuck or "still being deleted" for v in each.having(Fate.DELETE)}
     for verdict in each.having(Fate.ABANDON):
-        found[verdict.member.name] = "; ".join(map(str, each.notes)) or "still being abandoned"
+        stuck = verdict.stuck and f"GKE could not drop the fleet's labels: {verdict.stuck}"
+        found[verdict.member.name] = stuck or "still being abandoned"
     return found
 
 
@@ -145,8 +147,9 @@ def warnings_of_up(plan: Plan) -> Iterator[str]:
         if each.running < each.target.pools and (causes := shortfall(each)):
             reasons = "; ".join(dict.fromkeys(causes.values()))
             yield f"set {each.name} has {each.running} of {each.target.pools} pools: {reasons}"
-        for note in (note for note in each.notes if note.entry == UPDATE_ENTRY):
-            yield f"set {each.name} is not updated in place: {note.pools[0]}: {note.message}"
+        if stale := [v for v in each.pools if v.stuck and v.fate is not Fate.DELETE]:
+            first = f"{stale[0].member.name}: {stale[0].stuck}"
+            yield f"set {each.name} has {counted(len(stale))} not updated in place; {first}"
         for verdict in each.pools:
             name = verdict.member.name
             if verdict.fate is Fate.RETAIN and verdict.why is not Why.SLACK:

@@ -60,7 +60,7 @@ class Verdict:
     """The waiting `acquire` that it is promised to."""
     forced: bool = False
     stuck: str | None = None
-    """Why a pool that is to be deleted cannot be for now."""
+    """Why a pool that is to be deleted or updated cannot be for now."""
     update: Mapping[str, Any] | None = None
     """The changes that it needs in place, by kind, in order."""
 

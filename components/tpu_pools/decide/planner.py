@@ -11,12 +11,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 from tpu_pools.decide.budgets import budgets
 from tpu_pools.decide.growth import Growth, Room
 from tpu_pools.decide.leases import annotated_ttl
 from tpu_pools.decide.members import Member, members_by_set
-from tpu_pools.decide.notes import stops_updates
+from tpu_pools.decide.notes import against_update
 from tpu_pools.decide.noticing import in_the_way, with_failed_calls, with_failures, with_others_use
 from tpu_pools.decide.placement import Claim, Placement, place
 from tpu_pools.decide.plan import Fate, Options, Plan, SetPlan, Verdict
@@ -150,13 +151,11 @@ class _Planner:
         pools = roll(live, verdicts, growth, self.judge)
         if size := rolling_from(live, pools):
             self.rolling[live.name] = size
-        if not stops_updates(live.notes.values()):
-            pools = [self._with_update(verdict) for verdict in pools]
         return SetPlan(
             name=live.name,
             spec=live.spec,
             target=live.target,
-            pools=pools,
+            pools=[self._with_update(verdict) for verdict in pools],
             requests=live.requests,
             creates=growth.creates,
             deferred=growth.deferred,
@@ -167,8 +166,8 @@ class _Planner:
     def _removed(self, name: str, crowded: set[str]) -> SetPlan:
         notes, last = list(self.in_force[name].values()), self.record.removed.get(name)
         pools = [
-            replace(verdict, update=abandoning_changes(verdict.member.pool))
-            if verdict.fate is Fate.ABANDON and verdict.member.pool and not stops_updates(notes)
+            self._changing(verdict, abandoning_changes(verdict.member.pool))
+            if verdict.fate is Fate.ABANDON and verdict.member.pool
             else verdict
             for verdict in removed_verdicts(self.by_set[name], last, self.judge, crowded)
         ]
@@ -213,7 +212,13 @@ class _Planner:
                 f"{member.name} gets its new taints once it is free: a NoExecute taint would "
                 f"evict {member.lease.user}"
             )
-        return replace(verdict, update=changes) if changes else verdict
+        return self._changing(verdict, changes) if changes else verdict
+
+    def _changing(self, verdict: Verdict, changes: Mapping[str, Any]) -> Verdict:
+        member = verdict.member
+        if note := against_update(self.in_force[member.lease.set], member.name):
+            return replace(verdict, stuck=note.message)
+        return replace(verdict, update=changes)
 
     def _settling(self, set_plan: SetPlan) -> bool:
         times = (self.steps.settles_at(verdict.member) for verdict in set_plan.having(Fate.DELETE))

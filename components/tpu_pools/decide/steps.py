@@ -28,6 +28,7 @@ from tpu_pools.decide.updates import with_declared_keys
 from tpu_pools.spec.body import node_pool_body
 from tpu_pools.spec.drift import settings_fingerprint
 from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.names import FLEET_LABEL
 
 
 class Steps:
@@ -37,7 +38,11 @@ class Steps:
         self._fleet = fleet
         self._snapshot = snapshot
         self._options = options
-        self._unanswered = {call.pool for call in snapshot.writer.in_the_air(snapshot.now)}
+        in_the_air = snapshot.writer.in_the_air(snapshot.now)
+        self._unanswered = {call.pool for call in in_the_air}
+        # An update and a delete never race: the update could abandon the pool, and land first.
+        self._updating = {call.pool for call in in_the_air if call.updates}
+        self._deleting = {call.pool for call in in_the_air if not (call.updates or call.creates)}
         in_flight = sum(pool.busy for pool in snapshot.pools.values())
         self._calls_left = min(
             fleet.limits.operations - in_flight,
@@ -62,10 +67,15 @@ class Steps:
         steps += (self._tend(v) for each in active for v in each.pools if v.fate is not Fate.DELETE)
         reused = {step.pool for step in steps if step}
         forgotten = (lease for lease in orphans if lease.pool not in reused)
-        return [
-            *filter(None, steps),
-            *(Step(pool=it.pool, set=it.set, forget=it) for it in forgotten),
-        ]
+        return [*filter(None, steps), *map(self._forget, forgotten)]
+
+    def _forget(self, lease: PoolLease) -> Step:
+        """A pool can be tainted while an update that abandons it is on its way."""
+        pool = self._snapshot.pools.get(lease.pool)
+        abandoned = pool is not None and FLEET_LABEL not in pool.live.labels
+        nodes = self._snapshot.nodes if abandoned else ()
+        tainted = [node for node in nodes if node.marks and node.pool == lease.pool]
+        return Step(pool=lease.pool, set=lease.set, nodes=tainted, forget=lease)
 
     def _create(self, set_name: str, new: NewPool, why: str) -> Step | None:
         """The lease goes first, so that no pool of ours ever exists without one."""
@@ -152,7 +162,7 @@ class Steps:
             step = replace(step, note=f"retain for {lease.user}: {verdict.reason}")
         if member.adopting and not self._options.adopt:
             return Step(pool=member.name, set=lease.set)
-        if verdict.update and not pool.busy and self._admit():
+        if verdict.update and not (pool.busy or pool.name in self._deleting) and self._admit():
             verb = "adopt" if member.adopting else "update" if ours else "abandon"
             kind = next(iter(verdict.update))  # GKE takes one kind at a time.
             call = Update({kind: verdict.update[kind]}, pool.body.get("etag", ""))
@@ -193,7 +203,8 @@ class Steps:
         step = _step(member, lease, frozenset({Mark.RETURNING}))
 
         untainted = step.nodes and not lease.forced
-        if pool.busy or verdict.stuck or untainted or not self._admit():
+        busy = pool.busy or pool.name in self._updating
+        if busy or verdict.stuck or untainted or not self._admit():
             if member.doomed or verdict.forced:
                 return _cancelling(replace(step, note="" if member.doomed else note), verdict)
             return Step(pool=member.name, set=lease.set)

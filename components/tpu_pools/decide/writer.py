@@ -21,6 +21,7 @@ class Unanswered:
     pool: str
     creates: bool
     until: float
+    updates: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tpu_pools.decide.notes import Failure
+from tpu_pools.decide.notes import Cause, Failure
 from tpu_pools.decide.snapshot import Pool, Reservation
 from tpu_pools.gke.errors import failure_of
 from tpu_pools.spec.body import ClusterTraits
@@ -41,11 +41,17 @@ def pool(body: Json, project: str, operations: Mapping[str, Json] | None) -> Poo
         status,
         body,
         read_pool(body, project),
-        busy=busy or status == "STOPPING",
+        # An operation that has ended since the pool was listed may have changed its labels.
+        busy=busy or status in ("RECONCILING", "STOPPING"),
         failure=_failure(*sources) if status in FAILED or queued else None,
-        failed_update=_failure(operation) if kind in _UPDATES else None,
-        failed_delete=_failure(operation) if kind == "DELETE_NODE_POOL" else None,
+        failed_update=_failed_call(operation) if kind in _UPDATES else None,
+        failed_delete=_failed_call(operation) if kind == "DELETE_NODE_POOL" else None,
     )
+
+
+def _failed_call(operation: Json) -> Failure:
+    """Whatever it says, it is worth repeating: GKE accepted it, perhaps under an earlier spec."""
+    return Failure(Cause.ERROR, _failure(operation).message, operation.get("name", ""))
 
 
 def _failure(*sources: Json) -> Failure:

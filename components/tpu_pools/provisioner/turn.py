@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from tpu_pools.decide.plan import Call, Create
+from tpu_pools.decide.plan import Call, Create, Update
 from tpu_pools.decide.snapshot import Snapshot
 from tpu_pools.decide.stored import Stored
 from tpu_pools.decide.writer import Unanswered, Writer
@@ -45,9 +45,8 @@ class Turn:
             raise Unavailable("the round ran out of time; the next one carries on")
         deadline = asyncio.get_running_loop().time() + self._timeout
         # Listed before it is sent, so that it is handed on even if this task is cancelled.
-        pending = Unanswered(
-            pool, isinstance(call, Create), self._store.clock.latest() + self._timeout
-        )
+        until = self._store.clock.latest() + self._timeout
+        pending = Unanswered(pool, isinstance(call, Create), until, isinstance(call, Update))
         self.unanswered.append(pending)
         self.writes += 1
         try:
