@@ -1,4 +1,4 @@
-"""Updates and deletes whose end is not known yet, or was a failure."""
+"""Calls whose end is not known yet, or was a failure."""
 
 from dataclasses import replace
 
@@ -100,3 +100,11 @@ def test_an_adopted_pool_without_its_lease_is_taken_as_it_is_but_for_its_shape(c
     [verdict] = world.declare({"a": fixed(1, adopt=[POOL], **change)}).plan().sets["a"].pools
     assert bool(verdict.member.outdated) == outdated
     assert verdict.fate is not Fate.DELETE
+
+
+def test_a_repeated_create_remembers_the_labels_of_the_try_that_may_still_land():
+    world = World({"a": fixed(1, labels={"team": "ml"})}).pool("a", 0).declare({"a": fixed(1)})
+    world.having(pools={}, nodes=[], writer=Writer(unanswered=(Unanswered(POOL, True, NOW + 5),)))
+    [step] = world.plan().steps
+    assert "team" not in step.call.body["config"]["labels"]
+    assert "team" in step.lease.labels

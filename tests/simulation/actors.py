@@ -126,7 +126,8 @@ class Actors:
             async with acquire as lease:
                 self.world.referee.handed(lease, began)
                 await self._about(3)
-                if dice.random() < 0.2:
+                # A crashed process hangs at its next request, and a resize may need none.
+                if dice.random() < 0.2 and not process.crashed.is_set():
                     await lease.resize(dice.choice([1, 2]), timeout=3)
                     self.world.referee.handed(lease, began)
                     await self._about(2)

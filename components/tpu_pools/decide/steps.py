@@ -96,6 +96,9 @@ class Steps:
             chips=spec.shape.chips,
             budget=new.offer.budget,
             settings=settings_fingerprint(fleet, set_name),
+            # An earlier try may be the one that lands, with keys that the spec has since dropped.
+            labels=leftover.labels if leftover else (),
+            taints=leftover.taints if leftover else (),
             origin=replace(leftover.origin, raw={}) if leftover and leftover.origin else None,
         )
         body = node_pool_body(fleet, set_name, new.index, new.offer, self._snapshot.traits)
