@@ -18,7 +18,7 @@ class Score:
         over = self.value - self.limit
         if over <= 0:
             return "met"
-        share = f" ({over / self.limit:.0%})" if self.limit else ""
+        share = f" ({over / self.limit:.1%})" if self.limit else ""
         return f"**missed by {amount(over, self.unit)}{share}**"
 
 
