@@ -120,3 +120,7 @@ def _no_constant(word: str) -> NoReturn:
 
 def _refuse(message: str) -> NoReturn:
     raise SpecError.at("", message) from None
+
+
+def is_pack(folder: Path) -> bool:
+    return (folder / "PulumiPolicy.yaml").is_file()

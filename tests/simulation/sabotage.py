@@ -81,7 +81,7 @@ def ownership_by_name(patch):
 
 
 def no_maximum(patch):
-    """Pools that are retained or on their way out no longer count towards a bound."""
+    """A create is sent even if its set or its entry is full, as with pools on their way out."""
     patch.setattr(growth, "_at_bound", lambda *_: None)
 
 

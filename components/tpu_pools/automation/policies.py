@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tpu_policies import PACK
-from tpu_policies.config import check_policy_file
+from tpu_policies.config import check_policy_file, is_pack
 from tpu_policies.families import select
 from tpu_pools.errors import SpecError
 
@@ -40,7 +40,3 @@ class Policies:
             return bool(self.pack)
         configured = json.loads(self.config.read_bytes().strip() or "null") or {}
         return any(rule.scope == "stack" and rule.name in configured for rule in select().values())
-
-
-def is_pack(folder: Path) -> bool:
-    return (folder / "PulumiPolicy.yaml").is_file()

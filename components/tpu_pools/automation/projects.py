@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tpu_pools.automation.policies import Policies, is_pack
+from tpu_policies.config import is_pack
+from tpu_pools.automation.policies import Policies
 from tpu_pools.errors import SpecError
 from tpu_pools.resources.stack_file import StackFile
 

@@ -8,8 +8,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from tpu_policies.config import UNKNOWN_RULE, check_policy_file
-from tpu_pools.automation.policies import is_pack
+from tpu_policies.config import UNKNOWN_RULE, check_policy_file, is_pack
 from tpu_pools.cli.doctor_findings import Check, Finding
 from tpu_pools.errors import SpecError
 from tpu_pools.gke.auth import TOKEN_VARIABLE

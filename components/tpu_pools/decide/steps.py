@@ -23,7 +23,7 @@ from tpu_pools.decide.plan import (
     Verdict,
     Why,
 )
-from tpu_pools.decide.snapshot import Mark, Snapshot
+from tpu_pools.decide.snapshot import Mark, Snapshot, nodes_by_pool
 from tpu_pools.decide.updates import with_declared_keys
 from tpu_pools.spec.body import node_pool_body
 from tpu_pools.spec.drift import settings_fingerprint
@@ -43,6 +43,7 @@ class Steps:
         # An update and a delete never race: the update could abandon the pool, and land first.
         self._updating = {call.pool for call in in_the_air if call.updates}
         self._deleting = {call.pool for call in in_the_air if not (call.updates or call.creates)}
+        self._tainted = nodes_by_pool(node for node in snapshot.nodes if node.marks)
         in_flight = sum(pool.busy for pool in snapshot.pools.values())
         self._calls_left = min(
             fleet.limits.operations - in_flight,
@@ -73,8 +74,7 @@ class Steps:
         """A pool can be tainted while an update that abandons it is on its way."""
         pool = self._snapshot.pools.get(lease.pool)
         abandoned = pool is not None and FLEET_LABEL not in pool.live.labels
-        nodes = self._snapshot.nodes if abandoned else ()
-        tainted = [node for node in nodes if node.marks and node.pool == lease.pool]
+        tainted = self._tainted[lease.pool] if abandoned else []
         return Step(pool=lease.pool, set=lease.set, nodes=tainted, forget=lease)
 
     def _create(self, set_name: str, new: NewPool, why: str) -> Step | None:
