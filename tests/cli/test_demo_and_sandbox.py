@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.command import run, started
 from tests.support.waiting import eventually
-from tpu_pools.cli.demo_stage import Stage
+from tpu_pools.cli.demo.stage import Stage
 from tpu_pools.errors import TpuPoolsError
 
 

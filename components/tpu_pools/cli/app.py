@@ -15,8 +15,8 @@ import typer
 
 from tpu_pools.cli import lease, operate
 from tpu_pools.cli.autoscale import autoscale
-from tpu_pools.cli.demo import demo
-from tpu_pools.cli.doctor import doctor
+from tpu_pools.cli.demo.command import demo
+from tpu_pools.cli.doctor.command import doctor
 from tpu_pools.cli.init import init
 from tpu_pools.cli.output import complain, show_log
 from tpu_pools.cli.sandbox import sandbox

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from tpu_pools.cli.doctor_findings import Check, Finding
+from tpu_pools.cli.doctor.findings import Check, Finding
 from tpu_pools.errors import CloudError, FleetError, PermissionDenied, SpecError
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.provisioner.cloud import Cloud

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from math import prod
 
-from tpu_pools.cli.doctor_findings import Check, Finding
+from tpu_pools.cli.doctor.findings import Check, Finding
 from tpu_pools.decide.snapshot import Pool
 from tpu_pools.errors import CloudError
 from tpu_pools.gke import reading

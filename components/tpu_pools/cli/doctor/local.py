@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tpu_policies.config import UNKNOWN_RULE, check_policy_file, is_pack
-from tpu_pools.cli.doctor_findings import Check, Finding
+from tpu_pools.cli.doctor.findings import Check, Finding
 from tpu_pools.errors import SpecError
 from tpu_pools.gke.auth import TOKEN_VARIABLE
 from tpu_pools.resources.foundation import sdks

@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncIterator, Iterator, Mapping
 
-from tpu_pools.cli.doctor_capacity import check_reservations, check_workload_policies
-from tpu_pools.cli.doctor_findings import Check, Finding
-from tpu_pools.cli.doctor_kubernetes import KUBERNETES, check_kubernetes
-from tpu_pools.cli.doctor_local import is_older
+from tpu_pools.cli.doctor.capacity import check_reservations, check_workload_policies
+from tpu_pools.cli.doctor.findings import Check, Finding
+from tpu_pools.cli.doctor.kubernetes import KUBERNETES, check_kubernetes
+from tpu_pools.cli.doctor.local import is_older
 from tpu_pools.decide.snapshot import Pool
 from tpu_pools.errors import CloudError, ClusterNotFound, PermissionDenied
 from tpu_pools.gke import reading

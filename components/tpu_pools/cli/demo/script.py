@@ -5,7 +5,7 @@ import textwrap
 
 from rich.padding import Padding
 
-from tpu_pools.cli.demo_stage import Stage
+from tpu_pools.cli.demo.stage import Stage
 from tpu_pools.cli.status_view import StatusView
 from tpu_pools.cli.target import Target
 from tpu_pools.client.sync_client import FleetClient

@@ -7,8 +7,8 @@ from tpu_pools.cli.sandbox import PORT, interruptible
 
 def demo() -> None:
     """Bring up, resize and destroy a fleet with the real Pulumi, on a local cloud."""
-    from tpu_pools.cli.demo_script import Script
-    from tpu_pools.cli.demo_stage import Stage
+    from tpu_pools.cli.demo.script import Script
+    from tpu_pools.cli.demo.stage import Stage
     from tpu_pools.cli.scaffold import project_files, write_project
     from tpu_sandbox import Sandbox, Timings
 

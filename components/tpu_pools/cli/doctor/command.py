@@ -7,7 +7,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from tpu_pools.cli.doctor_findings import Finding
+from tpu_pools.cli.doctor.findings import Finding
 from tpu_pools.cli.output import AsJson, console, inert_lines, print_json
 from tpu_pools.cli.target import Target, shared_options
 from tpu_pools.spec.values import counted
@@ -20,8 +20,8 @@ def doctor(target: Target, as_json: AsJson = False) -> None:
     """Check a stack's tools, credentials, cluster, rights and capacity. Changes nothing."""
     import asyncio
 
-    from tpu_pools.cli.doctor_cloud import check_cloud
-    from tpu_pools.cli.doctor_local import check_policies, check_tools
+    from tpu_pools.cli.doctor.cloud import check_cloud
+    from tpu_pools.cli.doctor.local import check_policies, check_tools
     from tpu_pools.provisioner.preview import check_overrides
     from tpu_pools.resources.stack_file import StackFile
 

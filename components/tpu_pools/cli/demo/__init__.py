@@ -1,0 +1,1 @@
+"""`tpu-pools demo`: the command, its story, and the project that the story runs in."""
