@@ -14,8 +14,8 @@ import filelock
 
 from tpu_sandbox import toolchain
 from tpu_sandbox.errors import SandboxError
+from tpu_sandbox.gke.gate import Role
 from tpu_sandbox.gke.live import Gke
-from tpu_sandbox.gke.model import Role
 from tpu_sandbox.gke.server import TOKEN_REVIEW_PATH, GkeServer
 from tpu_sandbox.gke.settings import ClusterSettings, Timings
 from tpu_sandbox.kube import audit

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tpu_sandbox.gke.model import Role
+from tpu_sandbox.gke.gate import Role
 from tpu_sandbox.types import Json
 
 

@@ -7,6 +7,7 @@ from tpu_pools.errors import ClusterNotFound, PermissionDenied, Unavailable
 from tpu_pools.gke import reading
 from tpu_pools.gke.errors import Busy, NoAnswer, NotFound, Refused, error_for
 from tpu_sandbox.gke.replies import Refusal
+from tpu_sandbox.gke.runner import Runner
 
 CLUSTER = "projects/p/zones/z/clusters/c"
 WHERE = 'for node pool "n" at zone "z"'
@@ -57,14 +58,14 @@ def test_a_reply_that_says_nothing_of_the_set_is_not_held_against_it(status, mes
 
 
 def test_a_busy_cluster_is_known_by_its_reason_whatever_the_wording(fleet, sandbox, monkeypatch):
-    admit, refusals = sandbox.gke._admit, iter(["Not just now."])
+    admit, refusals = Runner.admit, iter(["Not just now."])
 
     def busy_once(*args, **how):
         if message := next(refusals, None):
             raise Refusal("FAILED_PRECONDITION", message, "CLUSTER_ALREADY_HAS_OPERATION")
         admit(*args, **how)
 
-    monkeypatch.setattr(sandbox.gke, "_admit", busy_once)
+    monkeypatch.setattr(Runner, "admit", busy_once)
     fleet.up({"a": fixed(1)})
     assert [write.status for write in sandbox.gke.writes()] == [400, 200]
 

@@ -54,9 +54,7 @@ class World:
 
     def sync(self):
         """Make the Nodes follow GKE."""
-        hosts = self.gke.hosts()
-        # `gke.pools()` copies every pool, which would be a tenth of a history's time.
-        pools = {name: self.gke._pools[name].json for name in hosts}
+        hosts, pools = self.gke.hosts(), self.gke.pools(shared=True)
         changed = [
             name
             for name in pools | self.pools

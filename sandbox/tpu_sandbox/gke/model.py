@@ -1,21 +1,68 @@
-"""The emulator's core: requests in, replies out, with no I/O, threads or clock of its own."""
+"""The emulator's core: requests in, replies out, with no I/O, threads or clock of its own.
 
-import random
-from collections import deque
-from collections.abc import Callable
-from typing import Literal
-from urllib.parse import parse_qsl, unquote
+`GkeModel` is the face of these parts, and holds the switches with which a test reaches them:
+
+    gate                          rights, rate limits, a bad network, the log
+    container_api, compute_api    what each URL answers
+    lifecycle, updates            what the writes do to a pool
+    runner                        which operations may start, and how they end
+    state                         pools, operations, capacity and the timeline
+"""
+
+import copy
+import functools
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Concatenate, Literal, ParamSpec, TypeVar, get_args
+from urllib.parse import parse_qsl
 
 from tpu_sandbox.errors import SandboxError
-from tpu_sandbox.gke.replies import DROPPED, Refusal, Reply, Request, rate_limited, unavailable
+from tpu_sandbox.gke import wire
+from tpu_sandbox.gke.compute_api import ComputeApi
+from tpu_sandbox.gke.container_api import ContainerApi
+from tpu_sandbox.gke.failures import Cause, Failure
+from tpu_sandbox.gke.gate import Gate, Role, describe_request
+from tpu_sandbox.gke.lifecycle import Lifecycle
+from tpu_sandbox.gke.machines import MACHINES
+from tpu_sandbox.gke.nodes import nodes_of
+from tpu_sandbox.gke.operations import Timeline
+from tpu_sandbox.gke.pool import Pool
+from tpu_sandbox.gke.replies import Refusal, Reply, Request, not_found
+from tpu_sandbox.gke.reservations import Reservation
+from tpu_sandbox.gke.runner import Runner
 from tpu_sandbox.gke.settings import ClusterSettings, Timings
-from tpu_sandbox.gke.switches import Switches
+from tpu_sandbox.gke.state import State
+from tpu_sandbox.gke.updates import Updates
 from tpu_sandbox.types import Json
 
-Role = Literal["admin", "viewer"]
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Stock = Literal["spot", "on-demand", "flex-start"]
+_STATUSES = ("PROVISIONING", "RUNNING", "RUNNING_WITH_ERROR", "RECONCILING", "STOPPING", "ERROR")
 
 
-class GkeModel(Switches):
+def _step(
+    method: Callable[Concatenate["GkeModel", P], R], *, moves_nodes: bool = False
+) -> Callable[Concatenate["GkeModel", P], R]:
+    """A call that sees, or changes, the cloud as it is at this reading of the clock."""
+
+    @functools.wraps(method)
+    def step(self: "GkeModel", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._in_turn(lambda: method(self, *args, **kwargs), moves_nodes=moves_nodes)
+
+    return step
+
+
+def _node_step(
+    method: Callable[Concatenate["GkeModel", P], R],
+) -> Callable[Concatenate["GkeModel", P], R]:
+    """A step after which its caller expects to find the Nodes changed."""
+    return _step(method, moves_nodes=True)
+
+
+class GkeModel:
     """One GKE cluster, and the Compute resources around it.
 
     Nothing happens between calls: each call first catches up with `clock`. The same seed, clock
@@ -30,85 +77,263 @@ class GkeModel(Switches):
         cluster: ClusterSettings | None = None,
         epoch: float = 1_800_000_000.0,
     ) -> None:
-        self._seed = seed
-        super().__init__(clock, timings or Timings(), cluster or ClusterSettings(), epoch)
+        self._clock, self._epoch, self._seed = clock, epoch, seed
+        self._initial = (timings or Timings(), cluster or ClusterSettings())
+        self._serials = itertools.count(1)
+        self._assemble()
 
-    def _reset(self) -> None:
-        super()._reset()
+    def _assemble(self) -> None:
+        self.timings, cluster = self._initial
+        self.cluster = replace(cluster, overrides=dict(cluster.overrides))
+        self.operation_cap = 100
         self.writes_per_minute = 600
-        self._random = random.Random(self._seed)
-        self._throttled = 0.0
-        self._lost = 0.0
-        self._recent_writes: deque[float] = deque()
-        self._log: list[Request] = []
 
+        timeline = Timeline(self._clock)
+        self._state = state = State(self, timeline, self._epoch, self._serials, self._sync_nodes)
+        self._gate = Gate(self, self._seed)
+        self._runner = Runner(state)
+        self._lifecycle = Lifecycle(state, self._runner)
+        self._container = ContainerApi(state, self._lifecycle, Updates(state, self._runner))
+        self._compute = ComputeApi(state)
+
+        system = {"name": "default-pool", "initialNodeCount": 1}
+        pool = state.new_pool(system | {"locations": [cluster.locations[0]]})
+        self._lifecycle.install(pool, "RUNNING")
+
+    # Requests
+
+    @_step
     def handle(
         self, method: str, path: str, body: Json | None = None, role: Role | None = "admin"
     ) -> Reply:
         """Answer a request; `path` may have a query. Status 0 stands for a dropped connection."""
-        self._timeline.advance()
-        request = describe_request(self._timeline.now, method, path, body)
+        request = describe_request(self._state.timeline.now, method, path, body)
         query = dict(parse_qsl(path.partition("?")[2])) if "?" in path else {}
-        try:
-            self._let_in(request, role)
-            reply = Reply(200, self._route(method, request.path, query, body))
-        except Refusal as refusal:
-            reply = refusal.reply
-        else:
-            if method != "GET" and self._chance(self._lost):
-                reply = unavailable().reply if self._chance(0.5) else DROPPED
-        self._log.append(request._replace(status=reply.status))
-        return reply
+        return self._gate.serve(request, role, lambda: self._route(request, query))
 
-    def throttle(self, fraction: float) -> None:
-        """Answer this fraction of requests with 429 or 503, without doing the work."""
-        self._throttled = _fraction(fraction)
-
-    def lose_replies(self, fraction: float) -> None:
-        """Do this fraction of writes, and then answer 503 or drop the connection."""
-        self._lost = _fraction(fraction)
+    def _route(self, request: Request, query: Mapping[str, str]) -> Json:
+        method, body = request.method, request.body
+        match request.path.strip("/").split("/"):
+            case ["v1", "projects", project, "locations" | "zones", location, *rest]:
+                message, reply = self._container.answer(method, project, location, rest, body)
+                if "enum-encoding=int" in query.get("$alt", ""):
+                    return wire.with_integer_enums(message, reply)
+                return reply
+            case ["compute", "v1", "projects", project, *rest]:
+                project = self.cluster.project_id(project)
+                return self._compute.answer(method, project, rest, query, body)
+        raise not_found(f"{method} {request.path}")
 
     @property
     def requests(self) -> list[Request]:
-        return list(self._log)
+        return list(self._gate.log)
 
     def writes(self) -> list[Request]:
         """The logged requests that are not reads, refused ones included."""
         return [request for request in self.requests if request.method != "GET"]
 
+    @property
+    def peak_operations(self) -> int:
+        return self._runner.peak
+
+    @_step
     def clear_log(self) -> None:
         """Forget the requests so far, and the peak of operations."""
-        self._log = []
-        self.peak_operations = len(self._operations.running)
+        self._gate.log = []
+        self._runner.peak = len(self._state.operations.running)
 
-    def _let_in(self, request: Request, role: Role | None) -> None:
-        write = request.method != "GET"
-        if role is None:
-            raise Refusal("UNAUTHENTICATED", "Request had invalid authentication credentials.")
-        compute = request.path.startswith("/compute/")
-        if write and role != "admin":
-            needed = "compute.resourcePolicies.create" if compute else "container.clusters.update"
-            message = f'Required "{needed}" permission(s) for "{self.cluster.path}".'
-            raise Refusal("PERMISSION_DENIED", message)
-        if self._chance(self._throttled):
-            raise rate_limited("Write" if write else "Read") if self._chance(0.5) else unavailable()
-        if write and not compute:
-            while self._recent_writes and self._recent_writes[0] <= request.time - 60:
-                self._recent_writes.popleft()
-            if len(self._recent_writes) >= self.writes_per_minute:
-                raise rate_limited("Write")
-            self._recent_writes.append(request.time)
+    # What exists
 
-    def _chance(self, fraction: float) -> bool:
-        return fraction > 0 and self._random.random() < fraction
+    @_step
+    def advance(self) -> float | None:
+        """End the operations that are due. Returns the clock's reading when the next one is."""
+        return self._state.timeline.next_due()
+
+    @_step
+    def pools(self, *, shared: bool = False) -> dict[str, Json]:
+        """The TPU pools, as the API would show them.
+
+        `shared` skips the copy: don't change the result. A pool's JSON is then the same object
+        for as long as the pool has not changed.
+        """
+        pools = {name: pool.json for name, pool in self._state.pools.items() if pool.machine}
+        return pools if shared else {name: copy.deepcopy(pool) for name, pool in pools.items()}
+
+    @_step
+    def hosts(self) -> dict[str, int]:
+        """How many nodes each TPU pool has now."""
+        return {name: pool.hosts for name, pool in self._state.pools.items() if pool.machine}
+
+    @_step
+    def nodes(self, pool: str) -> list[Json]:
+        """A pool's Nodes as GKE registers them, for simulations without Kubernetes."""
+        return nodes_of(self._named(pool))
+
+    # Changes behind the API's back
+
+    @_node_step
+    def add_pool(self, body: Json, status: str = "RUNNING") -> None:
+        """Make a NodePool exist at once, whatever the stock and the rules for creates."""
+        _choose("status", status, _STATUSES)
+        try:
+            pool = self._state.new_pool(wire.parse("NodePool", body.get("nodePool", body)))
+        except Refusal as refusal:
+            raise SandboxError(f"add_pool needs a NodePool. {refusal}") from None
+        if not pool.name or pool.name in self._state.pools:
+            raise SandboxError(f"add_pool needs a name that is not in use, not {pool.name!r}.")
+        self._lifecycle.install(pool, status)
+
+    @_node_step
+    def remove_pool(self, name: str) -> None:
+        """Make a pool vanish at once, with its nodes and their pods."""
+        self._lifecycle.remove(self._named(name))
+
+    @_step
+    def break_pool(
+        self, name: str, status: str = "ERROR", message: str = "Internal error."
+    ) -> None:
+        """Put a pool into a bad status for good. Its nodes stay; `preempt` takes them away."""
+        _choose("status", status, _STATUSES)
+        pool = self._named(name)
+        self._lifecycle.waiting.pop(name, None)
+        pool.status, pool.failure = status, Failure("INTERNAL", message, leaves=status)
+        pool.show()
+
+    @_node_step
+    def remove_cluster(self) -> None:
+        self._state.cluster_exists = False
+        for pool in list(self._state.pools.values()):
+            self._lifecycle.remove(pool)
+
+    @_step
+    def set_stock(
+        self, slices: int | None, zone: str | None = None, capacity: Stock | None = None
+    ) -> None:
+        """Limit how many matching TPU pools may exist outside reservations; None lifts limits."""
+        _choose("capacity", capacity, (None, *get_args(Stock)))
+        self._state.capacity.set_stock(slices, zone, capacity)
+        for pool in self._lifecycle.waiting.values():
+            pool.injected = False
+        self._lifecycle.serve_waiting()
+
+    @_step
+    def throttle(self, fraction: float) -> None:
+        """Answer this fraction of requests with 429 or 503, without doing the work."""
+        self._gate.throttled = _fraction(fraction)
+
+    @_step
+    def lose_replies(self, fraction: float) -> None:
+        """Do this fraction of writes, and then answer 503 or drop the connection."""
+        self._gate.lost = _fraction(fraction)
+
+    @_step
+    def fail_next_creates(self, count: int, cause: Cause = "stockout") -> None:
+        """Accept the next creates and fail them. They get no nodes unless `set_stock` follows."""
+        _choose("cause", cause, get_args(Cause))
+        self._lifecycle.to_fail.extend([cause] * count)
+
+    @_step
+    def fail_next_updates(self, count: int) -> None:
+        """Accept the next updates of a pool's config, and end them in an error, with no change."""
+        self._runner.to_fail["UPGRADE_NODES"] = count
+
+    @_step
+    def fail_next_deletes(self, count: int) -> None:
+        """Accept the next deletes, and end them in an error. The pools stay as they were."""
+        self._runner.to_fail["DELETE_NODE_POOL"] = count
+
+    @_step
+    def busy(self, seconds: float | None = None) -> None:
+        """Run a cluster-level operation, for so long or until `idle`."""
+        self._runner.occupy_cluster(seconds)
+
+    @_step
+    def idle(self) -> None:
+        self._runner.free_cluster()
+
+    @_node_step
+    def pause(self) -> None:
+        """Let no operation end until `resume`."""
+        self._state.timeline.paused = True
+
+    @_node_step
+    def resume(self) -> None:
+        # The step began while paused, so what is overdue ends now, not in the past.
+        self._state.timeline.paused = False
+        self._state.timeline.advance()
+
+    @_node_step
+    def preempt(self, pool: str, hosts: int | None = None) -> None:
+        """Take away all of a pool's nodes, or that many, with their pods. Its status stays."""
+        found = self._named(pool)
+        found.hosts = 0 if hosts is None else max(0, found.hosts - hosts)
+        self._state.sync_nodes(found)
+
+    @_node_step
+    def restore(self, pool: str) -> None:
+        """Give a pool all its nodes."""
+        found = self._named(pool)
+        scaled_up = found.spec.get("autoscaling", {}).get("maxNodeCount", 0)
+        found.hosts = found.size or scaled_up
+        self._state.sync_nodes(found)
+
+    @_step
+    def add_reservation(
+        self,
+        name: str,
+        zone: str,
+        machine_type: str,
+        chips: int | None = None,
+        vms: int | None = None,
+        project: str | None = None,
+        used_by_others: int = 0,
+        blocks: Mapping[str, Mapping[str, int]] | None = None,
+    ) -> None:
+        """Add or replace a reservation. `blocks` maps block to sub-block to hosts."""
+        _choose("machine_type", machine_type, tuple(MACHINES))
+        if (chips is None) == (vms is None):
+            raise SandboxError(f"Give the reservation {name!r} either chips or vms.")
+        project = project or self.cluster.project
+        self._state.capacity.reservations[project, zone, name] = Reservation(
+            project,
+            zone,
+            name,
+            machine_type,
+            aggregate=vms is None,
+            size=chips or vms or 0,
+            used_by_others=used_by_others,
+            blocks=blocks or {},
+        )
+        self._lifecycle.serve_waiting()
+
+    @_step
+    def add_workload_policy(self, name: str, topology: str) -> None:
+        policy = {"type": "HIGH_THROUGHPUT", "acceleratorTopology": topology}
+        body = {"name": name, "workloadPolicy": policy}
+        try:
+            self._state.policies.create(self.cluster.project, self.cluster.region, body)
+        except Refusal as refusal:
+            raise SandboxError(str(refusal)) from None
+
+    def _named(self, name: str) -> Pool:
+        if name not in self._state.pools:
+            known = ", ".join(self._state.pools)
+            raise SandboxError(f"There is no pool {name!r}; there are: {known}.")
+        return self._state.pools[name]
+
+    # What `Gke` does differently, in real time and with a real cluster
+
+    def _in_turn(self, call: Callable[[], R], *, moves_nodes: bool = False) -> R:
+        self._state.timeline.advance()
+        return call()
+
+    def _sync_nodes(self, pool: Pool, then: Callable[[], None] = lambda: None) -> None:
+        then()
 
 
-def describe_request(time: float, method: str, target: str, body: Json | None) -> Request:
-    path = unquote(target.partition("?")[0])
-    pool = path.partition("/nodePools/")[2].partition(":")[0] or None
-    if pool is None and body and isinstance(created := body.get("nodePool"), dict):
-        pool = created.get("name")
-    return Request(time, method, path, 0, body, pool)
+def _choose(what: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        raise SandboxError(f"{what} is {value!r}; use one of {', '.join(map(repr, choices))}.")
 
 
 def _fraction(value: float) -> float:

@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 
 from tpu_sandbox.errors import SandboxError
+from tpu_sandbox.gke.gate import describe_request
 from tpu_sandbox.gke.live import Gke
-from tpu_sandbox.gke.model import describe_request
 from tpu_sandbox.gke.replies import DROPPED, Refusal, Reply, invalid
 from tpu_sandbox.tokens import Tokens
 from tpu_sandbox.types import Json

@@ -1,6 +1,7 @@
 """What a user can adjust about the emulated cluster: its description and its durations."""
 
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from tpu_sandbox.types import Json
 
@@ -40,6 +41,9 @@ class ClusterSettings:
     def path(self) -> str:
         return f"projects/{self.project}/locations/{self.location}/clusters/{self.name}"
 
+    def project_id(self, name_or_number: str) -> str:
+        return self.project if name_or_number == PROJECT_NUMBER else name_or_number
+
     def link(self, tail: str) -> str:
         """A link as operations carry them, with the project's number in place of its name."""
         kind = "locations" if self.location == self.region else "zones"
@@ -71,6 +75,15 @@ class ClusterSettings:
         if self.workload_identity:
             cluster["workloadIdentityConfig"] = {"workloadPool": f"{self.project}.svc.id.goog"}
         return cluster | self.overrides
+
+
+class Settings(Protocol):
+    """The attributes of the model that a user may assign at any time, so parts read them afresh."""
+
+    timings: Timings
+    cluster: ClusterSettings
+    operation_cap: int
+    writes_per_minute: int
 
 
 def region_of(location: str) -> str:

@@ -1,0 +1,61 @@
+"""What exists in the cloud. The parts of the model share it, and it decides nothing."""
+
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from tpu_sandbox.gke.capacity import Capacity
+from tpu_sandbox.gke.operations import Operations, Timeline
+from tpu_sandbox.gke.policies import WorkloadPolicies
+from tpu_sandbox.gke.pool import Pool
+from tpu_sandbox.gke.replies import not_found
+from tpu_sandbox.gke.settings import ClusterSettings, Settings, Timings
+from tpu_sandbox.types import Json
+
+
+class SyncNodes(Protocol):
+    def __call__(self, pool: Pool, then: Callable[[], None] = ...) -> None:
+        """Called when a pool's nodes change. `then` reports the change, once it has been made."""
+
+
+class State:
+    def __init__(
+        self,
+        settings: Settings,
+        timeline: Timeline,
+        epoch: float,
+        serials: Iterator[int],
+        sync_nodes: SyncNodes,
+    ) -> None:
+        self.settings = settings
+        self.timeline = timeline
+        self.serials = serials
+        self.sync_nodes = sync_nodes
+        self.operations = Operations(timeline, epoch)
+        self.capacity = Capacity()
+        self.policies = WorkloadPolicies(serials)
+        self.pools: dict[str, Pool] = {}
+        self.cluster_exists = True
+
+    @property
+    def cluster(self) -> ClusterSettings:
+        return self.settings.cluster
+
+    @property
+    def timings(self) -> Timings:
+        return self.settings.timings
+
+    def find(self, name: str) -> Pool:
+        if name not in self.pools:
+            raise not_found(f'node pool "{name}" not found')
+        return self.pools[name]
+
+    def exists(self, pool: Pool) -> bool:
+        """Whether this very pool does, rather than a later one of its name."""
+        return self.pools.get(pool.name) is pool
+
+    def new_pool(self, body: Json) -> Pool:
+        """A pool that does not exist yet. A workload policy gives it its topology."""
+        placement = body.get("placementPolicy", {})
+        if topology := self.policies.topology(self.cluster, placement):
+            body = body | {"placementPolicy": {"tpuTopology": topology} | placement}
+        return Pool(body, self.cluster, next(self.serials))
