@@ -8,8 +8,8 @@ from pathlib import Path
 from rich.console import Console
 
 from tpu_pools import Elastic, FleetClient, FleetStatus
+from tpu_pools.cli.fleet_options import load_stack
 from tpu_pools.cli.status_view import StatusView
-from tpu_pools.cli.target import load_stack
 from tpu_pools.provisioner import cloud, converge, lifecycle, rounds
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_sandbox import Sandbox

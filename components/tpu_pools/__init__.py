@@ -3,6 +3,7 @@
 Names are imported on first use: a Pulumi run is three processes, and each needs only a part.
 """
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -119,6 +120,9 @@ _HOMES = {
     "spec.pool_set": ("PoolSet",),
     "spec.scaling": ("Demand", "Elastic", "Fixed", "Load", "Noop", "Resize", "ScalingPolicy"),
 }
+
+# Google's libraries announce each Python version's end of life on import, in every command.
+warnings.filterwarnings("ignore", "You are using a", FutureWarning, r"google\.")
 
 
 def __getattr__(name: str) -> object:

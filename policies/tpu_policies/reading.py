@@ -6,22 +6,21 @@ from typing import Any
 from tpu_policies.hand_written import HandWrittenPool
 from tpu_policies.subjects import DeclaredSet, Fleet, Unknown, Unreadable
 from tpu_pools.errors import SpecError
-from tpu_pools.spec import names
 from tpu_pools.spec.deferred import UNKNOWN
 from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.names import BATCH_TYPE
 from tpu_pools.spec.values import segment
 
-BATCH = names.BATCH_TYPE
 NODE_POOL = "gcp:container/nodePool:NodePool"
 CLUSTER = "gcp:container/cluster:Cluster"
-TYPES = (BATCH, NODE_POOL, CLUSTER)
+TYPES = (BATCH_TYPE, NODE_POOL, CLUSTER)
 
 Props = Mapping[str, Any]
 
 
 def read(type: str, name: str, props: Props, provider: Props) -> Fleet:
     """Read a resource of one of `TYPES`, with UNKNOWN for each value that a preview lacks."""
-    if type == BATCH:
+    if type == BATCH_TYPE:
         return _read_batch(props.get("fleet"))
     if type == NODE_POOL:
         label = f"node pool {segment(name)}"

@@ -14,7 +14,7 @@ Scope = Literal["set", "fleet", "stack"]
 
 
 @dataclass
-class Verdict:
+class Evaluation:
     violations: list[str] = field(default_factory=list)
     unknown: str | None = None
     """A value that put part of the rule off until the update."""
@@ -29,21 +29,21 @@ class Rule:
     settings: type[Settings]
     check: Callable[[Any, Any], Iterable[str]]
 
-    def judge(self, fleet: Fleet, settings: Settings) -> Verdict:
+    def evaluate(self, fleet: Fleet, settings: Settings) -> Evaluation:
         """Each set is judged apart, so that what is unknown of one excuses no other."""
-        verdict = Verdict(unknown=fleet.unknown)
+        evaluation = Evaluation(unknown=fleet.unknown)
         if self.scope != "set" and (fleet.unknown or not fleet.members):
-            return verdict
+            return evaluation
         subjects: Sequence[Pools | Fleet] = fleet.members if self.scope == "set" else [fleet]
         for subject in subjects:
             try:
                 for sentence in self.check(subject, settings):
-                    verdict.violations.append(f"{subject.label}: {sentence}")
+                    evaluation.violations.append(f"{subject.label}: {sentence}")
             except Unknown as unknown:
-                verdict.unknown = str(unknown)
+                evaluation.unknown = str(unknown)
             except Unreadable as error:
-                verdict.violations.append(f"{subject.label}: {error}")
-        return verdict
+                evaluation.violations.append(f"{subject.label}: {error}")
+        return evaluation
 
 
 def set_rule(

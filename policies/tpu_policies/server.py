@@ -1,6 +1,6 @@
 """Rules as Pulumi policies. The only module that knows pulumi-policy."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -21,11 +21,11 @@ from pulumi_policy.proxy import UnknownValueError
 
 from tpu_policies.config import check_config
 from tpu_policies.reading import CLUSTER, TYPES, read
-from tpu_policies.rule import Rule, Verdict
+from tpu_policies.rule import Evaluation, Rule
 from tpu_policies.subjects import Fleet, Unreadable
 from tpu_pools.errors import SpecError
 from tpu_pools.spec.deferred import UNKNOWN
-from tpu_pools.spec.values import plain_number
+from tpu_pools.spec.values import plain_data, without_markup
 
 _Report = Callable[[str, str | None], None]
 _Resource = ResourceValidationArgs | PolicyResource
@@ -38,22 +38,22 @@ def run(name: str, rules: Mapping[str, Rule]) -> None:
 
 def policies(rules: Iterable[Rule]) -> list[pulumi_policy.Policy]:
     """The rules as policies for one `PolicyPack`, which may hold others too."""
-    judge = _Judge()
+    validator = _Validator()
     made: list[pulumi_policy.Policy] = []
     for rule in rules:
         level, schema = EnforcementLevel(rule.level), PolicyConfigSchema(rule.settings.properties())
         if rule.scope == "stack":
-            validate = partial(judge.stack, rule)
+            validate = partial(validator.stack, rule)
             made.append(StackValidationPolicy(rule.name, rule.description, validate, level, schema))
         else:
-            validate = partial(judge.resource, rule)
+            validate = partial(validator.resource, rule)
             made.append(
                 ResourceValidationPolicy(rule.name, rule.description, validate, level, schema)
             )
     return made
 
 
-class _Judge:
+class _Validator:
     def __init__(self) -> None:
         self._seen: dict[str, tuple[object, Fleet]] = {}
         """By URN, each resource's inputs and what they declare. A fleet is slow to parse."""
@@ -92,29 +92,24 @@ def _apply(
     rule: Rule, subject: Callable[[], Fleet], config: Mapping[str, Any], report: _Report
 ) -> None:
     try:
-        verdict = rule.judge(subject(), rule.settings.parse(config))
+        evaluation = rule.evaluate(subject(), rule.settings.parse(config))
     except Unreadable as error:
-        verdict = Verdict([f"the fleet cannot be read, so it cannot be judged: {error}"])
-    for violation in verdict.violations:
-        # The engine reads its own colour markup in a message.
-        report(violation.replace("<{%", "<{ %"), None)
-    if verdict.unknown:
+        evaluation = Evaluation([f"the fleet cannot be read, so it cannot be judged: {error}"])
+    for violation in evaluation.violations:
+        report(without_markup(violation), None)
+    if evaluation.unknown:
         # Becomes an advisory, beside what was reported. The update runs the rule again.
-        raise UnknownValueError(UNKNOWN, [verdict.unknown])
+        raise UnknownValueError(UNKNOWN, [evaluation.unknown])
 
 
 def _plain(value: Any) -> Any:
     """A copy of the SDK's proxy, which raises on any unknown value, with UNKNOWN in their place."""
-    if isinstance(value, Mapping):
-        return {key: _item(value, key) for key in value}
-    if isinstance(value, Sequence) and not isinstance(value, str):
-        return [_item(value, index) for index in range(len(value))]
-    return plain_number(value)
+    return plain_data(value, _item)
 
 
 def _item(container: Any, key: str | int) -> Any:
     try:
-        return _plain(container[key])
+        return container[key]
     except UnknownValueError:
         return UNKNOWN
 

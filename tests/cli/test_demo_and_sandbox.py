@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.command import run, started
 from tests.support.waiting import eventually
-from tpu_pools.cli.demo.stage import Stage
+from tpu_pools.cli.demo.terminal import Terminal
 from tpu_pools.errors import TpuPoolsError
 
 
@@ -54,7 +54,7 @@ def test_ctrl_c_in_the_middle_of_an_up_leaves_nothing(tmp_path, scratch):
 
 def test_a_claim_that_does_not_hold_fails_the_demo(tmp_path):
     with pytest.raises(TpuPoolsError, match="it is not so: no pool is left"):
-        Stage(tmp_path).check(False, "no pool is left")
+        Terminal(tmp_path).check(False, "no pool is left")
 
 
 def test_the_sandboxs_lines_bring_up_a_new_project_with_the_faults_asked_for(tmp_path, scratch):

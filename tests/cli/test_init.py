@@ -7,8 +7,8 @@ import pytest
 from tests.support import specs
 from tests.support.command import cluster_name, endpoints, run
 from tests.support.project import ROOT
+from tpu_pools.cli.fleet_options import load_stack
 from tpu_pools.cli.scaffold import project_files, requirements
-from tpu_pools.cli.target import load_stack
 
 
 def files_in(directory):

@@ -15,9 +15,10 @@ from pulumi_policy.proxy import UnknownValueError, unknown_checking_proxy
 from tests.support import specs
 from tpu_policies.config import check_config
 from tpu_policies.families import select
-from tpu_policies.reading import BATCH, NODE_POOL
+from tpu_policies.reading import NODE_POOL
 from tpu_policies.server import policies
 from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.names import BATCH_TYPE
 
 CLUSTER = {"project": "acme-ml", "location": "us-east5", "name": "training"}
 
@@ -30,7 +31,7 @@ class Outcome:
 
 def batch(sets, cluster=None, **keys):
     spec = FleetSpec.parse(specs.config(CLUSTER | (cluster or {}), sets, **keys))
-    return BATCH, {"fleet": spec.to_wire()}
+    return BATCH_TYPE, {"fleet": spec.to_wire()}
 
 
 def node_pool(config=None, **props):

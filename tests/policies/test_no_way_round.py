@@ -219,5 +219,5 @@ def test_the_totals_are_the_worst_of_every_way_that_the_sets_can_stand(a, b, per
         max(state[2] for state in states)
     )
     rule = select()["spot-max-share"]
-    refused = rule.judge(fleet, rule.settings(max_percent=percent)).violations
+    refused = rule.evaluate(fleet, rule.settings(max_percent=percent)).violations
     assert bool(refused) == any(100 * spot > percent * chips for chips, spot, _ in states)

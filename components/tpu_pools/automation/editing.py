@@ -4,16 +4,14 @@ import asyncio
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
 
 from tpu_pools.decide.record import Record
 from tpu_pools.errors import FleetError
 from tpu_pools.kube.store import no_fleet
 from tpu_pools.provisioner.cloud import Cloud
+from tpu_pools.resources.props import Props
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.pool_set import PoolSet
-
-Wire = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,7 @@ class Edit:
     remove: str | None = None
 
 
-def edited(last: Wire, settings: FleetSpec, edit: Edit) -> FleetSpec:
+def edited(last: Props, settings: FleetSpec, edit: Edit) -> FleetSpec:
     """What the script leaves out stays as it was, since other scripts' sets may depend on it."""
     given = settings.to_wire()
     sets = {name: each for name, each in last.get("sets", {}).items() if name != edit.remove}
@@ -36,7 +34,7 @@ def next_fleet(
     settings: FleetSpec,
     edit: Edit,
     *,
-    in_state: Callable[[], Wire | None],
+    in_state: Callable[[], Props | None],
     take_over: bool,
     warn: Callable[[str], None],
 ) -> FleetSpec:

@@ -25,6 +25,7 @@ from filelock import FileLock
 from tpu_pools.automation.results import Event
 from tpu_pools.errors import StackBusy
 from tpu_pools.spec.durations import format_duration
+from tpu_pools.spec.names import BATCH_TYPE, OWNER_TYPE
 
 _LOCKS = "/.pulumi/locks/"
 _LISTED = re.compile(
@@ -39,7 +40,7 @@ _CONTENDED = re.compile(
 _START_TIME_ERROR = 2.0
 """Both a lock's time and a process's start time may be cut to whole seconds."""
 _POLL, _LONGEST_PAUSE = 0.25, 10.0
-_OUR_TYPES = ("pulumi-python:dynamic/tpu-pools:", "pulumi:providers:pulumi-python")
+_OUR_TYPES = (OWNER_TYPE, BATCH_TYPE, "pulumi:providers:pulumi-python")
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ INLINE_PROJECT = "tpu-pools-inline"
 
 
 @dataclass(frozen=True)
-class Site:
+class ProjectFiles:
     """Where one command runs."""
 
     work_dir: Path
@@ -43,18 +43,18 @@ class Checkout:
         return Policies(config, own if is_pack(own) else None)
 
     @contextmanager
-    def site(self) -> Iterator[Site]:
+    def project(self) -> Iterator[ProjectFiles]:
         """Pulumi gets a copy of the stack's file, since it adds a salt to one that has none."""
         path = self.stack_file().path
         with TemporaryDirectory(prefix="tpu-pools-") as scratch:
             copy = Path(scratch, path.name)
             if path.exists():
                 shutil.copyfile(path, copy)
-            yield Site(self.work_dir, str(copy) if copy.exists() else None)
+            yield ProjectFiles(self.work_dir, str(copy) if copy.exists() else None)
 
 
 @contextmanager
-def scratch_site() -> Iterator[Site]:
+def scratch_project() -> Iterator[ProjectFiles]:
     with TemporaryDirectory(prefix="tpu-pools-") as scratch:
         Path(scratch, "Pulumi.yaml").write_text(f"name: {INLINE_PROJECT}\nruntime: python\n")
-        yield Site(Path(scratch))
+        yield ProjectFiles(Path(scratch))

@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 from pulumi import automation as auto
 
-from tpu_pools.automation.editing import Edit, Wire, next_fleet
+from tpu_pools.automation.editing import Edit, next_fleet
 from tpu_pools.automation.engine import Engine, inline
 from tpu_pools.automation.policies import Policies
-from tpu_pools.automation.projects import Checkout, Site, scratch_site
+from tpu_pools.automation.projects import Checkout, ProjectFiles, scratch_project
 from tpu_pools.automation.results import Event, StackResult
 from tpu_pools.automation.transcript import Transcript
 from tpu_pools.client import arguments
@@ -21,7 +21,7 @@ from tpu_pools.client.sync_client import FleetClient
 from tpu_pools.errors import FleetError, SpecError
 from tpu_pools.resources.components import TpuFleet
 from tpu_pools.resources.overrides import Overrides
-from tpu_pools.resources.props import plain
+from tpu_pools.resources.props import Props, plain
 from tpu_pools.spec import names
 from tpu_pools.spec.capacity import Reservation
 from tpu_pools.spec.cluster import Cluster
@@ -120,7 +120,7 @@ class FleetStack(ABC):
     def _address(self) -> tuple[str, Cluster]: ...
 
     @abstractmethod
-    def _site(self) -> AbstractContextManager[Site]: ...
+    def _project(self) -> AbstractContextManager[ProjectFiles]: ...
 
     @abstractmethod
     def _policies(self) -> Policies: ...
@@ -154,24 +154,24 @@ class FleetStack(ABC):
         def call(stack: auto.Stack, transcript: Transcript) -> None:
             getattr(stack, verb)(
                 program=program and inline(program, transcript),
-                config_file=site.config_file,
+                config_file=project.config_file,
                 color="never",
-                on_event=transcript.hear,
+                on_event=transcript.on_event,
                 on_output=transcript.output.append,
                 **options,
             )
 
-        with self._site() as site:
+        with self._project() as project:
             transcript = self._engine.run(
-                verb, site.work_dir, call, overrides.to_env(), quiet=quiet
+                verb, project.work_dir, call, overrides.to_env(), quiet=quiet
             )
         return transcript.result(with_sets=verb == "up")
 
     def _state(self, *, create: bool = False) -> list[dict[str, Any]]:
-        with self._site() as site:
-            return self._engine.resources(site.work_dir, create=create)
+        with self._project() as project:
+            return self._engine.resources(project.work_dir, create=create)
 
-    def _inputs(self, kind: str) -> list[Wire]:
+    def _inputs(self, kind: str) -> list[Props]:
         return [plain(it["inputs"]) for it in self._state() if it["type"] == kind]
 
 
@@ -201,8 +201,8 @@ class _CheckedOutStack(FleetStack):
         spec, _ = parse_stack_config({"fleet": fleet, "cluster": cluster})
         return spec.fleet, _anchored(spec.cluster, self._checkout.work_dir)
 
-    def _site(self) -> AbstractContextManager[Site]:
-        return self._checkout.site()
+    def _project(self) -> AbstractContextManager[ProjectFiles]:
+        return self._checkout.project()
 
     def _policies(self) -> Policies:
         return self._checkout.policies()
@@ -220,7 +220,7 @@ class InlineFleetStack(FleetStack):
         on_event: Callable[[Event], None] | None,
     ) -> None:
         super().__init__(name, lock_timeout, on_event)
-        self._settings, self._judges = settings, policies
+        self._settings, self._inline_policies = settings, policies
 
     def put_set(
         self,
@@ -248,11 +248,11 @@ class InlineFleetStack(FleetStack):
     def _address(self) -> tuple[str, Cluster]:
         return self._settings.fleet, self._settings.cluster
 
-    def _site(self) -> AbstractContextManager[Site]:
-        return scratch_site()
+    def _project(self) -> AbstractContextManager[ProjectFiles]:
+        return scratch_project()
 
     def _policies(self) -> Policies:
-        return self._judges
+        return self._inline_policies
 
     def _program(self, edit: Edit, take_over: bool) -> _Program:
         def program(transcript: Transcript) -> None:

@@ -26,7 +26,7 @@ class Transcript:
         self._changes: dict[str, int] = {}
         self._outputs: Mapping[str, Any] = {}
 
-    def hear(self, event: auto.EngineEvent) -> None:
+    def on_event(self, event: auto.EngineEvent) -> None:
         if diagnostic := event.diagnostic_event:
             self._diagnosed(diagnostic.severity, diagnostic.message.rstrip())
         elif policy := event.policy_event:

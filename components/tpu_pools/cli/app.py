@@ -6,7 +6,6 @@ Every command's module is imported for `--help`, so each imports what is slow in
 import io
 import logging
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Annotated
@@ -66,8 +65,6 @@ def main(args: Sequence[str] | None = None) -> None:
     """Always ends in SystemExit."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A holder's name on an ASCII terminal.
-    # Google's libraries announce their plans for Python versions whenever they are imported.
-    warnings.filterwarnings("ignore", category=FutureWarning, module=r"google\.")
     show_log(logging.WARNING, "warning: %(message)s")
     try:
         app(args=args, prog_name="tpu-pools")

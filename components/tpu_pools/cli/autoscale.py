@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
+from tpu_pools.cli.fleet_options import FleetOptions, shared_options
 from tpu_pools.cli.output import show_log
-from tpu_pools.cli.target import Target, shared_options
 from tpu_pools.errors import SpecError, TpuPoolsError
 
 log = logging.getLogger("tpu_pools")
@@ -19,7 +19,7 @@ _LOOPBACK = "127.0.0.1"
 
 @shared_options
 def autoscale(
-    target: Target,
+    options: FleetOptions,
     listen: Annotated[
         str,
         typer.Option(
@@ -32,7 +32,7 @@ def autoscale(
 
     host, port = parse_address(listen)
     show_log(logging.INFO, "%(asctime)s %(levelname)s %(message)s")
-    asyncio.run(_serve(target, host, port))
+    asyncio.run(_serve(options, host, port))
 
 
 def parse_address(text: str) -> tuple[str, int]:
@@ -44,7 +44,7 @@ def parse_address(text: str) -> tuple[str, int]:
     return parts[1] or _LOOPBACK, int(parts[2])
 
 
-async def _serve(target: Target, host: str, port: int) -> None:
+async def _serve(options: FleetOptions, host: str, port: int) -> None:
     import asyncio
 
     def stop() -> None:
@@ -58,7 +58,7 @@ async def _serve(target: Target, host: str, port: int) -> None:
     from tpu_pools.client.autoscale import Autoscaler
     from tpu_pools.client.monitor import Monitor, serving
 
-    fleet, cluster = target.resolve()
+    fleet, cluster = options.resolve()
     client, monitor = AsyncFleetClient(fleet, cluster=cluster), Monitor()
     autoscaler = Autoscaler(client.provisioner, monitor.on_round, monitor.on_error)
 

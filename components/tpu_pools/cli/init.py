@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tpu_pools.cli.fleet_options import Connection, parse_cluster, shared_options
 from tpu_pools.cli.output import say
 from tpu_pools.cli.scaffold import project_files, write_project
-from tpu_pools.cli.target import Connection, parse_cluster, shared_options
 from tpu_pools.errors import SpecError
 from tpu_pools.spec.values import counted
 

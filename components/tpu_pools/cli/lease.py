@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.text import Text
 
+from tpu_pools.cli.fleet_options import FleetOptions, shared_options
 from tpu_pools.cli.operate import SetName
 from tpu_pools.cli.output import AsJson, console, inert, print_json, say, table
-from tpu_pools.cli.target import Target, shared_options
 from tpu_pools.errors import LeaseError, SpecError
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def _time(help: str) -> Any:
 @app.command()
 @shared_options
 def run(
-    target: Target,
+    options: FleetOptions,
     set_name: SetName,
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What to run.")],
     slices: Annotated[int, typer.Option(metavar="N", help="All of them, in one zone.")] = 1,
@@ -67,7 +67,7 @@ def run(
         tell=on_lost is OnLost.SIGNAL,
         stop_within=arguments.duration("--grace", grace) if on_lost is OnLost.STOP else None,
     )
-    fleet, cluster = target.resolve()
+    fleet, cluster = options.resolve()
 
     async def hold() -> int:
         async with AsyncFleetClient(fleet, cluster=cluster) as client:
@@ -87,9 +87,9 @@ def run(
 
 @app.command("list")
 @shared_options
-def list_leases(target: Target, as_json: AsJson = False) -> None:
+def list_leases(options: FleetOptions, as_json: AsJson = False) -> None:
     """Show who holds which pools, and who waits."""
-    with target.client() as client:
+    with options.client() as client:
         leases = _leases(client.status())
     if as_json:
         print_json(leases)
@@ -106,12 +106,12 @@ def list_leases(target: Target, as_json: AsJson = False) -> None:
 @app.command()
 @shared_options
 def release(
-    target: Target,
+    options: FleetOptions,
     set_name: SetName,
     holder: Annotated[str, typer.Argument(metavar="HOLDER", help="As `lease list` shows it.")],
 ) -> None:
     """End a holder's lease. Its pods, if any, go on holding their pools."""
-    with target.client() as client:
+    with options.client() as client:
         pools = client.release(set_name, holder=holder)
     if not pools:
         fix = "`tpu-pools lease list` shows the holders; a pod holds its pool until it ends"

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tpu_pools.cli.fleet_options import FleetOptions, shared_options
 from tpu_pools.cli.output import AsJson, print_json, say, show_log
-from tpu_pools.cli.target import Target, shared_options
 from tpu_pools.errors import SpecError
 
 if TYPE_CHECKING:
@@ -24,10 +24,10 @@ _Timeout = Annotated[
 
 @shared_options
 def reconcile(
-    target: Target, wait: _Wait = True, timeout: _Timeout = None, as_json: AsJson = False
+    options: FleetOptions, wait: _Wait = True, timeout: _Timeout = None, as_json: AsJson = False
 ) -> None:
     """Bring every set to its target now, within the declared bounds."""
-    with _narrating(target) as client:
+    with _narrating(options) as client:
         fleet = client.reconcile(wait=wait, timeout=timeout)
     if as_json:
         print_json(fleet.to_json())
@@ -37,7 +37,7 @@ def reconcile(
 
 @shared_options
 def pin(
-    target: Target,
+    options: FleetOptions,
     set_name: SetName,
     least: Annotated[
         int | None, typer.Option("--min", metavar="N", help="Raise the floor to N pools.")
@@ -56,7 +56,7 @@ def pin(
         raise SpecError.at("", "nothing to pin; give --min N, --max N or both")
     if least is not None and most is not None and least > most:
         raise SpecError.at("--min", f"{least} is above --max {most}; lower it")
-    with _narrating(target) as client:
+    with _narrating(options) as client:
         # The client checks each call by itself, and a bad ceiling must not leave a floor behind.
         each = client.status().sets.get(set_name)
         for option, pools in (("--min", least), ("--max", most)):
@@ -81,44 +81,44 @@ def pin(
 
 
 @shared_options
-def unpin(target: Target, set_name: SetName) -> None:
+def unpin(options: FleetOptions, set_name: SetName) -> None:
     """Hand a set back to its scaling policy, from the next round on."""
-    with _narrating(target) as client:
+    with _narrating(options) as client:
         client.unpin(set_name)
         _summarise([client.status().sets[set_name]])
 
 
 @shared_options
 def drain(
-    target: Target,
+    options: FleetOptions,
     pool: _Pool,
     undo: Annotated[bool, typer.Option("--undo", help="Let work land again.")] = False,
 ) -> None:
     """Let no new work land on a pool. What is on it stays."""
-    with _narrating(target) as client:
+    with _narrating(options) as client:
         client.drain(pool, undo=undo)
     say(f"{pool} takes work again." if undo else f"{pool} takes no new work.")
 
 
 @shared_options
 def replace(
-    target: Target,
+    options: FleetOptions,
     pool: _Pool,
     force: Annotated[bool, typer.Option("--force", help="Evict whatever is on it.")] = False,
     wait: _Wait = True,
     timeout: _Timeout = None,
 ) -> None:
     """Delete a pool once it is free, so that its set gets a new one."""
-    with _narrating(target) as client:
+    with _narrating(options) as client:
         sets = client.replace(pool, force=force, wait=wait, timeout=timeout).sets.values()
     _summarise(sets)
     for old in (old for each in sets for old in each.pools if old.name == pool and old.retained):
         say(f"{pool} is not replaced yet: {old.reason}\nNext: {old.next_step}")
 
 
-def _narrating(target: Target) -> "FleetClient":
+def _narrating(options: FleetOptions) -> "FleetClient":
     show_log(logging.INFO)
-    return target.client()
+    return options.client()
 
 
 def _summarise(sets: Iterable["SetStatus"]) -> None:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tpu_pools.cli.fleet_options import FleetOptions, shared_options
 from tpu_pools.cli.output import AsJson, complain, console, inert, print_json
-from tpu_pools.cli.target import Target, shared_options
 from tpu_pools.errors import Unavailable
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @shared_options
 def status(
-    target: Target,
+    options: FleetOptions,
     as_json: AsJson = False,
     everything: Annotated[bool, typer.Option("--all", help="Cut no list short.")] = False,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Refresh until Ctrl-C.")] = False,
@@ -32,7 +32,7 @@ def status(
     from tpu_pools.client.arguments import duration
 
     pause, out = max(duration("--interval", interval), 0.1), console()
-    with target.client() as client:
+    with options.client() as client:
         readings = _readings(client, client.status(), pause)
         if watch and out.is_terminal and not as_json:
             with Live(console=out, screen=True, auto_refresh=False) as live:

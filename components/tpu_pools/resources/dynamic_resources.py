@@ -7,9 +7,10 @@ from pulumi import dynamic
 
 from tpu_pools.resources.providers import BatchProvider, OwnerProvider
 from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.names import PULUMI_MODULE
 
 
-class Owner(dynamic.Resource, module="tpu-pools", name="Owner"):
+class Owner(dynamic.Resource, module=PULUMI_MODULE, name="Owner"):
     token: pulumi.Output[str]
 
     def __init__(self, name: str, spec: FleetSpec, opts: pulumi.ResourceOptions) -> None:
@@ -17,7 +18,7 @@ class Owner(dynamic.Resource, module="tpu-pools", name="Owner"):
         super().__init__(OwnerProvider(), name, props | {"token": None}, opts)
 
 
-class Batch(dynamic.Resource, module="tpu-pools", name="Batch"):
+class Batch(dynamic.Resource, module=PULUMI_MODULE, name="Batch"):
     sets: pulumi.Output[dict[str, Any]]
 
     def __init__(

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import ParamSpec, TypeVar
 
 from tpu_pools.errors import StackError, TpuPoolsError
+from tpu_pools.spec.values import without_markup
 
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
@@ -75,4 +76,4 @@ def outlive_no_engine() -> None:
 
 def _inert(line: str) -> str:
     """Holders and GKE choose some of our text, so it must not reach a terminal as markup."""
-    return "".join(c if c.isprintable() else " " for c in line).replace("<{%", "<{ %")
+    return without_markup("".join(c if c.isprintable() else " " for c in line))

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from dataclasses import dataclass
 from typing import Any
 
 from tpu_pools.decide.plan import Fate, Options, Plan, SetPlan
@@ -21,10 +22,16 @@ from tpu_pools.resources.props import Props
 from tpu_pools.spec.deferred import has_unknowns
 from tpu_pools.spec.fleet import FleetSpec
 
-_previews: dict[str, Preview] = {}
-"""What `check` saw of each fleet, for the `diff` that follows it."""
-_descriptions: dict[str, tuple[float, Json] | None] = {}
-"""And of its cluster, for the create or update."""
+
+@dataclass(frozen=True)
+class _Checked:
+    """What `check` saw of a fleet. The engine's next calls need it, and pass nothing on."""
+
+    preview: Preview
+    cluster: tuple[float, Json] | None
+
+
+_checked: dict[str, _Checked] = {}
 
 
 def check(fleet: Props, token: str | None) -> None:
@@ -35,16 +42,15 @@ def check(fleet: Props, token: str | None) -> None:
     spec = FleetSpec.parse(fleet)
     check_overrides(spec)
 
-    async def look() -> Preview:
+    async def look() -> _Checked:
         async with Cloud(spec.fleet, spec.cluster) as cloud:
             seen = await preview(cloud, spec, token, _options(), take_over=_takes_over(spec))
-            _descriptions[_key(spec)] = cloud.description
-            return seen
+            return _Checked(seen, cloud.description)
 
-    seen = _previews[_key(spec)] = asyncio.run(look())
-    if seen.lines:
+    checked = _checked[_key(spec)] = asyncio.run(look())
+    if checked.preview.lines:
         host.say(f"Plan for fleet {spec.fleet}:")
-    for line in seen.lines:
+    for line in checked.preview.lines:
         host.say(f"  {line}")
 
 
@@ -52,7 +58,8 @@ def has_drifted(fleet: Props, outputs: Props | None) -> bool:
     if has_unknowns(fleet):
         return True
     spec = FleetSpec.parse(fleet)
-    seen = _previews.pop(_key(spec), None)
+    checked = _checked.get(_key(spec))
+    seen = checked.preview if checked else None
     if seen is None or seen.plan is None or not seen.in_sync:
         return True
     if stale := _outputs(seen.plan) != outputs:
@@ -65,7 +72,8 @@ def up(fleet: Props, token: str) -> Props:
 
     async def converge() -> tuple[Plan, list[str]]:
         async with Cloud(spec.fleet, spec.cluster) as cloud:
-            cloud.description = _descriptions.pop(_key(spec), None)
+            if checked := _checked.pop(_key(spec), None):
+                cloud.description = checked.cluster
             return await lifecycle.up(
                 _run(cloud, spec), spec, token, take_over=_takes_over(spec), wait=wait
             )

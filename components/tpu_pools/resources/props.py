@@ -2,21 +2,21 @@
 
 from typing import Any
 
-from pulumi.output import Unknown
+import pulumi
 
 from tpu_pools.spec.deferred import UNKNOWN
-from tpu_pools.spec.values import plain_number
+from tpu_pools.spec.values import plain_data
 
 Props = dict[str, Any]
 
 
 def plain(value: Any) -> Any:
     """Whole numbers arrive as floats, and values unknown in a preview as objects."""
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [plain(item) for item in value]
-    return UNKNOWN if isinstance(value, Unknown) else plain_number(value)
+    return plain_data(_marked(value), lambda container, key: _marked(container[key]))
+
+
+def _marked(value: object) -> object:
+    return UNKNOWN if isinstance(value, type(pulumi.UNKNOWN)) else value
 
 
 def differs(old: Any, new: Any) -> bool:

@@ -26,8 +26,9 @@ JOB_NAME_LABEL = "pre-provisioner-id"
 JOB_KEY_LABEL = "job-key"
 JOB_PRIORITY_LABEL = "job-priority"
 
-OWNER_TYPE = "pulumi-python:dynamic/tpu-pools:Owner"
-BATCH_TYPE = "pulumi-python:dynamic/tpu-pools:Batch"
+PULUMI_MODULE = "tpu-pools"
+OWNER_TYPE = f"pulumi-python:dynamic/{PULUMI_MODULE}:Owner"
+BATCH_TYPE = f"pulumi-python:dynamic/{PULUMI_MODULE}:Batch"
 
 _HASH = 6
 _STEM = 27  # With the fleet's hash and a four-digit index, a pool's name has 39 characters.

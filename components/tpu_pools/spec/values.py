@@ -5,7 +5,7 @@ value and the fix, or SpecError when there are several mistakes or they lie furt
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
@@ -31,6 +31,11 @@ def show(value: object) -> str:
         return "null" if value is None else str(value).lower()
     shown = repr(plain_number(value))
     return shown if len(shown) <= _SHOWN else f"{shown[:_SHOWN]}…"
+
+
+def without_markup(line: str) -> str:
+    """Text in which Pulumi's engine finds none of its colour directives."""
+    return line.replace("<{%", "<{ %")
 
 
 def counted(number: int, noun: str = "pool") -> str:
@@ -118,6 +123,18 @@ def mapping(value: object) -> Mapping[Any, Any]:
 def plain_number(value: object) -> object:
     """Undo Pulumi's turning of whole numbers into floats."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def plain_data(value: object, item: Callable[[Any, Any], object]) -> Any:
+    """A copy of what Pulumi handed over, in dicts, lists and whole numbers.
+
+    `item(container, key)` fetches each part, since each SDK marks unknown values in its own way.
+    """
+    if isinstance(value, Mapping):
+        return {key: plain_data(item(value, key), item) for key in value}
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return [plain_data(item(value, index), item) for index in range(len(value))]
+    return plain_number(value)
 
 
 def whole(least: int, most: int) -> Reader[int]:

@@ -1,1 +1,1 @@
-"""`tpu-pools demo`: the command, its story, and the project that the story runs in."""
+"""`tpu-pools demo`: the command, its story, and the terminal that shows it."""

@@ -7,8 +7,8 @@ from tpu_pools.cli.sandbox import PORT, interruptible
 
 def demo() -> None:
     """Bring up, resize and destroy a fleet with the real Pulumi, on a local cloud."""
-    from tpu_pools.cli.demo.script import Script
-    from tpu_pools.cli.demo.stage import Stage
+    from tpu_pools.cli.demo.story import Story
+    from tpu_pools.cli.demo.terminal import Terminal
     from tpu_pools.cli.scaffold import project_files, write_project
     from tpu_sandbox import Sandbox, Timings
 
@@ -22,4 +22,4 @@ def demo() -> None:
         project, url = cloud.directory / "demo", cloud.cluster["gkeApiEndpoint"]
         files = project_files("demo").items()
         write_project(project, {k: v.replace(f"http://127.0.0.1:{PORT}", url) for k, v in files})
-        Script(Stage(project), cloud).play()
+        Story(Terminal(project), cloud).play()

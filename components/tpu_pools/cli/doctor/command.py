@@ -8,15 +8,15 @@ from rich.table import Table
 from rich.text import Text
 
 from tpu_pools.cli.doctor.findings import Finding
+from tpu_pools.cli.fleet_options import FleetOptions, shared_options
 from tpu_pools.cli.output import AsJson, console, inert_lines, print_json
-from tpu_pools.cli.target import Target, shared_options
 from tpu_pools.spec.values import counted
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
 
 
 @shared_options
-def doctor(target: Target, as_json: AsJson = False) -> None:
+def doctor(options: FleetOptions, as_json: AsJson = False) -> None:
     """Check a stack's tools, credentials, cluster, rights and capacity. Changes nothing."""
     import asyncio
 
@@ -25,12 +25,12 @@ def doctor(target: Target, as_json: AsJson = False) -> None:
     from tpu_pools.provisioner.preview import check_overrides
     from tpu_pools.resources.stack_file import StackFile
 
-    spec, parts = target.load()
+    spec, parts = options.load()
     check_overrides(spec)
-    assert target.stack is not None
+    assert options.stack is not None
     findings = [
         *check_tools(spec, parts),
-        *check_policies(StackFile.find(target.stack, target.cwd)),
+        *check_policies(StackFile.find(options.stack, options.cwd)),
         *asyncio.run(check_cloud(spec, parts)),
     ]
     failed = sum(finding.status == "failed" for finding in findings)

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.support.command import run
-from tpu_pools.cli.target import Target, load_stack
+from tpu_pools.cli.fleet_options import FleetOptions, load_stack
 from tpu_pools.errors import SpecError
 from tpu_pools.resources.pulumi_yaml import read_yaml, to_yaml
 from tpu_pools.resources.stack_file import StackFile
@@ -79,13 +79,15 @@ def test_a_relative_kubeconfig_is_relative_to_the_project(write):
 
 def test_connection_options_win_over_the_stack(write):
     root = write(STACK.replace("training", "training, controlPlane: private"))
-    assert Target(stack="dev", cwd=root).resolve()[1].control_plane == "private"
-    assert Target(stack="dev", cwd=root, control_plane="dns").resolve()[1].control_plane == "dns"
+    assert FleetOptions(stack="dev", cwd=root).resolve()[1].control_plane == "private"
+    assert (
+        FleetOptions(stack="dev", cwd=root, control_plane="dns").resolve()[1].control_plane == "dns"
+    )
 
 
 def test_a_half_edited_set_does_not_lock_operators_out(write):
     root = write(f"{STACK}{SET}, zome: x}}\n")
-    assert Target(stack="dev", cwd=root).resolve()[0] == "dev"
+    assert FleetOptions(stack="dev", cwd=root).resolve()[0] == "dev"
     with pytest.raises(SpecError, match="did you mean zone"):
         load_stack("dev", root)
 
@@ -139,6 +141,6 @@ def test_help_and_shapes_load_no_client_library(words):
 
 def test_the_older_spelling_of_stack_config_dir_is_read(write):
     root = write()
-    expected = Target(stack="dev", cwd=root).resolve()
+    expected = FleetOptions(stack="dev", cwd=root).resolve()
     (root / "Pulumi.yaml").write_text("name: ours\nruntime: python\nconfig: envs\n")
-    assert Target(stack="dev", cwd=root).resolve() == expected
+    assert FleetOptions(stack="dev", cwd=root).resolve() == expected

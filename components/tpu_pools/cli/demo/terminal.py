@@ -1,4 +1,4 @@
-"""What the demo stands on: a scratch project, the commands that it shows, and its checks."""
+"""The demo's terminal: the commands that it runs in a scratch project, and its checks."""
 
 import os
 import shlex
@@ -19,7 +19,7 @@ from tpu_pools.errors import TpuPoolsError
 _LONGEST_COMMAND = 300
 
 
-class Stage:
+class Terminal:
     def __init__(self, project: Path) -> None:
         self.project, self.out = project, console()
         self._steps = 0

@@ -5,9 +5,9 @@ import textwrap
 
 from rich.padding import Padding
 
-from tpu_pools.cli.demo.stage import Stage
+from tpu_pools.cli.demo.terminal import Terminal
+from tpu_pools.cli.fleet_options import FleetOptions
 from tpu_pools.cli.status_view import StatusView
-from tpu_pools.cli.target import Target
 from tpu_pools.client.sync_client import FleetClient
 from tpu_pools.spec.names import SET_LABEL
 from tpu_sandbox import Sandbox
@@ -17,36 +17,39 @@ _POLICIES = ("--policy-pack", "policies", "--policy-pack-config", "stacks/local.
 _UP = "pulumi up --policy-pack policies ..."
 
 
-class Script:
-    def __init__(self, stage: Stage, cloud: Sandbox) -> None:
-        self.stage, self.cloud, self.gke = stage, cloud, cloud.gke
+class Story:
+    def __init__(self, terminal: Terminal, cloud: Sandbox) -> None:
+        self.terminal, self.cloud, self.gke = terminal, cloud, cloud.gke
 
     def play(self) -> None:
         self._bring_up()
         self._grow()
         self._shrink()
         self._refuse()
-        with Target(stack="local", cwd=self.stage.project).client() as client:
+        with FleetOptions(stack="local", cwd=self.terminal.project).client() as client:
             self._serve_a_job(client)
         self._destroy()
-        self.stage.out.print(
-            f"\nDone in {self.stage.elapsed:.0f} s. `tpu-pools sandbox` keeps such a cloud running,"
+        self.terminal.out.print(
+            f"\nDone in {self.terminal.elapsed:.0f} s. "
+            "`tpu-pools sandbox` keeps such a cloud running,"
             "\nand `tpu-pools init` writes a project of your own."
         )
 
     def _bring_up(self) -> None:
-        stage = self.stage
-        stage.step("A stack file declares sets of pools. Each pool is one TPU slice.")
-        text = (stage.project / "stacks/Pulumi.local.yaml").read_text("utf-8")
-        stage.show(text[text.index("tpu-pools:sets:") :].replace("\n  ", "\n").strip(), "dim", 5)
-        stage.run("pulumi", "stack", "init", "local")
+        terminal = self.terminal
+        terminal.step("A stack file declares sets of pools. Each pool is one TPU slice.")
+        text = (terminal.project / "stacks/Pulumi.local.yaml").read_text("utf-8")
+        terminal.show(text[text.index("tpu-pools:sets:") :].replace("\n  ", "\n").strip(), "dim", 5)
+        terminal.run("pulumi", "stack", "init", "local")
         self._up()
         pools = self._pools("train")
         nodes = sum(len(self.cloud.kube.nodes(pool)) for pool in pools)
-        stage.check((len(pools), nodes) == (2, 8), "2 pools run, and Kubernetes has their 8 nodes")
+        terminal.check(
+            (len(pools), nodes) == (2, 8), "2 pools run, and Kubernetes has their 8 nodes"
+        )
 
     def _grow(self) -> None:
-        self.stage.step("Grow the set. A batch takes as long as its slowest pool.")
+        self.terminal.step("Grow the set. A batch takes as long as its slowest pool.")
         self._resize(6)
 
         def resume_once_all_are_sent(_: object) -> None:
@@ -59,65 +62,67 @@ class Script:
         self.gke.before_request = resume_once_all_are_sent
         self._up()
         together = len(self._pools("train")) == 6 and self.gke.peak_operations == 4
-        self.stage.check(together, "6 pools run; the 4 new ones were in flight together")
+        self.terminal.check(together, "6 pools run; the 4 new ones were in flight together")
 
     def _shrink(self) -> None:
-        self.stage.step("Shrink it while a job runs on the pool that would go first.")
+        self.terminal.step("Shrink it while a job runs on the pool that would go first.")
         busy = self._pools("train")[-1]
         self.cloud.kube.run_pod("pretrain", busy, annotations={"tpu-pools/ttl-after-finished": "0"})
-        self.stage.show(f"The pod default/pretrain runs on {busy}.")
+        self.terminal.show(f"The pod default/pretrain runs on {busy}.")
         self._resize(2)
         self._up()
         left = self._pools("train")
         deleted = {write.pool for write in self.gke.writes() if write.method == "DELETE"}
         spared = len(left) == 2 and busy in left and len(deleted) == 4 and busy not in deleted
-        self.stage.check(spared, f"4 idle pools were deleted, and {busy} was spared")
+        self.terminal.check(spared, f"4 idle pools were deleted, and {busy} was spared")
 
     def _refuse(self) -> None:
-        self.stage.step("Ask for more than the policy pack allows.")
+        self.terminal.step("Ask for more than the policy pack allows.")
         self._resize(40)
-        output = self.stage.run("pulumi", "up", *_POLICIES, *_QUIETLY, shown=_UP, fails=True)
-        self.stage.show(_under(r"- \[mandatory\]", output), "red", 5)
+        output = self.terminal.run("pulumi", "up", *_POLICIES, *_QUIETLY, shown=_UP, fails=True)
+        self.terminal.show(_under(r"- \[mandatory\]", output), "red", 5)
         refused = "fleet-max-chips" in output and not self.gke.writes()
-        self.stage.check(refused, "the rule fleet-max-chips refused it, and GKE saw no write")
+        self.terminal.check(refused, "the rule fleet-max-chips refused it, and GKE saw no write")
 
     def _serve_a_job(self, client: FleetClient) -> None:
-        stage = self.stage
-        stage.step("A job asks for slices. The set grows within its bounds, with no Pulumi.")
+        terminal = self.terminal
+        terminal.step("A job asks for slices. The set grows within its bounds, with no Pulumi.")
         before = self._pools("sweeps")
-        with stage.running("tpu-pools", "autoscale", "--stack", "local") as autoscaler:
-            stage.show('>>> lease = fleet.acquire("sweeps", holder="sweep-7", slices=3)', "cyan")
+        with terminal.running("tpu-pools", "autoscale", "--stack", "local") as autoscaler:
+            terminal.show('>>> lease = fleet.acquire("sweeps", holder="sweep-7", slices=3)', "cyan")
             with client.acquire("sweeps", holder="sweep-7", slices=3, timeout="3m") as lease:
-                stage.show(f">>> lease.pools\n{lease.pools}", "cyan")
+                terminal.show(f">>> lease.pools\n{lease.pools}", "cyan")
                 grown = (
                     not before and len(lease.pools) == 3 and lease.pools == self._pools("sweeps")
                 )
-                stage.check(grown, "sweeps grew from 0 to 3 pools, and the job holds them all")
+                terminal.check(grown, "sweeps grew from 0 to 3 pools, and the job holds them all")
 
-                stage.step("The fleet at a glance.")
-                stage.show("$ tpu-pools status --stack local", "cyan")
+                terminal.step("The fleet at a glance.")
+                terminal.show("$ tpu-pools status --stack local", "cyan")
                 status = client.status()
-                stage.out.print(Padding(StatusView(status), (1, 0, 1, 3)))
+                terminal.out.print(Padding(StatusView(status), (1, 0, 1, 3)))
                 held = {name: each.held for name, each in status.sets.items()}
-                stage.check(held == {"train": 1, "sweeps": 3}, "the pod and the job hold 4 pools")
+                terminal.check(
+                    held == {"train": 1, "sweeps": 3}, "the pod and the job hold 4 pools"
+                )
             # Killed in mid-round, it would keep `destroy` waiting for the writer's Lease.
             autoscaler.terminate()
             autoscaler.communicate()
 
     def _destroy(self) -> None:
-        self.stage.step("The jobs end. Destroy the stack.")
+        self.terminal.step("The jobs end. Destroy the stack.")
         self.cloud.kube.delete_pod("pretrain")
-        self.stage.run("pulumi", "destroy", *_QUIETLY, shown="pulumi destroy")
-        self.stage.check(not self.gke.pools(), "no pool is left")
+        self.terminal.run("pulumi", "destroy", *_QUIETLY, shown="pulumi destroy")
+        self.terminal.check(not self.gke.pools(), "no pool is left")
 
     def _resize(self, size: int) -> None:
         self.gke.clear_log()
         key = "tpu-pools:sets.train.scaling.size"
-        self.stage.run("pulumi", "config", "set", "--path", key, str(size))
+        self.terminal.run("pulumi", "config", "set", "--path", key, str(size))
 
     def _up(self) -> None:
-        output = self.stage.run("pulumi", "up", *_POLICIES, *_QUIETLY, shown=_UP)
-        self.stage.show(_under("Plan for fleet", output), "dim", 5)
+        output = self.terminal.run("pulumi", "up", *_POLICIES, *_QUIETLY, shown=_UP)
+        self.terminal.show(_under("Plan for fleet", output), "dim", 5)
 
     def _pools(self, set_name: str) -> list[str]:
         return sorted(

@@ -61,7 +61,7 @@ class Connection:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Target(Connection):
+class FleetOptions(Connection):
     """A fleet, as the command line named it."""
 
     stack: Annotated[
@@ -134,7 +134,7 @@ def load_stack(stack: str, cwd: Path | str, *keys: str) -> tuple["FleetSpec", "F
 
 
 def shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Turn a command's first parameter, a `Target` or a `Connection`, into its options."""
+    """Turn a command's first parameter, a `FleetOptions` or a `Connection`, into its options."""
     first, *own = inspect.signature(command, eval_str=True).parameters.values()
     shared = sorted(
         inspect.signature(first.annotation).parameters.values(),
