@@ -9,7 +9,6 @@ import asyncio
 import ssl
 import sys
 import threading
-import warnings
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -30,9 +29,6 @@ Service = Literal["container", "compute"]
 WRITERS = 32
 _READ_TIMEOUT = 60.0
 _CLIENT = "google.cloud.container_v1"
-
-# Google's client announces each Python version's end of life on import, in every `pulumi up`.
-warnings.filterwarnings("ignore", "You are using a", FutureWarning, r"google\.api_core")
 
 
 @dataclass(frozen=True)
@@ -86,6 +82,7 @@ class GoogleWire:
         )
         self._threads = ThreadPoolExecutor(WRITERS, thread_name_prefix="gke")
         self._starting = threading.Lock()
+        self._per_thread = threading.local()
 
     async def read(self, service: Service, path: str) -> Reply:
         root = self._roots[service]
@@ -153,8 +150,11 @@ class GoogleWire:
     def _request(self, pool: str, call: Call) -> tuple[Any, Any]:
         from google.cloud import container_v1 as v1
 
-        with self._starting:
-            client = _client(self._endpoint)
+        # One client keeps 10 connections, and logs a warning for each one beyond.
+        if not hasattr(self._per_thread, "client"):
+            with self._starting:
+                self._per_thread.client = _client(self._endpoint)
+        client = self._per_thread.client
         name = f"{self._cluster.path}/nodePools/{pool}"
         if isinstance(call, Create):
             fields = {"parent": self._cluster.path, "nodePool": call.body}
@@ -174,26 +174,21 @@ def _trusted(trust_env: bool) -> ssl.SSLContext:
     return httpx2.create_ssl_context(trust_env=trust_env)
 
 
-@cache
 def _client(endpoint: str) -> Any:
     """It holds no credentials: each call brings its own header."""
     from google.auth.credentials import AnonymousCredentials
     from google.cloud import container_v1
-    from requests.adapters import HTTPAdapter
 
     class SignedByCaller(AnonymousCredentials):
         def refresh(self, request: object) -> None:
             """The session asks after a 401, and would then resend past the deadline."""
             raise _TokenRejected
 
-    client: Any = container_v1.ClusterManagerClient(
+    return container_v1.ClusterManagerClient(
         transport="rest",
         credentials=SignedByCaller(),  # type: ignore[no-untyped-call]
         client_options={"api_endpoint": endpoint},
     )
-    # The default keeps 10 connections, and logs a warning for each one beyond.
-    client.transport._session.mount(endpoint, HTTPAdapter(pool_maxsize=WRITERS))
-    return client
 
 
 def body_problem(body: Mapping[str, Any]) -> str | None:
