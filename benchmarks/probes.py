@@ -13,8 +13,8 @@ from contextlib import AsyncExitStack
 from tests.support.specs import FLEET
 from tpu_pools import AsyncFleetClient
 from tpu_pools.client.autoscale import Autoscaler
-from tpu_pools.decide.planner import plan
 from tpu_pools.errors import LeaseTimeout
+from tpu_pools.planner.pipeline import plan
 
 SET = "set-0"
 _LOOKS = 3

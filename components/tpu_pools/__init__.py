@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from tpu_pools.client.lease import AsyncLease
     from tpu_pools.client.request import AsyncRequest
     from tpu_pools.client.sync_client import FleetClient, Lease, Request
-    from tpu_pools.decide.status import FleetStatus, PoolStatus, SetStatus
     from tpu_pools.errors import (
         CloudError,
         ClusterNotFound,
@@ -32,6 +31,7 @@ if TYPE_CHECKING:
         TpuPoolsError,
         Unavailable,
     )
+    from tpu_pools.report.status import FleetStatus, PoolStatus, SetStatus
     from tpu_pools.resources.components import TpuFleet, TpuNodePoolSet
     from tpu_pools.resources.foundation.google import (
         GkeCluster,
@@ -105,7 +105,7 @@ _HOMES = {
     "client.lease": ("AsyncLease",),
     "client.request": ("AsyncRequest",),
     "client.sync_client": ("FleetClient", "Lease", "Request"),
-    "decide.status": ("FleetStatus", "PoolStatus", "SetStatus"),
+    "report.status": ("FleetStatus", "PoolStatus", "SetStatus"),
     "resources.components": ("TpuFleet", "TpuNodePoolSet"),
     "resources.foundation.google": ("GkeCluster", "NodeServiceAccount", "WorkloadPolicies"),
     "resources.foundation.kubernetes": (

@@ -10,7 +10,7 @@ from tests.support.command import naming, run, started
 from tests.support.project import ROOT
 from tests.support.statuses import fleet_status, pool, pool_set, screen
 from tests.support.waiting import eventually
-from tpu_pools.decide.status import RequestStatus, ReservationStatus
+from tpu_pools.report.status import RequestStatus, ReservationStatus
 
 NASTY = "[/red]:fire:\x1b[2J\x9b\u202e\n"
 SPELT = r"[/red]:fire:\x1b[2J\x9b\u202e\n"

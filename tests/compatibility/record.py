@@ -14,7 +14,7 @@ from tests.support import specs
 from tests.support.fleet import Fleet
 from tests.support.project import Project
 from tpu_pools import Fixed
-from tpu_pools.decide.stored import FORMAT
+from tpu_pools.model.stored.base import FORMAT
 from tpu_sandbox import Sandbox
 
 SETS = {

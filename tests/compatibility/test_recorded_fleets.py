@@ -3,7 +3,7 @@
 import pytest
 
 from tests.compatibility.recording import COLLECTIONS, HERE, HOLDER, restore
-from tpu_pools.decide.stored import FORMAT
+from tpu_pools.model.stored.base import FORMAT
 
 
 @pytest.mark.parametrize("number", range(1, FORMAT + 1), ids="format-{}".format)

@@ -4,9 +4,9 @@ import pytest
 
 from tests.support.specs import fixed, name
 from tpu_pools import NodePoolDeletionError
-from tpu_pools.decide.notes import Cause, Failure
 from tpu_pools.gke.api import Gke
 from tpu_pools.gke.errors import Refused
+from tpu_pools.model.stored.backoff import Cause, Failure
 
 NOT_UPDATED = f"set a has 1 pool not updated in place; {name('a', 0)}"
 

@@ -8,7 +8,7 @@ import pytest
 
 from tpu_pools import AsyncRequest, Elastic, Noop, Resize, Unavailable
 from tpu_pools.client.asking import Asking
-from tpu_pools.decide.queue import Request
+from tpu_pools.model.stored.request import Request
 
 
 class Cluster:

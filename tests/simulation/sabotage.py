@@ -8,11 +8,13 @@ from types import SimpleNamespace
 
 from tests.simulation.scenario import LIMITS, Declarations, Weather
 from tests.support import specs
-from tpu_pools.decide import growth, leases, planner, rolling
-from tpu_pools.decide.budgets import budgets
-from tpu_pools.decide.planner import plan
-from tpu_pools.decide.selection import Judge, removed_verdicts
-from tpu_pools.decide.snapshot import Pool
+from tpu_pools.leasing import transitions
+from tpu_pools.model.snapshot import Pool
+from tpu_pools.planner import growth, rolling
+from tpu_pools.planner import pipeline as planner
+from tpu_pools.planner.budgets import budgets
+from tpu_pools.planner.pipeline import plan
+from tpu_pools.planner.selection import Judge, removed_verdicts
 from tpu_pools.provisioner import lifecycle, rounds
 from tpu_pools.spec.names import pool_index
 
@@ -60,14 +62,14 @@ def no_deleting_state(patch):
     """A pool whose delete has been sent stays `returning`, which can be undone."""
 
     def still_returning(lease, reason, forced=False):
-        return replace(lease, state=leases.State.RETURNING, reason=reason, tainted_at=1.0)
+        return replace(lease, state=transitions.State.RETURNING, reason=reason, tainted_at=1.0)
 
     def prepare(actors):
         churn(actors)
         actors.weather.late = 0.9
         actors.declarations.limits |= {"requestTimeout": 20, "poll": 0.5}
 
-    patch.setattr(leases, "start_delete", still_returning)
+    patch.setattr(transitions, "start_delete", still_returning)
     return prepare
 
 

@@ -5,7 +5,7 @@ import io
 from rich.console import Console
 
 from tpu_pools.cli.status_view import StatusView
-from tpu_pools.decide.status import FleetStatus, PoolStatus, SetStatus
+from tpu_pools.report.status import FleetStatus, PoolStatus, SetStatus
 
 
 def pool(name, **fields):

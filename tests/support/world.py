@@ -3,14 +3,15 @@
 from dataclasses import replace
 
 from tests.support import specs
-from tpu_pools.decide.leases import PoolLease
-from tpu_pools.decide.plan import Delete, Fate, Options
-from tpu_pools.decide.planner import plan
-from tpu_pools.decide.pods import Pod, Requirement, Toleration
-from tpu_pools.decide.queue import Request
-from tpu_pools.decide.record import Pin, Record
-from tpu_pools.decide.snapshot import Mark, Node, Snapshot
 from tpu_pools.gke import reading
+from tpu_pools.model.pods import Pod, Requirement, Toleration
+from tpu_pools.model.snapshot import Mark, Node, Snapshot
+from tpu_pools.model.stored.pins import Pin
+from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.model.stored.record import Record
+from tpu_pools.model.stored.request import Request
+from tpu_pools.planner.pipeline import plan
+from tpu_pools.planner.plan import Delete, Fate, Options
 from tpu_pools.spec.body import ClusterTraits, node_pool_body
 from tpu_pools.spec.drift import settings_fingerprint
 from tpu_pools.spec.fleet import FleetSpec

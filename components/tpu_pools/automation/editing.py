@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from tpu_pools.decide.record import Record
 from tpu_pools.errors import FleetError
 from tpu_pools.kube.store import no_fleet
+from tpu_pools.model.stored.record import Record
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.resources.props import Props
 from tpu_pools.spec.fleet import FleetSpec

@@ -16,7 +16,7 @@ from tpu_pools.cli.output import AsJson, console, inert, print_json, say, table
 from tpu_pools.errors import LeaseError, SpecError
 
 if TYPE_CHECKING:
-    from tpu_pools.decide.status import FleetStatus
+    from tpu_pools.report.status import FleetStatus
 
 app = typer.Typer(help="Hold pools for a command, and see or end leases.", no_args_is_help=True)
 

@@ -12,7 +12,7 @@ from tpu_pools.errors import SpecError
 
 if TYPE_CHECKING:
     from tpu_pools.client.sync_client import FleetClient
-    from tpu_pools.decide.status import SetStatus
+    from tpu_pools.report.status import SetStatus
 
 SetName = Annotated[str, typer.Argument(metavar="SET", help="The set's name.")]
 _Pool = Annotated[str, typer.Argument(metavar="POOL", help="The pool's name.")]

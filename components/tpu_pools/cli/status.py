@@ -12,7 +12,7 @@ from tpu_pools.errors import Unavailable
 
 if TYPE_CHECKING:
     from tpu_pools.client.sync_client import FleetClient
-    from tpu_pools.decide.status import FleetStatus
+    from tpu_pools.report.status import FleetStatus
 
 
 @shared_options

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tpu_pools.cli.output import inert, table
-from tpu_pools.decide.status import FleetStatus, PoolStatus, SetStatus
+from tpu_pools.report.status import FleetStatus, PoolStatus, SetStatus
 from tpu_pools.spec.durations import format_duration
 from tpu_pools.spec.values import counted
 

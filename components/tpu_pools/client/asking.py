@@ -4,10 +4,10 @@ import asyncio
 import logging
 from dataclasses import replace
 
-from tpu_pools.decide.queue import RENEWALS_PER_LIFETIME, Request
 from tpu_pools.errors import CloudError, FleetError
 from tpu_pools.kube.api import Conflict
 from tpu_pools.kube.store import FleetStore
+from tpu_pools.model.stored.request import RENEWALS_PER_LIFETIME, Request
 
 log = logging.getLogger("tpu_pools")
 

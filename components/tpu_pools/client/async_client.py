@@ -12,18 +12,21 @@ from tpu_pools.client.claiming import Terms
 from tpu_pools.client.lease import AsyncLease
 from tpu_pools.client.lookout import Lookout
 from tpu_pools.client.request import AsyncRequest
-from tpu_pools.decide import leases
-from tpu_pools.decide.leases import PoolLease, Ttl
-from tpu_pools.decide.outcome import Batch, failure_of_up
-from tpu_pools.decide.planner import plan
-from tpu_pools.decide.queue import LIFETIME, Request, by_number
-from tpu_pools.decide.record import Pin, Record
-from tpu_pools.decide.status import FleetStatus, status_of
 from tpu_pools.errors import FleetError, SpecError
 from tpu_pools.kube.store import FleetStore, no_fleet
+from tpu_pools.leasing import transitions
+from tpu_pools.leasing.queue import by_number
+from tpu_pools.leasing.transitions import Ttl
+from tpu_pools.model.stored.pins import Pin
+from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.model.stored.record import Record
+from tpu_pools.model.stored.request import LIFETIME, Request
+from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.rounds import Provisioner
+from tpu_pools.report.outcome import Batch, failure_of_up
+from tpu_pools.report.status import FleetStatus, status_of
 from tpu_pools.spec import names
 from tpu_pools.spec.cluster import Cluster
 from tpu_pools.spec.scaling import Load, ScalingPolicy, parse_policy
@@ -206,7 +209,7 @@ class AsyncFleetClient:
 
         def released(lease: PoolLease) -> PoolLease | None:
             theirs = (lease.set, lease.holder) == (set, holder) and lease.is_open
-            return leases.release(lease, store.clock.now(), ttl) if theirs else None
+            return transitions.release(lease, store.clock.now(), ttl) if theirs else None
 
         found = (await store.leases()).pools
         pools = sorted(found, key=by_number)
@@ -227,7 +230,9 @@ class AsyncFleetClient:
                 return replace(lease, condemned=True)
             if lease.is_held:
                 log.warning("%s: forced, evicting %s", pool, lease.user)
-            return leases.start_delete(lease, "an operator forced its replacement", forced=True)
+            return transitions.start_delete(
+                lease, "an operator forced its replacement", forced=True
+            )
 
         arguments.optional_duration("timeout", timeout)
         await self._mark(pool, condemn)

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 
-from tpu_pools.decide.outcome import Batch
 from tpu_pools.errors import TpuPoolsError
 from tpu_pools.kube.nodes import NODES
 from tpu_pools.kube.pods import PODS
@@ -13,6 +12,7 @@ from tpu_pools.kube.store import FleetStore
 from tpu_pools.kube.watch import Changes, Watch, watching
 from tpu_pools.provisioner.converge import pause
 from tpu_pools.provisioner.rounds import Provisioner, Round
+from tpu_pools.report.outcome import Batch
 from tpu_pools.spec.fleet import Limits
 from tpu_pools.spec.names import FLEET_LABEL, TPU_RESOURCE
 

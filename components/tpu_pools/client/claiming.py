@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 
 from tpu_pools.client.asking import Asking
 from tpu_pools.client.lookout import Lookout
-from tpu_pools.decide import leases
-from tpu_pools.decide.availability import Availability
-from tpu_pools.decide.leases import PoolLease
-from tpu_pools.decide.queue import Request
 from tpu_pools.errors import CloudError, LeaseCancelled, LeaseTimeout, Unavailable
 from tpu_pools.kube.watch import watching
+from tpu_pools.leasing import transitions
+from tpu_pools.leasing.availability import Availability
+from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.model.stored.request import Request
 from tpu_pools.spec.durations import format_duration
 from tpu_pools.spec.values import counted
 
@@ -35,7 +35,7 @@ class Terms:
     ttl: float | None
 
     def applied(self, lease: PoolLease, now: float) -> PoolLease:
-        return leases.take(lease, self.holder, now, self.duration, self.ttl)
+        return transitions.take(lease, self.holder, now, self.duration, self.ttl)
 
 
 class Claim:
@@ -154,7 +154,7 @@ class Claim:
     async def _give_back(self) -> None:
         def untake(lease: PoolLease) -> PoolLease | None:
             ours = (lease.holder, lease.claim) == (self._terms.holder, self._id)
-            return leases.untake(lease, self._undo[lease.pool]) if ours else None
+            return transitions.untake(lease, self._undo[lease.pool]) if ours else None
 
         for pool in list(self._undo):
             if current := await self._store.pool_lease(pool):

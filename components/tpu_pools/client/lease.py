@@ -10,16 +10,17 @@ from tpu_pools.client import arguments
 from tpu_pools.client.arguments import Duration
 from tpu_pools.client.claiming import Claim, Terms
 from tpu_pools.client.lookout import Lookout
-from tpu_pools.decide import leases
-from tpu_pools.decide.availability import Availability
-from tpu_pools.decide.leases import PoolLease, Ttl
-from tpu_pools.decide.queue import by_number
-from tpu_pools.decide.record import Record
-from tpu_pools.decide.snapshot import hosts_ready, is_ready, nodes_by_pool
 from tpu_pools.errors import CloudError, LeaseLost
 from tpu_pools.kube.nodes import list_nodes
 from tpu_pools.kube.store import select
 from tpu_pools.kube.watch import Changes, watching
+from tpu_pools.leasing import transitions
+from tpu_pools.leasing.availability import Availability
+from tpu_pools.leasing.queue import by_number
+from tpu_pools.leasing.transitions import Ttl
+from tpu_pools.model.snapshot import hosts_ready, is_ready, nodes_by_pool
+from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.model.stored.record import Record
 from tpu_pools.provisioner.together import together
 from tpu_pools.spec.body import set_taints
 from tpu_pools.spec.names import POOL_LABEL, TPU_RESOURCE
@@ -168,7 +169,7 @@ class AsyncLease:
 
         def released(lease: PoolLease) -> PoolLease | None:
             ours = lease.holder == self.holder and lease.is_open
-            return leases.release(lease, self._store.clock.now(), ttl) if ours else None
+            return transitions.release(lease, self._store.clock.now(), ttl) if ours else None
 
         async with self._lock:
             going = [self._held[pool] for pool in pools if pool in self._held]

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from tpu_pools.decide.availability import Availability
-from tpu_pools.decide.record import Record
-from tpu_pools.decide.snapshot import nodes_by_pool, pods_by_pool
 from tpu_pools.errors import LeaseCancelled
 from tpu_pools.kube.nodes import NODES, list_nodes
 from tpu_pools.kube.pods import pods_on
 from tpu_pools.kube.store import FleetStore, select
 from tpu_pools.kube.watch import Watch
+from tpu_pools.leasing.availability import Availability
+from tpu_pools.model.snapshot import nodes_by_pool, pods_by_pool
+from tpu_pools.model.stored.record import Record
 from tpu_pools.provisioner.together import together
 from tpu_pools.spec.names import FLEET_LABEL, SET_LABEL
 

@@ -18,8 +18,8 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from tpu_pools.client.autoscale import RESYNC
-from tpu_pools.decide.status import FleetStatus, SetStatus, status_of
 from tpu_pools.provisioner.rounds import Round
+from tpu_pools.report.status import FleetStatus, SetStatus, status_of
 
 _UNHEALTHY_AFTER = 10 * RESYNC
 _WAIT_BUCKETS = (1, 5, 15, 60, 180, 300, 600, 1200, 1800, 3600, 7200)

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from tpu_pools.decide.outcome import Batch, leftovers, shortfall
-from tpu_pools.decide.plan import Fate, SetPlan, Verdict
-from tpu_pools.decide.record import Pin
 from tpu_pools.errors import FleetError, NodePoolCreationError, NodePoolDeletionError
 from tpu_pools.kube.store import FleetStore
+from tpu_pools.model.stored.pins import Pin
+from tpu_pools.planner.plan import Fate, SetPlan, Verdict
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.rounds import Round
+from tpu_pools.report.outcome import Batch, leftovers, shortfall
 from tpu_pools.spec.values import counted
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import tenacity
 
-from tpu_pools.decide.plan import Call, Create, Delete
-from tpu_pools.decide.snapshot import Pool, Reservation
 from tpu_pools.errors import PermissionDenied, Unavailable
 from tpu_pools.gke import reading
 from tpu_pools.gke.errors import NotFound, error_for
 from tpu_pools.gke.reading import Json
 from tpu_pools.gke.wire import Service, Wire
+from tpu_pools.model.snapshot import Pool, Reservation
+from tpu_pools.planner.plan import Call, Create, Delete
 from tpu_pools.spec.capacity import ReservationRef
 from tpu_pools.spec.cluster import Cluster
 

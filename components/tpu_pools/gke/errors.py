@@ -6,8 +6,8 @@ be a 403.
 
 import re
 
-from tpu_pools.decide.notes import Cause, Failure
 from tpu_pools.errors import CloudError, ClusterNotFound, PermissionDenied, Unavailable
+from tpu_pools.model.stored.backoff import Cause, Failure
 
 _INVALID_ARGUMENT = 3
 _RESOURCE_EXHAUSTED = 8

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tpu_pools.decide.notes import Cause, Failure
-from tpu_pools.decide.snapshot import Pool, Reservation
 from tpu_pools.gke.errors import failure_of
+from tpu_pools.model.snapshot import Pool, Reservation
+from tpu_pools.model.stored.backoff import Cause, Failure
 from tpu_pools.spec.body import ClusterTraits
 from tpu_pools.spec.live import read_pool
 

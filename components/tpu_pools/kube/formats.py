@@ -15,14 +15,15 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from tpu_pools.decide.leases import PoolLease
-from tpu_pools.decide.notes import Notes
-from tpu_pools.decide.queue import Request
-from tpu_pools.decide.record import Pins, Record
-from tpu_pools.decide.stored import FORMAT, Origin, Stored
-from tpu_pools.decide.writer import Writer
 from tpu_pools.errors import FleetError, SpecError
 from tpu_pools.kube.api import Json
+from tpu_pools.model.stored.backoff import Notes
+from tpu_pools.model.stored.base import FORMAT, Origin, Stored
+from tpu_pools.model.stored.pins import Pins
+from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.model.stored.record import Record
+from tpu_pools.model.stored.request import Request
+from tpu_pools.model.stored.writer import Writer
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.names import SET_LABEL
 from tpu_pools.spec.pool_set import PoolSet

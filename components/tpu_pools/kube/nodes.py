@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from tpu_pools.decide.snapshot import Mark, Node
 from tpu_pools.kube.api import KubeApi
+from tpu_pools.model.snapshot import Mark, Node
 from tpu_pools.spec.names import POOL_LABEL
 
 NODES = "/api/v1/nodes"

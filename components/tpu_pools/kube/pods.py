@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from tpu_pools.decide.pods import TTL_ANNOTATIONS, Pod, Requirement, Toleration, is_workload
-from tpu_pools.decide.snapshot import Node
 from tpu_pools.kube.api import KubeApi
+from tpu_pools.model.pods import TTL_ANNOTATIONS, Pod, Requirement, Toleration, is_workload
+from tpu_pools.model.snapshot import Node
 from tpu_pools.spec.names import TPU_RESOURCE
 
 PODS = "/api/v1/pods"

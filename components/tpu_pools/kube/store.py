@@ -4,16 +4,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tpu_pools.decide.leases import PoolLease
-from tpu_pools.decide.notes import Notes
-from tpu_pools.decide.queue import Request
-from tpu_pools.decide.record import Pins, Record
-from tpu_pools.decide.stored import Stored
-from tpu_pools.decide.writer import Writer
 from tpu_pools.errors import FleetError
 from tpu_pools.kube import formats
 from tpu_pools.kube.api import Conflict, Json, KubeApi, NotFound
 from tpu_pools.kube.formats import KIND_LABEL, KINDS, Value
+from tpu_pools.model.stored.backoff import Notes
+from tpu_pools.model.stored.base import Stored
+from tpu_pools.model.stored.pins import Pins
+from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.model.stored.record import Record
+from tpu_pools.model.stored.request import Request
+from tpu_pools.model.stored.writer import Writer
 from tpu_pools.spec.names import SET_LABEL, namespace
 
 _SWAPS = 20

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from tpu_pools.decide.plan import Create, Options
 from tpu_pools.errors import Unavailable
+from tpu_pools.planner.plan import Create, Options
 from tpu_pools.provisioner.rounds import Provisioner, Round
 from tpu_pools.spec.fleet import Limits
 

@@ -3,16 +3,16 @@
 import asyncio
 from dataclasses import dataclass, field, replace
 
-from tpu_pools.decide.notes import UPDATE_ENTRY, Cause, Failure, Notes, delete_entry
-from tpu_pools.decide.plan import Create, Delete, Plan, Step
-from tpu_pools.decide.queue import Request
-from tpu_pools.decide.snapshot import Snapshot
 from tpu_pools.errors import CloudError, Unavailable
 from tpu_pools.gke.errors import Busy, Refused
 from tpu_pools.gke.wire import WRITERS
 from tpu_pools.kube.api import Conflict
 from tpu_pools.kube.nodes import set_marks
 from tpu_pools.kube.store import FleetStore
+from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.model.stored.backoff import UPDATE_ENTRY, Cause, Failure, Notes, delete_entry
+from tpu_pools.model.stored.request import Request
+from tpu_pools.planner.plan import Create, Delete, Plan, Step
 from tpu_pools.provisioner.together import together
 from tpu_pools.provisioner.turn import Turn
 

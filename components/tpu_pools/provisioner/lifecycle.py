@@ -1,17 +1,17 @@
 """Declaring a fleet and bringing it up, and destroying it."""
 
-from tpu_pools.decide.declaring import closed, declared, missing_adoptees, unknown_forces
-from tpu_pools.decide.outcome import Batch, failure_of_up, leftovers, warnings_of_up
-from tpu_pools.decide.plan import Plan
-from tpu_pools.decide.planner import plan
-from tpu_pools.decide.record import Record
-from tpu_pools.decide.snapshot import Snapshot
-from tpu_pools.decide.stored import Stored
 from tpu_pools.errors import ClusterNotFound, FleetError, NodePoolDeletionError, Unavailable
 from tpu_pools.kube.api import Conflict
+from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.model.stored.base import Stored
+from tpu_pools.model.stored.record import Record
+from tpu_pools.planner.declaring import closed, declared, missing_adoptees, unknown_forces
+from tpu_pools.planner.pipeline import plan
+from tpu_pools.planner.plan import Plan
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.rounds import Provisioner, Round
 from tpu_pools.provisioner.together import together
+from tpu_pools.report.outcome import Batch, failure_of_up, leftovers, warnings_of_up
 from tpu_pools.spec.fleet import FleetSpec, Limits
 from tpu_pools.spec.values import counted
 

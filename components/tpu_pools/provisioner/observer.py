@@ -4,11 +4,11 @@ import asyncio
 import math
 from collections.abc import Iterable
 
-from tpu_pools.decide.leases import PoolLease
-from tpu_pools.decide.snapshot import Reservation, Snapshot
 from tpu_pools.gke.reading import FAILED, Json
 from tpu_pools.kube.nodes import list_nodes
 from tpu_pools.kube.pods import list_pods
+from tpu_pools.model.snapshot import Reservation, Snapshot
+from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.together import together
 from tpu_pools.spec.fleet import FleetSpec, Limits

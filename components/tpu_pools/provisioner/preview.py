@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass, replace
 
-from tpu_pools.decide.declaring import declared, missing_adoptees
-from tpu_pools.decide.describe import describe
-from tpu_pools.decide.leases import PoolLease
-from tpu_pools.decide.outcome import Batch, failure_of_up
-from tpu_pools.decide.plan import Options, Plan, Step
-from tpu_pools.decide.planner import plan
-from tpu_pools.decide.snapshot import Snapshot
 from tpu_pools.errors import CloudError, Problem, SpecError
 from tpu_pools.gke.wire import body_problem
+from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.planner.declaring import declared, missing_adoptees
+from tpu_pools.planner.pipeline import plan
+from tpu_pools.planner.plan import Options, Plan, Step
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.observer import Observer
+from tpu_pools.report.outcome import Batch, failure_of_up
+from tpu_pools.report.preview import describe
 from tpu_pools.spec.body import ClusterTraits, node_pool_body
 from tpu_pools.spec.fleet import FleetSpec
 

@@ -9,11 +9,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from tpu_pools.decide.plan import Options, Plan
-from tpu_pools.decide.planner import plan
-from tpu_pools.decide.snapshot import Snapshot
 from tpu_pools.errors import Unavailable
 from tpu_pools.kube.api import Conflict
+from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.planner.pipeline import plan
+from tpu_pools.planner.plan import Options, Plan
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.executor import Executor, Results
 from tpu_pools.provisioner.observer import Observer

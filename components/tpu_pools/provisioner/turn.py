@@ -5,15 +5,15 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from tpu_pools.decide.plan import Call, Create, Update
-from tpu_pools.decide.snapshot import Snapshot
-from tpu_pools.decide.stored import Stored
-from tpu_pools.decide.writer import Unanswered, Writer
 from tpu_pools.errors import CloudError, Unavailable
 from tpu_pools.gke.api import Gke
 from tpu_pools.gke.errors import NoAnswer
 from tpu_pools.kube.api import Conflict
 from tpu_pools.kube.store import FleetStore
+from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.model.stored.base import Stored
+from tpu_pools.model.stored.writer import Unanswered, Writer
+from tpu_pools.planner.plan import Call, Create, Update
 from tpu_pools.spec.fleet import Limits
 
 

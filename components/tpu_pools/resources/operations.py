@@ -5,11 +5,11 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from tpu_pools.decide.plan import Fate, Options, Plan, SetPlan
-from tpu_pools.decide.planner import plan
-from tpu_pools.decide.queue import by_number
 from tpu_pools.errors import ClusterNotFound
 from tpu_pools.gke.reading import Json
+from tpu_pools.leasing.queue import by_number
+from tpu_pools.planner.pipeline import plan
+from tpu_pools.planner.plan import Fate, Options, Plan, SetPlan
 from tpu_pools.provisioner import lifecycle
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.converge import Run

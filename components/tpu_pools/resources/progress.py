@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from tpu_pools.decide.leases import PoolLease
-from tpu_pools.decide.plan import Fate
 from tpu_pools.errors import Unavailable
 from tpu_pools.kube.api import Conflict
+from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.planner.plan import Fate
 from tpu_pools.provisioner.converge import Listener
 from tpu_pools.provisioner.rounds import Round
 from tpu_pools.resources import host

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from math import prod
 
 from tpu_pools.cli.doctor.findings import Check, Finding
-from tpu_pools.decide.snapshot import Pool
 from tpu_pools.errors import CloudError
 from tpu_pools.gke import reading
 from tpu_pools.gke.api import Gke
 from tpu_pools.gke.errors import NotFound
+from tpu_pools.model.snapshot import Pool
 from tpu_pools.spec.body import workload_policy_name
 from tpu_pools.spec.capacity import Offer, left_over
 from tpu_pools.spec.catalogue import GENERATIONS

@@ -6,10 +6,10 @@ from tpu_pools.cli.doctor.capacity import check_reservations, check_workload_pol
 from tpu_pools.cli.doctor.findings import Check, Finding
 from tpu_pools.cli.doctor.kubernetes import KUBERNETES, check_kubernetes
 from tpu_pools.cli.doctor.local import is_older
-from tpu_pools.decide.snapshot import Pool
 from tpu_pools.errors import CloudError, ClusterNotFound, PermissionDenied
 from tpu_pools.gke import reading
 from tpu_pools.gke.auth import TOKEN_VARIABLE
+from tpu_pools.model.snapshot import Pool
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.spec.catalogue import GENERATIONS
 from tpu_pools.spec.fleet import FleetSpec

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from tpu_pools.decide.coordinator import Ask, share
 from tpu_pools.errors import SpecError
+from tpu_pools.leasing.shares import Ask, share
 from tpu_pools.resources.foundation.plain import Manifest, manifest
 from tpu_pools.spec.body import node_selector, pool_taints
 from tpu_pools.spec.capacity import Offer

@@ -1,1 +1,0 @@
-"""Every decision, as a pure function of a snapshot. Start at `planner.plan`."""

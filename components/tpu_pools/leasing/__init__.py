@@ -1,0 +1,1 @@
+"""Who may have which pool. A job needs only this much of the fleet's logic."""

@@ -1,0 +1,167 @@
+"""A pool's lease, as a state machine.
+
+    free ◄──► held ──► cooling ──► free ──► returning ──► deleting
+               ▲          │                     │
+               └──────────┴──── a pod lands ────┘
+
+Each function here gives the next value; the store writes it by compare-and-swap. Taking a pool and
+returning it change the same object, so only one of them can win. *Assigned* is not stored: it
+follows from the queue (see `queue`).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tpu_pools.model.pods import Pod
+from tpu_pools.model.stored.pool_lease import Cooling, PoolLease, State
+from tpu_pools.spec.durations import parse_go_duration
+from tpu_pools.spec.pool_set import PoolSet
+
+
+@dataclass(frozen=True, slots=True)
+class Ttl:
+    """How long a set's pools stay after a job."""
+
+    default: float = 300.0
+    most: float = 3600.0
+
+    @classmethod
+    def of(cls, spec: PoolSet | None) -> "Ttl":
+        return cls(spec.ttl_after_finished, spec.max_ttl) if spec else cls()
+
+    def bound(self, asked: float | None) -> float:
+        return self.default if asked is None else min(max(asked, 0.0), self.most)
+
+
+def observe(lease: PoolLease, pods: Sequence[Pod], now: float, ttl: Ttl) -> PoolLease:
+    """Bring an open lease up to date with the time and with the pods on the pool's nodes."""
+    if not lease.is_open:
+        return lease
+    if lease.holder and now >= lease.expires:
+        lease = _vacated(lease, lease.expires, ttl, Cooling.JOB)
+    if lease.grace_until is not None and now >= lease.grace_until:
+        lease = replace(lease, grace_until=None)
+    if running := [pod for pod in pods if pod.finished is None]:
+        return _occupied(lease, running, ttl)
+    if lease.holder:
+        return replace(lease, pod=None) if lease.pod else lease
+    lease = _cooled(lease, pods, now, ttl)
+    if lease.cooling_until is not None and now >= lease.cooling_until:
+        lease = replace(lease, cooling=None, cooling_until=None)
+    if lease.grace_until is not None:
+        state = State.HELD
+    else:
+        state = State.COOLING if lease.cooling else State.FREE
+    return lease if lease.state == state else replace(lease, state=state)
+
+
+def take(
+    lease: PoolLease, holder: str, now: float, duration: float, ttl: float | None
+) -> PoolLease:
+    """Give the pool to a holder, or renew it."""
+    return replace(
+        lease,
+        state=State.HELD,
+        holder=holder,
+        renewed=now,
+        duration=duration,
+        claim=None,
+        ttl=ttl,
+        pod_ttl=lease.pod_ttl if lease.holder == holder else None,
+        cooling=None,
+        cooling_until=None,
+    )
+
+
+def untake(lease: PoolLease, before: PoolLease) -> PoolLease:
+    """Undo `take`, and keep what rounds and operators have written since."""
+    return replace(
+        lease,
+        state=before.state,
+        holder=before.holder,
+        renewed=before.renewed,
+        duration=before.duration,
+        claim=None,
+        ttl=before.ttl,
+        cooling=before.cooling,
+        cooling_until=before.cooling_until,
+    )
+
+
+def release(lease: PoolLease, now: float, ttl: Ttl) -> PoolLease:
+    return replace(_vacated(lease, now, ttl, Cooling.RELEASED), pod=None)
+
+
+def start_return(lease: PoolLease, reason: str, now: float) -> PoolLease:
+    return replace(
+        lease, state=State.RETURNING, reason=reason, cooling=None, cooling_until=None, ended=now
+    )
+
+
+def undo_return(lease: PoolLease) -> PoolLease:
+    return replace(lease, state=State.FREE, reason=None, tainted_at=None)
+
+
+def start_delete(lease: PoolLease, reason: str, *, forced: bool = False) -> PoolLease:
+    return replace(lease, state=State.DELETING, reason=reason, forced=forced, holder=None, pod=None)
+
+
+def annotated_ttl(pod: Pod) -> float | None:
+    """The TTL that a pod asks for. A bad annotation counts as none; the planner warns of it."""
+    try:
+        return None if pod.ttl is None else parse_go_duration(pod.ttl)
+    except ValueError:
+        return None
+
+
+def _vacated(lease: PoolLease, at: float, ttl: Ttl, cooling: Cooling) -> PoolLease:
+    keep = ttl.bound(lease.ttl if lease.ttl is not None else lease.pod_ttl)
+    # Two processes' readings of the clock can differ by a second, and no wait must mean none.
+    until = at + keep if keep else 0.0
+    return replace(
+        lease, state=State.COOLING, holder=None, ended=at, cooling=cooling, cooling_until=until
+    )
+
+
+def _is_holders(lease: PoolLease, pod: Pod) -> bool:
+    return lease.holder is not None or pod.started <= lease.ended
+
+
+def _ttl_after(lease: PoolLease, pod: Pod, ttl: Ttl) -> float:
+    own = lease.ttl if _is_holders(lease, pod) else None
+    return ttl.bound(own if own is not None else annotated_ttl(pod))
+
+
+def _occupied(lease: PoolLease, running: Sequence[Pod], ttl: Ttl) -> PoolLease:
+    names = {pod.name for pod in running}
+    # Pods that are still shutting down when their holder releases do not undo the release.
+    released = lease.cooling == Cooling.RELEASED and all(_is_holders(lease, p) for p in running)
+    return replace(
+        lease,
+        state=State.HELD,
+        pod=lease.pod if lease.pod in names else min(names),
+        pod_ttl=max(_ttl_after(lease, pod, ttl) for pod in running),
+        cooling=Cooling.RELEASED if released else None,
+        cooling_until=None,
+    )
+
+
+def _cooled(lease: PoolLease, pods: Sequence[Pod], now: float, ttl: Ttl) -> PoolLease:
+    """Start or extend the TTL for pods that have finished or vanished."""
+    finished = [(pod, pod.finished) for pod in pods if pod.finished and pod.finished > lease.ended]
+    if lease.pod:
+        in_sight = any(pod.name == lease.pod for pod, _ in finished)
+        end = max(at for _, at in finished) if in_sight else now
+        return replace(
+            lease,
+            pod=None,
+            ended=end,
+            cooling=lease.cooling or Cooling.JOB,
+            cooling_until=end + ttl.bound(lease.pod_ttl),
+        )
+    if finished:
+        until = max(at + _ttl_after(lease, pod, ttl) for pod, at in finished)
+        if until > now or lease.cooling == Cooling.NEW:
+            until = until if lease.cooling == Cooling.NEW else max(until, lease.cooling_until or 0)
+            return replace(lease, cooling=Cooling.JOB, cooling_until=until)
+    return lease

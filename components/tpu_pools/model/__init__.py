@@ -1,0 +1,1 @@
+"""What is seen, stored and decided, as frozen data."""

@@ -1,0 +1,123 @@
+"""What GKE and Kubernetes showed at one moment."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from tpu_pools.model.pods import Pod
+from tpu_pools.model.stored.backoff import Failure, Notes
+from tpu_pools.model.stored.pins import Pins
+from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.model.stored.record import Record
+from tpu_pools.model.stored.request import Request
+from tpu_pools.model.stored.writer import Writer
+from tpu_pools.spec.body import ClusterTraits
+from tpu_pools.spec.live import LivePool
+from tpu_pools.spec.names import FLEET_LABEL, SET_LABEL
+
+
+class Mark(StrEnum):
+    """The keys of the taints that rounds put on nodes."""
+
+    RETURNING = "tpu-pools/returning"
+    DRAINING = "tpu-pools/draining"
+    DRAINED = "tpu-pools/drained"
+
+    @property
+    def effect(self) -> str:
+        return "PreferNoSchedule" if self is Mark.DRAINING else "NoSchedule"
+
+
+@dataclass(frozen=True, slots=True)
+class Pool:
+    """A GKE node pool, ours or not."""
+
+    name: str
+    status: str
+    body: Mapping[str, Any]
+    live: LivePool
+    busy: bool = False
+    """Whether an operation on it is running, so that GKE would refuse another."""
+    failure: Failure | None = None
+    failed_update: Failure | None = None
+    failed_delete: Failure | None = None
+    """What its last operation ended in, if that was one of these two and has been read."""
+
+    @property
+    def running(self) -> bool:
+        return self.status in ("RUNNING", "RECONCILING")
+
+    def set_in(self, fleet: str) -> str | None:
+        """The set that it belongs to. Only labels decide, never the name."""
+        labels = self.live.labels
+        return labels.get(SET_LABEL) if labels.get(FLEET_LABEL) == fleet else None
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    pool: str
+    ready: bool = True
+    marks: frozenset[Mark] = frozenset()
+    other_taints: tuple[Mapping[str, Any], ...] = ()
+    version: str = ""
+    cordoned: bool = False
+    since: float = 0.0
+    """When it last became Ready, or stopped being."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    """Compute's account of one reservation, in chips."""
+
+    total: int
+    in_use: int
+    problem: str | None = None
+    """Why it cannot be used at all, if so."""
+    family: str | None = None
+    """The first part of the machine types that it is for, such as `ct5p`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    now: float
+    """The API server's time. Everything below was read after it."""
+    record: Record | None
+    writer: Writer = field(default_factory=Writer)
+    notes: Notes = field(default_factory=Notes)
+    pins: Pins = field(default_factory=Pins)
+    pools: Mapping[str, Pool] = field(default_factory=dict)
+    leases: Mapping[str, PoolLease] = field(default_factory=dict)
+    requests: Sequence[Request] = ()
+    nodes: Sequence[Node] = ()
+    pods: Sequence[Pod] = ()
+    reservations: Mapping[str, Reservation] = field(default_factory=dict)
+    """By `Offer.budget`, for budgets that the config leaves to Compute."""
+    traits: ClusterTraits = field(default_factory=ClusterTraits)
+
+
+def nodes_by_pool(nodes: Iterable[Node]) -> dict[str, list[Node]]:
+    grouped: dict[str, list[Node]] = defaultdict(list)
+    for node in nodes:
+        grouped[node.pool].append(node)
+    return grouped
+
+
+def pods_by_pool(pods: Iterable[Pod], nodes: Iterable[Node]) -> dict[str, list[Pod]]:
+    pool_of = {node.name: node.pool for node in nodes}
+    grouped: dict[str, list[Pod]] = defaultdict(list)
+    for pod in pods:
+        if pod.node in pool_of:
+            grouped[pool_of[pod.node]].append(pod)
+    return grouped
+
+
+def is_ready(lease: PoolLease, nodes: Iterable[Node]) -> bool:
+    """Whether a job could run on the pool: all its hosts are Ready, or come when pods ask."""
+    return lease.dormant or 0 < lease.hosts <= sum(node.ready for node in nodes)
+
+
+def hosts_ready(lease: PoolLease, nodes: Iterable[Node]) -> str:
+    return f"{sum(node.ready for node in nodes)} of {lease.hosts} hosts Ready"

@@ -1,0 +1,40 @@
+"""The fleet as last declared."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tpu_pools.errors import SpecError
+from tpu_pools.model.stored.base import Stored
+from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.pool_set import PoolSet
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record(Stored):
+    token: str
+    """Says which stack owns the fleet."""
+    spec: FleetSpec
+    removed: Mapping[str, PoolSet] = field(default_factory=dict)
+    """Sets that are no longer declared, with their last spec, until their last pool has gone."""
+    closing: bool = False
+    """Whether the whole fleet is being destroyed."""
+
+    def says(self, spec: FleetSpec) -> bool:
+        """Whether declaring `spec` would leave the record as it is."""
+        return not self.closing and self.spec.to_wire() == spec.to_wire()
+
+    def live_set(self, name: str) -> PoolSet:
+        if self.closing or name in self.removed:
+            what = (
+                f"fleet {self.spec.fleet} is being destroyed" if self.closing else "it was removed"
+            )
+            raise SpecError.at("set", f"{name!r} takes no new work: {what}")
+        if name not in self.spec.sets:
+            known = ", ".join(sorted(self.spec.sets)) or "none"
+            raise SpecError.at(
+                "set", f"fleet {self.spec.fleet} has no set {name!r}; it has {known}"
+            )
+        return self.spec.sets[name]
+
+    def last_spec(self, name: str) -> PoolSet | None:
+        return self.spec.sets.get(name) or self.removed.get(name)

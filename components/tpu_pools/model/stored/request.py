@@ -1,0 +1,34 @@
+"""A job's ask for slices, as it is stored."""
+
+from dataclasses import dataclass
+
+from tpu_pools.model.stored.base import Stored
+
+LIFETIME = 180.0
+RENEWALS_PER_LIFETIME = 9
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request(Stored):
+    """An expiring ask. It holds nothing."""
+
+    set: str
+    holder: str
+    waiter: bool = False
+    """Whether this is an `acquire` that waits for exactly `max` pools in all."""
+    min: int
+    max: int
+    priority: int = 0
+    since: float = 0.0
+    renewed: float = 0.0
+    duration: float = LIFETIME
+    running: int = 0
+    """The slices that the requester's job last said it was running on."""
+    cancelled: str | None = None
+
+    @property
+    def expires(self) -> float:
+        return self.renewed + self.duration
+
+    def is_live(self, now: float) -> bool:
+        return self.cancelled is None and now < self.expires

@@ -1,0 +1,61 @@
+"""The fleet's writer Lease: who may write to GKE, and what the last writers left in the air.
+
+GKE honours no fence, so safety rests on time. A writer sends nothing whose deadline would end
+outside its turn, and an expired turn is left alone for one more request timeout.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from tpu_pools.model.stored.base import Stored
+from tpu_pools.spec.fleet import Limits
+
+TIMEOUTS_PER_TURN = 3
+_MINUTE = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class Unanswered:
+    """A call that GKE may still carry out, up to its deadline."""
+
+    pool: str
+    creates: bool
+    until: float
+    updates: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Writer(Stored):
+    holder: str | None = None
+    renewed: float = 0.0
+    duration: float = 0.0
+    sent: tuple[tuple[float, int], ...] = ()
+    """When each turn of the last minute ended and how many writes it sent, whoever ran it."""
+    unanswered: tuple[Unanswered, ...] = ()
+
+    @property
+    def free_at(self) -> float:
+        if self.holder is None:
+            return 0.0
+        return self.renewed + self.duration + self.duration / TIMEOUTS_PER_TURN
+
+    def in_the_air(self, now: float) -> tuple[Unanswered, ...]:
+        return tuple(call for call in self.unanswered if call.until > now)
+
+    def writes_left(self, now: float, limits: Limits) -> int:
+        return limits.writes_per_minute - sum(count for _, count in self._recent(now))
+
+    def taken(self, holder: str, now: float, limits: Limits) -> "Writer":
+        duration = TIMEOUTS_PER_TURN * limits.request_timeout
+        return replace(self, holder=holder, renewed=now, duration=duration)
+
+    def released(self, now: float, writes: int, unanswered: Iterable[Unanswered]) -> "Writer":
+        return replace(
+            self,
+            holder=None,
+            sent=self._recent(now) + (((now, writes),) if writes else ()),
+            unanswered=(*self.in_the_air(now), *unanswered),
+        )
+
+    def _recent(self, now: float) -> tuple[tuple[float, int], ...]:
+        return tuple((at, count) for at, count in self.sent if now - at < _MINUTE)

@@ -1,0 +1,1 @@
+"""What a round should do, as a pure function of a snapshot. Start at `pipeline`."""

@@ -1,0 +1,153 @@
+"""What declaring a fleet does to its record, and when it is refused. Nothing is written here."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from tpu_pools.errors import FleetError, Problem, SpecError
+from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.model.stored.backoff import Notes, stops
+from tpu_pools.model.stored.record import Record
+from tpu_pools.planner.members import adoption_refusal
+from tpu_pools.planner.pipeline import plan
+from tpu_pools.planner.plan import Plan
+from tpu_pools.spec.capacity import left_over
+from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.pool_set import PoolSet
+
+
+def declared(snapshot: Snapshot, spec: FleetSpec, token: str, *, take_over: bool) -> Snapshot:
+    """The snapshot as it will be once `spec` is declared: with its new record and notes."""
+    old = snapshot.record
+    if old and old.token != token and not take_over:
+        raise FleetError(
+            f"fleet {spec.fleet} on {spec.cluster.path} belongs to another stack. Give this one "
+            f"another fleet name. If the other stack's state is lost, take the fleet over with "
+            f"`TPU_POOLS_TAKE_OVER={spec.fleet} pulumi up`."
+        )
+    origin = old.origin if old else None
+    record = Record(token=token, spec=spec, removed=_removed(old, spec), origin=origin)
+    unchanged = _unchanged(old, spec)
+    rolling = {name: size for name, size in snapshot.notes.rolling.items() if name in unchanged}
+    notes = replace(snapshot.notes.only(unchanged), rolling=rolling)
+    after = replace(snapshot, record=record, notes=notes)
+    outlook = plan(after)
+    if problems := [*_adoption_problems(after, spec, outlook), *_budget_problems(spec, outlook)]:
+        raise SpecError(problems)
+    return replace(after, notes=_forgiving(after.notes, outlook))
+
+
+def closed(record: Record) -> Record:
+    """The record of a fleet that is being destroyed."""
+    empty = FleetSpec.parse(record.spec.to_wire() | {"sets": {}}, stored=True)
+    return replace(record, spec=empty, removed=_removed(record, empty), closing=True)
+
+
+def missing_adoptees(snapshot: Snapshot, spec: FleetSpec) -> Iterator[str]:
+    for name, pool_set in spec.sets.items():
+        for pool in pool_set.adopt:
+            if pool not in snapshot.pools:
+                yield f"sets.{name}.adopt: there is no pool {pool}; remove it from the list"
+
+
+def unknown_forces(snapshot: Snapshot, fleet: str, force: frozenset[str]) -> Iterator[str]:
+    known = {*snapshot.record.spec.sets, *snapshot.record.removed} if snapshot.record else set()
+    known |= {name for name, pool in snapshot.pools.items() if pool.set_in(fleet)}
+    for name in sorted(force - known):
+        yield f"TPU_POOLS_FORCE names {name!r}, which is no set or pool of fleet {fleet}"
+
+
+def _removed(old: Record | None, spec: FleetSpec) -> dict[str, PoolSet]:
+    known = {**old.removed, **old.spec.sets} if old else {}
+    removed = {name: last for name, last in known.items() if name not in spec.sets}
+    if guarded := sorted(n for n, last in removed.items() if last.deletion_policy == "prevent"):
+        raise FleetError(
+            f"deletionPolicy is prevent for {', '.join(guarded)}, so nothing was removed. "
+            "Declare the set with deletionPolicy delete or abandon, run `pulumi up`, and try again."
+        )
+    return removed
+
+
+def _unchanged(old: Record | None, spec: FleetSpec) -> list[str]:
+    return [
+        name
+        for name, pool_set in spec.sets.items()
+        if old
+        and name in old.spec.sets
+        and old.spec.sets[name].to_wire() == pool_set.to_wire()
+        and old.spec.offers(name) == spec.offers(name)
+    ]
+
+
+def _forgiving(notes: Notes, outlook: Plan) -> Notes:
+    """Let every set that its notes hold back try once more.
+
+    The other sets keep theirs: with a script that declares every minute, they would otherwise
+    never get past their first capacity entry.
+    """
+    held_back = {
+        name
+        for name, each in outlook.sets.items()
+        if each.running + each.creating + len(each.creates) + each.deferred < each.target.pools
+        or stops(each.notes)
+        or (each.notes and any(v.member.outdated or v.stuck for v in each.pools))
+    }
+    failed = [
+        verdict.member.name
+        for name in sorted(held_back)
+        for verdict in outlook.sets[name].pools
+        if verdict.member.failure
+    ]
+    return replace(notes.only(outlook.sets.keys() - held_back), forgiven=tuple(failed))
+
+
+def _adoption_problems(snapshot: Snapshot, spec: FleetSpec, outlook: Plan) -> Iterator[Problem]:
+    for name, pool_set in spec.sets.items():
+        path = f"sets.{name}.adopt"
+        for pool in filter(None, map(snapshot.pools.get, pool_set.adopt)):
+            ours = pool.set_in(spec.fleet) == name
+            if not ours and (refusal := adoption_refusal(spec, name, pool)):
+                yield Problem(
+                    path,
+                    f"cannot adopt {pool.name}: {refusal}. "
+                    "Remove it from the list, or put it in a set that fits.",
+                )
+
+        members = [verdict.member for verdict in outlook.sets[name].pools]
+        limits = [("the set", pool_set.scaling.bounds[1], members)]
+        for offer in spec.offers(name):
+            if offer.max is not None:
+                limits.append((offer.key, offer.max, [m for m in members if m.offer == offer]))
+        for what, most, counted in limits:
+            if len(counted) > most and any(member.adopting for member in counted):
+                message = f"adopting would give {what} {len(counted)} pools, and its maximum is"
+                yield Problem(path, f"{message} {most}. Raise the maximum, or adopt fewer.")
+
+
+def _budget_problems(spec: FleetSpec, outlook: Plan) -> Iterator[Problem]:
+    """Refuse minimums that cannot fit their reservations however they are spread."""
+    needs: dict[str, tuple[frozenset[str], int]] = {}
+    for name, pool_set in spec.sets.items():
+        offers = spec.offers(name)
+        pools = left_over(pool_set.scaling.bounds[0], (o for o in offers if o.budget is None))
+        for offer in offers:
+            if mismatch := offer.budget and outlook.budgets[offer.budget].mismatch(pool_set.shape):
+                yield Problem(f"sets.{name}.capacity", f"{offer.key}: {mismatch}; name another")
+        if pools > 0 and (keys := frozenset(offer.budget for offer in offers if offer.budget)):
+            needs[name] = keys, pools * pool_set.shape.chips
+
+    for group in sorted({keys for keys, _ in needs.values()}, key=sorted):
+        chips = {name: chips for name, (keys, chips) in needs.items() if keys <= group}
+        budgets = [outlook.budgets[key] for key in sorted(group)]
+        have = sum(budget.chips for budget in budgets)
+        if sum(chips.values()) > have:
+            why = "".join(f" ({budget.problem})" for budget in budgets if budget.problem)
+            yield Problem(
+                "sets",
+                f"the minimums need {sum(chips.values())} chips ({_listed(chips)}) of "
+                f"{' and '.join(sorted(group))}, where the fleet has {have}{why}. "
+                "Lower a minimum, add a fall-back capacity, or raise the budget.",
+            )
+
+
+def _listed(chips: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count}" for name, count in chips.items())

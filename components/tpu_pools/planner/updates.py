@@ -1,0 +1,79 @@
+"""Changes that GKE makes in place: labels, taints, and auto-repair or auto-upgrade.
+
+An update replaces all of a pool's labels or taints. The lease lists the ones that came from the
+spec, so only those are ever removed; an adopted pool's own stay.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from tpu_pools.model.snapshot import Pool
+from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.spec.body import pool_labels, pool_taints
+from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.live import gke_taint
+from tpu_pools.spec.names import FLEET_LABEL, LEASE_ONLY_TAINT, SET_LABEL
+
+_Json = Mapping[str, Any]
+
+
+def with_declared_keys(
+    fleet: FleetSpec, lease: PoolLease, index: int | None, pool: Pool | None = None
+) -> PoolLease:
+    """Add the keys that the spec declares, and forget old ones that a `pool` at rest has lost."""
+    labels = set(pool_labels(fleet, lease.set, index))
+    taints = {_id(gke_taint(taint)) for taint in pool_taints(fleet, lease.set)}
+    labels.update(key for key in lease.labels if pool is None or key in pool.live.labels)
+    taints.update(key for key in lease.taints if pool is None or key in map(_id, _taints(pool)))
+    return replace(lease, labels=tuple(sorted(labels)), taints=tuple(sorted(taints)))
+
+
+def needed_changes(
+    fleet: FleetSpec, lease: PoolLease, index: int | None, pool: Pool
+) -> dict[str, Any]:
+    """Each kind of setting that is out of date, with its whole new value."""
+    changes: dict[str, Any] = {}
+    labels = {key: value for key, value in pool.live.labels.items() if key not in lease.labels}
+    labels |= pool_labels(fleet, lease.set, index)
+    if labels != pool.live.labels:
+        changes["labels"] = labels
+
+    taints = {_id(taint): taint for taint in _taints(pool) if _id(taint) not in lease.taints}
+    taints |= {_id(taint): taint for taint in map(gke_taint, pool_taints(fleet, lease.set))}
+    if _comparable(taints.values()) != _comparable(_taints(pool)):
+        changes["taints"] = list(taints.values())
+
+    spec = fleet.sets[lease.set]
+    declared = {"autoRepair": spec.auto_repair, "autoUpgrade": spec.auto_upgrade}
+    if pool.live.capacity == "flex-start":
+        declared["autoRepair"] = None
+    current = {key: pool.body.get("management", {}).get(key, False) for key in declared}
+    management = current | {key: value for key, value in declared.items() if value is not None}
+    if management != current:
+        changes["management"] = management
+    return changes
+
+
+def would_evict(pool: Pool, changes: _Json) -> bool:
+    added = _comparable(changes.get("taints", ())) - _comparable(_taints(pool))
+    return any(effect == "NO_EXECUTE" for _, _, effect in added)
+
+
+def abandoning_changes(pool: Pool) -> _Json:
+    """The labels go last: they are what makes the pool ours."""
+    taints = [taint for taint in _taints(pool) if taint["key"] != LEASE_ONLY_TAINT]
+    labels = {k: v for k, v in pool.live.labels.items() if k not in (FLEET_LABEL, SET_LABEL)}
+    return ({"taints": taints} if taints != _taints(pool) else {}) | {"labels": labels}
+
+
+def _taints(pool: Pool) -> list[_Json]:
+    return list(pool.body.get("config", {}).get("taints", ()))
+
+
+def _id(taint: _Json) -> str:
+    return f"{taint['key']}:{taint.get('effect')}"
+
+
+def _comparable(taints: Iterable[_Json]) -> set[tuple[str, str, str]]:
+    return {(taint["key"], taint.get("value", ""), taint.get("effect", "")) for taint in taints}

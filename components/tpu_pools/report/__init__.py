@@ -1,0 +1,1 @@
+"""Plans and reasons in words. No other layer words a decision."""
