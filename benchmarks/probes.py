@@ -15,6 +15,7 @@ from tpu_pools import AsyncFleetClient
 from tpu_pools.client.autoscale import Autoscaler
 from tpu_pools.errors import LeaseTimeout
 from tpu_pools.planner.pipeline import plan
+from tpu_pools.report.reasons import words
 
 SET = "set-0"
 _LOOKS = 3
@@ -29,10 +30,10 @@ async def rounds(client: AsyncFleetClient) -> dict[str, float]:
         began = time.perf_counter()
         snapshot = await client.provisioner.snapshot()
         taken = time.perf_counter()
-        planned = plan(snapshot)
+        planned = plan(snapshot, words)
         plans.append(time.perf_counter() - taken)
         snapshots.append(taken - began)
-        held = sum(verdict.member.lease.is_held for verdict in planned.verdicts())
+        held = sum(pool.view.lease.is_held for pool in planned.pools())
         del snapshot, planned
     return {
         "snapshot": statistics.median(snapshots),

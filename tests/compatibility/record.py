@@ -9,12 +9,11 @@ import sys
 import time
 from importlib.metadata import version
 
-from tests.compatibility.recording import COLLECTIONS, HERE, HOLDER, write
+from tests.compatibility.recording import COLLECTIONS, HERE, HOLDER, newest_format, write
 from tests.support import specs
 from tests.support.fleet import Fleet
 from tests.support.project import Project
 from tpu_pools import Fixed
-from tpu_pools.model.stored.base import FORMAT
 from tpu_sandbox import Sandbox
 
 SETS = {
@@ -50,9 +49,9 @@ def portable_object(stored):
 
 
 def main():
-    folder = HERE / f"format-{FORMAT}"
+    folder = HERE / f"format-{newest_format()}"
     if folder.exists():
-        sys.exit(f"{folder.name} is recorded already. Raise FORMAT to record another.")
+        sys.exit(f"{folder.name} is recorded already. A new format comes first.")
     with Sandbox() as sandbox:
         os.environ.update(sandbox.env)
         project = Project(sandbox, sandbox.directory / "project")

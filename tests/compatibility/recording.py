@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tests.support.fleet import LEASES
 from tests.support.specs import FLEET
+from tpu_pools.kube.formats import KINDS
 
 HERE = Path(__file__).parent
 NAMESPACE = f"tpu-pools-{FLEET}"
@@ -15,6 +16,11 @@ HOLDER = "trainer"
 
 _EMULATOR = "EMULATOR_URL"
 _YEAR = 365 * 24 * 3600
+
+
+def newest_format():
+    """A recording is named after the highest format of any kind of object in it."""
+    return max(kind.NEWEST_FORMAT for kind in KINDS)
 
 
 def write(folder, name, content, sandbox):

@@ -2,15 +2,18 @@
 
 import pytest
 
-from tests.compatibility.recording import COLLECTIONS, HERE, HOLDER, restore
-from tpu_pools.model.stored.base import FORMAT
+from tests.compatibility.recording import COLLECTIONS, HERE, HOLDER, newest_format, restore
 
 
-@pytest.mark.parametrize("number", range(1, FORMAT + 1), ids="format-{}".format)
+def test_the_newest_format_has_been_recorded():
+    assert (HERE / f"format-{newest_format()}").is_dir()
+
+
+@pytest.mark.parametrize("folder", sorted(HERE.glob("format-*")), ids=lambda folder: folder.name)
 def test_a_recorded_fleet_opens_unchanged_keeps_its_holder_and_can_be_destroyed(
-    number, sandbox, project, fleet
+    folder, sandbox, project, fleet
 ):
-    restore(HERE / f"format-{number}", project)
+    restore(folder, project)
     client = fleet.client()
 
     project.preview("--expect-no-changes")

@@ -15,7 +15,7 @@ def test_unknown_fields_survive_every_write(fleet):
     kube = fleet.sandbox.kube
     fleet.up({"a": fixed(1)})
     versions = {}
-    for path in (LEASE, RECORD, WRITER):
+    for path in (LEASE, WRITER):
         rewrite(fleet.sandbox, path, later={"answer": 42})
         raw = kube.patch(path, {"metadata": {"labels": {"team": "ml"}}})
         versions[path] = raw["metadata"]["resourceVersion"]
@@ -28,14 +28,19 @@ def test_unknown_fields_survive_every_write(fleet):
         assert (stored(raw)["later"], raw["metadata"]["labels"]["team"]) == ({"answer": 42}, "ml")
 
 
-def test_a_set_with_an_unknown_key_is_still_served_and_keeps_it(fleet):
+@pytest.mark.parametrize("path", ["later", "spec.later", "spec.sets.a.scaling.later"])
+def test_an_unknown_key_in_the_record_stops_rounds_and_no_job(fleet, path):
     fleet.up({"a": fixed(1)})
-    spec = stored(fleet.sandbox.kube.get(RECORD))["spec"]
-    spec["sets"]["a"]["later"] = True
-    rewrite(fleet.sandbox, RECORD, spec=spec)
-    fleet.sandbox.gke.remove_pool(POOL)
-    assert fleet.client().reconcile().sets["a"].ready == 1
-    assert stored(fleet.sandbox.kube.get(RECORD))["spec"] == spec
+    record = inner = stored(fleet.sandbox.kube.get(RECORD))
+    for key in path.split(".")[:-1]:
+        inner = inner[key]
+    inner["later"] = True
+    rewrite(fleet.sandbox, RECORD, **record)
+    for attempt in (fleet.round, fleet.up, fleet.destroy):
+        with pytest.raises(FleetError, match=f"has '{path}', a key that.*upgrade tpu-pools"):
+            attempt()
+    assert fleet.client().acquire("a", holder="job", timeout=0).pools == [POOL]
+    assert stored(fleet.sandbox.kube.get(RECORD)) == record
 
 
 @pytest.mark.parametrize("fields", [{"state": "hibernating"}, {"format": 2}, {"hosts": "two"}])

@@ -8,11 +8,12 @@ from tests.support import specs
 from tests.support.specs import fixed, name
 from tests.support.world import NOW, World, returning
 from tpu_pools.gke import reading
-from tpu_pools.model.snapshot import Mark
+from tpu_pools.model.plan import Fate
+from tpu_pools.model.snapshot import FleetTaint
+from tpu_pools.model.steps import Update
 from tpu_pools.model.stored.backoff import Cause
 from tpu_pools.model.stored.writer import Unanswered, Writer
 from tpu_pools.planner.declaring import closed
-from tpu_pools.planner.plan import Fate, Update
 
 POOL = name("a", 0)
 
@@ -26,7 +27,7 @@ def fail_update(world, pool, operation, code=13):
     """Show the operation as failed, and store the notes of the round that sees it."""
     error = {"code": code, "message": "no"}
     with_operation(world, pool, name=operation, operationType="UPGRADE_NODES", error=error)
-    return world.having(notes=world.plan().notes or world.snapshot.notes)
+    return world.having(notes=world.plan().bookkeeping.notes or world.snapshot.notes)
 
 
 def updates_sent(world):
@@ -64,7 +65,7 @@ def test_a_late_failure_does_not_condemn_the_spec_whatever_it_says(code):
 
 @pytest.mark.parametrize(("updates", "sent"), [(True, set()), (False, {POOL})])
 def test_a_delete_waits_for_an_unanswered_update_but_not_for_a_delete(updates, sent):
-    world = World({"a": fixed(0)}).pool("a", 0, state="deleting", marks={Mark.RETURNING})
+    world = World({"a": fixed(0)}).pool("a", 0, state="deleting", marks={FleetTaint.RETURNING})
     world.having(writer=Writer(unanswered=(Unanswered(POOL, False, NOW + 5, updates),)))
     assert world.deletes_sent() == sent
 
@@ -89,7 +90,7 @@ def test_a_pool_abandoned_while_being_returned_loses_our_taints(labels, untainte
     pool = world.snapshot.pools[POOL]
     world.having(pools={POOL: replace(pool, live=replace(pool.live, labels=labels))})
     [step] = world.plan().steps
-    assert (step.forget.pool, len(step.nodes), step.marks) == (POOL, untainted, frozenset())
+    assert (step.forget.pool, len(step.nodes), step.taints) == (POOL, untainted, frozenset())
 
 
 @pytest.mark.parametrize(
@@ -98,7 +99,7 @@ def test_a_pool_abandoned_while_being_returned_loses_our_taints(labels, untainte
 def test_an_adopted_pool_without_its_lease_is_taken_as_it_is_but_for_its_shape(change, outdated):
     world = World({"a": fixed(1)}).pool("a", 0).having(leases={})
     [verdict] = world.declare({"a": fixed(1, adopt=[POOL], **change)}).plan().sets["a"].pools
-    assert bool(verdict.member.outdated) == outdated
+    assert bool(verdict.view.outdated) == outdated
     assert verdict.fate is not Fate.DELETE
 
 

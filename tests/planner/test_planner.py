@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from tests.support import specs
 from tests.support.specs import demand, elastic, fixed
 from tests.support.world import NOW, World, cooling, held, request, returning
-from tpu_pools.model.snapshot import Mark
-from tpu_pools.planner.plan import Create, Fate
-from tpu_pools.report.outcome import Batch
+from tpu_pools.model.plan import Fate
+from tpu_pools.model.snapshot import FleetTaint
+from tpu_pools.model.steps import Create
+from tpu_pools.planner.goal import Goal
 
 SHARED = {"capacity": {"reservation": "r"}}
 JOB = {"job": {"namespace": "ml", "name": "run"}}
@@ -74,7 +75,7 @@ def test_a_delete_is_sent_only_after_every_node_has_been_tainted_for_the_settle_
 def test_a_pod_that_lands_on_a_returning_pool_undoes_the_return():
     world = World({"a": fixed(0)}).pool("a", 0, **returning(60)).running_pod("a", 0)
     (step,) = world.plan().steps
-    assert (step.lease.state, step.marks, step.call) == ("held", {Mark.DRAINING}, None)
+    assert (step.lease.state, step.taints, step.call) == ("held", {FleetTaint.DRAINING}, None)
 
 
 def test_force_sends_the_delete_of_just_the_named_pool_at_once():
@@ -138,7 +139,7 @@ def test_a_roll_takes_max_unavailable_idle_pools(most, rolled):
 def test_a_roll_waits_until_the_last_replacement_is_ready():
     world = World({"a": fixed(3)}).pools("a", 2).declare({"a": fixed(3, diskSizeGb=200)})
     assert world.pool("a", 2, ready=1).indices() == set()
-    assert Batch().remaining(world.plan()), "an `up` must not end here"
+    assert Goal().remaining(world.plan()), "an `up` must not end here"
 
 
 POOLS = {

@@ -8,13 +8,17 @@ from tests.support.world import NOW, World, cooling, held, request
 from tpu_pools.leasing.availability import Availability
 from tpu_pools.leasing.queue import grants, in_line
 from tpu_pools.leasing.transitions import Ttl, observe, release
-from tpu_pools.model.snapshot import Mark, Reservation
+from tpu_pools.model.plan import Fate
+from tpu_pools.model.reasons import NoReplacement
+from tpu_pools.model.snapshot import FleetTaint, ReservationUse
+from tpu_pools.model.steps import Create, Update
 from tpu_pools.model.stored.backoff import Cause, Failure, Notes
 from tpu_pools.model.stored.writer import Unanswered, Writer
 from tpu_pools.planner.declaring import closed, declared
-from tpu_pools.planner.plan import Create, Fate, Update
-from tpu_pools.report.outcome import Batch, failure_of_up
+from tpu_pools.planner.goal import Goal
+from tpu_pools.report.outcome import failure_of_up
 from tpu_pools.report.preview import describe
+from tpu_pools.report.reasons import words
 
 RESERVED = {"reservation": "res"}
 ZONES = [
@@ -28,12 +32,14 @@ def budget(slices):
 
 
 def refused(world, entry):
-    notes = Notes().noted(world.spec, "a", entry, "a-0", Failure(Cause.INVALID, "no"), NOW - 1e5)
+    notes = Notes().with_failure(
+        world.spec, "a", entry, "a-0", Failure(Cause.INVALID, "no"), NOW - 1e5
+    )
     return world.having(notes=notes)
 
 
 def up(world, spec=None):
-    world.snapshot = declared(world.snapshot, spec or world.spec, "t", take_over=False)
+    world.snapshot = declared(world.snapshot, spec or world.spec, "t", words, take_over=False)
     return world
 
 
@@ -41,9 +47,9 @@ def after_rolling_one(world, set_name):
     """Store the plan's notes, and let the one pool that it rolls go."""
     plan, snapshot = world.plan(), world.snapshot
     [verdict] = plan.sets[set_name].having(Fate.DELETE)
-    gone = verdict.member.name
+    gone = verdict.view.name
     return world.having(
-        notes=plan.notes,
+        notes=plan.bookkeeping.notes,
         pools={name: pool for name, pool in snapshot.pools.items() if name != gone},
         leases={name: lease for name, lease in snapshot.leases.items() if name != gone},
     )
@@ -52,10 +58,10 @@ def after_rolling_one(world, set_name):
 def test_a_roll_stops_when_another_team_takes_the_room_that_it_freed():
     world = World({"a": fixed(4, capacity=RESERVED, diskSizeGb=100)}).pools("a", 4)
     world.declare({"a": fixed(4, capacity=RESERVED, diskSizeGb=200)})
-    world.having(reservations={world.spec.offers("a")[0].budget: Reservation(32, 32)})
+    world.having(reservations={world.spec.offers("a")[0].budget: ReservationUse(32, 32)})
     after_rolling_one(world, "a")
     assert (world.indices(), world.created()) == (set(), {})
-    assert "until a replacement can be created" in world.plan().sets["a"].pools[0].reason
+    assert world.plan().sets["a"].pools[0].verdict.waits == NoReplacement()
 
 
 def test_a_rolling_set_keeps_its_chips_from_its_equal():
@@ -93,13 +99,13 @@ def test_a_refused_abandon_is_not_sent_again_in_every_round():
     world = refused(World({"a": fixed(1, deletionPolicy="abandon")}).pool("a", 0), "update")
     plan = world.having(record=closed(world.snapshot.record)).plan()
     assert not any(step.call for step in plan.steps)
-    assert Batch().remaining(plan) == {}
+    assert Goal().remaining(plan) == {}
 
 
 def test_a_batch_does_not_wait_for_a_delete_that_a_pod_holds_up():
-    world = World({"a": fixed(1)}).pool("a", 0, state="deleting", marks={Mark.RETURNING})
+    world = World({"a": fixed(1)}).pool("a", 0, state="deleting", marks={FleetTaint.RETURNING})
     plan = world.running_pod("a", 0).plan()
-    assert (world.deletes_sent(), Batch().remaining(plan)) == (set(), {})
+    assert (world.deletes_sent(), Goal().remaining(plan)) == (set(), {})
 
 
 def test_an_old_deleting_lease_does_not_doom_an_adopted_pool_of_its_name():
@@ -174,7 +180,7 @@ def test_an_old_sighting_of_missing_hosts_does_not_count_against_a_new_spell():
 
 def test_no_ttl_means_no_wait_even_to_a_process_whose_clock_reads_earlier():
     lease = World({"a": fixed(1)}).pool("a", 0, **held()).snapshot.leases[specs.name("a", 0)]
-    assert observe(release(lease, NOW, Ttl(0)), (), NOW - 0.9, Ttl(0)).state == "free"
+    assert observe(release(lease, "job", NOW, Ttl(0)), (), NOW - 0.9, Ttl(0)).state == "free"
 
 
 def test_a_newcomer_whose_clock_reads_earlier_does_not_jump_the_line():

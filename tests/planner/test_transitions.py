@@ -8,6 +8,8 @@ from tpu_pools.leasing import transitions
 from tpu_pools.leasing.transitions import Ttl
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.planner.disruption.guard import force_replacement
+from tpu_pools.report.reasons import words
 
 TTL = Ttl(default=300, most=3600)
 FREE = PoolLease(pool="p", set="a")
@@ -29,14 +31,18 @@ def test_a_lease_that_is_not_renewed_cools_from_its_expiry():
 
 @pytest.mark.parametrize(("asked", "lasts"), [(None, 300), (10, 10), (9999, 3600)])
 def test_a_release_starts_the_holders_ttl_up_to_the_sets_most(asked, lasts):
-    released = transitions.release(replace(HELD, ttl=asked), 1010, TTL)
+    released = transitions.release(replace(HELD, ttl=asked), "job", 1010, TTL)
     assert released.is_takeable
     assert states(released, 1009 + lasts, 1010 + lasts) == ["cooling", "free"]
 
 
 def test_a_pod_holds_a_pool_after_its_lease_has_run_out():
     lease = seen(HELD, 9000, POD)
-    assert (lease.state, lease.user, lease.is_takeable) == ("held", "pod default/train", False)
+    assert (lease.state, words(lease.user), lease.is_takeable) == (
+        "held",
+        "pod default/train",
+        False,
+    )
 
 
 @pytest.mark.parametrize(
@@ -57,17 +63,17 @@ def test_a_finished_pods_ttl_starts_at_its_finish(before):
 
 def test_the_leases_own_ttl_beats_the_pods():
     lease = seen(replace(HELD, ttl=20), 1010, replace(POD, ttl="10m"))
-    assert transitions.release(lease, 1020, TTL).cooling_until == 1040
+    assert transitions.release(lease, "job", 1020, TTL).cooling_until == 1040
 
 
 def test_the_next_job_does_not_inherit_the_last_ones_ttl():
-    cooling = transitions.release(replace(HELD, ttl=3000), 1010, TTL)
+    cooling = transitions.release(replace(HELD, ttl=3000), "job", 1010, TTL)
     taken = transitions.take(cooling, "next", 1020, 60, None)
-    assert transitions.release(taken, 1030, TTL).cooling_until == 1330
+    assert transitions.release(taken, "next", 1030, TTL).cooling_until == 1330
 
 
 def test_a_claim_that_is_undone_leaves_the_ttl_running_and_keeps_an_operators_drain():
-    cooling = transitions.release(HELD, 1010, TTL)
+    cooling = transitions.release(HELD, "job", 1010, TTL)
     taken = replace(transitions.take(cooling, "next", 1020, 60, 5), drained=True)
     assert transitions.untake(taken, cooling) == replace(cooling, drained=True)
 
@@ -86,7 +92,7 @@ def test_an_unknown_state_is_held_for_ever():
     [
         HELD,
         transitions.start_return(FREE, "surplus", 1000),
-        transitions.start_delete(FREE, "surplus"),
+        force_replacement(FREE, words),
         replace(FREE, draining="surplus"),
         replace(FREE, drained=True),
         replace(FREE, condemned=True),
@@ -99,4 +105,4 @@ def test_a_pool_that_is_spoken_for_cannot_be_taken(lease):
 
 def test_a_return_can_be_undone_and_a_delete_outlasts_a_pod():
     assert transitions.undo_return(transitions.start_return(FREE, "surplus", 1000)).is_takeable
-    assert seen(transitions.start_delete(FREE, "surplus"), 1001, POD).state == "deleting"
+    assert seen(force_replacement(FREE, words), 1001, POD).state == "deleting"

@@ -7,8 +7,8 @@ import looptime
 import pytest
 
 from tpu_pools import AsyncRequest, Elastic, Noop, Resize, Unavailable
-from tpu_pools.client.asking import Asking
-from tpu_pools.model.stored.request import Request
+from tpu_pools.client.renewed_request import RenewedRequest
+from tpu_pools.model.stored.request import SliceRequest
 
 
 class Cluster:
@@ -50,7 +50,7 @@ def run():
 
     async def main(job):
         cluster = Cluster()
-        asking = Asking(cluster, Request(set="a", holder="job", min=4, max=64))
+        asking = RenewedRequest(cluster, SliceRequest(set="a", holder="job", min=4, max=64))
         await asking.open()
         async with AsyncRequest(cluster, asking, Elastic(4, 64)) as request:
             await job(cluster, request)

@@ -9,7 +9,7 @@ from tests.simulation.scenario import LIMITS, Declarations, Weather
 from tests.simulation.virtual_time import now
 from tpu_pools import AsyncFleetClient, Elastic, TpuPoolsError
 from tpu_pools.client.autoscale import Autoscaler
-from tpu_pools.planner.plan import Options
+from tpu_pools.model.plan import Options
 from tpu_pools.provisioner import lifecycle
 from tpu_pools.provisioner.converge import Run
 

@@ -18,7 +18,7 @@ from tpu_pools.errors import Unavailable
 from tpu_pools.gke import wire
 from tpu_pools.gke.errors import NoAnswer
 from tpu_pools.kube import transport
-from tpu_pools.planner.plan import Create, Update
+from tpu_pools.model.steps import Create, Update
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.rounds import Provisioner
 from tpu_pools.spec.cluster import Cluster

@@ -4,17 +4,15 @@ Where the fault is rare, each returns a way to narrow the history, so that a few
 """
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 from tests.simulation.scenario import LIMITS, Declarations, Weather
 from tests.support import specs
-from tpu_pools.leasing import transitions
 from tpu_pools.model.snapshot import Pool
-from tpu_pools.planner import growth, rolling
-from tpu_pools.planner import pipeline as planner
+from tpu_pools.model.stored.pool_lease import State
+from tpu_pools.planner import bounds, observe
 from tpu_pools.planner.budgets import budgets
+from tpu_pools.planner.disruption import guard, outdated, removed
 from tpu_pools.planner.pipeline import plan
-from tpu_pools.planner.selection import Judge, removed_verdicts
 from tpu_pools.provisioner import lifecycle, rounds
 from tpu_pools.spec.names import pool_index
 
@@ -48,11 +46,11 @@ def no_compare_and_swap(patch):
 def no_second_look(patch):
     """Once a pool is being returned, rounds no longer see its pods."""
 
-    def blind_plan(snapshot, options):
+    def blind_plan(snapshot, *rest):
         closed = {pool for pool, lease in snapshot.leases.items() if not lease.is_open}
         hidden = {node.name for node in snapshot.nodes if node.pool in closed}
         pods = [pod for pod in snapshot.pods if pod.node not in hidden]
-        return plan(replace(snapshot, pods=pods), options)
+        return plan(replace(snapshot, pods=pods), *rest)
 
     patch.setattr(rounds, "plan", blind_plan)
     return churn
@@ -61,15 +59,15 @@ def no_second_look(patch):
 def no_deleting_state(patch):
     """A pool whose delete has been sent stays `returning`, which can be undone."""
 
-    def still_returning(lease, reason, forced=False):
-        return replace(lease, state=transitions.State.RETURNING, reason=reason, tainted_at=1.0)
+    def still_returning(lease, verdict, why):
+        return replace(lease, state=State.RETURNING, reason=why, tainted_at=1.0)
 
     def prepare(actors):
         churn(actors)
         actors.weather.late = 0.9
         actors.declarations.limits |= {"requestTimeout": 20, "poll": 0.5}
 
-    patch.setattr(transitions, "start_delete", still_returning)
+    patch.setattr(guard, "start_delete", still_returning)
     return prepare
 
 
@@ -84,36 +82,36 @@ def ownership_by_name(patch):
 
 def no_maximum(patch):
     """A create is sent even if its set or its entry is full, as with pools on their way out."""
-    patch.setattr(growth, "_at_bound", lambda *_: None)
+    patch.setattr(bounds, "at_maximum", lambda *_: None)
 
 
 def no_budget(patch):
     """Only running pools count as using a reservation."""
 
-    def of_running(fleet, snapshot, members):
-        return budgets(fleet, snapshot, [member for member in members if member.running])
+    def of_running(fleet, snapshot, pools):
+        return budgets(fleet, snapshot, [view for view in pools if view.running])
 
     def prepare(actors):
         actors.declarations = Steady(specs.demand(0, 4, capacity={"reservation": "res"}))
         actors.declarations.budget = 16
 
-    patch.setattr(planner, "budgets", of_running)
+    patch.setattr(observe, "budgets", of_running)
     return prepare
 
 
 def no_max_unavailable(patch):
     """A roll does not count the pools that are down already."""
-    patch.setattr(rolling, "_is_down", lambda verdict: False)
+    patch.setattr(outdated, "_is_down", lambda *_: False)
 
 
 def no_failed_pools(patch):
     """`destroy` overlooks pools that are in error."""
 
-    def blind_plan(snapshot, options=None):
+    def blind_plan(snapshot, *rest):
         if snapshot.record and snapshot.record.closing:
             sound = {name: pool for name, pool in snapshot.pools.items() if not pool.failure}
             snapshot = replace(snapshot, pools=sound)
-        return plan(snapshot, options)
+        return plan(snapshot, *rest)
 
     patch.setattr(rounds, "plan", blind_plan)
     patch.setattr(lifecycle, "plan", blind_plan)
@@ -122,14 +120,9 @@ def no_failed_pools(patch):
 
 def always_forcing(patch):
     """Every round forces every set."""
-    patch.setattr(planner, "Judge", lambda closing, _, notes: Judge(closing, {"a", "b"}, notes))
+    patch.setattr(guard, "_is_forced", lambda *_: True)
 
 
 def always_abandoning(patch):
     """A removed set's pools are let go, whatever its `deletionPolicy`."""
-    abandoned = SimpleNamespace(deletion_policy="abandon")
-    patch.setattr(
-        planner,
-        "removed_verdicts",
-        lambda pools, _, *rest: removed_verdicts(pools, abandoned, *rest),
-    )
+    patch.setattr(removed, "_abandons", lambda _: True)

@@ -5,7 +5,7 @@ import json
 
 from tests.support import specs
 from tpu_pools import FleetClient
-from tpu_pools.planner.plan import Options
+from tpu_pools.model.plan import Options
 from tpu_pools.provisioner import lifecycle
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.converge import Run

@@ -4,14 +4,16 @@ from dataclasses import replace
 
 from tests.support import specs
 from tpu_pools.gke import reading
+from tpu_pools.model.plan import Fate, Options
 from tpu_pools.model.pods import Pod, Requirement, Toleration
-from tpu_pools.model.snapshot import Mark, Node, Snapshot
+from tpu_pools.model.snapshot import FleetTaint, Node, Snapshot
+from tpu_pools.model.steps import Delete
 from tpu_pools.model.stored.pins import Pin
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
-from tpu_pools.model.stored.request import Request
+from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.planner.pipeline import plan
-from tpu_pools.planner.plan import Delete, Fate, Options
+from tpu_pools.report.reasons import words
 from tpu_pools.spec.body import ClusterTraits, node_pool_body
 from tpu_pools.spec.drift import settings_fingerprint
 from tpu_pools.spec.fleet import FleetSpec
@@ -31,11 +33,11 @@ def cooling(why, left=100):
 
 
 def returning(tainted_ago):
-    return {"state": "returning", "tainted_at": NOW - tainted_ago, "marks": {Mark.RETURNING}}
+    return {"state": "returning", "tainted_at": NOW - tainted_ago, "marks": {FleetTaint.RETURNING}}
 
 
 def request(holder, low, high, set_name="a", **fields):
-    return Request(set=set_name, holder=holder, min=low, max=high, **{"renewed": NOW} | fields)
+    return SliceRequest(set=set_name, holder=holder, min=low, max=high, **{"renewed": NOW} | fields)
 
 
 class World:
@@ -100,13 +102,13 @@ class World:
         return self.having(pins=self.snapshot.pins.with_pin(set_name, Pin(**pin)))
 
     def plan(self, **options):
-        return plan(self.snapshot, Options(**options))
+        return plan(self.snapshot, words, Options(**options))
 
     def target(self, set_name="a"):
         return self.plan().sets[set_name].target.pools
 
     def indices(self, fate=Fate.DELETE, set_name="a", **options):
-        return {v.member.index for v in self.plan(**options).sets[set_name].having(fate)}
+        return {v.view.index for v in self.plan(**options).sets[set_name].having(fate)}
 
     def created(self, set_name="a"):
         """Each new pool's index, with its kind of capacity."""

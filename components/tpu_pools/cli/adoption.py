@@ -11,7 +11,7 @@ from tpu_pools.cli.shapes import shape_keys
 from tpu_pools.errors import SpecError
 from tpu_pools.leasing.queue import by_number
 from tpu_pools.model.snapshot import Pool
-from tpu_pools.planner.members import adoption_refusal
+from tpu_pools.planner.adoption import adoption_refusal
 from tpu_pools.spec.cluster import Cluster
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.labels import LABELS_WITH_KEYS, read_labels, read_resource_labels

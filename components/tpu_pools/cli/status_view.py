@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tpu_pools.cli.output import inert, table
+from tpu_pools.model.reasons import Outdated
 from tpu_pools.report.status import FleetStatus, PoolStatus, SetStatus
 from tpu_pools.spec.durations import format_duration
 from tpu_pools.spec.values import counted
@@ -209,7 +210,7 @@ class StatusView:
         pools = [pool for each in self.fleet.sets.values() for pool in each.pools]
         alike: dict[tuple[str, str], list[PoolStatus]] = defaultdict(list)
         for pool in sorted(pools, key=lambda pool: pool.phase not in ("failed", "degraded")):
-            if pool.reason and (pool.next_step or pool.reason.startswith("outdated")):
+            if pool.reason and (pool.next_step or pool.wanted_back == Outdated.kind):
                 alike[pool.reason, (pool.next_step or "").replace(pool.name, "POOL")].append(pool)
         for (reason, step), group in alike.items():
             names = [pool.name for pool in group]

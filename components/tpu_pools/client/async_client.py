@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from tpu_pools.client import arguments, sizing
 from tpu_pools.client.arguments import Duration
-from tpu_pools.client.asking import Asking
 from tpu_pools.client.claiming import Terms
 from tpu_pools.client.lease import AsyncLease
-from tpu_pools.client.lookout import Lookout
+from tpu_pools.client.renewed_request import RenewedRequest
 from tpu_pools.client.request import AsyncRequest
+from tpu_pools.client.set_reader import SetReader
 from tpu_pools.errors import FleetError, SpecError
 from tpu_pools.kube.store import FleetStore, no_fleet
 from tpu_pools.leasing import transitions
@@ -20,12 +20,15 @@ from tpu_pools.leasing.transitions import Ttl
 from tpu_pools.model.stored.pins import Pin
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
-from tpu_pools.model.stored.request import LIFETIME, Request
+from tpu_pools.model.stored.request import LIFETIME, SliceRequest
+from tpu_pools.planner.disruption import guard
+from tpu_pools.planner.goal import Goal
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.rounds import Provisioner
-from tpu_pools.report.outcome import Batch, failure_of_up
+from tpu_pools.report.outcome import failure_of_up
+from tpu_pools.report.reasons import words
 from tpu_pools.report.status import FleetStatus, status_of
 from tpu_pools.spec import names
 from tpu_pools.spec.cluster import Cluster
@@ -88,16 +91,16 @@ class AsyncFleetClient:
         snapshot = await self.provisioner.snapshot()
         if snapshot.record is None:
             raise no_fleet(self.fleet)
-        return status_of(snapshot, plan(snapshot))
+        return status_of(snapshot, plan(snapshot, words))
 
     async def reconcile(self, *, wait: bool = True, timeout: Duration | None = None) -> FleetStatus:
         """Run rounds: until the batch is done, or with `wait=False` until it has been sent."""
         _, record = await self._open()
-        run, batch = self._run(record, timeout), Batch(adopts=False)
+        run = self._run(record, timeout)
         if not wait:
             last = await run.send()
         else:
-            ending = await run.until(lambda this: batch.remaining(this.plan))
+            ending = await run.until(Goal(adopts=False))
             last = ending.last
             if error := failure_of_up(last.plan, ending.remaining, waited=True):
                 raise error
@@ -153,7 +156,7 @@ class AsyncFleetClient:
             policy = parse_policy(scaling)
             store, record = await self._open()
             spec, (least, most) = record.live_set(set), policy.bounds
-            request = Request(
+            request = SliceRequest(
                 set=set,
                 holder=arguments.holder(holder),
                 min=arguments.within("scaling.min", least, set, spec, least=0),
@@ -162,9 +165,9 @@ class AsyncFleetClient:
                 since=store.clock.latest(),
                 duration=arguments.lifetime("duration", duration),
             )
-            asking = Asking(store, request)
-            await asking.open()
-            return AsyncRequest(Lookout(store, set), asking, policy)
+            sent = RenewedRequest(store, request)
+            await sent.open()
+            return AsyncRequest(SetReader(store, set), sent, policy)
 
         return Opening(send())
 
@@ -196,7 +199,7 @@ class AsyncFleetClient:
                 ttl=arguments.optional_duration("ttl", ttl),
             )
             wait = arguments.optional_duration("timeout", timeout)
-            lease = AsyncLease(Lookout(store, set), spec, terms)
+            lease = AsyncLease(SetReader(store, set), spec, terms)
             await lease.attach(arguments.whole("slices", slices), wait, record)
             return lease
 
@@ -208,11 +211,10 @@ class AsyncFleetClient:
         ttl = Ttl.of(record.last_spec(set) or record.live_set(set))
 
         def released(lease: PoolLease) -> PoolLease | None:
-            theirs = (lease.set, lease.holder) == (set, holder) and lease.is_open
-            return transitions.release(lease, store.clock.now(), ttl) if theirs else None
+            return transitions.release(lease, holder, store.clock.now(), ttl)
 
         found = (await store.leases()).pools
-        pools = sorted(found, key=by_number)
+        pools = sorted((pool for pool in found if found[pool].set == set), key=by_number)
         return [pool for pool in pools if await store.change(found[pool], released)]
 
     async def drain(self, pool: str, *, undo: bool = False) -> None:
@@ -229,10 +231,8 @@ class AsyncFleetClient:
             if not force:
                 return replace(lease, condemned=True)
             if lease.is_held:
-                log.warning("%s: forced, evicting %s", pool, lease.user)
-            return transitions.start_delete(
-                lease, "an operator forced its replacement", forced=True
-            )
+                log.warning("%s: forced, evicting %s", pool, words(lease.user))
+            return guard.force_replacement(lease, words)
 
         arguments.optional_duration("timeout", timeout)
         await self._mark(pool, condemn)
@@ -258,8 +258,8 @@ class AsyncFleetClient:
     async def _mark(self, pool: str, edit: Callable[[PoolLease], PoolLease]) -> None:
         store, _ = await self._open()
         lease = (await store.leases()).pools.get(pool)
-        if lease and lease.is_opaque:
-            raise FleetError(f"{pool} has {lease.user}; upgrade tpu-pools")
+        if lease and lease.is_unreadable:
+            raise FleetError(f"{pool} has {words(lease.user)}; upgrade tpu-pools")
         if lease is None or await store.change(lease, edit) is None:
             fix = "`tpu-pools status --json` lists its pools"
             raise SpecError.at("pool", f"fleet {self.fleet} has no pool {pool!r}; {fix}")

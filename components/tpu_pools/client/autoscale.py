@@ -10,9 +10,12 @@ from tpu_pools.kube.nodes import NODES
 from tpu_pools.kube.pods import PODS
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.kube.watch import Changes, Watch, watching
-from tpu_pools.provisioner.converge import pause
+from tpu_pools.planner.goal import Goal
+from tpu_pools.provisioner.pacing import Pacer
 from tpu_pools.provisioner.rounds import Provisioner, Round
-from tpu_pools.report.outcome import Batch
+from tpu_pools.report.log import target_line
+from tpu_pools.report.phrases import in_the_way
+from tpu_pools.report.reasons import words
 from tpu_pools.spec.fleet import Limits
 from tpu_pools.spec.names import FLEET_LABEL, TPU_RESOURCE
 
@@ -44,8 +47,7 @@ class Autoscaler:
         self._changes.notify()
 
     async def run(self) -> None:
-        clock = asyncio.get_running_loop().time
-        progressed, watched = clock(), False
+        pacer, watched = Pacer(), False
         self._provisioner.cloud.gke.wire.expect_writes()
         async with AsyncExitStack() as stack:
             while not self._stopping.is_set():
@@ -57,12 +59,10 @@ class Autoscaler:
                     )
                     watched = True
                 troubled = this is None or not this.complete
-                busy = this is None or troubled or bool(Batch(adopts=False).remaining(this.plan))
+                busy = this is None or troubled or bool(Goal(adopts=False).remaining(this.plan))
                 if not busy or (this and this.sent):
-                    progressed = clock()
-                wait = (
-                    pause(self._limits, clock() - progressed, troubled=troubled) if busy else RESYNC
-                )
+                    pacer.progressed()
+                wait = pacer.pause(self._limits, troubled=troubled) if busy else RESYNC
                 if this and this.plan.wake_at is not None:
                     wait = min(wait, this.plan.wake_at - this.plan.now)
                 # Our own writes wake the watches, so after trouble the whole pause is kept.
@@ -107,10 +107,10 @@ def _watches(store: FleetStore) -> list[Watch]:
 def _news(this: Round, fleet: str) -> dict[str, int]:
     if this.snapshot.record is None:
         return {f"waiting for `pulumi up` to declare fleet {fleet}": logging.INFO}
-    news = dict.fromkeys(this.plan.warnings, logging.WARNING)
+    news = dict.fromkeys(map(words, this.plan.warnings), logging.WARNING)
     for name, each in this.plan.sets.items():
-        news[f"{name}: the target is {each.target.pools} ({each.target.why})"] = logging.INFO
-        news |= {f"{name}: {why}": logging.WARNING for why in (*each.notes, *each.obstacles)}
+        news[f"{name}: {target_line(each)}"] = logging.INFO
+        news |= {f"{name}: {why}": logging.WARNING for why in in_the_way(each)}
     if this.setback:
         news[f"will try again: {this.setback}"] = logging.INFO
     return news

@@ -6,18 +6,18 @@ cannot deadlock. Each waiter works out the whole queue's shares, so none can be 
 
 import asyncio
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tpu_pools.client.asking import Asking
-from tpu_pools.client.lookout import Lookout
+from tpu_pools.client.renewed_request import RenewedRequest
+from tpu_pools.client.set_reader import SetReader
 from tpu_pools.errors import CloudError, LeaseCancelled, LeaseTimeout, Unavailable
 from tpu_pools.kube.watch import watching
 from tpu_pools.leasing import transitions
 from tpu_pools.leasing.availability import Availability
 from tpu_pools.model.stored.pool_lease import PoolLease
-from tpu_pools.model.stored.request import Request
+from tpu_pools.model.stored.request import SliceRequest
+from tpu_pools.report.leases import why_waiting
 from tpu_pools.spec.durations import format_duration
 from tpu_pools.spec.values import counted
 
@@ -41,12 +41,12 @@ class Terms:
 class Claim:
     """One wait for the holder to have `slices` pools in all, of which it has those in `held`."""
 
-    def __init__(self, lookout: Lookout, terms: Terms, slices: int, held: Sequence[str]) -> None:
-        self._lookout, self._store, self._terms = lookout, lookout.store, terms
+    def __init__(self, reader: SetReader, terms: Terms, slices: int, held: Sequence[str]) -> None:
+        self._reader, self._store, self._terms = reader, reader.store, terms
         self._held = frozenset(held)
         self._undo: dict[str, PoolLease] = {}
-        waiter = Request(
-            set=lookout.set,
+        waiter = SliceRequest(
+            set=reader.set,
             holder=terms.holder,
             waiter=True,
             min=slices,
@@ -54,13 +54,13 @@ class Claim:
             priority=terms.priority,
             since=self._store.clock.latest(),
         )
-        self._asking = Asking(self._store, waiter)
+        self._sent = RenewedRequest(self._store, waiter)
         self._id = f"{waiter.since:.6f}"
         self._obstacle = ""
 
     async def win(self, timeout: float | None, seen: Availability) -> list[PoolLease]:
         """The new pools' leases. `seen` saves the first look."""
-        self._asking.request = seen.last_in_line(self._asking.request)
+        self._sent.request = seen.last_in_line(self._sent.request)
         try:
             if (won := await self._attempt(seen)) is not None:
                 return won
@@ -71,7 +71,7 @@ class Claim:
     async def _wait(self, timeout: float | None) -> list[PoolLease]:
         clock = asyncio.get_running_loop().time
         deadline = clock() + (float("inf") if timeout is None else timeout)
-        async with watching(self._store.api, *self._lookout.watches()) as changes:
+        async with watching(self._store.api, *self._reader.watches()) as changes:
             while clock() < deadline:
                 started = clock()
                 if (won := await self._attempt(None, queue=True)) is not None:
@@ -80,8 +80,8 @@ class Claim:
                 await asyncio.sleep(min(max(_SHORTEST_PAUSE, clock() - started), _LONGEST_PAUSE))
                 await changes.wait(min(_LONGEST_PAUSE, deadline - clock()))
         raise LeaseTimeout(
-            f"{self._terms.holder} did not get {counted(self._asking.request.max, 'slice')} of set "
-            f"{self._lookout.set} within {format_duration(timeout or 0)}: {self._obstacle}"
+            f"{self._terms.holder} did not get {counted(self._sent.request.max, 'slice')} of set "
+            f"{self._reader.set} within {format_duration(timeout or 0)}: {self._obstacle}"
         )
 
     async def _attempt(
@@ -89,13 +89,13 @@ class Claim:
     ) -> list[PoolLease] | None:
         try:
             await self._give_back()
-            if queue and not self._asking.is_open:
-                await self._asking.open()
-            seen = seen or await self._lookout.look()
+            if queue and not self._sent.is_open:
+                await self._sent.open()
+            seen = seen or await self._reader.look()
             self._check_not_cancelled(seen)
             seen, own, share = await self._share(seen)
-            if len(self._held) + len(own) + len(share) < self._asking.request.max:
-                self._obstacle = _obstacle(seen, self._terms.holder)
+            if len(self._held) + len(own) + len(share) < self._sent.request.max:
+                self._obstacle = why_waiting(seen, self._terms.holder)
                 return None
             if won := await self._claim(seen, [*own, *share]):
                 self._undo.clear()
@@ -107,7 +107,7 @@ class Claim:
         return None
 
     def _check_not_cancelled(self, seen: Availability) -> None:
-        for request in seen.requests if self._asking.is_open else ():
+        for request in seen.requests if self._sent.is_open else ():
             if request.waiter and request.holder == self._terms.holder and request.cancelled:
                 raise LeaseCancelled(request.cancelled)
 
@@ -118,7 +118,7 @@ class Claim:
         """
         holder = self._terms.holder
         mine = {pool for pool, lease in seen.leases.items() if seen.current(lease).holder == holder}
-        me = replace(self._asking.request, max=self._asking.request.max - len(self._held - mine))
+        me = replace(self._sent.request, max=self._sent.request.max - len(self._held - mine))
         while True:
             shares = seen.shares(me)
             share = [lease.pool for lease in shares.get(holder, ())]
@@ -127,12 +127,12 @@ class Claim:
             unseen = {lease.pool for each in shares.values() for lease in each} - seen.pods.keys()
             if not unseen or len(mine) + len(share) < me.max:
                 return seen, sorted(mine - self._held), share
-            seen = await self._lookout.with_pods(seen, sorted(unseen))
+            seen = await self._reader.with_pods(seen, sorted(unseen))
 
     async def _claim(self, seen: Availability, pools: Sequence[str]) -> list[PoolLease] | None:
         def take(lease: PoolLease) -> PoolLease | None:
             current, now = seen.current(lease), self._store.clock.now()
-            if current.is_open and current.holder == self._terms.holder:
+            if current.is_held_by(self._terms.holder):
                 return self._terms.applied(current, now)
             if not current.is_takeable:
                 return None
@@ -147,7 +147,7 @@ class Claim:
             won.append(lease)
         # A pod that knows nothing of leases may have landed since the first look.
         new = [lease.pool for lease in won if lease.claim == self._id]
-        after = await self._lookout.with_pods(seen, new)
+        after = await self._reader.with_pods(seen, new)
         occupied = any(pod.finished is None for pool in new for pod in after.pods[pool])
         return None if occupied else won
 
@@ -166,20 +166,4 @@ class Claim:
             await self._give_back()
         except CloudError as error:
             log.warning("cannot give back %s, which will expire: %s", ", ".join(self._undo), error)
-        await self._asking.close()
-
-
-def _obstacle(seen: Availability, holder: str) -> str:
-    ready = seen.ready()
-    others = sum(r.waiter and r.holder != holder and r.is_live(seen.now) for r in seen.requests)
-    states = Counter(map(seen.standing, sorted(seen.leases)))
-    text = f"it has {counted(len(seen.leases))}"
-    if states:
-        text += f" ({', '.join(f'{count} {state}' for state, count in states.items())})"
-    if len({lease.zone for lease in ready}) > 1:
-        text += ", and a gang lies in one zone"
-    if others:
-        text += f"; {counted(others, 'other holder')} also waiting"
-    if len(seen.leases) < seen.spec.scaling.bounds[1]:
-        text += ". A set grows only while `tpu-pools autoscale`, or something else, runs rounds"
-    return text
+        await self._sent.close()

@@ -9,7 +9,7 @@ from typing import Any
 from tpu_pools.client import arguments
 from tpu_pools.client.arguments import Duration
 from tpu_pools.client.claiming import Claim, Terms
-from tpu_pools.client.lookout import Lookout
+from tpu_pools.client.set_reader import SetReader
 from tpu_pools.errors import CloudError, LeaseLost
 from tpu_pools.kube.nodes import list_nodes
 from tpu_pools.kube.store import select
@@ -18,10 +18,12 @@ from tpu_pools.leasing import transitions
 from tpu_pools.leasing.availability import Availability
 from tpu_pools.leasing.queue import by_number
 from tpu_pools.leasing.transitions import Ttl
-from tpu_pools.model.snapshot import hosts_ready, is_ready, nodes_by_pool
+from tpu_pools.model.snapshot import is_ready, nodes_by_pool, short_of_hosts
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
 from tpu_pools.provisioner.together import together
+from tpu_pools.report.leases import why_lost
+from tpu_pools.report.reasons import words
 from tpu_pools.spec.body import set_taints
 from tpu_pools.spec.names import POOL_LABEL, TPU_RESOURCE
 from tpu_pools.spec.pool_set import PoolSet
@@ -36,9 +38,9 @@ _SHORTEST_PAUSE = 0.05
 class AsyncLease:
     """Made by `AsyncFleetClient.acquire`. Any thread may read its properties."""
 
-    def __init__(self, lookout: Lookout, spec: PoolSet, terms: Terms) -> None:
-        self.set, self.holder = lookout.set, terms.holder
-        self._lookout, self._store, self._spec, self._terms = lookout, lookout.store, spec, terms
+    def __init__(self, reader: SetReader, spec: PoolSet, terms: Terms) -> None:
+        self.set, self.holder = reader.set, terms.holder
+        self._reader, self._store, self._spec, self._terms = reader, reader.store, spec, terms
         self._clock = asyncio.get_running_loop().time
         # These three are replaced, never changed, so that other threads see them whole.
         self._held: dict[str, PoolLease] = {}
@@ -78,7 +80,7 @@ class AsyncLease:
     @property
     def draining(self) -> bool:
         """Whether a pool is wanted back. It stays this holder's until it is released."""
-        return any(lease.shunned for lease in self._held.values())
+        return any(not lease.accepts_work for lease in self._held.values())
 
     @property
     def preempted(self) -> bool:
@@ -91,8 +93,8 @@ class AsyncLease:
         held = self._held
         if self._clock() >= self._valid_until:
             return dict.fromkeys(held, "the lease could not be renewed in time") | self._lost
-        shunned = {pool: lease.shunned for pool, lease in held.items() if lease.shunned}
-        return shunned | self._short | self._lost
+        closed = {pool: words(why) for pool, lease in held.items() if (why := lease.why_no_work)}
+        return closed | self._short | self._lost
 
     async def wait_for_trouble(self, timeout: Duration | None = None) -> dict[str, str]:
         """Return `trouble` as soon as there is any, or empty after `timeout`."""
@@ -108,7 +110,7 @@ class AsyncLease:
         if self._ended:
             raise LeaseLost(f"the lease of {self.holder} has ended; acquire a new one")
         if arguments.whole("slices", slices) > len(self._held) or slices < 1:
-            await self._grow(slices, seconds, await self._lookout.look())
+            await self._grow(slices, seconds, await self._reader.look())
         else:
             trouble = self.trouble
             await self._release(sorted(self.pools, key=trouble.__contains__)[slices:])
@@ -147,12 +149,12 @@ class AsyncLease:
         Retained pools can be re-attached even if their set has since shrunk or been removed.
         """
         try:
-            seen = await self._lookout.look(record)
+            seen = await self._reader.look(record)
             mine = [lease for lease in seen.leases.values() if lease.holder == self.holder]
             self._hold(filter(None, await asyncio.gather(*map(self._renewed, mine))))
             if len(self._held) < slices or slices < 1:
                 record.live_set(self.set)
-                await self._grow(slices, timeout, await self._lookout.look() if mine else seen)
+                await self._grow(slices, timeout, await self._reader.look() if mine else seen)
         except BaseException:
             # A job may be running on re-attached pools, so a failure here does not release them.
             await self.detach()
@@ -160,7 +162,7 @@ class AsyncLease:
 
     async def _grow(self, slices: int, timeout: float | None, seen: Availability) -> None:
         arguments.within("slices", slices, self.set, seen.spec, least=1)
-        won = await Claim(self._lookout, self._terms, slices, self.pools).win(timeout, seen)
+        won = await Claim(self._reader, self._terms, slices, self.pools).win(timeout, seen)
         async with self._lock:
             self._hold([*self._held.values(), *won])
 
@@ -168,8 +170,7 @@ class AsyncLease:
         ttl = Ttl.of(self._spec)
 
         def released(lease: PoolLease) -> PoolLease | None:
-            ours = lease.holder == self.holder and lease.is_open
-            return transitions.release(lease, self._store.clock.now(), ttl) if ours else None
+            return transitions.release(lease, self.holder, self._store.clock.now(), ttl)
 
         async with self._lock:
             going = [self._held[pool] for pool in pools if pool in self._held]
@@ -189,7 +190,7 @@ class AsyncLease:
 
     async def _renewed(self, lease: PoolLease) -> PoolLease | None:
         def renew(lease: PoolLease) -> PoolLease | None:
-            ours = lease.holder == self.holder and lease.is_open
+            ours = lease.is_held_by(self.holder)
             return self._terms.applied(lease, self._store.clock.now()) if ours else None
 
         return await self._store.change(lease, renew)
@@ -197,7 +198,7 @@ class AsyncLease:
     async def _keep(self) -> None:
         interval = min(self._terms.duration / _RENEWALS_PER_DURATION, _LONGEST_PAUSE)
         due = self._clock() + interval
-        async with watching(self._store.api, *self._lookout.watches(self.holder)) as changes:
+        async with watching(self._store.api, *self._reader.watches(self.holder)) as changes:
             while True:
                 await changes.wait(due - self._clock())
                 renew = self._clock() >= due
@@ -224,25 +225,15 @@ class AsyncLease:
             ours = list(filter(None, await asyncio.gather(*map(self._renewed, ours))))
         gone = self._held.keys() - {lease.pool for lease in ours}
         self._lost = self._lost | {
-            pool: _why_lost(await store.pool_lease(pool)) for pool in sorted(gone)
+            pool: why_lost(await store.pool_lease(pool)) for pool in sorted(gone)
         }
         self._hold(ours)
         if ours:
             selector = f"{POOL_LABEL} in ({','.join(self._held)})"
             nodes = nodes_by_pool(await list_nodes(store.api, selector))
             self._short = {
-                lease.pool: hosts_ready(lease, nodes[lease.pool])
+                lease.pool: words(short_of_hosts(lease, nodes[lease.pool]))
                 for lease in ours
                 if not is_ready(lease, nodes[lease.pool])
             }
             self._news.notify()
-
-
-def _why_lost(lease: PoolLease | None) -> str:
-    if lease is None:
-        return "the pool is gone"
-    if not lease.is_open:
-        return f"the pool is being deleted: {lease.reason}"
-    return (
-        f"it is now held by {lease.holder}" if lease.holder else "the lease expired or was released"
-    )

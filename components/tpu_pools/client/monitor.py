@@ -72,18 +72,12 @@ class Monitor(Collector):
     def on_round(self, this: Round) -> None:
         self._last_round = self._clock()
         self._rounds.labels("complete" if this.complete else "partial").inc()
-        members = {verdict.member.name: verdict.member for verdict in this.plan.verdicts()}
+        failed = {p.name: p.view.failure for p in this.plan.pools() if p.view.newly_failed}
         for step in this.results.done:
             if step.call:
                 self._calls.labels(step.set, type(step.call).__name__.lower()).inc()
-            member = members.get(step.pool)
-            if (
-                member
-                and member.failure
-                and step.lease
-                and not (member.stored and member.stored.failure)
-            ):
-                self._failures.labels(step.set, member.failure.cause).inc()
+            if step.lease and (failure := failed.get(step.pool)):
+                self._failures.labels(step.set, failure.cause).inc()
         for step, failure in this.results.refused:
             self._failures.labels(step.set, failure.cause).inc()
 

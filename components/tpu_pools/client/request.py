@@ -5,8 +5,8 @@ import logging
 import math
 
 from tpu_pools.client import arguments
-from tpu_pools.client.asking import Asking
-from tpu_pools.client.lookout import Lookout
+from tpu_pools.client.renewed_request import RenewedRequest
+from tpu_pools.client.set_reader import SetReader
 from tpu_pools.errors import LeaseCancelled, Unavailable
 from tpu_pools.spec.scaling import Decision, Noop, Resize, ScalingPolicy
 
@@ -18,9 +18,9 @@ _GRANT_LIFETIME = 1.0
 class AsyncRequest:
     """Counts as demand until it is cancelled or its process dies. It holds no pool."""
 
-    def __init__(self, lookout: Lookout, asking: Asking, scaling: ScalingPolicy) -> None:
+    def __init__(self, reader: SetReader, sent: RenewedRequest, scaling: ScalingPolicy) -> None:
         self.scaling = scaling
-        self._lookout, self._asking = lookout, asking
+        self._reader, self._sent = reader, sent
         self._clock = asyncio.get_running_loop().time
         self._grant = -math.inf, 0
         self._looked: float | None = None
@@ -28,11 +28,11 @@ class AsyncRequest:
     async def granted(self) -> int:
         """The whole, ready slices that this request could have now, those it is using included."""
         if self._clock() - self._grant[0] >= _GRANT_LIFETIME:
-            seen = await self._lookout.look()
-            if reason := self._asking.request.cancelled:
+            seen = await self._reader.look()
+            if reason := self._sent.request.cancelled:
                 raise LeaseCancelled(reason)
-            seen = await self._lookout.with_pods(seen, seen.leases)
-            self._grant = self._clock(), seen.granted(self._asking.request)
+            seen = await self._reader.with_pods(seen, seen.leases)
+            self._grant = self._clock(), seen.granted(self._sent.request)
         return self._grant[1]
 
     async def decide(self, running: int = 0) -> Decision:
@@ -43,30 +43,30 @@ class AsyncRequest:
         now = self._clock()
         # The interval starts again whenever the job has started or changed size.
         if (
-            arguments.whole("running", running) != self._asking.request.running
+            arguments.whole("running", running) != self._sent.request.running
             or self._looked is None
         ):
             self._looked = now
         waited = now - self._looked
         try:
-            if running != self._asking.request.running:
-                await self._asking.send(running=running)
+            if running != self._sent.request.running:
+                await self._sent.send(running=running)
                 self._grant = -math.inf, 0
             if not self.scaling.due(running, waited):
                 return Noop()
             self._looked = now
             decision = self.scaling.decide(await self.granted(), running, waited)
         except Unavailable as error:
-            log.warning("cannot see what %s is granted: %s", self._asking.request.holder, error)
+            log.warning("cannot see what %s is granted: %s", self._sent.request.holder, error)
             return Noop()
         if isinstance(decision, Resize):
             log.info(
-                "%s: from %d to %d slices", self._asking.request.holder, running, decision.slices
+                "%s: from %d to %d slices", self._sent.request.holder, running, decision.slices
             )
         return decision
 
     async def cancel(self) -> None:
-        await self._asking.close()
+        await self._sent.close()
 
     async def __aenter__(self) -> "AsyncRequest":
         return self

@@ -4,11 +4,15 @@ from collections.abc import Callable
 
 from tpu_pools.errors import FleetError, NodePoolCreationError, NodePoolDeletionError
 from tpu_pools.kube.store import FleetStore
+from tpu_pools.model.plan import Fate, PoolPlan, SetPlan, in_grace
+from tpu_pools.model.reasons import BeingDeleted, LeftAlone, Reason
 from tpu_pools.model.stored.pins import Pin
-from tpu_pools.planner.plan import Fate, SetPlan, Verdict
+from tpu_pools.planner.goal import Goal
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.rounds import Round
-from tpu_pools.report.outcome import Batch, leftovers, shortfall
+from tpu_pools.report.outcome import leftovers
+from tpu_pools.report.phrases import shortfall
+from tpu_pools.report.reasons import words
 from tpu_pools.spec.values import counted
 
 
@@ -25,15 +29,15 @@ async def grow(run: Run, name: str, pools: int, *, wait: bool) -> int:
     """Returns how many pools are running."""
     if not wait:
         return _set(await run.send(), name).running
-    batch = Batch(goals={name: pools})
 
-    def remaining(this: Round) -> dict[str, str]:
-        return {} if _has(_set(this, name), pools) else batch.remaining(this.plan, [name])
+    def remaining(this: Round, goal: Goal) -> dict[str, Reason]:
+        return {} if _has(_set(this, name), pools) else goal.remaining(this.plan, [name])
 
-    ending = await run.until(remaining)
+    ending = await run.until(Goal(sizes={name: pools}), remaining)
     each = _set(ending.last, name)
     if not _has(each, pools):
-        causes = ending.remaining | shortfall(each) or {name: f"its target is {each.target.why}"}
+        causes = ending.remaining | shortfall(each)
+        causes = causes or {name: f"its target is {words(each.target.basis)}"}
         raise NodePoolCreationError(
             f"set {name} has {each.running} of {pools} pools running:", causes
         )
@@ -45,14 +49,13 @@ async def shrink(run: Run, name: str, pools: int, *, wait: bool) -> int:
     if not wait:
         return _beyond(_set(await run.send(), name), pools)
 
-    def remaining(this: Round) -> dict[str, str]:
+    def remaining(this: Round, goal: Goal) -> dict[str, Reason]:
         each = _set(this, name)
         if not _beyond(each, pools):
             return {}
-        coming = {v.member.name for v in each.pools if _goes_by_itself(v)}
-        return {pool: why for pool, why in leftovers(each, this.plan.now).items() if pool in coming}
+        return {pool.name: BeingDeleted() for pool in each.pools if _goes_by_itself(pool)}
 
-    last = (await run.until(remaining)).last
+    last = (await run.until(Goal(), remaining)).last
     each = _set(last, name)
     if count := _beyond(each, pools):
         summary = f"set {name} still has {counted(count)} above {pools}:"
@@ -64,28 +67,26 @@ def _set(this: Round, name: str) -> SetPlan:
     each = this.plan.sets.get(name)
     if each is None or each.spec is None:
         raise FleetError(f"set {name} was removed from the fleet meanwhile")
-    if each.frozen:
-        raise FleetError(f"set {name} is left alone: {each.frozen}")
+    if each.left_alone:
+        raise FleetError(words(LeftAlone(name, each.left_alone)))
     return each
 
 
-def _goes_by_itself(verdict: Verdict) -> bool:
-    if verdict.fate is Fate.DELETE:
-        return verdict.stuck is None
-    return verdict.in_grace or not verdict.member.lease.is_held
+def _goes_by_itself(pool: PoolPlan) -> bool:
+    if pool.fate is Fate.RETAIN:
+        return in_grace(pool.view, pool.verdict) or not pool.view.lease.is_held
+    return pool.fate is Fate.DELETE and pool.obstacle is None
 
 
 def _has(each: SetPlan, pools: int) -> bool:
     """On a job-bound set, only the indices below `pools` will do."""
     if each.spec and each.spec.job:
-        running = {
-            v.member.index for v in each.pools if v.member.running and v.fate is not Fate.DELETE
-        }
+        running = {v.view.index for v in each.pools if v.view.running and v.fate is not Fate.DELETE}
         return running >= set(range(pools))
     return each.running >= pools
 
 
 def _beyond(each: SetPlan, pools: int) -> int:
     if each.spec and each.spec.job:
-        return sum(v.member.index is None or v.member.index >= pools for v in each.pools)
+        return sum(v.view.index is None or v.view.index >= pools for v in each.pools)
     return max(0, len(each.pools) - pools)

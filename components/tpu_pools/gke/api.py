@@ -10,8 +10,8 @@ from tpu_pools.gke import reading
 from tpu_pools.gke.errors import NotFound, error_for
 from tpu_pools.gke.reading import Json
 from tpu_pools.gke.wire import Service, Wire
-from tpu_pools.model.snapshot import Pool, Reservation
-from tpu_pools.planner.plan import Call, Create, Delete
+from tpu_pools.model.snapshot import Pool, ReservationUse
+from tpu_pools.model.steps import Call, Create, Delete
 from tpu_pools.spec.capacity import ReservationRef
 from tpu_pools.spec.cluster import Cluster
 
@@ -40,11 +40,11 @@ class Gke:
             operations = reading.latest_operations(listed.get("operations", ()), cluster.name)
         return {body["name"]: reading.pool(body, cluster.project, operations) for body in bodies}
 
-    async def reservation(self, ref: ReservationRef, zone: str) -> Reservation:
+    async def reservation(self, ref: ReservationRef, zone: str) -> ReservationUse:
         try:
             return reading.reservation(await self.describe_reservation(ref, zone))
         except NotFound:
-            return Reservation(0, 0, f"there is no reservation {ref.name} in {zone}")
+            return ReservationUse(0, 0, f"there is no reservation {ref.name} in {zone}")
         except PermissionDenied as error:
             raise PermissionDenied(
                 f"{error}. Grant compute.reservations.get, or give the reservation an alias with "

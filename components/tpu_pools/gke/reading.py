@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tpu_pools.gke.errors import failure_of
-from tpu_pools.model.snapshot import Pool, Reservation
+from tpu_pools.model.snapshot import Pool, ReservationUse
 from tpu_pools.model.stored.backoff import Cause, Failure
 from tpu_pools.spec.body import ClusterTraits
 from tpu_pools.spec.live import read_pool
@@ -73,20 +73,20 @@ def traits(cluster: Json) -> ClusterTraits:
     )
 
 
-def reservation(body: Json) -> Reservation:
+def reservation(body: Json) -> ReservationUse:
     """An aggregate reservation counts chips, and a specific one counts VMs."""
     if body.get("status") not in ("READY", "UPDATING"):
-        return Reservation(0, 0, f"reservation {body.get('name')} is {body.get('status')}")
+        return ReservationUse(0, 0, f"reservation {body.get('name')} is {body.get('status')}")
     if specific := body.get("specificReservation"):
         machine_type = specific.get("instanceProperties", {}).get("machineType", "")
         if not (chips := re.search(r"-(\d+)t$", machine_type)):
             unnamed = "does not name its machine type; give it an alias with `chips`"
             why = f"is for {machine_type}, not TPUs" if machine_type else unnamed
-            return Reservation(0, 0, f"reservation {body['name']} {why}")
+            return ReservationUse(0, 0, f"reservation {body['name']} {why}")
         total, in_use = (
             int(specific.get(key, 0)) * int(chips[1]) for key in ("count", "inUseCount")
         )
-        return Reservation(total, in_use, family=machine_type.partition("-")[0])
+        return ReservationUse(total, in_use, family=machine_type.partition("-")[0])
     aggregate = body.get("aggregateReservation", {})
     total, in_use = (
         sum(
@@ -97,7 +97,7 @@ def reservation(body: Json) -> Reservation:
     )
     reserved: Json = next(iter(aggregate.get("reservedResources", ())), {})
     family = reserved.get("accelerator", {}).get("acceleratorType", "").rpartition("/")[2]
-    return Reservation(total, in_use, family=family or None)
+    return ReservationUse(total, in_use, family=family or None)
 
 
 def _recency(operation: Json) -> tuple[bool, str]:

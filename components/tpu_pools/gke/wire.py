@@ -22,7 +22,7 @@ import msgspec
 from tpu_pools.errors import Unavailable
 from tpu_pools.gke.auth import GoogleAuth
 from tpu_pools.gke.errors import NoAnswer
-from tpu_pools.planner.plan import Call, Create, Update
+from tpu_pools.model.steps import Call, Create, Update
 from tpu_pools.spec.cluster import Cluster, is_loopback
 
 Service = Literal["container", "compute"]

@@ -9,7 +9,7 @@ import dataclasses
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -18,30 +18,23 @@ import msgspec
 from tpu_pools.errors import FleetError, SpecError
 from tpu_pools.kube.api import Json
 from tpu_pools.model.stored.backoff import Notes
-from tpu_pools.model.stored.base import FORMAT, Origin, Stored
+from tpu_pools.model.stored.base import Origin, Stored
 from tpu_pools.model.stored.pins import Pins
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
-from tpu_pools.model.stored.request import Request
+from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.stored.writer import Writer
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.names import SET_LABEL
 from tpu_pools.spec.pool_set import PoolSet
 
 Value = TypeVar("Value", bound=Stored)
-Leased = PoolLease | Request | Writer
+Leased = PoolLease | SliceRequest | Writer
 
 KIND_LABEL = "tpu-pools/kind"
 HOLDER_LABEL = "tpu-pools/holder"
 POOL_PREFIX = "pool-"
-KINDS: Mapping[type[Stored], str] = {
-    Record: "record",
-    Notes: "notes",
-    Pins: "pins",
-    Writer: "writer",
-    PoolLease: "pool",
-    Request: "request",
-}
+KINDS = (Record, Notes, Pins, Writer, PoolLease, SliceRequest)
 _ANNOTATION = "tpu-pools/state"
 _DATA = "state.json"
 _IN_LEASE_SPEC = ("holder", "renewed", "duration")
@@ -55,9 +48,9 @@ def digest(text: str) -> str:
 def name_of(value: Stored) -> str:
     if isinstance(value, PoolLease):
         return POOL_PREFIX + value.pool
-    if isinstance(value, Request):
+    if isinstance(value, SliceRequest):
         return f"{'waiter' if value.waiter else 'request'}-{digest(f'{value.set}/{value.holder}')}"
-    return KINDS[type(value)]
+    return value.KIND
 
 
 def micro_time(seconds: float) -> str:
@@ -72,7 +65,7 @@ def encode(value: Stored) -> Json:
     if value.origin:
         # Without the uid, a PUT would bring a deleted Lease back to life.
         metadata |= {"uid": value.origin.uid, "resourceVersion": value.origin.version}
-    labels = metadata["labels"] = {**metadata.get("labels", {}), KIND_LABEL: KINDS[type(value)]}
+    labels = metadata["labels"] = {**metadata.get("labels", {}), KIND_LABEL: value.KIND}
     text = json.dumps(_updated(_document(raw) or {}, value), separators=(",", ":"))
     if not isinstance(value, Leased):
         return {**raw, "metadata": metadata, "data": {**raw.get("data", {}), _DATA: text}}
@@ -97,10 +90,10 @@ def decode(kind: type[Value], raw: Json) -> Value:
     document = _document(raw)
     if document is None or not isinstance(document.get("format"), int):
         raise FleetError(f"{where} is damaged; delete it and run `pulumi up`")
-    if document["format"] > FORMAT:
+    if document["format"] > kind.NEWEST_FORMAT:
         raise FleetError(
-            f"{where} has format {document['format']}, and this release reads format {FORMAT}; "
-            "upgrade tpu-pools"
+            f"{where} has format {document['format']}, and this release reads format "
+            f"{kind.NEWEST_FORMAT}; upgrade tpu-pools"
         )
     if issubclass(kind, Leased):
         spec = raw.get("spec", {})
@@ -146,7 +139,7 @@ def _document(raw: Mapping[str, Any]) -> Json | None:
 
 
 def _updated(document: Json, value: Stored) -> Json:
-    document = document | {"format": FORMAT}
+    document = document | {"format": value.format}
     if isinstance(value, Record):
         return document | _record_fields(document, value)
     for field in dataclasses.fields(value):
@@ -159,14 +152,35 @@ def _updated(document: Json, value: Stored) -> Json:
 
 
 def _record(document: Json) -> Record:
+    spec = FleetSpec.parse(document["spec"], stored=True)
+    removed = {name: PoolSet.parse(last, stored=True) for name, last in document["removed"].items()}
+    understood = {
+        **{key: document[key] for key in ("format", "token", "closing")},
+        "spec": spec.to_wire(),
+        "removed": {name: last.to_wire() for name, last in removed.items()},
+    }
     return Record(
         token=document["token"],
-        spec=FleetSpec.parse(document["spec"], stored=True),
-        removed={
-            name: PoolSet.parse(last, stored=True) for name, last in document["removed"].items()
-        },
+        spec=spec,
+        removed=removed,
         closing=document["closing"],
+        unknown_keys=tuple(_dropped(document, understood, "")),
     )
+
+
+def _dropped(stored: object, read: object, path: str) -> Iterator[str]:
+    """The paths of the keys in `stored` that reading it has lost."""
+    if isinstance(stored, list):
+        items = read if isinstance(read, list) else [read]
+        for place, (item, kept) in enumerate(zip(stored, items, strict=False)):
+            yield from _dropped(item, kept, f"{path}[{place}]")
+    elif isinstance(stored, dict):
+        for key, value in stored.items():
+            at = f"{path}.{key}" if path else key
+            if isinstance(read, dict) and key in read:
+                yield from _dropped(value, read[key], at)
+            elif value is not None and value != read:  # `{type: spot}` reads as `spot`.
+                yield at
 
 
 def _record_fields(old: Json, record: Record) -> Json:

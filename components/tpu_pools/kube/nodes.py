@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 
 from tpu_pools.kube.api import KubeApi
-from tpu_pools.model.snapshot import Mark, Node
+from tpu_pools.model.snapshot import FleetTaint, Node
 from tpu_pools.spec.names import POOL_LABEL
 
 NODES = "/api/v1/nodes"
-_MARKS = frozenset(Mark)
+_OURS = frozenset(FleetTaint)
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
@@ -46,9 +46,9 @@ async def list_nodes(api: KubeApi, selector: str = POOL_LABEL) -> list[Node]:
     return [_node(node) async for page in pages for node in page]
 
 
-async def set_marks(api: KubeApi, node: Node, marks: frozenset[Mark]) -> None:
+async def taint_node(api: KubeApi, node: Node, ours: frozenset[FleetTaint]) -> None:
     """Taints are replaced as one list, so this is a compare-and-swap on the node that was read."""
-    taints = [*node.other_taints, *({"key": m.value, "effect": m.effect} for m in sorted(marks))]
+    taints = [*node.other_taints, *({"key": m.value, "effect": m.effect} for m in sorted(ours))]
     patch = {"metadata": {"resourceVersion": node.version}, "spec": {"taints": taints}}
     await api.write("PATCH", f"{NODES}/{node.name}", patch)
 
@@ -61,8 +61,8 @@ def _node(node: _Node) -> Node:
         pool=node.metadata.labels.get(POOL_LABEL, ""),
         ready=ready.status == "True",
         since=ready.last_transition_time.timestamp() if ready.last_transition_time else 0.0,
-        marks=frozenset(Mark(taint["key"]) for taint in taints if taint["key"] in _MARKS),
-        other_taints=tuple(taint for taint in taints if taint["key"] not in _MARKS),
+        taints=frozenset(FleetTaint(taint["key"]) for taint in taints if taint["key"] in _OURS),
+        other_taints=tuple(taint for taint in taints if taint["key"] not in _OURS),
         version=node.metadata.resource_version,
         cordoned=node.spec.unschedulable,
     )

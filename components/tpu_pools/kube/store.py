@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from tpu_pools.errors import FleetError
 from tpu_pools.kube import formats
 from tpu_pools.kube.api import Conflict, Json, KubeApi, NotFound
-from tpu_pools.kube.formats import KIND_LABEL, KINDS, Value
+from tpu_pools.kube.formats import KIND_LABEL, Value
 from tpu_pools.model.stored.backoff import Notes
 from tpu_pools.model.stored.base import Stored
 from tpu_pools.model.stored.pins import Pins
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
-from tpu_pools.model.stored.request import Request
+from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.stored.writer import Writer
 from tpu_pools.spec.names import SET_LABEL, namespace
 
@@ -30,7 +30,7 @@ class Documents:
 @dataclass(frozen=True)
 class Leases:
     pools: dict[str, PoolLease]
-    requests: list[Request]
+    requests: list[SliceRequest]
 
 
 def no_fleet(name: str) -> FleetError:
@@ -56,7 +56,7 @@ class FleetStore:
         self._record: Record | None = None
 
     async def writer(self) -> Writer:
-        raw = await self.api.get(f"{self.leases_path}/{KINDS[Writer]}")
+        raw = await self.api.get(f"{self.leases_path}/{Writer.KIND}")
         return formats.decode(Writer, raw) if raw else Writer()
 
     async def documents(self) -> Documents:
@@ -64,7 +64,7 @@ class FleetStore:
             raw["metadata"]["name"]: raw
             for raw in await self.api.items(self.config_maps_path, labelSelector=KIND_LABEL)
         }
-        record, notes, pins = (found.get(KINDS[kind]) for kind in (Record, Notes, Pins))
+        record, notes, pins = (found.get(kind.KIND) for kind in (Record, Notes, Pins))
         return Documents(
             self._parsed(record) if record else None,
             formats.decode(Notes, notes) if notes else Notes(),
@@ -82,10 +82,10 @@ class FleetStore:
             if raw["metadata"]["name"].startswith(formats.POOL_PREFIX):
                 lease = formats.decode_pool_lease(raw)
                 found.pools[lease.pool] = lease
-            elif raw["metadata"].get("labels", {}).get(KIND_LABEL) == KINDS[Request]:
+            elif raw["metadata"].get("labels", {}).get(KIND_LABEL) == SliceRequest.KIND:
                 # Any job can write a request, so a bad one must not stop the fleet.
                 with suppress(FleetError):
-                    found.requests.append(formats.decode(Request, raw))
+                    found.requests.append(formats.decode(SliceRequest, raw))
         return found
 
     async def pool_lease(self, pool: str) -> PoolLease | None:

@@ -1,25 +1,32 @@
-"""One set as a job sees it, from Kubernetes alone."""
+"""Which of a set's pools are on offer, to a round and to a job alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tpu_pools.leasing.queue import by_number, grants, promise
 from tpu_pools.leasing.transitions import Ttl, observe
 from tpu_pools.model.pods import Pod
-from tpu_pools.model.snapshot import Mark, Node, is_ready
+from tpu_pools.model.snapshot import FleetTaint, Node, is_ready
 from tpu_pools.model.stored.pool_lease import PoolLease
-from tpu_pools.model.stored.request import Request
+from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.spec.pool_set import PoolSet
 
-_CLOSING = frozenset({Mark.RETURNING, Mark.DRAINED})
+_KEEPING_OFF = frozenset({FleetTaint.RETURNING, FleetTaint.DRAINED})
+
+
+def is_on_offer(lease: PoolLease, nodes: Iterable[Node]) -> bool:
+    """Whether the next job may have the pool, as soon as it is ready."""
+    return lease.is_takeable and not any(node.cordoned for node in nodes)
 
 
 @dataclass(frozen=True)
 class Availability:
+    """One set as a job sees it, from Kubernetes alone."""
+
     now: float
     spec: PoolSet
     leases: Mapping[str, PoolLease]
-    requests: Sequence[Request]
+    requests: Sequence[SliceRequest]
     nodes: Mapping[str, Sequence[Node]]
     pods: Mapping[str, Sequence[Pod]]
     """By pool, for the pools that have been looked at."""
@@ -30,39 +37,33 @@ class Availability:
     def ready(self) -> list[PoolLease]:
         """The leases of whole pools, up to date and in name order."""
         pools = sorted(self.leases, key=by_number)
-        return [self.current(self.leases[pool]) for pool in pools if self._is_usable(pool)]
+        return [self.current(self.leases[pool]) for pool in pools if self.is_ready(pool)]
 
-    def last_in_line(self, me: Request) -> Request:
+    def is_ready(self, pool: str) -> bool:
+        """A pool that a round has yet to untaint would keep a new holder's pods off."""
+        lease, nodes = self.leases[pool], self.nodes.get(pool, ())
+        tainted = any(node.taints & _KEEPING_OFF for node in nodes)
+        return is_ready(lease, nodes) and (lease.is_held or not tainted)
+
+    def can_take(self, lease: PoolLease) -> bool:
+        return is_on_offer(lease, self.nodes.get(lease.pool, ()))
+
+    def last_in_line(self, me: SliceRequest) -> SliceRequest:
         """A newcomer's reading of the clock may be a second behind that of those already here."""
-        others = (r.since + 1e-3 for r in self._live() if r.holder != me.holder)
+        others = (r.since + 1e-3 for r in self.live_requests() if r.holder != me.holder)
         return replace(me, since=max([me.since, *others]))
 
-    def shares(self, me: Request) -> dict[str, list[PoolLease]]:
+    def shares(self, me: SliceRequest) -> dict[str, list[PoolLease]]:
         """What each waiter may claim, with `me` among them."""
-        waiters = {r.holder: r for r in self._live() if r.waiter} | {me.holder: me}
+        waiters = {r.holder: r for r in self.live_requests() if r.waiter} | {me.holder: me}
         held = (lease for lease in map(self.current, self.leases.values()) if lease.holder)
-        offered = [lease for lease in self.ready() if lease.is_takeable]
+        offered = list(filter(self.can_take, self.ready()))
         return promise(waiters.values(), offered, held, self.spec.scaling.bounds[1])
 
-    def granted(self, me: Request) -> int:
-        others = (r for r in self._live() if (r.holder, r.waiter) != (me.holder, me.waiter))
-        return grants([*others, me], self.ready())[me.holder]
+    def granted(self, me: SliceRequest) -> int:
+        others = (r for r in self.live_requests() if (r.holder, r.waiter) != (me.holder, me.waiter))
+        usable = [lease for lease in self.ready() if lease.is_held or self.can_take(lease)]
+        return grants([*others, me], usable)[me.holder]
 
-    def standing(self, pool: str) -> str:
-        """What a pool is to a job that wants one, in a word or two."""
-        lease = self.current(self.leases[pool])
-        if lease.is_held:
-            return "held"
-        if not lease.is_open:
-            return "being returned"
-        if lease.shunned:
-            return "drained" if lease.drained else "draining"
-        return "free" if self._is_usable(pool) else "not ready"
-
-    def _live(self) -> list[Request]:
+    def live_requests(self) -> list[SliceRequest]:
         return [request for request in self.requests if request.is_live(self.now)]
-
-    def _is_usable(self, pool: str) -> bool:
-        lease, nodes = self.leases[pool], self.nodes.get(pool, ())
-        closed = any(node.cordoned or node.marks & _CLOSING for node in nodes)
-        return is_ready(lease, nodes) and (lease.is_held or not closed)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tpu_pools.leasing.shares import Ask, share
 from tpu_pools.model.stored.pool_lease import PoolLease
-from tpu_pools.model.stored.request import Request
+from tpu_pools.model.stored.request import SliceRequest
 
 
 def by_number(pool: str) -> tuple[int, str]:
@@ -13,12 +13,12 @@ def by_number(pool: str) -> tuple[int, str]:
     return len(pool), pool
 
 
-def in_line(requests: Iterable[Request]) -> list[Request]:
+def in_line(requests: Iterable[SliceRequest]) -> list[SliceRequest]:
     return sorted(requests, key=lambda request: (-request.priority, request.since, request.holder))
 
 
 def promise(
-    waiters: Iterable[Request],
+    waiters: Iterable[SliceRequest],
     offered: Sequence[PoolLease],
     held: Iterable[PoolLease],
     largest: int,
@@ -50,7 +50,9 @@ def promise(
     return shares
 
 
-def usage(requests: Iterable[Request], held: Iterable[PoolLease]) -> tuple[dict[str, int], int]:
+def usage(
+    requests: Iterable[SliceRequest], held: Iterable[PoolLease]
+) -> tuple[dict[str, int], int]:
     """The pools that each requester is using, and how many everyone else is.
 
     Pods without a lease do not say whose they are, so they are credited to requesters who report
@@ -67,7 +69,7 @@ def usage(requests: Iterable[Request], held: Iterable[PoolLease]) -> tuple[dict[
     return used, unleased + pools.total()
 
 
-def grants(requests: Sequence[Request], ready: Sequence[PoolLease]) -> Mapping[str, int]:
+def grants(requests: Sequence[SliceRequest], ready: Sequence[PoolLease]) -> Mapping[str, int]:
     """Share a set's ready slices among its live requests, by holder.
 
     A pool that is wanted back counts only as far as its holder's minimum needs it, so an elastic
@@ -75,7 +77,7 @@ def grants(requests: Sequence[Request], ready: Sequence[PoolLease]) -> Mapping[s
     """
     held = [lease for lease in ready if lease.is_held]
     in_all, _ = usage(requests, held)
-    used, _ = usage(requests, (lease for lease in held if lease.outdated or not lease.shunned))
+    used, _ = usage(requests, (lease for lease in held if lease.outdated or lease.accepts_work))
     capacity = sum(used.values()) + sum(lease.is_takeable for lease in ready)
     # A holder that is also waiting to acquire counts once, by its standing request.
     asks = {

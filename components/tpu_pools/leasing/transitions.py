@@ -6,7 +6,7 @@
 
 Each function here gives the next value; the store writes it by compare-and-swap. Taking a pool and
 returning it change the same object, so only one of them can win. *Assigned* is not stored: it
-follows from the queue (see `queue`).
+follows from the queue. The step to *deleting* is the guard's, in `planner.disruption.guard`.
 """
 
 from collections.abc import Sequence
@@ -88,7 +88,10 @@ def untake(lease: PoolLease, before: PoolLease) -> PoolLease:
     )
 
 
-def release(lease: PoolLease, now: float, ttl: Ttl) -> PoolLease:
+def release(lease: PoolLease, holder: str, now: float, ttl: Ttl) -> PoolLease | None:
+    """End a holder's hold, for the holder itself or for an operator. None if it has none."""
+    if not lease.is_held_by(holder):
+        return None
     return replace(_vacated(lease, now, ttl, Cooling.RELEASED), pod=None)
 
 
@@ -100,10 +103,6 @@ def start_return(lease: PoolLease, reason: str, now: float) -> PoolLease:
 
 def undo_return(lease: PoolLease) -> PoolLease:
     return replace(lease, state=State.FREE, reason=None, tainted_at=None)
-
-
-def start_delete(lease: PoolLease, reason: str, *, forced: bool = False) -> PoolLease:
-    return replace(lease, state=State.DELETING, reason=reason, forced=forced, holder=None, pod=None)
 
 
 def annotated_ttl(pod: Pod) -> float | None:

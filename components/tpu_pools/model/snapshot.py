@@ -7,18 +7,19 @@ from enum import StrEnum
 from typing import Any
 
 from tpu_pools.model.pods import Pod
+from tpu_pools.model.reasons import ShortOfHosts
 from tpu_pools.model.stored.backoff import Failure, Notes
 from tpu_pools.model.stored.pins import Pins
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
-from tpu_pools.model.stored.request import Request
+from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.stored.writer import Writer
 from tpu_pools.spec.body import ClusterTraits
 from tpu_pools.spec.live import LivePool
 from tpu_pools.spec.names import FLEET_LABEL, SET_LABEL
 
 
-class Mark(StrEnum):
+class FleetTaint(StrEnum):
     """The keys of the taints that rounds put on nodes."""
 
     RETURNING = "tpu-pools/returning"
@@ -27,7 +28,7 @@ class Mark(StrEnum):
 
     @property
     def effect(self) -> str:
-        return "PreferNoSchedule" if self is Mark.DRAINING else "NoSchedule"
+        return "PreferNoSchedule" if self is FleetTaint.DRAINING else "NoSchedule"
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +61,7 @@ class Node:
     name: str
     pool: str
     ready: bool = True
-    marks: frozenset[Mark] = frozenset()
+    taints: frozenset[FleetTaint] = frozenset()
     other_taints: tuple[Mapping[str, Any], ...] = ()
     version: str = ""
     cordoned: bool = False
@@ -69,7 +70,7 @@ class Node:
 
 
 @dataclass(frozen=True, slots=True)
-class Reservation:
+class ReservationUse:
     """Compute's account of one reservation, in chips."""
 
     total: int
@@ -90,10 +91,10 @@ class Snapshot:
     pins: Pins = field(default_factory=Pins)
     pools: Mapping[str, Pool] = field(default_factory=dict)
     leases: Mapping[str, PoolLease] = field(default_factory=dict)
-    requests: Sequence[Request] = ()
+    requests: Sequence[SliceRequest] = ()
     nodes: Sequence[Node] = ()
     pods: Sequence[Pod] = ()
-    reservations: Mapping[str, Reservation] = field(default_factory=dict)
+    reservations: Mapping[str, ReservationUse] = field(default_factory=dict)
     """By `Offer.budget`, for budgets that the config leaves to Compute."""
     traits: ClusterTraits = field(default_factory=ClusterTraits)
 
@@ -119,5 +120,5 @@ def is_ready(lease: PoolLease, nodes: Iterable[Node]) -> bool:
     return lease.dormant or 0 < lease.hosts <= sum(node.ready for node in nodes)
 
 
-def hosts_ready(lease: PoolLease, nodes: Iterable[Node]) -> str:
-    return f"{sum(node.ready for node in nodes)} of {lease.hosts} hosts Ready"
+def short_of_hosts(lease: PoolLease, nodes: Iterable[Node]) -> ShortOfHosts:
+    return ShortOfHosts(sum(node.ready for node in nodes), lease.hosts)

@@ -1,21 +1,30 @@
-"""What declaring a fleet does to its record, and when it is refused. Nothing is written here."""
+"""What declaring a fleet does to its record, and when it is refused. Nothing is written here.
+
+A refusal is a mistake in the input, so it is worded where it is found, as those in `spec` are.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from tpu_pools.errors import FleetError, Problem, SpecError
+from tpu_pools.model.plan import Plan
+from tpu_pools.model.reasons import Wording
 from tpu_pools.model.snapshot import Snapshot
-from tpu_pools.model.stored.backoff import Notes, stops
+from tpu_pools.model.stored.backoff import Notes, is_invalid
 from tpu_pools.model.stored.record import Record
-from tpu_pools.planner.members import adoption_refusal
+from tpu_pools.model.views import Budget
+from tpu_pools.planner.adoption import adoption_refusal
 from tpu_pools.planner.pipeline import plan
-from tpu_pools.planner.plan import Plan
 from tpu_pools.spec.capacity import left_over
+from tpu_pools.spec.catalogue import GENERATIONS
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.pool_set import PoolSet
+from tpu_pools.spec.shapes import Shape
 
 
-def declared(snapshot: Snapshot, spec: FleetSpec, token: str, *, take_over: bool) -> Snapshot:
+def declared(
+    snapshot: Snapshot, spec: FleetSpec, token: str, words: Wording, *, take_over: bool
+) -> Snapshot:
     """The snapshot as it will be once `spec` is declared: with its new record and notes."""
     old = snapshot.record
     if old and old.token != token and not take_over:
@@ -30,7 +39,7 @@ def declared(snapshot: Snapshot, spec: FleetSpec, token: str, *, take_over: bool
     rolling = {name: size for name, size in snapshot.notes.rolling.items() if name in unchanged}
     notes = replace(snapshot.notes.only(unchanged), rolling=rolling)
     after = replace(snapshot, record=record, notes=notes)
-    outlook = plan(after)
+    outlook = plan(after, words)
     if problems := [*_adoption_problems(after, spec, outlook), *_budget_problems(spec, outlook)]:
         raise SpecError(problems)
     return replace(after, notes=_forgiving(after.notes, outlook))
@@ -79,7 +88,7 @@ def _unchanged(old: Record | None, spec: FleetSpec) -> list[str]:
 
 
 def _forgiving(notes: Notes, outlook: Plan) -> Notes:
-    """Let every set that its notes hold back try once more.
+    """Let every set that its back-offs hold back try once more.
 
     The other sets keep theirs: with a script that declares every minute, they would otherwise
     never get past their first capacity entry.
@@ -88,14 +97,14 @@ def _forgiving(notes: Notes, outlook: Plan) -> Notes:
         name
         for name, each in outlook.sets.items()
         if each.running + each.creating + len(each.creates) + each.deferred < each.target.pools
-        or stops(each.notes)
-        or (each.notes and any(v.member.outdated or v.stuck for v in each.pools))
+        or is_invalid(each.backoffs)
+        or (each.backoffs and any(pool.view.outdated or pool.obstacle for pool in each.pools))
     }
     failed = [
-        verdict.member.name
+        pool.name
         for name in sorted(held_back)
-        for verdict in outlook.sets[name].pools
-        if verdict.member.failure
+        for pool in outlook.sets[name].pools
+        if pool.view.failure
     ]
     return replace(notes.only(outlook.sets.keys() - held_back), forgiven=tuple(failed))
 
@@ -112,13 +121,13 @@ def _adoption_problems(snapshot: Snapshot, spec: FleetSpec, outlook: Plan) -> It
                     "Remove it from the list, or put it in a set that fits.",
                 )
 
-        members = [verdict.member for verdict in outlook.sets[name].pools]
-        limits = [("the set", pool_set.scaling.bounds[1], members)]
+        views = [each.view for each in outlook.sets[name].pools]
+        limits = [("the set", pool_set.scaling.bounds[1], views)]
         for offer in spec.offers(name):
             if offer.max is not None:
-                limits.append((offer.key, offer.max, [m for m in members if m.offer == offer]))
+                limits.append((offer.key, offer.max, [v for v in views if v.offer == offer]))
         for what, most, counted in limits:
-            if len(counted) > most and any(member.adopting for member in counted):
+            if len(counted) > most and any(view.adopting for view in counted):
                 message = f"adopting would give {what} {len(counted)} pools, and its maximum is"
                 yield Problem(path, f"{message} {most}. Raise the maximum, or adopt fewer.")
 
@@ -130,7 +139,9 @@ def _budget_problems(spec: FleetSpec, outlook: Plan) -> Iterator[Problem]:
         offers = spec.offers(name)
         pools = left_over(pool_set.scaling.bounds[0], (o for o in offers if o.budget is None))
         for offer in offers:
-            if mismatch := offer.budget and outlook.budgets[offer.budget].mismatch(pool_set.shape):
+            if mismatch := offer.budget and _mismatch(
+                outlook.budgets[offer.budget], pool_set.shape
+            ):
                 yield Problem(f"sets.{name}.capacity", f"{offer.key}: {mismatch}; name another")
         if pools > 0 and (keys := frozenset(offer.budget for offer in offers if offer.budget)):
             needs[name] = keys, pools * pool_set.shape.chips
@@ -147,6 +158,14 @@ def _budget_problems(spec: FleetSpec, outlook: Plan) -> Iterator[Problem]:
                 f"{' and '.join(sorted(group))}, where the fleet has {have}{why}. "
                 "Lower a minimum, add a fall-back capacity, or raise the budget.",
             )
+
+
+def _mismatch(budget: Budget, shape: Shape) -> str | None:
+    if budget.family in (None, GENERATIONS[shape.generation].reservation_family):
+        return None
+    return (
+        f"the reservation is for {budget.family} machines, and the set needs {shape.machine_type}"
+    )
 
 
 def _listed(chips: Mapping[str, int]) -> str:

@@ -11,8 +11,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tpu_pools.leasing.shares import Ask, share
-from tpu_pools.planner.members import Member
-from tpu_pools.planner.targets import Target
+from tpu_pools.model.plan import Target
+from tpu_pools.model.views import PoolView
 from tpu_pools.spec.capacity import Offer
 
 _Entry = tuple[str, str]
@@ -20,8 +20,8 @@ _Entry = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Claim:
-    """What one set brings to the table."""
+class Bid:
+    """What one set asks of its capacity entries."""
 
     set: str
     priority: int
@@ -30,18 +30,18 @@ class Claim:
     offers: Sequence[Offer]
     blocked: frozenset[str]
     """Entries that take no new pools for now."""
-    members: Sequence[Member]
+    pools: Sequence[PoolView]
     """Its sound pools on declared entries, those most worth keeping first."""
     rolled_out: int = 0
     """Pools that a roll has deleted and not yet replaced. Their chips are still the set's."""
 
-    def on(self, offer: Offer) -> list[Member]:
-        return [member for member in self.members if member.offer == offer]
+    def on(self, offer: Offer) -> list[PoolView]:
+        return [view for view in self.pools if view.offer == offer]
 
 
 @dataclass(frozen=True)
 class Placement:
-    kept: Sequence[Member] = ()
+    kept: Sequence[PoolView] = ()
     new: Sequence[Offer] = ()
     """The entry for each pool that the set may add."""
     over_budget: frozenset[str] = frozenset()
@@ -49,22 +49,18 @@ class Placement:
     owed: frozenset[str] = frozenset()
     """Pools whose chips another set would have, if pools in use could be taken."""
 
-    @property
-    def size(self) -> int:
-        return len(self.kept) + len(self.new)
 
-
-def place(claims: Sequence[Claim], chips: Mapping[str, int]) -> dict[str, Placement]:
+def place(bids: Sequence[Bid], chips: Mapping[str, int]) -> dict[str, Placement]:
     """Place every set, given the chips that each budget has to share."""
     caps = {
-        (claim.set, offer.key): sys.maxsize if offer.max is None else offer.max
-        for claim in claims
-        for offer in claim.offers
+        (bid.set, offer.key): sys.maxsize if offer.max is None else offer.max
+        for bid in bids
+        for offer in bid.offers
     }
     limits = dict(caps)
     while True:
-        placed = {claim.set: _spread(claim, caps, caps) for claim in claims}
-        asks = _asks(claims, placed, limits)
+        placed = {bid.set: _spread(bid, caps, caps) for bid in bids}
+        asks = _asks(bids, placed, limits)
         grants = _grants(asks, chips)
         cut = {
             ask.key: grants[ask.key]
@@ -77,88 +73,88 @@ def place(claims: Sequence[Claim], chips: Mapping[str, int]) -> dict[str, Placem
         caps |= cut
 
     # What would each entry get if nothing were in use? The difference is owed to sets left short.
-    wishes = {claim.set: _wish(claim, placed[claim.set], limits) for claim in claims}
-    fair = _grants(_asks(claims, wishes, limits, in_use=False), chips)
+    wishes = {bid.set: _wish(bid, placed[bid.set], limits) for bid in bids}
+    fair = _grants(_asks(bids, wishes, limits, in_use=False), chips)
     growth = caps | {entry: fair[entry] for entry in fair if fair[entry] < grants[entry]}
     return {
-        claim.set: replace(
-            _spread(claim, caps, growth),
-            over_budget=_beyond(claim, {e: n for e, n in caps.items() if n < limits[e]}),
-            owed=_beyond(claim, {e: n for e, n in growth.items() if n < caps[e]}),
+        bid.set: replace(
+            _spread(bid, caps, growth),
+            over_budget=_beyond(bid, {e: n for e, n in caps.items() if n < limits[e]}),
+            owed=_beyond(bid, {e: n for e, n in growth.items() if n < caps[e]}),
         )
-        for claim in claims
+        for bid in bids
     }
 
 
-def _spread(claim: Claim, keep: Mapping[_Entry, int], grow: Mapping[_Entry, int]) -> Placement:
+def _spread(bid: Bid, keep: Mapping[_Entry, int], grow: Mapping[_Entry, int]) -> Placement:
     used: Counter[str] = Counter()
-    kept: list[Member] = []
-    for member in claim.members:
-        assert member.offer
-        key = member.offer.key
-        if len(kept) < claim.target.pools and used[key] < keep[claim.set, key]:
+    kept: list[PoolView] = []
+    for view in bid.pools:
+        assert view.offer
+        key = view.offer.key
+        if len(kept) < bid.target.pools and used[key] < keep[bid.set, key]:
             used[key] += 1
-            kept.append(member)
+            kept.append(view)
     new: list[Offer] = []
-    for offer in claim.offers:
-        if offer.key not in claim.blocked:
-            room = grow[claim.set, offer.key] - used[offer.key]
-            new += [offer] * min(room, claim.target.pools - len(kept) - len(new))
+    for offer in bid.offers:
+        if offer.key not in bid.blocked:
+            room = grow[bid.set, offer.key] - used[offer.key]
+            new += [offer] * min(room, bid.target.pools - len(kept) - len(new))
     return Placement(kept, new)
 
 
-def _wish(claim: Claim, placement: Placement, limits: Mapping[_Entry, int]) -> Placement:
+def _wish(bid: Bid, placement: Placement, limits: Mapping[_Entry, int]) -> Placement:
     """A placement, with its shortfall put on the set's reservations regardless of their budgets."""
     new = list(placement.new)
-    for offer in claim.offers:
-        if offer.budget and offer.key not in claim.blocked:
-            has = new.count(offer) + sum(member.offer == offer for member in placement.kept)
-            short = claim.target.pools - len(placement.kept) - len(new)
-            new += [offer] * min(short, limits[claim.set, offer.key] - has)
+    for offer in bid.offers:
+        if offer.budget and offer.key not in bid.blocked:
+            has = new.count(offer) + sum(view.offer == offer for view in placement.kept)
+            short = bid.target.pools - len(placement.kept) - len(new)
+            new += [offer] * min(short, limits[bid.set, offer.key] - has)
     return replace(placement, new=new)
 
 
 def _asks(
-    claims: Sequence[Claim],
+    bids: Sequence[Bid],
     placed: Mapping[str, Placement],
     limits: Mapping[_Entry, int],
     *,
     in_use: bool = True,
 ) -> dict[str, list[Ask[_Entry]]]:
     asks: dict[str, list[Ask[_Entry]]] = defaultdict(list)
-    for claim in claims:
-        placement = placed[claim.set]
-        slots = [*(member.offer for member in placement.kept), *placement.new]
-        for position, offer in enumerate(claim.offers):
+    for bid in bids:
+        placement = placed[bid.set]
+        slots = [*(view.offer for view in placement.kept), *placement.new]
+        for position, offer in enumerate(bid.offers):
             if offer.budget is None:
                 continue
-            entry, members = (claim.set, offer.key), claim.on(offer)
+            entry, pools = (bid.set, offer.key), bid.on(offer)
             # Surplus pools that are in use or cooling keep their chips until somebody needs them.
-            lingering = sum(bool(member.in_use or member.lease.cooling) for member in members)
-            need = slots[: claim.target.need].count(offer)
+            lingering = sum(bool(view.in_use or view.lease.cooling) for view in pools)
+            need = slots[: bid.target.need].count(offer)
             asks[offer.budget].append(
                 Ask(
                     entry,
                     min=need,
-                    firm=max(0, need - _unreserved_room(claim, slots)),
+                    firm=max(0, need - _unreserved_room(bid, slots)),
                     max=max(slots.count(offer), min(lingering, limits[entry])),
-                    in_use=sum(member.in_use for member in members) if in_use else 0,
-                    has=len(members) + claim.rolled_out,
-                    unit=claim.chips,
-                    priority=claim.priority,
+                    in_use=sum(view.in_use for view in pools) if in_use else 0,
+                    has=len(pools) + bid.rolled_out,
+                    unit=bid.chips,
+                    priority=bid.priority,
                     # Among equals, the set with the fewest fall-backs left goes first.
-                    since=len(claim.offers) - position,
+                    since=len(bid.offers) - position,
                 )
             )
     return asks
 
 
-def _unreserved_room(claim: Claim, slots: Sequence[Offer | None]) -> int:
+def _unreserved_room(bid: Bid, slots: Sequence[Offer | None]) -> int:
     """How many more pools the set could have without any reservation."""
     return sum(
-        claim.target.need if offer.max is None else offer.max - slots.count(offer)
-        for offer in claim.offers
-        if offer.budget is None and offer.key not in claim.blocked
+        bid.target.need if offer.max is None else offer.max - slots.count(offer)
+        for offer in bid.offers
+        if offer.budget is None and offer.key not in bid.blocked
     )
 
 
@@ -171,10 +167,10 @@ def _grants(
     return grants
 
 
-def _beyond(claim: Claim, counts: Mapping[_Entry, int]) -> frozenset[str]:
+def _beyond(bid: Bid, counts: Mapping[_Entry, int]) -> frozenset[str]:
     return frozenset(
-        member.name
-        for offer in claim.offers
-        if (claim.set, offer.key) in counts
-        for member in claim.on(offer)[counts[claim.set, offer.key] :]
+        view.name
+        for offer in bid.offers
+        if (bid.set, offer.key) in counts
+        for view in bid.on(offer)[counts[bid.set, offer.key] :]
     )

@@ -8,14 +8,37 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from tpu_pools.model.plan import Fate, InPlace
+from tpu_pools.model.reasons import TaintsDeferred, UpdateFailed
 from tpu_pools.model.snapshot import Pool
+from tpu_pools.model.stored.backoff import against_update
 from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.model.views import FleetView, PoolView
 from tpu_pools.spec.body import pool_labels, pool_taints
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.live import gke_taint
 from tpu_pools.spec.names import FLEET_LABEL, LEASE_ONLY_TAINT, SET_LABEL
 
 _Json = Mapping[str, Any]
+_NOTHING = InPlace()
+
+
+def in_place(fleet: FleetView, view: PoolView, fate: Fate) -> InPlace:
+    pool, warning = view.pool, None
+    if pool is None or fate is Fate.DELETE:
+        return _NOTHING
+    if fate is Fate.ABANDON:
+        changes = _abandoning_changes(pool)
+    elif view.lease.set in fleet.declared and (pool.running or view.adopting):
+        changes = _needed_changes(fleet.spec, view.lease, view.index, pool)
+        if view.in_use and _would_evict(pool, changes):
+            del changes["taints"]
+            warning = TaintsDeferred(view.name, view.lease.user)
+    else:
+        return _NOTHING
+    if changes and (backoff := against_update(fleet.backoffs(view.lease.set), view.name)):
+        return InPlace(obstacle=UpdateFailed(backoff), warning=warning)
+    return InPlace(changes, warning=warning)
 
 
 def with_declared_keys(
@@ -29,7 +52,7 @@ def with_declared_keys(
     return replace(lease, labels=tuple(sorted(labels)), taints=tuple(sorted(taints)))
 
 
-def needed_changes(
+def _needed_changes(
     fleet: FleetSpec, lease: PoolLease, index: int | None, pool: Pool
 ) -> dict[str, Any]:
     """Each kind of setting that is out of date, with its whole new value."""
@@ -55,12 +78,12 @@ def needed_changes(
     return changes
 
 
-def would_evict(pool: Pool, changes: _Json) -> bool:
+def _would_evict(pool: Pool, changes: _Json) -> bool:
     added = _comparable(changes.get("taints", ())) - _comparable(_taints(pool))
     return any(effect == "NO_EXECUTE" for _, _, effect in added)
 
 
-def abandoning_changes(pool: Pool) -> _Json:
+def _abandoning_changes(pool: Pool) -> dict[str, Any]:
     """The labels go last: they are what makes the pool ours."""
     taints = [taint for taint in _taints(pool) if taint["key"] != LEASE_ONLY_TAINT]
     labels = {k: v for k, v in pool.live.labels.items() if k not in (FLEET_LABEL, SET_LABEL)}

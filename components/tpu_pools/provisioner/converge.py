@@ -1,19 +1,23 @@
 """Running rounds until a batch is done, or its time is up."""
 
 import asyncio
-import random
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from tpu_pools.errors import Unavailable
-from tpu_pools.planner.plan import Create, Options
+from tpu_pools.model.plan import Options
+from tpu_pools.model.reasons import BeingCreated, Reason
+from tpu_pools.model.steps import Create
+from tpu_pools.planner.goal import Goal
+from tpu_pools.provisioner.pacing import LONGEST_PAUSE, Pacer
 from tpu_pools.provisioner.rounds import Provisioner, Round
+from tpu_pools.report.reasons import words
 from tpu_pools.spec.fleet import Limits
 
 Result = TypeVar("Result")
+Remaining = Callable[[Round, Goal], dict[str, Reason]]
 
-LONGEST_PAUSE = 10.0
 _PATIENCE = 15
 """How many request timeouts an outage may last. A control plane's upgrade takes minutes."""
 
@@ -36,6 +40,10 @@ class Ending:
     """What was still under way, by pool or set. Empty if the batch is done."""
 
 
+def _whole_goal(this: Round, goal: Goal) -> dict[str, Reason]:
+    return goal.remaining(this.plan)
+
+
 class Run:
     """One command's rounds, under one deadline."""
 
@@ -52,7 +60,8 @@ class Run:
         self.options = options or Options()
         self._listener = listener or Listener()
         self._clock = asyncio.get_running_loop().time
-        self._started = self._progressed = self._tried = self._clock()
+        self._pacer = Pacer()
+        self._started = self._tried = self._clock()
         self._deadline = self._started + timeout
 
     async def patiently(self, call: Callable[[], Awaitable[Result]]) -> Result:
@@ -69,18 +78,19 @@ class Run:
                 self._listener.waiting_out(error)
                 await self._pause(troubled=True)
 
-    async def until(self, remaining: Callable[[Round], dict[str, str]]) -> Ending:
+    async def until(self, goal: Goal, remaining: Remaining = _whole_goal) -> Ending:
         """Run rounds until nothing remains and the last plan is on record."""
         while True:
             this = await self._round()
-            left = remaining(this)
+            goal = goal.after(this.plan)
+            left = remaining(this, goal)
             if not left and this.complete:
-                return Ending(this, left)
+                return Ending(this, {})
             if self._clock() >= self._deadline:
                 why = f" ({this.setback})" if this.setback else ""
                 sent = {step.pool for step in this.results.done if isinstance(step.call, Create)}
-                left |= dict.fromkeys(sent & left.keys(), "still being created")
-                return Ending(this, {name: doing + why for name, doing in left.items()})
+                left |= dict.fromkeys(sent & left.keys(), BeingCreated())
+                return Ending(this, {name: words(doing) + why for name, doing in left.items()})
             await self._pause_after(this)
 
     async def send(self) -> Round:
@@ -106,10 +116,10 @@ class Run:
 
     async def _round(self) -> Round:
         this = await self.patiently(lambda: self.provisioner.round(self.options))
-        if self.options.notes_as_of is None:
-            self.options = replace(self.options, notes_as_of=this.plan.now)
+        if self.options.backoffs_as_of is None:
+            self.options = replace(self.options, backoffs_as_of=this.plan.now)
         if this.sent:
-            self._progressed = self._clock()
+            self._pacer.progressed()
         self._listener.round_done(this, self._clock() - self._started)
         return this
 
@@ -123,14 +133,8 @@ class Run:
 
     async def _pause(self, *, troubled: bool, at_most: float = LONGEST_PAUSE) -> None:
         now = self._clock()
-        usual = pause(self._limits, now - self._progressed, troubled=troubled)
+        usual = self._pacer.pause(self._limits, troubled=troubled)
         if not troubled:
             # The round's own time counts towards the pause, up to half of it.
             usual -= min(now - self._tried, usual / 2)
         await asyncio.sleep(max(0, min(usual, at_most, self._deadline - now)))
-
-
-def pause(limits: Limits, waited: float, *, troubled: bool) -> float:
-    """A twentieth of the time since GKE last took a call, so polling adds about 5% at most."""
-    jitter = random.uniform(1, 2) if troubled else 1
-    return jitter * max(limits.poll, min(waited / 20, LONGEST_PAUSE))

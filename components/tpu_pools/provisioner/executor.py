@@ -7,12 +7,13 @@ from tpu_pools.errors import CloudError, Unavailable
 from tpu_pools.gke.errors import Busy, Refused
 from tpu_pools.gke.wire import WRITERS
 from tpu_pools.kube.api import Conflict
-from tpu_pools.kube.nodes import set_marks
+from tpu_pools.kube.nodes import taint_node
 from tpu_pools.kube.store import FleetStore
+from tpu_pools.model.plan import Plan
 from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.model.steps import Create, Delete, Step
 from tpu_pools.model.stored.backoff import UPDATE_ENTRY, Cause, Failure, Notes, delete_entry
-from tpu_pools.model.stored.request import Request
-from tpu_pools.planner.plan import Create, Delete, Plan, Step
+from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.provisioner.together import together
 from tpu_pools.provisioner.turn import Turn
 
@@ -30,7 +31,7 @@ class Executor:
     def __init__(self, store: FleetStore, turn: Turn, results: Results) -> None:
         self._store, self._turn, self._results = store, turn, results
         self._slots = asyncio.Semaphore(WRITERS)
-        self._told: set[Request] = set()
+        self._told: set[SliceRequest] = set()
         self._busy: Busy | None = None
         self._fatal: CloudError | None = None
 
@@ -38,25 +39,26 @@ class Executor:
         store = self._store
         self._results.took_turn = True
         # Before the steps, which mark failed pools as accounted for.
-        notes = await store.save(plan.notes) if plan.notes else snapshot.notes
+        books = plan.bookkeeping
+        notes = await store.save(books.notes) if books.notes else snapshot.notes
         waiters = {step.cancel: None for step in plan.steps if step.cancel}
         async with together() as group:
-            for request in (*waiters, *plan.cancelled):
+            for request in (*waiters, *books.cancelled):
                 group.create_task(self._tell(request))
         async with together() as group:
             for step in plan.steps:
                 group.create_task(self._attempt(step))
         if self._results.refused:
-            await store.save(self._noted(notes, snapshot))
+            await store.save(self._with_refusals(notes, snapshot))
         if self._fatal:
             raise self._fatal
 
-        for request in plan.expired:
+        for request in books.expired:
             await store.remove(request)
-        for document in filter(None, (plan.pins, plan.record)):
+        for document in filter(None, (books.pins, books.record)):
             await store.save(document)
 
-    async def _tell(self, request: Request) -> None:
+    async def _tell(self, request: SliceRequest) -> None:
         try:
             await self._store.save(request)
         except Unavailable as error:
@@ -95,18 +97,18 @@ class Executor:
             raise Conflict("the round ran out of time; the next one carries on")
         if step.cancel and step.cancel not in self._told:
             raise Conflict(f"the waiter for {step.pool} has not been told yet")
-        lease = await store.save(step.lease) if step.lease else step.seal
+        lease = await store.save(step.lease) if step.lease else step.start_settling
         async with together() as group:
             for node in step.nodes:
-                group.create_task(set_marks(store.api, node, step.marks))
-        if step.seal and lease:
+                group.create_task(taint_node(store.api, node, step.taints))
+        if step.start_settling and lease:
             await store.save(replace(lease, tainted_at=store.clock.latest()))
         if step.call:
             await self._turn.send(step.pool, step.call)
         if step.forget:
             await store.remove(step.forget)
 
-    def _noted(self, notes: Notes, snapshot: Snapshot) -> Notes:
+    def _with_refusals(self, notes: Notes, snapshot: Snapshot) -> Notes:
         assert snapshot.record
         tried = set()
         for step, failure in self._results.refused:
@@ -114,7 +116,7 @@ class Executor:
             now = self._store.clock.now()
             if isinstance(step.call, Delete):
                 failure = replace(failure, cause=Cause.UNDELETABLE)
-            notes = notes.noted(
+            notes = notes.with_failure(
                 snapshot.record.spec, *where, step.pool, failure, now, same_try=where in tried
             )
             tried.add(where)

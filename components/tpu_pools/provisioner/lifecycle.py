@@ -2,16 +2,19 @@
 
 from tpu_pools.errors import ClusterNotFound, FleetError, NodePoolDeletionError, Unavailable
 from tpu_pools.kube.api import Conflict
+from tpu_pools.model.plan import Plan
+from tpu_pools.model.reasons import Reason
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.base import Stored
 from tpu_pools.model.stored.record import Record
 from tpu_pools.planner.declaring import closed, declared, missing_adoptees, unknown_forces
+from tpu_pools.planner.goal import Goal
 from tpu_pools.planner.pipeline import plan
-from tpu_pools.planner.plan import Plan
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.rounds import Provisioner, Round
 from tpu_pools.provisioner.together import together
-from tpu_pools.report.outcome import Batch, failure_of_up, leftovers, warnings_of_up
+from tpu_pools.report.outcome import failure_of_up, leftovers, warnings_of_up
+from tpu_pools.report.reasons import words
 from tpu_pools.spec.fleet import FleetSpec, Limits
 from tpu_pools.spec.values import counted
 
@@ -25,9 +28,8 @@ async def up(
     """
     wait = spec.wait if wait is None else wait
     snapshot = await run.patiently(lambda: _declare(run.provisioner, spec, token, take_over))
-    batch = Batch()
     if wait:
-        ending = await run.until(lambda this: batch.remaining(this.plan))
+        ending = await run.until(Goal())
         last, remaining = ending.last, ending.remaining
     else:
         last, remaining = await run.send(), {}
@@ -44,18 +46,18 @@ async def up(
 
 async def destroy(run: Run, token: str) -> bool:
     """Delete or abandon every pool, then the record. False if the fleet is another stack's."""
-    provisioner, batch = run.provisioner, Batch()
+    provisioner = run.provisioner
 
-    def remaining(this: Round) -> dict[str, str]:
+    def remaining(this: Round, goal: Goal) -> dict[str, Reason]:
         record = this.snapshot.record
         if record and not (record.closing and record.token == token):
             raise FleetError(f"fleet {record.spec.fleet} was declared again while being destroyed")
-        return batch.remaining(this.plan)
+        return goal.remaining(this.plan)
 
     try:
         if not await run.patiently(lambda: _close(provisioner, token)):
             return False
-        last = (ending := await run.until(remaining)).last.plan
+        last = (ending := await run.until(Goal(), remaining)).last.plan
         causes = {
             p: why for each in last.sets.values() for p, why in leftovers(each, last.now).items()
         }
@@ -74,9 +76,9 @@ async def _declare(
 ) -> Snapshot:
     async with provisioner.lock:
         before = await provisioner.snapshot(spec)
-        after = declared(before, spec, token, take_over=take_over)
+        after = declared(before, spec, token, words, take_over=take_over)
         assert after.record
-        # Notes first: after a crash between the two, an old note would block a new spec.
+        # Notes first: after a crash between the two, an old back-off would block a new spec.
         changes: list[Stored] = [] if after.notes == before.notes else [after.notes]
         if not _same(before.record, after.record):
             changes.append(after.record)
@@ -128,7 +130,7 @@ async def _forget(provisioner: Provisioner, token: str) -> None:
         record = snapshot.record
         if record is None or record.token != token or not record.closing:
             return
-        if left := [verdict.member.name for verdict in plan(snapshot).verdicts()]:
+        if left := [pool.name for pool in plan(snapshot, words).pools()]:
             raise Unavailable(f"{', '.join(left)} appeared during the destroy; run it again")
         store = await provisioner.cloud.store()
         async with provisioner.turn(snapshot, record.spec.limits):

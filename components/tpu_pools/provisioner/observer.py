@@ -4,14 +4,16 @@ import asyncio
 import math
 from collections.abc import Iterable
 
+from tpu_pools.errors import FleetError
 from tpu_pools.gke.reading import FAILED, Json
 from tpu_pools.kube.nodes import list_nodes
 from tpu_pools.kube.pods import list_pods
-from tpu_pools.model.snapshot import Reservation, Snapshot
+from tpu_pools.model.snapshot import ReservationUse, Snapshot
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.together import together
 from tpu_pools.spec.fleet import FleetSpec, Limits
+from tpu_pools.spec.values import show
 
 _POLLS_PER_OPERATIONS_READ = 10
 
@@ -35,6 +37,11 @@ class Observer:
             traits = group.create_task(cloud.traits())
             leasing = group.create_task(store.leases())
             documents, leases = await store.documents(), await leasing
+            if documents.record and (unknown := documents.record.unknown_keys):
+                raise FleetError(
+                    f"the record of fleet {cloud.fleet} has {show(unknown[0])}, a key that this "
+                    "release does not know and could act against; upgrade tpu-pools"
+                )
             specs = [
                 spec for spec in (documents.record and documents.record.spec, declaring) if spec
             ]
@@ -70,7 +77,7 @@ class Observer:
             traits=traits.result(),
         )
 
-    async def reservations(self, specs: Iterable[FleetSpec]) -> dict[str, Reservation]:
+    async def reservations(self, specs: Iterable[FleetSpec]) -> dict[str, ReservationUse]:
         wanted = {
             offer.budget: (offer.reservation, offer.zone)
             for spec in specs

@@ -4,15 +4,18 @@ from dataclasses import dataclass, replace
 
 from tpu_pools.errors import CloudError, Problem, SpecError
 from tpu_pools.gke.wire import body_problem
+from tpu_pools.model.plan import Options, Plan
 from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.model.steps import Step
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.planner.declaring import declared, missing_adoptees
+from tpu_pools.planner.goal import Goal
 from tpu_pools.planner.pipeline import plan
-from tpu_pools.planner.plan import Options, Plan, Step
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.observer import Observer
-from tpu_pools.report.outcome import Batch, failure_of_up
+from tpu_pools.report.outcome import failure_of_up
 from tpu_pools.report.preview import describe
+from tpu_pools.report.reasons import words
 from tpu_pools.spec.body import ClusterTraits, node_pool_body
 from tpu_pools.spec.fleet import FleetSpec
 
@@ -52,11 +55,11 @@ async def preview(
     except CloudError as error:
         return await _without_kubernetes(cloud, observer, spec, options, error)
     ours = token or (before.record.token if before.record else "")
-    after = declared(before, spec, ours, take_over=take_over)
-    outlook = plan(after, options)
+    after = declared(before, spec, ours, words, take_over=take_over)
+    outlook = plan(after, words, options)
     if any(step.call for step in outlook.steps):
         cloud.gke.wire.expect_writes()
-    lines = describe(spec, outlook, plan(before))
+    lines = describe(spec, outlook, plan(before, words))
     lines += (f"warning: {warning}" for warning in missing_adoptees(before, spec))
     if token is None and before.record and not take_over:
         lines.append(f"Fleet {spec.fleet} exists. If another stack made it, `up` will be refused.")
@@ -64,7 +67,7 @@ async def preview(
     recorded = (
         before.record is not None and before.record.says(spec) and before.record.token == ours
     )
-    settled = not (Batch().remaining(outlook) or failure_of_up(outlook, {}, waited=True))
+    settled = not (Goal().remaining(outlook) or failure_of_up(outlook, {}, waited=True))
     mends = any(_mends(step, before) for step in outlook.steps)
     if recorded and mends and not lines:
         lines.append("No pool changes; leases and taints are brought up to date.")
@@ -73,7 +76,7 @@ async def preview(
 
 def _mends(step: Step, snapshot: Snapshot) -> bool:
     """Whether a step is more than a note of which job is where, which is not worth an update."""
-    if step.note or step.nodes or step.seal or step.forget or not step.lease:
+    if step.verb or step.nodes or step.start_settling or step.forget or not step.lease:
         return True
     old = snapshot.leases.get(step.pool)
     new = step.lease
@@ -98,8 +101,8 @@ async def _without_kubernetes(
         if pool.set_in(spec.fleet)
     }
     blind = Snapshot(now=0.0, record=None, pools=pools, leases=idle, reservations=reservations)
-    after = declared(blind, spec, "", take_over=False)
-    lines = describe(spec, replace(plan(after, options), warnings=()), Plan(now=0.0))
+    after = declared(blind, spec, "", words, take_over=False)
+    lines = describe(spec, replace(plan(after, words, options), warnings=()), Plan(now=0.0))
     return Preview(
         [f"Holders are unknown, so this plan takes every pool for idle: {cause}", *lines]
     )

@@ -11,13 +11,15 @@ from dataclasses import dataclass
 
 from tpu_pools.errors import Unavailable
 from tpu_pools.kube.api import Conflict
+from tpu_pools.model.plan import Options, Plan
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.planner.pipeline import plan
-from tpu_pools.planner.plan import Options, Plan
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.executor import Executor, Results
 from tpu_pools.provisioner.observer import Observer
 from tpu_pools.provisioner.turn import Turn, Turns
+from tpu_pools.report.log import step_line
+from tpu_pools.report.reasons import words
 from tpu_pools.spec.fleet import FleetSpec, Limits
 
 log = logging.getLogger("tpu_pools")
@@ -78,7 +80,7 @@ class Provisioner:
         """Raises for a lack of rights, or if there is no snapshot: then nothing is deleted."""
         async with self.lock:
             snapshot = await self.snapshot()
-            this = Round(snapshot, plan(snapshot, options), Results())
+            this = Round(snapshot, plan(snapshot, words, options), Results())
             try:
                 if this.plan.has_work or self.holds_the_turn:
                     async with self.turn(snapshot, this.limits) as turn:
@@ -95,7 +97,7 @@ class Provisioner:
 
 def _log(results: Results) -> None:
     for step in results.done:
-        if step.note:
-            log.info("%s: %s", step.pool, step.note)
+        if line := step_line(step):
+            log.info("%s: %s", step.pool, line)
     for step, failure in results.refused:
         log.warning("%s: refused (%s)", step.pool, failure)

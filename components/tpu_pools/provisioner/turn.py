@@ -11,9 +11,9 @@ from tpu_pools.gke.errors import NoAnswer
 from tpu_pools.kube.api import Conflict
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.model.steps import Call, Create, Update
 from tpu_pools.model.stored.base import Stored
 from tpu_pools.model.stored.writer import Unanswered, Writer
-from tpu_pools.planner.plan import Call, Create, Update
 from tpu_pools.spec.fleet import Limits
 
 

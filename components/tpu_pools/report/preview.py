@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from tpu_pools.leasing.queue import by_number
-from tpu_pools.planner.plan import Fate, Plan, SetPlan, Verdict, Why
-from tpu_pools.report.outcome import holding
+from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
+from tpu_pools.model.reasons import Outdated, Scaled, Unneeded, Unusable
+from tpu_pools.report.phrases import holding, in_the_way, wanted_back
+from tpu_pools.report.reasons import words
 from tpu_pools.report.status import price_of
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.prices import PRICES_AS_OF, price_per_hour
@@ -27,25 +29,29 @@ def describe(fleet: FleetSpec, plan: Plan, without_change: Plan) -> list[str]:
             why += " [due anyway: demand or drift]" if (pool, verb) in due else ""
             groups.setdefault((verb, why), []).append(pool)
         short = each.target.pools - _eventual(each)
-        pinned = "pinned" in each.target.why
-        if groups or short > 0 or pinned:
-            running = sum(verdict.member.running for verdict in each.pools)
+        if groups or short > 0 or _is_pinned(each):
+            running = sum(pool.view.running for pool in each.pools)
             shape = f" ({each.spec.shape.name})" if each.spec else ""
-            lines.append(f"{name}{shape}: {running} → {each.target.pools} pools; {each.target.why}")
+            basis = words(each.target.basis)
+            lines.append(f"{name}{shape}: {running} → {each.target.pools} pools; {basis}")
             lines += (f"  {verb} {_names(pools)}{why}" for (verb, why), pools in groups.items())
         if short > 0:
-            reasons = "; ".join([*map(str, each.notes), *each.obstacles])
-            lines.append(f"  short of {short}: {reasons or each.frozen}")
+            reasons = [words(each.left_alone)] if each.left_alone else in_the_way(each)
+            lines.append(f"  short of {short}: {'; '.join(reasons)}")
     if lines:
         lines.append(_totals(fleet, plan))
-    return [*lines, *(f"warning: {warning}" for warning in plan.warnings)]
+    return [*lines, *(f"warning: {words(warning)}" for warning in plan.warnings)]
+
+
+def _is_pinned(each: SetPlan) -> bool:
+    basis = each.target.basis
+    return isinstance(basis, Scaled) and (basis.floor, basis.ceiling) != (None, None)
 
 
 def _eventual(each: SetPlan) -> int:
-    rolling = sum(v.why is Why.OUTDATED and v.fate is Fate.DELETE for v in each.pools)
-    staying = sum(
-        v.fate in (Fate.KEEP, Fate.RETAIN) and v.why is not Why.FAILED for v in each.pools
-    )
+    rolling = sum(isinstance(pool.reason, Outdated) for pool in each.having(Fate.DELETE))
+    kept = (*each.having(Fate.KEEP), *each.having(Fate.RETAIN))
+    staying = sum(not isinstance(pool.reason, Unusable) for pool in kept)
     return staying + rolling + len(each.creates) + each.deferred
 
 
@@ -55,39 +61,38 @@ def _actions(each: SetPlan, now: float) -> Iterator[tuple[str, str, str]]:
         yield new.name, "create", f" on {new.offer.key}"
     if each.deferred:
         yield f"{each.deferred} more", "create", " once deletes have made room"
-    shrinks = any(v.why in (Why.SURPLUS, Why.SLACK) for v in each.having(Fate.DELETE))
-    for verdict in each.pools:
-        if action := _action(verdict, now):
-            yield verdict.member.name, *action
-        elif shrinks and verdict.member.in_use:
-            yield verdict.member.name, "keep", f", {holding(verdict, now)}"
+    shrinks = any(isinstance(pool.reason, Unneeded) for pool in each.having(Fate.DELETE))
+    for pool in each.pools:
+        if action := _action(pool, now):
+            yield pool.name, *action
+        elif shrinks and pool.view.in_use:
+            yield pool.name, "keep", f", {holding(pool, now)}"
 
 
-def _action(verdict: Verdict, now: float) -> tuple[str, str] | None:
-    member = verdict.member
-    evicts = f"; forced, evicting {member.lease.user}" if verdict.forced and member.in_use else ""
-    if verdict.fate is Fate.RETAIN:
-        waits = ", waiting to roll" if verdict.why is Why.OUTDATED else ""
-        return "keep", f", {holding(verdict, now)}{waits}: {verdict.reason}"
-    if verdict.why is Why.OUTDATED:
-        return "roll" if verdict.fate is Fate.DELETE else "outdated", f": {verdict.reason}{evicts}"
-    if verdict.fate is Fate.DELETE:
-        if verdict.why is Why.FAILED and not member.doomed:
-            return "repair", f": {verdict.reason}{evicts}"
-        return "delete", evicts if verdict.why in (
-            Why.SURPLUS,
-            Why.SLACK,
-        ) else f": {verdict.reason}{evicts}"
-    if verdict.fate is Fate.ABANDON:
+def _action(pool: PoolPlan, now: float) -> tuple[str, str] | None:
+    view, why, outdated = pool.view, wanted_back(pool), isinstance(pool.reason, Outdated)
+    evicts = ""
+    if pool.verdict.forced and view.in_use:
+        evicts = f"; forced, evicting {words(view.lease.user)}"
+    if pool.fate is Fate.RETAIN:
+        return "keep", f", {holding(pool, now)}{', waiting to roll' if outdated else ''}: {why}"
+    if outdated:
+        return "roll" if pool.fate is Fate.DELETE else "outdated", f": {why}{evicts}"
+    if pool.fate is Fate.DELETE:
+        if isinstance(pool.reason, Unneeded):
+            return "delete", evicts
+        repairs = isinstance(pool.reason, Unusable) and not view.deleting
+        return "repair" if repairs else "delete", f": {why}{evicts}"
+    if pool.fate is Fate.ABANDON:
         return "abandon", ": the pool stays, without the fleet's labels"
-    if member.adopting:
-        then = f"; then delete it when idle, since {verdict.reason}" if verdict.why else ""
+    if view.adopting:
+        then = f"; then delete it when idle, since {why}" if pool.reason else ""
         return "adopt", f": labels change in place, and no node is re-created{then}"
-    if verdict.update:
-        return "update", f" in place: {', '.join(verdict.update)}"
-    if member.returning:
+    if pool.update.changes:
+        return "update", f" in place: {', '.join(pool.update.changes)}"
+    if view.returning:
         return "keep", " after all"
-    return ("wait for", "") if member.creating else None
+    return ("wait for", "") if view.creating else None
 
 
 def _names(pools: Sequence[str]) -> str:
@@ -102,14 +107,12 @@ def _totals(fleet: FleetSpec, plan: Plan) -> str:
     after: list[tuple[int, float | None]] = []
     for each in plan.sets.values():
         count = _eventual(each)
-        for verdict in each.pools:
-            member = verdict.member
-            cost = member.chips, price_of(fleet, member)
-            before += [cost] * (member.running and not member.adopting)
-            stays = verdict.fate is Fate.RETAIN or (
-                verdict.fate is Fate.KEEP and not member.outdated
-            )
-            if stays and verdict.why is not Why.FAILED:
+        for pool in each.pools:
+            view = pool.view
+            cost = view.chips, price_of(fleet, view)
+            before += [cost] * (view.running and not view.adopting)
+            stays = pool.fate is Fate.RETAIN or (pool.fate is Fate.KEEP and not view.outdated)
+            if stays and not isinstance(pool.reason, Unusable):
                 after.append(cost)
                 count -= 1
         if each.spec:

@@ -5,11 +5,13 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tpu_pools.leasing.queue import by_number, in_line
+from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
+from tpu_pools.model.reasons import DemandDropped, Drained
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.pins import Pin
-from tpu_pools.planner.members import Member
-from tpu_pools.planner.plan import Fate, Plan, SetPlan, Verdict, Why
-from tpu_pools.report.outcome import holding, shortfall
+from tpu_pools.model.views import PoolView
+from tpu_pools.report.phrases import holding, shortfall, wanted_back
+from tpu_pools.report.reasons import words
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.prices import PRICES_AS_OF, price_per_hour
 
@@ -33,6 +35,8 @@ class PoolStatus:
     reason: str | None
     """Why it is not simply ready and wanted."""
     next_step: str | None
+    wanted_back: str | None = None
+    """The kind of the reason for which it is wanted back, such as `surplus` or `outdated`."""
 
     @property
     def idle(self) -> bool:
@@ -118,26 +122,25 @@ def status_of(snapshot: Snapshot, plan: Plan) -> FleetStatus:
             key: ReservationStatus(budget=budget.chips, used=budget.used, others=budget.others)
             for key, budget in plan.budgets.items()
         },
-        warnings=list(plan.warnings),
+        warnings=list(map(words, plan.warnings)),
     )
 
 
-def price_of(fleet: FleetSpec, member: Member) -> float | None:
-    live = member.pool and member.pool.live
+def price_of(fleet: FleetSpec, view: PoolView) -> float | None:
+    live = view.pool and view.pool.live
     if not live or not live.shape:
         return None
-    return price_per_hour(live.shape, live.capacity, member.lease.zone, fleet.prices)
+    return price_per_hour(live.shape, live.capacity, view.lease.zone, fleet.prices)
 
 
 def _set(fleet: FleetSpec, each: SetPlan, pin: Pin, now: float) -> SetStatus:
-    verdicts = sorted(each.pools, key=lambda verdict: by_number(verdict.member.name))
-    pools = [_pool(fleet, each, verdict, now) for verdict in verdicts]
+    pools = [_pool(fleet, p, now) for p in sorted(each.pools, key=lambda p: by_number(p.name))]
     # An empty flex-start pool has no chips to pay for.
     billed = [p for p in pools if p.phase in ("ready", "degraded") and p.hosts_ready]
     idle = [pool for pool in billed if pool.idle]
     low, high = each.spec.scaling.bounds if each.spec else (0, 0)
-    retries = [note.retry_at - now for note in each.notes if note.retry_at > now]
-    short = each.running < each.target.pools or each.frozen
+    retries = [it.retry_at - now for it in each.backoffs if it.retry_at > now]
+    short = each.running < each.target.pools or each.left_alone
     return SetStatus(
         name=each.name,
         shape=each.spec.shape.name if each.spec else None,
@@ -145,7 +148,7 @@ def _set(fleet: FleetSpec, each: SetPlan, pin: Pin, now: float) -> SetStatus:
         min=low,
         max=high,
         target=each.target.pools,
-        why=each.target.why,
+        why=words(each.target.basis),
         pin_floor=pin.floor,
         pin_ceiling=pin.ceiling,
         running=sum(pool.phase in ("ready", "degraded") for pool in pools),
@@ -175,64 +178,59 @@ def _set(fleet: FleetSpec, each: SetPlan, pin: Pin, now: float) -> SetStatus:
     )
 
 
-def _pool(fleet: FleetSpec, each: SetPlan, verdict: Verdict, now: float) -> PoolStatus:
-    member, lease = verdict.member, verdict.member.lease
-    waiter = verdict.waiter.holder if verdict.waiter else None
-    reason, next_step = _explain(each, verdict, now)
+def _pool(fleet: FleetSpec, pool: PoolPlan, now: float) -> PoolStatus:
+    view, lease = pool.view, pool.view.lease
+    waiter = pool.waiter.holder if pool.waiter else None
+    reason, next_step = _explain(pool, now)
     return PoolStatus(
-        name=member.name,
-        phase=_phase(member),
-        lease=str(verdict.state),
-        holder=lease.user if lease.is_held else waiter,
+        name=view.name,
+        phase=_phase(view),
+        lease=str(pool.state),
+        holder=words(lease.user) if lease.is_held else waiter,
         zone=lease.zone,
-        capacity=member.pool.live.capacity if member.pool else None,
+        capacity=view.pool.live.capacity if view.pool else None,
         hosts=lease.hosts,
-        hosts_ready=sum(node.ready for node in member.nodes),
-        chips=member.chips,
-        price_per_hour=price_of(fleet, member),
-        retained=verdict.fate is Fate.RETAIN,
+        hosts_ready=sum(node.ready for node in view.nodes),
+        chips=view.chips,
+        price_per_hour=price_of(fleet, view),
+        retained=pool.fate is Fate.RETAIN,
         drained=lease.drained,
         reason=reason,
         next_step=next_step,
+        wanted_back=pool.reason.kind if pool.reason else None,
     )
 
 
-def _phase(member: Member) -> str:
-    if member.doomed:
+def _phase(view: PoolView) -> str:
+    if view.deleting:
         return "deleting"
-    if member.failure:
+    if view.failure:
         return "failed"
-    if member.creating:
+    if view.creating:
         return "creating"
-    return "ready" if member.ready else "degraded"
+    return "ready" if view.ready else "degraded"
 
 
-def _explain(each: SetPlan, verdict: Verdict, now: float) -> tuple[str | None, str | None]:
-    member, lease = verdict.member, verdict.member.lease
-    if verdict.fate is Fate.RETAIN:
-        reason = f"{holding(verdict, now)}, and wanted back: {verdict.reason}"
+def _explain(pool: PoolPlan, now: float) -> tuple[str | None, str | None]:
+    view, lease, why = pool.view, pool.view.lease, wanted_back(pool)
+    if pool.fate is Fate.RETAIN:
+        reason = f"{holding(pool, now)}, and wanted back: {why}"
         if lease.holder:
             return reason, "wait for its holder, or end the lease with `tpu-pools lease release`"
         if lease.is_held:
-            return (
-                reason,
-                f"wait for its job, or evict it: `tpu-pools replace {member.name} --force`",
-            )
-        if verdict.why is Why.SLACK:
-            return f"{holding(verdict, now)}; the next job may take it", None
+            return reason, f"wait for its job, or evict it: `tpu-pools replace {view.name} --force`"
+        if isinstance(pool.reason, DemandDropped):
+            return f"{holding(pool, now)}; the next job may take it", None
         return reason, "it goes in the first round after that"
-    if verdict.fate is Fate.DELETE and verdict.stuck:
-        return verdict.stuck, "clear that, then run `tpu-pools reconcile`"
-    if verdict.fate is not Fate.KEEP:
-        deleting = member.pool is not None and member.pool.status == "STOPPING"
-        return (
-            verdict.reason,
-            None if deleting else "the next rounds see to it: `tpu-pools reconcile`",
-        )
-    if member.adopting:
+    if pool.verdict.obstacle:
+        return words(pool.verdict.obstacle), "clear that, then run `tpu-pools reconcile`"
+    if pool.fate is not Fate.KEEP:
+        return why, None if view.stopping else "the next rounds see to it: `tpu-pools reconcile`"
+    if view.adopting:
         return "it is named in `adopt`", "run `pulumi up`"
     if lease.drained:
-        return lease.shunned, f"`tpu-pools replace {member.name}`, or `drain --undo`"
-    if member.running and not member.ready:
+        why = words(lease.why_no_work or Drained())
+        return why, f"`tpu-pools replace {view.name}`, or `drain --undo`"
+    if view.running and not view.ready:
         return "some hosts are not Ready", "wait for replaceUnreadyAfter, or `tpu-pools replace`"
-    return (f"outdated: {verdict.reason}", None) if verdict.why else (None, None)
+    return (f"outdated: {why}", None) if pool.reason else (None, None)

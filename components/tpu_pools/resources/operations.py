@@ -8,13 +8,14 @@ from typing import Any
 from tpu_pools.errors import ClusterNotFound
 from tpu_pools.gke.reading import Json
 from tpu_pools.leasing.queue import by_number
+from tpu_pools.model.plan import Fate, Options, Plan, SetPlan
 from tpu_pools.planner.pipeline import plan
-from tpu_pools.planner.plan import Fate, Options, Plan, SetPlan
 from tpu_pools.provisioner import lifecycle
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.preview import Preview, check_overrides, preview
 from tpu_pools.provisioner.rounds import Provisioner
+from tpu_pools.report.reasons import words
 from tpu_pools.resources import host
 from tpu_pools.resources.overrides import Overrides
 from tpu_pools.resources.progress import Progress
@@ -90,7 +91,7 @@ def refresh(fleet: Props) -> Props | None:
     async def look() -> Props | None:
         async with Cloud(spec.fleet, spec.cluster) as cloud:
             snapshot = await Provisioner(cloud).snapshot()
-            return _outputs(plan(snapshot)) if snapshot.record else None
+            return _outputs(plan(snapshot, words)) if snapshot.record else None
 
     try:
         return asyncio.run(look())
@@ -130,12 +131,12 @@ def _outputs(last: Plan) -> Props:
 
 
 def _set_outputs(each: SetPlan) -> dict[str, Any]:
-    staying = [verdict.member for verdict in each.pools if verdict.fate is not Fate.DELETE]
-    names = [*(member.name for member in staying), *(new.name for new in each.creates)]
+    staying = [pool.view for pool in each.pools if pool.fate is not Fate.DELETE]
+    names = [*(view.name for view in staying), *(new.name for new in each.creates)]
     return {
         "target": each.target.pools,
         "running": each.running,
         "pools": sorted(names, key=by_number),
-        "retained": {v.member.name: v.member.lease.user for v in each.having(Fate.RETAIN)},
-        "chips": sum(member.chips for member in staying if member.running),
+        "retained": {p.name: words(p.view.lease.user) for p in each.having(Fate.RETAIN)},
+        "chips": sum(view.chips for view in staying if view.running),
     }

@@ -4,10 +4,13 @@ from collections.abc import Callable
 
 from tpu_pools.errors import Unavailable
 from tpu_pools.kube.api import Conflict
-from tpu_pools.model.stored.pool_lease import PoolLease
-from tpu_pools.planner.plan import Fate
+from tpu_pools.model.plan import Fate
+from tpu_pools.model.reasons import BackingOff, Evicting
+from tpu_pools.model.steps import Step
 from tpu_pools.provisioner.converge import Listener
 from tpu_pools.provisioner.rounds import Round
+from tpu_pools.report.log import step_line
+from tpu_pools.report.reasons import words
 from tpu_pools.resources import host
 from tpu_pools.spec.durations import format_duration
 
@@ -19,6 +22,7 @@ class Progress(Listener):
     def __init__(self, say: Callable[[str], None] = host.say) -> None:
         self._say = say
         self._said: set[object] = set()
+        self._evictions: dict[str, Step] = {}
         self._setbacks = 0
         self._counts = ""
         self._counts_due = 0.0
@@ -31,14 +35,11 @@ class Progress(Listener):
             self._setbacks += 1
 
     def round_done(self, this: Round, waited: float) -> None:
-        for step in this.results.done:
-            self._tell_of_eviction(step.lease)
-        # A swap can have won although its step then met a setback.
-        for lease in this.snapshot.leases.values():
-            self._tell_of_eviction(lease)
+        self._tell_of_evictions(this)
         for each in this.plan.sets.values():
-            for note in each.notes:
-                self._once((note.set, note.entry), f"{note.set}: {note}")
+            for backoff in each.backoffs:
+                line = f"{backoff.set}: {words(BackingOff(backoff))}"
+                self._once((backoff.set, backoff.entry), line)
         # Losing a race is routine. It is news only if it goes on.
         if this.setback and (waited > _QUIET or not isinstance(this.setback, Conflict)):
             self.waiting_out(this.setback)
@@ -48,9 +49,14 @@ class Progress(Listener):
             self._say(f"{format_duration(round(waited))}: {counts}")
             self._counts, self._counts_due = counts, waited + max(_QUIET, waited / 2)
 
-    def _tell_of_eviction(self, lease: PoolLease | None) -> None:
-        if lease and lease.forced and "evicting" in (lease.reason or ""):
-            self._once(lease.pool, f"{lease.pool}: delete: {lease.reason}")
+    def _tell_of_evictions(self, this: Round) -> None:
+        planned = (step for step in this.plan.steps if isinstance(step.reason, Evicting))
+        self._evictions |= {step.pool: step for step in planned}
+        # A swap can have won although its step then met a setback.
+        leases = (*(step.lease for step in this.results.done), *this.snapshot.leases.values())
+        for lease in leases:
+            if lease and lease.forced and (step := self._evictions.get(lease.pool)):
+                self._once(step.pool, f"{step.pool}: {step_line(step)}")
 
     def _once(self, key: object, line: str) -> bool:
         new = key not in self._said
@@ -65,7 +71,7 @@ def _counts(this: Round) -> str:
     under_way = {
         "being created": sum(each.creating + len(each.creates) for each in sets),
         "being deleted": sum(len(each.having(Fate.DELETE)) for each in sets),
-        "being updated": sum(verdict.update is not None for verdict in this.plan.verdicts()),
+        "being updated": sum(bool(pool.update.changes) for pool in this.plan.pools()),
     }
     parts = [f"{count} {doing}" for doing, count in under_way.items() if count]
     running, target = sum(e.running for e in sets), sum(e.target.pools for e in sets)

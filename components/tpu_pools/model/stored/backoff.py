@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import ClassVar
 
 from tpu_pools.model.stored.base import Stored
 from tpu_pools.spec.fleet import FleetSpec
@@ -38,7 +39,7 @@ class Failure:
 
 
 @dataclass(frozen=True, slots=True)
-class Note:
+class Backoff:
     set: str
     entry: str
     """The key of a capacity entry, `UPDATE_ENTRY`, `update_entry(pool)` or `delete_entry(pool)`."""
@@ -51,23 +52,20 @@ class Note:
     operation: str = ""
 
     @property
-    def strikes(self) -> int:
+    def counted(self) -> int:
         """The failed tries that count towards the back-off."""
         return self.count - (_FREE_TRIES if self.cause == Cause.ERROR else 0)
 
-    def __str__(self) -> str:
-        return f"{self.cause} on {self.entry}: {self.message}"
 
-
-def stops(notes: Iterable[Note]) -> bool:
+def is_invalid(backoffs: Iterable[Backoff]) -> bool:
     """Whether GKE has called a set's spec invalid, so that nothing is created or updated in it."""
-    return any(note.cause == Cause.INVALID for note in notes)
+    return any(backoff.cause == Cause.INVALID for backoff in backoffs)
 
 
-def against_update(notes: Mapping[str, Note], pool: str) -> Note | None:
-    """The note, of a set's by entry, that keeps a pool from being updated."""
-    invalid = (note for note in notes.values() if note.cause == Cause.INVALID)
-    return notes.get(update_entry(pool)) or notes.get(UPDATE_ENTRY) or next(invalid, None)
+def against_update(backoffs: Mapping[str, Backoff], pool: str) -> Backoff | None:
+    """The back-off, of a set's by entry, that keeps a pool from being updated."""
+    invalid = (backoff for backoff in backoffs.values() if backoff.cause == Cause.INVALID)
+    return backoffs.get(update_entry(pool)) or backoffs.get(UPDATE_ENTRY) or next(invalid, None)
 
 
 def update_entry(pool: str) -> str:
@@ -80,7 +78,12 @@ def delete_entry(pool: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Notes(Stored):
-    failures: tuple[Note, ...] = ()
+    """What rounds remember between them, apart from what each pool's Lease has."""
+
+    KIND: ClassVar[str] = "notes"
+    NEWEST_FORMAT: ClassVar[int] = 1
+
+    failures: tuple[Backoff, ...] = ()
     forgiven: tuple[str, ...] = ()
     """Pools that had failed before the last `up`, which tries once more whatever they say."""
     others: Mapping[str, int] = field(default_factory=dict)
@@ -88,7 +91,7 @@ class Notes(Stored):
     rolling: Mapping[str, int] = field(default_factory=dict)
     """How many pools each rolling set had when its roll began."""
 
-    def noted(
+    def with_failure(
         self,
         fleet: FleetSpec,
         set_name: str,
@@ -102,9 +105,9 @@ class Notes(Stored):
         """With one more failed pool. Pools that fail together count as one try."""
         horizon = now - _LONGEST_BACKOFF * fleet.limits.retry_after
         kept = {
-            (note.set, note.entry): note
-            for note in self.failures
-            if note.cause == Cause.INVALID or note.retry_at > horizon
+            (backoff.set, backoff.entry): backoff
+            for backoff in self.failures
+            if backoff.cause == Cause.INVALID or backoff.retry_at > horizon
         }
         last = kept.get((set_name, entry))
         if last and failure.operation and failure.operation == last.operation:
@@ -113,12 +116,12 @@ class Notes(Stored):
             pools, count = tuple(sorted({*last.pools, pool})), last.count
         else:
             pools, count = (pool,), last.count + 1 if last else 1
-        kept[set_name, entry] = Note(
+        kept[set_name, entry] = Backoff(
             set_name, entry, failure.cause, failure.message, pools, count, now, failure.operation
         )
-        return replace(self, failures=tuple(kept.values())).rearmed(fleet, set_name, entry, now)
+        return replace(self, failures=tuple(kept.values())).restarted(fleet, set_name, entry, now)
 
-    def rearmed(self, fleet: FleetSpec, set_name: str, entry: str, now: float) -> "Notes":
+    def restarted(self, fleet: FleetSpec, set_name: str, entry: str, now: float) -> "Notes":
         """Restart the back-off of an entry and of those that the set prefers to it.
 
         A pool takes longer to fail and be deleted than a back-off lasts. Without this, a set
@@ -126,28 +129,36 @@ class Notes(Stored):
         """
         entries = up_to(fleet, set_name, entry)
 
-        def rearm(note: Note) -> Note:
-            if note.set != set_name or note.entry not in entries or note.strikes < 1:
-                return note
-            factor = min(2 ** (note.strikes - 1), _LONGEST_BACKOFF)
-            return replace(note, retry_at=now + factor * fleet.limits.retry_after)
+        def restart(backoff: Backoff) -> Backoff:
+            if backoff.set != set_name or backoff.entry not in entries or backoff.counted < 1:
+                return backoff
+            factor = min(2 ** (backoff.counted - 1), _LONGEST_BACKOFF)
+            return replace(backoff, retry_at=now + factor * fleet.limits.retry_after)
 
-        return replace(self, failures=tuple(map(rearm, self.failures)))
+        return replace(self, failures=tuple(map(restart, self.failures)))
 
-    def in_force(self, set_name: str, now: float, pinned: Iterable[str] = ()) -> dict[str, Note]:
-        """A set's notes that stand in the way, by entry. Those on `pinned` entries cannot lapse."""
-        pinned = set(pinned)
+    def in_force(
+        self, set_name: str, now: float, extended: Iterable[str] = ()
+    ) -> dict[str, Backoff]:
+        """A set's back-offs, by entry. Those on `extended` entries cannot lapse."""
+        extended = set(extended)
         return {
-            note.entry: note
-            for note in self.failures
-            if note.set == set_name
-            and note.strikes > 0
-            and (note.cause == Cause.INVALID or note.retry_at > now or note.entry in pinned)
+            backoff.entry: backoff
+            for backoff in self.failures
+            if backoff.set == set_name
+            and backoff.counted > 0
+            and (
+                backoff.cause == Cause.INVALID
+                or backoff.retry_at > now
+                or backoff.entry in extended
+            )
         }
 
     def only(self, set_names: Iterable[str]) -> "Notes":
         names = set(set_names)
-        return replace(self, failures=tuple(note for note in self.failures if note.set in names))
+        return replace(
+            self, failures=tuple(backoff for backoff in self.failures if backoff.set in names)
+        )
 
 
 def up_to(fleet: FleetSpec, set_name: str, entry: str) -> list[str]:

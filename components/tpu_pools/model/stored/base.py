@@ -2,10 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
-
-FORMAT = 1
-"""The version of every stored format. Adding a field that old readers may ignore keeps it."""
+from typing import Any, ClassVar
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,4 +22,13 @@ class Origin:
 class Stored:
     """A value with a home in Kubernetes. `origin` is None until it has been written."""
 
+    KIND: ClassVar[str]
+    NEWEST_FORMAT: ClassVar[int]
+    """Each kind counts for itself. A field that older readers may ignore needs no new number."""
+
     origin: Origin | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def format(self) -> int:
+        """The lowest that can hold this value, so that older releases read all that they can."""
+        return 1

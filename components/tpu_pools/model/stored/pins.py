@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from tpu_pools.model.stored.base import Stored
 
@@ -49,6 +50,9 @@ def _essential(floors: Iterable[tuple[int, float | None]]) -> tuple[tuple[int, f
 
 @dataclass(frozen=True, kw_only=True)
 class Pins(Stored):
+    KIND: ClassVar[str] = "pins"
+    NEWEST_FORMAT: ClassVar[int] = 1
+
     sets: Mapping[str, Pin] = field(default_factory=dict)
 
     def of(self, set_name: str, now: float) -> Pin:

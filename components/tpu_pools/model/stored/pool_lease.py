@@ -1,9 +1,23 @@
-"""A pool's Lease."""
+"""A pool's Lease: the one object that jobs, rounds and operators all swap.
+
+Each field's type names who writes it. Everyone else carries it through unchanged, with one
+exception: anyone may end a job's hold, when it has expired, is released or is forced.
+"""
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Annotated, ClassVar, TypeVar
 
+from tpu_pools.model import reasons
+from tpu_pools.model.reasons import Reason
 from tpu_pools.model.stored.base import Stored
+
+T = TypeVar("T")
+ByJob = Annotated[T, "job"]
+ByOperator = Annotated[T, "operator"]
+ByRound = Annotated[T, "round"]
+ByAnyone = Annotated[T, "anyone"]
+"""It follows from the time and the pods, so whoever looks works out the same value."""
 
 
 class State(StrEnum):
@@ -31,60 +45,67 @@ _OPEN = frozenset({State.FREE, State.HELD, State.COOLING})
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PoolLease(Stored):
-    pool: str
-    set: str
-    state: str = State.FREE
+    KIND: ClassVar[str] = "pool"
+    NEWEST_FORMAT: ClassVar[int] = 1
+
+    pool: ByRound[str]
+    set: ByRound[str]
+
+    # The hold.
+    holder: ByJob[str | None] = None
+    renewed: ByJob[float] = 0.0
+    duration: ByJob[float] = 0.0
+    claim: ByJob[str | None] = None
+    """Which `acquire` won it, until it is renewed. Only that one may undo the win."""
+    ttl: ByJob[float | None] = None
+    """The TTL that the present or last holder asked for."""
+
+    # Whether it is in use.
+    state: ByAnyone[str] = State.FREE
+    pod: ByAnyone[str | None] = None
+    """A workload's pod that was seen here. Deleted pods leave no other trace."""
+    pod_ttl: ByAnyone[float | None] = None
+    grace_until: ByAnyone[float | None] = None
+    """The pool was found without a lease, so it may have a holder that we do not know of."""
+    ended: ByAnyone[float] = 0.0
+    """When its last job ended. Pods that finished by then have been accounted for."""
+    cooling: ByAnyone[str | None] = None
+    cooling_until: ByAnyone[float | None] = None
+
+    # Orders.
+    drained: ByOperator[bool] = False
+    condemned: ByOperator[bool] = False
+    """It is to be replaced once it is free."""
+    forced: ByOperator[bool] = False
+    """It is being deleted whatever is on it. A round writes this for `TPU_POOLS_FORCE`."""
 
     # What jobs need to know of the pool, since they do not ask GKE.
-    zone: str = ""
-    hosts: int = 0
-    entry: str = ""
+    zone: ByRound[str] = ""
+    hosts: ByRound[int] = 0
+    entry: ByRound[str] = ""
     """The key of its capacity entry."""
-    dormant: bool = False
+    dormant: ByRound[bool] = False
     """It is a running flex-start pool, which gets its nodes only when pods ask."""
-
-    # Who is using it.
-    holder: str | None = None
-    renewed: float = 0.0
-    duration: float = 0.0
-    claim: str | None = None
-    """Which `acquire` won it, until it is renewed. Only that one may undo the win."""
-    ttl: float | None = None
-    """The TTL that the present or last holder asked for."""
-    pod: str | None = None
-    """A workload's pod that a round saw here. Deleted pods leave no other trace."""
-    pod_ttl: float | None = None
-    grace_until: float | None = None
-    """The pool was found without a lease, so it may have a holder that we do not know of."""
-    ended: float = 0.0
-    """When its last job ended. Pods that finished by then have been accounted for."""
-    cooling: str | None = None
-    cooling_until: float | None = None
-
-    # Why it should get no new work.
-    draining: str | None = None
-    outdated: bool = False
+    draining: ByRound[str | None] = None
+    """Why it is wanted back."""
+    outdated: ByRound[bool] = False
     """It is draining only in order to be rolled, which can wait."""
-    drained: bool = False
-    condemned: bool = False
-    """An operator has asked for it to be replaced."""
-    failure: str | None = None
-    unready_since: float | None = None
+    failure: ByRound[str | None] = None
+    unready_since: ByRound[float | None] = None
 
-    # How far its return has come.
-    reason: str | None = None
-    tainted_at: float | None = None
-    forced: bool = False
-
-    awaited: bool = False
+    # How far its return, or a call on it, has come.
+    reason: ByRound[str | None] = None
+    """Why it is being returned or deleted. `replace --force` gives its own."""
+    tainted_at: ByRound[float | None] = None
+    awaited: ByRound[bool] = False
     """An update or a delete may have been sent, and no round has seen how it ended."""
 
     # What was declared when it was made or last updated.
-    chips: int = 0
-    budget: str | None = None
-    settings: str | None = None
-    labels: tuple[str, ...] = ()
-    taints: tuple[str, ...] = ()
+    chips: ByRound[int] = 0
+    budget: ByRound[str | None] = None
+    settings: ByRound[str | None] = None
+    labels: ByRound[tuple[str, ...]] = ()
+    taints: ByRound[tuple[str, ...]] = ()
 
     @property
     def expires(self) -> float:
@@ -96,32 +117,44 @@ class PoolLease(Stored):
         return self.state in _OPEN
 
     @property
-    def is_opaque(self) -> bool:
-        """Whether a later release wrote a state that this one cannot read. It counts as held."""
+    def is_unreadable(self) -> bool:
+        """Whether it is damaged, or a later release's. It counts as held."""
         return self.state not in _KNOWN
 
     @property
     def is_held(self) -> bool:
-        return self.state == State.HELD or self.is_opaque
+        return self.state == State.HELD or self.is_unreadable
+
+    def is_held_by(self, holder: str) -> bool:
+        return self.holder == holder and self.is_open
 
     @property
-    def shunned(self) -> str | None:
-        """Why no new work should land on the pool, if so."""
+    def accepts_work(self) -> bool:
+        return not (self.condemned or self.failure or self.draining or self.drained)
+
+    @property
+    def why_no_work(self) -> Reason | None:
         if self.condemned:
-            return "an operator asked for it to be replaced"
-        return self.failure or self.draining or ("an operator drained it" if self.drained else None)
+            return reasons.Condemned()
+        if self.failure:
+            return reasons.Failed(self.failure)
+        if self.draining:
+            return reasons.Draining(self.draining)
+        return reasons.Drained() if self.drained else None
 
     @property
     def is_takeable(self) -> bool:
-        return self.state in (State.FREE, State.COOLING) and not self.shunned
+        return self.state in (State.FREE, State.COOLING) and self.accepts_work
 
     @property
-    def user(self) -> str:
-        """Who or what keeps the pool, for messages."""
-        if self.is_opaque:
-            return f"a lease that this release cannot read ({self.state})"
-        if self.holder or self.pod:
-            return self.holder or f"pod {self.pod}"
+    def user(self) -> Reason:
+        """Who or what keeps the pool, given that something does."""
+        if self.is_unreadable:
+            return reasons.UnreadableLease(self.state)
+        if self.holder:
+            return reasons.Leased(self.holder)
+        if self.pod:
+            return reasons.PodRunning(self.pod)
         if self.grace_until is not None:
-            return "a holder unknown (it was found without a lease)"
-        return "the TTL of a new pool" if self.cooling == Cooling.NEW else "its last job's TTL"
+            return reasons.FoundWithoutLease()
+        return reasons.CoolingDown(new=self.cooling == Cooling.NEW)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from tpu_pools.errors import SpecError
 from tpu_pools.model.stored.base import Stored
@@ -11,6 +12,9 @@ from tpu_pools.spec.pool_set import PoolSet
 
 @dataclass(frozen=True, kw_only=True)
 class Record(Stored):
+    KIND: ClassVar[str] = "record"
+    NEWEST_FORMAT: ClassVar[int] = 1
+
     token: str
     """Says which stack owns the fleet."""
     spec: FleetSpec
@@ -18,6 +22,8 @@ class Record(Stored):
     """Sets that are no longer declared, with their last spec, until their last pool has gone."""
     closing: bool = False
     """Whether the whole fleet is being destroyed."""
+    unknown_keys: tuple[str, ...] = ()
+    """What a later release has put in it. Jobs can do without these, and rounds cannot."""
 
     def says(self, spec: FleetSpec) -> bool:
         """Whether declaring `spec` would leave the record as it is."""

@@ -1,6 +1,7 @@
 """A job's ask for slices, as it is stored."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from tpu_pools.model.stored.base import Stored
 
@@ -9,8 +10,11 @@ RENEWALS_PER_LIFETIME = 9
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Request(Stored):
+class SliceRequest(Stored):
     """An expiring ask. It holds nothing."""
+
+    KIND: ClassVar[str] = "request"
+    NEWEST_FORMAT: ClassVar[int] = 1
 
     set: str
     holder: str

@@ -6,6 +6,7 @@ outside its turn, and an expired turn is left alone for one more request timeout
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from tpu_pools.model.stored.base import Stored
 from tpu_pools.spec.fleet import Limits
@@ -26,6 +27,9 @@ class Unanswered:
 
 @dataclass(frozen=True, kw_only=True)
 class Writer(Stored):
+    KIND: ClassVar[str] = "writer"
+    NEWEST_FORMAT: ClassVar[int] = 1
+
     holder: str | None = None
     renewed: float = 0.0
     duration: float = 0.0

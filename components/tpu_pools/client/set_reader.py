@@ -9,14 +9,16 @@ from tpu_pools.kube.pods import pods_on
 from tpu_pools.kube.store import FleetStore, select
 from tpu_pools.kube.watch import Watch
 from tpu_pools.leasing.availability import Availability
+from tpu_pools.model.reasons import SetGone
 from tpu_pools.model.snapshot import nodes_by_pool, pods_by_pool
 from tpu_pools.model.stored.record import Record
 from tpu_pools.provisioner.together import together
+from tpu_pools.report.reasons import words
 from tpu_pools.spec.names import FLEET_LABEL, SET_LABEL
 
 
 @dataclass(frozen=True)
-class Lookout:
+class SetReader:
     store: FleetStore
     set: str
 
@@ -40,7 +42,7 @@ class Lookout:
             if record is None and (record := (await store.documents()).record):
                 spec = record.spec.sets.get(self.set)
         if spec is None:
-            raise LeaseCancelled(f"set {self.set} was removed from the fleet")
+            raise LeaseCancelled(words(SetGone(self.set)))
         return Availability(
             now=store.clock.now(),
             spec=spec,

@@ -7,15 +7,15 @@ from dataclasses import replace
 from tpu_pools.errors import CloudError, FleetError
 from tpu_pools.kube.api import Conflict
 from tpu_pools.kube.store import FleetStore
-from tpu_pools.model.stored.request import RENEWALS_PER_LIFETIME, Request
+from tpu_pools.model.stored.request import RENEWALS_PER_LIFETIME, SliceRequest
 
 log = logging.getLogger("tpu_pools")
 
 _SWAPS = 5
 
 
-class Asking:
-    def __init__(self, store: FleetStore, request: Request) -> None:
+class RenewedRequest:
+    def __init__(self, store: FleetStore, request: SliceRequest) -> None:
         self._store = store
         self.request = request
         self._renewing: asyncio.Task[None] | None = None
@@ -56,7 +56,7 @@ class Asking:
             except (CloudError, FleetError) as error:
                 log.warning("cannot cancel the request of %s: %s", self.request.holder, error)
 
-    def _catch_up(self, found: Request | None) -> None:
+    def _catch_up(self, found: SliceRequest | None) -> None:
         mine = self.request
         if found is None:
             self.request = replace(mine, origin=None)

@@ -1,0 +1,188 @@
+"""A plan: what a snapshot calls for, as plain data."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from tpu_pools.model.reasons import Reason, Undeclared
+from tpu_pools.model.steps import Step
+from tpu_pools.model.stored.backoff import Backoff, Notes
+from tpu_pools.model.stored.pins import Pins
+from tpu_pools.model.stored.pool_lease import Cooling, State
+from tpu_pools.model.stored.record import Record
+from tpu_pools.model.stored.request import SliceRequest
+from tpu_pools.model.views import Budget, PoolView
+from tpu_pools.spec.capacity import Offer
+from tpu_pools.spec.pool_set import PoolSet
+
+
+@dataclass(frozen=True)
+class Options:
+    """What tells a Pulumi run's rounds from an autoscaler's."""
+
+    force: frozenset[str] = frozenset()
+    """Sets and pools whose leases are overridden."""
+    adopt: bool = False
+    backoffs_as_of: float | None = None
+    """A back-off in force at this time stays in force, so a run tries each capacity entry once."""
+
+
+@dataclass(frozen=True)
+class Target:
+    pools: int = 0
+    need: int = 0
+    """The part of it that is the set's minimum."""
+    limit: int = 0
+    """The most that demand could raise it to."""
+    basis: Reason = field(default_factory=Undeclared)
+
+
+class Fate(StrEnum):
+    KEEP = "keep"
+    RETAIN = "retain"
+    """Wanted back, but it stays for now, and takes no new work."""
+    DELETE = "delete"
+    ABANDON = "abandon"
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """What is to become of one pool. A pool that nobody wants back has the default."""
+
+    fate: Fate = Fate.KEEP
+    reason: Reason | None = None
+    """Why it is wanted back."""
+    waits: Reason | None = None
+    """Why it is kept in service all the same."""
+    forced: bool = False
+    obstacle: Reason | None = None
+    """Why its delete cannot be sent for now."""
+
+
+@dataclass(frozen=True, slots=True)
+class InPlace:
+    """What a pool needs changed without being re-created."""
+
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    """By kind, in order, each with its whole new value."""
+    obstacle: Reason | None = None
+    """Why it has to go without its changes for now."""
+    warning: Reason | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class PoolPlan:
+    view: PoolView
+    verdict: Verdict
+    update: InPlace
+    waiter: SliceRequest | None = None
+    """The waiting `acquire` that it is promised to."""
+
+    @property
+    def name(self) -> str:
+        return self.view.name
+
+    @property
+    def fate(self) -> Fate:
+        return self.verdict.fate
+
+    @property
+    def reason(self) -> Reason | None:
+        return self.verdict.reason
+
+    @property
+    def obstacle(self) -> Reason | None:
+        return self.verdict.obstacle or self.update.obstacle
+
+    @property
+    def state(self) -> str:
+        """The lease state, as the documentation's table has it."""
+        view = self.view
+        if view.deleting or view.returning:
+            return State.DELETING if view.deleting else State.RETURNING
+        if view.creating and self.waiter:
+            return "assigned"
+        return State.HELD if view.lease.is_held else view.lease.state
+
+
+def in_grace(view: PoolView, verdict: Verdict) -> bool:
+    """Whether all that retains a pool is the short grace of one found without a lease."""
+    lease = view.lease
+    only_grace = not (lease.holder or lease.pod or lease.cooling == Cooling.JOB)
+    return verdict.fate is Fate.RETAIN and lease.grace_until is not None and only_grace
+
+
+@dataclass(frozen=True, slots=True)
+class NewPool:
+    name: str
+    index: int
+    offer: Offer
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetPlan:
+    name: str
+    spec: PoolSet | None = None
+    """None once the set has been removed."""
+    target: Target = field(default_factory=Target)
+    pools: Sequence[PoolPlan] = ()
+    requests: Sequence[SliceRequest] = ()
+    stalled: Mapping[str, Reason] = field(default_factory=dict)
+    """The waiters that free pools cannot serve, by holder."""
+    creates: Sequence[NewPool] = ()
+    deferred: int = 0
+    """Further creates that wait for a delete to make room."""
+    backoffs: Sequence[Backoff] = ()
+    obstacles: Sequence[Reason] = ()
+    """What else keeps it below its target."""
+    left_alone: Reason | None = None
+    """Why the round does nothing to the set, if so."""
+
+    @property
+    def running(self) -> int:
+        return sum(pool.view.running and pool.fate is not Fate.DELETE for pool in self.pools)
+
+    @property
+    def creating(self) -> int:
+        return sum(pool.view.creating and pool.fate is Fate.KEEP for pool in self.pools)
+
+    def having(self, fate: Fate) -> list[PoolPlan]:
+        return [pool for pool in self.pools if pool.fate is fate]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bookkeeping:
+    """A round's writes that concern no single pool. None or empty where nothing changes."""
+
+    record: Record | None = None
+    notes: Notes | None = None
+    pins: Pins | None = None
+    cancelled: Sequence[SliceRequest] = ()
+    expired: Sequence[SliceRequest] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    now: float
+    sets: Mapping[str, SetPlan] = field(default_factory=dict)
+    budgets: Mapping[str, Budget] = field(default_factory=dict)
+    unplaced: Mapping[str, Reason] = field(default_factory=dict)
+    """The pending pods that count towards no set."""
+    warnings: Sequence[Reason] = ()
+    steps: Sequence[Step] = ()
+    held_back: Mapping[str, Reason] = field(default_factory=dict)
+    """The pools whose call the limits leave for a later round."""
+    bookkeeping: Bookkeeping = field(default_factory=Bookkeeping)
+    wake_at: float | None = None
+    """When the plan would next change through the passing of time alone."""
+    settling: bool = False
+    """Whether some delete is only a settle time away."""
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.steps) or any(vars(self.bookkeeping).values())
+
+    def pools(self) -> Iterator[PoolPlan]:
+        for each in self.sets.values():
+            yield from each.pools

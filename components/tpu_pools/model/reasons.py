@@ -1,0 +1,346 @@
+"""Why something is done, or is not done yet.
+
+A reason is a `kind` and its numbers. `report.reasons` puts it into words, and code never reads
+those back. Where a field is text, it is GKE's message or was stored by an earlier round.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, dataclass_transform
+
+from tpu_pools.model.stored.backoff import Backoff
+from tpu_pools.spec.scaling import Load
+
+
+@dataclass_transform(frozen_default=True)
+class Reason:
+    """Each subclass is a frozen dataclass. One without a `kind` only groups others."""
+
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls, kind: str = "") -> None:
+        cls.kind = kind
+        dataclass(frozen=True)(cls)
+
+
+Wording = Callable[[Reason], str]
+"""Leases keep some reasons as text, for jobs and `kubectl`. The planner is handed the words."""
+
+
+# Why a set has its target.
+
+
+class Scaled(Reason, kind="scaled"):
+    policy: str
+    min: int
+    max: int
+    load: Load | None
+    """None unless the policy follows demand."""
+    loose_chips: int
+    """What pending pods without a slice of their own ask for."""
+    slice_chips: int
+    floor: int | None
+    ceiling: int | None
+
+
+class Undeclared(Reason, kind="undeclared"):
+    pass
+
+
+class PolicyMissing(Reason, kind="policy-missing"):
+    policy: str
+
+
+class PolicyRaised(Reason, kind="policy-raised"):
+    policy: str
+    error: str
+
+
+class Targeted(Reason, kind="targeted"):
+    """Why a pool is created."""
+
+    pools: int
+    basis: Reason
+
+
+class Repeated(Reason, kind="repeated"):
+    """A create is sent again, since the last try went unanswered."""
+
+
+# Why a pool is wanted back.
+
+
+class Unneeded(Reason):
+    """The set is larger than it should be."""
+
+
+class Surplus(Unneeded, kind="surplus"):
+    target: int
+    basis: Reason
+
+
+class DemandDropped(Unneeded, kind="demand-dropped"):
+    """Surplus for now. Demand could rise again."""
+
+    target: int
+    basis: Reason
+
+
+class CreateLapsed(Unneeded, kind="create-lapsed"):
+    """An unanswered create is not repeated, since a limit has been lowered past it."""
+
+    limit: Reason
+
+
+class Unusable(Reason):
+    """The pool will never serve the set again, so it counts towards no target."""
+
+
+class Failed(Unusable, kind="failed"):
+    message: str
+
+
+class Condemned(Unusable, kind="condemned"):
+    """An operator asked for it to be replaced."""
+
+    forced: bool = False
+
+
+class Deleting(Unusable, kind="deleting"):
+    why: str | None
+    """As its Lease has it. None if somebody else is deleting it."""
+
+
+class CreateUnanswered(Unusable, kind="create-unanswered"):
+    pass
+
+
+class OverBudget(Reason, kind="over-budget"):
+    reservation: str
+
+
+class Outdated(Reason, kind="outdated"):
+    changes: tuple[Reason, ...]
+
+
+class Removed(Reason, kind="removed"):
+    closing: bool
+    """Whether the whole fleet is being destroyed."""
+    owed: bool
+    """Whether another set waits for its chips."""
+
+
+class Abandoned(Reason, kind="abandoned"):
+    pass
+
+
+class Evicting(Reason, kind="evicting"):
+    """A pool in use is deleted by force."""
+
+    reason: Reason
+    user: Reason
+
+
+# What is wrong with a pool.
+
+
+class SettingChanged(Reason, kind="setting-changed"):
+    difference: str | None
+    """As `spec.drift` finds it. None if the pool has not been seen yet."""
+
+
+class CapacityChanged(Reason, kind="capacity-changed"):
+    old: str
+    new: str
+
+
+class ShortOfHosts(Reason, kind="short-of-hosts"):
+    ready: int
+    hosts: int
+    over: float | None = None
+    """The time that it has been so for, at least."""
+
+
+class Draining(Reason, kind="draining"):
+    why: str
+
+
+class Drained(Reason, kind="drained"):
+    pass
+
+
+class DeletedByHand(Reason, kind="deleted-by-hand"):
+    pass
+
+
+# Who or what keeps a pool.
+
+
+class Leased(Reason, kind="leased"):
+    holder: str
+
+
+class PodRunning(Reason, kind="pod-running"):
+    pod: str
+
+
+class FoundWithoutLease(Reason, kind="found-without-lease"):
+    pass
+
+
+class UnreadableLease(Reason, kind="unreadable-lease"):
+    state: str
+
+
+class CoolingDown(Reason, kind="cooling"):
+    new: bool
+    """Whether it is the TTL of a pool that has had no job yet."""
+
+
+# Why a pool that is wanted back does not go yet.
+
+
+class RollingOff(Reason, kind="rolling-off"):
+    """`maxUnavailable` is 0."""
+
+
+class NoReplacement(Reason, kind="no-replacement"):
+    pass
+
+
+class NoRoomOnNewCapacity(Reason, kind="no-room-on-new-capacity"):
+    pass
+
+
+class MaxUnavailable(Reason, kind="max-unavailable"):
+    most: int
+
+
+class DeleteFailed(Reason, kind="delete-failed"):
+    backoff: Backoff
+
+
+class UpdateFailed(Reason, kind="update-failed"):
+    backoff: Backoff
+
+
+class PodLanded(Reason, kind="pod-landed"):
+    pod: str
+
+
+# Why a set, a pod or a waiter does not get its pools yet.
+
+
+class BackingOff(Reason, kind="backing-off"):
+    backoff: Backoff
+
+
+class SetFull(Reason, kind="set-full"):
+    max: int
+
+
+class EntryFull(Reason, kind="entry-full"):
+    entry: str
+    max: int
+
+
+class EntryLimited(Reason, kind="entry-limited"):
+    entry: str
+    max: int
+
+
+class BudgetFull(Reason, kind="budget-full"):
+    reservation: str
+    chips: int
+    used: int
+
+
+class ReservationUnusable(Reason, kind="reservation-unusable"):
+    problem: str
+
+
+class NameTaken(Reason, kind="name-taken"):
+    pool: str
+
+
+class AwaitingDeletes(Reason, kind="awaiting-deletes"):
+    creates: int
+
+
+class RateLimited(Reason, kind="rate-limited"):
+    writes_per_minute: int
+
+
+class OperationsFull(Reason, kind="operations-full"):
+    operations: int
+
+
+class NoSetFits(Reason, kind="no-set-fits"):
+    chips: int
+
+
+class ZoneSplit(Reason, kind="zone-split"):
+    """A gang lies in one zone, and the pools that it could have do not."""
+
+    slices: int
+    best: int
+    """The most that it could have in one zone."""
+    elsewhere: int
+
+
+# What a batch still waits for.
+
+
+class NotAccepted(Reason, kind="not-accepted"):
+    pass
+
+
+class BeingCreated(Reason, kind="being-created"):
+    pass
+
+
+class BeingUpdated(Reason, kind="being-updated"):
+    pass
+
+
+class BeingDeleted(Reason, kind="being-deleted"):
+    pass
+
+
+class InGrace(Reason, kind="in-grace"):
+    pass
+
+
+class HoldingUpRoll(Reason, kind="holding-up-roll"):
+    pass
+
+
+# Why a wait is ended.
+
+
+class SetGone(Reason, kind="set-gone"):
+    set: str
+
+
+class PromiseWithdrawn(Reason, kind="promise-withdrawn"):
+    pool: str
+    reason: Reason
+
+
+# Warnings.
+
+
+class LeftAlone(Reason, kind="left-alone"):
+    set: str
+    reason: Reason
+
+
+class BadTtl(Reason, kind="bad-ttl"):
+    pod: str
+    ttl: str
+    set: str
+
+
+class TaintsDeferred(Reason, kind="taints-deferred"):
+    pool: str
+    user: Reason

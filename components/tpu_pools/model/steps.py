@@ -1,0 +1,69 @@
+"""One pool's writes in one round, as plain data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from tpu_pools.model.reasons import Reason
+from tpu_pools.model.snapshot import FleetTaint, Node
+from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.model.stored.request import SliceRequest
+
+
+@dataclass(frozen=True, slots=True)
+class Create:
+    body: Mapping[str, Any]
+    entry: str
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    change: Mapping[str, Any]
+    """One of `labels`, `taints` and `management`, with its whole new value."""
+    etag: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Delete:
+    pass
+
+
+Call = Create | Update | Delete
+
+
+class Verb(StrEnum):
+    CREATE = "create"
+    UPDATE = "update"
+    ADOPT = "adopt"
+    ABANDON = "abandon"
+    RETAIN = "retain"
+    RETURN = "return"
+    KEEP = "keep"
+    """A return is undone."""
+    DELETE = "delete"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Step:
+    """The writes go in the order of these fields. Each needs the ones before it to succeed."""
+
+    pool: str
+    set: str
+    verb: Verb | None = None
+    """None for bookkeeping."""
+    reason: Reason | None = None
+    cancel: SliceRequest | None = None
+    """A waiter that has to hear first."""
+    lease: PoolLease | None = None
+    nodes: Sequence[Node] = ()
+    taints: frozenset[FleetTaint] = frozenset()
+    """Those that `nodes` are to have."""
+    start_settling: PoolLease | None = None
+    """The lease to stamp with the time by which every node was tainted."""
+    call: Call | None = None
+    forget: PoolLease | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.lease or self.nodes or self.start_settling or self.call or self.forget)

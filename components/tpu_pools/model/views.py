@@ -1,0 +1,167 @@
+"""The fleet as a round sees it: each pool joined with its lease, nodes and pods."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from tpu_pools.model.pods import Pod
+from tpu_pools.model.reasons import Reason
+from tpu_pools.model.snapshot import Node, Pool, Snapshot
+from tpu_pools.model.stored.backoff import Backoff, Failure, Notes, is_invalid
+from tpu_pools.model.stored.pool_lease import Cooling, PoolLease, State
+from tpu_pools.model.stored.record import Record
+from tpu_pools.model.stored.request import SliceRequest
+from tpu_pools.spec.capacity import Offer
+from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.pool_set import PoolSet
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class PoolView:
+    name: str
+    pool: Pool | None
+    """None while a create that went unanswered may still land."""
+    stored: PoolLease | None
+    lease: PoolLease
+    """The lease brought up to date. One that is being returned is shown as if that were undone."""
+    offer: Offer | None
+    """The capacity entry that it is on. None if the set has no such entry any more."""
+    index: int | None
+    chips: int
+    budget: str | None
+    nodes: Sequence[Node] = ()
+    pods: Sequence[Pod] = ()
+    ready: bool = False
+    failure: Failure | None = None
+    outdated: tuple[Reason, ...] = ()
+    adopting: bool = False
+    """It is named in `adopt` and counts towards the set, but does not have our labels yet."""
+
+    @property
+    def running(self) -> bool:
+        return self.pool is not None and self.pool.running
+
+    @property
+    def creating(self) -> bool:
+        return not self.failure and (self.pool is None or self.pool.status == "PROVISIONING")
+
+    @property
+    def returning(self) -> bool:
+        return self.stored is not None and self.stored.state == State.RETURNING
+
+    @property
+    def stopping(self) -> bool:
+        """Whether GKE is deleting it, for us or for somebody else."""
+        return self.pool is not None and self.pool.status == "STOPPING"
+
+    @property
+    def deleting(self) -> bool:
+        """Whether its delete may have been sent."""
+        return self.stopping or self.lease.state == State.DELETING
+
+    @property
+    def newly_failed(self) -> bool:
+        """Whether it has failed, and its Lease does not say so yet."""
+        return self.failure is not None and not (self.stored and self.stored.failure)
+
+    @property
+    def failed_call(self) -> Failure | None:
+        """What our last update or delete ended in. If GKE turned that away, an earlier one."""
+        ended = self.stored is not None and self.stored.awaited and not self.lease.awaited
+        if self.pool is None or not ended or self.returning:
+            return None
+        return self.pool.failed_delete if self.deleting else self.pool.failed_update
+
+    @property
+    def cordoned(self) -> bool:
+        """Whether an operator, or an upgrade, has closed it to new work."""
+        return self.lease.drained or any(node.cordoned for node in self.nodes)
+
+    @property
+    def in_use(self) -> bool:
+        """Whether nothing but force may delete it."""
+        kept = self.lease.is_held or self.lease.cooling == Cooling.JOB or self.adopting
+        return kept and not self.deleting
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The fleet's share of one reservation, in chips."""
+
+    chips: int
+    used: int
+    """By every pool of ours that exists or may, failed and departing ones too."""
+    others: int | None = None
+    """Other people's use, where the budget comes from Compute."""
+    problem: str | None = None
+    family: str | None = None
+
+    @property
+    def free(self) -> int:
+        return self.chips - self.used
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetView:
+    name: str
+    pools: Sequence[PoolView]
+    backoffs: Mapping[str, Backoff]
+    """Those in force, by entry."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeclaredSet(SetView):
+    spec: PoolSet
+    offers: Sequence[Offer]
+    requests: Sequence[SliceRequest]
+    """The live ones."""
+    unusable: Mapping[str, Reason]
+    """Entries whose reservation cannot be used."""
+    rolling_from: int
+    """How many pools it had when its roll began, if it is rolling."""
+
+    @property
+    def blocked(self) -> frozenset[str]:
+        """The entries that take no new pools for now."""
+        keys = frozenset(offer.key for offer in self.offers)
+        return (
+            keys if is_invalid(self.backoffs.values()) else keys & {*self.backoffs, *self.unusable}
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemovedSet(SetView):
+    """A set that has pools, and is no longer declared."""
+
+    last: PoolSet | None
+    """Its last spec, if the record has that."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FleetView:
+    snapshot: Snapshot
+    record: Record
+    declared: Mapping[str, DeclaredSet]
+    """By priority, and then by name: the order in which sets are served."""
+    removed: Mapping[str, RemovedSet]
+    orphans: Sequence[PoolLease]
+    """Leases that have no pool of ours."""
+    budgets: Mapping[str, Budget]
+    """By `Offer.budget`."""
+    notes: Notes
+    """With the failures that this snapshot shows."""
+
+    @property
+    def now(self) -> float:
+        return self.snapshot.now
+
+    @property
+    def spec(self) -> FleetSpec:
+        return self.record.spec
+
+    def backoffs(self, set_name: str) -> Mapping[str, Backoff]:
+        each = self.declared.get(set_name) or self.removed.get(set_name)
+        return each.backoffs if each else {}
+
+    def pools(self) -> Iterator[PoolView]:
+        for each in (*self.declared.values(), *self.removed.values()):
+            yield from each.pools

@@ -1,0 +1,61 @@
+"""Choosing the calls that GKE's limits allow in this round."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tpu_pools.model.plan import Fate, NewPool, Options, PoolPlan, SetPlan
+from tpu_pools.model.reasons import OperationsFull, RateLimited, Reason, Targeted, Wording
+from tpu_pools.model.steps import Step
+from tpu_pools.model.views import FleetView
+from tpu_pools.planner.steps import Steps
+
+
+@dataclass(frozen=True)
+class Admission:
+    steps: Sequence[Step]
+    held_back: Mapping[str, Reason]
+    """The pools whose call is left for a later round."""
+
+
+def admit(fleet: FleetView, sets: Iterable[SetPlan], words: Wording, options: Options) -> Admission:
+    build = Steps(fleet, words, options)
+    line = _in_line([each for each in sets if not each.left_alone])
+    due = [pool.name for _, pool in line if isinstance(pool, NewPool) or build.is_due(pool)]
+    allowed, limit = _calls_allowed(fleet)
+    held_back = dict.fromkeys(due[allowed:], limit)
+    admitted = set(due[:allowed])
+
+    steps = []
+    for each, pool in line:
+        if isinstance(pool, PoolPlan):
+            steps.append(build.tend(pool, with_call=pool.name in admitted))
+        elif pool.name in admitted:
+            why = Targeted(each.target.pools, each.target.basis)
+            steps.append(build.create(each.name, pool, why))
+    steps = [step for step in steps if not step.is_empty]
+    reused = {step.pool for step in steps}
+    steps += (build.forget(lease) for lease in fleet.orphans if lease.pool not in reused)
+    return Admission(steps, held_back)
+
+
+def _in_line(sets: Sequence[SetPlan]) -> list[tuple[SetPlan, PoolPlan | NewPool]]:
+    """Deletes, which stop the bill; then the sets' minimums; their other creates; the rest."""
+    minimums: list[tuple[SetPlan, NewPool]] = []
+    other_creates: list[tuple[SetPlan, NewPool]] = []
+    for each in sets:
+        short = max(0, each.target.need - each.running - each.creating) if each.creates else 0
+        minimums += ((each, new) for new in each.creates[:short])
+        other_creates += ((each, new) for new in each.creates[short:])
+    deletes = [(each, pool) for each in sets for pool in each.having(Fate.DELETE)]
+    rest = [(each, pool) for each in sets for pool in each.pools if pool.fate is not Fate.DELETE]
+    return [*deletes, *minimums, *other_creates, *rest]
+
+
+def _calls_allowed(fleet: FleetView) -> tuple[int, Reason]:
+    """How many, and the limit that allows no more."""
+    limits, snapshot = fleet.spec.limits, fleet.snapshot
+    operations = limits.operations - sum(pool.busy for pool in snapshot.pools.values())
+    writes = snapshot.writer.writes_left(fleet.now, limits)
+    if writes < operations:
+        return max(0, writes), RateLimited(limits.writes_per_minute)
+    return max(0, operations), OperationsFull(limits.operations)

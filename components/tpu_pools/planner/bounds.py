@@ -1,0 +1,23 @@
+"""Whether a set has room for one more pool.
+
+Every pool that exists counts, even one on its way out, so deletes go before the creates that need
+their room and no bound is ever passed.
+"""
+
+from tpu_pools.model.reasons import BudgetFull, EntryFull, Reason, SetFull
+from tpu_pools.model.views import DeclaredSet, FleetView
+from tpu_pools.spec.capacity import Offer
+
+
+def at_maximum(each: DeclaredSet, offer: Offer, pools: int, on_entry: int) -> Reason | None:
+    """Given how many pools the set has, in all and on that entry."""
+    most = each.spec.scaling.bounds[1]
+    if pools >= most:
+        return SetFull(most)
+    if offer.max is not None and on_entry >= offer.max:
+        return EntryFull(offer.key, offer.max)
+    return None
+
+
+def budget_full(fleet: FleetView, key: str) -> BudgetFull:
+    return BudgetFull(key, fleet.budgets[key].chips, fleet.budgets[key].used)

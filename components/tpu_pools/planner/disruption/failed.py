@@ -1,0 +1,27 @@
+"""Pools that will never serve their set again."""
+
+from collections.abc import Iterator
+
+from tpu_pools.model.reasons import Condemned, CreateUnanswered, Deleting, Failed, Unusable
+from tpu_pools.model.views import DeclaredSet, PoolView
+from tpu_pools.planner.disruption.proposal import Proposal
+
+
+def propose(each: DeclaredSet) -> Iterator[Proposal]:
+    for view in each.pools:
+        if reason := fault(each, view):
+            yield Proposal(view, reason)
+
+
+def fault(each: DeclaredSet, view: PoolView) -> Unusable | None:
+    if view.adopting:
+        return None
+    if view.failure:
+        return Failed(view.lease.failure or str(view.failure))
+    if view.deleting:
+        return Deleting(None)
+    if view.lease.condemned:
+        return Condemned()
+    if view.pool is None and (view.outdated or view.lease.entry in each.blocked):
+        return CreateUnanswered()
+    return None

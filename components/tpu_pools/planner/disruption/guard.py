@@ -1,0 +1,83 @@
+"""The one check on the way to a delete.
+
+Only this module makes a verdict, and only this module puts a lease into `deleting`, which has to be
+stored before the call is sent.
+"""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from tpu_pools.model import reasons
+from tpu_pools.model.plan import Fate, Verdict
+from tpu_pools.model.reasons import Reason, Wording
+from tpu_pools.model.stored.backoff import delete_entry
+from tpu_pools.model.stored.pool_lease import Cooling, PoolLease, State
+from tpu_pools.model.views import FleetView, PoolView
+from tpu_pools.planner.disruption.proposal import Proposal
+
+
+def guard(
+    fleet: FleetView, proposals: Iterable[Proposal], force: Collection[str]
+) -> dict[str, Verdict]:
+    """By pool. `force` names the sets and pools whose protection the operator has lifted."""
+    return {proposal.view.name: _verdict(fleet, proposal, force) for proposal in proposals}
+
+
+def is_protected(view: PoolView, reason: Reason, force: Collection[str]) -> bool:
+    """Whether the pool's job, or the TTL after it, outranks this reason to delete it."""
+    if view.deleting or _is_forced(view, force):
+        return False
+    if view.in_use:
+        return True
+    if view.lease.cooling == Cooling.RELEASED:
+        return not _cannot_wait(reason)
+    return view.lease.cooling == Cooling.NEW and isinstance(reason, reasons.DemandDropped)
+
+
+def start_delete(lease: PoolLease, verdict: Verdict, why: str) -> PoolLease:
+    """From here on the lease names no holder, and is never opened again."""
+    assert verdict.fate is Fate.DELETE
+    return replace(
+        lease, state=State.DELETING, reason=why, forced=verdict.forced, holder=None, pod=None
+    )
+
+
+def force_replacement(lease: PoolLease, words: Wording) -> PoolLease:
+    """An operator's `replace --force`. It is stored at once, so that any round can finish it."""
+    reason = reasons.Condemned(forced=True)
+    return start_delete(lease, Verdict(Fate.DELETE, reason, forced=True), words(reason))
+
+
+def _verdict(fleet: FleetView, proposal: Proposal, force: Collection[str]) -> Verdict:
+    view, reason = proposal.view, proposal.reason
+    if view.adopting or proposal.waits:
+        return Verdict(Fate.KEEP, reason, waits=proposal.waits)
+    if proposal.asks is not Fate.DELETE:
+        return Verdict(proposal.asks, reason)
+    if is_protected(view, reason, force):
+        return Verdict(Fate.RETAIN, reason)
+    if view.deleting and view.lease.reason:
+        reason = reasons.Deleting(view.lease.reason)
+    forced = _is_forced(view, force)
+    obstacle = _obstacle(fleet, view, forced or view.lease.forced)
+    return Verdict(Fate.DELETE, reason, forced=forced, obstacle=obstacle)
+
+
+def _is_forced(view: PoolView, force: Collection[str]) -> bool:
+    return view.name in force or view.lease.set in force
+
+
+def _cannot_wait(reason: Reason) -> bool:
+    if isinstance(reason, reasons.Removed):
+        return reason.closing or reason.owed
+    return isinstance(reason, reasons.OverBudget)
+
+
+def _obstacle(fleet: FleetView, view: PoolView, forced: bool) -> Reason | None:
+    if view.pool is None or view.stopping:
+        return None
+    if backoff := fleet.backoffs(view.lease.set).get(delete_entry(view.name)):
+        return reasons.DeleteFailed(backoff)
+    # If a delete was turned away at first, a node and a pod may have appeared since.
+    pod = next((pod for pod in view.pods if pod.finished is None), None)
+    return reasons.PodLanded(pod.name) if pod and not forced else None

@@ -1,0 +1,23 @@
+"""Unanswered creates that may not be repeated, since a bound or a budget has been lowered."""
+
+from collections.abc import Iterator
+
+from tpu_pools.model.reasons import CreateLapsed, Reason
+from tpu_pools.model.views import DeclaredSet, FleetView
+from tpu_pools.planner import bounds
+from tpu_pools.planner.disruption.proposal import Proposal
+from tpu_pools.spec.capacity import Offer
+
+
+def propose(fleet: FleetView, each: DeclaredSet) -> Iterator[Proposal]:
+    for view in each.pools:
+        if view.pool is None and view.offer and (limit := _passed(fleet, each, view.offer)):
+            yield Proposal(view, CreateLapsed(limit))
+
+
+def _passed(fleet: FleetView, each: DeclaredSet, offer: Offer) -> Reason | None:
+    if offer.budget and fleet.budgets[offer.budget].free < 0:
+        return bounds.budget_full(fleet, offer.budget)
+    on_entry = sum(view.offer == offer for view in each.pools)
+    # The counts include the pool in question.
+    return bounds.at_maximum(each, offer, len(each.pools) - 1, on_entry - 1)

@@ -1,0 +1,91 @@
+"""When a run of rounds is done."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from tpu_pools.model import reasons
+from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan, in_grace
+from tpu_pools.model.reasons import DemandDropped, Outdated, Reason
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The work that a run set out to do. Demand that comes or goes meanwhile does not add to it."""
+
+    adopts: bool = True
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    idle_at_first: frozenset[str] | None = None
+    """The pools that lacked demand from the start."""
+
+    def after(self, plan: Plan) -> "Goal":
+        """A set's size falls with its target, and rises only with its minimum."""
+        sizes = {
+            name: max(
+                min(self.sizes.get(name, each.target.pools), each.target.pools), each.target.need
+            )
+            for name, each in plan.sets.items()
+        }
+        idle = self.idle_at_first
+        if idle is None:
+            idle = frozenset(p.name for p in plan.pools() if isinstance(p.reason, DemandDropped))
+        return replace(self, sizes={**self.sizes, **sizes}, idle_at_first=idle)
+
+    def remaining(self, plan: Plan, sets: Iterable[str] | None = None) -> dict[str, Reason]:
+        """What is still under way, by pool or set."""
+        goal, found = self.after(plan), dict[str, Reason]()
+        for name in plan.sets.keys() if sets is None else plan.sets.keys() & set(sets):
+            each = plan.sets[name]
+            found.update(_growing(each, goal.sizes[name], plan.held_back))
+            found.update(_holding_up_a_roll(each))
+            for pool in filter(goal._covers, each.pools):
+                if doing := _under_way(pool):
+                    found[pool.name] = doing
+        return found
+
+    def _covers(self, pool: PoolPlan) -> bool:
+        if pool.view.adopting and not self.adopts:
+            return False
+        return not isinstance(pool.reason, DemandDropped) or pool.name in (self.idle_at_first or ())
+
+
+def _growing(
+    each: SetPlan, size: int, held_back: Mapping[str, Reason]
+) -> Iterator[tuple[str, Reason]]:
+    leaving = reasons.Surplus | reasons.Unusable
+    kept = sum(pool.view.running for pool in each.pools if not isinstance(pool.reason, leaving))
+    if min(kept, each.running) >= size:
+        return
+    for pool in each.having(Fate.KEEP):
+        if pool.view.creating:
+            yield pool.name, reasons.BeingCreated()
+    for new in each.creates:
+        yield new.name, held_back.get(new.name) or reasons.NotAccepted()
+    if each.deferred:
+        yield each.name, reasons.AwaitingDeletes(each.deferred)
+
+
+def _holding_up_a_roll(each: SetPlan) -> Iterator[tuple[str, Reason]]:
+    """A replacement runs before its nodes are Ready. `replaceUnreadyAfter` bounds the wait."""
+    kept = each.having(Fate.KEEP)
+    if (
+        each.spec
+        and each.spec.max_unavailable
+        and any(isinstance(p.reason, Outdated) for p in kept)
+    ):
+        for pool in kept:
+            if pool.reason is None and not pool.view.ready:
+                yield pool.name, reasons.HoldingUpRoll()
+
+
+def _under_way(plan: PoolPlan) -> Reason | None:
+    view = plan.view
+    if in_grace(view, plan.verdict):
+        return reasons.InGrace()
+    if plan.obstacle:
+        return None
+    if plan.fate is Fate.DELETE:
+        return reasons.BeingDeleted()
+    updating = view.pool is not None and view.pool.status == "RECONCILING" and not view.ready
+    if plan.update.changes or plan.fate is Fate.ABANDON or updating:
+        return reasons.BeingUpdated()
+    return None

@@ -1,0 +1,169 @@
+"""Every reason, in words."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from tpu_pools.model import reasons as r
+from tpu_pools.model.reasons import Reason
+from tpu_pools.model.stored.backoff import Cause
+from tpu_pools.spec.durations import format_duration
+from tpu_pools.spec.values import counted
+
+Kind = TypeVar("Kind", bound=Reason)
+
+_WORDS: dict[type[Reason], Callable[[Any], str]] = {}
+
+
+def words(reason: Reason) -> str:
+    return _WORDS[type(reason)](reason)
+
+
+def _say(kind: type[Kind], text: str | Callable[[Kind], str]) -> None:
+    _WORDS[kind] = (lambda _: text) if isinstance(text, str) else text
+
+
+def _scaled(it: r.Scaled) -> str:
+    text = f"{it.policy} {it.min}" + (f"..{it.max}" if it.max != it.min else "")
+    if load := it.load:
+        parts = {"requested": load.requested, "held": load.held, "pending": load.pending}
+        text += f": {' + '.join(f'{n} {name}' for name, n in parts.items() if n) or 'no demand'}"
+        if it.loose_chips % it.slice_chips:
+            text += f" ({it.loose_chips} chips, rounded up to slices of {it.slice_chips})"
+    if it.floor is None:
+        return text if it.ceiling is None else f"{text}, pinned at {it.ceiling} or fewer"
+    if it.ceiling is None:
+        return f"{text}, pinned at {it.floor} or more"
+    return f"{text}, pinned at {it.floor}" + (f" to {it.ceiling}" if it.ceiling != it.floor else "")
+
+
+def _target(pools: int, basis: Reason) -> str:
+    return f"the target is {pools} ({words(basis)})"
+
+
+def _short_of_hosts(it: r.ShortOfHosts) -> str:
+    lasting = "" if it.over is None else f" for over {format_duration(it.over)}"
+    return f"{it.ready} of {it.hosts} hosts Ready{lasting}"
+
+
+def _delete_failed(it: r.DeleteFailed) -> str:
+    verb = "refused" if it.backoff.cause == Cause.UNDELETABLE else "could not finish"
+    return f"GKE {verb} the delete: {it.backoff.message}"
+
+
+# Why a set has its target.
+_say(r.Scaled, _scaled)
+_say(r.Undeclared, "the set is removed")
+_say(r.PolicyMissing, lambda it: f"its scaling policy {it.policy!r} is not installed here")
+_say(r.PolicyRaised, lambda it: f"its scaling policy {it.policy!r} raised {it.error}")
+_say(r.Targeted, lambda it: _target(it.pools, it.basis))
+_say(r.Repeated, "the last try went unanswered")
+
+# Why a pool is wanted back.
+_say(r.Surplus, lambda it: _target(it.target, it.basis))
+_say(r.DemandDropped, lambda it: _target(it.target, it.basis))
+_say(r.CreateLapsed, lambda it: words(it.limit))
+_say(r.Failed, lambda it: it.message)
+_say(
+    r.Condemned,
+    lambda it: (
+        "an operator forced its replacement"
+        if it.forced
+        else "an operator asked for it to be replaced"
+    ),
+)
+_say(r.Deleting, lambda it: it.why or "it is being deleted")
+_say(r.CreateUnanswered, "its create went unanswered")
+_say(
+    r.OverBudget,
+    lambda it: f"its chips are over the budget of {it.reservation}, or owed to another set",
+)
+_say(r.Outdated, lambda it: "; ".join(map(words, it.changes)))
+_say(r.Removed, lambda it: "the fleet is being destroyed" if it.closing else "its set is removed")
+_say(r.Abandoned, "its deletionPolicy is abandon")
+_say(r.Evicting, lambda it: f"{words(it.reason)}; forced, evicting {words(it.user)}")
+
+# What is wrong with a pool.
+_say(r.SettingChanged, lambda it: it.difference or "its settings have changed")
+_say(r.CapacityChanged, lambda it: f"capacity {it.old or 'or zone'} → {it.new}")
+_say(r.ShortOfHosts, _short_of_hosts)
+_say(r.Draining, lambda it: it.why)
+_say(r.Drained, "an operator drained it")
+_say(r.DeletedByHand, "it is being deleted outside tpu-pools")
+
+# Who or what keeps a pool. Each completes "held by".
+_say(r.Leased, lambda it: it.holder)
+_say(r.PodRunning, lambda it: f"pod {it.pod}")
+_say(r.FoundWithoutLease, "a holder unknown (it was found without a lease)")
+_say(r.UnreadableLease, lambda it: f"a lease that this release cannot read ({it.state})")
+_say(r.CoolingDown, lambda it: "the TTL of a new pool" if it.new else "its last job's TTL")
+
+# Why a pool that is wanted back does not go yet.
+_say(r.RollingOff, "maxUnavailable is 0")
+_say(r.NoReplacement, "waits until a replacement can be created")
+_say(r.NoRoomOnNewCapacity, "waits for room on the new capacity")
+_say(r.MaxUnavailable, "waits its turn")
+_say(r.DeleteFailed, _delete_failed)
+_say(r.UpdateFailed, lambda it: it.backoff.message)
+_say(r.PodLanded, lambda it: f"held by pod {it.pod}, which landed after the last check")
+
+# Why a set, a pod or a waiter does not get its pools yet.
+_say(r.BackingOff, lambda it: f"{it.backoff.cause} on {it.backoff.entry}: {it.backoff.message}")
+_say(
+    r.SetFull, lambda it: f"the set is at its maximum of {counted(it.max)}, counting retained ones"
+)
+_say(
+    r.EntryFull,
+    lambda it: f"{it.entry} is at its maximum of {counted(it.max)}, counting retained ones",
+)
+_say(r.EntryLimited, lambda it: f"{it.entry} is limited to {counted(it.max)}")
+_say(
+    r.BudgetFull,
+    lambda it: f"{it.reservation} has a budget of {it.chips} chips, and the fleet uses {it.used}",
+)
+_say(r.ReservationUnusable, lambda it: it.problem)
+_say(r.NameTaken, lambda it: f"{it.pool} exists without the fleet's labels")
+_say(r.AwaitingDeletes, lambda it: f"{it.creates} more wait for deletes to make room")
+_say(
+    r.RateLimited,
+    lambda it: f"waiting for limits.writesPerMinute, {it.writes_per_minute}, to allow it",
+)
+_say(r.OperationsFull, lambda it: f"waiting for limits.operations, {it.operations}, to allow it")
+_say(r.NoSetFits, lambda it: f"it asks for {counted(it.chips, 'chip')}, and fits no set")
+_say(
+    r.ZoneSplit,
+    lambda it: f"it needs {it.slices} slices in one zone, and the best zone has {it.best}",
+)
+
+# What a batch still waits for.
+_say(r.NotAccepted, "not yet accepted by GKE")
+_say(r.BeingCreated, "still being created")
+_say(r.BeingUpdated, "still being updated")
+_say(r.BeingDeleted, "still being deleted")
+_say(r.InGrace, "found without a lease, so held for one lease duration")
+_say(r.HoldingUpRoll, "not Ready yet, and outdated pools wait for it")
+
+# Why a wait is ended.
+_say(r.SetGone, lambda it: f"set {it.set} was removed from the fleet")
+_say(
+    r.PromiseWithdrawn,
+    lambda it: (
+        f"pool {it.pool}, which was being created for it, is wanted back: {words(it.reason)}"
+    ),
+)
+
+# Warnings.
+_say(r.LeftAlone, lambda it: f"set {it.set} is left alone: {words(it.reason)}")
+_say(
+    r.BadTtl,
+    lambda it: (
+        f"pod {it.pod} has the TTL annotation {it.ttl!r}, which is not a duration "
+        f"such as '10m'; the TTL of set {it.set} applies"
+    ),
+)
+_say(
+    r.TaintsDeferred,
+    lambda it: (
+        f"{it.pool} gets its new taints once it is free: a NoExecute taint would "
+        f"evict {words(it.user)}"
+    ),
+)

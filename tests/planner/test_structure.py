@@ -1,0 +1,92 @@
+"""The rules that keep the planner readable."""
+
+import ast
+import dataclasses
+import re
+import typing
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import tpu_pools
+from tests.support.specs import ZONE, demand, fixed, name
+from tests.support.world import NOW, World, request
+from tpu_pools.leasing import transitions
+from tpu_pools.leasing.transitions import Ttl
+from tpu_pools.model import reasons
+from tpu_pools.model.pods import Pod
+from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.report.reasons import _WORDS
+
+SOURCE = Path(tpu_pools.__file__).parent
+REASONS = [
+    each
+    for each in vars(reasons).values()
+    if isinstance(each, type) and getattr(each, "kind", "") and issubclass(each, reasons.Reason)
+]
+
+
+def test_every_reason_has_a_kind_of_its_own_and_words():
+    kinds = [each.kind for each in REASONS]
+    assert len(set(kinds)) == len(kinds)
+    assert all(re.fullmatch(r"[a-z]+(-[a-z]+)*", kind) for kind in kinds)
+    assert set(_WORDS) == set(REASONS)
+
+
+def test_only_the_guard_makes_a_verdict_or_starts_a_delete():
+    def decides(node):
+        if not isinstance(node, ast.Call):
+            return False
+        verdict = ast.unparse(node.func) == "Verdict" and (node.args or node.keywords)
+        return verdict or "state=State.DELETING" in map(ast.unparse, node.keywords)
+
+    files = (path for path in SOURCE.rglob("*.py") if "cli" not in path.parts)
+    found = {
+        path.name for path in files if any(map(decides, ast.walk(ast.parse(path.read_text()))))
+    }
+    assert found == {"guard.py"}
+
+
+def writers(before, after):
+    hints = typing.get_type_hints(PoolLease, include_extras=True)
+    fields = (field.name for field in dataclasses.fields(PoolLease) if field.name != "origin")
+    owners = {field: hints[field].__metadata__[0] for field in fields}
+    return {owners[field] for field in owners if getattr(before, field) != getattr(after, field)}
+
+
+def test_a_job_changes_nothing_that_is_a_rounds_or_an_operators():
+    lease = (
+        World({"a": fixed(1)})
+        .pool("a", 0, drained=True, draining="x")
+        .snapshot.leases[name("a", 0)]
+    )
+    taken = transitions.take(lease, "job", NOW, 60, 5)
+    busy = transitions.observe(taken, [Pod("default/train", node="n")], NOW, Ttl())
+    released = transitions.release(busy, "job", NOW, Ttl())
+    undone = transitions.untake(replace(taken, claim="x"), lease)
+    assert writers(lease, taken) == writers(busy, released) == {"job", "anyone"}
+    assert (writers(taken, busy), writers(lease, undone)) == ({"anyone"}, set())
+
+
+@pytest.mark.parametrize(
+    ("limits", "reason"),
+    [
+        ({"writesPerMinute": 2}, reasons.RateLimited(2)),
+        ({"operations": 2}, reasons.OperationsFull(2)),
+    ],
+)
+def test_a_create_that_a_limit_holds_back_has_a_reason(limits, reason):
+    assert World({"a": fixed(3)}, limits=limits).plan().held_back == {name("a", 2): reason}
+
+
+def test_a_pod_that_fits_no_set_has_a_reason():
+    world = World({"a": demand(0, 4)}).pending_pods(1, {"team": "web"}).pending_pods(1)
+    assert world.plan().unplaced == {"default/pod-0": reasons.NoSetFits(chips=4)}
+
+
+def test_a_gang_that_is_split_over_zones_has_a_reason():
+    zones = [{"type": "on-demand", "zone": zone} for zone in ("us-east5-a", ZONE)]
+    world = World({"a": fixed(3, capacity=zones)}).pools("a", 2).pool("a", 2, entry=1)
+    stalled = world.requests(request("big", 3, 3, waiter=True)).plan().sets["a"].stalled
+    assert stalled == {"big": reasons.ZoneSplit(slices=3, best=2, elsewhere=1)}
