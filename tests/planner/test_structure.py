@@ -11,7 +11,7 @@ import pytest
 
 import tpu_pools
 from tests.support.specs import ZONE, demand, fixed, name
-from tests.support.world import NOW, World, request
+from tests.support.world import NOW, World, held, request
 from tpu_pools.leasing import transitions
 from tpu_pools.leasing.transitions import Ttl
 from tpu_pools.model import reasons
@@ -90,3 +90,17 @@ def test_a_gang_that_is_split_over_zones_has_a_reason():
     world = World({"a": fixed(3, capacity=zones)}).pools("a", 2).pool("a", 2, entry=1)
     stalled = world.requests(request("big", 3, 3, waiter=True)).plan().sets["a"].stalled
     assert stalled == {"big": reasons.ZoneSplit(slices=3, best=2, elsewhere=1)}
+
+
+def test_the_worked_round_of_the_architecture_page():
+    world = World({"train": fixed(4)}).pool("train", 0, **held()).pool("train", 1)
+    world.pool("train", 2, "ERROR").pool("train", 3).running_pod("train", 3)
+    world.declare({"train": fixed(2), "evals": demand(0, 8)}, limits={"operations": 2})
+    plan = world.requests(request("job", 3, 3, "evals", waiter=True)).plan()
+    assert [(step.pool, step.verb, step.reason.kind) for step in plan.steps if step.verb] == [
+        (name("train", 1), "return", "surplus"),
+        (name("train", 2), "return", "failed"),
+        (name("evals", 0), "create", "targeted"),
+        (name("evals", 1), "create", "targeted"),
+    ]
+    assert plan.held_back == {name("evals", 2): reasons.OperationsFull(2)}
