@@ -81,7 +81,6 @@ def test_a_busy_cluster_is_known_by_its_reason_whatever_the_wording(fleet, sandb
             "reservation",
         ),
         (403, "resource \"CPUS\": request requires '8.0' and is short '4.0'.", "quota"),
-        (400, "Cannot find pod range with enough available IPs for nodepool", "quota"),
         (400, "Cluster byte size limit reached", "quota"),
         (400, "TPU topology can't be specified with single-host TPU slice pool", "invalid"),
         (400, "Node_pool.name must be less than 40 characters.", "invalid"),
@@ -113,7 +112,6 @@ def test_a_refusal_has_a_cause_whatever_its_status(status, message, cause):
         ("Requested resource is exhausted: Zone 'z' is not available.", "stockout"),
         ("Insufficient quota to satisfy the request: [GCE_QUOTA_EXCEEDED]: no.", "quota"),
         ("Instance 'i' creation failed: Quota 'TPUS' exceeded.  Limit: 0.0", "quota"),
-        ('The network "n" does not have available private IP space', "quota"),
         ("Requested invalid target size '16' for a Managed Instance Group", "invalid"),
         ("tpu7x-standard-4t machine type with placement policy is not supported.", "invalid"),
         ("Internal error.", "error"),
@@ -125,3 +123,27 @@ def test_a_failed_create_has_a_cause_wherever_its_operation_puts_the_text(messag
     operation = {"status": "DONE", "error": {"message": "Failed."}, where: said}
     failure = reading.pool({"name": "n", "status": "ERROR"}, "p", {"n": operation}).failure
     assert (failure.cause, failure.message) == (cause, " ".join(message.split()))
+
+
+NO_ADDRESSES = (
+    "Requested resource is exhausted: Not all instances running in IGM after 24s. Current errors: "
+    "[IP_SPACE_EXHAUSTED]: Instance 'i' creation failed: IP space of 'subnetworks/s' is exhausted."
+)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        NO_ADDRESSES,
+        "IP space of 'subnetworks/s' is exhausted.",
+        "Cannot find pod range with enough available IPs for nodepool",
+        'The network "n" does not have available private IP space',
+    ],
+)
+def test_running_out_of_addresses_is_a_quota_and_says_how_to_get_more(message):
+    operation = {"status": "DONE", "error": {"code": 8, "message": message}}
+    later = reading.pool({"name": "n", "status": "ERROR"}, "p", {"n": operation}).failure
+    for failure in (later, error_for(400, message, "create n").failure):
+        assert failure.cause == "quota"
+        assert failure.message.startswith(message)
+        assert "maxPodsPerNode" in failure.message

@@ -4,6 +4,7 @@ import pytest
 from google.cloud.container_v1 import NodeConfig, NodePool
 
 from tests.spec.builders import a_set, body_of, config, fleet_with, problems, through_pulumi
+from tpu_pools.gke import reading
 from tpu_pools.spec import body as bodies
 from tpu_pools.spec.body import ClusterTraits
 from tpu_pools.spec.drift import recreate_reasons, settings_fingerprint
@@ -213,6 +214,51 @@ def test_defaults_follow_the_cluster():
     )
     assert "workloadMetadataConfig" not in plain["config"]
     assert managed["config"]["workloadMetadataConfig"] == {"mode": "GKE_METADATA"}
+
+
+ON_A_CHANNEL = reading.traits({"releaseChannel": {"channel": "REGULAR"}})
+
+
+@pytest.mark.parametrize(
+    ("keys", "excluded"),
+    [
+        ({}, True),
+        ({"autoUpgrade": False}, True),
+        ({"nodePool": {"management": {"autoUpgrade": False}}}, True),
+        ({"autoUpgrade": True}, False),
+        ({"nodePool": {"management": {"autoUpgrade": True}}}, False),
+    ],
+)
+def test_a_release_channel_gets_an_exclusion_in_place_of_auto_upgrade_off(keys, excluded):
+    pool = as_gke_returns(body_of(fleet_with(**keys), traits=ON_A_CHANNEL))
+    exclusion = {"exclusionUntilEndOfSupport": {"enabled": True}}
+    assert pool["management"]["autoUpgrade"]
+    assert pool.get("maintenancePolicy") == (exclusion if excluded else None)
+    assert "maintenancePolicy" not in body_of(fleet_with(**keys))
+
+
+def test_an_upgrade_needs_no_spare_chips_unless_the_set_has_settings_of_its_own():
+    body = body_of(fleet_with(capacity={"reservation": "r"}), traits=ON_A_CHANNEL)
+    assert body["upgradeSettings"] == {"strategy": "SURGE", "maxSurge": 0, "maxUnavailable": 1}
+    own = {"upgradeSettings": {"maxSurge": 2}}
+    assert body_of(fleet_with(nodePool=own))["upgradeSettings"] == own["upgradeSettings"]
+    assert "upgradeSettings" not in body_of(fleet_with(capacity="flex-start"))
+
+
+@pytest.mark.parametrize(
+    ("addresses", "sent"),
+    [({"useIpAliases": True}, True), ({"useRoutes": True}, False), ({}, False)],
+)
+@pytest.mark.parametrize("keys", [{}, {"maxPodsPerNode": 32}])
+def test_only_a_vpc_native_cluster_is_sent_a_limit_on_pods(addresses, sent, keys):
+    traits = reading.traits({"ipAllocationPolicy": addresses})
+    assert ("maxPodsConstraint" in body_of(fleet_with(**keys), traits=traits)) == sent
+
+
+@pytest.mark.parametrize("name", ["compute-class", "gke-tpu-dra-driver"])
+def test_the_labels_that_gke_leaves_to_users_can_be_declared(name):
+    label = {f"cloud.google.com/{name}": "true"}
+    assert label.items() <= body_of(fleet_with(labels=label))["config"]["labels"].items()
 
 
 def test_raw_labels_and_taints_add_to_ours():

@@ -29,6 +29,12 @@ _THROTTLED = _any_of(
     "quota exceeded for quota metric", "rate limit", "(?-i:rateLimitExceeded|RATE_LIMIT_EXCEEDED)"
 )
 _NO_RIGHT = _any_of("does not have access to service account")
+_NO_ADDRESSES = _any_of(
+    "IP_SPACE_EXHAUSTED",
+    r"IP space of \S+ is exhausted",
+    "enough available IPs",
+    "available private IP space",
+)
 _CAUSES = {
     Cause.RESERVATION: _any_of(
         "capacity in your reservation",
@@ -40,14 +46,20 @@ _CAUSES = {
         "insufficient .*quota",
         r"quota '\S+' exceeded",
         "and is short",
-        "enough available IPs",
-        "available private IP space",
         "byte size limit",
+        _NO_ADDRESSES.pattern,
     ),
     Cause.STOCKOUT: _any_of(
         "GCE_STOCKOUT", "RESOURCE_POOL_EXHAUSTED", "lack of capacity", "resource is exhausted"
     ),
     Cause.INVALID: _any_of("invalid target size", "is not supported", "INVALID_ARGUMENT"),
+}
+_ADVICE = {
+    _NO_ADDRESSES: (
+        "The cluster is out of IP addresses, not of TPUs: add a pod range to it, widen its subnet,"
+        " or lower maxPodsPerNode."
+    ),
+    _any_of("gang size"): "The set's workloadPolicy is for another topology; name one that fits.",
 }
 
 
@@ -83,7 +95,7 @@ def error_for(status: int, message: str, doing: str, reasons: str = "") -> Cloud
         return Busy(text)
     # Before the rate limit, whose reason code a full reservation can carry too.
     if (cause := _cause(message)) and cause is not Cause.INVALID:
-        return Refused(Failure(cause, message))
+        return Refused(Failure(cause, _with_advice(message, message)))
     if _THROTTLED.search(f"{message} {reasons}"):
         return Unavailable(text)
     if status in (401, 403) or _NO_RIGHT.search(message):
@@ -100,11 +112,14 @@ def error_for(status: int, message: str, doing: str, reasons: str = "") -> Cloud
 def failure_of(texts: list[str], codes: list[str], code: int | None = None) -> Failure:
     """Why a pool failed, from everything that it and its operation say."""
     by_code = {_INVALID_ARGUMENT: Cause.INVALID, _RESOURCE_EXHAUSTED: Cause.STOCKOUT}
-    cause = _cause(" ".join([*texts, *codes])) or by_code.get(code or 0, Cause.ERROR)
+    said = " ".join([*texts, *codes])
+    cause = _cause(said) or by_code.get(code or 0, Cause.ERROR)
     message = " ".join(max(texts, key=len, default="GKE gave no reason").split())
-    if "gang size" in message:
-        message += " The set's workloadPolicy is for another topology; name one that fits."
-    return Failure(cause, message)
+    return Failure(cause, _with_advice(message, said))
+
+
+def _with_advice(message: str, said: str) -> str:
+    return " ".join([message, *(fix for sign, fix in _ADVICE.items() if sign.search(said))])
 
 
 def _cause(text: str) -> Cause | None:

@@ -70,6 +70,8 @@ def traits(cluster: Json) -> ClusterTraits:
         workload_identity=bool(cluster.get("workloadIdentityConfig", {}).get("workloadPool")),
         release_channel=cluster.get("releaseChannel", {}).get("channel", "UNSPECIFIED")
         != "UNSPECIFIED",
+        routes_based=not cluster.get("ipAllocationPolicy", {}).get("useIpAliases"),
+        version=cluster.get("currentMasterVersion", ""),
     )
 
 

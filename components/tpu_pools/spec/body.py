@@ -1,5 +1,6 @@
 """The NodePool that GKE is asked to create, and the labels that its nodes will carry."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,11 @@ from tpu_pools.spec.shapes import Shape
 
 _GKE = "cloud.google.com/"
 
+UPGRADE_EXCLUSION = {"exclusionUntilEndOfSupport": {"enabled": True}}
+"""The `maintenancePolicy` that keeps GKE from upgrading a pool on a release channel."""
+# GKE's own default adds a node first, for which a full reservation has no room.
+_WITHOUT_SURGE = {"strategy": "SURGE", "maxSurge": 0, "maxUnavailable": 1}
+
 
 @dataclass(frozen=True)
 class ClusterTraits:
@@ -24,6 +30,9 @@ class ClusterTraits:
 
     workload_identity: bool = False
     release_channel: bool = False
+    routes_based: bool = False
+    version: str = ""
+    """The control plane's, which is also that of a new pool whose set names none."""
 
 
 def node_pool_body(
@@ -48,6 +57,14 @@ def node_pool_body(
     if fleet.default_service_account is not None:
         defaults["config"]["serviceAccount"] = fleet.default_service_account
     body = merge(merge(defaults, explicit_fields(spec)), identity)
+    if traits.release_channel and not body["management"]["autoUpgrade"]:
+        # A channel refuses `autoUpgrade: false`. An exclusion has the same effect.
+        body["management"]["autoUpgrade"] = True
+        body = merge({"maintenancePolicy": deepcopy(UPGRADE_EXCLUSION)}, body)
+    if offer.type != "flex-start":  # GKE has a strategy of its own for those.
+        body.setdefault("upgradeSettings", dict(_WITHOUT_SURGE))
+    if traits.routes_based:
+        del body["maxPodsConstraint"]
     if taints := pool_taints(fleet, set):
         body["config"]["taints"] = [gke_taint(taint) for taint in taints]
     if spec.shape.multi_host:
@@ -69,8 +86,8 @@ def _defaults(shape: Shape, traits: ClusterTraits) -> dict[str, Any]:
         config["diskType"] = "hyperdisk-balanced"
     return {
         "config": config,
-        # An upgrade restarts the whole slice, but a release channel allows no opting out.
-        "management": {"autoRepair": True, "autoUpgrade": traits.release_channel},
+        # An upgrade restarts the whole slice, whatever runs on it.
+        "management": {"autoRepair": True, "autoUpgrade": False},
         # GKE's 110 would take eight times the pod addresses for nodes that run one workload.
         "maxPodsConstraint": {"maxPodsPerNode": "15"},
     }

@@ -6,16 +6,18 @@ GKE fills in can ever cost a running slice.
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from hashlib import sha256
 from typing import Any
 
 from tpu_pools.spec.deferred import UNKNOWN, has_unknowns
 from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.labels import CREATE_TIME_LABELS, LABELS_WITH_KEYS
 from tpu_pools.spec.live import read_shape
 from tpu_pools.spec.node_pool import Path
-from tpu_pools.spec.settings import explicit_fields
+from tpu_pools.spec.settings import explicit_fields, set_labels
 from tpu_pools.spec.shapes import Shape
+from tpu_pools.spec.versions import is_older
 
 # GKE changes these in place, or never returns them; resource labels are set once, at create.
 _NEVER_RECREATE = {
@@ -56,8 +58,31 @@ def recreate_reasons(fleet: FleetSpec, set: str, body: Mapping[str, Any]) -> tup
     return tuple(reasons)
 
 
+def label_reasons(
+    fleet: FleetSpec, set: str, labels: Mapping[str, str], declared_before: Collection[str] = ()
+) -> tuple[str, ...]:
+    """The same for a pool's create-time `labels`. One that no spec has declared is its own.
+
+    They stay out of the fingerprint. The pool itself shows whether it has them, and a fingerprint
+    that changed with the release would have adopted pools compared in full, and rolled.
+    """
+    wanted = fleet.remember(_shared_labels, set)
+    return tuple(
+        f"{LABELS_WITH_KEYS.get(key, key)} {_spell(labels.get(key))} → {_spell(wanted.get(key))}"
+        for key in CREATE_TIME_LABELS
+        if (key in wanted or key in declared_before) and labels.get(key) != wanted.get(key)
+    )
+
+
+def _shared_labels(fleet: FleetSpec, set: str) -> dict[str, str]:
+    return set_labels(fleet.fleet, set, fleet.sets[set], None)
+
+
 def settings_fingerprint(fleet: FleetSpec, set: str) -> str:
-    """A short hash that changes just when what `recreate_reasons` compares does."""
+    """A short hash that changes just when what `recreate_reasons` compares does.
+
+    Leases store it, so the same set must give the same hash in every release.
+    """
     return fleet.remember(_fingerprint, set)
 
 
@@ -109,7 +134,7 @@ def _satisfies(key: str, live: Any, wanted: Any) -> bool:
 def _same_scalar(key: str, live: str, wanted: str | float) -> bool:
     if key == "version":
         # Upgrades move a pool past the version that it was created with.
-        return _numbers(live) >= _numbers(str(wanted))
+        return not is_older(live, str(wanted))
     if key == "imageType":
         return live.lower() == str(wanted).lower()
     if key == "podIpv4CidrBlock" and str(wanted).startswith("/"):
@@ -118,10 +143,6 @@ def _same_scalar(key: str, live: str, wanted: str | float) -> bool:
         return True  # An enum given by number, which only Google's library could compare.
     # 64-bit numbers come back as text, and a name may come back as a path or the reverse.
     return f"/{live}".endswith(f"/{wanted}") or str(wanted).endswith(f"/{live}")
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"[0-9]+", version)]
 
 
 def _describe(shape: Shape | None, other: Shape | None) -> str:

@@ -19,11 +19,19 @@ _WORD = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
 _DNS_PART = r"[a-z0-9](?:[a-z0-9-]*[a-z0-9])?"
 _WORD_RULE = "use letters, digits, '-', '_' and '.', with a letter or digit at each end"
 _SYSTEM_DOMAINS = ("cloud.google.com", "kubernetes.io", "k8s.io", "gke.io", "gke.networks.io")
-_OPEN_SYSTEM_LABELS = (
-    "cloud.google.com/gke-networking-dra-driver",
+_COLLECTION_LABELS = (
     "cloud.google.com/gke-nodepool-group-name",
     "cloud.google.com/gke-workload-type",
 )
+OPEN_SYSTEM_LABELS = (
+    "cloud.google.com/compute-class",
+    "cloud.google.com/gke-networking-dra-driver",
+    "cloud.google.com/gke-tpu-dra-driver",
+    *_COLLECTION_LABELS,
+)
+"""GKE acts on these, and lets users set them."""
+CREATE_TIME_LABELS = (*_COLLECTION_LABELS, names.ICI_RESILIENCY_LABEL, names.LOCATION_HINT_LABEL)
+"""GKE reads these when it makes a slice. An update would change the label and not the slice."""
 LABELS_WITH_KEYS = {
     names.LOCATION_HINT_LABEL: "locationHint",
     names.ICI_RESILIENCY_LABEL: "iciResiliency",
@@ -55,7 +63,7 @@ def _label_key(value: object) -> str:
     if key in LABELS_WITH_KEYS:
         raise ValueError(f"{key} is reserved; use the set's key {LABELS_WITH_KEYS[key]}")
     domain = f".{key.rpartition('/')[0]}"
-    if key not in _OPEN_SYSTEM_LABELS and any(domain.endswith(f".{d}") for d in _SYSTEM_DOMAINS):
+    if key not in OPEN_SYSTEM_LABELS and any(domain.endswith(f".{d}") for d in _SYSTEM_DOMAINS):
         raise ValueError(f"{key} is reserved for GKE and Kubernetes; use a prefix of your own")
     return key
 

@@ -92,3 +92,9 @@ def budget_of(fleet: FleetSpec, live: LivePool) -> str | None:
 def gke_taint(taint: Taint) -> dict[str, str]:
     """The taint as GKE's API spells it."""
     return {"key": taint.key, "value": taint.value, "effect": GKE_EFFECTS[taint.effect]}
+
+
+def is_exposed_to_upgrades(body: Mapping[str, Any]) -> bool:
+    """Whether GKE may upgrade the pool, and so restart it, at a time of its own choosing."""
+    exclusion = body.get("maintenancePolicy", {}).get("exclusionUntilEndOfSupport", {})
+    return bool(body.get("management", {}).get("autoUpgrade")) and not exclusion.get("enabled")
