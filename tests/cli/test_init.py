@@ -1,8 +1,10 @@
 import json
 import os
 import subprocess
+import tomllib
 
 import pytest
+import yaml
 
 from tests.support import specs
 from tests.support.command import cluster_name, endpoints, run
@@ -42,6 +44,14 @@ def test_requirements_name_the_source_and_never_the_bare_name():
     assert wanted({"url": "file:///w/a.whl"}) == ["tpu-pools[foundation] @ file:///w/a.whl"]
     assert wanted(None) == []
     assert "tpu-pools[foundation] @ " in project_files("a")["requirements.txt"]
+
+
+def test_a_project_runs_in_an_environment_that_uv_made():
+    """uv installs only what is asked for, and its lock file would choose Pulumi's Python."""
+    assert "pip" in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    for name in ("Pulumi.yaml", "policies/PulumiPolicy.yaml"):
+        runtime = yaml.safe_load(project_files("a")[name])["runtime"]
+        assert runtime == {"name": "python", "options": {"toolchain": "pip"}}
 
 
 def test_a_clusters_pools_are_adopted_as_they_are(sandbox, tmp_path):

@@ -17,7 +17,10 @@ _PROJECT = """\
 name: {name}
 description: Fleets of GKE TPU node pools, one stack for each environment.
 # No virtualenv: the program runs with the Python on PATH, which needs requirements.txt.
-runtime: python
+runtime:
+  name: python
+  options:
+    toolchain: pip # Or Pulumi would follow any uv.lock above this folder to another Python.
 stackConfigDir: stacks
 """
 
