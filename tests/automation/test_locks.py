@@ -17,6 +17,7 @@ from tests.automation import scripts
 from tests.support.specs import fixed, names
 from tests.support.waiting import eventually
 from tpu_pools import StackBusy
+from tpu_pools.automation import witnesses
 from tpu_pools.automation.locks import Lock, Queue, locks_in, recover
 
 OURS = {"type": "creating", "resource": {"type": "pulumi-python:dynamic/tpu-pools:Batch"}}
@@ -33,14 +34,26 @@ def pending(state):
 
 
 @pytest.fixture
-def dead(tmp_path):
+def on_the_host(monkeypatch):
+    monkeypatch.setattr(witnesses, "_sees_every_process", lambda: True)
+
+
+@pytest.fixture
+def dead(tmp_path, on_the_host):
     with subprocess.Popen(["true"]) as process:
         process.wait()
     # Long ago, so that it is dead even if its pid has been given out again.
     return lock(tmp_path, process.pid, since=0)
 
 
-def test_a_script_killed_in_mid_create_loses_no_update_and_is_recovered(sandbox, fleet):
+@pytest.fixture
+def in_a_container(monkeypatch):
+    monkeypatch.setattr(witnesses, "_sees_every_process", lambda: False)
+
+
+def test_a_script_killed_in_mid_create_loses_no_update_and_is_recovered(
+    sandbox, fleet, in_a_container
+):
     events, root = [], scripts.backend(sandbox)
     impatient = scripts.inline(sandbox, lock_timeout=0)
     patient = scripts.inline(sandbox, on_event=events.append)
@@ -72,6 +85,7 @@ def test_a_script_killed_in_mid_create_loses_no_update_and_is_recovered(sandbox,
     assert len(fleet.sent("POST")) == 3
     assert "pending" not in result.output
     assert pending(scripts.state_file(root).read_text()) == []
+    assert list((root / ".pulumi/tpu-pools-engines").iterdir()) == []
 
 
 def test_only_a_process_that_is_certainly_gone_is_dead(tmp_path, dead):
@@ -80,8 +94,29 @@ def test_only_a_process_that_is_certainly_gone_is_dead(tmp_path, dead):
     assert not lock(tmp_path, os.getpid()).is_dead()
 
 
+def test_a_pid_that_a_container_cannot_see_may_live_in_its_neighbour(dead, in_a_container):
+    assert not dead.is_dead()
+
+
+def test_a_container_knows_by_its_witness_whether_an_engine_lives(tmp_path, in_a_container):
+    (tmp_path / ".pulumi").mkdir()
+    # Like an engine, it leaves a child behind, which reads the same input.
+    command = witnesses.witnessed(tmp_path, ["sh", "-c", "echo started; cat; :"])
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as engine:
+        engine.stdout.readline()
+        held = lock(tmp_path, engine.pid)
+        assert not held.is_dead()
+        engine.kill()
+        engine.wait()
+        witnesses.sweep(tmp_path)
+        assert held.is_dead()
+    assert not replace(held, since=held.since + 3600).is_dead()
+
+
 @pytest.mark.parametrize(("program", "reused"), [("sleep", True), ("pulumi", False)])
-def test_a_pid_is_reused_if_a_younger_process_that_is_not_pulumi_has_it(tmp_path, program, reused):
+def test_a_pid_is_reused_if_a_younger_process_that_is_not_pulumi_has_it(
+    tmp_path, on_the_host, program, reused
+):
     (tmp_path / program).symlink_to("/bin/sh")
     with subprocess.Popen([tmp_path / program], stdin=subprocess.PIPE) as process:
         assert lock(tmp_path, process.pid, since=time.time() - 3600).is_dead() == reused
@@ -161,9 +196,28 @@ def test_pulumi_cloud_names_no_holder():
     assert (busy.value.holder, busy.value.age) == (None, None)
 
 
+BLOB = 'error: blob (key ".pulumi/locks/p/s/1.json")'
+
+
+@pytest.mark.parametrize("how", ["(code=NotFound): no such key", "(code=Unknown): EOF"])
+def test_a_lock_that_went_or_was_half_written_while_pulumi_read_it_is_tried_again(how):
+    assert locks_in(f"{BLOB} {how}") == []
+
+
 @pytest.mark.parametrize(
     "stderr",
-    ["error: incorrect passphrase", "error: open /s/.pulumi/locks/p/s/1.json: permission denied"],
+    [
+        "error: incorrect passphrase",
+        "error: open /s/.pulumi/locks/p/s/1.json: permission denied",
+        f"{BLOB} (code=Unknown): AccessDenied: Access Denied\n  status code: 403",
+        f"{BLOB} (code=PermissionDenied): googleapi: Error 403: no storage.objects.create access",
+        f"{BLOB} (code=NotFound): googleapi: Error 403: no storage.objects.create access",
+        f"{BLOB} (code=Unknown): RESPONSE 403: AuthorizationPermissionMismatch",
+        f"{BLOB} (code=Unknown): ExpiredToken: The provided token has expired",
+        f"{BLOB} (code=Unknown): open /s/.pulumi/locks/p/s/1.json: read-only file system",
+        "error: there was a problem deleting the lock at s3://b/.pulumi/locks/p/s/2.json: denied\n"
+        + locked("s3://b/.pulumi/locks/p/s/1.json"),
+    ],
 )
 def test_other_failures_are_not_waited_out(stderr):
     assert locks_in(stderr) is None

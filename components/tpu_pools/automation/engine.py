@@ -1,11 +1,13 @@
 """Running one Pulumi command: waiting for the stack's lock, and turning failure into our errors."""
 
+import json
 import logging
 import os
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,8 @@ import pulumi
 from pulumi import automation as auto
 from pulumi.runtime.settings import get_engine
 
-from tpu_pools.automation.locks import Queue, locks_in
+from tpu_pools.automation import witnesses
+from tpu_pools.automation.locks import Queue, backend_directory, locks_in
 from tpu_pools.automation.results import Event
 from tpu_pools.automation.transcript import Transcript
 from tpu_pools.errors import StackError, TpuPoolsError
@@ -25,6 +28,8 @@ log = logging.getLogger("tpu_pools")
 class _Command(auto.PulumiCommand):
     def run(self, args: list[str], *rest: Any, **named: Any) -> auto.CommandResult:
         try:
+            if args[0] in ("up", "destroy") and (backend := self._backend(*rest[:2])):
+                return self._run_witnessed(backend, args, *rest, **named)
             return super().run(args, *rest, **named)
         except auto.CommandError:
             # A command that never got the lock leaves its event log open-ended, and the SDK would
@@ -36,6 +41,23 @@ class _Command(auto.PulumiCommand):
                 with path.open("a") as events:
                     events.write('{"cancelEvent": {}}\n')
             raise
+
+    def _backend(self, cwd: str, env: Mapping[str, str]) -> Path | None:
+        url = json.loads(super().run(["whoami", "--json"], cwd, env).stdout).get("url", "")
+        directory = backend_directory(url)
+        return directory and Path(cwd) / directory
+
+    def _run_witnessed(
+        self, backend: Path, args: list[str], *rest: Any, **named: Any
+    ) -> auto.CommandResult:
+        # Through a shell, since the SDK would put a command's own folder first on PATH.
+        shell = copy(self)
+        shell.command = "sh"
+        words = witnesses.witnessed(backend, [self.command, "--non-interactive", *args])
+        try:
+            return auto.PulumiCommand.run(shell, ["-c", 'exec "$@"', "sh", *words], *rest, **named)
+        finally:
+            witnesses.sweep(backend)
 
 
 class _Workspace(auto.LocalWorkspace):

@@ -6,7 +6,6 @@ file with a name of its own, so removing the one that was judged dead cannot bre
 
 import gzip
 import json
-import os
 import random
 import re
 import socket
@@ -19,10 +18,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import psutil
 from filelock import FileLock
 
 from tpu_pools.automation.results import Event
+from tpu_pools.automation.witnesses import is_gone
 from tpu_pools.errors import StackBusy
 from tpu_pools.spec.durations import format_duration
 from tpu_pools.spec.names import BATCH_TYPE, OWNER_TYPE
@@ -34,11 +33,12 @@ _LISTED = re.compile(
     re.MULTILINE,
 )
 _CONTENDED = re.compile(
-    # The last is a lock that went, or was half written, while Pulumi was reading it.
-    r"the stack is currently locked|Another update is currently in progress|\.pulumi/locks/"
+    r"the stack is currently locked|Another update is currently in progress"
+    # A lock that went, or was half written, while Pulumi was reading it. Google Cloud Storage's
+    # driver calls a 403 NotFound too.
+    r"|\.pulumi/locks/.*(\(code=NotFound\)(?!.*\b403\b)|\bEOF\b|end of JSON input)"
 )
-_START_TIME_ERROR = 2.0
-"""Both a lock's time and a process's start time may be cut to whole seconds."""
+_OWN_LOCK_STAYS = "there was a problem deleting the lock"
 _POLL, _LONGEST_PAUSE = 0.25, 10.0
 _OUR_TYPES = (OWNER_TYPE, BATCH_TYPE, "pulumi:providers:pulumi-python")
 
@@ -55,27 +55,18 @@ class Lock:
     def __str__(self) -> str:
         return f"{self.user}@{self.host} (pid {self.pid})"
 
+    @property
+    def backend(self) -> Path | None:
+        return self.file and Path(str(self.file).rpartition(_LOCKS)[0])
+
     def is_dead(self) -> bool:
         """True only if that is certain."""
-        if self.host != socket.gethostname():
-            return False
-        try:
-            with suppress(PermissionError):
-                os.kill(self.pid, 0)
-            process = psutil.Process(self.pid)
-            # A clock that was set forward makes a process look younger, so its name counts too.
-            younger = process.create_time() > self.since + _START_TIME_ERROR
-            reused = younger and "pulumi" not in process.name()
-            return reused or process.status() == psutil.STATUS_ZOMBIE
-        except ProcessLookupError:
-            return True
-        except psutil.Error:
-            return False
+        return self.host == socket.gethostname() and is_gone(self.backend, self.pid, self.since)
 
 
 def locks_in(stderr: str) -> list[Lock] | None:
     """The locks that a failed command names, if any. None if it failed for another reason."""
-    if not _CONTENDED.search(stderr) or "permission denied" in stderr.lower():
+    if not _CONTENDED.search(stderr) or _OWN_LOCK_STAYS in stderr:
         return None
     return [
         Lock(
@@ -89,15 +80,19 @@ def locks_in(stderr: str) -> list[Lock] | None:
     ]
 
 
-def _file(url: str) -> Path | None:
+def backend_directory(url: str) -> Path | None:
+    """None unless the backend is one."""
     if not url.startswith("file://"):
         return None
+    root = url.removeprefix("file://").partition("?")[0]
+    return Path(root if Path(root, ".pulumi").is_dir() else unquote(root)).expanduser()
+
+
+def _file(url: str) -> Path | None:
     # The backend's query comes before the lock's key in some releases, and after it in others.
-    root, _, key = (
-        part.partition("?")[0] for part in url.removeprefix("file://").partition(_LOCKS)
-    )
-    known = Path(root, ".pulumi").is_dir()
-    return Path(f"{root if known else unquote(root)}{_LOCKS}{key}").expanduser()
+    backend, _, key = url.partition(_LOCKS)
+    root = backend_directory(backend)
+    return root and Path(f"{root}{_LOCKS}{key.partition('?')[0]}")
 
 
 class Queue:
