@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from unittest.mock import AsyncMock
 
 import pulumi
 import pytest
@@ -14,8 +15,10 @@ import yaml
 from tests.foundation import mocks
 from tests.foundation.mocks import BATCH, OWNER, PROVIDER
 from tests.support import specs
+from tests.support.google import token_servers
 from tests.support.project import ROOT
 from tpu_pools import TpuFleet, TpuNodePoolSet
+from tpu_pools.gke.api import Gke
 from tpu_pools.kube.api import KubeApi
 from tpu_pools.kube.transport import HttpTransport
 from tpu_pools.resources.foundation import identities, sdks
@@ -205,6 +208,18 @@ def test_without_a_token_the_provider_asks_googles_plugin_and_trusts_public_root
     command = config["users"][0]["user"]["exec"]
     said = subprocess.check_output(["/bin/sh", *command["args"]], env={"PATH": str(tmp_path)})
     assert said == b"--use_application_default_credentials\n"
+
+
+def test_the_kubernetes_provider_signs_in_with_the_google_providers_settings(sandbox, monkeypatch):
+    with token_servers("token-of-{}".format):
+        monkeypatch.setenv("GOOGLE_IMPERSONATE_SERVICE_ACCOUNT", "deploy")
+        monkeypatch.setattr(Gke, "describe", AsyncMock(return_value={"endpoint": "127.0.0.1"}))
+        program = declare(sandbox.cluster, {"namespace": True})
+        stored = program.one(PROVIDER).inputs["kubeconfig"]
+        command = json.loads(stored)["users"][0]["user"]["exec"]
+        said = subprocess.check_output([command["command"], *command["args"]])
+    assert json.loads(said)["status"] == {"token": "token-of-deploy"}
+    assert "token-of" not in stored
 
 
 def test_a_kubeconfig_in_the_config_is_passed_by_its_path(sandbox):

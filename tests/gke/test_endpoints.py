@@ -10,8 +10,9 @@ from google.oauth2.credentials import Credentials
 from tpu_pools import Cluster, PermissionDenied, SpecError
 from tpu_pools.errors import Unavailable
 from tpu_pools.gke.api import Gke
-from tpu_pools.gke.auth import TOKEN_VARIABLE, GoogleAuth
+from tpu_pools.gke.auth import GoogleAuth
 from tpu_pools.gke.endpoint import control_plane
+from tpu_pools.gke.sign_in import TOKEN_VARIABLE
 from tpu_pools.provisioner.cloud import Cloud
 
 CA = "the cluster's authority"

@@ -144,8 +144,10 @@ class Engine:
                 raise transcript.error(command, stderr)
             queue.wait(locks)
 
-    def resources(self, work_dir: Path, *, create: bool = False) -> list[dict[str, Any]]:
-        """The resources in the stack's state."""
+    def resources(
+        self, work_dir: Path, *, create: bool = False, secrets_provider: str | None = None
+    ) -> list[dict[str, Any]]:
+        """The resources in the stack's state. `secrets_provider` is for a stack that is new."""
         found: list[dict[str, Any]] = []
 
         def export(stack: auto.Stack, _: Transcript) -> None:
@@ -157,6 +159,7 @@ class Engine:
                         f"there is no stack {self.stack}; check the name and the backend, "
                         f"or run `pulumi stack init {self.stack}`"
                     ) from None
+                stack.workspace.secrets_provider = secrets_provider
                 try:
                     stack.workspace.create_stack(self.stack)
                 except auto.StackAlreadyExistsError:

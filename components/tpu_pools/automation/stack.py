@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from pulumi import automation as auto
 
+from tpu_pools.automation import secrets
 from tpu_pools.automation.editing import Edit, next_fleet
 from tpu_pools.automation.engine import Engine, inline
 from tpu_pools.automation.policies import Policies
@@ -19,9 +20,12 @@ from tpu_pools.client import arguments
 from tpu_pools.client.arguments import Duration
 from tpu_pools.client.sync_client import FleetClient
 from tpu_pools.errors import FleetError, SpecError
+from tpu_pools.gke.auth import stack_credentials
+from tpu_pools.resources import google_config
 from tpu_pools.resources.components import TpuFleet
 from tpu_pools.resources.overrides import Overrides
 from tpu_pools.resources.props import Props, plain
+from tpu_pools.resources.pulumi_yaml import to_yaml
 from tpu_pools.spec import names
 from tpu_pools.spec.capacity import Reservation
 from tpu_pools.spec.cluster import Cluster
@@ -72,6 +76,7 @@ class FleetStack(ABC):
         limits: Limits | _Config | None = None,
         timeout: Duration | None = None,
         prices: _Config | None = None,
+        secrets_provider: str | None = None,
         lock_timeout: Duration = "10m",
         on_event: Callable[[Event], None] | None = None,
     ) -> "InlineFleetStack":
@@ -89,8 +94,9 @@ class FleetStack(ABC):
         config, pack = (Path(it).resolve() if it else None for it in (policy_config, policy_pack))
         policies = Policies(config, pack)
         policies.check()
-        stack = InlineFleetStack(name, settings, policies, lock_timeout, on_event)
-        stack._state(create=True)
+        secrets.check_provider(secrets_provider)
+        stack = InlineFleetStack(name, settings, policies, lock_timeout, on_event, secrets_provider)
+        stack._state(create=True, secrets_provider=secrets_provider)
         return stack
 
     def preview(self, *, force: _Names = (), take_over: bool = False) -> StackResult:
@@ -114,7 +120,8 @@ class FleetStack(ABC):
     def client(self) -> FleetClient:
         """A new client for the stack's fleet. Close it, or use it in `with`."""
         fleet, cluster = self._address()
-        return FleetClient(fleet, cluster=cluster)
+        credentials = stack_credentials(self._google_config(), cluster)
+        return FleetClient(fleet, cluster=cluster, credentials=credentials)
 
     @abstractmethod
     def _address(self) -> tuple[str, Cluster]: ...
@@ -127,6 +134,12 @@ class FleetStack(ABC):
 
     def _program(self, edit: Edit, take_over: bool) -> _Program | None:
         return None
+
+    def _google_config(self) -> Mapping[str, str]:
+        return {}
+
+    def _config_file(self, project: ProjectFiles, stack: auto.Stack) -> str | None:
+        return project.config_file
 
     def _declare(
         self, verb: _Verb, edit: Edit, wait: bool | None, force: _Names, take_over: bool
@@ -154,7 +167,7 @@ class FleetStack(ABC):
         def call(stack: auto.Stack, transcript: Transcript) -> None:
             getattr(stack, verb)(
                 program=program and inline(program, transcript),
-                config_file=project.config_file,
+                config_file=self._config_file(project, stack),
                 color="never",
                 on_event=transcript.on_event,
                 on_output=transcript.output.append,
@@ -167,12 +180,12 @@ class FleetStack(ABC):
             )
         return transcript.result(with_sets=verb == "up")
 
-    def _state(self, *, create: bool = False) -> list[dict[str, Any]]:
+    def _state(self, **if_missing: Any) -> list[dict[str, Any]]:
         with self._project() as project:
-            return self._engine.resources(project.work_dir, create=create)
+            return self._engine.resources(project.work_dir, **if_missing)
 
     def _inputs(self, kind: str) -> list[Props]:
-        return [plain(it["inputs"]) for it in self._state() if it["type"] == kind]
+        return [plain(secrets.revealed(it["inputs"])) for it in self._state() if it["type"] == kind]
 
 
 class _CheckedOutStack(FleetStack):
@@ -187,7 +200,7 @@ class _CheckedOutStack(FleetStack):
         self._checkout = checkout
 
     def _address(self) -> tuple[str, Cluster]:
-        config = self._checkout.stack_file().config
+        config = self._checkout.stack_file().plain
         fleet, cluster = config.get("fleet"), config.get("cluster")
         if not (fleet and cluster):
             # The program uses the components directly, so only its state can tell.
@@ -207,6 +220,9 @@ class _CheckedOutStack(FleetStack):
     def _policies(self) -> Policies:
         return self._checkout.policies()
 
+    def _google_config(self) -> Mapping[str, str]:
+        return google_config.of_file(self._checkout.stack_file(), self.name)
+
 
 class InlineFleetStack(FleetStack):
     """An edit is applied to the last declared fleet with the stack locked, so none is lost."""
@@ -218,9 +234,11 @@ class InlineFleetStack(FleetStack):
         policies: Policies,
         lock_timeout: Duration,
         on_event: Callable[[Event], None] | None,
+        secrets_provider: str | None = None,
     ) -> None:
         super().__init__(name, lock_timeout, on_event)
         self._settings, self._inline_policies = settings, policies
+        self._secrets_provider = secrets_provider
 
     def put_set(
         self,
@@ -253,6 +271,12 @@ class InlineFleetStack(FleetStack):
 
     def _policies(self) -> Policies:
         return self._inline_policies
+
+    def _config_file(self, project: ProjectFiles, stack: auto.Stack) -> str:
+        state = stack.export_stack().deployment or {}
+        path = project.work_dir / "settings.yaml"
+        path.write_text(to_yaml(secrets.provider_settings(state, self._secrets_provider)))
+        return str(path)
 
     def _program(self, edit: Edit, take_over: bool) -> _Program:
         def program(transcript: Transcript) -> None:

@@ -1,23 +1,31 @@
 """Google credentials: found at call time, refreshed, and never stored."""
 
 import asyncio
-import os
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import httpx2
 
 from tpu_pools.errors import PermissionDenied, Unavailable
+from tpu_pools.gke.sign_in import TOKEN_VARIABLE, SignIn
+from tpu_pools.spec.cluster import Cluster, is_loopback
 
 if TYPE_CHECKING:
     from google.auth.credentials import Credentials
 
-TOKEN_VARIABLE = "GOOGLE_OAUTH_ACCESS_TOKEN"
-_SCOPES = (
-    "https://www.googleapis.com/auth/cloud-platform",
-    # Without it Kubernetes knows a service account by number, and RBAC bindings do not match.
-    "https://www.googleapis.com/auth/userinfo.email",
-)
+
+def on_loopback(cluster: Cluster) -> bool:
+    endpoints = filter(None, (cluster.gke_api_endpoint, cluster.compute_api_endpoint))
+    return any(map(is_loopback, endpoints))
+
+
+def stack_credentials(config: Mapping[str, str], cluster: Cluster) -> "Credentials | None":
+    """Those of a stack that has these `gcp:` keys. None leaves it all to the environment."""
+    if not config:
+        return None
+    with _as_our_errors():
+        return SignIn.read(config).credentials(loopback=on_loopback(cluster))
 
 
 class GoogleAuth(httpx2.Auth):
@@ -31,8 +39,8 @@ class GoogleAuth(httpx2.Auth):
 
     async def headers(self, rejected: dict[str, str] | None = None) -> dict[str, str]:
         """Headers for one request. Pass the ones that met a 401 to get a new token."""
-        if not self._explicit and (token := os.environ.get(TOKEN_VARIABLE, "").strip()):
-            return {"authorization": f"Bearer {token}"}
+        if not self._explicit and (given := SignIn.read({})).token and not given.account:
+            return {"authorization": f"Bearer {given.token}"}
         async with self._lock:
             known = self._credentials
             if known is None or not known.valid or _signed(known) == rejected:
@@ -50,25 +58,29 @@ class GoogleAuth(httpx2.Auth):
             yield request
 
     def _refreshed(self) -> "Credentials":
-        if self._credentials is None and self._loopback:
-            raise PermissionDenied(
-                f"an endpoint on loopback never gets your default credentials; set {TOKEN_VARIABLE}"
-            )
-        import google.auth
-        from google.auth import exceptions
         from google.auth.transport.requests import Request
 
-        try:
-            credentials = self._credentials or google.auth.default(scopes=_SCOPES)[0]
+        with _as_our_errors():
+            credentials = self._credentials or SignIn.read({}).credentials(loopback=self._loopback)
+        with _as_our_errors(credentials):
             credentials.refresh(Request())  # type: ignore[no-untyped-call]
-        except exceptions.GoogleAuthError as error:
-            if error.retryable or isinstance(error, exceptions.TransportError):
-                raise Unavailable(f"cannot refresh the Google token: {error}") from None
-            raise PermissionDenied(
-                f"no usable Google credentials ({error}). Run `gcloud auth application-default "
-                f"login`, or set {TOKEN_VARIABLE}."
-            ) from None
         return credentials
+
+
+@contextmanager
+def _as_our_errors(credentials: "Credentials | None" = None) -> Iterator[None]:
+    from google.auth import exceptions, impersonated_credentials
+
+    try:
+        yield
+    except exceptions.GoogleAuthError as error:
+        if error.retryable or isinstance(error, exceptions.TransportError):
+            raise Unavailable(f"cannot refresh the Google token: {error}") from None
+        fix = f"Run `gcloud auth application-default login`, or set {TOKEN_VARIABLE}"
+        if isinstance(credentials, impersonated_credentials.Credentials):
+            account = credentials.service_account_email
+            fix += f", as someone with roles/iam.serviceAccountTokenCreator on {account}"
+        raise PermissionDenied(f"no usable Google credentials ({error}). {fix}.") from None
 
 
 def _signed(credentials: "Credentials") -> dict[str, str]:

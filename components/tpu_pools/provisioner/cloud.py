@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Self
 from tpu_pools.errors import SpecError, TpuPoolsError
 from tpu_pools.gke import reading
 from tpu_pools.gke.api import Gke
-from tpu_pools.gke.auth import GoogleAuth
+from tpu_pools.gke.auth import GoogleAuth, on_loopback
 from tpu_pools.gke.endpoint import cluster_ca, control_plane
 from tpu_pools.gke.wire import GoogleWire, Wire
 from tpu_pools.kube.api import KubeApi
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.kube.transport import HttpTransport, Transport
 from tpu_pools.spec.body import ClusterTraits
-from tpu_pools.spec.cluster import Cluster, is_loopback
+from tpu_pools.spec.cluster import Cluster
 
 if TYPE_CHECKING:
     from google.auth.credentials import Credentials
@@ -37,8 +37,7 @@ class Cloud:
         transport: Transport | None = None,
     ) -> None:
         self.fleet, self.cluster = fleet, cluster
-        endpoints = filter(None, (cluster.gke_api_endpoint, cluster.compute_api_endpoint))
-        self._auth = GoogleAuth(credentials, loopback=any(map(is_loopback, endpoints)))
+        self._auth = GoogleAuth(credentials, loopback=on_loopback(cluster))
         self.gke = Gke(cluster, wire or GoogleWire(cluster, self._auth))
         self._store = FleetStore(KubeApi(transport), fleet) if transport else None
         self.description: tuple[float, reading.Json] | None = None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tpu_pools.errors import ClusterNotFound
+from tpu_pools.gke.auth import stack_credentials
 from tpu_pools.gke.reading import Json
 from tpu_pools.leasing.queue import by_number
 from tpu_pools.model.plan import Fate, Options, Plan, SetPlan
@@ -16,7 +17,7 @@ from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.preview import Preview, check_overrides, preview
 from tpu_pools.provisioner.rounds import Provisioner
 from tpu_pools.report.reasons import words
-from tpu_pools.resources import host
+from tpu_pools.resources import google_config, host
 from tpu_pools.resources.overrides import Overrides
 from tpu_pools.resources.progress import Progress
 from tpu_pools.resources.props import Props
@@ -35,7 +36,7 @@ class _Checked:
 _checked: dict[str, _Checked] = {}
 
 
-def check(fleet: Props, token: str | None) -> None:
+def check(fleet: Props, token: str | None, stack: str | None) -> None:
     """Print the plan. This runs before the policies do, so it must not write."""
     if has_unknowns(fleet):
         host.say("The plan is unknown until the values that this fleet depends on are.")
@@ -44,7 +45,7 @@ def check(fleet: Props, token: str | None) -> None:
     check_overrides(spec)
 
     async def look() -> _Checked:
-        async with Cloud(spec.fleet, spec.cluster) as cloud:
+        async with _connect(spec, stack) as cloud:
             seen = await preview(cloud, spec, token, _options(), take_over=_takes_over(spec))
             return _Checked(seen, cloud.description)
 
@@ -68,11 +69,11 @@ def has_drifted(fleet: Props, outputs: Props | None) -> bool:
     return stale
 
 
-def up(fleet: Props, token: str) -> Props:
+def up(fleet: Props, token: str, stack: str | None) -> Props:
     spec, wait = FleetSpec.parse(fleet), Overrides.from_env(os.environ).wait
 
     async def converge() -> tuple[Plan, list[str]]:
-        async with Cloud(spec.fleet, spec.cluster) as cloud:
+        async with _connect(spec, stack) as cloud:
             if checked := _checked.pop(_key(spec), None):
                 cloud.description = checked.cluster
             return await lifecycle.up(
@@ -85,11 +86,11 @@ def up(fleet: Props, token: str) -> Props:
     return _outputs(last)
 
 
-def refresh(fleet: Props) -> Props | None:
+def refresh(fleet: Props, stack: str | None) -> Props | None:
     spec = FleetSpec.parse(fleet, stored=True)
 
     async def look() -> Props | None:
-        async with Cloud(spec.fleet, spec.cluster) as cloud:
+        async with _connect(spec, stack) as cloud:
             snapshot = await Provisioner(cloud).snapshot()
             return _outputs(plan(snapshot, words)) if snapshot.record else None
 
@@ -99,15 +100,21 @@ def refresh(fleet: Props) -> Props | None:
         return None
 
 
-def destroy(owner: Props, token: str) -> None:
+def destroy(owner: Props, token: str, stack: str | None) -> None:
     spec = FleetSpec.parse(owner, stored=True)
 
     async def remove() -> bool:
-        async with Cloud(spec.fleet, spec.cluster) as cloud:
+        async with _connect(spec, stack) as cloud:
             return await lifecycle.destroy(_run(cloud, spec), token)
 
     if not asyncio.run(remove()):
         host.say(f"Fleet {spec.fleet} belongs to another stack, so nothing was touched.")
+
+
+def _connect(spec: FleetSpec, stack: str | None) -> Cloud:
+    """`stack` is named if its config says whom to sign in as."""
+    credentials = stack_credentials(google_config.of_provider(stack), spec.cluster)
+    return Cloud(spec.fleet, spec.cluster, credentials)
 
 
 def _run(cloud: Cloud, spec: FleetSpec) -> Run:

@@ -11,9 +11,11 @@ from typing import Any
 from pulumi import dynamic
 
 from tpu_pools.errors import FleetError
-from tpu_pools.resources import host
+from tpu_pools.resources import google_config, host
 from tpu_pools.resources.props import Props, differs, plain
 from tpu_pools.spec.deferred import has_unknowns
+
+SIGN_IN = "signInAsStack"
 
 
 class _Provider(dynamic.ResourceProvider):
@@ -21,6 +23,7 @@ class _Provider(dynamic.ResourceProvider):
 
     def configure(self, req: dynamic.ConfigureRequest) -> None:
         host.outlive_no_engine()
+        google_config.handed_over.update(google_config.picked(req.config.get))
 
 
 class OwnerProvider(_Provider):
@@ -39,7 +42,8 @@ class OwnerProvider(_Provider):
         return dynamic.CheckResult(_news, [])
 
     def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
-        changed = any(differs(plain(_olds.get(k)), plain(_news.get(k))) for k in self.inputs)
+        keys = (*self.inputs, SIGN_IN)
+        changed = any(differs(plain(_olds.get(k)), plain(_news.get(k))) for k in keys)
         return dynamic.DiffResult(changes=changed)
 
     def create(self, props: Props) -> dynamic.CreateResult:
@@ -52,9 +56,8 @@ class OwnerProvider(_Provider):
     def delete(self, _id: str, _props: Props) -> None:
         from tpu_pools.resources import operations
 
-        operations.destroy(
-            {k: plain(_props[k]) for k in self.inputs if k in _props}, _props["token"]
-        )
+        owner = {k: plain(_props[k]) for k in self.inputs if k in _props}
+        operations.destroy(owner, _props["token"], _props.get(SIGN_IN))
 
 
 class BatchProvider(_Provider):
@@ -65,7 +68,8 @@ class BatchProvider(_Provider):
         from tpu_pools.resources import operations
 
         token = plain(_news.get("token"))
-        operations.check(plain(_news["fleet"]), None if has_unknowns(token) else token)
+        known = None if has_unknowns(token) else token
+        operations.check(plain(_news["fleet"]), known, _news.get(SIGN_IN))
         return dynamic.CheckResult(_news, [])
 
     @host.call
@@ -73,7 +77,7 @@ class BatchProvider(_Provider):
         from tpu_pools.resources import operations
 
         fleet = plain(_news["fleet"])
-        changed = differs(plain(_olds["fleet"]), fleet)
+        changed = differs(plain(_olds["fleet"]), fleet) or _olds.get(SIGN_IN) != _news.get(SIGN_IN)
         return dynamic.DiffResult(
             changed or operations.has_drifted(fleet, plain(_olds.get("sets")))
         )
@@ -90,14 +94,15 @@ class BatchProvider(_Provider):
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         from tpu_pools.resources import operations
 
-        sets = operations.refresh(plain(props["fleet"]))
+        sets = operations.refresh(plain(props["fleet"]), props.get(SIGN_IN))
         return dynamic.ReadResult(id_, props if sets is None else props | {"sets": sets})
 
 
 def _up(props: Props) -> Props:
     from tpu_pools.resources import operations
 
-    return props | {"sets": operations.up(plain(props["fleet"]), props["token"])}
+    sets = operations.up(plain(props["fleet"]), props["token"], props.get(SIGN_IN))
+    return props | {"sets": sets}
 
 
 def _identity(props: Props) -> list[Any]:

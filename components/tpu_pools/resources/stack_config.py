@@ -2,14 +2,12 @@
 
 from pulumi.runtime import config
 
-_PREFIX = "tpu-pools:"
+from tpu_pools.resources.stack_file import PREFIX, refuse_secrets
 
 
 def stack_config() -> dict[str, str | None]:
     """All the keys, so that a misspelt one can be reported. `pulumi.Config` cannot list them."""
     texts = config.get_config_env() | config.CONFIG.get()
-    return {
-        key.removeprefix(_PREFIX): text or None
-        for key, text in texts.items()
-        if key.startswith(_PREFIX)
-    }
+    ours = {key.removeprefix(PREFIX): text for key, text in texts.items() if key.startswith(PREFIX)}
+    refuse_secrets(key for key in ours if config.is_config_secret(PREFIX + key))
+    return {key: text or None for key, text in ours.items()}

@@ -1,15 +1,17 @@
 """A stack's `tpu-pools:` config, read from the project's files with no Pulumi and no login."""
 
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tpu_pools.errors import SpecError
+from tpu_pools.errors import Problem, SpecError
+from tpu_pools.gke.sign_in import CONFIG_KEYS
 from tpu_pools.resources.pulumi_yaml import read_yaml, scalar_text
 
-_NAMESPACE = "tpu-pools"
+PREFIX = "tpu-pools:"
 _PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml", "Pulumi.json")
 
 
@@ -20,6 +22,8 @@ class StackFile:
     path: Path
     config: dict[str, Any]
     """The keys without their prefix, over the project's defaults."""
+    sign_in: dict[str, Any]
+    """Those of the Google provider's keys that say whom to sign in as."""
 
     @classmethod
     def read(cls, project_file: Path, stack: str) -> "StackFile":
@@ -34,7 +38,16 @@ class StackFile:
         config = {key: _default(value) for key, value in _keys(project_file, project, name)}
         if os.path.isfile(path):  # noqa: PTH113  (`is_file` raises for a name that is too long)
             config |= _keys(path, read_yaml(path), name)
-        return cls(root, path, {key: _as_handed_over(value) for key, value in config.items()})
+        return cls(
+            root,
+            path,
+            {
+                key.removeprefix(PREFIX): _as_handed_over(value)
+                for key, value in config.items()
+                if key.startswith(PREFIX)
+            },
+            {key: config[key] for key in CONFIG_KEYS if config.get(key)},
+        )
 
     @classmethod
     def find(cls, stack: str, cwd: Path) -> "StackFile":
@@ -47,8 +60,8 @@ class StackFile:
             fix = f"use one of {known}" if known else "`tpu-pools init` writes a project"
             raise SpecError.at("--stack", f"there is no {path}; {fix}")
         if not found.config:
-            fix = f"declare the fleet under `config:`, starting with `{_NAMESPACE}:fleet: NAME`"
-            raise SpecError.at(str(path), f"has no `{_NAMESPACE}:` keys; {fix}")
+            fix = f"declare the fleet under `config:`, starting with `{PREFIX}fleet: NAME`"
+            raise SpecError.at(str(path), f"has no `{PREFIX}` keys; {fix}")
         return found
 
     @property
@@ -56,13 +69,28 @@ class StackFile:
         return self.path.with_name(f"{self.path.stem.removeprefix('Pulumi.')}.policy.json")
 
     def readable(self, *keys: str) -> dict[str, Any]:
-        """These keys, or all of them. A secret among them is refused: only Pulumi can read it."""
+        """These keys, or all of them. A secret among them is refused, as `up` refuses it."""
         chosen = {key: value for key, value in self.config.items() if not keys or key in keys}
-        for key, value in chosen.items():
-            if _has_secret(value):
-                fix = "write it in plain text, or name the fleet with --fleet and --cluster"
-                raise SpecError.at(key, f"holds a secret, which only Pulumi can read; {fix}")
+        refuse_secrets(key for key, value in chosen.items() if _has_secret(value))
         return chosen
+
+    @property
+    def plain(self) -> dict[str, Any]:
+        """The keys that hold no secret."""
+        return {key: value for key, value in self.config.items() if not _has_secret(value)}
+
+    def plain_sign_in(self) -> dict[str, str] | None:
+        """As a program would get them. None if one is a secret."""
+        if _has_secret(self.sign_in):
+            return None
+        return {k: v if isinstance(v, str) else json.dumps(v) for k, v in self.sign_in.items()}
+
+
+def refuse_secrets(keys: Iterable[str]) -> None:
+    why = "the fleet's record and GKE's pools keep settings in plain text"
+    message = f"holds a secret, and {why}; set it without --secret, or remove it"
+    if problems := [Problem(key, message) for key in keys]:
+        raise SpecError(problems)
 
 
 def _project_file(cwd: Path) -> Path:
@@ -82,8 +110,7 @@ def _keys(path: Path, document: dict[str, Any], project: str) -> Iterator[tuple[
         raise SpecError.at(str(path), "`config` is not a mapping; write key: value pairs")
     for full, value in config.items():
         namespace, _, key = full.replace(":config:", ":").rpartition(":")
-        if (namespace or project) == _NAMESPACE:
-            yield key, value
+        yield f"{namespace or project}:{key}", value
 
 
 def _default(declared: Any) -> Any:

@@ -8,7 +8,7 @@ from tpu_pools.cli.doctor.kubernetes import KUBERNETES, check_kubernetes
 from tpu_pools.cli.doctor.local import is_older
 from tpu_pools.errors import CloudError, ClusterNotFound, PermissionDenied
 from tpu_pools.gke import reading
-from tpu_pools.gke.auth import TOKEN_VARIABLE
+from tpu_pools.gke.sign_in import TOKEN_VARIABLE
 from tpu_pools.model.snapshot import Pool
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.spec.catalogue import GENERATIONS

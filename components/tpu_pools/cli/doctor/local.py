@@ -11,7 +11,7 @@ from pathlib import Path
 from tpu_policies.config import UNKNOWN_RULE, check_policy_file, is_pack
 from tpu_pools.cli.doctor.findings import Check, Finding
 from tpu_pools.errors import SpecError
-from tpu_pools.gke.auth import TOKEN_VARIABLE
+from tpu_pools.gke.sign_in import TOKEN_VARIABLE
 from tpu_pools.resources.foundation import sdks
 from tpu_pools.resources.foundation.kubeconfig import AUTH_PLUGIN
 from tpu_pools.resources.stack_file import StackFile

@@ -5,21 +5,29 @@ The result is stored in the state, so it says how to get a token and holds none.
 
 import base64
 import json
+from collections.abc import Mapping
 
-from tpu_pools.gke.auth import TOKEN_VARIABLE
+from tpu_pools.gke.auth import stack_credentials
 from tpu_pools.gke.endpoint import control_plane
+from tpu_pools.gke.sign_in import TOKEN_VARIABLE, SignIn
 from tpu_pools.provisioner.cloud import Cloud
+from tpu_pools.resources import google_config
+from tpu_pools.resources.foundation import token
 from tpu_pools.spec.cluster import Cluster, is_loopback
 
 AUTH_PLUGIN = "gke-gcloud-auth-plugin"
 
-_EXEC_VERSION = "client.authentication.k8s.io/v1beta1"
-_CREDENTIAL = {"apiVersion": _EXEC_VERSION, "kind": "ExecCredential", "status": {"token": "%s"}}
+# The same Python as the dynamic provider's. Its path would differ from machine to machine.
+_OUR_PLUGIN = (
+    "python=${PULUMI_RUNTIME_VIRTUALENV:+$PULUMI_RUNTIME_VIRTUALENV/bin/python}; "
+    f'exec "${{python:-${{PULUMI_PYTHON_CMD:-python3}}}}" -m {token.__name__} "$@"'
+)
 
 
 async def kubeconfig(fleet: str, cluster: Cluster) -> str:
     """The path in `cluster.kubeconfig`, or else the text of one for the GKE cluster."""
-    async with Cloud(fleet, cluster) as cloud:
+    config = google_config.of_program()
+    async with Cloud(fleet, cluster, stack_credentials(config, cluster)) as cloud:
         if cluster.kubeconfig:
             # These two refuse a kubeconfig that is for another cluster.
             await cloud.store()
@@ -29,7 +37,11 @@ async def kubeconfig(fleet: str, cluster: Cluster) -> str:
     server = {"server": plane.url}
     if plane.ca:
         server["certificate-authority-data"] = base64.b64encode(plane.ca.encode()).decode()
-    command = {"apiVersion": _EXEC_VERSION, "command": "sh", "args": ["-c", _script(plane.url)]}
+    script = [_script(plane.url)]
+    if not google_plugin_will_do(config):
+        where = json.dumps(cluster.to_wire())
+        script = [_OUR_PLUGIN, "sh", where, google_config.stack_to_ask() or ""]
+    command = {"apiVersion": token.EXEC_VERSION, "command": "sh", "args": ["-c", *script]}
     return json.dumps(
         {
             "apiVersion": "v1",
@@ -42,10 +54,16 @@ async def kubeconfig(fleet: str, cluster: Cluster) -> str:
     )
 
 
+def google_plugin_will_do(config: Mapping[str, str]) -> bool:
+    """It knows nothing of the Google provider's own settings."""
+    given = SignIn.read(config)
+    return not (config or given.key or given.account)
+
+
 def _script(url: str) -> str:
     """Google's plugin does not read the variable, which outranks the application default."""
     otherwise = f"exec {AUTH_PLUGIN} --use_application_default_credentials"
     if is_loopback(url):
         otherwise = f"echo 'set {TOKEN_VARIABLE}' >&2; exit 1"
-    given = f"printf '{json.dumps(_CREDENTIAL)}' ${TOKEN_VARIABLE}"
+    given = f"printf '{token.credential('%s')}' ${TOKEN_VARIABLE}"
     return f'if [ -n "${TOKEN_VARIABLE}" ]; then {given}; else {otherwise}; fi'

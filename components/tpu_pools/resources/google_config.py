@@ -1,0 +1,60 @@
+"""The stack's `gcp:` keys that say whom to sign in as. They are read where needed, never stored."""
+
+import json
+import subprocess
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tpu_pools.errors import StackError
+from tpu_pools.gke.sign_in import CONFIG_KEYS
+
+if TYPE_CHECKING:
+    from tpu_pools.resources.stack_file import StackFile
+
+
+def picked(get: Callable[[str], str | None]) -> dict[str, str]:
+    return {key: value for key in CONFIG_KEYS if (value := get(key))}
+
+
+def of_program() -> dict[str, str]:
+    import pulumi
+
+    return picked(lambda key: pulumi.Config("gcp").get(key.removeprefix("gcp:")))
+
+
+def stack_to_ask() -> str | None:
+    """What another process needs to read the running program's keys, if it has any."""
+    import pulumi
+
+    if not of_program():
+        return None
+    # A self-managed backend has no organizations, and calls the one that it lacks this.
+    return f"{pulumi.get_organization()}/{pulumi.get_stack()}".removeprefix("organization/")
+
+
+def of_file(file: "StackFile", stack: str) -> dict[str, str]:
+    """It needs Pulumi only if one of them is a secret."""
+    plain = file.plain_sign_in()
+    return from_pulumi(stack, file.root) if plain is None else plain
+
+
+def from_pulumi(stack: str, project: Path = Path()) -> dict[str, str]:
+    words = ["pulumi", "config", "--json", "--show-secrets", "--non-interactive", "--stack", stack]
+    try:
+        said = subprocess.run(words, cwd=project, capture_output=True, text=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError) as error:
+        why = str(getattr(error, "stderr", error)).strip()
+        raise StackError(f"`pulumi config` cannot read the gcp: keys of {stack}: {why}") from None
+    config = json.loads(said)
+    return picked(lambda key: config.get(key, {}).get("value"))
+
+
+handed_over: dict[str, str] = {}
+"""What the engine has given this provider process. Before Pulumi 3.139 that is nothing."""
+
+
+@cache
+def of_provider(stack: str | None) -> dict[str, str]:
+    return handed_over or (from_pulumi(stack) if stack else {})
