@@ -27,7 +27,9 @@ _NODES_PER_WRITE = 20
 def fill(box: Sandbox, nodes: list[str]) -> None:
     """Put running pods on each of the nodes."""
     first, *others = nodes
-    pods = [_run(box, _pod(first, index, owner)) for index, owner in enumerate(_OWNERS)]
+    labels = box.kube.get(f"/api/v1/nodes/{first}")["metadata"]["labels"]
+    shape = {key: value for key, value in labels.items() if "/gke-tpu-" in key}
+    pods = [_run(box, _pod(first, shape, index, owner)) for index, owner in enumerate(_OWNERS)]
     with httpx2.Client(base_url=_etcd_url(), timeout=PATIENCE, trust_env=False) as etcd:
 
         def call(verb: str, body: Json) -> Any:
@@ -83,7 +85,7 @@ def _job(node: str) -> str:
     return node.rpartition("-")[0]
 
 
-def _pod(node: str, index: int, owner: str) -> Json:
+def _pod(node: str, shape: Json, index: int, owner: str) -> Json:
     job = _job(node)
     labels = {f"app.kubernetes.io/{key}": job for key in ("name", "instance", "part-of")}
     limits = {"cpu": "4", "memory": "16Gi"}
@@ -113,7 +115,7 @@ def _pod(node: str, index: int, owner: str) -> Json:
         },
         "spec": {
             "nodeName": node,
-            "nodeSelector": {"cloud.google.com/gke-tpu-accelerator": "tpu-v6e-slice"},
+            "nodeSelector": shape,
             "tolerations": [{"key": "google.com/tpu", "operator": "Exists"}],
             "containers": [container],
             "volumes": [{"name": name, "emptyDir": {}} for name in volumes],

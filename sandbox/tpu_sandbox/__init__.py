@@ -7,16 +7,26 @@ if TYPE_CHECKING:
     from tpu_sandbox.errors import SandboxError
     from tpu_sandbox.gke.model import GkeModel
     from tpu_sandbox.gke.replies import Reply, Request
-    from tpu_sandbox.gke.settings import Timings
+    from tpu_sandbox.gke.settings import Quirks, Timings
     from tpu_sandbox.kube.api import KubeError
     from tpu_sandbox.sandbox import Sandbox
 
-__all__ = ["GkeModel", "KubeError", "Reply", "Request", "Sandbox", "SandboxError", "Timings"]
+__all__ = [
+    "GkeModel",
+    "KubeError",
+    "Quirks",
+    "Reply",
+    "Request",
+    "Sandbox",
+    "SandboxError",
+    "Timings",
+]
 
 # pytest imports this package in every run, for its plugin, so names are loaded on first use.
 _MODULES = {
     "GkeModel": "gke.model",
     "KubeError": "kube.api",
+    "Quirks": "gke.settings",
     "Reply": "gke.replies",
     "Request": "gke.replies",
     "Sandbox": "sandbox",

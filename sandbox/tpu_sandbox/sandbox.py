@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Self, get_args
 
@@ -18,7 +19,7 @@ from tpu_sandbox.gke.gate import Role
 from tpu_sandbox.gke.live import Gke
 from tpu_sandbox.gke.server import TOKEN_REVIEW_PATH, GkeServer
 from tpu_sandbox.gke.settings import ClusterSettings, Timings
-from tpu_sandbox.kube import audit
+from tpu_sandbox.kube import admission, audit
 from tpu_sandbox.kube.agent import NodeAgent
 from tpu_sandbox.kube.api import Api, wait_for
 from tpu_sandbox.kube.cluster import Kube
@@ -32,7 +33,8 @@ class Sandbox:
     """A GKE cluster on 127.0.0.1, with `port` as its API's port (0 for any).
 
     Its files go into `directory`, which is kept, or else into a temporary one. Every start is
-    an empty cloud. The attributes below exist once it has started.
+    an empty cloud. `cluster` is PROJECT/LOCATION/NAME. The attributes below exist once it has
+    started.
     """
 
     gke: Gke
@@ -43,8 +45,13 @@ class Sandbox:
     """What a process needs for Pulumi and Google's clients to use the sandbox and nothing else."""
 
     def __init__(
-        self, port: int = 0, timings: Timings | None = None, directory: str | Path | None = None
+        self,
+        port: int = 0,
+        timings: Timings | None = None,
+        directory: str | Path | None = None,
+        cluster: str = "acme-ml/us-east5/training",
     ) -> None:
+        self._settings = ClusterSettings.named(cluster)
         self._port = port
         self._timings = timings
         self._chosen_directory = directory
@@ -119,8 +126,8 @@ class Sandbox:
             closing(Api(plane.url, plane.authority, plane.token(audit.AGENT)))
         )
         kubelet = Kubelet(api)
-        agent = NodeAgent(api, kubelet)
-        settings = ClusterSettings(endpoint=address, ca_certificate=plane.authority_base64)
+        agent = NodeAgent(api, kubelet, lambda: self.gke.quirks.removes_user_taints)
+        settings = replace(self._settings, endpoint=address, ca_certificate=plane.authority_base64)
         self.gke = stack.enter_context(closing(Gke(self._timings, settings, agent)))
         server.start(self.gke)
         stack.callback(server.stop)
@@ -130,6 +137,7 @@ class Sandbox:
         stack.callback(kubelet.stop, hang_up=plane.stop)
         agent.start()
         stack.callback(agent.stop)
+        admission.install(api, self._tokens.default)
         agent.flush()
         relay.open()
 

@@ -7,6 +7,9 @@ from typing import NamedTuple
 from tpu_sandbox.gke.gate import Role
 from tpu_sandbox.types import Json
 
+ADMINS = "sandbox:admins"
+"""The group that is bound to cluster-admin."""
+
 
 class Identity(NamedTuple):
     user: str
@@ -20,7 +23,7 @@ class Tokens:
         self.reset()
 
     def reset(self) -> None:
-        self._valid = {self.default: Identity("admin@example.com", ("system:masters",), "admin")}
+        self._valid = {self.default: Identity("admin@example.com", (ADMINS,), "admin")}
 
     def issue(self, user: str, groups: Iterable[str], role: Role) -> str:
         token = _draw()

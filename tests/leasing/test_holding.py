@@ -84,7 +84,8 @@ def test_only_pods_with_a_leases_tolerations_land_on_a_lease_only_set(fleet):
     client = fleet.client()
     client.acquire("a", holder="other")
     lease = client.acquire("a", holder="job")
-    kube.run_pod("stranger", tolerations=[{"key": "team", "operator": "Exists"}], wait=False)
+    team = [{"key": "team", "operator": "Exists"}]
+    kube.run_pod("stranger", node_selector=lease.node_selector, tolerations=team, wait=False)
     pod = kube.run_pod("ours", affinity=lease.node_affinity, tolerations=lease.tolerations)
     assert pod["spec"]["nodeName"] in {n["metadata"]["name"] for n in kube.nodes(name("a", 1))}
     stranger = "/api/v1/namespaces/default/pods/stranger"

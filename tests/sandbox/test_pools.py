@@ -45,6 +45,43 @@ def test_the_server_adds_its_own_fields_and_omits_zero_values(cloud):
     assert found["config"]["resourceLabels"]["goog-gke-tpu-node-pool-type"] == "multi-host"
 
 
+def test_a_reserved_pool_gets_a_fourth_resource_label(cloud):
+    cloud.add_pool(pool("a"))
+    cloud.add_pool(pool("b", reserved("r")))
+    plain, fourth = (found["config"]["resourceLabels"] for found in cloud.pools().values())
+    assert fourth.keys() - plain.keys() == {"goog-gke-node-pool-protection-tier"}
+
+
+def test_a_node_offers_its_machines_cpu_and_memory_less_gkes_share(cloud):
+    cloud.add_pool(pool("a"))
+    cloud.add_pool(
+        {"name": "cpu", "initialNodeCount": 1, "config": {"machineType": "n2-highmem-4"}}
+    )
+    sizes = [
+        (status[part]["cpu"], status[part]["memory"])
+        for status in (cloud.nodes(name)[0]["status"] for name in ("a", "cpu"))
+        for part in ("capacity", "allocatable")
+    ]
+    assert sizes == [("208", "448Gi"), ("207410m", "442555Mi"), ("4", "32Gi"), ("3920m", "29023Mi")]
+
+
+def test_a_routes_based_cluster_refuses_a_limit_of_pods(cloud):
+    assert cloud.read(CLUSTER)["ipAllocationPolicy"] == {"useIpAliases": True}
+    cloud.cluster.routes_based = True
+    assert cloud.read(CLUSTER)["ipAllocationPolicy"] == {"useRoutes": True}
+    assert "VPC-native" in refusal(cloud.create("a", maxPodsConstraint={"maxPodsPerNode": 15}))
+    cloud.create("a")
+    assert "maxPodsConstraint" not in cloud.pools()["a"]
+
+
+def test_a_create_can_run_out_of_addresses_which_no_stock_mends(cloud):
+    cloud.fail_next_creates(1, "ip-space")
+    assert "[IP_SPACE_EXHAUSTED]" in cloud.outcome(cloud.create("a"))["error"]["message"]
+    cloud.set_stock(None)
+    cloud.time += 300
+    assert (cloud.statuses(), cloud.hosts()) == ({"a": "ERROR"}, {"a": 0})
+
+
 def test_enums_are_read_either_way_and_written_as_asked(cloud):
     cloud.create("a", placementPolicy={"type": 1, "tpuTopology": "2x2x2"})
     assert cloud.read(f"{POOLS}/a")["placementPolicy"]["type"] == "COMPACT"

@@ -22,6 +22,10 @@ from tpu_sandbox.kube.api import wait_for
 PARENT = CLUSTER.removeprefix("/v1/")
 PODS = "/api/v1/pods"
 MAPS = "/api/v1/namespaces/default/configmaps"
+SHAPE = {
+    "cloud.google.com/gke-tpu-accelerator": "tpu-v5p-slice",
+    "cloud.google.com/gke-tpu-topology": "2x2x2",
+}
 
 
 def google(box, token=None):
@@ -86,7 +90,7 @@ def test_nodes_follow_a_pool_from_create_to_delete(sandbox):
 
 
 def test_a_pending_pod_starts_when_its_pool_comes_up_with_nobody_polling(sandbox):
-    sandbox.kube.run_pod("job", pool="a", namespace="team", owner=("Job", "j"), wait=False)
+    sandbox.kube.run_pod("job", "a", "team", node_selector=SHAPE, owner=("Job", "j"), wait=False)
     create(google(sandbox), "a")
     wait_for("the pod", lambda: sandbox.kube.list(PODS, fieldSelector="status.phase=Running"))
 
@@ -106,7 +110,7 @@ def test_preemption_takes_nodes_and_pods_and_leaves_the_pool(sandbox):
     gke, kube = sandbox.gke, sandbox.kube
     gke.add_pool(pool("a", {"spot": True}))
     for name in ("one", "two"):
-        kube.run_pod(name, node_selector={"cloud.google.com/gke-spot": "true"})
+        kube.run_pod(name, node_selector=SHAPE | {"cloud.google.com/gke-spot": "true"})
     gke.preempt("a", hosts=1)
     assert (len(kube.nodes("a")), len(kube.list(PODS))) == (1, 1)
     gke.preempt("a")
@@ -128,6 +132,13 @@ def test_a_token_has_its_own_rights_in_each_api_and_expires_in_both(sandbox):
         assert client.get(MAPS).status_code == 401
     url, bearer = sandbox.cluster["gkeApiEndpoint"] + CLUSTER, {"Authorization": f"Bearer {token}"}
     assert httpx2.get(url, headers=bearer, timeout=60, trust_env=False).status_code == 401
+
+
+def test_an_admins_requests_queue_by_priority_and_fairness_like_any_users(sandbox):
+    with kubernetes(sandbox) as client:
+        level = client.get(MAPS).headers["X-Kubernetes-PF-PriorityLevel-UID"]
+    levels = "/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations"
+    assert level == sandbox.kube.get(f"{levels}/global-default")["metadata"]["uid"]
 
 
 def test_the_published_address_can_go_down_and_come_back(sandbox):

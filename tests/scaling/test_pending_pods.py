@@ -45,6 +45,21 @@ def test_each_ray_replica_is_one_slice(fleet, sandbox):
     assert target(fleet) == 4
 
 
+def test_a_ray_replica_with_no_toleration_gets_one_slice_and_runs(fleet, sandbox):
+    """As in KubeRay's v6e sample, which leaves the toleration to GKE."""
+    fleet.up({"a": demand(0, 8, **SLICE)})
+    labels = {"ray.io/cluster": "v6e", "ray.io/group": "tpu-group", "replicaIndex": "tpu-group-0"}
+    limits = {"cpu": "24", "memory": "200G", "google.com/tpu": "4"}
+    worker = {"name": "ray-worker", "image": "ray", "resources": {"limits": limits}}
+    for host in range(4):
+        metadata = {"name": f"worker-{host}", "labels": labels}
+        spec = {"nodeSelector": SHAPE, "containers": [worker]}
+        sandbox.kube.create(PODS, {"metadata": metadata, "spec": spec})
+    fleet.round()
+    eventually(lambda: all(pod["status"]["phase"] == "Running" for pod in sandbox.kube.list(PODS)))
+    assert (fleet.sent("POST"), target(fleet)) == ([name("a", 0)], 1)
+
+
 def test_loose_pods_of_40_chips_get_3_slices_and_the_rounding_is_shown(fleet, sandbox, autoscale):
     fleet.up({"a": demand(0, 8, **SLICE)})
     for index in range(10):
@@ -70,7 +85,7 @@ def test_a_gated_pod_counts_only_once_its_gate_is_lifted(fleet, sandbox):
     fleet.up({"a": demand(0, 8, **SLICE)})
     spec = {
         "schedulingGates": [{"name": "kueue.x-k8s.io/admission"}],
-        "tolerations": [{"operator": "Exists"}],
+        "nodeSelector": SHAPE,
         "containers": [{"name": "c", "image": "i", "resources": {"limits": {"google.com/tpu": 4}}}],
     }
     sandbox.kube.create(PODS, {"metadata": {"name": "gated"}, "spec": spec})
@@ -84,7 +99,7 @@ def test_pods_that_wait_for_a_leased_pool_add_nothing(fleet, sandbox):
     with fleet.client().acquire("a", holder="job") as lease:
         sandbox.gke.preempt(*lease.pools)
         for index in range(4):
-            pend(sandbox, f"mine-{index}", affinity=lease.node_affinity)
+            pend(sandbox, f"mine-{index}", selector={}, affinity=lease.node_affinity)
         assert target(fleet) == 1
         pend(sandbox, "somebody-elses")
         assert target(fleet) == 2

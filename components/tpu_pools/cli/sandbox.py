@@ -4,8 +4,10 @@ import random
 import shlex
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import fields
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,12 +18,27 @@ from tpu_pools.errors import SpecError
 from tpu_sandbox.errors import SandboxError
 
 if TYPE_CHECKING:
-    from tpu_sandbox import Sandbox
+    from tpu_pools.cli.trial import Compute, Trial
+    from tpu_sandbox import Quirks, Sandbox
 
 PORT = 8787
 """Where stacks/Pulumi.local.yaml looks for it."""
+CLUSTER = "acme-ml/us-east5/training"
+"""And the cluster that it names."""
 
+_COPY = "project"
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Channel(StrEnum):
+    RAPID = "rapid"
+    REGULAR = "regular"
+    STABLE = "stable"
+    EXTENDED = "extended"
+
+
+def _has(*flags: str, metavar: str | None = None, what: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=what, rich_help_panel="What it has")
 
 
 def _takes(what: str) -> Any:
@@ -39,6 +56,17 @@ def sandbox(
     directory: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep its logs and settings here.")
     ] = None,
+    stack: Annotated[
+        str | None, _has("--stack", "-s", metavar="NAME", what="What this stack's file expects.")
+    ] = None,
+    cwd: Annotated[Path, _has("--cwd", "-C", metavar="DIR", what="The Pulumi project.")] = Path(),
+    reservation: Annotated[
+        list[str] | None, _has(metavar="SPEC", what="As in [PROJECT/]us-east5-a/big=v5p:1024.")
+    ] = None,
+    workload_policy: Annotated[
+        list[str] | None, _has(metavar="SPEC", what="As in small=2x2x2.")
+    ] = None,
+    release_channel: Annotated[Channel | None, _has(metavar="NAME", what="As in regular.")] = None,
     create_time: Annotated[str, _takes("Of a pool's create.")] = "3s",
     delete_time: Annotated[str, _takes("Of a pool's delete.")] = "2s",
     update_time: Annotated[str, _takes("Of an update in place.")] = "1s",
@@ -50,8 +78,10 @@ def sandbox(
     lose_replies: Annotated[float, _fault("SHARE", "Writes left unanswered.", min=0, max=1)] = 0,
     operation_cap: Annotated[int, _fault("N", "Operations at once.", min=1)] = 100,
     preempt_every: Annotated[str | None, _fault("TIME", "Take a spot pool's nodes.")] = None,
+    quirk: Annotated[list[str] | None, _fault("NAME", "Break an assumption about GKE.")] = None,
 ) -> None:
     """Start a local cloud on 127.0.0.1, for plain pulumi and kubectl."""
+    from tpu_pools.cli.trial import Compute, Trial
     from tpu_pools.client.arguments import duration, optional_duration
     from tpu_sandbox import Sandbox, Timings
 
@@ -64,7 +94,24 @@ def sandbox(
     if (every := optional_duration("--preempt-every", preempt_every)) == 0:
         raise SpecError.at("--preempt-every", "0 is no interval; give one such as 30s")
 
-    with suppress(KeyboardInterrupt), interruptible(), Sandbox(port, timings, directory) as cloud:
+    quirks = _quirks(quirk or ())
+    trial = None if stack is None else Trial.of(stack, cwd)
+    cluster = CLUSTER
+    if trial:
+        real = trial.fleet.cluster
+        cluster = f"{real.project}/{real.location}/{real.name}"
+    compute = Compute.expected_by(trial.fleet) if trial else Compute()
+    compute.add_reservations(reservation or (), project=cluster.partition("/")[0])
+    compute.add_workload_policies(workload_policy or ())
+
+    with (
+        suppress(KeyboardInterrupt),
+        interruptible(),
+        Sandbox(port, timings, directory, cluster) as cloud,
+    ):
+        _furnish(cloud, compute)
+        cloud.gke.cluster.release_channel = release_channel.name if release_channel else None
+        cloud.gke.quirks = quirks
         if stock is not None:
             cloud.gke.set_stock(stock)
         if spot_stock is not None:
@@ -73,7 +120,9 @@ def sandbox(
         cloud.gke.throttle(throttle)
         cloud.gke.lose_replies(lose_replies)
         cloud.gke.operation_cap = operation_cap
-        say(_instructions(cloud, _write_settings(cloud)))
+        if trial:
+            trial.write_copy(cloud.directory / _COPY, cloud.cluster)
+        say(_instructions(cloud, _write_settings(cloud), trial))
         while True:
             time.sleep(every or 3600)
             if every:
@@ -100,6 +149,29 @@ def interruptible() -> Iterator[None]:
             signal.signal(number, handler)
 
 
+def _quirks(names: Iterable[str]) -> "Quirks":
+    from tpu_pools.spec.values import show
+    from tpu_sandbox import Quirks
+
+    known = {each.name.replace("_", "-"): each.name for each in fields(Quirks)}
+    for name in names:
+        if name not in known:
+            raise SpecError.at("--quirk", f"{show(name)} is unknown; use {', '.join(known)}")
+    return Quirks(**{known[name]: True for name in names})
+
+
+def _furnish(cloud: "Sandbox", compute: "Compute") -> None:
+    for (project, zone, name), it in compute.reservations.items():
+        blocks = it.hosts_by_block()
+        cloud.gke.add_reservation(
+            name, zone, it.machine_type, it.chips, project=project, blocks=blocks
+        )
+        say(f"Reservation {project}/{zone}/{name} has {it.chips} chips.")
+    for name, topology in compute.workload_policies.items():
+        cloud.gke.add_workload_policy(name, topology)
+        say(f"Workload policy {name} is for {topology}.")
+
+
 def _write_settings(cloud: "Sandbox") -> Path:
     cluster = cloud.cluster
     variables = cloud.env | {
@@ -114,20 +186,33 @@ def _write_settings(cloud: "Sandbox") -> Path:
     return path
 
 
-def _instructions(cloud: "Sandbox", settings: Path) -> str:
+def _instructions(cloud: "Sandbox", settings: Path, trial: "Trial | None") -> str:
     url = cloud.cluster["gkeApiEndpoint"]
-    moved = () if url.endswith(f":{PORT}") else ("gkeApiEndpoint", "computeApiEndpoint")
+    if trial:
+        stack = shlex.quote(trial.stack)
+        where = f"to run a copy of stack {stack} that has no foundation"
+        bring_up = [
+            shlex.join(["cd", str(cloud.directory / _COPY)]),
+            f"pulumi stack select --create {stack}",
+            shlex.join(["pulumi", "up", *trial.policy_flags()]),
+        ]
+    else:
+        stack, where = "local", "in the project's directory"
+        moved = () if url.endswith(f":{PORT}") else ("gkeApiEndpoint", "computeApiEndpoint")
+        bring_up = [
+            "pulumi stack select --create local",
+            *(f"pulumi config set --path tpu-pools:cluster.{key} {url}" for key in moved),
+            "pulumi up --policy-pack policies --policy-pack-config stacks/local.policy.json",
+        ]
     commands = [
         f". {shlex.quote(str(settings))}",
-        "pulumi stack select --create local",
-        *(f"pulumi config set --path tpu-pools:cluster.{key} {url}" for key in moved),
-        "pulumi up --policy-pack policies --policy-pack-config stacks/local.policy.json",
-        "tpu-pools status --stack local",
+        *bring_up,
+        f"tpu-pools status --stack {stack}",
         "kubectl get nodes",
     ]
     return "\n".join(
         [
-            f"The sandbox is at {url}. In another terminal, in the project's directory:\n",
+            f"The sandbox is at {url}. In another terminal, {where}:\n",
             *(f"  {command}" for command in commands),
             "\nCtrl-C stops it, and forgets its pools and stacks.",
         ]

@@ -6,7 +6,7 @@ cannot deadlock. Each waiter works out the whole queue's shares, so none can be 
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tpu_pools.client.renewed_request import RenewedRequest
@@ -15,6 +15,7 @@ from tpu_pools.errors import CloudError, LeaseCancelled, LeaseTimeout, Unavailab
 from tpu_pools.kube.watch import watching
 from tpu_pools.leasing import transitions
 from tpu_pools.leasing.availability import Availability
+from tpu_pools.model.snapshot import Node
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.report.leases import why_waiting
@@ -57,6 +58,8 @@ class Claim:
         self._sent = RenewedRequest(self._store, waiter)
         self._id = f"{waiter.since:.6f}"
         self._obstacle = ""
+        self.nodes: Mapping[str, Sequence[Node]] = {}
+        """By pool, as they were when the claim was won."""
 
     async def win(self, timeout: float | None, seen: Availability) -> list[PoolLease]:
         """The new pools' leases. `seen` saves the first look."""
@@ -99,6 +102,7 @@ class Claim:
                 return None
             if won := await self._claim(seen, [*own, *share]):
                 self._undo.clear()
+                self.nodes = seen.nodes
                 return won
             self._obstacle = "others were quicker"
             await self._give_back()

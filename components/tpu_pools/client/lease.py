@@ -16,6 +16,7 @@ from tpu_pools.kube.store import select
 from tpu_pools.kube.watch import Changes, watching
 from tpu_pools.leasing import transitions
 from tpu_pools.leasing.availability import Availability
+from tpu_pools.leasing.placement import Placement
 from tpu_pools.leasing.queue import by_number
 from tpu_pools.leasing.transitions import Ttl
 from tpu_pools.model.snapshot import is_ready, nodes_by_pool, short_of_hosts
@@ -24,7 +25,7 @@ from tpu_pools.model.stored.record import Record
 from tpu_pools.provisioner.together import together
 from tpu_pools.report.leases import why_lost
 from tpu_pools.report.reasons import words
-from tpu_pools.spec.body import set_taints
+from tpu_pools.spec.body import node_selector, set_taints
 from tpu_pools.spec.names import POOL_LABEL, TPU_RESOURCE
 from tpu_pools.spec.pool_set import PoolSet
 
@@ -42,7 +43,8 @@ class AsyncLease:
         self.set, self.holder = reader.set, terms.holder
         self._reader, self._store, self._spec, self._terms = reader, reader.store, spec, terms
         self._clock = asyncio.get_running_loop().time
-        # These three are replaced, never changed, so that other threads see them whole.
+        # These four are replaced, never changed, so that other threads see them whole.
+        self._placement = Placement(node_selector(self._store.fleet, self.set, spec.shape))
         self._held: dict[str, PoolLease] = {}
         self._lost: dict[str, str] = {}
         self._short: dict[str, str] = {}
@@ -59,9 +61,15 @@ class AsyncLease:
     @property
     def node_affinity(self) -> dict[str, Any]:
         """For a pod's `spec.affinity.nodeAffinity`: these pools and no others."""
-        expression = {"key": POOL_LABEL, "operator": "In", "values": self.pools}
-        terms = [{"matchExpressions": [expression]}]
-        return {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+        return self._placement.affinity(self.pools)
+
+    @property
+    def node_selector(self) -> dict[str, str]:
+        """For a pod's `spec.nodeSelector`: the set, its shape, and the pool if there is only one.
+
+        A selector cannot name several pools, so a gang's pods need `node_affinity` too.
+        """
+        return self._placement.selector(self.pools)
 
     @property
     def tolerations(self) -> list[dict[str, str]]:
@@ -151,6 +159,7 @@ class AsyncLease:
         try:
             seen = await self._reader.look(record)
             mine = [lease for lease in seen.leases.values() if lease.holder == self.holder]
+            self._placement = self._placement.knowing(seen.nodes, (each.pool for each in mine))
             self._hold(filter(None, await asyncio.gather(*map(self._renewed, mine))))
             if len(self._held) < slices or slices < 1:
                 record.live_set(self.set)
@@ -162,7 +171,9 @@ class AsyncLease:
 
     async def _grow(self, slices: int, timeout: float | None, seen: Availability) -> None:
         arguments.within("slices", slices, self.set, seen.spec, least=1)
-        won = await Claim(self._reader, self._terms, slices, self.pools).win(timeout, seen)
+        claim = Claim(self._reader, self._terms, slices, self.pools)
+        won = await claim.win(timeout, seen)
+        self._placement = self._placement.knowing(claim.nodes, (lease.pool for lease in won))
         async with self._lock:
             self._hold([*self._held.values(), *won])
 

@@ -96,6 +96,7 @@ class Lease(_Blocking[AsyncLease]):
     holder: str
     pools: list[str]
     node_affinity: dict[str, Any]
+    node_selector: dict[str, str]
     tolerations: list[dict[str, str]]
     lost: bool
     draining: bool

@@ -7,7 +7,7 @@ import msgspec
 
 from tpu_pools.kube.api import KubeApi
 from tpu_pools.model.snapshot import FleetTaint, Node
-from tpu_pools.spec.names import POOL_LABEL
+from tpu_pools.spec.names import ACCELERATOR_LABEL, POOL_LABEL, TOPOLOGY_LABEL
 
 NODES = "/api/v1/nodes"
 _OURS = frozenset(FleetTaint)
@@ -65,4 +65,6 @@ def _node(node: _Node) -> Node:
         other_taints=tuple(taint for taint in taints if taint["key"] not in _OURS),
         version=node.metadata.resource_version,
         cordoned=node.spec.unschedulable,
+        accelerator=node.metadata.labels.get(ACCELERATOR_LABEL, ""),
+        topology=node.metadata.labels.get(TOPOLOGY_LABEL, ""),
     )

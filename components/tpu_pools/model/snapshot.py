@@ -67,6 +67,8 @@ class Node:
     cordoned: bool = False
     since: float = 0.0
     """When it last became Ready, or stopped being."""
+    accelerator: str = ""
+    topology: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -29,11 +29,11 @@ class Capacity:
             return
         _, name, block, sub_block = pool.reservation
         where = f'for node pool "{pool.name}" at zone "{pool.zones[0]}"'
-        found = self._reservation(pool)
+        found = self.reservation_of(pool)
         if not found or (block and found.block_size(block, sub_block) is None):
             message = f'Google Compute Engine: reservation "{name}" not found {where}.'
             raise Refusal("NOT_FOUND", message)
-        if not found.aggregate and found.suits(pool) and not found.has_room(pool, pools):
+        if not found.aggregate and found.suits(pool) and not found.has_room(pool, pools, pool.size):
             raise Refusal(
                 "RESOURCE_EXHAUSTED",
                 "Reservation does not have enough resources for the request: specific "
@@ -42,10 +42,10 @@ class Capacity:
 
     def shortage(self, pool: Pool, pools: Collection[Pool]) -> Failure | None:
         """Why this pool cannot have its nodes now, if it cannot."""
-        if reservation := self._reservation(pool):
+        if reservation := self.reservation_of(pool):
             if not reservation.suits(pool):
                 return failures.reservation_mismatch(reservation.name)
-            if not reservation.has_room(pool, pools):
+            if not reservation.has_room(pool, pools, pool.size):
                 return failures.reservation_full(pool.name)
         for (zone, capacity), slices in self._stock.items():
             if _draws_on(pool, zone, capacity):
@@ -54,7 +54,7 @@ class Capacity:
                     return failures.caused_by("stockout", pool.name, pool.zones[0], pool.size)
         return None
 
-    def _reservation(self, pool: Pool) -> Reservation | None:
+    def reservation_of(self, pool: Pool) -> Reservation | None:
         if not pool.reservation:
             return None
         project, name, *_ = pool.reservation

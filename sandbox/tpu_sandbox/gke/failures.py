@@ -7,7 +7,7 @@ from google.rpc import code_pb2  # type: ignore[import-untyped, unused-ignore]
 from tpu_sandbox.gke.settings import region_of
 from tpu_sandbox.types import Json
 
-Cause = Literal["stockout", "quota", "internal", "queued"]
+Cause = Literal["stockout", "quota", "ip-space", "internal", "queued"]
 
 
 class Failure(NamedTuple):
@@ -48,6 +48,14 @@ def caused_by(cause: Cause, pool: str, zone: str, hosts: int) -> Failure:
                 f"Limit: 0.0 in region {region_of(zone)}."
             )
             return Failure("RESOURCE_EXHAUSTED", message, "GCE_QUOTA_EXCEEDED")
+        case "ip-space":
+            message = (
+                "Requested resource is exhausted: Not all instances running in IGM after 35.2s. "
+                f"Expected {hosts}, running 0, transitioning {hosts}. Current errors: "
+                f"[IP_SPACE_EXHAUSTED]: {instance}: IP space of "
+                f"'regions/{region_of(zone)}/subnetworks/default' is exhausted."
+            )
+            return Failure("RESOURCE_EXHAUSTED", message)
         case "queued":
             nodes = "1 node" if hosts == 1 else f"The nodes (managed by gke-{pool}-grp)"
             when = "" if hosts == 1 else " now"
@@ -65,6 +73,14 @@ def reservation_full(pool: str) -> Failure:
     return _queued(
         f"TPU: the nodes (in pool {pool}) cannot be created now "
         "due to lack of capacity in your reservation."
+    )
+
+
+def no_room_to_surge(pool: str) -> Failure:
+    return Failure(
+        "RESOURCE_EXHAUSTED",
+        "Reservation does not have enough resources for the request: "
+        f'the surge upgrade of node pool "{pool}" needs nodes beyond those that it has.',
     )
 
 

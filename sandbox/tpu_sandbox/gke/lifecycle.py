@@ -24,7 +24,7 @@ class Lifecycle:
     def create(self, body: Json | None) -> Json:
         state, cluster = self._state, self._state.cluster
         pool = state.new_pool(wire.parse("CreateNodePoolRequest", body).get("nodePool", {}))
-        rules.check_create(pool, cluster)
+        rules.check_create(pool, cluster, state.settings.quirks)
         placement = pool.spec.get("placementPolicy", {})
         state.policies.check(cluster, placement)
         if pool.name in state.pools:
@@ -104,6 +104,8 @@ class Lifecycle:
                 self._state.sync_nodes(pool, report)
 
         def report() -> None:
+            if pool.status == "ERROR" and self._state.settings.quirks.error_outlasts_stockout:
+                return
             pool.status, pool.failure = "RUNNING", None
             if not pool.operation:
                 pool.show()

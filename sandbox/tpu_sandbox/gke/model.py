@@ -5,6 +5,7 @@
     gate                          rights, rate limits, a bad network, the log
     container_api, compute_api    what each URL answers
     lifecycle, updates            what the writes do to a pool
+    repairs, upgrades             what GKE does to a pool by itself
     runner                        which operations may start, and how they end
     state                         pools, operations, capacity and the timeline
 """
@@ -18,7 +19,7 @@ from typing import Concatenate, Literal, ParamSpec, TypeVar, get_args
 from urllib.parse import parse_qsl
 
 from tpu_sandbox.errors import SandboxError
-from tpu_sandbox.gke import wire
+from tpu_sandbox.gke import versions, wire
 from tpu_sandbox.gke.compute_api import ComputeApi
 from tpu_sandbox.gke.container_api import ContainerApi
 from tpu_sandbox.gke.failures import Cause, Failure
@@ -28,12 +29,14 @@ from tpu_sandbox.gke.machines import MACHINES
 from tpu_sandbox.gke.nodes import nodes_of
 from tpu_sandbox.gke.operations import Timeline
 from tpu_sandbox.gke.pool import Pool
+from tpu_sandbox.gke.repairs import Repairs
 from tpu_sandbox.gke.replies import Refusal, Reply, Request, not_found
 from tpu_sandbox.gke.reservations import Reservation
 from tpu_sandbox.gke.runner import Runner
-from tpu_sandbox.gke.settings import ClusterSettings, Timings
+from tpu_sandbox.gke.settings import ClusterSettings, Quirks, Timings
 from tpu_sandbox.gke.state import State
 from tpu_sandbox.gke.updates import Updates
+from tpu_sandbox.gke.upgrades import Upgrades
 from tpu_sandbox.types import Json
 
 P = ParamSpec("P")
@@ -85,6 +88,7 @@ class GkeModel:
     def _assemble(self) -> None:
         self.timings, cluster = self._initial
         self.cluster = replace(cluster, overrides=dict(cluster.overrides))
+        self.quirks = Quirks()
         self.operation_cap = 100
         self.writes_per_minute = 600
 
@@ -93,10 +97,14 @@ class GkeModel:
         self._gate = Gate(self, self._seed)
         self._runner = Runner(state)
         self._lifecycle = Lifecycle(state, self._runner)
-        self._container = ContainerApi(state, self._lifecycle, Updates(state, self._runner))
+        self._repairs = Repairs(state, self._runner)
+        self._upgrades = Upgrades(state, self._runner)
+        updates = Updates(state, self._runner, self._upgrades)
+        self._container = ContainerApi(state, self._lifecycle, updates)
         self._compute = ComputeApi(state)
 
-        system = {"name": "default-pool", "initialNodeCount": 1}
+        system: Json = {"name": "default-pool", "initialNodeCount": 1}
+        system["config"] = {"machineType": "e2-standard-16"}
         pool = state.new_pool(system | {"locations": [cluster.locations[0]]})
         self._lifecycle.install(pool, "RUNNING")
 
@@ -271,10 +279,11 @@ class GkeModel:
 
     @_node_step
     def restore(self, pool: str) -> None:
-        """Give a pool all its nodes."""
+        """Give a pool all its nodes, Ready and with their chips."""
         found = self._named(pool)
         scaled_up = found.spec.get("autoscaling", {}).get("maxNodeCount", 0)
         found.hosts = found.size or scaled_up
+        found.health.unready = found.health.without_chips = 0
         self._state.sync_nodes(found)
 
     @_step
@@ -315,6 +324,49 @@ class GkeModel:
         except Refusal as refusal:
             raise SandboxError(str(refusal)) from None
 
+    # Hosts in trouble, and GKE's own upkeep
+
+    @_node_step
+    def fail_nodes(self, pool: str, hosts: int | None = None) -> None:
+        """Turn all of a pool's nodes NotReady, or that many, until `restore` or a repair."""
+        found = self._named(pool)
+        self._repairs.fail(found, _some_hosts(found, hosts))
+
+    @_node_step
+    def hide_chips(self, pool: str, hosts: int | None = None) -> None:
+        """Make all of a pool's nodes, or that many, offer 0 chips while they stay Ready."""
+        found = self._named(pool)
+        found.health.without_chips = _some_hosts(found, hosts)
+        self._state.sync_nodes(found)
+
+    @_node_step
+    def start_maintenance(self, pool: str, hosts: int | None = None) -> None:
+        """Put GKE's maintenance taints on all of a pool's nodes, or that many. Pods stay."""
+        found = self._named(pool)
+        found.health.in_maintenance = _some_hosts(found, hosts)
+        self._state.sync_nodes(found)
+
+    def end_maintenance(self, pool: str) -> None:
+        self.start_maintenance(pool, hosts=0)
+
+    @_node_step
+    def repair(self, pool: str) -> None:
+        """Start an auto-repair now, or as soon as the pool's operation ends."""
+        found = self._named(pool)
+        if not found.granted:
+            raise SandboxError(f"Pool {pool!r} never got its nodes; repair one that did.")
+        self._runner.when_free(found, lambda: self._repairs.repair(found))
+
+    @_node_step
+    def upgrade(self, version: str | None = None) -> str:
+        """Move the cluster to `version` or the next patch, and start to auto-upgrade its pools."""
+        current = self.cluster.version
+        version = version or versions.next_patch(current)
+        if not versions.is_version(version) or versions.order(version) < versions.order(current):
+            raise SandboxError(f"version is {version!r}; give {current} or a later one like it.")
+        self._upgrades.release(version)
+        return version
+
     def _named(self, name: str) -> Pool:
         if name not in self._state.pools:
             known = ", ".join(self._state.pools)
@@ -334,6 +386,12 @@ class GkeModel:
 def _choose(what: str, value: object, choices: tuple[object, ...]) -> None:
     if value not in choices:
         raise SandboxError(f"{what} is {value!r}; use one of {', '.join(map(repr, choices))}.")
+
+
+def _some_hosts(pool: Pool, hosts: int | None) -> int:
+    if hosts is not None and not 0 <= hosts <= pool.hosts:
+        raise SandboxError(f"hosts is {hosts!r}; give 0 to {pool.hosts}, which {pool.name} has.")
+    return pool.hosts if hosts is None else hosts
 
 
 def _fraction(value: float) -> float:

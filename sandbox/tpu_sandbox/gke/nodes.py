@@ -1,10 +1,17 @@
 """The Kubernetes Nodes that GKE would register for a pool."""
 
 from tpu_sandbox.gke.labels import EFFECTS
-from tpu_sandbox.gke.machines import family
+from tpu_sandbox.gke.machines import TPU, family
 from tpu_sandbox.gke.pool import Pool
+from tpu_sandbox.gke.resources import resources_of
 from tpu_sandbox.gke.settings import region_of
 from tpu_sandbox.types import Json
+
+_NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
+_MAINTENANCE = [
+    {"key": f"cloud.google.com/{key}", "effect": "NoSchedule"}
+    for key in ("impending-node-termination", "maintenance-window-started")
+]
 
 
 def nodes_of(pool: Pool) -> list[Json]:
@@ -12,18 +19,9 @@ def nodes_of(pool: Pool) -> list[Json]:
     taints = [
         taint | {"effect": EFFECTS[taint["effect"]]} for taint in pool.config.get("taints", [])
     ]
-    resources = {"cpu": "96", "memory": "192Gi", "pods": str(pool.max_pods)}
-    if pool.machine:
-        resources["google.com/tpu"] = str(pool.machine.chips)
-    status = {
-        "capacity": resources,
-        "allocatable": resources,
-        "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
-        "nodeInfo": {"kubeletVersion": f"v{pool.spec['version']}"},
-    }
     nodes = []
     for index in range(pool.hosts):
-        name = f"gke-{'tpu' if pool.machine else 'cpu'}-{pool.id}-{pool.generation}-{index}"
+        name = pool.node_name(index)
         zone = pool.zones[index % len(pool.zones)]
         place = {
             "kubernetes.io/hostname": name,
@@ -31,16 +29,38 @@ def nodes_of(pool: Pool) -> list[Json]:
             "topology.kubernetes.io/region": region_of(zone),
             "topology.kubernetes.io/zone": zone,
         }
+        own = [_NOT_READY] if index < pool.health.unready else []
+        if index < pool.health.in_maintenance:
+            own += _MAINTENANCE
+            place["cloud.google.com/active-node-maintenance"] = "ONGOING"
         nodes.append(
             {
                 "apiVersion": "v1",
                 "kind": "Node",
                 "metadata": {"name": name, "labels": labels | place},
-                "spec": {"taints": taints},
-                "status": status,
+                "spec": {"taints": taints + own},
+                "status": _status(pool, index),
             }
         )
     return nodes
+
+
+def _status(pool: Pool, index: int) -> Json:
+    pods = {"pods": str(pool.max_pods)}
+    capacity, allocatable = (each | pods for each in resources_of(pool.machine_type))
+    if pool.machine:
+        capacity[TPU] = str(pool.machine.chips)
+        allocatable[TPU] = "0" if index < pool.health.without_chips else capacity[TPU]
+    ready: Json = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
+    if index < pool.health.unready:
+        since = pool.health.unready_since
+        ready |= {"status": "False", "reason": "KubeletNotReady", "lastTransitionTime": since}
+    return {
+        "capacity": capacity,
+        "allocatable": allocatable,
+        "conditions": [ready],
+        "nodeInfo": {"kubeletVersion": f"v{pool.spec['version']}"},
+    }
 
 
 def _gke_labels(pool: Pool) -> dict[str, str]:
@@ -62,6 +82,7 @@ def _gke_labels(pool: Pool) -> dict[str, str]:
         labels["reservation-project"] = pool.reservation.project
         labels["reservation-blocks"] = pool.reservation.block
         labels["reservation-subblocks"] = pool.reservation.sub_block
+        labels["protection-tier"] = "STANDARD" if pool.machine else None
     identity = pool.config.get("workloadMetadataConfig", {}).get("mode") == "GKE_METADATA"
     return {
         **({"iam.gke.io/gke-metadata-server-enabled": "true"} if identity else {}),

@@ -43,10 +43,13 @@ class Operations:
         self.all: dict[str, Json] = {}
         self.running: set[str] = set()
 
-    def start(self, kind: str, cluster: ClusterSettings, pool: str | None) -> Json:
+    def start(
+        self, kind: str, cluster: ClusterSettings, pool: str | None, node: str | None = None
+    ) -> Json:
         moment = int((self._epoch + self._timeline.now) * 1000)
         name = f"operation-{moment}-{len(self.all):08x}-0000-4000-8000-000000000000"
         target = f"clusters/{cluster.name}" + (f"/nodePools/{pool}" if pool else "")
+        target += f"/node/{node}" if node else ""
         self.running.add(name)
         self.all[name] = {
             "name": name,
@@ -55,7 +58,7 @@ class Operations:
             "zone": cluster.location,
             "selfLink": cluster.link(f"operations/{name}"),
             "targetLink": cluster.link(target),
-            "startTime": self._timestamp(),
+            "startTime": self.timestamp(),
         }
         return self.all[name]
 
@@ -63,7 +66,7 @@ class Operations:
         if name not in self.running:
             return
         self.running.remove(name)
-        outcome: Json = {"status": "DONE", "endTime": self._timestamp()}
+        outcome: Json = {"status": "DONE", "endTime": self.timestamp()}
         if failure:
             outcome |= {
                 "error": failure.error(),
@@ -73,6 +76,6 @@ class Operations:
             }
         self.all[name] = self.all[name] | outcome
 
-    def _timestamp(self) -> str:
-        moment = datetime.fromtimestamp(self._epoch + self._timeline.now, UTC)
+    def timestamp(self, later: float = 0) -> str:
+        moment = datetime.fromtimestamp(self._epoch + self._timeline.now + later, UTC)
         return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")

@@ -1,8 +1,12 @@
 """One node pool: what was asked for, what GKE adds to it, and how it reads back."""
 
 import re
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from tpu_sandbox.gke import versions
 from tpu_sandbox.gke.failures import Failure
 from tpu_sandbox.gke.machines import MACHINES, Machine, family
 from tpu_sandbox.gke.settings import ClusterSettings
@@ -28,6 +32,16 @@ class Reference(NamedTuple):
     name: str
     block: str | None
     sub_block: str | None
+
+
+@dataclass
+class Health:
+    """How many of a pool's nodes, counting from its first, are in each kind of trouble."""
+
+    unready: int = 0
+    unready_since: str | None = None
+    without_chips: int = 0
+    in_maintenance: int = 0
 
 
 class Pool:
@@ -59,7 +73,10 @@ class Pool:
         """How many of its nodes exist."""
         self.generation = 0
         """How often its nodes have been recreated."""
+        self.health = Health()
         self.operation: str | None = None
+        self.backlog: deque[Callable[[], None]] = deque()
+        """What GKE means to do to it by itself, once no operation is at work on it."""
         self._revision = 0
         self.json: Json = {}
 
@@ -67,6 +84,14 @@ class Pool:
     def config(self) -> Json:
         config: Json = self.spec["config"]
         return config
+
+    def node_name(self, index: int) -> str:
+        return f"gke-{'tpu' if self.machine else 'cpu'}-{self.id}-{self.generation}-{index}"
+
+    def renew_nodes(self) -> None:
+        """Its nodes are new ones from now on, so their pods and their troubles are gone."""
+        self.generation += 1
+        self.health = Health()
 
     def configure(self, changes: Json) -> None:
         """Replace fields of the node config; GKE's own taint and resource labels stay."""
@@ -78,6 +103,7 @@ class Pool:
                 "goog-gke-accelerator-type": self.machine.accelerator,
                 "goog-gke-node-pool-provisioning-model": self.capacity,
                 "goog-gke-tpu-node-pool-type": "multi-host" if self.topology else "single-host",
+                **({"goog-gke-node-pool-protection-tier": "standard"} if self.reservation else {}),
             }
         emptied = {key for key, value in changes.items() if not value} if changes else ()
         kept = {key: value for key, value in config.items() if value or key not in emptied}
@@ -121,14 +147,15 @@ class Pool:
         if cluster.workload_identity:
             config.setdefault("workloadMetadataConfig", {"mode": "GKE_METADATA"})
         groups = [self.instance_group(cluster.project, zone) for zone in self.zones]
+        pods = {"maxPodsConstraint": {"maxPodsPerNode": str(self.max_pods)}}
         return {
             "management": {"autoRepair": True, "autoUpgrade": True},
             "upgradeSettings": {"maxSurge": 1, "strategy": "SURGE"},
-            "version": cluster.version,
             **{key: value for key, value in body.items() if key not in _OUTPUT_ONLY},
             "config": config,
             "locations": self.zones,
-            "maxPodsConstraint": {"maxPodsPerNode": str(self.max_pods)},
+            "version": versions.resolve(body.get("version", "-"), cluster.version),
+            **({} if cluster.routes_based else pods),
             "podIpv4CidrSize": 31 - (self.max_pods - 1).bit_length(),
             "networkConfig": {
                 "podRange": f"gke-{cluster.name}-pods",

@@ -33,13 +33,14 @@ class Reservation:
             return None
         return parts.get(sub_block) if sub_block else sum(parts.values())
 
-    def has_room(self, pool: Pool, pools: Collection[Pool]) -> bool:
+    def has_room(self, pool: Pool, pools: Collection[Pool], hosts: int) -> bool:
+        """Whether so many more hosts of this pool fit."""
         if pool.reservation and (block := pool.reservation.block):
             for part in {None, pool.reservation.sub_block}:
-                wanted = self._hosts_in(pools, block, part) + pool.size
+                wanted = self._hosts_in(pools, block, part) + hosts
                 if wanted > (self.block_size(block, part) or 0):
                     return False
-        return self._in_use(pools) + self._units(pool) <= self.size
+        return self._in_use(pools) + hosts * self._units(pool) <= self.size
 
     def describe(self, pools: Collection[Pool], consumer: str) -> Json:
         place = f"projects/{self.project}/zones/{self.zone}"
@@ -89,7 +90,8 @@ class Reservation:
         }
 
     def _units(self, pool: Pool) -> int:
-        return pool.size * (pool.machine.chips if self.aggregate and pool.machine else 1)
+        """What one of the pool's hosts counts for."""
+        return pool.machine.chips if self.aggregate and pool.machine else 1
 
     def _consumers(self, pools: Collection[Pool]) -> list[Pool]:
         key = (self.project, self.name)
@@ -103,7 +105,8 @@ class Reservation:
         ]
 
     def _in_use(self, pools: Collection[Pool]) -> int:
-        return self.used_by_others + sum(map(self._units, self._consumers(pools)))
+        ours = sum(pool.size * self._units(pool) for pool in self._consumers(pools))
+        return self.used_by_others + ours
 
     def _hosts_in(self, pools: Collection[Pool], block: str, part: str | None) -> int:
         return sum(

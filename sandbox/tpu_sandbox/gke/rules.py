@@ -2,18 +2,19 @@
 
 import re
 
+from tpu_sandbox.gke import versions
 from tpu_sandbox.gke.labels import check_labels
 from tpu_sandbox.gke.machines import family, slice_hosts
 from tpu_sandbox.gke.pool import Pool
 from tpu_sandbox.gke.replies import invalid
-from tpu_sandbox.gke.settings import ClusterSettings, region_of
+from tpu_sandbox.gke.settings import ClusterSettings, Quirks, region_of
 from tpu_sandbox.types import Json
 
 _TPU_FAMILIES = {"ct4p", "ct5lp", "ct5p", "ct6e", "tpu7x"}
 _PER_ZONE, _TOTAL = {"minNodeCount", "maxNodeCount"}, {"totalMinNodeCount", "totalMaxNodeCount"}
 
 
-def check_create(pool: Pool, cluster: ClusterSettings) -> None:
+def check_create(pool: Pool, cluster: ClusterSettings, quirks: Quirks) -> None:
     if len(pool.name) > 40:
         raise invalid("Node_pool.name must be less than 40 characters.")
     if not re.fullmatch(r"[a-z]([a-z0-9-]*[a-z0-9])?", pool.name):
@@ -29,9 +30,12 @@ def check_create(pool: Pool, cluster: ClusterSettings) -> None:
         raise invalid(f"Node_pool.initial_node_count must be between 0 and {limit}.")
     if not 8 <= pool.max_pods <= 256:
         raise invalid("Maximum pods per node must be at least 8 and at most 256.")
+    if cluster.routes_based and "maxPodsConstraint" in pool.spec:
+        raise invalid("Max pods constraint on node pools needs a VPC-native cluster (IP aliases).")
+    versions.check(pool.spec["version"], cluster.version)
     check_labels(pool.config)
     check_management(pool, pool.spec["management"], cluster)
-    _check_capacity(pool)
+    _check_capacity(pool, quirks)
     _check_shape(pool)
 
 
@@ -43,7 +47,7 @@ def check_management(pool: Pool, management: Json, cluster: ClusterSettings) -> 
         raise invalid("Flex start node pools do not support auto-repair.")
 
 
-def _check_capacity(pool: Pool) -> None:
+def _check_capacity(pool: Pool, quirks: Quirks) -> None:
     affinity = pool.config.get("reservationAffinity", {})
     autoscaling = pool.spec.get("autoscaling", {})
     spot, flex = pool.config.get("spot"), pool.config.get("flexStart")
@@ -53,6 +57,12 @@ def _check_capacity(pool: Pool) -> None:
         raise invalid(
             'A specific reservation needs the key "compute.googleapis.com/reservation-name" '
             "and exactly one reservation as its value."
+        )
+    none = affinity.get("consumeReservationType") == "NO_RESERVATION"
+    if quirks.refuses_no_reservation and none and pool.machine and pool.capacity == "on-demand":
+        raise invalid(
+            "Reservation affinity NO_RESERVATION is not supported for TPU node pools; "
+            "only SPECIFIC_RESERVATION is."
         )
     if spot and (flex or queued):
         raise invalid("Spot VMs cannot be used with flex start or queued provisioning.")

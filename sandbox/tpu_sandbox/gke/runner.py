@@ -33,8 +33,8 @@ class Runner:
                 f"operations quota {cap}, please try again later.",
             )
 
-    def start(self, kind: str, pool: Pool) -> Json:
-        operation = self._state.operations.start(kind, self._state.cluster, pool.name)
+    def start(self, kind: str, pool: Pool, node: str | None = None) -> Json:
+        operation = self._state.operations.start(kind, self._state.cluster, pool.name, node)
         self.peak = max(self.peak, len(self._state.operations.running))
         return operation
 
@@ -46,12 +46,13 @@ class Runner:
         seconds: float,
         work: Callable[[], Failure | None],
         then: Callable[[Failure | None], None] = lambda _: None,
+        node: str | None = None,
     ) -> Json:
         """Start an operation that has the pool to itself, and does its work as it ends.
 
         It is reported done, and `then` is told how, once the pool's nodes have followed.
         """
-        state, operation = self._state, self.start(kind, pool)
+        state, operation = self._state, self.start(kind, pool, node)
         pool.operation = operation["name"]
         pool.show(status)
         ordered = failures.INTERNAL if self.to_fail[kind] else None
@@ -68,9 +69,40 @@ class Runner:
                 pool.operation = None
                 pool.show()
                 then(failure)
+                self._work_off(pool)
 
         state.timeline.after(seconds, conclude)
         return operation
+
+    def recreate_nodes(
+        self,
+        kind: str,
+        pool: Pool,
+        seconds: float,
+        hosts: int,
+        work: Callable[[], None] = lambda: None,
+        node: str | None = None,
+    ) -> Json:
+        """Run an operation that takes all the pool's nodes at once, and ends with new ones."""
+        if not self.to_fail[kind]:
+            pool.hosts = 0
+            self._state.sync_nodes(pool)
+
+        def boot() -> None:
+            work()
+            pool.renew_nodes()
+            pool.hosts = hosts
+
+        return self.run(kind, pool, "RECONCILING", seconds, boot, node=node)
+
+    def when_free(self, pool: Pool, action: Callable[[], None]) -> None:
+        """GKE's own work waits for a pool's operation, where a client's is refused."""
+        pool.backlog.append(action)
+        self._work_off(pool)
+
+    def _work_off(self, pool: Pool) -> None:
+        while pool.backlog and not pool.operation and self._state.exists(pool):
+            pool.backlog.popleft()()
 
     def occupy_cluster(self, seconds: float | None) -> None:
         """Run a cluster-level operation, for so long or until `free_cluster`."""

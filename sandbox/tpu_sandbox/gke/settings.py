@@ -1,8 +1,9 @@
 """What a user can adjust about the emulated cluster: its description and its durations."""
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, Self
 
+from tpu_sandbox.errors import SandboxError
 from tpu_sandbox.types import Json
 
 PROJECT_NUMBER = "123456789012"
@@ -16,6 +17,23 @@ class Timings:
     delete: float = 0.2
     update: float = 0.1
     request: float = 0.0
+    repair: float | None = None
+    """None is as long as a create, here and for `upgrade`."""
+    upgrade: float | None = None
+    repair_after: float = 600.0
+    """How long a node is NotReady before GKE repairs its slice."""
+
+
+@dataclass(slots=True)
+class Quirks:
+    """Ways in which GKE is not known to behave, but might. Each is off until it is set."""
+
+    label_updates_recreate_nodes: bool = False
+    removes_user_taints: bool = False
+    refuses_no_reservation: bool = False
+    """On an on-demand TPU pool."""
+    error_outlasts_stockout: bool = False
+    """A failed pool that gets its nodes after all stays in ERROR."""
 
 
 @dataclass
@@ -29,9 +47,19 @@ class ClusterSettings:
     version: str = "1.34.3-gke.1000000"
     release_channel: str | None = None
     workload_identity: bool = True
+    routes_based: bool = False
     endpoint: str = ""
     ca_certificate: str = ""
     overrides: Json = field(default_factory=dict)
+
+    @classmethod
+    def named(cls, path: str) -> Self:
+        if len(parts := path.split("/")) != 3 or not all(parts):
+            raise SandboxError(f"cluster is {path!r}; write PROJECT/LOCATION/NAME.")
+        project, location, name = parts
+        regional = location == region_of(location)
+        zones = tuple(f"{location}-{zone}" for zone in "abc") if regional else (location,)
+        return cls(project, location, name, zones)
 
     @property
     def region(self) -> str:
@@ -60,6 +88,7 @@ class ClusterSettings:
             "status": "RUNNING",
             "selfLink": f"https://container.googleapis.com/v1/{self.path}",
             "currentMasterVersion": self.version,
+            "ipAllocationPolicy": {"useRoutes" if self.routes_based else "useIpAliases": True},
             "endpoint": self.endpoint,
             "masterAuth": {"clusterCaCertificate": self.ca_certificate},
             "controlPlaneEndpointsConfig": {
@@ -82,6 +111,7 @@ class Settings(Protocol):
 
     timings: Timings
     cluster: ClusterSettings
+    quirks: Quirks
     operation_cap: int
     writes_per_minute: int
 

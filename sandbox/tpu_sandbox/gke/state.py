@@ -11,6 +11,8 @@ from tpu_sandbox.gke.replies import not_found
 from tpu_sandbox.gke.settings import ClusterSettings, Settings, Timings
 from tpu_sandbox.types import Json
 
+_SUPPORT = 365 * 24 * 3600
+
 
 class SyncNodes(Protocol):
     def __call__(self, pool: Pool, then: Callable[[], None] = ...) -> None:
@@ -58,4 +60,12 @@ class State:
         placement = body.get("placementPolicy", {})
         if topology := self.policies.topology(self.cluster, placement):
             body = body | {"placementPolicy": {"tpuTopology": topology} | placement}
-        return Pool(body, self.cluster, next(self.serials))
+        return Pool(self.with_exclusion_dates(body), self.cluster, next(self.serials))
+
+    def with_exclusion_dates(self, fields: Json) -> Json:
+        """GKE says when a maintenance exclusion began, and when support ends."""
+        if fields.get("maintenancePolicy", {}).get("exclusionUntilEndOfSupport", {}).get("enabled"):
+            timestamp = self.operations.timestamp
+            dated = {"enabled": True, "startTime": timestamp(), "endTime": timestamp(_SUPPORT)}
+            return fields | {"maintenancePolicy": {"exclusionUntilEndOfSupport": dated}}
+        return fields

@@ -1,47 +1,64 @@
 """The changes that the API makes to a pool in place."""
 
-from tpu_sandbox.gke import rules, wire
+from tpu_sandbox.gke import rules, versions, wire
 from tpu_sandbox.gke.labels import check_labels
+from tpu_sandbox.gke.pool import Pool
 from tpu_sandbox.gke.replies import Refusal, invalid
 from tpu_sandbox.gke.runner import Runner
 from tpu_sandbox.gke.state import State
+from tpu_sandbox.gke.upgrades import Upgrades
 from tpu_sandbox.types import Json
 
-_UPDATABLE = {"labels": "labels", "resourceLabels": "labels", "taints": "taints", "tags": "tags"}
-_UPDATE_ENVELOPE = {"name", "etag", "nodeVersion", "imageType", "nodePoolId"}
+_OF_THE_NODES = {"labels": "labels", "resourceLabels": "labels", "taints": "taints", "tags": "tags"}
+"""Fields of the node config, each with the field that wraps it in a request."""
+_OF_THE_POOL = {"maintenancePolicy", "upgradeSettings"}
+_KNOWN = {*_OF_THE_NODES, *_OF_THE_POOL, "name", "etag", "nodeVersion", "imageType", "nodePoolId"}
 
 
 class Updates:
-    def __init__(self, state: State, runner: Runner) -> None:
+    def __init__(self, state: State, runner: Runner, upgrades: Upgrades) -> None:
         self._state = state
         self._runner = runner
+        self._upgrades = upgrades
 
     def update(self, name: str, body: Json | None) -> Json:
-        request = wire.parse("UpdateNodePoolRequest", body)
-        pool = self._state.find(name)
-        if others := sorted(request.keys() - _UPDATABLE.keys() - _UPDATE_ENVELOPE):
+        state, request = self._state, wire.parse_update(body)
+        pool = state.find(name)
+        if others := sorted(request.keys() - _KNOWN):
             raise invalid(f"The sandbox does not emulate updates of {', '.join(others)}.")
-        changes = {
+        config = {
             field: request[field].get(inner, {} if inner == "labels" else [])
-            for field, inner in _UPDATABLE.items()
+            for field, inner in _OF_THE_NODES.items()
             if field in request
         }
-        if not changes:
+        settings = {field: value for field, value in request.items() if field in _OF_THE_POOL}
+        if not (config or settings or "nodeVersion" in request):
             raise invalid("Must specify a field to update.")
-        check_labels(changes)
+        check_labels(config)
+        version = pool.spec["version"]
+        if "nodeVersion" in request:
+            version = versions.resolve(request["nodeVersion"], state.cluster.version)
+            versions.check(version, state.cluster.version)
         self._runner.admit(pool)
         if request.get("etag", pool.json["etag"]) != pool.json["etag"]:
             raise Refusal("ABORTED", f'The etag of node pool "{name}" is out of date.')
 
         def apply() -> None:
-            before = pool.config.get("resourceLabels")
-            pool.configure(changes)
-            if pool.config.get("resourceLabels") != before:
-                pool.generation += 1
+            pool.spec = pool.spec | state.with_exclusion_dates(settings)
+            self._configure(pool, config)
 
-        return self._runner.run(
-            "UPGRADE_NODES", pool, "RECONCILING", self._state.timings.update, apply
-        )
+        if version != pool.spec["version"]:
+            return self._upgrades.upgrade(pool, version, also=apply)
+        return self._runner.run("UPGRADE_NODES", pool, "RECONCILING", state.timings.update, apply)
+
+    def _configure(self, pool: Pool, changes: Json) -> None:
+        disruptive = ["resourceLabels"]
+        if self._state.settings.quirks.label_updates_recreate_nodes:
+            disruptive.append("labels")
+        before = pool.config
+        pool.configure(changes)
+        if any(pool.config.get(field) != before.get(field) for field in disruptive):
+            pool.renew_nodes()
 
     def set_management(self, name: str, body: Json | None) -> Json:
         management = wire.parse("SetNodePoolManagementRequest", body).get("management", {})

@@ -25,6 +25,17 @@ def parse(message: str, body: Json | None) -> Json:
     return normalised
 
 
+def parse_update(body: Json | None) -> Json:
+    """An UpdateNodePoolRequest, with the `maintenancePolicy` that the v1 API has.
+
+    google-cloud-container has it there from 2.66, which needs a newer protobuf than pulumi-policy
+    allows. So it is checked as the same field of a NodePool.
+    """
+    fields = dict(body or {})
+    policy = parse("NodePool", {"maintenancePolicy": fields.pop("maintenancePolicy", None)})
+    return parse("UpdateNodePoolRequest", fields) | policy
+
+
 def with_integer_enums(message: str, body: Json) -> Json:
     """The reply to a client that asked for `enum-encoding=int`."""
     numbered: Json = _number(getattr(container_v1, message).pb().DESCRIPTOR, body)

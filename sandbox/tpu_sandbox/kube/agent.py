@@ -5,6 +5,7 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 
 NODES = "/api/v1/nodes"
 _BATCH = 32
+_SWEEP_EVERY = 0.1
 
 
 class _Order(NamedTuple):
@@ -28,7 +30,8 @@ class _Order(NamedTuple):
 class NodeAgent:
     """Acts on orders only, so what a test does to a Node stays until its pool changes."""
 
-    def __init__(self, api: Api, kubelet: Kubelet) -> None:
+    def __init__(self, api: Api, kubelet: Kubelet, removes_taints: Callable[[], bool]) -> None:
+        self._removes_taints = removes_taints
         self._api = api
         self._kubelet = kubelet
         self._orders: queue.SimpleQueue[_Order | None] = queue.SimpleQueue()
@@ -61,12 +64,16 @@ class NodeAgent:
     def _work(self) -> None:
         with ThreadPoolExecutor(4, "sandbox-nodes") as workers:
             while not self._stopping:
-                taken = [self._orders.get()]
+                taken: list[_Order | None] = []
+                with suppress(queue.Empty):
+                    taken.append(self._orders.get(timeout=_SWEEP_EVERY))
                 while len(taken) < _BATCH and not self._orders.empty():
                     taken.append(self._orders.get())
                 orders = [order for order in taken if order]
                 try:
                     self._carry_out({order.pool: order.nodes for order in orders}, workers)
+                    if self._removes_taints():
+                        self._remove_foreign_taints()
                 except KubeError as error:
                     self._error = error
                     log.error("Could not keep Nodes in step with the pools: %s", error)
@@ -82,7 +89,7 @@ class NodeAgent:
             if after:
                 self._registered[pool] = after
             removed |= before.keys() - after.keys()
-            self._kubelet.expect(after.keys())
+            self._kubelet.expect(nodes)
             for name, node in after.items():
                 if name not in before:
                     calls.append(partial(self._api.create, NODES, node))
@@ -96,9 +103,20 @@ class NodeAgent:
         if removed:
             self._kubelet.evict(removed)
 
+    def _remove_foreign_taints(self) -> None:
+        ours = {name: node for pool in self._registered.values() for name, node in pool.items()}
+        for live in self._api.list(NODES):
+            if node := ours.get(name := live["metadata"]["name"]):
+                taints = node["spec"]["taints"]
+                if len(live["spec"].get("taints", [])) > len(taints):
+                    patch = {"spec": {"taints": taints}}
+                    unless((404,), partial(self._api.patch, f"{NODES}/{name}", patch))
+
     def _update(self, before: Json, after: Json) -> None:
         """Swap the pool's labels and taints for its new ones, and leave everyone else's."""
         path = f"{NODES}/{after['metadata']['name']}"
+        if after["status"] != before["status"]:
+            unless((404,), partial(self._api.patch, f"{path}/status", {"status": after["status"]}))
         labels = dict.fromkeys(before["metadata"]["labels"]) | after["metadata"]["labels"]
         ours = {(t["key"], t["effect"]) for node in (before, after) for t in node["spec"]["taints"]}
         while live := unless((404,), partial(self._api.get, path)):

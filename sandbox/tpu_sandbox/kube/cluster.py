@@ -7,6 +7,7 @@ from functools import partial
 from typing import Literal
 
 from tpu_sandbox.errors import SandboxError
+from tpu_sandbox.gke.machines import ACCELERATOR, TOPOLOGY, TPU
 from tpu_sandbox.kube.agent import NODES
 from tpu_sandbox.kube.api import Api, pod_path, unless, wait_for
 from tpu_sandbox.kube.audit import TESTER, AuditLog, Write
@@ -17,7 +18,6 @@ from tpu_sandbox.types import Json
 
 _NAMESPACES = "/api/v1/namespaces"
 _POOL = "cloud.google.com/gke-nodepool"
-_TPU = "google.com/tpu"
 _OWNER_VERSIONS = {
     "Job": "batch/v1",
     "JobSet": "jobset.x-k8s.io/v1alpha2",
@@ -36,7 +36,7 @@ class Kube(Api):
 
     def nodes(self, pool: str | None = None) -> list[Json]:
         """One pool's Nodes, or every TPU Node."""
-        selector = f"{_POOL}={pool}" if pool else "cloud.google.com/gke-tpu-accelerator"
+        selector = f"{_POOL}={pool}" if pool else ACCELERATOR
         return self.list(NODES, labelSelector=selector)
 
     def run_pod(
@@ -56,21 +56,29 @@ class Kube(Api):
         """Hand a pod to the scheduler, and wait until it runs.
 
         It asks for `chips` TPU chips: by default all those of a node that it selects, or 4.
-        `affinity` is a pod's affinity, or just the node affinity.
+        With `pool` it also selects the accelerator and topology of that pool's nodes, as GKE
+        demands of a TPU pod. `affinity` is a pod's affinity, or just the node affinity.
         """
         selector = {**(node_selector or {}), **({_POOL: pool} if pool else {})}
-        chips = self._chips_of_a_host(selector) if chips is None else chips
+        host = self._a_node(selector)
+        if chips is None:
+            chips = int(host["status"]["capacity"].get(TPU, 0)) if host else 4
+        if pool and host and chips:
+            found = host["metadata"]["labels"]
+            selector = {
+                key: found[key] for key in (ACCELERATOR, TOPOLOGY) if key in found
+            } | selector
         if affinity and any(key.endswith("DuringExecution") for key in affinity):
             affinity = {"nodeAffinity": affinity}
         metadata: Json = {"name": name, "labels": labels, "annotations": annotations}
         if owner:
             metadata["ownerReferences"] = [_owner_reference(namespace, *owner)]
-        resources = {"limits": {_TPU: str(chips)}} if chips else {}
+        resources = {"limits": {TPU: str(chips)}} if chips else {}
         spec = {
             "restartPolicy": "Never",
             "nodeSelector": selector,
             "affinity": affinity,
-            "tolerations": [{"key": _TPU, "operator": "Exists"}, *(tolerations or ())],
+            "tolerations": [{"key": TPU, "operator": "Exists"}, *(tolerations or ())],
             "containers": [{"name": "main", "image": "workload", "resources": resources}],
         }
         unless((409,), lambda: self.create(_NAMESPACES, {"metadata": {"name": namespace}}))
@@ -131,10 +139,10 @@ class Kube(Api):
             self.replace(f"{path}/finalize", self.get(path) | {"spec": {"finalizers": []}})
         wait_for(f"{path} to go", lambda: self.status(path) == 404)
 
-    def _chips_of_a_host(self, selector: Mapping[str, str]) -> int:
+    def _a_node(self, selector: Mapping[str, str]) -> Json | None:
         terms = ",".join(f"{key}={value}" for key, value in selector.items())
         nodes = self.list(NODES, labelSelector=terms, limit=1) if terms else []
-        return int(nodes[0]["status"]["allocatable"].get(_TPU, 0)) if nodes else 4
+        return nodes[0] if nodes else None
 
     def _wait_until_started(self, path: str) -> Json:
         def started() -> Json | None:

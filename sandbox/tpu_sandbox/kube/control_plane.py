@@ -108,7 +108,8 @@ class ControlPlane:
             # Both rely on controllers that don't run here: one to make each namespace's service
             # account, and one to take the not-ready taint off a new Node.
             "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
-            "enable-priority-and-fairness": "false",
+            # As on GKE, a pod that asks for chips is given the toleration of their taint.
+            "enable-admission-plugins": "ExtendedResourceToleration",
             "profiling": "false",
             "audit-policy-file": self._file("audit-policy.json", audit.POLICY),
             "audit-log-path": self.audit_log,

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 
+from tpu_sandbox.gke.machines import TPU
 from tpu_sandbox.kube.api import Api, KubeError, pod_path, unless
 from tpu_sandbox.types import Json
 
@@ -17,6 +18,7 @@ class Kubelet:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._gone: set[str] = set()
+        self._chips: dict[str, int] = {}
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._work, name="sandbox-kubelet", daemon=True)
 
@@ -29,9 +31,12 @@ class Kubelet:
         hang_up()
         self._thread.join()
 
-    def expect(self, nodes: Iterable[str]) -> None:
+    def expect(self, nodes: Iterable[Json]) -> None:
         """These nodes exist, even if they were gone before."""
-        self._gone.difference_update(nodes)
+        for node in nodes:
+            name = node["metadata"]["name"]
+            self._gone.discard(name)
+            self._chips[name] = int(node["status"]["capacity"].get(TPU, 0))
 
     def evict(self, nodes: set[str]) -> None:
         """Remove these nodes' pods, and any that the scheduler binds to them too late."""
@@ -62,9 +67,22 @@ class Kubelet:
         elif pod["status"].get("phase") == "Pending":
             patch = {
                 "metadata": {"resourceVersion": metadata["resourceVersion"]},
-                "status": pod_status(pod, "Running"),
+                "status": _refusal(pod, self._chips.get(node)) or pod_status(pod, "Running"),
             }
             unless((404, 409), lambda: self._api.patch(f"{path}/status", patch))
+
+
+def _refusal(pod: Json, chips: int | None) -> Json | None:
+    """Admission cannot tell which kind of host a 2x4 pod will get. Its kubelet can."""
+    limits = (each["resources"].get("limits", {}) for each in pod["spec"]["containers"])
+    if not chips or sum(int(limit.get(TPU, 0)) for limit in limits) in (0, chips):
+        return None
+    return {
+        "phase": "Failed",
+        "reason": "UnexpectedAdmissionError",
+        "message": "invalid TPU chip count request, "
+        f"you must request all {chips} chips on this node together",
+    }
 
 
 def pod_status(pod: Json, phase: str) -> Json:
