@@ -2,12 +2,15 @@
 
 import ast
 import inspect
+import shlex
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
 import tpu_pools
+from tests.support.project import ROOT
 from tpu_pools import errors
 
 HEAVY = {"pulumi", "pulumi_gcp", "pulumi_kubernetes", "google.cloud.container_v1", "lightkube"}
@@ -48,3 +51,23 @@ def test_importing_the_package_imports_none_of_its_parts():
 )
 def test_a_name_loads_only_the_large_libraries_that_it_needs(names, needed):
     assert loaded_by(f"from tpu_pools import {names}") & HEAVY == needed
+
+
+def test_every_name_imports_without_the_foundations_sdks_and_using_one_says_what_to_install():
+    code = """
+import sys
+sys.modules.update(pulumi_gcp=None, pulumi_kubernetes=None)
+from tpu_pools import *
+for component in (NodeServiceAccount, FleetNamespace):
+    try:
+        component("prod", cluster="acme-ml/us-east5/training")
+    except SpecError as error:
+        print(error)
+"""
+    google, kubernetes = subprocess.check_output(
+        [sys.executable, "-c", code], text=True
+    ).splitlines()
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    install = shlex.join(["pip", "install", *project["optional-dependencies"]["foundation"]])
+    assert google == f"foundation: needs pulumi-gcp; run {install}"
+    assert kubernetes == f"foundation: needs pulumi-kubernetes; run {install}"

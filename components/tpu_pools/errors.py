@@ -22,6 +22,8 @@ TpuPoolsError
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+_LONGEST_PROBLEM, _MOST_PROBLEMS = 1000, 50
+
 
 class TpuPoolsError(Exception):
     """The base class. Its text is written for the person who has to act on it."""
@@ -35,7 +37,10 @@ class Problem:
     message: str
 
     def __str__(self) -> str:
-        return f"{self.path}: {self.message}" if self.path else self.message
+        line = f"{self.path}: {self.message}" if self.path else self.message
+        # The place comes first and the fix last, so an overlong value is in the middle.
+        half = _LONGEST_PROBLEM // 2
+        return line if len(line) <= _LONGEST_PROBLEM else f"{line[:half]}…{line[-half:]}"
 
 
 class SpecError(TpuPoolsError):
@@ -52,7 +57,10 @@ class SpecError(TpuPoolsError):
     def __str__(self) -> str:
         if len(self.problems) == 1:
             return str(self.problems[0])
-        return "\n".join([f"{len(self.problems)} problems:", *(f"  {p}" for p in self.problems)])
+        lines = [f"  {problem}" for problem in self.problems[:_MOST_PROBLEMS]]
+        if more := len(self.problems) - len(lines):
+            lines.append(f"  and {more} more")
+        return "\n".join([f"{len(self.problems)} problems:", *lines])
 
 
 class FleetError(TpuPoolsError):

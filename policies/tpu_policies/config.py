@@ -12,6 +12,7 @@ from tpu_policies.families import select
 from tpu_policies.rule import Rule
 from tpu_policies.settings import Settings
 from tpu_pools.errors import Problem, SpecError
+from tpu_pools.spec.input_size import TOO_DEEP, check_data, read_limited
 from tpu_pools.spec.values import Reader, read_all, segment, show, suggest
 
 UNKNOWN_RULE = "is not a rule of this pack"
@@ -24,7 +25,8 @@ def check_policy_file(path: str | os.PathLike[str], *chosen: str | Rule) -> None
     """Raise one SpecError with all of the file's mistakes. `chosen` is as for `serve`."""
     rules = select(*chosen)
     try:
-        check_config(_decode(Path(path).read_bytes()), rules)
+        with Path(path).open("rb") as file:
+            check_config(_decode(read_limited(file, "")), rules)
     except OSError as error:
         raise SpecError.at(str(path), f"cannot be read: {error.strerror}") from None
     except SpecError as error:
@@ -35,6 +37,7 @@ def check_policy_file(path: str | os.PathLike[str], *chosen: str | Rule) -> None
 
 
 def check_config(config: object, rules: Mapping[str, Rule]) -> None:
+    check_data(config)
     if not isinstance(config, dict):
         raise SpecError.at("", f'holds {show(config)}; write an object, as in {{"RULE": {{...}}}}')
     read_all(
@@ -96,8 +99,10 @@ def _decode(data: bytes) -> object:
         config = json.loads(text, parse_constant=_no_constant) if text.strip() else None
     except json.JSONDecodeError as error:
         _refuse(f"line {error.lineno}, column {error.colno}: {_cause(error)}")
-    except (RecursionError, ValueError):
-        _refuse("is nested too deeply, or has a number that is too long; mend it")
+    except RecursionError:
+        _refuse(TOO_DEEP)
+    except ValueError:
+        _refuse("has a number that is too long; mend it")
     return {} if config is None else config
 
 

@@ -281,8 +281,7 @@ def test_missing_sdks_are_one_message(monkeypatch):
     with pytest.raises(pulumi.RunError) as error:
         declare(CLUSTER, EVERYTHING)
     assert str(error.value).endswith(
-        "foundation: needs pulumi-gcp and pulumi-kubernetes;"
-        " run pip install 'tpu-pools[foundation]'"
+        f"foundation: needs pulumi-gcp and pulumi-kubernetes; run {sdks.INSTALL}"
     )
 
 

@@ -18,6 +18,7 @@ import httpx2
 
 from tpu_pools.errors import PermissionDenied, SpecError, Unavailable
 from tpu_pools.spec.cluster import is_loopback
+from tpu_pools.spec.input_size import check_yaml, read_limited
 
 _TIMEOUT = 30.0
 _CONCURRENCY = 12
@@ -73,6 +74,8 @@ class HttpTransport:
         from lightkube.config.client_adapter import ConnectionParams
 
         try:
+            with Path(path).expanduser().open("rb") as source:
+                check_yaml(read_limited(source, path), path)
             config = KubeConfig.from_file(Path(path).expanduser()).get(context_name=context)
             assert config, "it has no current context; set cluster.context"
             settings = ConnectionParams().httpx_params(config)

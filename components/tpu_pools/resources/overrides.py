@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from tpu_pools.errors import SpecError
+from tpu_pools.spec.values import show
 
 FORCE_VARIABLE = "TPU_POOLS_FORCE"
 TAKE_OVER_VARIABLE = "TPU_POOLS_TAKE_OVER"
@@ -25,7 +26,7 @@ class Overrides:
     def from_env(cls, env: Mapping[str, str]) -> Self:
         wait = env.get(WAIT_VARIABLE, "")
         if wait.lower() not in _WAITS:
-            raise SpecError.at(WAIT_VARIABLE, f"{wait!r} cannot be used; write true or false")
+            raise SpecError.at(WAIT_VARIABLE, f"{show(wait)} cannot be used; write true or false")
         forced = (name.strip() for name in env.get(FORCE_VARIABLE, "").split(","))
         return cls(
             force=frozenset(filter(None, forced)),

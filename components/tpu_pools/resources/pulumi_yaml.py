@@ -11,7 +11,8 @@ from typing import Any
 import yaml
 
 from tpu_pools.errors import SpecError
-from tpu_pools.spec.values import plain_number
+from tpu_pools.spec.input_size import check_yaml, read_limited
+from tpu_pools.spec.values import plain_number, show
 
 _TAG = "tag:yaml.org,2002:"
 _WORDS: dict[str, bool | None] = {
@@ -59,7 +60,7 @@ class _Loader(yaml.SafeLoader):
         seen = set()
         for key, _ in node.value:
             if str(key.value) in seen:
-                problem = f"the key {key.value!r} is given twice; keep one"
+                problem = f"the key {show(key.value)} is given twice; keep one"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.add(str(key.value))
         return node
@@ -75,7 +76,9 @@ _Loader.add_constructor("!unquoted", lambda _, node: _unquoted(node.value))
 def read_yaml(path: Path) -> dict[str, Any]:
     """The mapping in a file's first document."""
     try:
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            content = read_limited(file, str(path))
+        check_yaml(content, str(path))
         document = next(yaml.load_all(content, _Loader), None)
     except OSError as error:
         raise SpecError.at(str(path), f"cannot be read: {error.strerror}") from None
@@ -88,7 +91,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     except yaml.reader.ReaderError as error:
         fix = "save it as UTF-8, without control characters"
         raise SpecError.at(f"{path}, byte {error.position}", f"is not text; {fix}") from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise SpecError.at(str(path), f"is not valid YAML: {error}") from None
     if not isinstance(document, dict | None):
         raise SpecError.at(str(path), "is not a mapping; write key: value pairs")

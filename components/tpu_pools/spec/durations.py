@@ -4,6 +4,8 @@ import re
 from datetime import timedelta
 from decimal import Decimal
 
+from tpu_pools.spec.values import show
+
 _SECOND = 10**9
 _NANOSECONDS = {
     "ns": 1,
@@ -25,11 +27,11 @@ _BARE = re.compile(rf"[+-]?{_NUMBER}")
 def parse_go_duration(text: str) -> float:
     """Read what Go's `time.ParseDuration` reads, and nothing else."""
     if not _DURATION.fullmatch(text):
-        raise ValueError(f"{text!r} is not a duration; {_advice(text)}")
+        raise ValueError(f"{show(text)} is not a duration; {_advice(text)}")
     total = sum(_term(number, unit) for number, unit in _TERM.findall(text))
     negative = text.startswith("-")
     if total > _LONGEST + negative:
-        raise ValueError(f"{text!r} is too long; the most is about 292 years")
+        raise ValueError(f"{show(text)} is too long; the most is about 292 years")
     return (-total if negative else total) / _SECOND
 
 
@@ -47,7 +49,7 @@ def _term(number: str, unit: str) -> int:
 
 
 def _advice(text: str) -> str:
-    if _BARE.fullmatch(text):
+    if len(text) < 20 and _BARE.fullmatch(text):
         return f"add a unit, as in {text}s"
     if days := re.fullmatch(r"([0-9]{1,6})d", text):
         return f"the largest unit is the hour, so write {int(days[1]) * 24}h"
@@ -64,11 +66,11 @@ def seconds(value: str | int | float | timedelta) -> float:
     elif isinstance(value, int | float) and not isinstance(value, bool):
         amount = value
     else:
-        raise ValueError(f"{value!r} is not a duration; write one such as 90s or 1h30m")
+        raise ValueError(f"{show(value)} is not a duration; write one such as 90s or 1h30m")
     if amount < 0:
-        raise ValueError(f"{value!r} is negative; write 0 or a duration such as 90s")
+        raise ValueError(f"{show(value)} is negative; write 0 or a duration such as 90s")
     if not amount <= _LONGEST / _SECOND:
-        raise ValueError(f"{value!r} is out of range; write a duration under 292 years")
+        raise ValueError(f"{show(value)} is out of range; write a duration under 292 years")
     return round(float(amount), 9)
 
 

@@ -26,6 +26,7 @@ from pydantic_core import core_schema, to_jsonable_python
 from tpu_pools.errors import Problem, SpecError
 from tpu_pools.spec.deferred import is_deferred
 from tpu_pools.spec.durations import format_duration
+from tpu_pools.spec.input_size import check_data
 from tpu_pools.spec.values import Reader, mapping, segment, show, suggest, within
 
 Check = Callable[[], Iterable[Problem]]
@@ -81,6 +82,7 @@ class Spec(BaseModel):
         by_position = dict(zip(self.positional, args, strict=False))
         if len(args) > len(by_position) or by_position.keys() & values.keys():
             raise TypeError(f"{type(self).__name__}() got too many positional arguments")
+        check_data(by_position | values)
         try:
             super().__init__(**by_position, **values)
         except ValidationError as error:
@@ -92,6 +94,8 @@ class Spec(BaseModel):
     @classmethod
     def parse(cls, mapping: object, stored: bool = False) -> Self:
         """Read the config form. A stored one may come from a later release, with more keys."""
+        if not stored:
+            check_data(mapping)
         try:
             return cls.model_validate(mapping, context={"stored": stored})
         except ValidationError as error:

@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from pydantic import Field
 
+from tpu_pools.errors import SpecError
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.foundation import FoundationSpec
+from tpu_pools.spec.input_size import TOO_DEEP
 from tpu_pools.spec.schema import stack_file_schema
+from tpu_pools.spec.values import segment
 
 
 class StackConfig(FleetSpec):
@@ -22,16 +24,20 @@ class StackConfig(FleetSpec):
 
 def parse_stack_config(config: Mapping[str, object]) -> tuple[FleetSpec, FoundationSpec]:
     """Read the keys, given without their prefix. One SpecError holds every mistake."""
-    stack = StackConfig.parse({key: _decode(value) for key, value in config.items()})
+    stack = StackConfig.parse({key: _decode(key, value) for key, value in config.items()})
     given = stack.model_fields_set & FleetSpec.model_fields.keys()
     return FleetSpec(**{name: getattr(stack, name) for name in given}), stack.foundation
 
 
-def _decode(value: object) -> object:
+def _decode(key: str, value: object) -> object:
     """Pulumi hands a program each structured value as JSON text."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        with suppress(ValueError):
+        try:
             return json.loads(value)
+        except RecursionError:
+            raise SpecError.at(segment(key), TOO_DEEP) from None
+        except ValueError:
+            pass
     return value
 
 

@@ -50,14 +50,15 @@ def squash(word: str) -> str:
 def suggest(word: str, known: Iterable[str]) -> str:
     """The fix for an unknown word: the nearest known one, or else all of them."""
     by_letters = {squash(name): name for name in known}
-    if near := get_close_matches(squash(word), by_letters, n=1, cutoff=0.65):
+    if near := get_close_matches(squash(word[:_SHOWN]), by_letters, n=1, cutoff=0.65):
         return f"did you mean {by_letters[near[0]]}?"
     return f"use one of {', '.join(by_letters.values())}" if by_letters else "remove it"
 
 
 def segment(key: object) -> str:
     """A user's key as one step of a path."""
-    return key if isinstance(key, str) and key and key.isprintable() else show(key)
+    is_plain = isinstance(key, str) and 0 < len(key) <= _SHOWN and key.isprintable()
+    return str(key) if is_plain else show(key)
 
 
 def within(path: str, problems: Iterable[Problem]) -> list[Problem]:

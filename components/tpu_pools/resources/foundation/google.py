@@ -16,10 +16,6 @@ from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.foundation import NewCluster
 from tpu_pools.spec.pool_set import PoolSet
 
-sdks.require(sdks.GOOGLE)
-
-import pulumi_gcp as gcp  # noqa: E402
-
 
 class NodeServiceAccount(Component):
     """An account that lets nodes log and report metrics, and nothing else.
@@ -34,6 +30,7 @@ class NodeServiceAccount(Component):
         self, name: str, *, cluster: Cluster | Config, opts: pulumi.ResourceOptions | None = None
     ) -> None:
         project = fleet_spec(fleet=name, cluster=cluster).cluster.project
+        gcp = sdks.load(sdks.GOOGLE)
         self._register("NodeServiceAccount", name, opts)
         account = gcp.serviceaccount.Account(
             f"{name}-nodes",
@@ -67,6 +64,7 @@ class WorkloadPolicies(Component):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         fleet = fleet_spec(fleet=name, cluster=cluster, sets=sets, reservations=reservations)
+        gcp = sdks.load(sdks.GOOGLE)
         self._register("WorkloadPolicies", name, opts)
         topologies = {
             each.shape.topology
@@ -102,6 +100,7 @@ class GkeCluster(Component):
     ) -> None:
         where = fleet_spec(fleet=name, cluster=cluster).cluster
         settings = NewCluster.parse(settings or {})
+        gcp = sdks.load(sdks.GOOGLE)
         self._register("GkeCluster", name, opts)
         nodes: Any = {
             "machine_type": settings.system_machine_type,
@@ -155,6 +154,7 @@ class AutoscalerIdentity(Component):
     def __init__(
         self, name: str, fleet: FleetSpec, opts: pulumi.ResourceOptions | None = None
     ) -> None:
+        gcp = sdks.load(sdks.GOOGLE)
         self._register("AutoscalerIdentity", name, opts)
         project, account_id = fleet.cluster.project, identities.account_id("scaler", name)
         account = gcp.serviceaccount.Account(
@@ -199,7 +199,7 @@ class AutoscalerIdentity(Component):
     def _account_path(self, email: str, project: str) -> Any:
         if email != "default":
             return f"projects/-/serviceAccounts/{email}"
-        opts = pulumi.InvokeOptions(parent=self)
+        gcp, opts = sdks.load(sdks.GOOGLE), pulumi.InvokeOptions(parent=self)
         return gcp.compute.get_default_service_account_output(project=project, opts=opts).name
 
 

@@ -1,8 +1,10 @@
 """The foundation's Kubernetes resources. A component's name is its fleet's."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pulumi
 from pydantic.alias_generators import to_snake
@@ -18,16 +20,15 @@ from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.foundation import Autoscaler, Kueue, Roles
 from tpu_pools.spec.pool_set import PoolSet
 
-sdks.require(sdks.KUBERNETES)
-
-import pulumi_kubernetes as k8s  # noqa: E402
+if TYPE_CHECKING:
+    from pulumi_kubernetes import Provider
 
 _PACKAGES = {"v1": "core", "apps/v1": "apps", "policy/v1": "policy", f"{rbac.RBAC}/v1": "rbac"}
 
 
 def provider_for(
     fleet: FleetSpec, opts: pulumi.ResourceOptions, *, upsert: bool = False
-) -> k8s.Provider:
+) -> Provider:
     """It is always given a kubeconfig, since without one it would take the ambient one."""
 
     async def connect(cluster: Mapping[str, Any]) -> str:
@@ -37,7 +38,7 @@ def provider_for(
             raise pulumi.RunError(f"the foundation of fleet {fleet.fleet}: {error}") from None
 
     reached: pulumi.Output[str] = pulumi.Output.from_input(fleet.cluster.to_wire()).apply(connect)
-    return k8s.Provider(
+    return sdks.load(sdks.KUBERNETES).Provider(
         f"{fleet.fleet}-kubernetes",
         kubeconfig=reached,
         context=fleet.cluster.context,
@@ -50,11 +51,15 @@ def provider_for(
 
 
 class _Objects(Component):
+    def _register(self, type: str, name: str, opts: pulumi.ResourceOptions | None) -> None:
+        sdks.require(sdks.KUBERNETES)
+        super()._register(type, name, opts)
+
     def _declare(
         self,
         fleet: FleetSpec,
         manifests: Iterable[Manifest],
-        provider: k8s.Provider | None,
+        provider: Provider | None,
         **options: Any,
     ) -> None:
         provider = provider or provider_for(fleet, self._child())
@@ -71,6 +76,7 @@ class _Objects(Component):
 
 
 def _class_of(manifest: Manifest) -> Any:
+    k8s = sdks.load(sdks.KUBERNETES)
     if package := _PACKAGES.get(manifest["apiVersion"]):
         return getattr(getattr(k8s, package).v1, manifest["kind"])
     return k8s.apiextensions.CustomResource
@@ -98,7 +104,7 @@ class FleetRoles(_Objects):
         *,
         cluster: Cluster | Config,
         settings: Roles | Config | None = None,
-        provider: k8s.Provider | None = None,
+        provider: Provider | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         fleet = fleet_spec(fleet=name, cluster=cluster)
@@ -118,7 +124,7 @@ class KueueQuota(_Objects):
         sets: Mapping[str, PoolSet | Config],
         reservations: Mapping[str, Reservation | Config] | None = None,
         settings: Kueue | Config | None = None,
-        provider: k8s.Provider | None = None,
+        provider: Provider | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         fleet = fleet_spec(fleet=name, cluster=cluster, sets=sets, reservations=reservations)
@@ -142,7 +148,7 @@ class FleetAutoscaler(_Objects):
         settings: Autoscaler | Config,
         reservations: Mapping[str, Reservation | Config] | None = None,
         default_service_account: pulumi.Input[str] | None = None,
-        provider: k8s.Provider | None = None,
+        provider: Provider | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         from tpu_pools.resources.foundation.google import AutoscalerIdentity

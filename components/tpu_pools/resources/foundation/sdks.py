@@ -1,12 +1,15 @@
 """Which providers' SDKs a foundation needs. They are an optional extra."""
 
+from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 from tpu_pools.errors import SpecError
 from tpu_pools.spec.foundation import FoundationSpec
 
 GOOGLE, KUBERNETES = "pulumi_gcp", "pulumi_kubernetes"
-INSTALL = "pip install 'tpu-pools[foundation]'"
+# Not `tpu-pools[foundation]`: pip could look for that on PyPI, where the name is not ours.
+INSTALL = "pip install 'pulumi-gcp>=10,<11' 'pulumi-kubernetes>=4.34,<5'"
 
 
 def needed(parts: FoundationSpec) -> list[str]:
@@ -25,3 +28,9 @@ def missing(*sdks: str) -> str:
 def require(*sdks: str) -> None:
     if absent := missing(*sdks):
         raise SpecError.at("foundation", f"needs {absent}; run {INSTALL}")
+
+
+def load(sdk: str) -> Any:
+    """Called where an SDK is used, so that the components can be imported without it."""
+    require(sdk)
+    return import_module(sdk)
