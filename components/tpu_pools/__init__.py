@@ -31,6 +31,8 @@ if TYPE_CHECKING:
         TpuPoolsError,
         Unavailable,
     )
+    from tpu_pools.model.stored.freeze import Freeze
+    from tpu_pools.report.leases import LeaseStatus
     from tpu_pools.report.status import FleetStatus, PoolStatus, SetStatus
     from tpu_pools.resources.components import TpuFleet, TpuNodePoolSet
     from tpu_pools.resources.foundation.google import (
@@ -67,12 +69,14 @@ __all__ = [
     "FleetNamespace",
     "FleetRoles",
     "FleetStatus",
+    "Freeze",
     "GkeCluster",
     "KueueQuota",
     "Lease",
     "LeaseCancelled",
     "LeaseError",
     "LeaseLost",
+    "LeaseStatus",
     "LeaseTimeout",
     "Limits",
     "Load",
@@ -105,6 +109,8 @@ _HOMES = {
     "client.lease": ("AsyncLease",),
     "client.request": ("AsyncRequest",),
     "client.sync_client": ("FleetClient", "Lease", "Request"),
+    "model.stored.freeze": ("Freeze",),
+    "report.leases": ("LeaseStatus",),
     "report.status": ("FleetStatus", "PoolStatus", "SetStatus"),
     "resources.components": ("TpuFleet", "TpuNodePoolSet"),
     "resources.foundation.google": ("GkeCluster", "NodeServiceAccount", "WorkloadPolicies"),

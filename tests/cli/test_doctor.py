@@ -63,7 +63,7 @@ def test_a_sound_stack_passes_and_nothing_is_changed(sandbox, doctor):
     assert doctor(sets=SETS | sets, foundation={"roles": True}) == {}
     assert {each["check"] for each in doctor.checks if each["status"] == "ok"} == {
         *("tools", "policies", "credentials", "cluster", "version", "kubernetes", "rights"),
-        *("reservation", "workload policy"),
+        *("reservation", "workload policy", "upgrades"),
     }
     assert sandbox.gke.writes() == sandbox.kube.writes() == []
 

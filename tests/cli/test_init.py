@@ -86,6 +86,8 @@ def test_a_clusters_pools_are_adopted_as_they_are(sandbox, tmp_path):
         assert f"left out {line}" in out
     assert "left out auto: it is autoscaled" in out
     assert "left out broken: it is ERROR" in out
+    for told in (out, (tmp_path / "stacks/Pulumi.prod.yaml").read_text()):
+        assert 'config.labels.own: "y" (on tf-2)' in told
     sets = {each.adopt: each for each in load_stack("prod", tmp_path)[0].sets.values()}
     assert set(sets) == {("tf-2", "tf-10"), ("tainted",), ("cheap",), ("booked",), ("wide",)}
     assert sets["tf-2", "tf-10"].labels == {"build": "1e3"}

@@ -20,6 +20,7 @@ def test_it_shows_a_live_fleet(fleet, sandbox):
     fleet.up({"train": specs.fixed(3)})
     fleet.client().acquire("train", holder="[bold]run")
     sandbox.gke.break_pool(specs.name("train", 2), message="[/x] went \x1b[31mwrong")
+    sandbox.gke.preempt(specs.name("train", 2), hosts=1)
     sandbox.gke.clear_log()
 
     status, out, _ = run("status", *naming(sandbox))

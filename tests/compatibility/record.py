@@ -24,7 +24,7 @@ LIMITS = {"retryAfter": "1h"}
 
 
 def live_a_little(sandbox, project):
-    """Leave a lease in each resting state, a request, a pin, and the note of a stockout."""
+    """Leave a lease in each resting state, a request, a pin, a freeze and the note of a stockout."""
     sandbox.gke.set_stock(0, capacity="spot")
     project.declare(SETS, limits=LIMITS).up()
     with Fleet(sandbox).client() as client:
@@ -33,6 +33,8 @@ def live_a_little(sandbox, project):
         client.request("sweeps", holder="scheduler", scaling=Fixed(size=1), duration="1h")
         client.create_pools_to("sweeps", 1)
     project.up()
+    with Fleet(sandbox).client() as client:
+        client.freeze("sweeps", reason="an audit", only="deletes")
 
 
 def portable_state(project):
@@ -45,6 +47,7 @@ def portable_state(project):
 
 def portable_object(stored):
     kept = ("name", "labels", "annotations")
+    stored["metadata"].get("annotations", {}).pop("tpu-pools/uid", None)
     return stored | {"metadata": {k: v for k, v in stored["metadata"].items() if k in kept}}
 
 

@@ -19,6 +19,11 @@ def test_a_recorded_fleet_opens_unchanged_keeps_its_holder_and_can_be_destroyed(
     project.preview("--expect-no-changes")
     sets = client.reconcile().sets
     assert sandbox.gke.writes() == []
+    # Each Lease learns which incarnation of its pool it is for, once.
+    assert {write.resource for write in sandbox.kube.writes()} <= {"leases"}
+    assert all(lease["incarnation"] for lease in fleet.leases().values())
+    sandbox.kube.clear_log()
+    client.reconcile()
     assert sandbox.kube.writes() == []
 
     held, cooling, free = sets["train"].pools
@@ -29,6 +34,7 @@ def test_a_recorded_fleet_opens_unchanged_keeps_its_holder_and_can_be_destroyed(
     (note,) = fleet.run(lambda run: run.provisioner.snapshot()).notes.failures
     assert (note.set, note.cause) == ("sweeps", "stockout")
 
+    client.thaw()
     assert HOLDER in project.destroy(ok=False)
     assert fleet.pools() == {held.name}
 

@@ -76,6 +76,7 @@ def test_a_plain_up_restores_a_deleted_pool_and_one_in_error(project, fleet):
     project.declare({"a": fixed(3)}).up()
     gke.remove_pool(name("a", 0))
     gke.break_pool(name("a", 1))
+    gke.preempt(name("a", 1), hosts=1)
     gke.clear_log()
     fleet.sandbox.kube.clear_log()
 

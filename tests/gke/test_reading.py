@@ -20,11 +20,15 @@ def test_a_pools_operation_is_its_running_one_or_else_its_last():
         operation("last", "c/nodePools/b", at="02"),
         operation("first", "c/nodePools/b"),
         operation("another cluster's", "c2/nodePools/b", "RUNNING"),
-        operation("a repair, which blocks nothing", "c/nodePools/b/node/n", "RUNNING"),
+        operation("repair", "c/nodePools/d/node/n", "RUNNING"),
         operation("the cluster's", "c", "RUNNING"),
     ]
     latest = reading.latest_operations(listed, "c")
-    assert {pool: each["name"] for pool, each in latest.items()} == {"a": "running", "b": "last"}
+    assert {pool: each["name"] for pool, each in latest.items()} == {
+        "a": "running",
+        "b": "last",
+        "d": "repair",
+    }
 
 
 @pytest.mark.parametrize(

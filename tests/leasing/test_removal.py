@@ -60,6 +60,7 @@ def test_a_held_pool_in_error_is_repaired_only_after_its_release(fleet):
     fleet.up({"a": fixed(1)})
     lease = fleet.client().acquire("a", holder="run-42")
     fleet.sandbox.gke.break_pool(POOL)
+    fleet.sandbox.gke.preempt(POOL, hosts=1)
     with pytest.raises(NodePoolCreationError, match="held by run-42"):
         fleet.up()
     assert fleet.sent("DELETE") == []

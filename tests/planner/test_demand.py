@@ -1,12 +1,14 @@
 """What a set's target is."""
 
+from functools import reduce
+
 import pytest
 
 from tests.support import specs
 from tests.support.specs import demand, elastic, fixed
 from tests.support.world import NOW, TPU, World, cooling, held, request
 from tpu_pools.model.pods import Requirement, Toleration
-from tpu_pools.model.stored.pins import Pin
+from tpu_pools.model.stored.pins import Bound, Pin
 
 BIG = {"accelerator": "v6e-16"}
 POOL = "cloud.google.com/gke-nodepool"
@@ -125,12 +127,22 @@ def test_pins_move_the_target_within_the_bounds(spec, pin, target):
 
 
 def test_a_floor_only_rises_a_ceiling_only_falls_and_each_pushes_the_other():
-    floor, ceiling = Pin().raised_to(5, None), Pin().lowered_to(3)
-    pins = floor.raised_to(3, None), ceiling.lowered_to(5), ceiling.raised_to(5, None)
-    found = [(pin.floor, pin.ceiling) for pin in (*pins, floor.lowered_to(3))]
+    floor, ceiling = pinned(Bound(5)), pinned(Bound(3, is_ceiling=True))
+    pins = floor.plus(Bound(3)), ceiling.plus(Bound(5, is_ceiling=True)), ceiling.plus(Bound(5))
+    found = [(pin.floor, pin.ceiling) for pin in (*pins, floor.plus(Bound(3, is_ceiling=True)))]
     assert found == [(5, None), (None, 3), (5, 5), (3, 3)]
 
 
 def test_a_floor_is_kept_for_its_ttl_though_a_higher_one_lapses_first():
-    pin = Pin().raised_to(8, NOW + 10).raised_to(4, NOW + 3600)
+    pin = pinned(Bound(8, NOW + 10), Bound(4, NOW + 3600))
     assert [pin.at(NOW + age).floor for age in (0, 60, 3600)] == [8, 4, None]
+
+
+def test_a_ceiling_lapses_to_the_one_before():
+    pin = pinned(Bound(6, is_ceiling=True), Bound(0, NOW + 5, is_ceiling=True))
+    assert [pin.at(NOW + age).ceiling for age in (0, 5)] == [0, 6]
+    assert pin.at(NOW + 5) == Pin(ceiling=6)
+
+
+def pinned(*bounds):
+    return reduce(Pin.plus, bounds, Pin())

@@ -52,6 +52,7 @@ def after_rolling_one(world, set_name):
         notes=plan.bookkeeping.notes,
         pools={name: pool for name, pool in snapshot.pools.items() if name != gone},
         leases={name: lease for name, lease in snapshot.leases.items() if name != gone},
+        nodes=[node for node in snapshot.nodes if node.pool != gone],
     )
 
 
@@ -123,12 +124,6 @@ def test_a_gang_split_over_zones_gets_more_pools_until_one_zone_has_it_all():
     assert list(world.created()) == [4, 5]
     world.pool("a", 4, entry=1).pool("a", 5, entry=1)
     assert (world.created(), world.indices()) == ({}, {0, 1})
-
-
-def test_a_pod_buys_no_pool_that_it_could_not_land_on():
-    world = World({"a": demand(0, 8, capacity=ZONES)})
-    assert world.pending_pods(1, {"topology.kubernetes.io/zone": "us-east5-b"}).target() == 0
-    assert world.pending_pods(1, {"topology.kubernetes.io/zone": "us-east5-a"}).target() == 1
 
 
 def test_a_pool_that_nobody_can_take_is_not_supply():

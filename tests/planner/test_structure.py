@@ -50,7 +50,11 @@ def test_only_the_guard_makes_a_verdict_or_starts_a_delete():
 
 def writers(before, after):
     hints = typing.get_type_hints(PoolLease, include_extras=True)
-    fields = (field.name for field in dataclasses.fields(PoolLease) if field.name != "origin")
+    fields = (
+        field.name
+        for field in dataclasses.fields(PoolLease)
+        if field.name not in ("origin", "damage")
+    )
     owners = {field: hints[field].__metadata__[0] for field in fields}
     return {owners[field] for field in owners if getattr(before, field) != getattr(after, field)}
 

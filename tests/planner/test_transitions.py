@@ -78,6 +78,27 @@ def test_a_claim_that_is_undone_leaves_the_ttl_running_and_keeps_an_operators_dr
     assert transitions.untake(taken, cooling) == replace(cooling, drained=True)
 
 
+def test_a_hold_keeps_its_start_through_renewals_and_the_next_one_has_its_own():
+    renewed = transitions.take(HELD, "job", 1020, 60, None, priority=5)
+    assert (renewed.hold.since, renewed.hold.priority) == (1000, 5)
+    again = transitions.take(transitions.release(renewed, "job", 1030, TTL), "job", 1040, 60, None)
+    assert (again.hold.since, again.hold.priority) == (1040, 0)
+
+
+@pytest.mark.parametrize("holder", ["job", "next"])
+def test_an_older_releases_holder_does_not_inherit_the_hold_that_it_writes_back(holder):
+    taken = replace(seen(HELD, 2000), state="held", holder=holder, renewed=2000)
+    assert (taken.hold, seen(taken, 3000).expired_holder) == (None, None)
+
+
+def test_an_expiry_is_told_from_a_release_whichever_release_wrote_it():
+    expired, released = seen(HELD, 9000), transitions.release(HELD, "job", 1010, TTL)
+    by_an_older_round = replace(expired, stamp=HELD.stamp)
+    assert expired.expired_holder == by_an_older_round.expired_holder == "job"
+    assert seen(released, 9000).expired_holder is None
+    assert transitions.release(expired, "job", 9000, TTL).expired_holder is None
+
+
 def test_a_pool_found_without_a_lease_is_held_for_its_grace():
     assert states(replace(FREE, grace_until=1060), 1059, 1060) == ["held", "free"]
 
@@ -92,7 +113,7 @@ def test_an_unknown_state_is_held_for_ever():
     [
         HELD,
         transitions.start_return(FREE, "surplus", 1000),
-        force_replacement(FREE, words),
+        force_replacement(FREE, "group", words),
         replace(FREE, draining="surplus"),
         replace(FREE, drained=True),
         replace(FREE, condemned=True),
@@ -105,4 +126,4 @@ def test_a_pool_that_is_spoken_for_cannot_be_taken(lease):
 
 def test_a_return_can_be_undone_and_a_delete_outlasts_a_pod():
     assert transitions.undo_return(transitions.start_return(FREE, "surplus", 1000)).is_takeable
-    assert seen(force_replacement(FREE, words), 1001, POD).state == "deleting"
+    assert seen(force_replacement(FREE, "group", words), 1001, POD).state == "deleting"

@@ -60,7 +60,7 @@ def test_what_the_engine_takes_is_taken(check, content):
         (CAP[:-2], "ends too soon"),
         (CAP.encode("utf-8-sig"), "byte order mark"),
         (CAP.encode("utf-16"), "UTF-16"),
-        ("[" * 100_000, "nested too deeply"),
+        ("[" * 100_000, "nested over 64 levels"),
         ("[]", "FILE: holds a list"),
         ('{"spot-allowed": false}', "spot-allowed: false is not a level"),
         ('{"spot-allowed": "Mandatory"}', "did you mean mandatory?"),

@@ -108,6 +108,7 @@ def test_one_running_one_stopping_and_one_in_error_end_as_three_running(fleet):
     gke.pause()
     gke.handle("DELETE", f"/v1/{gke.cluster.path}/nodePools/{name('a', 1)}")
     gke.break_pool(name("a", 2))
+    gke.preempt(name("a", 2), hosts=1)
     fleet.round()
     assert fleet.pools("STOPPING") == names("a", 1)
     gke.resume()

@@ -17,6 +17,7 @@ TOKEN = "the-stack"
 _EVENTS = [
     *("stock", "fail", "spoil", "busy", "outage", "others"),
     *("preempt", "restore", "break", "remove", "unlease"),
+    *("partition", "webhook"),
 ]
 
 
@@ -28,6 +29,12 @@ class Actors:
         self.reservation = dice.choice([40, 64, 64])
         """Its chips, which may be fewer than the fleet's budget."""
         self.autoscalers = dice.choice([0, 1, 1, 2])
+        self.events = list(_EVENTS)
+        self.acts = ["grow", "shrink", "shrink", "unpin", "request", "replace", "force", "drain"]
+        if dice.random() < 0.3:
+            self.events += ["rollback", "rollback", "wipe"] * 2
+        if dice.random() < 0.3:
+            self.acts += ["freeze", "freeze", "thaw"]
         self.acting = True
         self._serial = itertools.count()
         self._running = []
@@ -82,8 +89,18 @@ class Actors:
             dice, pools = self.dice, sorted(self.world.ours())
             name, size = dice.choice("ab"), dice.choice([0, 1, 2, 3])
             pool = dice.choice(pools) if pools else None
-            acts = ["grow", "shrink", "shrink", "unpin", "request", "replace", "force", "drain"]
-            match dice.choice(acts):
+            match dice.choice(self.acts):
+                case "freeze":
+                    scope = dice.choice([None, name])
+                    terms = {
+                        "only": dice.choice([None, None, "creates", "deletes"]),
+                        "ttl": dice.choice([None, 12]),
+                    }
+                    self.world.referee.thawing()  # It may take the place of a longer one.
+                    self.world.referee.frozen(await client.freeze(scope, reason="why", **terms))
+                case "thaw":
+                    self.world.referee.thawing()
+                    await client.thaw()
                 case "grow":
                     await client.create_pools_to(name, size, wait=False, ttl=15)
                 case "shrink":
@@ -128,9 +145,15 @@ class Actors:
                 await self._about(3)
                 # A crashed process hangs at its next request, and a resize may need none.
                 if dice.random() < 0.2 and not process.crashed.is_set():
-                    await lease.resize(dice.choice([1, 2]), timeout=3)
+                    await lease.resize(slices := dice.choice([1, 2, 3]), timeout=8)
+                    self.world.referee.resized(lease, slices)
                     self.world.referee.handed(lease, began)
                     await self._about(2)
+                cut_off = (
+                    self.world.kube_down_until > began or self.weather.late or process.stalled_until
+                )
+                if self.acting and not (cut_off or process.crashed.is_set()):
+                    self.world.referee.untroubled(lease, began)
 
         await self._repeatedly("holder", act, every=2)
 
@@ -157,10 +180,12 @@ class Actors:
 
     async def cloud(self):
         world, gke, dice = self.world, self.world.gke, self.dice
-        while await self._about(6) and self.acting:
+        backups = [world.backup()]
+        while await self._about(5) and self.acting:
+            backups.append(world.backup())
             pools = [name for name, pool in world.ours().items() if pool["status"] == "RUNNING"]
             pool = dice.choice(pools) if pools else None
-            event = dice.choice(_EVENTS)
+            event = dice.choice(self.events)
             world.log(f"the cloud: {event} {pool}")
             match event:
                 case "stock":
@@ -181,10 +206,28 @@ class Actors:
                     world.reserve(self.reservation, dice.choice([0, 8, 16]))
                 case "preempt" if pool:
                     gke.preempt(pool, dice.choice([1, None]))
+                    world.referee.preempted[pool] = now()
                 case "restore" if pool:
                     gke.restore(pool)
+                    self._reconnect([pool])
+                case "partition":
+                    world.set_unready(pools)
+                    world.referee.unready_since = (
+                        dict.fromkeys(pools, now()) | world.referee.unready_since
+                    )
+                    asyncio.get_running_loop().call_later(
+                        dice.uniform(5, 30), self._reconnect, pools
+                    )
+                case "webhook":
+                    world.patches_refused_until = now() + dice.uniform(1, 15)
+                case "rollback":
+                    world.restore(dice.choice(backups[:-1]))
+                case "wipe":
+                    world.restore(dice.choice([{"leases": {}}, {"leases": {}, "configmaps": {}}]))
                 case "break" if pool:
                     gke.break_pool(pool)
+                    gke.preempt(pool, dice.choice([0, 1, 1]))
+                    world.referee.preempted[pool] = now()
                 case "remove" if pool:
                     gke.remove_pool(pool)
                     world.referee.evicted(pool)
@@ -192,6 +235,13 @@ class Actors:
                     world.kube.drop("leases", f"pool-{pool}")
                     world.referee.without_a_past.add(pool)
             world.sync()
+
+    def _reconnect(self, pools):
+        world = self.world
+        world.sync()
+        world.set_unready([pool for pool in pools if pool in world.pools], False)
+        for pool in pools:
+            world.referee.unready_since.pop(pool, None)
 
     def _open_nodes(self, set_name):
         return [

@@ -13,7 +13,8 @@ _IN = re.compile(r"(\S+) in \((.*)\)")
 
 
 class ApiServer:
-    def __init__(self):
+    def __init__(self, timestamp):
+        self._timestamp = timestamp
         self.objects = {"leases": {}, "configmaps": {}, "nodes": {}, "pods": {}}
         self.checks_versions = True
         self._serial = itertools.count(1)
@@ -21,6 +22,8 @@ class ApiServer:
 
     def handle(self, method, path, params, body):
         """Returns the status and the JSON."""
+        if path.endswith("/selfsubjectreviews"):
+            return 201, {"status": {"userInfo": {"username": "operator"}}}
         kind, name = self.locate(path)
         found = self.objects[kind].get(name)
         if method == "GET" and name is None:
@@ -55,6 +58,9 @@ class ApiServer:
         name, version = item["metadata"]["name"], str(next(self._serial))
         old = self.objects[kind].get(name)
         identity = {"uid": old["metadata"]["uid"] if old else version, "resourceVersion": version}
+        if kind != "pods":
+            made = old["metadata"]["creationTimestamp"] if old else self._timestamp()
+            identity["creationTimestamp"] = made
         item = self.objects[kind][name] = item | {"metadata": item["metadata"] | identity}
         self._notify(kind)
         return item

@@ -14,7 +14,9 @@ from tests.simulation.virtual_time import VirtualLoop
 from tests.simulation.world import World
 from tests.support import specs
 from tpu_pools import NodePoolError
+from tpu_pools.client.freezing import thaw
 from tpu_pools.provisioner import lifecycle
+from tpu_pools.provisioner.converge import Run
 
 STORM = 45
 """Seconds of virtual time: about seven times what a create takes."""
@@ -28,7 +30,7 @@ def run_history(seed, prepare=None):
     try:
         return loop.run_until_complete(_history(seed, prepare))
     finally:
-        _abandon(loop)
+        abandon(loop)
         logging.disable(logging.NOTSET)
 
 
@@ -84,7 +86,11 @@ async def _calm(actors):
     world, dice, declarations = actors.world, actors.dice, actors.declarations
     world.reserve(ROOM_FOR_ALL, 0)
     declarations.make_room()
-    if dice.random() < 0.6:
+    world.referee.thawing()
+    stored = world.kube.objects["configmaps"]
+    if "record" in stored or "writer" in world.kube.objects["leases"]:
+        await thaw(Run(actors.process("script").provisioner, declarations.spec().limits, 300), None)
+    if dice.random() < 0.6 or "record" not in stored:
         _clear_the_way(world, declarations.spec())
         await _up(actors)
         if dice.random() < 0.3 and not world.violations:
@@ -132,7 +138,7 @@ async def _roll(actors):
 async def _settle(actors, command, unsettled):
     """Run a command until it has its way: a TTL may only start when a round first looks."""
     world, spec = actors.world, actors.declarations.spec()
-    for _ in range(6):
+    for attempt in range(7):
         try:
             problem = unsettled(
                 await command(actors.pulumi_run(actors.process("pulumi"), spec, 300))
@@ -142,7 +148,8 @@ async def _settle(actors, command, unsettled):
         if not problem:
             return
         world.log(f"not yet: {problem}")
-        await asyncio.sleep(10)
+        # A pod's TTL is the default one, five minutes, if its set was unknown when it was seen.
+        await asyncio.sleep(10 if attempt < 5 else 300)
     world.violated(f"the fleet did not settle: {problem}")
 
 
@@ -159,7 +166,7 @@ def _unsettled(world, spec, plan):
     for name, pool in pools.items():
         declared = spec.sets.get(set_of(pool))
         whole = world.hosts[name] == hosts_of(pool) or capacity_of(pool) == "flex-start"
-        if declared is None or pool["status"] != "RUNNING" or not whole:
+        if declared is None or pool["status"] not in ("RUNNING", "ERROR") or not whole:
             return f"{name} is {pool['status']} with {world.hosts[name]} hosts"
         if outdated := _outdated(pool, declared, name in world.referee.without_a_past):
             return f"{name} has an outdated {outdated}"
@@ -192,7 +199,7 @@ def _outdated(pool, declared, without_a_past):
     return next(wrong, None)
 
 
-def _abandon(loop):
+def abandon(loop):
     """Cancel the tasks of crashed processes, again and again, since their clean-ups hang too."""
     loop.set_exception_handler(lambda *_: None)
     while tasks := asyncio.all_tasks(loop):

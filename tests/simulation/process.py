@@ -10,9 +10,8 @@ from dataclasses import replace
 
 import msgspec
 
-from tests.simulation.referee import Sender
+from tests.simulation.referee import EPOCH, Sender
 from tests.simulation.virtual_time import now
-from tests.simulation.world import EPOCH
 from tests.support.specs import FLEET
 from tpu_pools.errors import Unavailable
 from tpu_pools.gke import wire
@@ -32,7 +31,7 @@ class Process:
     def __init__(self, name, world, weather, dice):
         self.name, self._world, self._weather, self._dice = name, world, weather, dice
         self.crashed = asyncio.Event()
-        self._stalled_until = 0.0
+        self.stalled_until = 0.0
         self._sender = Sender(name)
         self.provisioner = Provisioner(Cloud(FLEET, CLUSTER, wire=self, transport=self), name)
 
@@ -44,8 +43,24 @@ class Process:
         await self._travel()
         root = "/v1" if service == "container" else "/compute/v1"
         reply = self._world.gke.handle("GET", f"{root}/{path}")
+        body = self._as_listed(reply.body) if path.endswith("/nodePools") else reply.body
         await self._hazards()
-        return wire.Reply(reply.status, reply.body)
+        return wire.Reply(reply.status, body)
+
+    def _as_listed(self, body):
+        """A list of pools can be stale, short or empty."""
+        if "error" in body:
+            return body
+        dice, world, pools = self._dice, self._world, body.get("nodePools", [])
+        world.lists.append(pools)
+        if stale := self._chance("stale"):
+            pools = dice.choice(world.lists)
+        elif self._chance("short"):
+            share = dice.choice([0, 0.7])
+            pools = [pool for pool in pools if dice.random() < share]
+        world.tally["bad lists"] += pools is not world.lists[-1]
+        self._sender = replace(self._sender, misled=bool(stale))
+        return {"nodePools": [pool for pool in pools if pool["name"] not in world.unlisted]}
 
     async def write(self, pool, call, deadline):
         await self._hazards()
@@ -105,11 +120,11 @@ class Process:
             self._world.tally["crashes"] += 1
             self.crashed.set()
         elif self._chance("stall"):
-            self._stalled_until = now() + self._dice.choice([1, 3, 8, 30]) * self._dice.random()
-            self._world.log(f"{self.name} stalls until {self._stalled_until:.3f}")
+            self.stalled_until = now() + self._dice.choice([1, 3, 8, 30]) * self._dice.random()
+            self._world.log(f"{self.name} stalls until {self.stalled_until:.3f}")
             self._world.tally["stalls"] += 1
-        if now() < self._stalled_until:
-            await asyncio.sleep(self._stalled_until - now())
+        if now() < self.stalled_until:
+            await asyncio.sleep(self.stalled_until - now())
         if self.crashed.is_set():
             await self._world.never.wait()
 

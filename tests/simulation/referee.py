@@ -10,6 +10,10 @@ from dataclasses import dataclass
 from tests.simulation.virtual_time import now
 from tests.support.specs import FLEET, ZONE
 
+EPOCH = 1_800_000_000.37
+_TURN = 16
+_GOING = ("returning", "deleting")
+
 
 @dataclass(frozen=True)
 class Sender:
@@ -21,6 +25,8 @@ class Sender:
     record_seen: float = 0.0
     nodes_seen: float = 0.0
     """When it had last read each."""
+    misled: bool = False
+    """Whether its last list of pools was stale."""
 
 
 def set_of(pool):
@@ -53,11 +59,50 @@ class Referee:
         self._evicted = {}
         """When each pool was last taken from its holder, by force or by hand."""
         self._forced = set()
+        self._returning = set()
         self._deleting = set()
         self.without_a_past = set()
         """Pools that have been adopted or abandoned, or have lost their Lease."""
+        self.forgot_at = -math.inf
+        self.preempted = {}
+        self.unready_since = {}
+        """For each pool whose nodes the network has cut off."""
+        self._freezes = []
         self.rolling = {}
         """While set, each set's size and how many of its pools may be down."""
+
+    def forgot(self, record):
+        """The fleet's namespace has been emptied, or put back to a backup with this record."""
+        self._world.tally["rollbacks"] += 1
+        self.forgot_at = now()
+        self.without_a_past |= self._world.ours().keys()
+        self._freezes = []
+        if record:
+            self.recorded(record["data"]["state.json"])
+
+    @property
+    def has_two_writers(self):
+        """With the writer Lease lost, one process's turn can overlap the next one's."""
+        return now() < self.forgot_at + 2 * _TURN
+
+    def frozen(self, freeze):
+        """Called when `freeze` has returned."""
+        if not self.has_two_writers and freeze.since - EPOCH > self.forgot_at + 2 * _TURN:
+            self._world.tally["freezes"] += 1
+            self._freezes.append(freeze)
+
+    def thawing(self):
+        self._freezes = []
+
+    def resized(self, lease, slices):
+        if len(lease.pools) < slices and not lease.lost:
+            self._world.violated(f"{lease.holder} resized to {slices}, and got {lease.pools}")
+
+    def untroubled(self, lease, began):
+        """Called for a holder that nothing has kept from renewing."""
+        touched = {pool for pool, at in (self._evicted | self.preempted).items() if at >= began}
+        if lease.lost and not touched:
+            self._world.violated(f"{lease.holder} lost its lease for nothing: {lease.trouble}")
 
     def reserved(self, chips):
         self._room = max(self._room, chips)
@@ -73,6 +118,11 @@ class Referee:
 
     def lease_written(self, sender, pool, document):
         lease = json.loads(document)
+        if lease.get("state") == "returning" and pool not in self._returning:
+            self._check_guard(sender, pool, lease)
+        self._returning = self._returning - {pool} | (
+            {pool} if lease.get("state") in _GOING else set()
+        )
         if not lease.get("forced") or pool in self._forced:
             return
         if not {pool, lease["set"]} & sender.forces:
@@ -91,6 +141,7 @@ class Referee:
             self._deleting.discard(name)
         if after is None:
             self.without_a_past.discard(name)
+            self.unready_since.pop(name, None)
         elif before and set_of(before) != set_of(after):
             self._world.tally["adopted" if set_of(after) else "abandoned"] += 1
             self.without_a_past.add(name)
@@ -98,6 +149,7 @@ class Referee:
     def called(self, sender, method, name, body, before, after):
         """A write has reached GKE. If that refused it, `after` is `before`."""
         world = self._world
+        self._check_freezes(method, name, set_of(before or (body or {}).get("nodePool")))
         if method == "DELETE" and before and not set_of(before):
             world.violated(f"DELETE of the foreign pool {name}")
         elif after is before:
@@ -105,12 +157,14 @@ class Referee:
         elif method == "POST":
             world.tally["creates"] += 1
             self._forced.discard(name)
-            self._check_bounds(sender, after)
-            self._check_budget(sender, after)
+            if not self.has_two_writers:
+                self._check_bounds(sender, after)
+                self._check_budget(sender, after)
         elif method == "DELETE":
             world.tally["deletes"] += 1
             self._deleting.add(name)
             self._check_unused(sender, name)
+            self._check_known(sender, name, set_of(before))
             self._check_roll(set_of(before))
         else:
             self._check_update(sender, name, before, body)
@@ -152,6 +206,27 @@ class Referee:
             for record in self._since(sender)
             for spec in record["spec"]["sets"].values()
         )
+
+    def _check_freezes(self, method, pool, set_name):
+        write = {"POST": "creates", "DELETE": "deletes"}.get(method, "updates")
+        for freeze in self._freezes:
+            covers = freeze.set in (None, set_name) and freeze.only in (None, write)
+            if covers and EPOCH + now() < (freeze.until or math.inf):
+                self._world.violated(f"{method} of {pool} under a freeze")
+
+    def _check_guard(self, sender, pool, lease):
+        world = self._world
+        running = {name for name, it in world.ours().items() if it["status"] == "RUNNING"}
+        cut_off = {name for name, since in self.unready_since.items() if since < sender.record_seen}
+        down = (cut_off & running) - self._returning - self.preempted.keys()
+        outage = len(down) > max(2, len(world.ours()) / 5) and not sender.misled
+        if outage and pool in down and lease["reason"].startswith("unready"):
+            world.violated(f"{pool} was given back in an outage of {len(down)} pools")
+
+    def _check_known(self, sender, pool, set_name):
+        known = (each["spec"]["sets"] | each["removed"] for each in self._since(sender))
+        if not (sender.name.startswith("pulumi") or any(set_name in sets for sets in known)):
+            self._world.violated(f"{pool} was deleted, though the record knows no set {set_name}")
 
     def _check_unused(self, sender, pool):
         world = self._world

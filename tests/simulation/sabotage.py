@@ -7,13 +7,20 @@ from dataclasses import replace
 
 from tests.simulation.scenario import LIMITS, Declarations, Weather
 from tests.support import specs
+from tpu_pools.client.claiming import Claim
+from tpu_pools.client.lease import AsyncLease
+from tpu_pools.kube import formats
+from tpu_pools.leasing import comeback
 from tpu_pools.model.snapshot import Pool
 from tpu_pools.model.stored.pool_lease import State
-from tpu_pools.planner import bounds, observe
+from tpu_pools.model.stored.record import Record
+from tpu_pools.planner import bounds, joining, observe, readiness
 from tpu_pools.planner.budgets import budgets
+from tpu_pools.planner.declaring import thawed
 from tpu_pools.planner.disruption import guard, outdated, removed
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner import lifecycle, rounds
+from tpu_pools.provisioner.observer import Observer
 from tpu_pools.spec.names import pool_index
 
 
@@ -126,3 +133,89 @@ def always_forcing(patch):
 def always_abandoning(patch):
     """A removed set's pools are let go, whatever its `deletionPolicy`."""
     patch.setattr(removed, "_abandons", lambda _: True)
+
+
+def only(*events, acts=("unpin",), pool_set=None):
+    """Calm weather, one steady set, and just these acts of the cloud and of scripts."""
+
+    def prepare(actors):
+        churn(actors)
+        actors.events, actors.acts = list(events), list(acts)
+        if pool_set:
+            actors.declarations = Steady(pool_set)
+
+    return prepare
+
+
+def trusting_lists(patch):
+    """A pool that a list leaves out is gone, whatever its nodes say."""
+
+    async def unread(*_):
+        return False
+
+    def prepare(actors):
+        only("busy")(actors)
+        actors.weather.short = 0.3
+
+    patch.setattr(Observer, "_confirm", unread)
+    patch.setattr(observe, "_current", lambda lease, *_: replace(lease, state="free", cooling=None))
+    patch.setattr(comeback, "restored", lambda *_: None)
+    return prepare
+
+
+def leases_by_name(patch):
+    """A Lease is for whichever pool has its name."""
+    patch.setattr(joining, "is_for", lambda *_: True)
+    return only("rollback", acts=["force"], pool_set=specs.fixed(2))
+
+
+def no_comeback(patch):
+    """A holder does not put back a Lease that was deleted or rolled back."""
+    patch.setattr(comeback, "restored", lambda *_: None)
+    return only("wipe", "rollback")
+
+
+def trusting_copies(patch):
+    """A Lease from a backup is believed at once."""
+
+    def prepare(actors):
+        only("rollback", pool_set=specs.fixed(1))(actors)
+        actors.weather.stall = 0.03
+
+    patch.setattr(formats, "_GRACE_OF_A_COPY", -1)
+    return prepare
+
+
+def no_unknown_sets(patch):
+    """A set that the record does not know counts as removed."""
+
+    def prepare(actors):
+        actors.set_weather(Weather())
+        actors.events, actors.autoscalers = ["rollback"], 1
+
+    patch.setattr(Record, "knows", lambda *_: True)
+    patch.setattr(formats, "_GRACE_OF_A_COPY", 9)
+    return prepare
+
+
+def no_repair_guard(patch):
+    patch.setattr(readiness, "outage", lambda *_: None)
+    return only("partition", pool_set=specs.fixed(4, replaceUnreadyAfter=8))
+
+
+def no_freeze(patch):
+    """Rounds read the freezes, and pay no heed."""
+    patch.setattr(rounds, "plan", lambda snapshot, *rest: plan(thawed(snapshot), *rest))
+    return only("busy", acts=["freeze"])
+
+
+def hasty_resize(patch):
+    """`resize` returns after one claim, whatever was lost meanwhile."""
+
+    async def grow(lease, slices, timeout, seen):
+        claim = Claim(lease._reader, lease._terms, slices, lease.pools)
+        await lease._add(await claim.win(timeout, seen), claim.nodes)
+        lease._holding.lost = {}
+
+    patch.setattr(AsyncLease, "_grow", grow)
+    return only("busy", acts=["force"], pool_set=specs.demand(0, 6))

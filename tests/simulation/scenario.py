@@ -48,6 +48,9 @@ class Weather:
     """The connection breaks at once, and the request arrives later."""
     throttled: float = 0.0
     lost: float = 0.0
+    short: float = 0.0
+    stale: float = 0.0
+    """These two are per list of pools."""
 
     @classmethod
     def drawn(cls, dice):
@@ -58,6 +61,8 @@ class Weather:
             late=dice.choice([0, 0.2, 0.6]),
             throttled=dice.choice([0, 0, 0.2]),
             lost=dice.choice([0, 0, 0.3]),
+            short=dice.choice([0, 0, 0.2]),
+            stale=dice.choice([0, 0, 0.2]),
         )
 
 

@@ -15,9 +15,9 @@ from tests.support.project import ROOT
 def test_the_promises_hold_through_a_storm(first):
     worlds = {seed: run_history(seed) for seed in range(first, first + 20)}
     assert {seed: world.violations for seed, world in worlds.items() if world.violations} == {}
-    for event in ("creates", "deletes", "leases", "pods", "crashes", "stalls"):
+    for event in ("creates", "deletes", "leases", "pods", "crashes", "stalls", "bad lists"):
         assert sum(world.tally[event] for world in worlds.values()) > 10
-    for rarer in ("updates", "adopted", "abandoned", "forced", "rolled"):
+    for rarer in ("updates", "adopted", "abandoned", "forced", "rolled", "rollbacks", "freezes"):
         assert any(world.tally[rarer] for world in worlds.values()), rarer
 
 
@@ -34,6 +34,14 @@ def test_the_promises_hold_through_a_storm(first):
         (sabotage.no_failed_pools, ("destroy left",)),
         (sabotage.always_forcing, ("unasked",)),
         (sabotage.always_abandoning, ("was leaked",)),
+        (sabotage.trusting_lists, ("for nothing", "at once", "under its holder", "its maximum")),
+        (sabotage.leases_by_name, ("under pod", "under its holder", "unasked", "for nothing")),
+        (sabotage.no_comeback, ("for nothing",)),
+        (sabotage.trusting_copies, ("at once", "under its holder")),
+        (sabotage.no_unknown_sets, ("knows no set",)),
+        (sabotage.no_repair_guard, ("in an outage",)),
+        (sabotage.no_freeze, ("under a freeze",)),
+        (sabotage.hasty_resize, ("resized to",)),
     ],
 )
 def test_without_a_safeguard_the_simulation_finds_the_fault(breakage, signs, monkeypatch):

@@ -2,16 +2,15 @@
 
 import asyncio
 import math
-from collections import Counter
+from collections import Counter, deque
 from datetime import UTC, datetime
 
 from tests.simulation.api_server import ApiServer
-from tests.simulation.referee import Referee, set_of
+from tests.simulation.referee import EPOCH, Referee, set_of
 from tests.simulation.virtual_time import now
 from tests.support.specs import ZONE
 from tpu_sandbox import GkeModel, Timings
 
-EPOCH = 1_800_000_000.37
 _POOL = "cloud.google.com/gke-nodepool"
 _MARKS = {"tpu-pools/returning", "tpu-pools/draining", "tpu-pools/drained"}
 
@@ -19,8 +18,13 @@ _MARKS = {"tpu-pools/returning", "tpu-pools/draining", "tpu-pools/drained"}
 class World:
     def __init__(self, seed):
         self.gke = GkeModel(now, Timings(create=6, delete=3, update=1), seed, epoch=EPOCH)
-        self.kube = ApiServer()
+        self.kube = ApiServer(self.timestamp)
         self.kube_down_until = 0.0
+        self.patches_refused_until = 0.0
+        self.unlisted = set()
+        """The pools that every list leaves out."""
+        self.lists = deque(maxlen=12)
+        """GKE's last answers to a list of pools, for a stale one to be drawn from."""
         self.referee = Referee(self)
         self.never = asyncio.Event()
         """What the tasks of a crashed process wait for."""
@@ -81,6 +85,25 @@ class World:
             if not old or _declared(old) != _declared(node):
                 self.kube.put("nodes", node)
 
+    def set_unready(self, pools, unready=True):
+        for pool in pools:
+            self.gke.fail_nodes(pool, None if unready else 0)
+            self._sync_nodes(pool)
+        self.sync()
+
+    def backup(self, kinds=("leases", "configmaps")):
+        return {kind: dict(self.kube.objects[kind]) for kind in kinds}
+
+    def restore(self, backup):
+        """Empty each kind in the backup, and make its objects anew."""
+        self.log(f"the namespace is put back to {[sorted(each) for each in backup.values()]}")
+        for kind, objects in backup.items():
+            for name in list(self.kube.objects[kind]):
+                self.kube.drop(kind, name)
+            for item in objects.values():
+                self.kube.put(kind, item)
+        self.referee.forgot(backup.get("configmaps", {}).get("record"))
+
     def nodes_of(self, pool):
         nodes = self.kube.objects["nodes"]
         return [name for name, node in nodes.items() if node["metadata"]["labels"][_POOL] == pool]
@@ -98,8 +121,10 @@ class World:
 
     def call_kubernetes(self, sender, method, path, params, body):
         self.sync()
+        if method == "PATCH" and now() < self.patches_refused_until:
+            return 403, {"message": "a webhook denied the request"}
         status, reply = self.kube.handle(method, path, params, body)
-        if method != "GET" and not path.endswith("/writer"):
+        if method != "GET" and not path.endswith(("/writer", "reviews")):
             metadata = reply.get("metadata", {})
             state = metadata.get("annotations", {}).get("tpu-pools/state", "")
             name = metadata.get("name") or path.rpartition("/")[2]
@@ -124,4 +149,4 @@ class World:
 
 
 def _declared(node):
-    return node["metadata"]["labels"], node["spec"]
+    return node["metadata"]["labels"], node["spec"], node["status"]

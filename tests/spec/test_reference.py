@@ -103,7 +103,9 @@ def test_the_reference_has_every_key_with_its_default(heading, spec):
         cell = documented[field.alias]
         assert (cell == "required") == field.is_required(), name
         default = getattr(defaults, name, None)
-        if isinstance(default, float):
+        if name == "replace_unready_after":
+            assert re.findall(r"\d+m", cell) == ["10m", "90m"]
+        elif isinstance(default, float):
             assert seconds(cell) == default, name
         elif isinstance(default, str | int) and (spec, name) != (Capacity, "type"):
             assert cell == str(default).lower(), name

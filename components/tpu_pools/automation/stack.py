@@ -60,7 +60,8 @@ class FleetStack(ABC):
         on_event: Callable[[Event], None] | None = None,
     ) -> "FleetStack":
         """A stack whose fleet is declared by the files in `work_dir`."""
-        checkout = Checkout(Path(work_dir).resolve(), stack)
+        arguments.switch("create", create)
+        checkout = Checkout(Path(work_dir).resolve(), arguments.name_of("stack", stack))
         selected = _CheckedOutStack(stack, checkout, lock_timeout, on_event)
         selected._state(create=create)
         return selected
@@ -83,7 +84,7 @@ class FleetStack(ABC):
         """A stack that scripts own, created if need be. Its fleet has the same name."""
         settings = FleetSpec.parse(
             {
-                "fleet": name.rpartition("/")[2],
+                "fleet": arguments.name_of("name", name).rpartition("/")[2],
                 "cluster": _anchored(Cluster.parse(cluster), Path.cwd()),
                 "reservations": reservations,
                 "limits": limits,
@@ -144,7 +145,8 @@ class FleetStack(ABC):
     def _declare(
         self, verb: _Verb, edit: Edit, wait: bool | None, force: _Names, take_over: bool
     ) -> StackResult:
-        fleet = self._address()[0] if take_over else None
+        wait = None if wait is None else arguments.switch("wait", wait)
+        fleet = self._address()[0] if arguments.switch("take_over", take_over) else None
         overrides = Overrides(force=_forced(force), take_over=fleet, wait=wait)
         program, policies = self._program(edit, take_over), self._policies()
         policies.check()

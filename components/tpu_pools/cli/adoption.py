@@ -8,17 +8,23 @@ from itertools import count
 from typing import Any
 
 from tpu_pools.cli.shapes import shape_keys
+from tpu_pools.cli.undeclared import undeclared
 from tpu_pools.errors import SpecError
+from tpu_pools.gke import reading
 from tpu_pools.leasing.queue import by_number
 from tpu_pools.model.snapshot import Pool
 from tpu_pools.planner.adoption import adoption_refusal
+from tpu_pools.spec.body import node_pool_body
 from tpu_pools.spec.cluster import Cluster
 from tpu_pools.spec.fleet import FleetSpec
-from tpu_pools.spec.labels import LABELS_WITH_KEYS, read_labels, read_resource_labels
-from tpu_pools.spec.live import budget_of
-from tpu_pools.spec.names import (
-    FLEET_LABEL,
+from tpu_pools.spec.labels import (
+    LABELS_WITH_KEYS,
+    OPEN_SYSTEM_LABELS,
+    read_labels,
+    read_resource_labels,
 )
+from tpu_pools.spec.live import budget_of
+from tpu_pools.spec.names import FLEET_LABEL
 
 Json = dict[str, Any]
 
@@ -28,21 +34,26 @@ class Adoption:
     sets: dict[str, Json] = field(default_factory=dict)
     reservations: dict[str, Json] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
-    """Why, by pool. Pools without TPUs are not mentioned."""
+    """Why, by pool."""
+    undeclared: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    """By set: each setting that a replacement would lack, with the pools that have it."""
 
 
-def propose(fleet: str, cluster: Cluster, pools: Iterable[Pool]) -> Adoption:
+def propose(
+    fleet: str, cluster: Cluster, description: reading.Json, pools: Iterable[Pool]
+) -> Adoption:
     """Pools share a set if a replacement for one would do for any of them."""
     adoption, base = Adoption(), FleetSpec(fleet=fleet, cluster=cluster)
     alike: dict[object, list[Pool]] = defaultdict(list)
     chips: Counter[str | None] = Counter()
-    for pool in sorted(filter(_has_tpus, pools), key=lambda pool: by_number(pool.name)):
+    for pool in sorted(pools, key=lambda pool: by_number(pool.name)):
         if why := _refusal(base, pool):
             adoption.left_out[pool.name] = why
         elif pool.live.shape:
             live = pool.live
             source = live.zones, live.capacity, live.reservation
-            alike[live.shape, source, json.dumps(_settings(pool))].append(pool)
+            read_by_gke = tuple(map(live.labels.get, OPEN_SYSTEM_LABELS))
+            alike[live.shape, source, read_by_gke, json.dumps(_settings(pool))].append(pool)
             chips[budget_of(base, live)] += pool.live.shape.chips
 
     for group in alike.values():
@@ -54,26 +65,43 @@ def propose(fleet: str, cluster: Cluster, pools: Iterable[Pool]) -> Adoption:
             alias = next(known, None) or _unused(live.reservation.name[:56], adoption.reservations)
             adoption.reservations[alias] = share
         kind = "reserved" if live.reservation else live.capacity
-        adoption.sets[_unused(f"{live.shape.name}-{kind}", adoption.sets)] = _set(group, alias)
+        name = _unused(f"{live.shape.name}-{kind}", adoption.sets)
+        adoption.sets[name] = _set(group, alias)
+        if lacking := _undeclared(_alone(base, group), group, description):
+            adoption.undeclared[name] = lacking
     return adoption
 
 
-def _has_tpus(pool: Pool) -> bool:
-    return str(pool.body.get("config", {}).get("machineType")).startswith(("ct", "tpu"))
+def _alone(base: FleetSpec, group: Sequence[Pool]) -> FleetSpec:
+    """A fleet of just these pools, in the set `alone`."""
+    config, live = base.to_wire() | {"sets": {"alone": _set(group, "own")}}, group[0].live
+    if live.reservation and live.shape:
+        config["reservations"] = {"own": _reservation(group[0], live.shape.chips * len(group))}
+    return FleetSpec.parse(config)
+
+
+def _undeclared(
+    alone: FleetSpec, group: Sequence[Pool], description: reading.Json
+) -> dict[str, list[str]]:
+    new = node_pool_body(alone, "alone", 0, alone.offers("alone")[0], reading.traits(description))
+    pools = defaultdict(list)
+    for pool in group:
+        for setting in undeclared(pool.body, new, description):
+            pools[setting].append(pool.name)
+    return dict(pools)
 
 
 def _refusal(base: FleetSpec, pool: Pool) -> str | None:
+    if not str(pool.body.get("config", {}).get("machineType")).startswith(("ct", "tpu")):
+        return "it has no TPUs"
     if owner := pool.live.labels.get(FLEET_LABEL):
         return f"it belongs to fleet {owner}"
     if pool.live.shape is None or not pool.live.zones:
         return "it is not one TPU slice of a known shape"
     if not pool.running:
         return f"it is {pool.status}, and a set would replace it if it failed; add it once it runs"
-    config = base.to_wire() | {"sets": {"alone": _set([pool], "own")}}
-    if pool.live.reservation:
-        config["reservations"] = {"own": _reservation(pool, pool.live.shape.chips)}
     try:
-        return adoption_refusal(FleetSpec.parse(config), "alone", pool)
+        return adoption_refusal(_alone(base, [pool]), "alone", pool)
     except SpecError as error:
         problem = error.problems[0]
         return f"no set can describe it: {problem.path.split('.', 2)[-1]}: {problem.message}"
@@ -93,7 +121,7 @@ def _set(group: Sequence[Pool], alias: str) -> Json:
         "resourceLabels": _shared(group, "resourceLabels", read_resource_labels),
         "adopt": [pool.name for pool in group],
     }
-    return {key: value for key, value in keys.items() if value}
+    return {key: value for key, value in keys.items() if value or value is False}
 
 
 def _settings(pool: Pool) -> Json:
@@ -102,6 +130,8 @@ def _settings(pool: Pool) -> Json:
     same_name = ("serviceAccount", "diskType", "diskSizeGb", "bootDiskKmsKey")
     keys = {key: config.get(key) for key in same_name if config.get(key) != "default"}
     keys["confidentialStorage"] = config.get("enableConfidentialStorage")
+    if not pool.body.get("management", {}).get("autoRepair") and pool.live.capacity != "flex-start":
+        keys["autoRepair"] = False
     keys |= {key: pool.live.labels.get(label) for label, key in LABELS_WITH_KEYS.items()}
     keys["taints"] = sorted(map(str, pool.live.taints))
     if shape and shape.needs_workload_policy:

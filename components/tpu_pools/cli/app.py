@@ -16,11 +16,13 @@ from tpu_pools.cli import lease, operate
 from tpu_pools.cli.autoscale import autoscale
 from tpu_pools.cli.demo.command import demo
 from tpu_pools.cli.doctor.command import doctor
+from tpu_pools.cli.freeze import freeze, thaw
 from tpu_pools.cli.init import init
 from tpu_pools.cli.output import complain, show_log
 from tpu_pools.cli.sandbox import sandbox
 from tpu_pools.cli.shapes import shapes
 from tpu_pools.cli.status import status
+from tpu_pools.cli.verify.command import verify
 from tpu_pools.errors import SpecError, TpuPoolsError
 from tpu_sandbox.errors import SandboxError
 
@@ -36,9 +38,10 @@ app = typer.Typer(
 )
 
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Start": [demo, sandbox, init, shapes, doctor],
+    "Start": [demo, sandbox, init, shapes, doctor, verify],
     "Watch and size": [status, operate.reconcile, autoscale, operate.pin, operate.unpin],
     "Pools in use": [operate.drain, operate.replace],
+    "In an incident": [freeze, thaw],
 }
 for _panel, _commands in _COMMANDS.items():
     for _command in _commands:

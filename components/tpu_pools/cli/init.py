@@ -2,13 +2,14 @@
 
 import re
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tpu_pools.cli.fleet_options import Connection, parse_cluster, shared_options
-from tpu_pools.cli.output import say
+from tpu_pools.cli.output import inert, say
 from tpu_pools.cli.scaffold import project_files, write_project
 from tpu_pools.errors import SpecError
 from tpu_pools.spec.values import counted
@@ -58,8 +59,8 @@ def init(
     say(f"Wrote {counted(len(files), 'file')}. Nothing on the cluster has changed.")
     for name, keys in adoption.sets.items():
         say(f"  set {name} adopts {counted(len(keys['adopt']), 'pool')} in {keys['zone']}")
-    for pool, why in adoption.left_out.items():
-        say(f"  left out {pool}: {why}")
+    for line in _omissions(adoption):
+        say(f"  {line}")
     if not adoption.sets:
         say("  The cluster has no TPU pool to adopt, so the stack has no sets yet.")
     _say_next(
@@ -89,7 +90,8 @@ def _survey(fleet: str, cluster: "Cluster") -> "Adoption":
 
     async def survey() -> "Adoption":
         async with Cloud(fleet, cluster) as cloud:
-            return propose(fleet, cluster, (await cloud.gke.pools(lambda _: False)).values())
+            pools = await cloud.gke.pools(lambda _: False)
+            return propose(fleet, cluster, await cloud.gke.describe(), pools.values())
 
     return asyncio.run(survey())
 
@@ -101,7 +103,19 @@ def _stack_file(fleet: str, cluster: "Cluster", adoption: "Adoption") -> str:
     if cluster.kubeconfig:
         keys["cluster"]["kubeconfig"] = str(Path(cluster.kubeconfig).expanduser().absolute())
     keys |= {"reservations": adoption.reservations, "sets": adoption.sets}
-    return _HEADER + to_yaml({"config": {f"tpu-pools:{k}": v for k, v in keys.items() if v}})
+    notes = "".join(f"# {inert(line)}\n" for line in _omissions(adoption))
+    config = {f"tpu-pools:{key}": value for key, value in keys.items() if value}
+    return _HEADER + notes + to_yaml({"config": config})
+
+
+def _omissions(adoption: "Adoption") -> Iterator[str]:
+    for pool, why in adoption.left_out.items():
+        yield f"left out {pool}: {why}"
+    for name, settings in adoption.undeclared.items():
+        yield f"set {name} does not declare these, so its new pools will lack them:"
+        for setting, pools in settings.items():
+            on = "" if pools == adoption.sets[name]["adopt"] else f" (on {', '.join(pools)})"
+            yield f"  {setting}{on}"
 
 
 def _say_next(directory: Path, *commands: str) -> None:

@@ -12,10 +12,11 @@ from rich.text import Text
 
 from tpu_pools.cli.fleet_options import FleetOptions, shared_options
 from tpu_pools.cli.operate import SetName
-from tpu_pools.cli.output import AsJson, console, inert, print_json, say, table
+from tpu_pools.cli.output import AsJson, age, console, inert, print_json, say, table
 from tpu_pools.errors import LeaseError, SpecError
 
 if TYPE_CHECKING:
+    from tpu_pools.report.leases import LeaseStatus
     from tpu_pools.report.status import FleetStatus
 
 app = typer.Typer(help="Hold pools for a command, and see or end leases.", no_args_is_help=True)
@@ -90,15 +91,18 @@ def run(
 def list_leases(options: FleetOptions, as_json: AsJson = False) -> None:
     """Show who holds which pools, and who waits."""
     with options.client() as client:
-        leases = _leases(client.status())
+        leases = _leases(client.status(), client.leases())
     if as_json:
         print_json(leases)
     elif not leases:
         say("Nobody holds or waits for a pool.")
     else:
-        rows = table("SET", "HOLDER", "STATE", "SLICES", "POOLS", numbers=["SLICES"])
+        numbers = ("SLICES", "PRIORITY", "AGE")
+        rows = table("SET", "HOLDER", "STATE", *numbers, "POOLS", numbers=numbers)
         for lease in leases:
-            cells = (*(lease[key] for key in ("set", "holder", "state")), str(lease["slices"]))
+            keys = ("set", "holder", "state", "slices", "priority")
+            cells = ["" if lease[key] is None else str(lease[key]) for key in keys]
+            cells.append("" if lease["age"] is None else age(lease["age"]))
             rows.add_row(*(Text(inert(cell)) for cell in cells), "\n".join(lease["pools"]))
         console().print(rows)
 
@@ -110,16 +114,21 @@ def release(
     set_name: SetName,
     holder: Annotated[str, typer.Argument(metavar="HOLDER", help="As `lease list` shows it.")],
 ) -> None:
-    """End a holder's lease. Its pods, if any, go on holding their pools."""
+    """End a holder's lease, or its wait. Its pods, if any, go on holding their pools."""
     with options.client() as client:
+        waited = client.cancel(set_name, holder=holder)
         pools = client.release(set_name, holder=holder)
-    if not pools:
+    if not (pools or waited):
         fix = "`tpu-pools lease list` shows the holders; a pod holds its pool until it ends"
         raise LeaseError(f"{holder!r} has no lease in set {set_name!r}; {fix}")
-    say(f"Released {', '.join(pools)}.")
+    if waited:
+        say(f"Ended the wait of {holder}.")
+    if pools:
+        say(f"Released {', '.join(pools)}.")
 
 
-def _leases(fleet: "FleetStatus") -> list[dict[str, Any]]:
+def _leases(fleet: "FleetStatus", holders: list["LeaseStatus"]) -> list[dict[str, Any]]:
+    terms = {(lease.set, lease.holder): (lease.priority, lease.age) for lease in holders}
     leases: list[dict[str, Any]] = []
     for name, each in fleet.sets.items():
         held: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -127,8 +136,13 @@ def _leases(fleet: "FleetStatus") -> list[dict[str, Any]]:
             if pool.holder and pool.lease == "held":
                 state = "draining" if pool.retained or pool.drained else "held"
                 held[pool.holder, state].append(pool.name)
-        rows = [(holder, state, len(pools), pools) for (holder, state), pools in held.items()]
-        rows += [(r.holder, "waiting", r.max, []) for r in each.requests if r.waiting]
-        keys = ("set", "holder", "state", "slices", "pools")
+        rows = [
+            (holder, state, len(pools), pools, *terms.get((name, holder), (None, None)))
+            for (holder, state), pools in held.items()
+        ]
+        rows += [
+            (r.holder, "waiting", r.max, [], r.priority, r.age) for r in each.requests if r.waiting
+        ]
+        keys = ("set", "holder", "state", "slices", "pools", "priority", "age")
         leases += (dict(zip(keys, (name, *row), strict=True)) for row in rows)
     return leases

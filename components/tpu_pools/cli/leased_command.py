@@ -110,6 +110,7 @@ def _environment(lease: AsyncLease, trouble_file: Path) -> dict[str, str]:
         "TPU_POOLS_HOLDER": lease.holder,
         "TPU_POOLS_POOLS": ",".join(lease.pools),
         "TPU_POOLS_NODE_AFFINITY": json.dumps(lease.node_affinity),
+        "TPU_POOLS_NODE_SELECTOR": json.dumps(lease.node_selector),
         "TPU_POOLS_TOLERATIONS": json.dumps(lease.tolerations),
         "TPU_POOLS_TROUBLE_FILE": str(trouble_file),
     }

@@ -38,6 +38,7 @@ def reconcile(
 @shared_options
 def pin(
     options: FleetOptions,
+    ctx: typer.Context,
     set_name: SetName,
     least: Annotated[
         int | None, typer.Option("--min", metavar="N", help="Raise the floor to N pools.")
@@ -46,7 +47,7 @@ def pin(
         int | None, typer.Option("--max", metavar="N", help="Lower the ceiling to N pools.")
     ] = None,
     ttl: Annotated[
-        str, typer.Option(metavar="TIME", help="When the floor lapses, or `never`.")
+        str, typer.Option(metavar="TIME", help="Or `never`. A ceiling lapses only if it is given.")
     ] = "1h",
     wait: _Wait = True,
     timeout: _Timeout = None,
@@ -68,13 +69,14 @@ def pin(
             ):
                 bounds = f"the bounds of set {set_name}, {each.min} to {each.max}"
                 raise SpecError.at(option, f"{pools} is outside {bounds}; only Pulumi moves them")
+        lasts, source = None if ttl == "never" else ttl, ctx.get_parameter_source("ttl")
+        given = lasts if source and source.name == "COMMANDLINE" else None
         if least is not None:
-            lasts = None if ttl == "never" else ttl
             client.create_pools_to(
                 set_name, least, wait=wait and most is None, timeout=timeout, ttl=lasts
             )
         if most is not None:
-            client.delete_pools_above(set_name, most, wait=wait, timeout=timeout)
+            client.delete_pools_above(set_name, most, wait=wait, timeout=timeout, ttl=given)
             if least is not None and wait:
                 client.create_pools_to(set_name, least, timeout=timeout, ttl=lasts)
         _summarise([client.status().sets[set_name]])

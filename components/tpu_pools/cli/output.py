@@ -44,6 +44,12 @@ def print_json(value: object, *, indent: int | None = 2) -> None:
     print(json.dumps(value, indent=indent), flush=True)
 
 
+def age(seconds: float) -> str:
+    from tpu_pools.spec.durations import format_duration
+
+    return format_duration(round(seconds) if seconds < 600 else seconds // 60 * 60)
+
+
 def table(*headers: str, numbers: Collection[str] = (), gap: int = 2) -> Table:
     """A table with no lines. Long cells fold, so that no name is ever cut short."""
     result = Table(box=None, padding=(0, gap, 0, 0), pad_edge=False, header_style="dim")

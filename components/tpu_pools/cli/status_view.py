@@ -11,10 +11,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from tpu_pools.cli.output import inert, table
+from tpu_pools.cli.output import age, inert, table
 from tpu_pools.model.reasons import Outdated
 from tpu_pools.report.status import FleetStatus, PoolStatus, SetStatus
-from tpu_pools.spec.durations import format_duration
 from tpu_pools.spec.values import counted
 
 _LISTED = 6
@@ -85,6 +84,8 @@ class StatusView:
             (f"Fleet {fleet.fleet}", "bold"),
             (f" on {'/'.join(fleet.cluster.split('/')[1::2])}", "dim"),
             (", being destroyed" if fleet.closing else "", "bold red"),
+            (", frozen" if fleet.freezes else "", "bold cyan"),
+            (", in an outage" if fleet.outage else "", "bold red"),
         )
         idle = total("idle_price_per_hour")
         yield Text.assemble(
@@ -185,16 +186,19 @@ class StatusView:
                     Text(inert(request.holder)),
                     f"{request.min}" + (f"..{request.max}" if request.max != request.min else ""),
                     str(request.priority),
-                    _age(request.age),
+                    age(request.age),
                     Text("waiting" if request.waiting else "", "cyan"),
                 )
         return [rows, *_more(more)] if rows.rows else []
 
     def _attention(self) -> list[RenderableType]:
+        warnings = [("warning", warning, None) for warning in self.fleet.warnings]
+        first = len(self.fleet.freezes) + self.fleet.outage  # These explain what follows.
         items = [
+            *warnings[:first],
             *(item for each in self.fleet.sets.values() for item in _set_troubles(each)),
             *self._pool_troubles(),
-            *(("warning", warning, None) for warning in self.fleet.warnings),
+            *warnings[first:],
         ]
         shown = items if self.everything else items[:_LISTED]
         lines: list[RenderableType] = []
@@ -229,7 +233,7 @@ def _set_troubles(each: SetStatus) -> Iterator[tuple[str, str, str | None]]:
     if each.problems and (each.failed or each.running + each.creating < each.target):
         step = "`tpu-pools reconcile`, unless `autoscale` is running"
         if each.retry_in is not None:
-            step = f"a round tries again in {_age(each.retry_in)}, and `pulumi up` at once"
+            step = f"a round tries again in {age(each.retry_in)}, and `pulumi up` at once"
         yield f"{each.name} has {each.running} of {each.target}", "; ".join(each.problems), step
 
 
@@ -260,10 +264,6 @@ def _figure(number: float, style: str) -> Text:
 
 def _money(dollars: float) -> str:
     return f"{dollars:.2f}" if 0 < dollars < 10 else f"{dollars:,.0f}"
-
-
-def _age(seconds: float) -> str:
-    return format_duration(round(seconds) if seconds < 600 else seconds // 60 * 60)
 
 
 def _more(hidden: int) -> list[RenderableType]:

@@ -1,10 +1,14 @@
 """Checking what callers pass, before anything changes."""
 
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
 from tpu_pools.errors import SpecError
+from tpu_pools.model.stored.freeze import LONGEST_REASON
+from tpu_pools.model.stored.record import Record
 from tpu_pools.spec.durations import seconds
 from tpu_pools.spec.pool_set import PoolSet
+from tpu_pools.spec.values import show
 
 Duration = str | float | timedelta
 """Go's form (`"1h30m"`), seconds, or a timedelta."""
@@ -27,20 +31,62 @@ def optional_duration(name: str, value: Duration | None) -> float | None:
 def lifetime(name: str, value: Duration) -> float:
     """How long a Lease lasts. Kubernetes counts whole seconds, and its clock is read to one."""
     if not 2 <= (length := duration(name, value)) <= _LONGEST_LEASE:
-        raise SpecError.at(name, f"{value!r} is out of range; give 2s or more, such as '60s'")
+        raise SpecError.at(name, f"{show(value)} is out of range; give 2s or more, such as '60s'")
     return length
 
 
 def holder(value: str) -> str:
     if not (isinstance(value, str) and value.isprintable() and 0 < len(value) <= _LONGEST_HOLDER):
         fix = f"give 1 to {_LONGEST_HOLDER} printable characters, such as the job's name"
-        raise SpecError.at("holder", f"{value!r} cannot be used; {fix}")
+        raise SpecError.at("holder", f"{show(value)} cannot be used; {fix}")
+    return value
+
+
+def switch(name: str, value: bool) -> bool:
+    """Any text is true to Python, even "false"."""
+    if isinstance(value, str) or value not in (True, False):
+        raise SpecError.at(name, f"{show(value)} is not a switch; give True or False")
+    return bool(value)
+
+
+def name_of(what: str, value: object) -> str:
+    if not isinstance(value, str) or not 0 < len(value) <= _LONGEST_HOLDER:
+        raise SpecError.at(what, f"{show(value)} is not a name; give the {what}'s, as text")
+    return value
+
+
+def known_set(value: str | None, record: Record, *, optional: bool = False) -> None:
+    """One that has been removed will do, for as long as it has pools."""
+    if not (value is None and optional) and not record.knows(name := name_of("set", value)):
+        record.live_set(name)
+
+
+def among(what: str, value: str | Iterable[str], known: Sequence[str]) -> list[str]:
+    chosen = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    for each in chosen:
+        if each not in known:
+            fix = f"choose among {', '.join(known)}" if known else "it has none"
+            raise SpecError.at(what, f"{show(each)} is not a pool of this lease; {fix}")
+    return chosen
+
+
+def reason(value: str) -> str:
+    is_text = isinstance(value, str) and value.strip() and value.isprintable()
+    if not (is_text and len(value.encode()) <= LONGEST_REASON):
+        fix = f"say why on one line, in up to {LONGEST_REASON} bytes"
+        raise SpecError.at("reason", f"{show(value)} cannot be used; {fix}")
+    return value
+
+
+def priority(value: int) -> int:
+    if abs(whole("priority", value)) >= 2**63:
+        raise SpecError.at("priority", "is out of range; give a number that fits 64 bits")
     return value
 
 
 def whole(name: str, value: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int):
-        raise SpecError.at(name, f"{value!r} is not a whole number; give one, such as 4")
+        raise SpecError.at(name, f"{show(value)} is not a whole number; give one, such as 4")
     return value
 
 

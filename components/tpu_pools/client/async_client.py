@@ -1,11 +1,12 @@
 """`AsyncFleetClient`: a fleet's sizes and leases, from a script."""
 
 import logging
+import math
 from collections.abc import Callable, Coroutine, Generator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 
-from tpu_pools.client import arguments, sizing
+from tpu_pools.client import arguments, freezing, sizing
 from tpu_pools.client.arguments import Duration
 from tpu_pools.client.claiming import Terms
 from tpu_pools.client.lease import AsyncLease
@@ -13,11 +14,14 @@ from tpu_pools.client.renewed_request import RenewedRequest
 from tpu_pools.client.request import AsyncRequest
 from tpu_pools.client.set_reader import SetReader
 from tpu_pools.errors import FleetError, SpecError
-from tpu_pools.kube.store import FleetStore, no_fleet
+from tpu_pools.kube.identity import caller
+from tpu_pools.kube.store import FleetStore, no_fleet, select
 from tpu_pools.leasing import transitions
 from tpu_pools.leasing.queue import by_number
 from tpu_pools.leasing.transitions import Ttl
-from tpu_pools.model.stored.pins import Pin
+from tpu_pools.model.reasons import Frozen, WaitEnded
+from tpu_pools.model.stored.freeze import Freeze, Write, against
+from tpu_pools.model.stored.pins import Bound, Pin
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
 from tpu_pools.model.stored.request import LIFETIME, SliceRequest
@@ -27,12 +31,15 @@ from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.rounds import Provisioner
-from tpu_pools.report.outcome import failure_of_up
+from tpu_pools.report.leases import LeaseStatus, lease_statuses
+from tpu_pools.report.outcome import failure_of_up, refused_by
 from tpu_pools.report.reasons import words
 from tpu_pools.report.status import FleetStatus, status_of
 from tpu_pools.spec import names
 from tpu_pools.spec.cluster import Cluster
+from tpu_pools.spec.fleet import Limits
 from tpu_pools.spec.scaling import Load, ScalingPolicy, parse_policy
+from tpu_pools.spec.values import show
 
 if TYPE_CHECKING:
     from google.auth.credentials import Credentials
@@ -95,6 +102,7 @@ class AsyncFleetClient:
 
     async def reconcile(self, *, wait: bool = True, timeout: Duration | None = None) -> FleetStatus:
         """Run rounds: until the batch is done, or with `wait=False` until it has been sent."""
+        arguments.switch("wait", wait)
         _, record = await self._open()
         run = self._run(record, timeout)
         if not wait:
@@ -118,28 +126,58 @@ class AsyncFleetClient:
         ttl: Duration | None = "1h",
     ) -> int:
         """Raise the set's pinned floor for `ttl`, and return how many pools are running."""
-        store, record = await self._open()
-        arguments.within("pools", pools, set, record.live_set(set))
-        lasts, run = arguments.optional_duration("ttl", ttl), self._run(record, timeout)
-        until = None if lasts is None else store.clock.latest() + lasts
-        await sizing.change_pin(run, store, set, lambda pin: pin.raised_to(pools, until))
+        arguments.switch("wait", wait)
+        run = await self._pin(set, Bound(pools), ttl, timeout)
         return await sizing.grow(run, set, pools, wait=wait)
 
     async def delete_pools_above(
-        self, set: str, pools: int, *, wait: bool = True, timeout: Duration | None = None
+        self,
+        set: str,
+        pools: int,
+        *,
+        wait: bool = True,
+        timeout: Duration | None = None,
+        ttl: Duration | None = None,
     ) -> int:
         """Lower the set's pinned ceiling, and return how many pools beyond it still exist."""
-        store, record = await self._open()
-        arguments.within("pools", pools, set, record.live_set(set))
-        run = self._run(record, timeout)
-        await sizing.change_pin(run, store, set, lambda pin: pin.lowered_to(pools))
+        arguments.switch("wait", wait)
+        run = await self._pin(set, Bound(pools, is_ceiling=True), ttl, timeout)
         return await sizing.shrink(run, set, pools, wait=wait)
 
     async def unpin(self, set: str) -> None:
         """Hand the set back to its scaling policy, from the next round on."""
         store, record = await self._open()
-        record.live_set(set)
+        record.live_set(arguments.name_of("set", set))
         await sizing.change_pin(self._run(record, None), store, set, lambda _: Pin())
+
+    async def freeze(
+        self,
+        set: str | None = None,
+        *,
+        reason: str,
+        ttl: Duration | None = None,
+        only: Literal["creates", "deletes"] | None = None,
+    ) -> Freeze:
+        """Stop every process from writing to GKE for a set, or for the fleet. Leases go on."""
+        arguments.reason(reason)
+        if only not in (None, Write.CREATES, Write.DELETES):
+            raise SpecError.at("only", f"{show(only)} cannot be used; give creates or deletes")
+        if (lasts := arguments.optional_duration("ttl", ttl)) == 0:
+            raise SpecError.at("ttl", "0 is no time at all; give one such as 2h, or leave it out")
+        store, record = await self._open()
+        arguments.known_set(set, record, optional=True)
+        by, now = await caller(store.api), store.clock.latest()
+        until = None if lasts is None else now + lasts
+        new = Freeze(set=set, only=only, reason=reason, by=by, since=now, until=until)
+        await freezing.freeze(self._run(record, None), new)
+        return new
+
+    async def thaw(self, set: str | None = None) -> list[Freeze]:
+        """Lift a set's own freezes, or all. Returns those that are still in force."""
+        store = await self.provisioner.cloud.store()
+        if set is None or all(it.set != set for it in (await store.writer()).freezes):
+            arguments.known_set(set, await store.record(), optional=True)
+        return await freezing.thaw(Run(self.provisioner, Limits(), math.inf), set)
 
     def request(
         self,
@@ -155,13 +193,13 @@ class AsyncFleetClient:
         async def send() -> AsyncRequest:
             policy = parse_policy(scaling)
             store, record = await self._open()
-            spec, (least, most) = record.live_set(set), policy.bounds
+            spec, (least, most) = record.live_set(arguments.name_of("set", set)), policy.bounds
             request = SliceRequest(
                 set=set,
                 holder=arguments.holder(holder),
                 min=arguments.within("scaling.min", least, set, spec, least=0),
                 max=min(max(policy.ask(Load(requested=most)), least), most),
-                priority=arguments.whole("priority", priority),
+                priority=arguments.priority(priority),
                 since=store.clock.latest(),
                 duration=arguments.lifetime("duration", duration),
             )
@@ -190,11 +228,11 @@ class AsyncFleetClient:
 
         async def win() -> AsyncLease:
             store, record = await self._open()
-            spec = record.last_spec(set) or record.live_set(set)
+            spec = record.last_spec(arguments.name_of("set", set)) or record.live_set(set)
             lasts = record.spec.limits.lease_duration if duration is None else duration
             terms = Terms(
                 holder=arguments.holder(holder),
-                priority=arguments.whole("priority", priority),
+                priority=arguments.priority(priority),
                 duration=arguments.lifetime("duration", lasts),
                 ttl=arguments.optional_duration("ttl", ttl),
             )
@@ -205,37 +243,61 @@ class AsyncFleetClient:
 
         return Opening(win())
 
-    async def release(self, set: str, *, holder: str) -> list[str]:
-        """End a holder's lease from outside, and return its pools. Its pods go on holding them."""
+    async def leases(self, set: str | None = None) -> list[LeaseStatus]:
+        """Who holds which pools, at what priority and since when. It needs only Kubernetes."""
         store, record = await self._open()
-        ttl = Ttl.of(record.last_spec(set) or record.live_set(set))
+        arguments.known_set(set, record, optional=True)
+        found = await store.leases("" if set is None else select(set))
+        return lease_statuses(found.pools.values(), store.clock.now())
+
+    async def release(self, set: str, *, holder: str) -> list[str]:
+        """End a holder's lease, and its wait, from outside. Returns its pools.
+
+        Its pods go on holding them.
+        """
+        await self.cancel(set, holder=holder)
+        store, record = await self._open()
+        ttl = Ttl.of(record.last_spec(set))
 
         def released(lease: PoolLease) -> PoolLease | None:
             return transitions.release(lease, holder, store.clock.now(), ttl)
 
-        found = (await store.leases()).pools
-        pools = sorted((pool for pool in found if found[pool].set == set), key=by_number)
-        return [pool for pool in pools if await store.change(found[pool], released)]
+        found = (await store.leases(select(set))).pools
+        ended = [p for p in sorted(found, key=by_number) if await store.change(found[p], released)]
+        return [pool for pool in ended if found[pool].holder == holder]
+
+    async def cancel(self, set: str, *, holder: str) -> bool:
+        """End a holder's wait, whether its process lives or not. False if it was not waiting."""
+        arguments.holder(holder)
+        store, record = await self._open()
+        arguments.known_set(set, record)
+
+        async def end() -> bool:
+            found = (await store.leases(select(set, holder))).requests
+            waiters = [it for it in found if it.waiter and it.is_live(store.clock.now())]
+            for waiter in waiters:
+                why = words(WaitEnded(await caller(store.api)))
+                await store.save(replace(waiter, cancelled=why))
+            return bool(waiters)
+
+        return await self._run(record, None).patiently(end)
 
     async def drain(self, pool: str, *, undo: bool = False) -> None:
         """Let no new work land on a pool. Whatever is on it stays."""
-        await self._mark(pool, lambda lease: replace(lease, drained=not undo))
+        drained = not arguments.switch("undo", undo)
+        await self._mark(await self._lease(pool), lambda lease: replace(lease, drained=drained))
         await self.reconcile(wait=False)
 
     async def replace(
         self, pool: str, *, force: bool = False, wait: bool = True, timeout: Duration | None = None
     ) -> FleetStatus:
         """Delete a pool once it is free, so that its set gets a new one. `force` evicts its job."""
-
-        def condemn(lease: PoolLease) -> PoolLease:
-            if not force:
-                return replace(lease, condemned=True)
-            if lease.is_held:
-                log.warning("%s: forced, evicting %s", pool, words(lease.user))
-            return guard.force_replacement(lease, words)
-
+        arguments.switch("wait", wait)
         arguments.optional_duration("timeout", timeout)
-        await self._mark(pool, condemn)
+        if arguments.switch("force", force):
+            await self._evict(await self._lease(pool))
+        else:
+            await self._mark(await self._lease(pool), lambda lease: replace(lease, condemned=True))
         return await self.reconcile(wait=wait, timeout=timeout)
 
     async def aclose(self) -> None:
@@ -255,11 +317,45 @@ class AsyncFleetClient:
         seconds = record.spec.timeout if timeout is None else arguments.duration("timeout", timeout)
         return Run(self.provisioner, record.spec.limits, seconds)
 
-    async def _mark(self, pool: str, edit: Callable[[PoolLease], PoolLease]) -> None:
+    async def _pin(
+        self, set: str, bound: Bound, ttl: Duration | None, timeout: Duration | None
+    ) -> Run:
+        store, record = await self._open()
+        arguments.within("pools", bound.pools, set, record.live_set(arguments.name_of("set", set)))
+        lasts, run = arguments.optional_duration("ttl", ttl), self._run(record, timeout)
+        bound = replace(bound, until=None if lasts is None else store.clock.latest() + lasts)
+        await sizing.change_pin(run, store, set, lambda pin: pin.plus(bound))
+        return run
+
+    async def _lease(self, pool: str) -> PoolLease:
+        arguments.name_of("pool", pool)
         store, _ = await self._open()
-        lease = (await store.leases()).pools.get(pool)
-        if lease and lease.is_unreadable:
-            raise FleetError(f"{pool} has {words(lease.user)}; upgrade tpu-pools")
-        if lease is None or await store.change(lease, edit) is None:
-            fix = "`tpu-pools status --json` lists its pools"
-            raise SpecError.at("pool", f"fleet {self.fleet} has no pool {pool!r}; {fix}")
+        if (lease := (await store.leases()).pools.get(pool)) is None:
+            raise self._no_pool(pool)
+        if lease.is_unreadable:
+            raise FleetError(lease.damage or f"{pool} has {words(lease.user)}; upgrade tpu-pools")
+        return lease
+
+    async def _mark(self, lease: PoolLease, edit: Callable[[PoolLease], PoolLease]) -> None:
+        store = await self.provisioner.cloud.store()
+        if await store.change(lease, edit) is None:
+            raise self._no_pool(lease.pool)
+
+    async def _evict(self, found: PoolLease) -> None:
+        store = await self.provisioner.cloud.store()
+        freezes = (await store.writer()).frozen(store.clock.now())
+        if freeze := against(freezes, found.set, Write.DELETES):
+            raise FleetError(refused_by(Frozen(freeze)))
+        if (pool := await self.provisioner.cloud.gke.pool(found.pool)) is None:
+            raise self._no_pool(found.pool)
+
+        def condemn(lease: PoolLease) -> PoolLease:
+            if lease.is_held:
+                log.warning("%s: forced, evicting %s", lease.pool, words(lease.user))
+            return guard.force_replacement(lease, pool.incarnation, words)
+
+        await self._mark(found, condemn)
+
+    def _no_pool(self, pool: str) -> SpecError:
+        fix = "`tpu-pools status --json` lists its pools"
+        return SpecError.at("pool", f"fleet {self.fleet} has no pool {show(pool)}; {fix}")

@@ -13,7 +13,7 @@ from tpu_pools.client.renewed_request import RenewedRequest
 from tpu_pools.client.set_reader import SetReader
 from tpu_pools.errors import CloudError, LeaseCancelled, LeaseTimeout, Unavailable
 from tpu_pools.kube.watch import watching
-from tpu_pools.leasing import transitions
+from tpu_pools.leasing import comeback, transitions
 from tpu_pools.leasing.availability import Availability
 from tpu_pools.model.snapshot import Node
 from tpu_pools.model.stored.pool_lease import PoolLease
@@ -36,7 +36,28 @@ class Terms:
     ttl: float | None
 
     def applied(self, lease: PoolLease, now: float) -> PoolLease:
-        return transitions.take(lease, self.holder, now, self.duration, self.ttl)
+        return transitions.take(lease, self.holder, now, self.duration, self.ttl, self.priority)
+
+
+async def reattach(
+    reader: SetReader, terms: Terms, slices: int, seen: Availability
+) -> list[PoolLease]:
+    """Renew the pools that bear the holder's name, and regain those whose lease has expired."""
+    store, holder = reader.store, terms.holder
+    sound = [lease for lease in seen.leases.values() if not lease.is_in_grace(seen.now)]
+    mine = [lease.pool for lease in sound if lease.is_held_by(holder)]
+    if expired := [lease.pool for lease in sound if lease.expired_holder == holder]:
+        seen = await reader.with_pods(seen, expired)
+        mine += seen.regainable(holder, expired, slices - len(mine))
+
+    def renew(lease: PoolLease) -> PoolLease | None:
+        now, pods = store.clock.now(), seen.pods.get(lease.pool)
+        back = pods is not None and comeback.can_regain(lease, holder, pods, now)
+        ours = lease.is_held_by(holder) and not lease.is_in_grace(now)
+        return terms.applied(lease, now) if ours or back else None
+
+    renewed = await asyncio.gather(*(store.change(seen.leases[pool], renew) for pool in mine))
+    return list(filter(None, renewed))
 
 
 class Claim:
@@ -61,19 +82,21 @@ class Claim:
         self.nodes: Mapping[str, Sequence[Node]] = {}
         """By pool, as they were when the claim was won."""
 
-    async def win(self, timeout: float | None, seen: Availability) -> list[PoolLease]:
+    async def win(
+        self, timeout: float | None, seen: Availability, waited: float = 0.0
+    ) -> list[PoolLease]:
         """The new pools' leases. `seen` saves the first look."""
         self._sent.request = seen.last_in_line(self._sent.request)
         try:
             if (won := await self._attempt(seen)) is not None:
                 return won
-            return await self._wait(timeout)
+            return await self._wait(timeout, waited)
         finally:
             await asyncio.shield(self._clean_up())
 
-    async def _wait(self, timeout: float | None) -> list[PoolLease]:
+    async def _wait(self, timeout: float | None, waited: float) -> list[PoolLease]:
         clock = asyncio.get_running_loop().time
-        deadline = clock() + (float("inf") if timeout is None else timeout)
+        deadline = clock() + (float("inf") if timeout is None else timeout - waited)
         async with watching(self._store.api, *self._reader.watches()) as changes:
             while clock() < deadline:
                 started = clock()
@@ -121,7 +144,13 @@ class Claim:
         Two processes can have one holder's name, as when a scheduler restarts. They share a gang.
         """
         holder = self._terms.holder
-        mine = {pool for pool, lease in seen.leases.items() if seen.current(lease).holder == holder}
+        named = [
+            lease for lease in map(seen.current, seen.leases.values()) if lease.holder == holder
+        ]
+        mine = {lease.pool for lease in named}
+        # A Lease from a backup may name us for a pool that is another's by now.
+        if any(lease.is_in_grace(seen.now) and lease.pool not in self._held for lease in named):
+            return seen, [], []
         me = replace(self._sent.request, max=self._sent.request.max - len(self._held - mine))
         while True:
             shares = seen.shares(me)

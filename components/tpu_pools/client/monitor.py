@@ -18,6 +18,9 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from tpu_pools.client.autoscale import RESYNC
+from tpu_pools.model.reasons import Unready
+from tpu_pools.model.steps import Verb
+from tpu_pools.model.stored.backoff import Cause
 from tpu_pools.provisioner.rounds import Round
 from tpu_pools.report.status import FleetStatus, SetStatus, status_of
 
@@ -70,7 +73,8 @@ class Monitor(Collector):
         self._rounds.labels("error").inc()
 
     def on_round(self, this: Round) -> None:
-        self._last_round = self._clock()
+        if not this.results.all_failed:
+            self._last_round = self._clock()
         self._rounds.labels("complete" if this.complete else "partial").inc()
         failed = {p.name: p.view.failure for p in this.plan.pools() if p.view.newly_failed}
         for step in this.results.done:
@@ -78,6 +82,8 @@ class Monitor(Collector):
                 self._calls.labels(step.set, type(step.call).__name__.lower()).inc()
             if step.lease and (failure := failed.get(step.pool)):
                 self._failures.labels(step.set, failure.cause).inc()
+            if step.verb is Verb.RETURN and isinstance(step.reason, Unready):
+                self._failures.labels(step.set, Cause.UNREADY).inc()
         for step, failure in this.results.refused:
             self._failures.labels(step.set, failure.cause).inc()
 
@@ -96,6 +102,10 @@ class Monitor(Collector):
             for state, count in Tally((pool.phase, pool.lease) for pool in each.pools).items():
                 pools.add_metric([name, *state], count)
         yield pools
+        if status := self._status:
+            guard = "1 while so many pools are unready together that none is replaced."
+            yield GaugeMetricFamily("tpu_pools_outage", guard, value=status.outage)
+            yield GaugeMetricFamily("tpu_pools_freezes", "Freezes in force.", len(status.freezes))
         for metric, (description, read) in _SET_GAUGES.items():
             gauge = GaugeMetricFamily(f"tpu_pools_{metric}", description, labels=["set"])
             for name, each in sets.items():

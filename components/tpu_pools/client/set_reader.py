@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from tpu_pools.errors import LeaseCancelled
+from tpu_pools.errors import FleetError, LeaseCancelled
 from tpu_pools.kube.nodes import NODES, list_nodes
 from tpu_pools.kube.pods import pods_on
 from tpu_pools.kube.store import FleetStore, select
@@ -41,6 +41,8 @@ class SetReader:
             nodes = group.create_task(list_nodes(store.api, self.node_selector))
             if record is None and (record := (await store.documents()).record):
                 spec = record.spec.sets.get(self.set)
+        if spec is None and record and record.damage:
+            raise FleetError(record.damage)
         if spec is None:
             raise LeaseCancelled(words(SetGone(self.set)))
         return Availability(

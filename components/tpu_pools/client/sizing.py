@@ -19,7 +19,8 @@ from tpu_pools.spec.values import counted
 async def change_pin(run: Run, store: FleetStore, name: str, edit: Callable[[Pin], Pin]) -> None:
     async def swap() -> None:
         pins = (await store.documents()).pins
-        if (edited := pins.with_pin(name, edit(pins.of(name, store.clock.now())))) != pins:
+        edited = pins.with_pin(name, edit(pins.of(name, store.clock.now())))
+        if edited != pins or pins.damage:
             await store.save(edited)
 
     await run.patiently(swap)

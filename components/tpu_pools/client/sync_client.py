@@ -2,14 +2,17 @@
 
 import asyncio
 import functools
+import os
 import threading
 from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from tpu_pools.client.async_client import AsyncFleetClient
 from tpu_pools.client.lease import AsyncLease
 from tpu_pools.client.request import AsyncRequest
 from tpu_pools.errors import FleetError
+from tpu_pools.kube.transport import CLOSED, FORKED
 from tpu_pools.spec.cluster import Cluster
 
 if TYPE_CHECKING:
@@ -23,20 +26,17 @@ Wrapped = TypeVar("Wrapped")
 
 class _Loop:
     def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
+        self._loop, self._pid = asyncio.new_event_loop(), os.getpid()
+        self._lock, self._closed = threading.Lock(), False
         self._thread = threading.Thread(
             target=self._loop.run_forever, name="tpu-pools", daemon=True
         )
         self._thread.start()
 
-    @property
-    def closed(self) -> bool:
-        return self._loop.is_closed()
-
     def run(self, call: Callable[[], Awaitable[Result]]) -> Result:
         """On Ctrl-C the call is cancelled and gets to clean up, so a wait leaves no request."""
-        if self.closed:
-            raise FleetError("this FleetClient is closed; make a new one")
+        if os.getpid() != self._pid:  # A fork copies no thread.
+            raise FleetError(FORKED)
         unwound = threading.Event()
 
         async def guarded() -> Result:
@@ -45,14 +45,35 @@ class _Loop:
             finally:
                 unwound.set()
 
-        future = asyncio.run_coroutine_threadsafe(guarded(), self._loop)
+        with self._lock:
+            if self._closed:
+                raise FleetError(CLOSED)
+            future = asyncio.run_coroutine_threadsafe(guarded(), self._loop)
         try:
             return future.result()
+        except CancelledError:
+            raise FleetError(CLOSED) from None
         finally:
-            if future.cancel():
+            if not future.done() and future.cancel():
                 unwound.wait(timeout=10)
 
-    def close(self) -> None:
+    def close(self, last: Callable[[], Awaitable[None]]) -> None:
+        """Cancel every call under way, and then run `last`."""
+        if os.getpid() != self._pid:
+            return
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+
+        async def wind_down() -> None:
+            others = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in others:
+                task.cancel()
+            await asyncio.gather(*others, return_exceptions=True)
+            await last()
+
+        asyncio.run_coroutine_threadsafe(wind_down(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
@@ -147,21 +168,16 @@ class FleetClient(_Blocking[AsyncFleetClient]):
     request = _opening(AsyncFleetClient.request, Request)
     acquire = _opening(AsyncFleetClient.acquire, Lease)
     release = _blocking(AsyncFleetClient.release)
+    cancel = _blocking(AsyncFleetClient.cancel)
+    leases = _blocking(AsyncFleetClient.leases)
+    freeze = _blocking(AsyncFleetClient.freeze)
+    thaw = _blocking(AsyncFleetClient.thaw)
     drain = _blocking(AsyncFleetClient.drain)
     replace = _blocking(AsyncFleetClient.replace)
 
     def close(self) -> None:
         """Stop renewing and disconnect. Leases and requests that are still open will expire."""
-        if not self._loop.closed:
-            self._loop.run(self._wind_down)
-            self._loop.close()
+        self._loop.close(self._inner.aclose)
 
     def __exit__(self, *error: object) -> None:
         self.close()
-
-    async def _wind_down(self) -> None:
-        others = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in others:
-            task.cancel()
-        await asyncio.gather(*others, return_exceptions=True)
-        await self._inner.aclose()

@@ -1,6 +1,7 @@
 """One cluster's corner of the GKE and Compute APIs."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import tenacity
@@ -15,6 +16,8 @@ from tpu_pools.model.steps import Call, Create, Delete
 from tpu_pools.spec.capacity import ReservationRef
 from tpu_pools.spec.cluster import Cluster
 
+_POOL_NAME = re.compile(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?")
+
 
 @dataclass(frozen=True)
 class Gke:
@@ -25,20 +28,39 @@ class Gke:
         return await self.read("container", self.cluster.path, "read the cluster")
 
     async def pools(self, needs_operations: Callable[[Json], bool]) -> dict[str, Pool]:
-        """Every pool of the cluster, in one request.
+        return await self.with_operations(await self.list_pools(), needs_operations)
 
-        The list of operations covers the whole project and cannot be filtered, so it is read only
-        if some pool needs it. It comes second, so that it is never older than the pools.
+    async def list_pools(self) -> dict[str, Json]:
+        """Every pool of the cluster, in one request."""
+        listed = await self.read("container", f"{self.cluster.path}/nodePools", "list node pools")
+        return {body["name"]: body for body in listed.get("nodePools", ())}
+
+    async def get_pool(self, name: str) -> Json | None:
+        """A direct read, which settles what a list leaves in doubt."""
+        if not _POOL_NAME.fullmatch(name):
+            return None
+        try:
+            path = f"{self.cluster.path}/nodePools/{name}"
+            return await self.read("container", path, f"read pool {name}")
+        except NotFound:
+            return None
+
+    async def pool(self, name: str) -> Pool | None:
+        body = await self.get_pool(name)
+        return None if body is None else reading.pool(body, self.cluster.project, None)
+
+    async def with_operations(
+        self, bodies: Mapping[str, Json], needs_operations: Callable[[Json], bool]
+    ) -> dict[str, Pool]:
+        """The list of operations covers the whole project and cannot be filtered, so it is read
+        only if some pool needs it. It comes second, so that it is never older than the pools.
         """
-        cluster = self.cluster
-        listed = await self.read("container", f"{cluster.path}/nodePools", "list node pools")
-        bodies: Sequence[Json] = listed.get("nodePools", ())
-        operations = None
-        if any(map(needs_operations, bodies)):
+        cluster, operations = self.cluster, None
+        if any(map(needs_operations, bodies.values())):
             path = f"projects/{cluster.project}/locations/{cluster.location}/operations"
             listed = await self.read("container", path, "list operations")
             operations = reading.latest_operations(listed.get("operations", ()), cluster.name)
-        return {body["name"]: reading.pool(body, cluster.project, operations) for body in bodies}
+        return {name: reading.pool(it, cluster.project, operations) for name, it in bodies.items()}
 
     async def reservation(self, ref: ReservationRef, zone: str) -> ReservationUse:
         try:

@@ -18,8 +18,11 @@ _UPDATES = frozenset({"UPGRADE_NODES", "SET_NODE_POOL_MANAGEMENT"})
 
 
 def latest_operations(operations: Iterable[Json], cluster: str) -> dict[str, Json]:
-    """Each pool's running operation, or else its last. Links name the project by number."""
-    target = re.compile(rf"/clusters/{re.escape(cluster)}/nodePools/([^/]+)$")
+    """Each pool's running operation, or else its last.
+
+    Links name the project by number, and a repair's can go on to a node.
+    """
+    target = re.compile(rf"/clusters/{re.escape(cluster)}/nodePools/([^/]+)(/node/[^/]+)?$")
     latest = {}
     for operation in sorted(operations, key=_recency):
         if match := target.search(operation.get("targetLink", "")):

@@ -98,6 +98,8 @@ class GoogleWire:
             raise NoAnswer(f"{root} did not answer in JSON") from None
 
     async def write(self, pool: str, call: Call, deadline: float) -> Reply:
+        if isinstance(call, Update) and "maintenancePolicy" in call.change:
+            return await self._put(pool, call, deadline)
         loop = asyncio.get_running_loop()
         headers = await self._auth.headers()
         reply = await loop.run_in_executor(
@@ -115,6 +117,20 @@ class GoogleWire:
     async def aclose(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         await self._http.aclose()
+
+    async def _put(self, pool: str, call: Update, deadline: float) -> Reply:
+        """Google's client has this field from 2.66, whose protobuf pulumi-policy does not allow."""
+        url = f"{self._roots['container']}/{self._cluster.path}/nodePools/{pool}"
+        try:
+            async with asyncio.timeout_at(deadline):
+                response = await self._http.put(url, json={"etag": call.etag, **call.change})
+        except (httpx2.RequestError, TimeoutError) as error:
+            raise NoAnswer(f"no reply from {self._endpoint} ({type(error).__name__})") from None
+        return (
+            Reply(200, {})
+            if response.is_success
+            else _failed(response.status_code, response.content)
+        )
 
     def _send(
         self,

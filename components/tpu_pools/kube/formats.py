@@ -9,7 +9,7 @@ import dataclasses
 import hashlib
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ import msgspec
 
 from tpu_pools.errors import FleetError, SpecError
 from tpu_pools.kube.api import Json
+from tpu_pools.kube.record_format import read_record, record_fields
 from tpu_pools.model.stored.backoff import Notes
 from tpu_pools.model.stored.base import Origin, Stored
 from tpu_pools.model.stored.pins import Pins
@@ -24,9 +25,9 @@ from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
 from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.stored.writer import Writer
-from tpu_pools.spec.fleet import FleetSpec
-from tpu_pools.spec.names import SET_LABEL
-from tpu_pools.spec.pool_set import PoolSet
+from tpu_pools.spec.fields import MAX_POOLS
+from tpu_pools.spec.names import SET_LABEL, set_name
+from tpu_pools.spec.values import clipped, show
 
 Value = TypeVar("Value", bound=Stored)
 Leased = PoolLease | SliceRequest | Writer
@@ -36,8 +37,17 @@ HOLDER_LABEL = "tpu-pools/holder"
 POOL_PREFIX = "pool-"
 KINDS = (Record, Notes, Pins, Writer, PoolLease, SliceRequest)
 _ANNOTATION = "tpu-pools/state"
+_WRITTEN_TO = "tpu-pools/uid"
+"""The uid of the Lease that was written. In a copy, such as a restored backup, it is another's."""
 _DATA = "state.json"
+_LARGEST_LEASE, _DEEPEST = 65_536, 80
+_GRACE_OF_A_COPY = 60.0
+"""A holder looks at its Leases at least three times in this long."""
 _IN_LEASE_SPEC = ("holder", "renewed", "duration")
+
+
+class LaterFormat(FleetError):
+    """A later release wrote the object."""
 
 
 def digest(text: str) -> str:
@@ -46,6 +56,12 @@ def digest(text: str) -> str:
 
 
 def name_of(value: Stored) -> str:
+    if value.origin and (name := value.origin.raw.get("metadata", {}).get("name")):
+        return str(name)
+    return _own_name(value)
+
+
+def _own_name(value: Stored) -> str:
     if isinstance(value, PoolLease):
         return POOL_PREFIX + value.pool
     if isinstance(value, SliceRequest):
@@ -66,11 +82,14 @@ def encode(value: Stored) -> Json:
         # Without the uid, a PUT would bring a deleted Lease back to life.
         metadata |= {"uid": value.origin.uid, "resourceVersion": value.origin.version}
     labels = metadata["labels"] = {**metadata.get("labels", {}), KIND_LABEL: value.KIND}
-    text = json.dumps(_updated(_document(raw) or {}, value), separators=(",", ":"))
+    old = {} if value.damage else _document(raw) or {}
+    text = json.dumps(_updated(old, value), separators=(",", ":"))
     if not isinstance(value, Leased):
         return {**raw, "metadata": metadata, "data": {**raw.get("data", {}), _DATA: text}}
 
     metadata["annotations"] = {**metadata.get("annotations", {}), _ANNOTATION: text}
+    if value.origin and isinstance(value, PoolLease):
+        metadata["annotations"][_WRITTEN_TO] = value.origin.uid
     labels[HOLDER_LABEL] = digest(value.holder) if value.holder else ""
     if not isinstance(value, Writer):
         labels[SET_LABEL] = value.set
@@ -84,116 +103,123 @@ def encode(value: Stored) -> Json:
 
 
 def decode(kind: type[Value], raw: Json) -> Value:
-    """Raises `FleetError` for what a later release wrote, or what cannot be read at all."""
+    """Raises `FleetError` for what is damaged, and `LaterFormat`. A record is read set by set."""
     metadata = raw["metadata"]
     where = f"{metadata.get('namespace')}/{metadata['name']}"
     document = _document(raw)
     if document is None or not isinstance(document.get("format"), int):
-        raise FleetError(f"{where} is damaged; delete it and run `pulumi up`")
+        raise FleetError(_damaged(kind, where, "it is not a JSON document of ours"))
     if document["format"] > kind.NEWEST_FORMAT:
-        raise FleetError(
-            f"{where} has format {document['format']}, and this release reads format "
+        raise LaterFormat(
+            f"{where} has format {show(document['format'])}, and this release reads format "
             f"{kind.NEWEST_FORMAT}; upgrade tpu-pools"
         )
     if issubclass(kind, Leased):
         spec = raw.get("spec", {})
-        renewed = spec.get("renewTime")
         document |= {
             "holder": spec.get("holderIdentity") or None,
-            "renewed": datetime.fromisoformat(renewed).timestamp() if renewed else 0.0,
+            "renewed": _seconds(spec.get("renewTime")),
             "duration": spec.get("leaseDurationSeconds") or 0,
         }
     try:
-        value: Any = _record(document) if kind is Record else msgspec.convert(document, kind)
-    except (msgspec.ValidationError, SpecError, KeyError) as error:
-        raise FleetError(f"cannot read {where}; upgrade tpu-pools ({error})") from None
+        value: Any = (
+            read_record(document, where)
+            if kind is Record
+            else msgspec.convert(document | {"origin": None, "damage": None}, kind)
+        )
+        _check_place(value, metadata)
+    except (msgspec.ValidationError, SpecError, ValueError) as error:
+        raise FleetError(_damaged(kind, where, str(error))) from None
     return dataclasses.replace(value, origin=_origin(raw))  # type: ignore[no-any-return]
+
+
+def decode_or_empty(kind: type[Value], raw: Json) -> Value:
+    """For notes and pins, which a fleet can do without."""
+    try:
+        return decode(kind, raw)
+    except LaterFormat:
+        raise
+    except FleetError as error:
+        return kind(origin=_origin(raw), damage=str(error))
 
 
 def decode_pool_lease(raw: Json) -> PoolLease:
     """A lease that cannot be read gets a state that nobody knows, which counts as held."""
+    metadata = raw["metadata"]
     try:
-        return decode(PoolLease, raw)
-    except FleetError:
-        metadata = raw["metadata"]
+        lease = decode(PoolLease, raw)
+    except FleetError as error:
         return PoolLease(
             pool=metadata["name"].removeprefix(POOL_PREFIX),
             set=metadata.get("labels", {}).get(SET_LABEL, ""),
             state="unreadable",
             origin=_origin(raw),
+            damage=str(error),
         )
+    if metadata["annotations"].get(_WRITTEN_TO, metadata["uid"]) == metadata["uid"]:
+        return lease
+    # The pool may have got a holder since the backup was made, who has yet to put that right.
+    until = _seconds(metadata.get("creationTimestamp")) + _GRACE_OF_A_COPY
+    return dataclasses.replace(lease, grace_until=max(until, lease.grace_until or 0))
+
+
+def _damaged(kind: type[Stored], where: str, how: str) -> str:
+    fixes = {
+        Record: "delete it and run `pulumi up`",
+        Notes: "the next round starts it afresh",
+        Pins: "no pool goes for lack of demand until a `pin` or an `unpin` starts it afresh",
+        SliceRequest: "it is ignored until it is deleted",
+    }
+    return f"{where} is damaged ({clipped(how, 200)}); {fixes.get(kind, 'delete it')}"
+
+
+def _check_place(value: Stored, metadata: Json) -> None:
+    """Any job may write a Lease, so what it says of itself has to agree with where it is."""
+    if isinstance(value, PoolLease) and metadata["name"] != _own_name(value):
+        raise ValueError(f"it names the pool {show(value.pool)}")
+    if isinstance(value, PoolLease | SliceRequest):
+        set_name(value.set)
+    if isinstance(value, SliceRequest) and not 0 <= value.min <= value.max <= MAX_POOLS:
+        raise ValueError(f"it asks for {show(value.min)} to {show(value.max)} slices")
+
+
+def _seconds(time: str | None) -> float:
+    return datetime.fromisoformat(time).timestamp() if time else 0.0
 
 
 def _origin(raw: Json) -> Origin:
     raw["metadata"].pop("managedFields", None)
-    return Origin(raw["metadata"]["uid"], raw["metadata"]["resourceVersion"], raw)
+    return Origin.of(raw)
 
 
 def _document(raw: Mapping[str, Any]) -> Json | None:
-    annotations = raw.get("metadata", {}).get("annotations", {})
-    try:
-        text = raw.get("data", {}).get(_DATA) or annotations.get(_ANNOTATION, "")
-        return msgspec.json.decode(text, type=Json)
-    except msgspec.DecodeError:
+    metadata = raw.get("metadata", {})
+    text = raw.get("data", {}).get(_DATA) or metadata.get("annotations", {}).get(_ANNOTATION, "")
+    if "data" not in raw and metadata.get("name") != Writer.KIND and len(text) > _LARGEST_LEASE:
         return None
+    try:
+        document = msgspec.json.decode(text, type=Json)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+    is_flat = text.count("[") + text.count("{") <= _DEEPEST
+    return document if is_flat or _is_within(document, _DEEPEST) else None
+
+
+def _is_within(value: object, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    items = value.values() if isinstance(value, dict) else value
+    return levels > 0 and all(_is_within(item, levels - 1) for item in items)
 
 
 def _updated(document: Json, value: Stored) -> Json:
     document = document | {"format": value.format}
     if isinstance(value, Record):
-        return document | _record_fields(document, value)
+        return document | record_fields(document, value)
     for field in dataclasses.fields(value):
         content = getattr(value, field.name)
-        if field.name in ("origin", *_IN_LEASE_SPEC) or content == field.default:
+        if field.name in ("origin", "damage", *_IN_LEASE_SPEC) or content == field.default:
             document.pop(field.name, None)
         else:
             document[field.name] = msgspec.to_builtins(content)
     return document
-
-
-def _record(document: Json) -> Record:
-    spec = FleetSpec.parse(document["spec"], stored=True)
-    removed = {name: PoolSet.parse(last, stored=True) for name, last in document["removed"].items()}
-    understood = {
-        **{key: document[key] for key in ("format", "token", "closing")},
-        "spec": spec.to_wire(),
-        "removed": {name: last.to_wire() for name, last in removed.items()},
-    }
-    return Record(
-        token=document["token"],
-        spec=spec,
-        removed=removed,
-        closing=document["closing"],
-        unknown_keys=tuple(_dropped(document, understood, "")),
-    )
-
-
-def _dropped(stored: object, read: object, path: str) -> Iterator[str]:
-    """The paths of the keys in `stored` that reading it has lost."""
-    if isinstance(stored, list):
-        items = read if isinstance(read, list) else [read]
-        for place, (item, kept) in enumerate(zip(stored, items, strict=False)):
-            yield from _dropped(item, kept, f"{path}[{place}]")
-    elif isinstance(stored, dict):
-        for key, value in stored.items():
-            at = f"{path}.{key}" if path else key
-            if isinstance(read, dict) and key in read:
-                yield from _dropped(value, read[key], at)
-            elif value is not None and value != read:  # `{type: spot}` reads as `spot`.
-                yield at
-
-
-def _record_fields(old: Json, record: Record) -> Json:
-    """A spec that reads the same as the stored one is left as it was written."""
-    spec = record.spec.to_wire()
-    if "spec" in old and FleetSpec.parse(old["spec"], stored=True).to_wire() == spec:
-        spec = old["spec"]
-    last = old.get("removed", {}) | old.get("spec", {}).get("sets", {})
-    return {
-        "token": record.token,
-        "spec": spec,
-        "removed": {
-            name: last.get(name) or each.to_wire() for name, each in record.removed.items()
-        },
-        "closing": record.closing,
-    }

@@ -7,15 +7,27 @@ import msgspec
 
 from tpu_pools.kube.api import KubeApi
 from tpu_pools.model.snapshot import FleetTaint, Node
-from tpu_pools.spec.names import ACCELERATOR_LABEL, POOL_LABEL, TOPOLOGY_LABEL
+from tpu_pools.spec.names import (
+    ACCELERATOR_LABEL,
+    DRA_LABEL,
+    FLEET_LABEL,
+    POOL_LABEL,
+    TOPOLOGY_LABEL,
+    TPU_RESOURCE,
+)
 
 NODES = "/api/v1/nodes"
 _OURS = frozenset(FleetTaint)
+_MAINTENANCE = frozenset(
+    {"cloud.google.com/impending-node-termination", "cloud.google.com/maintenance-window-started"}
+)
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
     name: str
     resource_version: str
+    uid: str = ""
+    creation_timestamp: str | None = None
     labels: dict[str, str] = {}
 
 
@@ -27,11 +39,16 @@ class _Spec(msgspec.Struct):
 class _Condition(msgspec.Struct, rename="camel"):
     type: str
     status: str
-    last_transition_time: datetime | None = None
+    last_transition_time: str | None = None
+
+
+class _Allocatable(msgspec.Struct, rename={"chips": TPU_RESOURCE}):
+    chips: str = "0"
 
 
 class _Status(msgspec.Struct):
     conditions: list[_Condition] = []
+    allocatable: _Allocatable = msgspec.field(default_factory=_Allocatable)
 
 
 class _Node(msgspec.Struct):
@@ -54,17 +71,24 @@ async def taint_node(api: KubeApi, node: Node, ours: frozenset[FleetTaint]) -> N
 
 
 def _node(node: _Node) -> Node:
-    taints = node.spec.taints
+    taints, labels = node.spec.taints, node.metadata.labels
     ready = next((c for c in node.status.conditions if c.type == "Ready"), _Condition("", ""))
+    since = ready.last_transition_time or node.metadata.creation_timestamp
+    maintenance = any(taint["key"] in _MAINTENANCE for taint in taints)
+    # With dynamic resource allocation the chips are not among a node's resources.
+    has_chips = node.status.allocatable.chips != "0" or labels.get(DRA_LABEL) == "true"
     return Node(
         name=node.metadata.name,
-        pool=node.metadata.labels.get(POOL_LABEL, ""),
-        ready=ready.status == "True",
-        since=ready.last_transition_time.timestamp() if ready.last_transition_time else 0.0,
+        pool=labels.get(POOL_LABEL, ""),
+        ready=ready.status == "True" and has_chips and not maintenance,
+        since=datetime.fromisoformat(since).timestamp() if since else 0.0,
         taints=frozenset(FleetTaint(taint["key"]) for taint in taints if taint["key"] in _OURS),
         other_taints=tuple(taint for taint in taints if taint["key"] not in _OURS),
         version=node.metadata.resource_version,
         cordoned=node.spec.unschedulable,
-        accelerator=node.metadata.labels.get(ACCELERATOR_LABEL, ""),
-        topology=node.metadata.labels.get(TOPOLOGY_LABEL, ""),
+        accelerator=labels.get(ACCELERATOR_LABEL, ""),
+        topology=labels.get(TOPOLOGY_LABEL, ""),
+        fleet=labels.get(FLEET_LABEL),
+        maintenance=maintenance,
+        uid=node.metadata.uid,
     )

@@ -1,19 +1,33 @@
 """Reading pods. Only the few fields that matter are decoded, a page at a time."""
 
 import asyncio
+import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 import msgspec
 
 from tpu_pools.kube.api import KubeApi
-from tpu_pools.model.pods import TTL_ANNOTATIONS, Pod, Requirement, Toleration, is_workload
+from tpu_pools.model.pods import (
+    TPU_TAINT,
+    TTL_ANNOTATIONS,
+    Pod,
+    Requirement,
+    Toleration,
+    is_workload,
+    selects_a_slice,
+)
 from tpu_pools.model.snapshot import Node
-from tpu_pools.spec.names import TPU_RESOURCE
+from tpu_pools.model.stored.refusal import LONGEST_MESSAGE
+from tpu_pools.spec.names import DEVICE_CLASS, TPU_RESOURCE
+from tpu_pools.spec.values import clipped
 
 PODS = "/api/v1/pods"
 _FEW_NODES = 16
+_JOB_SET, _LEADER_WORKER_SET = "jobset.sigs.k8s.io/", "leaderworkerset.sigs.k8s.io/"
+_CHIPS = (TPU_RESOURCE, f"deviceclass.resource.kubernetes.io/{DEVICE_CLASS}")
 
 
 class _Owner(msgspec.Struct):
@@ -36,22 +50,37 @@ class _Resources(msgspec.Struct):
     limits: dict[str, str] = {}
 
 
-class _Container(msgspec.Struct):
+class _Container(msgspec.Struct, rename="camel"):
     resources: _Resources = msgspec.field(default_factory=_Resources)
+    restart_policy: str = ""
+
+
+class _Claim(msgspec.Struct, rename="camel"):
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
+class _Volume(msgspec.Struct, rename="camel"):
+    persistent_volume_claim: dict[str, Any] | None = None
 
 
 class _Spec(msgspec.Struct, rename="camel"):
     node_name: str = ""
     containers: list[_Container] = []
+    init_containers: list[_Container] = []
+    resource_claims: list[_Claim] = []
     node_selector: dict[str, str] = {}
     scheduling_gates: list[Any] = []
-    # Only pending pods need these two, so they are decoded later.
+    # Only pending pods need these, so they are decoded later.
+    volumes: msgspec.Raw = msgspec.Raw(b"[]")
     affinity: msgspec.Raw = msgspec.Raw(b"{}")
     tolerations: msgspec.Raw = msgspec.Raw(b"[]")
 
 
 class _Condition(msgspec.Struct, rename="camel"):
     type: str
+    reason: str = ""
+    message: str = ""
     last_transition_time: datetime | None = None
 
 
@@ -96,49 +125,88 @@ async def pods_on(api: KubeApi, nodes: Sequence[Node]) -> list[Pod]:
 def _pod(pod: _Pod) -> Pod | None:
     metadata, spec = pod.metadata, pod.spec
     owner = metadata.owner_references[0] if metadata.owner_references else None
-    chips = sum(_chips(container.resources) for container in spec.containers)
-    mirror = "kubernetes.io/config.mirror" in metadata.annotations
+    chips, notes = _chips(spec), metadata.annotations
+    mirror = "kubernetes.io/config.mirror" in notes
     if not is_workload(metadata.namespace, owner.kind if owner else None, mirror, chips):
         return None
-    name, group = f"{metadata.namespace}/{metadata.name}", _group(metadata, owner)
     done = pod.status.phase in ("Succeeded", "Failed")
-    if spec.node_name:
-        scheduled = [
-            c.last_transition_time for c in pod.status.conditions if c.type == "PodScheduled"
-        ]
-        return Pod(
-            name=name,
-            node=spec.node_name,
-            started=_latest(metadata.creation_timestamp, *scheduled),
-            finished=_finished(pod) if done else None,
-            ttl=next(
-                (metadata.annotations[k] for k in TTL_ANNOTATIONS if k in metadata.annotations),
-                None,
-            ),
-            chips=chips,
-            group=group,
-        )
-    if done or not chips or spec.scheduling_gates or metadata.deletion_timestamp:
+    if not spec.node_name and (done or spec.scheduling_gates or metadata.deletion_timestamp):
         return None
+    scheduled = next((c for c in pod.status.conditions if c.type == "PodScheduled"), _Condition(""))
+    job_set = metadata.labels.get(_JOB_SET + "jobset-name")
+    found = Pod(
+        name=f"{metadata.namespace}/{metadata.name}",
+        node=spec.node_name or None,
+        started=_latest(
+            metadata.creation_timestamp, scheduled.last_transition_time if spec.node_name else None
+        ),
+        finished=_finished(pod) if done else None,
+        ttl=next((clipped(notes[key]) for key in TTL_ANNOTATIONS if key in notes), None),
+        chips=chips,
+        claims=tuple(_path(metadata.namespace, claim) for claim in spec.resource_claims),
+        group=_group(metadata, owner),
+        job_set=job_set and f"{metadata.namespace}/{job_set}",
+    )
+    return found if spec.node_name else _pending(found, pod, scheduled)
+
+
+def _pending(found: Pod, pod: _Pod, scheduled: _Condition) -> Pod | None:
+    spec, affinity = pod.spec, msgspec.json.decode(pod.spec.affinity)
     tolerations = msgspec.json.decode(spec.tolerations, type=tuple[Toleration, ...])
-    return Pod(name=name, chips=chips, group=group, terms=_terms(spec), tolerations=tolerations)
+    found = replace(found, terms=_terms(spec, affinity), tolerations=tolerations)
+    if not (
+        found.chips or selects_a_slice(found) or (found.claims and found.tolerates(*TPU_TAINT))
+    ):
+        return None
+    volumes = msgspec.json.decode(spec.volumes, type=list[_Volume])
+    asks = [
+        pod.metadata.namespace,
+        (found.terms, tolerations, found.claims, sorted(affinity)),
+        (spec.containers, spec.init_containers),
+        [volume for volume in volumes if volume.persistent_volume_claim],
+    ]
+    tried = scheduled.reason == "Unschedulable"
+    since = scheduled.last_transition_time
+    return replace(
+        found,
+        template=hashlib.sha256(msgspec.json.encode(asks, order="sorted")).hexdigest()[:16],
+        unschedulable_since=_latest(pod.metadata.creation_timestamp, since) if tried else None,
+        message=clipped(scheduled.message, LONGEST_MESSAGE),
+    )
 
 
-def _chips(resources: _Resources) -> int:
-    quantity = resources.requests.get(TPU_RESOURCE) or resources.limits.get(TPU_RESOURCE, "0")
-    return int(quantity) if quantity.isdigit() else 0
+def _chips(spec: _Spec) -> int:
+    """As the scheduler counts: sidecars run beside the containers, other init ones before them."""
+    chips = sum(map(_asked, spec.containers))
+    if not spec.init_containers:
+        return chips
+    sidecars = sum(_asked(each) for each in spec.init_containers if each.restart_policy == "Always")
+    return max(chips + sidecars, *map(_asked, spec.init_containers))
+
+
+def _asked(container: _Container) -> int:
+    asks = container.resources
+    quantities = (asks.requests.get(name) or asks.limits.get(name, "") for name in _CHIPS)
+    return sum(int(quantity) for quantity in quantities if quantity.isdigit())
+
+
+def _path(namespace: str, claim: _Claim) -> str:
+    if claim.resource_claim_name:
+        return f"namespaces/{namespace}/resourceclaims/{claim.resource_claim_name}"
+    return f"namespaces/{namespace}/resourceclaimtemplates/{claim.resource_claim_template_name}"
 
 
 def _group(metadata: _Metadata, owner: _Owner | None) -> str | None:
     labels = metadata.labels
-    if job_set := labels.get("jobset.sigs.k8s.io/jobset-name"):
-        replica = [
-            labels.get(f"jobset.sigs.k8s.io/{key}") for key in ("replicatedjob-name", "job-index")
-        ]
+    if job_set := labels.get(_JOB_SET + "jobset-name"):
+        replica = [labels.get(_JOB_SET + key) for key in ("replicatedjob-name", "job-index")]
         job = owner.name if owner else labels.get("batch.kubernetes.io/job-name", replica)
         return f"{metadata.namespace}/jobset/{job_set}/{job}"
     if ray := labels.get("ray.io/worker-group-replica-name") or labels.get("replicaIndex"):
         return f"{metadata.namespace}/ray/{labels.get('ray.io/cluster')}/{ray}"
+    if leaders := labels.get(_LEADER_WORKER_SET + "name"):
+        place = (labels.get(_LEADER_WORKER_SET + key) for key in ("group-index", "subgroup-index"))
+        return f"{metadata.namespace}/lws/{leaders}/{'/'.join(filter(None, place))}"
     return None
 
 
@@ -154,10 +222,11 @@ def _finished(pod: _Pod) -> float:
     return _latest(pod.metadata.creation_timestamp, *(ends if any(ends) else changes))
 
 
-def _terms(spec: _Spec) -> tuple[tuple[Requirement, ...], ...]:
+def _terms(spec: _Spec, affinity: dict[str, Any]) -> tuple[tuple[Requirement, ...], ...]:
     always = tuple(Requirement(key, "In", (value,)) for key, value in spec.node_selector.items())
-    affinity = msgspec.json.decode(spec.affinity).get("nodeAffinity", {})
-    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
+    required = affinity.get("nodeAffinity", {}).get(
+        "requiredDuringSchedulingIgnoredDuringExecution"
+    )
     if not required:
         return (always,)
     return tuple(

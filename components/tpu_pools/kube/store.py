@@ -1,6 +1,6 @@
 """The fleet's own objects, in its namespace. Every write is a compare-and-swap."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from tpu_pools.kube import formats
 from tpu_pools.kube.api import Conflict, Json, KubeApi, NotFound
 from tpu_pools.kube.formats import KIND_LABEL, Value
 from tpu_pools.model.stored.backoff import Notes
-from tpu_pools.model.stored.base import Stored
+from tpu_pools.model.stored.base import Origin, Stored
 from tpu_pools.model.stored.pins import Pins
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
@@ -22,15 +22,41 @@ _SWAPS = 20
 
 @dataclass(frozen=True)
 class Documents:
-    record: Record | None
-    notes: Notes
-    pins: Pins
+    """Each is decoded when it is asked for, so one that cannot be read harms only its readers."""
+
+    _found: Mapping[str, Json]
+    _decoded: dict[str, Stored]
+    """Validating 200 sets is the dearest part of a read, so it is done once per version."""
+
+    @property
+    def record(self) -> Record | None:
+        return self._read(Record, formats.decode)
+
+    @property
+    def notes(self) -> Notes:
+        return self._read(Notes, formats.decode_or_empty) or Notes()
+
+    @property
+    def pins(self) -> Pins:
+        return self._read(Pins, formats.decode_or_empty) or Pins()
+
+    def _read(
+        self, kind: type[Value], decode: Callable[[type[Value], Json], Value]
+    ) -> Value | None:
+        if (raw := self._found.get(kind.KIND)) is None:
+            return None
+        last, version = self._decoded.get(kind.KIND), Origin.of(raw)
+        if not (isinstance(last, kind) and last.origin == version):
+            last = self._decoded[kind.KIND] = decode(kind, raw)
+        return last
 
 
 @dataclass(frozen=True)
 class Leases:
     pools: dict[str, PoolLease]
     requests: list[SliceRequest]
+    unreadable: list[str]
+    """What is wrong with each request that is left out."""
 
 
 def no_fleet(name: str) -> FleetError:
@@ -53,7 +79,7 @@ class FleetStore:
         self.namespace = namespace(fleet)
         self.config_maps_path = f"/api/v1/namespaces/{self.namespace}/configmaps"
         self.leases_path = f"/apis/coordination.k8s.io/v1/namespaces/{self.namespace}/leases"
-        self._record: Record | None = None
+        self._decoded: dict[str, Stored] = {}
 
     async def writer(self) -> Writer:
         raw = await self.api.get(f"{self.leases_path}/{Writer.KIND}")
@@ -64,12 +90,7 @@ class FleetStore:
             raw["metadata"]["name"]: raw
             for raw in await self.api.items(self.config_maps_path, labelSelector=KIND_LABEL)
         }
-        record, notes, pins = (found.get(kind.KIND) for kind in (Record, Notes, Pins))
-        return Documents(
-            self._parsed(record) if record else None,
-            formats.decode(Notes, notes) if notes else Notes(),
-            formats.decode(Pins, pins) if pins else Pins(),
-        )
+        return Documents(found, self._decoded)
 
     async def record(self) -> Record:
         if (record := (await self.documents()).record) is None:
@@ -77,15 +98,18 @@ class FleetStore:
         return record
 
     async def leases(self, selector: str = "") -> Leases:
-        found = Leases({}, [])
+        found = Leases({}, [], [])
         for raw in await self.api.items(self.leases_path, labelSelector=selector):
             if raw["metadata"]["name"].startswith(formats.POOL_PREFIX):
                 lease = formats.decode_pool_lease(raw)
                 found.pools[lease.pool] = lease
             elif raw["metadata"].get("labels", {}).get(KIND_LABEL) == SliceRequest.KIND:
-                # Any job can write a request, so a bad one must not stop the fleet.
-                with suppress(FleetError):
+                if "deletionTimestamp" in raw["metadata"]:
+                    continue
+                try:
                     found.requests.append(formats.decode(SliceRequest, raw))
+                except FleetError as error:  # Any job can write one, so it must not stop the fleet.
+                    found.unreadable.append(str(error))
         return found
 
     async def pool_lease(self, pool: str) -> PoolLease | None:
@@ -138,14 +162,6 @@ class FleetStore:
             except Conflict:
                 current = await self.pool_lease(lease.pool)
         raise Conflict(f"the lease of {lease.pool} keeps changing")
-
-    def _parsed(self, raw: Json) -> Record:
-        """Validating 200 sets is the dearest part of a read, so it is done once per version."""
-        origin, metadata = self._record and self._record.origin, raw["metadata"]
-        seen = origin and (origin.uid, origin.version)
-        if self._record is None or seen != (metadata["uid"], metadata["resourceVersion"]):
-            self._record = formats.decode(Record, raw)
-        return self._record
 
     def _collection(self, value: Stored) -> str:
         return self.leases_path if isinstance(value, formats.Leased) else self.config_maps_path

@@ -6,6 +6,7 @@ reply's `Date` header, deletes with preconditions, and pod lists decoded down to
 
 import asyncio
 import base64
+import os
 import ssl
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
@@ -16,13 +17,15 @@ from urllib.parse import quote, urlencode
 
 import httpx2
 
-from tpu_pools.errors import PermissionDenied, SpecError, Unavailable
+from tpu_pools.errors import FleetError, PermissionDenied, SpecError, Unavailable
 from tpu_pools.spec.cluster import is_loopback
 from tpu_pools.spec.input_size import check_yaml, read_limited
 
 _TIMEOUT = 30.0
 _CONCURRENCY = 12
 WATCH_SECONDS = 240
+CLOSED = "this FleetClient is closed; make a new one"
+FORKED = "this FleetClient belongs to the parent process; make a new one after a fork"
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +59,7 @@ class HttpTransport:
             "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=_CONCURRENCY),
         }
         self._http = httpx2.AsyncClient(**settings)
-        self._slots = asyncio.Semaphore(_CONCURRENCY)
+        self._slots, self._pid = asyncio.Semaphore(_CONCURRENCY), os.getpid()
 
     @classmethod
     def to(cls, url: str, ca: str | None, auth: httpx2.Auth) -> "HttpTransport":
@@ -93,8 +96,12 @@ class HttpTransport:
         self, method: str, path: str, params: Mapping[str, str], body: bytes | None
     ) -> Reply:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        if os.getpid() != self._pid:
+            raise FleetError(FORKED)
         try:
             async with self._slots:
+                if self._http.is_closed:
+                    raise FleetError(CLOSED)
                 response = await self._http.request(
                     method, self._at(path, params), content=body, headers={"content-type": kind}
                 )

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from tpu_pools.leasing.comeback import can_regain
 from tpu_pools.leasing.queue import by_number, grants, promise
 from tpu_pools.leasing.transitions import Ttl, observe
 from tpu_pools.model.pods import Pod
@@ -47,6 +48,23 @@ class Availability:
 
     def can_take(self, lease: PoolLease) -> bool:
         return is_on_offer(lease, self.nodes.get(lease.pool, ()))
+
+    def regainable(self, holder: str, expired: Iterable[str], short: int) -> list[str]:
+        """Those of its expired pools that have its pods, and empty ones if they make it whole."""
+        pools = [
+            pool
+            for pool in sorted(expired, key=by_number)
+            if can_regain(self.leases[pool], holder, self.pods[pool], self.now)
+        ]
+        busy = [pool for pool in pools if any(pod.finished is None for pod in self.pods[pool])]
+        empty = [
+            pool
+            for pool in pools
+            if pool not in busy and self.leases[pool].zone == self.leases[(busy or pools)[0]].zone
+            if self.is_ready(pool) and self.can_take(self.current(self.leases[pool]))
+        ]
+        short = max(0, short - len(busy))
+        return busy + (empty[:short] if len(empty) >= short else [])
 
     def last_in_line(self, me: SliceRequest) -> SliceRequest:
         """A newcomer's reading of the clock may be a second behind that of those already here."""

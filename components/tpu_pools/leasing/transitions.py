@@ -13,9 +13,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tpu_pools.model.pods import Pod
-from tpu_pools.model.stored.pool_lease import Cooling, PoolLease, State
+from tpu_pools.model.stored.pool_lease import Cooling, Hold, PoolLease, State
 from tpu_pools.spec.durations import parse_go_duration
 from tpu_pools.spec.pool_set import PoolSet
+
+_TICK = 1e-3
+_CLOCK_ERROR = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +41,8 @@ def observe(lease: PoolLease, pods: Sequence[Pod], now: float, ttl: Ttl) -> Pool
     if not lease.is_open:
         return lease
     if lease.holder and now >= lease.expires:
-        lease = _vacated(lease, lease.expires, ttl, Cooling.JOB)
+        stamp = replace(lease.hold, expired=True) if lease.hold else lease.stamp
+        lease = replace(_vacated(lease, lease.expires, ttl, Cooling.JOB), stamp=stamp)
     if lease.grace_until is not None and now >= lease.grace_until:
         lease = replace(lease, grace_until=None)
     if running := [pod for pod in pods if pod.finished is None]:
@@ -56,9 +60,13 @@ def observe(lease: PoolLease, pods: Sequence[Pod], now: float, ttl: Ttl) -> Pool
 
 
 def take(
-    lease: PoolLease, holder: str, now: float, duration: float, ttl: float | None
+    lease: PoolLease, holder: str, now: float, duration: float, ttl: float | None, priority: int = 0
 ) -> PoolLease:
-    """Give the pool to a holder, or renew it."""
+    """Give the pool to a holder, or renew it. A holder that is back after expiry keeps its age."""
+    # Readings of the clock differ, and `renewed` has to rise: it is how a rollback is told.
+    now = round(min(max(now, lease.renewed + _TICK), now + _CLOCK_ERROR), 6)
+    hold = lease.hold if holder in (lease.holder, lease.expired_holder) else None
+    hold = hold or Hold(holder=holder, since=now, renewed=now)
     return replace(
         lease,
         state=State.HELD,
@@ -67,6 +75,7 @@ def take(
         duration=duration,
         claim=None,
         ttl=ttl,
+        stamp=replace(hold, renewed=now, priority=priority, expired=False),
         pod_ttl=lease.pod_ttl if lease.holder == holder else None,
         cooling=None,
         cooling_until=None,
@@ -83,13 +92,19 @@ def untake(lease: PoolLease, before: PoolLease) -> PoolLease:
         duration=before.duration,
         claim=None,
         ttl=before.ttl,
+        stamp=before.stamp,
         cooling=before.cooling,
         cooling_until=before.cooling_until,
     )
 
 
 def release(lease: PoolLease, holder: str, now: float, ttl: Ttl) -> PoolLease | None:
-    """End a holder's hold, for the holder itself or for an operator. None if it has none."""
+    """End a holder's hold, for the holder itself or for an operator. None if it has none.
+
+    If the hold has expired, this ends the holder's right to come back to the pool.
+    """
+    if lease.expired_holder == holder:
+        return replace(lease, stamp=None)
     if not lease.is_held_by(holder):
         return None
     return replace(_vacated(lease, now, ttl, Cooling.RELEASED), pod=None)

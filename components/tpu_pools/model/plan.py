@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from tpu_pools.model.reasons import Reason, Undeclared
+from tpu_pools.model.reasons import Frozen, Reason, Undeclared
 from tpu_pools.model.steps import Step
 from tpu_pools.model.stored.backoff import Backoff, Notes
 from tpu_pools.model.stored.pins import Pins
@@ -24,6 +24,8 @@ class Options:
     force: frozenset[str] = frozenset()
     """Sets and pools whose leases are overridden."""
     adopt: bool = False
+    strays: frozenset[str] = frozenset()
+    """Sets that neither the record nor the stack's config knows, and whose pools are to go."""
     backoffs_as_of: float | None = None
     """A back-off in force at this time stays in force, so a run tries each capacity entry once."""
 
@@ -78,6 +80,8 @@ class PoolPlan:
     update: InPlace
     waiter: SliceRequest | None = None
     """The waiting `acquire` that it is promised to."""
+    awaited: bool = False
+    """Whether pending pods count on it."""
 
     @property
     def name(self) -> str:
@@ -94,6 +98,11 @@ class PoolPlan:
     @property
     def obstacle(self) -> Reason | None:
         return self.verdict.obstacle or self.update.obstacle
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether a freeze keeps it from going."""
+        return isinstance(self.verdict.waits, Frozen)
 
     @property
     def state(self) -> str:
@@ -128,6 +137,8 @@ class SetPlan:
     target: Target = field(default_factory=Target)
     pools: Sequence[PoolPlan] = ()
     requests: Sequence[SliceRequest] = ()
+    pods: Sequence[str] = ()
+    """The pending pods that count towards it."""
     stalled: Mapping[str, Reason] = field(default_factory=dict)
     """The waiters that free pools cannot serve, by holder."""
     creates: Sequence[NewPool] = ()
@@ -160,6 +171,8 @@ class Bookkeeping:
     pins: Pins | None = None
     cancelled: Sequence[SliceRequest] = ()
     expired: Sequence[SliceRequest] = ()
+    thawed: bool = False
+    """A freeze has lapsed. Any turn drops it, and so lets older releases in again."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,6 +182,9 @@ class Plan:
     budgets: Mapping[str, Budget] = field(default_factory=dict)
     unplaced: Mapping[str, Reason] = field(default_factory=dict)
     """The pending pods that count towards no set."""
+    missing: Mapping[str, Reason] = field(default_factory=dict)
+    """The pools that GKE denies, and whose Leases are kept."""
+    outage: Reason | None = None
     warnings: Sequence[Reason] = ()
     steps: Sequence[Step] = ()
     held_back: Mapping[str, Reason] = field(default_factory=dict)

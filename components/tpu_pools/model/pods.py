@@ -3,10 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tpu_pools.spec.names import SET_LABEL, TOPOLOGY_LABEL, TPU_RESOURCE
+
 TTL_ANNOTATIONS = (
     "tpu-pools/ttl-after-finished",
     "arena.kubeflow.org/pod.ttlSecondsAfterFinished",
 )
+TPU_TAINT = (TPU_RESOURCE, "present", "NoSchedule")
 _SYSTEM_NAMESPACES = frozenset({"kube-system", "gmp-system", "gke-gmp-system", "gke-system"})
 
 
@@ -55,15 +58,44 @@ class Pod:
     """`namespace/name`."""
     node: str | None = None
     started: float = 0.0
+    """When it was placed, or if it is pending, made."""
     finished: float | None = None
     ttl: str | None = None
     """Its TTL annotation, as written."""
     chips: int = 0
+    claims: tuple[str, ...] = ()
+    """Where its resource claims, or their templates, are. They stand for a host's chips."""
     group: str | None = None
-    """The JobSet child Job or Ray replica that it belongs to, which has a slice to itself."""
+    """Pods that have their slices to themselves: a child Job, a Ray replica, a leader's group."""
+    job_set: str | None = None
     terms: tuple[tuple[Requirement, ...], ...] = ((),)
     """A node must meet all the requirements of any one term."""
     tolerations: tuple[Toleration, ...] = ()
+    template: str = ""
+    """The same for pending pods that ask the same of a node."""
+    unschedulable_since: float | None = None
+    message: str = ""
+    """Why the scheduler has not placed it."""
+
+    @property
+    def takes_a_host(self) -> bool:
+        return bool(self.chips or self.claims)
+
+    @property
+    def is_running(self) -> bool:
+        return self.node is not None and self.finished is None
+
+    def selected(self, key: str) -> list[str]:
+        """The values of a label that it confines itself to. Empty if it does not."""
+        found = [[it for it in term if (it.key, it.operator) == (key, "In")] for term in self.terms]
+        return [value for each in found for value in each[0].values] if all(found) else []
+
+    def tolerates(self, key: str, value: str, effect: str) -> bool:
+        return any(toleration.covers(key, value, effect) for toleration in self.tolerations)
+
+
+def selects_a_slice(pod: Pod) -> bool:
+    return bool(pod.selected(TOPOLOGY_LABEL) or pod.selected(SET_LABEL))
 
 
 def is_workload(namespace: str, owner_kind: str | None, mirror: bool, chips: int) -> bool:

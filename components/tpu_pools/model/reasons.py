@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import ClassVar, dataclass_transform
 
 from tpu_pools.model.stored.backoff import Backoff
+from tpu_pools.model.stored.freeze import Freeze
+from tpu_pools.model.stored.refusal import Refusal
 from tpu_pools.spec.scaling import Load
 
 
@@ -86,6 +88,10 @@ class DemandDropped(Unneeded, kind="demand-dropped"):
     basis: Reason
 
 
+class Unfit(Unneeded, kind="unfit"):
+    """It is idle, and makes way for a pool that the pending pods can use."""
+
+
 class CreateLapsed(Unneeded, kind="create-lapsed"):
     """An unanswered create is not repeated, since a limit has been lowered past it."""
 
@@ -113,6 +119,12 @@ class Deleting(Unusable, kind="deleting"):
 
 class CreateUnanswered(Unusable, kind="create-unanswered"):
     pass
+
+
+class Unready(Reason, kind="unready"):
+    """It has been short of hosts for `replaceUnreadyAfter`."""
+
+    short: Reason
 
 
 class OverBudget(Reason, kind="over-budget"):
@@ -159,6 +171,7 @@ class ShortOfHosts(Reason, kind="short-of-hosts"):
     hosts: int
     over: float | None = None
     """The time that it has been so for, at least."""
+    maintenance: bool = False
 
 
 class Draining(Reason, kind="draining"):
@@ -198,6 +211,21 @@ class CoolingDown(Reason, kind="cooling"):
 
 
 # Why a pool that is wanted back does not go yet.
+
+
+class Frozen(Reason, kind="frozen"):
+    freeze: Freeze
+
+
+class Outage(Reason, kind="outage"):
+    """So many pools are unready together that the fault is not theirs."""
+
+    unready: int
+    running: int
+
+
+class TaintRefused(Reason, kind="taint-refused"):
+    backoff: Backoff
 
 
 class RollingOff(Reason, kind="rolling-off"):
@@ -279,6 +307,37 @@ class NoSetFits(Reason, kind="no-set-fits"):
     chips: int
 
 
+class OtherChips(Reason, kind="other-chips"):
+    asked: int
+    host: int
+
+
+class Unselected(Reason, kind="unselected"):
+    """The set's nodes do not meet what a pod asks of this label."""
+
+    key: str
+    value: str | None
+
+
+class TaintNotTolerated(Reason, kind="taint-not-tolerated"):
+    key: str
+
+
+class AimedAtPools(Reason, kind="aimed-at-pools"):
+    """No new pool would have one of these names."""
+
+    pools: tuple[str, ...]
+
+
+class Refused(Reason, kind="refused"):
+    """The scheduler would not place the pods on an idle pool, and there is no other to try."""
+
+    pod: str
+    pods: int
+    refusal: Refusal
+    until: float
+
+
 class ZoneSplit(Reason, kind="zone-split"):
     """A gang lies in one zone, and the pools that it could have do not."""
 
@@ -322,6 +381,10 @@ class SetGone(Reason, kind="set-gone"):
     set: str
 
 
+class WaitEnded(Reason, kind="wait-ended"):
+    by: str
+
+
 class PromiseWithdrawn(Reason, kind="promise-withdrawn"):
     pool: str
     reason: Reason
@@ -333,6 +396,30 @@ class PromiseWithdrawn(Reason, kind="promise-withdrawn"):
 class LeftAlone(Reason, kind="left-alone"):
     set: str
     reason: Reason
+
+
+class UnknownSet(Reason, kind="unknown-set"):
+    """The record neither declares it nor lists it as removed."""
+
+
+class PoolMissing(Reason, kind="pool-missing"):
+    """GKE denies a pool that is in use and still has its nodes."""
+
+    pool: str
+    user: Reason
+
+
+class Damaged(Reason, kind="damaged"):
+    """A stored object."""
+
+    message: str
+
+
+class ReservationShort(Reason, kind="reservation-short"):
+    reservation: str
+    needed: int
+    free: int
+    problem: str | None
 
 
 class BadTtl(Reason, kind="bad-ttl"):

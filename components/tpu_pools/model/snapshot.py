@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Any
 
 from tpu_pools.model.pods import Pod
-from tpu_pools.model.reasons import ShortOfHosts
+from tpu_pools.model.reasons import Damaged, ShortOfHosts
 from tpu_pools.model.stored.backoff import Failure, Notes
 from tpu_pools.model.stored.pins import Pins
 from tpu_pools.model.stored.pool_lease import PoolLease
@@ -50,10 +50,22 @@ class Pool:
     def running(self) -> bool:
         return self.status in ("RUNNING", "RECONCILING")
 
+    @property
+    def incarnation(self) -> str:
+        return incarnation_of(self.body)
+
     def set_in(self, fleet: str) -> str | None:
-        """The set that it belongs to. Only labels decide, never the name."""
-        labels = self.live.labels
-        return labels.get(SET_LABEL) if labels.get(FLEET_LABEL) == fleet else None
+        return set_of(self.live.labels, fleet)
+
+
+def set_of(labels: Mapping[str, str], fleet: str) -> str | None:
+    """The set that a pool belongs to. Only its labels decide, never its name."""
+    return labels.get(SET_LABEL) if labels.get(FLEET_LABEL) == fleet else None
+
+
+def incarnation_of(body: Mapping[str, Any]) -> str:
+    """Tells a pool from others that have had its name. Empty until it has an instance group."""
+    return str(min(body.get("instanceGroupUrls", ()), default="")).rpartition("/")[2]
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +73,7 @@ class Node:
     name: str
     pool: str
     ready: bool = True
+    """Whether it can take work: it is Ready, offers its chips, and has no maintenance taint."""
     taints: frozenset[FleetTaint] = frozenset()
     other_taints: tuple[Mapping[str, Any], ...] = ()
     version: str = ""
@@ -69,6 +82,9 @@ class Node:
     """When it last became Ready, or stopped being."""
     accelerator: str = ""
     topology: str = ""
+    fleet: str | None = None
+    maintenance: bool = False
+    uid: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +108,7 @@ class Snapshot:
     notes: Notes = field(default_factory=Notes)
     pins: Pins = field(default_factory=Pins)
     pools: Mapping[str, Pool] = field(default_factory=dict)
+    """A pool that has a Lease or nodes is absent only if a direct read has said so."""
     leases: Mapping[str, PoolLease] = field(default_factory=dict)
     requests: Sequence[SliceRequest] = ()
     nodes: Sequence[Node] = ()
@@ -99,6 +116,8 @@ class Snapshot:
     reservations: Mapping[str, ReservationUse] = field(default_factory=dict)
     """By `Offer.budget`, for budgets that the config leaves to Compute."""
     traits: ClusterTraits = field(default_factory=ClusterTraits)
+    damaged: Sequence[Damaged] = ()
+    """The stored objects that could not be read, and are done without."""
 
 
 def nodes_by_pool(nodes: Iterable[Node]) -> dict[str, list[Node]]:
@@ -122,5 +141,6 @@ def is_ready(lease: PoolLease, nodes: Iterable[Node]) -> bool:
     return lease.dormant or 0 < lease.hosts <= sum(node.ready for node in nodes)
 
 
-def short_of_hosts(lease: PoolLease, nodes: Iterable[Node]) -> ShortOfHosts:
-    return ShortOfHosts(sum(node.ready for node in nodes), lease.hosts)
+def short_of_hosts(lease: PoolLease, nodes: Sequence[Node]) -> ShortOfHosts:
+    maintenance = any(node.maintenance for node in nodes)
+    return ShortOfHosts(sum(node.ready for node in nodes), lease.hosts, maintenance=maintenance)

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from tpu_pools.model.reasons import Reason
-from tpu_pools.model.snapshot import FleetTaint, Node
+from tpu_pools.model.snapshot import FleetTaint, Node, Pool
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.request import SliceRequest
 
@@ -20,7 +20,7 @@ class Create:
 @dataclass(frozen=True, slots=True)
 class Update:
     change: Mapping[str, Any]
-    """One of `labels`, `taints` and `management`, with its whole new value."""
+    """`labels`, `taints`, `management` or `maintenancePolicy`, with its whole new value."""
     etag: str = ""
 
 
@@ -53,6 +53,8 @@ class Step:
     verb: Verb | None = None
     """None for bookkeeping."""
     reason: Reason | None = None
+    confirm: Pool | None = None
+    """The pool as the plan saw it. A direct read has to show the same."""
     cancel: SliceRequest | None = None
     """A waiter that has to hear first."""
     lease: PoolLease | None = None

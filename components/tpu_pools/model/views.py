@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tpu_pools.model.pods import Pod
-from tpu_pools.model.reasons import Reason
+from tpu_pools.model.reasons import Frozen, Outage, Reason, Unready
 from tpu_pools.model.snapshot import Node, Pool, Snapshot
 from tpu_pools.model.stored.backoff import Backoff, Failure, Notes, is_invalid
-from tpu_pools.model.stored.pool_lease import Cooling, PoolLease, State
+from tpu_pools.model.stored.freeze import Write, against
+from tpu_pools.model.stored.pool_lease import PoolLease, State
 from tpu_pools.model.stored.record import Record
 from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.spec.capacity import Offer
@@ -32,6 +33,10 @@ class PoolView:
     pods: Sequence[Pod] = ()
     ready: bool = False
     failure: Failure | None = None
+    down: bool = False
+    """It is running and short of hosts, and not merely because it is new."""
+    overdue: Unready | None = None
+    """Set once it has been short of hosts for long enough to be replaced."""
     outdated: tuple[Reason, ...] = ()
     adopting: bool = False
     """It is named in `adopt` and counts towards the set, but does not have our labels yet."""
@@ -46,7 +51,10 @@ class PoolView:
 
     @property
     def returning(self) -> bool:
-        return self.stored is not None and self.stored.state == State.RETURNING
+        stored = self.stored
+        if stored is None or stored.state != State.RETURNING:
+            return False
+        return stored.incarnation in (None, self.lease.incarnation)
 
     @property
     def stopping(self) -> bool:
@@ -79,8 +87,7 @@ class PoolView:
     @property
     def in_use(self) -> bool:
         """Whether nothing but force may delete it."""
-        kept = self.lease.is_held or self.lease.cooling == Cooling.JOB or self.adopting
-        return kept and not self.deleting
+        return (self.lease.in_use or self.adopting) and not self.deleting
 
 
 @dataclass(frozen=True)
@@ -115,7 +122,7 @@ class DeclaredSet(SetView):
     requests: Sequence[SliceRequest]
     """The live ones."""
     unusable: Mapping[str, Reason]
-    """Entries whose reservation cannot be used."""
+    """Entries whose reservation cannot be used, or all of them under a freeze."""
     rolling_from: int
     """How many pools it had when its roll began, if it is rolling."""
 
@@ -134,6 +141,8 @@ class RemovedSet(SetView):
 
     last: PoolSet | None
     """Its last spec, if the record has that."""
+    left_alone: bool = False
+    """The record may be out of date, and nobody in this round knows better."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,6 +154,9 @@ class FleetView:
     removed: Mapping[str, RemovedSet]
     orphans: Sequence[PoolLease]
     """Leases that have no pool of ours."""
+    missing: Mapping[str, PoolLease]
+    """Those among them that are kept all the same: the pool is in use, and its nodes are there."""
+    outage: Outage | None
     budgets: Mapping[str, Budget]
     """By `Offer.budget`."""
     notes: Notes
@@ -157,6 +169,13 @@ class FleetView:
     @property
     def spec(self) -> FleetSpec:
         return self.record.spec
+
+    def frozen(self, set_name: str, write: Write) -> Frozen | None:
+        freezes = self.snapshot.writer.freezes
+        freeze = (
+            against(self.snapshot.writer.frozen(self.now), set_name, write) if freezes else None
+        )
+        return Frozen(freeze) if freeze else None
 
     def backoffs(self, set_name: str) -> Mapping[str, Backoff]:
         each = self.declared.get(set_name) or self.removed.get(set_name)

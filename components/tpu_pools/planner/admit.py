@@ -33,8 +33,8 @@ def admit(fleet: FleetView, sets: Iterable[SetPlan], words: Wording, options: Op
             why = Targeted(each.target.pools, each.target.basis)
             steps.append(build.create(each.name, pool, why))
     steps = [step for step in steps if not step.is_empty]
-    reused = {step.pool for step in steps}
-    steps += (build.forget(lease) for lease in fleet.orphans if lease.pool not in reused)
+    kept = {*fleet.missing, *(step.pool for step in steps)}
+    steps += (build.forget(lease) for lease in fleet.orphans if lease.pool not in kept)
     return Admission(steps, held_back)
 
 

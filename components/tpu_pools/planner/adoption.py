@@ -20,6 +20,8 @@ def adoption_refusal(fleet: FleetSpec, set_name: str, pool: Pool) -> str | None:
         entries = ", ".join(offer.key for offer in fleet.offers(set_name))
         own = f"{live.reservation or live.capacity}/{','.join(live.zones)}"
         return f"it is on {own}, and the set's capacity entries are {entries}"
+    if pool.body.get("queuedProvisioning", {}).get("enabled"):
+        return "it has queued provisioning, which its replacement would lack"
     if pool.body.get("autoscaling", {}).get("enabled") and live.capacity != "flex-start":
         return "it is autoscaled, so GKE could empty it; turn its autoscaling off first"
     if spec.job and index_of(fleet, set_name, pool) is None:

@@ -18,6 +18,8 @@ class SetAllocation:
     """Its sound pools, from the most worth keeping to the least."""
     within_target: frozenset[str]
     placement: Placement
+    unfit: frozenset[str]
+    """The idle pools that its pending pods cannot use."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,10 @@ class Allocation:
 
 
 def allocate(fleet: FleetView, wanted: FleetDemand) -> Allocation:
-    pools = {name: ranked(each.set, each.promises.waiters) for name, each in wanted.sets.items()}
+    pools = {
+        name: ranked(each.set, {*each.promises.waiters, *each.pending.pools}, each.pending.unfit)
+        for name, each in wanted.sets.items()
+    }
     bids = [_bid(each, pools[name]) for name, each in wanted.sets.items()]
     placements = place(bids, _chips_to_share(fleet, wanted, bids))
     sets = {
@@ -38,6 +43,7 @@ def allocate(fleet: FleetView, wanted: FleetDemand) -> Allocation:
             pools[name],
             _within_target(each, pools[name], placements[name]),
             placements[name],
+            each.pending.unfit,
         )
         for name, each in wanted.sets.items()
     }
@@ -54,6 +60,9 @@ def _bid(wanted: SetDemand, pools: Sequence[PoolView]) -> Bid:
         offers=each.offers,
         blocked=each.blocked,
         pools=[view for view in pools if view.offer and _in_range(wanted, view)],
+        keep=_most_to_keep(wanted, pools),
+        floor=wanted.floor if each.spec.scaling.follows_demand else wanted.target.pools,
+        wishes=wanted.pending.new,
         rolled_out=max(0, each.rolling_from - len(pools)),
     )
 
@@ -64,7 +73,16 @@ def _within_target(
     placed = {view.name for view in placement.kept}
     # A pool on an entry that the set no longer has stands in for a new one until it is rolled.
     eligible = [v for v in pools if v.name in placed or (not v.offer and _in_range(wanted, v))]
-    return frozenset(view.name for view in eligible[: wanted.target.pools])
+    return frozenset(view.name for view in eligible[: _most_to_keep(wanted, pools)])
+
+
+def _most_to_keep(wanted: SetDemand, pools: Sequence[PoolView]) -> int:
+    """Above its floor, a set's idle pools make way for those that its pending pods can use."""
+    target, pending = wanted.target.pools, wanted.pending
+    if not (pending.unfit and wanted.set.spec.scaling.follows_demand) or wanted.set.spec.job:
+        return target
+    needed = sum(view.name not in pending.unfit for view in pools)
+    return min(target, max(target - len(pending.new), wanted.floor, needed))
 
 
 def _in_range(wanted: SetDemand, view: PoolView) -> bool:
@@ -78,8 +96,9 @@ def _chips_to_share(fleet: FleetView, wanted: FleetDemand, bids: Iterable[Bid]) 
     """Each budget, less the pools that are in no bid for it and yet cannot be deleted."""
     bidding = {view.name for bid in bids for view in bid.pools}
     chips = {key: budget.chips for key, budget in fleet.budgets.items()}
+    left_alone = {*wanted.left_alone, *(it.name for it in fleet.removed.values() if it.left_alone)}
     for view in fleet.pools():
-        stays = view.in_use or view.lease.set in wanted.left_alone
+        stays = view.in_use or view.lease.set in left_alone
         if stays and view.name not in bidding and view.budget in chips:
             chips[view.budget] -= view.chips
     return chips

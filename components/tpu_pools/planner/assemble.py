@@ -1,6 +1,6 @@
 """Putting the stages' results together as a plan, with the bookkeeping that follows from them."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tpu_pools.leasing.transitions import annotated_ttl
@@ -19,13 +19,15 @@ from tpu_pools.model.reasons import Reason, Wording
 from tpu_pools.model.steps import Create, Step
 from tpu_pools.model.stored.backoff import Notes
 from tpu_pools.model.stored.request import SliceRequest
-from tpu_pools.model.views import DeclaredSet, FleetView, SetView
+from tpu_pools.model.views import FleetView, SetView
 from tpu_pools.planner.admit import Admission
 from tpu_pools.planner.demand import FleetDemand
 from tpu_pools.planner.disruption.outdated import rolling_from
 from tpu_pools.planner.grow import Growth
+from tpu_pools.planner.readiness import down_at, overdue_at
 from tpu_pools.planner.steps import settles_at
 from tpu_pools.planner.updates import in_place
+from tpu_pools.spec.pool_set import PoolSet
 
 _KEPT = Verdict()
 
@@ -36,24 +38,38 @@ def set_plans(
     verdicts: Mapping[str, Verdict],
     growth: Mapping[str, Growth],
 ) -> dict[str, SetPlan]:
-    def pools(each: SetView, waiters: Mapping[str, SliceRequest]) -> list[PoolPlan]:
+    def pools(
+        each: SetView, waiters: Mapping[str, SliceRequest], awaited: Container[str] = ()
+    ) -> list[PoolPlan]:
         judged = ((view, verdicts.get(view.name, _KEPT)) for view in each.pools)
         return [
-            PoolPlan(view, verdict, in_place(fleet, view, verdict.fate), waiters.get(view.name))
+            PoolPlan(
+                view,
+                verdict,
+                in_place(fleet, view, verdict.fate),
+                waiters.get(view.name),
+                view.name in awaited,
+            )
             for view, verdict in judged
         ]
 
     plans = {
-        name: _left_alone(fleet.declared[name], why) for name, why in wanted.left_alone.items()
+        name: _left_alone(fleet.declared[name], fleet.spec.sets[name], why)
+        for name, why in wanted.left_alone.items()
     }
     for name, gone in fleet.removed.items():
-        plans[name] = SetPlan(name=name, pools=pools(gone, {}), backoffs=[*gone.backoffs.values()])
+        if gone.left_alone:
+            plans[name] = _left_alone(gone, None, reasons.UnknownSet())
+        else:
+            backoffs = [*gone.backoffs.values()]
+            plans[name] = SetPlan(name=name, pools=pools(gone, {}), backoffs=backoffs)
     for name, each in wanted.sets.items():
         plans[name] = SetPlan(
             name=name,
             spec=each.set.spec,
             target=each.target,
-            pools=pools(each.set, each.promises.waiters),
+            pools=pools(each.set, each.promises.waiters, each.pending.pools),
+            pods=each.pending.pods,
             requests=each.set.requests,
             stalled=each.promises.stalled,
             creates=growth[name].creates,
@@ -74,24 +90,30 @@ def assemble(
     now, limits = fleet.now, fleet.spec.limits
     going = (pool.view for each in sets.values() for pool in each.having(Fate.DELETE))
     settling = any((settles_at(view, limits) or now) > now for view in going)
+    missing = {name: reasons.PoolMissing(name, it.user) for name, it in fleet.missing.items()}
+    refused = (why for why in wanted.routes.unplaced.values() if isinstance(why, reasons.Refused))
+    notes = replace(_notes(fleet, sets, admitted.steps), refusals=wanted.routes.refusals)
+    deadlines = (*_deadlines(fleet), *wanted.routes.deadlines)
     return Plan(
         now=now,
         sets=sets,
         budgets=fleet.budgets,
-        unplaced=wanted.unplaced,
-        warnings=list(_warnings(fleet, sets.values())),
+        unplaced=wanted.routes.unplaced,
+        missing=missing,
+        outage=fleet.outage,
+        warnings=[*_warnings(fleet, sets.values()), *missing.values(), *dict.fromkeys(refused)],
         steps=admitted.steps,
         held_back=admitted.held_back,
-        bookkeeping=_bookkeeping(fleet, _notes(fleet, sets, admitted.steps), words),
-        wake_at=min((at for at in _deadlines(fleet) if at and at > now), default=None),
+        bookkeeping=_bookkeeping(fleet, notes, words),
+        wake_at=min((at for at in deadlines if at and at > now), default=None),
         settling=settling or any(step.start_settling for step in admitted.steps),
     )
 
 
-def _left_alone(each: DeclaredSet, why: Reason) -> SetPlan:
+def _left_alone(each: SetView, spec: PoolSet | None, why: Reason) -> SetPlan:
     pools = [PoolPlan(view, _KEPT, InPlace()) for view in each.pools]
-    unknown = Target(len(pools), each.spec.scaling.bounds[0], len(pools), why)
-    return SetPlan(name=each.name, spec=each.spec, target=unknown, pools=pools, left_alone=why)
+    unknown = Target(len(pools), spec.scaling.bounds[0] if spec else 0, len(pools), why)
+    return SetPlan(name=each.name, spec=spec, target=unknown, pools=pools, left_alone=why)
 
 
 def _notes(fleet: FleetView, sets: Mapping[str, SetPlan], steps: Sequence[Step]) -> Notes:
@@ -115,20 +137,27 @@ def _bookkeeping(fleet: FleetView, notes: Notes, words: Wording) -> Bookkeeping:
     pins = {name: pin for name, pin in snapshot.pins.sets.items() if name in fleet.declared}
     remaining = {*fleet.removed, *(lease.set for lease in fleet.orphans)}
     removed = {name: spec for name, spec in record.removed.items() if name in remaining}
+    unknown = {name for name, each in fleet.removed.items() if each.left_alone}
     return Bookkeeping(
         record=replace(record, removed=removed) if removed != record.removed else None,
-        notes=notes if notes != snapshot.notes else None,
+        notes=notes.bounded() if notes != snapshot.notes else None,
         pins=replace(snapshot.pins, sets=pins) if pins != snapshot.pins.sets else None,
         cancelled=[
             replace(request, cancelled=words(reasons.SetGone(request.set)))
             for request in snapshot.requests
-            if request.is_live(fleet.now) and request.set not in fleet.declared
+            if request.is_live(fleet.now)
+            and request.set not in fleet.declared
+            and request.set not in unknown
         ],
         expired=[request for request in snapshot.requests if fleet.now >= request.expires],
+        thawed=snapshot.writer.freezes != snapshot.writer.frozen(fleet.now),
     )
 
 
 def _warnings(fleet: FleetView, sets: Iterable[SetPlan]) -> Iterator[Reason]:
+    yield from map(reasons.Frozen, fleet.snapshot.writer.frozen(fleet.now))
+    yield from filter(None, [fleet.outage])
+    yield from fleet.snapshot.damaged
     for view in fleet.pools():
         bad = (pod for pod in view.pods if pod.ttl is not None and annotated_ttl(pod) is None)
         if pod := next(bad, None):
@@ -142,13 +171,15 @@ def _warnings(fleet: FleetView, sets: Iterable[SetPlan]) -> Iterator[Reason]:
 def _deadlines(fleet: FleetView) -> Iterator[float | None]:
     snapshot = fleet.snapshot
     for view in fleet.pools():
-        lease, spec = view.lease, fleet.spec.sets.get(view.lease.set)
+        lease = view.lease
         yield from (lease.cooling_until, lease.grace_until, settles_at(view, fleet.spec.limits))
         if lease.holder:
             yield lease.expires
-        if spec and lease.unready_since is not None:
-            yield lease.unready_since + spec.replace_unready_after
+        if lease.unready_since is not None:
+            yield down_at(fleet.spec, view)
+            yield overdue_at(fleet.spec, view, fleet.notes.calm_since)
     yield from (request.expires for request in snapshot.requests)
     yield from (backoff.retry_at for backoff in fleet.notes.failures)
-    yield from (until for pin in snapshot.pins.sets.values() for _, until in pin.floors)
+    yield from (bound.until for pin in snapshot.pins.sets.values() for bound in pin.parts)
+    yield from (freeze.until for freeze in snapshot.writer.freezes)
     yield from (call.until for call in snapshot.writer.unanswered)

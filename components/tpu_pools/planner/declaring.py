@@ -3,23 +3,29 @@
 A refusal is a mistake in the input, so it is worded where it is found, as those in `spec` are.
 """
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from tpu_pools.errors import FleetError, Problem, SpecError
-from tpu_pools.model.plan import Plan
-from tpu_pools.model.reasons import Wording
+from tpu_pools.model.plan import Fate, Options, Plan, SetPlan
+from tpu_pools.model.reasons import DemandDropped, Frozen, Outdated, Wording
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.backoff import Notes, is_invalid
+from tpu_pools.model.stored.freeze import Write, against
 from tpu_pools.model.stored.record import Record
 from tpu_pools.model.views import Budget
 from tpu_pools.planner.adoption import adoption_refusal
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.spec.capacity import left_over
 from tpu_pools.spec.catalogue import GENERATIONS
+from tpu_pools.spec.cluster_checks import cluster_problems
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.pool_set import PoolSet
 from tpu_pools.spec.shapes import Shape
+
+_LARGEST_RECORD = 1_040_000
+"""A ConfigMap holds 1 MiB."""
 
 
 def declared(
@@ -35,11 +41,13 @@ def declared(
         )
     origin = old.origin if old else None
     record = Record(token=token, spec=spec, removed=_removed(old, spec), origin=origin)
+    if problems := [*_size_problems(record), *cluster_problems(spec, snapshot.traits)]:
+        raise SpecError(problems)
     unchanged = _unchanged(old, spec)
     rolling = {name: size for name, size in snapshot.notes.rolling.items() if name in unchanged}
     notes = replace(snapshot.notes.only(unchanged), rolling=rolling)
     after = replace(snapshot, record=record, notes=notes)
-    outlook = plan(after, words)
+    outlook = plan(thawed(after), words)
     if problems := [*_adoption_problems(after, spec, outlook), *_budget_problems(spec, outlook)]:
         raise SpecError(problems)
     return replace(after, notes=_forgiving(after.notes, outlook))
@@ -49,6 +57,49 @@ def closed(record: Record) -> Record:
     """The record of a fleet that is being destroyed."""
     empty = FleetSpec.parse(record.spec.to_wire() | {"sets": {}}, stored=True)
     return replace(record, spec=empty, removed=_removed(record, empty), closing=True)
+
+
+def strays(snapshot: Snapshot) -> frozenset[str]:
+    """The sets that have pools, and that a record just written by their own stack does not know."""
+    if (record := snapshot.record) is None:
+        return frozenset()
+    sets = filter(None, (pool.set_in(record.spec.fleet) for pool in snapshot.pools.values()))
+    return frozenset(name for name in sets if not record.knows(name))
+
+
+def thawed(snapshot: Snapshot) -> Snapshot:
+    return replace(snapshot, writer=replace(snapshot.writer, freezes=()))
+
+
+def freeze_against(
+    before: Snapshot, after: Snapshot, words: Wording, options: Options
+) -> Frozen | None:
+    """The freeze that forbids a write which going from `before` to `after` calls for."""
+    if not (freezes := after.writer.frozen(after.now)) or after.record is None:
+        return None
+    unchanged = _unchanged(before.record, after.record.spec)
+    for name, each in plan(thawed(after), words, options).sets.items():
+        for write in _writes(each, changed=name not in unchanged or after.record.closing):
+            if freeze := against(freezes, name, write):
+                return Frozen(freeze)
+    return None
+
+
+def _writes(each: SetPlan, *, changed: bool) -> Iterator[Write]:
+    """A set that is declared as before can go without what only follows from its demand."""
+    growing = each.creates or each.deferred
+    follows_demand = each.spec is not None and each.spec.scaling.follows_demand
+    if growing and (changed or not follows_demand or each.running < each.target.need):
+        yield Write.CREATES
+    for pool in each.pools:
+        if pool.update.changes:
+            yield Write.UPDATES
+        if pool.fate is Fate.ABANDON or pool.reason is None or pool.view.stopping:
+            continue
+        if changed or (pool.fate is Fate.DELETE and not isinstance(pool.reason, DemandDropped)):
+            yield Write.DELETES
+            if isinstance(pool.reason, Outdated):
+                yield Write.CREATES
 
 
 def missing_adoptees(snapshot: Snapshot, spec: FleetSpec) -> Iterator[str]:
@@ -63,6 +114,16 @@ def unknown_forces(snapshot: Snapshot, fleet: str, force: frozenset[str]) -> Ite
     known |= {name for name, pool in snapshot.pools.items() if pool.set_in(fleet)}
     for name in sorted(force - known):
         yield f"TPU_POOLS_FORCE names {name!r}, which is no set or pool of fleet {fleet}"
+
+
+def _size_problems(record: Record) -> Iterator[Problem]:
+    wire = [record.spec.to_wire(), {name: it.to_wire() for name, it in record.removed.items()}]
+    if (size := len(json.dumps(wire, separators=(",", ":")))) > _LARGEST_RECORD:
+        yield Problem(
+            "sets",
+            f"the fleet's record would have {size:,} bytes, and Kubernetes stores "
+            f"{_LARGEST_RECORD:,}. Shorten the sets' labels and settings, or split the fleet.",
+        )
 
 
 def _removed(old: Record | None, spec: FleetSpec) -> dict[str, PoolSet]:

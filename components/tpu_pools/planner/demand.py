@@ -7,8 +7,9 @@ from tpu_pools.leasing.queue import usage
 from tpu_pools.model.plan import Target
 from tpu_pools.model.reasons import PolicyMissing, PolicyRaised, Reason, Scaled
 from tpu_pools.model.stored.pins import Pin
-from tpu_pools.model.views import DeclaredSet, FleetView, PoolView
-from tpu_pools.planner.pending import Pending, pending_pods
+from tpu_pools.model.views import DeclaredSet, FleetView
+from tpu_pools.planner.pending.room import Pending
+from tpu_pools.planner.pending.routing import Routes, route
 from tpu_pools.planner.promises import Promises, promises
 from tpu_pools.spec.scaling import Load, ScalingPolicy, UnloadedPolicy
 
@@ -18,6 +19,9 @@ class SetDemand:
     set: DeclaredSet
     target: Target
     promises: Promises
+    pending: Pending
+    floor: int
+    """The part of the target that its minimum or a pin asks for."""
 
 
 @dataclass(frozen=True)
@@ -25,48 +29,56 @@ class FleetDemand:
     sets: Mapping[str, SetDemand]
     left_alone: Mapping[str, Reason]
     """The sets whose scaling policy gave no answer. The others carry on."""
-    unplaced: Mapping[str, Reason]
-    """The pending pods that count towards no set."""
+    routes: Routes
 
 
 def demand(fleet: FleetView) -> FleetDemand:
-    pending, unplaced = pending_pods(fleet)
-    sets, left_alone = {}, {}
-    for name, each in fleet.declared.items():
-        promised, pin = promises(each), fleet.snapshot.pins.of(name, fleet.now)
-        found = _target(each, pin, pending.get(name, Pending()), promised.stranded)
+    declared, sets, left_alone = fleet.declared, {}, {}
+    pins = {name: fleet.snapshot.pins.of(name, fleet.now) for name in declared}
+    promised = {name: promises(each) for name, each in declared.items()}
+    uses = {name: _use(each, fleet.outage is not None) for name, each in declared.items()}
+    routes = route(
+        fleet,
+        {name: _most(each, pins[name]) - uses[name].total for name, each in declared.items()},
+        {name: each.waiters for name, each in promised.items()},
+    )
+    for name, each in declared.items():
+        pending = routes.sets.get(name, Pending())
+        floor = min(
+            max(each.spec.scaling.bounds[0], pins[name].floor or 0), _most(each, pins[name])
+        )
+        # Pools that a waiter or a pod cannot use do not stand in for those that it can.
+        stranded = promised[name].stranded + min(len(pending.unfit), floor)
+        load = _load(each, uses[name], pending)
+        found = _target(each, pins[name], replace(load, held=load.held + stranded), pending)
         if isinstance(found, Target):
-            sets[name] = SetDemand(each, found, promised)
+            sets[name] = SetDemand(each, found, promised[name], pending, floor)
         else:
             left_alone[name] = found
-    return FleetDemand(sets, left_alone, unplaced)
+    return FleetDemand(sets, left_alone, routes)
 
 
-def _target(each: DeclaredSet, pin: Pin, pending: Pending, stranded: int) -> Target | Reason:
-    policy = each.spec.scaling
+def _most(each: DeclaredSet, pin: Pin) -> int:
+    low, high = each.spec.scaling.bounds
+    return high if pin.ceiling is None else min(max(pin.ceiling, low), high)
+
+
+def _target(each: DeclaredSet, pin: Pin, load: Load, pending: Pending) -> Target | Reason:
+    policy, most = each.spec.scaling, _most(each, pin)
     low, high = policy.bounds
-
-    def bounded(pools: int) -> int:
-        return min(max(pools, low), high)
-
-    loose_chips = max(0, pending.loose_chips - sum(map(_unused_chips, each.pools)))
-    load = _load(each, replace(pending, loose_chips=loose_chips))
-    load = replace(load, held=load.held + stranded)
     if isinstance(asked := _ask(policy, load), Reason):
         return asked
-    floor = None if pin.floor is None else bounded(pin.floor)
-    ceiling = None if pin.ceiling is None else bounded(pin.ceiling)
-    most = high if ceiling is None else ceiling
-    pools = min(max(bounded(asked), floor or 0), most)
+    floor = None if pin.floor is None else min(max(pin.floor, low), high)
+    pools = min(max(asked, low, floor or 0), most)
     basis = Scaled(
         policy=policy.policy,
         min=low,
         max=high,
         load=load if policy.follows_demand else None,
-        loose_chips=loose_chips,
+        loose_chips=pending.loose_chips,
         slice_chips=each.spec.shape.chips,
         floor=floor,
-        ceiling=ceiling,
+        ceiling=None if pin.ceiling is None else most,
     )
     return Target(pools, low, most if policy.follows_demand else pools, basis)
 
@@ -80,30 +92,45 @@ def _ask(policy: ScalingPolicy, load: Load) -> int | Reason:
         return PolicyRaised(policy.policy, repr(error))
 
 
-def _unused_chips(view: PoolView) -> int:
-    """The chips that loose pods can still have on a pool that others like them hold."""
-    running = [pod for pod in view.pods if pod.finished is None]
-    exclusive = view.lease.holder or any(pod.group for pod in running)
-    if not running or exclusive or not view.lease.accepts_work or view.deleting:
-        return 0
-    return max(0, view.chips - sum(pod.chips for pod in running))
+@dataclass(frozen=True)
+class _Use:
+    """A set's slices before pending pods are counted."""
+
+    requested: int
+    unmet: bool
+    others: int
+    closed: int
+    """Idle pools that count towards the size, but cannot serve anyone who is waiting."""
+    highest: int
+    """One more than the highest index in use."""
+
+    @property
+    def total(self) -> int:
+        return self.requested + self.others + self.closed
 
 
-def _load(each: DeclaredSet, pending: Pending) -> Load:
+def _use(each: DeclaredSet, outage: bool) -> _Use:
     live = [view for view in each.pools if not view.deleting]
     held = [view for view in live if view.lease.holder or view.lease.pod]
     used, others = usage(each.requests, (view.lease for view in held))
     asked = dict(used)
     for request in each.requests:
         asked[request.holder] = max(asked[request.holder], request.max)
-    requested, waiting = sum(asked.values()), pending.slices(each.spec.shape.chips)
+    idle = (view for view in live if not (view.lease.is_held or view.returning or view.failure))
+    return _Use(
+        requested=sum(asked.values()),
+        unmet=asked != used,
+        others=others,
+        # In an outage a new pool would be no readier than the others.
+        closed=sum(bool(v.cordoned or v.lease.draining or (v.down and not outage)) for v in idle),
+        highest=max(((view.index or 0) + 1 for view in held), default=0),
+    )
 
-    if requested > sum(used.values()) or waiting:
-        # These count towards the size, but cannot serve anyone who is waiting.
-        idle = (view for view in live if not (view.lease.is_held or view.returning))
-        others += sum(bool(view.cordoned or view.lease.draining) for view in idle)
+
+def _load(each: DeclaredSet, use: _Use, pending: Pending) -> Load:
+    waiting = pending.slices
+    others = use.others + (use.closed if use.unmet or waiting else 0)
     if each.spec.job:
         # Replica i can only use pool i, so the highest replica decides.
-        replicas = max([pending.replicas, *((view.index or 0) + 1 for view in held)])
-        waiting = max(waiting, replicas - requested - others)
-    return Load(requested=requested, held=others, pending=waiting)
+        waiting = max(waiting, max(pending.replicas, use.highest) - use.requested - others)
+    return Load(requested=use.requested, held=others, pending=waiting)

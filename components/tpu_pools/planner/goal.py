@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from tpu_pools.model import reasons
 from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan, in_grace
-from tpu_pools.model.reasons import DemandDropped, Outdated, Reason
+from tpu_pools.model.reasons import DemandDropped, Reason
+
+_TURNS = (reasons.MaxUnavailable, reasons.NoReplacement, reasons.NoRoomOnNewCapacity)
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Goal:
 def _growing(
     each: SetPlan, size: int, held_back: Mapping[str, Reason]
 ) -> Iterator[tuple[str, Reason]]:
-    leaving = reasons.Surplus | reasons.Unusable
+    leaving = reasons.Surplus | reasons.Unfit | reasons.Unusable
     kept = sum(pool.view.running for pool in each.pools if not isinstance(pool.reason, leaving))
     if min(kept, each.running) >= size:
         return
@@ -67,11 +69,7 @@ def _growing(
 def _holding_up_a_roll(each: SetPlan) -> Iterator[tuple[str, Reason]]:
     """A replacement runs before its nodes are Ready. `replaceUnreadyAfter` bounds the wait."""
     kept = each.having(Fate.KEEP)
-    if (
-        each.spec
-        and each.spec.max_unavailable
-        and any(isinstance(p.reason, Outdated) for p in kept)
-    ):
+    if any(isinstance(pool.verdict.waits, _TURNS) for pool in kept):
         for pool in kept:
             if pool.reason is None and not pool.view.ready:
                 yield pool.name, reasons.HoldingUpRoll()
@@ -85,7 +83,8 @@ def _under_way(plan: PoolPlan) -> Reason | None:
         return None
     if plan.fate is Fate.DELETE:
         return reasons.BeingDeleted()
-    updating = view.pool is not None and view.pool.status == "RECONCILING" and not view.ready
+    # An update of ours is waited for. GKE's own repairs and upgrades are not.
+    updating = view.lease.awaited and view.running and not view.ready
     if plan.update.changes or plan.fate is Fate.ABANDON or updating:
         return reasons.BeingUpdated()
     return None

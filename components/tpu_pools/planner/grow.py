@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tpu_pools.model.plan import Fate, NewPool, Verdict, in_grace
-from tpu_pools.model.reasons import EntryLimited, NameTaken, OverBudget, Reason
+from tpu_pools.model.reasons import EntryLimited, NameTaken, OverBudget, Reason, Unusable
 from tpu_pools.model.views import DeclaredSet, FleetView, PoolView
 from tpu_pools.planner import bounds
 from tpu_pools.planner.allocate import Allocation, SetAllocation
@@ -33,8 +33,9 @@ class _Surroundings:
     freeing: frozenset[str | None]
     """The budgets that those pools are on."""
     taken: frozenset[str]
-    unanswered: frozenset[str]
-    """Names to avoid: a delete that went unanswered could still hit a new pool."""
+    in_doubt: frozenset[str]
+    """Names to avoid for now: a delete that went unanswered could still hit a new pool, and nodes
+    that have outlived their pool would pass for its own."""
 
 
 def grow(
@@ -48,7 +49,8 @@ def grow(
         leaving=frozenset(view.name for view in leaving),
         freeing=frozenset(view.budget for view in leaving),
         taken=frozenset((*fleet.snapshot.pools, *(view.name for view in fleet.pools()))),
-        unanswered=frozenset(call.pool for call in fleet.snapshot.writer.in_the_air(fleet.now)),
+        in_doubt=frozenset(call.pool for call in fleet.snapshot.writer.in_the_air(fleet.now))
+        | ({node.pool for node in fleet.snapshot.nodes} - fleet.snapshot.pools.keys()),
     )
     free = Counter({key: budget.free for key, budget in fleet.budgets.items()})
     grown = {}
@@ -83,7 +85,7 @@ def _grow(allocated: SetAllocation, around: _Surroundings, free: Mapping[str, in
         else:  # Only a job-bound set runs out of names.
             own = [pool_name(fleet.spec.fleet, each.name, index) for index in range(target)]
             obstacles += _foreign(each, own, around)
-            soon = shrinking or not around.unanswered.isdisjoint(own)
+            soon = shrinking or not around.in_doubt.isdisjoint(own)
         if soon:
             deferred += 1
         elif full:
@@ -97,14 +99,14 @@ def _unused_names(allocated: SetAllocation, around: _Surroundings) -> Iterator[t
     ours = {view.index for view in each.pools}
     for index in range(allocated.target.pools) if each.spec.job else itertools.count():
         name = pool_name(around.fleet.spec.fleet, each.name, index)
-        if not (index in ours or name in around.unanswered or name in around.taken):
+        if not (index in ours or name in around.in_doubt or name in around.taken):
             yield name, index
 
 
 def _foreign(each: DeclaredSet, names: Sequence[str], around: _Surroundings) -> Iterator[Reason]:
     ours = {view.index for view in each.pools}
     for index, name in enumerate(names):
-        if index not in ours and name in around.taken and name not in around.unanswered:
+        if index not in ours and name in around.taken and name not in around.in_doubt:
             yield NameTaken(name)
 
 
@@ -125,8 +127,10 @@ def _chips_drawn(each: DeclaredSet, creates: Sequence[NewPool]) -> Mapping[str, 
 
 
 def _fills_target(verdict: Verdict | None) -> bool:
-    if verdict is None or verdict.fate is Fate.KEEP:
+    if verdict is None:
         return True
+    if verdict.fate is Fate.KEEP:
+        return not isinstance(verdict.reason, Unusable)
     return verdict.fate is Fate.RETAIN and isinstance(verdict.reason, OverBudget)
 
 

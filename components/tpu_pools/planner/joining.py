@@ -1,21 +1,22 @@
 """Joining one pool with its lease, nodes and pods."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from tpu_pools.leasing import transitions
 from tpu_pools.leasing.transitions import Ttl
 from tpu_pools.model.pods import Pod
-from tpu_pools.model.reasons import CapacityChanged, Reason, SettingChanged, Wording
-from tpu_pools.model.snapshot import Node, Pool, is_ready, short_of_hosts
-from tpu_pools.model.stored.backoff import Cause, Failure
+from tpu_pools.model.reasons import CapacityChanged, Reason, SettingChanged
+from tpu_pools.model.snapshot import FleetTaint, Node, Pool, is_ready
 from tpu_pools.model.stored.pool_lease import Cooling, PoolLease, State
 from tpu_pools.model.stored.record import Record
+from tpu_pools.model.stored.writer import TIMEOUTS_PER_TURN
 from tpu_pools.model.views import PoolView
 from tpu_pools.planner.adoption import index_of
+from tpu_pools.planner.identity import is_for
 from tpu_pools.spec.capacity import Offer
-from tpu_pools.spec.drift import recreate_reasons, settings_fingerprint
-from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.drift import label_reasons, recreate_reasons, settings_fingerprint
+from tpu_pools.spec.fleet import FleetSpec, Limits
 from tpu_pools.spec.live import budget_of
 from tpu_pools.spec.names import pool_index
 
@@ -28,16 +29,19 @@ def listed_pool(
     nodes: Sequence[Node],
     pods: Sequence[Pod],
     now: float,
-    words: Wording,
+    unanswered: Container[str],
 ) -> PoolView:
     fleet, ttl = record.spec, Ttl.of(record.last_spec(set_name))
     spec = fleet.sets.get(set_name)
     offer = next(filter(pool.live.fits, fleet.offers(set_name) if spec else ()), None)
     adopting = pool.set_in(fleet.fleet) is None
+    pool = _as_its_nodes_show(pool, nodes)
 
     # A pool without our labels is not the one whose delete an old lease of its name records.
-    known = stored if stored and (stored.is_open or not adopting) else None
-    lease = known or _new_lease(fleet, set_name, pool, stored, now)
+    if stored and (stored.is_open or not adopting) and is_for(stored, pool, nodes, unanswered):
+        lease = stored
+    else:
+        lease = _new_lease(fleet, set_name, pool, stored, now + _grace(fleet.limits, nodes))
     if lease.state == State.RETURNING:
         lease = transitions.undo_return(lease)
     if lease.awaited and not (pool.busy or lease.is_unreadable):
@@ -47,20 +51,6 @@ def listed_pool(
             _describing(lease, set_name, pool, offer, ttl, now), pool, nodes, now
         )
         lease = transitions.observe(lease, pods, now, ttl)
-
-    failure, patience = pool.failure, spec.replace_unready_after if spec else None
-    if (
-        patience
-        and not failure
-        and lease.unready_since is not None
-        and now - lease.unready_since >= patience
-    ):
-        failure = Failure(
-            Cause.UNREADY, words(replace(short_of_hosts(lease, nodes), over=patience))
-        )
-    if lease.is_open and bool(failure) != bool(lease.failure):
-        # The first message stands: what the operation said is fuller than what the pool says later.
-        lease = replace(lease, failure=str(failure) if failure else None)
 
     return PoolView(
         name=pool.name,
@@ -74,7 +64,7 @@ def listed_pool(
         nodes=nodes,
         pods=pods,
         ready=pool.running and is_ready(lease, nodes),
-        failure=failure,
+        failure=pool.failure,
         outdated=_outdated(fleet, set_name, pool, lease, offer) if spec else (),
         adopting=adopting,
     )
@@ -99,19 +89,38 @@ def unanswered_create(fleet: FleetSpec, lease: PoolLease) -> PoolView:
     )
 
 
+def _as_its_nodes_show(pool: Pool, nodes: Sequence[Node]) -> Pool:
+    """GKE can leave a pool in ERROR for days after its hosts have all arrived."""
+    shape = pool.live.shape
+    if pool.failure and pool.status != "PROVISIONING" and shape and len(nodes) >= shape.hosts:
+        return replace(pool, status="RUNNING", failure=None)
+    return pool
+
+
+def _grace(limits: Limits, nodes: Sequence[Node]) -> float:
+    """Long enough for a holder to show itself, and for a delete that was on its way to arrive."""
+    going = any(FleetTaint.RETURNING in node.taints for node in nodes)
+    return max(limits.lease_duration, going * TIMEOUTS_PER_TURN * limits.request_timeout)
+
+
 def _new_lease(
-    fleet: FleetSpec, set_name: str, pool: Pool, stored: PoolLease | None, now: float
+    fleet: FleetSpec, set_name: str, pool: Pool, stored: PoolLease | None, grace_until: float
 ) -> PoolLease:
     spec = fleet.sets.get(set_name)
     # Adoption re-creates no node, so a pool of the right shape is taken as it is.
     as_it_is = spec and pool.name in spec.adopt and pool.live.shape == spec.shape
-    return PoolLease(
+    new = PoolLease(
         origin=stored.origin if stored else None,
         pool=pool.name,
         set=set_name,
-        grace_until=now + fleet.limits.lease_duration,
+        grace_until=grace_until,
         settings=settings_fingerprint(fleet, set_name) if as_it_is else None,
     )
+    if stored is None or not stored.is_open:
+        return new
+    # A holder may be on this pool by now. It finds that out for itself.
+    kept = ("holder", "renewed", "duration", "ttl", "stamp")
+    return replace(new, **{field: getattr(stored, field) for field in kept})
 
 
 def _describing(
@@ -123,6 +132,7 @@ def _describing(
     return replace(
         lease,
         set=set_name,
+        incarnation=pool.incarnation or lease.incarnation,
         zone=live.zones[0] if live.zones else lease.zone,
         hosts=live.shape.hosts if live.shape else lease.hosts,
         entry=offer.key if offer else lease.entry,
@@ -132,7 +142,8 @@ def _describing(
 
 
 def _with_readiness(lease: PoolLease, pool: Pool, nodes: Sequence[Node], now: float) -> PoolLease:
-    short = pool.running and not is_ready(lease, nodes)
+    """The clock stands at zero while GKE is at work on the pool, as it is in a repair."""
+    short = pool.status == "RUNNING" and not is_ready(lease, nodes)
     if short != (lease.unready_since is not None):
         return replace(lease, unready_since=now if short else None)
     if lease.unready_since is None:
@@ -147,6 +158,7 @@ def _outdated(
 ) -> tuple[Reason, ...]:
     if offer is None:
         return (CapacityChanged(lease.entry, fleet.offers(set_name)[0].key),)
-    if lease.settings == settings_fingerprint(fleet, set_name):
-        return ()
-    return tuple(map(SettingChanged, recreate_reasons(fleet, set_name, pool.body)))
+    differences = label_reasons(fleet, set_name, pool.live.labels, lease.labels)
+    if lease.settings != settings_fingerprint(fleet, set_name):
+        differences = recreate_reasons(fleet, set_name, pool.body) + differences
+    return tuple(map(SettingChanged, differences))

@@ -2,13 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
+from tpu_pools.leasing import transitions
+from tpu_pools.leasing.transitions import Ttl
 from tpu_pools.model.plan import Options
-from tpu_pools.model.reasons import ReservationUnusable, Wording
-from tpu_pools.model.snapshot import Snapshot, nodes_by_pool, pods_by_pool
+from tpu_pools.model.pods import Pod
+from tpu_pools.model.reasons import Frozen, Reason, ReservationUnusable, Wording
+from tpu_pools.model.snapshot import Node, Snapshot, nodes_by_pool, pods_by_pool
 from tpu_pools.model.stored.backoff import Backoff
+from tpu_pools.model.stored.freeze import Freeze, Write, against
+from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
 from tpu_pools.model.views import Budget, DeclaredSet, FleetView, PoolView, RemovedSet
+from tpu_pools.planner import readiness
 from tpu_pools.planner.adoption import adoption_refusal
 from tpu_pools.planner.budgets import budgets
 from tpu_pools.planner.failures import in_force, with_failed_calls, with_failed_pools
@@ -18,21 +25,28 @@ from tpu_pools.spec.capacity import Offer
 
 def observe(snapshot: Snapshot, record: Record, words: Wording, options: Options) -> FleetView:
     fleet, now = record.spec, snapshot.now
+    nodes, pods = nodes_by_pool(snapshot.nodes), pods_by_pool(snapshot.pods, snapshot.nodes)
+    joined = list(_our_pools(snapshot, record, nodes, pods))
+    outage = readiness.outage(fleet, [view for _, view in joined], now)
+    calm_since = snapshot.notes.calm_since
+    calm_since = None if outage else now if calm_since is None else calm_since
+
     by_set: dict[str, list[PoolView]] = defaultdict(list)
-    for set_name, view in _our_pools(snapshot, record, words):
-        by_set[set_name].append(view)
+    for set_name, view in joined:
+        by_set[set_name].append(readiness.judged(fleet, view, calm_since, now, words))
     views = {view.name: view for group in by_set.values() for view in group}
     orphans = [lease for name, lease in snapshot.leases.items() if name not in views]
     chips = budgets(fleet, snapshot, views.values())
 
     tended = (view for view in views.values() if options.adopt or not view.adopting)
-    notes = with_failed_calls(snapshot.notes, fleet, tended, now)
+    notes = replace(snapshot.notes, calm_since=calm_since, damage=None)
+    notes = with_failed_calls(notes, fleet, tended, now)
     notes = with_failed_pools(notes, fleet, views.values(), orphans, now)
 
     def backoffs(name: str) -> Mapping[str, Backoff]:
         return in_force(notes, fleet, name, by_set.get(name, ()), options.backoffs_as_of or now)
 
-    requests = defaultdict(list)
+    freezes, requests = snapshot.writer.frozen(now), defaultdict(list)
     for request in snapshot.requests:
         if request.is_live(now):
             requests[request.set].append(request)
@@ -44,14 +58,18 @@ def observe(snapshot: Snapshot, record: Record, words: Wording, options: Options
             pools=by_set.get(name, ()),
             requests=requests[name],
             backoffs=backoffs(name),
-            unusable=_unusable(fleet.offers(name), chips),
+            unusable=_unusable(fleet.offers(name), chips, against(freezes, name, Write.CREATES)),
             rolling_from=notes.rolling.get(name, 0),
         )
         for name in sorted(fleet.sets, key=lambda name: (-fleet.sets[name].priority, name))
     }
     removed = {
         name: RemovedSet(
-            name=name, pools=pools, backoffs=backoffs(name), last=record.removed.get(name)
+            name=name,
+            pools=pools,
+            backoffs=backoffs(name),
+            last=record.removed.get(name),
+            left_alone=not (record.knows(name) or name in options.strays),
         )
         for name, pools in by_set.items()
         if name not in declared
@@ -62,17 +80,32 @@ def observe(snapshot: Snapshot, record: Record, words: Wording, options: Options
         declared=declared,
         removed=removed,
         orphans=orphans,
+        missing={
+            lease.pool: current
+            for lease in orphans
+            if nodes[lease.pool] and lease.pool not in snapshot.pools
+            if options.force.isdisjoint((lease.pool, lease.set))
+            if (current := _current(lease, record, pods[lease.pool], now)).in_use
+        },
+        outage=outage,
         budgets=chips,
         notes=notes,
     )
 
 
+def _current(lease: PoolLease, record: Record, pods: Sequence[Pod], now: float) -> PoolLease:
+    return transitions.observe(lease, pods, now, Ttl.of(record.last_spec(lease.set)))
+
+
 def _our_pools(
-    snapshot: Snapshot, record: Record, words: Wording
+    snapshot: Snapshot,
+    record: Record,
+    nodes: Mapping[str, Sequence[Node]],
+    pods: Mapping[str, Sequence[Pod]],
 ) -> Iterator[tuple[str, PoolView]]:
     """Each with its set's name. A set that the record does not know can appear."""
     fleet, now = record.spec, snapshot.now
-    nodes, pods = nodes_by_pool(snapshot.nodes), pods_by_pool(snapshot.pods, snapshot.nodes)
+    calls = {call.pool for call in snapshot.writer.in_the_air(now) if not call.creates}
     adopters = {pool: name for name, spec in fleet.sets.items() for pool in spec.adopt}
     for name, pool in sorted(snapshot.pools.items()):
         set_name = pool.set_in(fleet.fleet)
@@ -82,7 +115,7 @@ def _our_pools(
             stored = snapshot.leases.get(name)
             yield (
                 set_name,
-                listed_pool(record, set_name, pool, stored, nodes[name], pods[name], now, words),
+                listed_pool(record, set_name, pool, stored, nodes[name], pods[name], now, calls),
             )
 
     unanswered = {call.pool for call in snapshot.writer.in_the_air(now) if call.creates}
@@ -92,7 +125,9 @@ def _our_pools(
 
 
 def _unusable(
-    offers: Sequence[Offer], chips: Mapping[str, Budget]
-) -> dict[str, ReservationUnusable]:
+    offers: Sequence[Offer], chips: Mapping[str, Budget], freeze: Freeze | None
+) -> Mapping[str, Reason]:
+    if freeze:
+        return {offer.key: Frozen(freeze) for offer in offers}
     problems = {offer.key: chips[offer.budget].problem for offer in offers if offer.budget}
     return {key: ReservationUnusable(problem) for key, problem in problems.items() if problem}

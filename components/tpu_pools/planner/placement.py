@@ -32,6 +32,12 @@ class Bid:
     """Entries that take no new pools for now."""
     pools: Sequence[PoolView]
     """Its sound pools on declared entries, those most worth keeping first."""
+    keep: int
+    """The most of them that count towards the target."""
+    floor: int
+    """The part of the target that any entry will do for."""
+    wishes: Sequence[Sequence[str]]
+    """For each new pool that pending pods wait for, the entries that they can run on."""
     rolled_out: int = 0
     """Pools that a roll has deleted and not yet replaced. Their chips are still the set's."""
 
@@ -44,6 +50,8 @@ class Placement:
     kept: Sequence[PoolView] = ()
     new: Sequence[Offer] = ()
     """The entry for each pool that the set may add."""
+    unmet: Sequence[Sequence[str]] = ()
+    """The wishes for which none of their entries has room."""
     over_budget: frozenset[str] = frozenset()
     """Pools whose chips go to another set, or are no longer in the budget."""
     owed: frozenset[str] = frozenset()
@@ -92,15 +100,23 @@ def _spread(bid: Bid, keep: Mapping[_Entry, int], grow: Mapping[_Entry, int]) ->
     for view in bid.pools:
         assert view.offer
         key = view.offer.key
-        if len(kept) < bid.target.pools and used[key] < keep[bid.set, key]:
+        if len(kept) < bid.keep and used[key] < keep[bid.set, key]:
             used[key] += 1
             kept.append(view)
+    open_offers = [offer for offer in bid.offers if offer.key not in bid.blocked]
+    room = {offer.key: grow[bid.set, offer.key] - used[offer.key] for offer in open_offers}
     new: list[Offer] = []
-    for offer in bid.offers:
-        if offer.key not in bid.blocked:
-            room = grow[bid.set, offer.key] - used[offer.key]
-            new += [offer] * min(room, bid.target.pools - len(kept) - len(new))
-    return Placement(kept, new)
+    unmet = []
+    for keys in bid.wishes[: bid.target.pools - len(kept)]:
+        if chosen := next((it for it in open_offers if it.key in keys and room[it.key] > 0), None):
+            new.append(chosen)
+            room[chosen.key] -= 1
+        else:
+            unmet.append(keys)
+    size = max(bid.target.pools - len(unmet), min(bid.floor, bid.target.pools))
+    for offer in open_offers:
+        new += [offer] * min(room[offer.key], size - len(kept) - len(new))
+    return Placement(kept, new, unmet)
 
 
 def _wish(bid: Bid, placement: Placement, limits: Mapping[_Entry, int]) -> Placement:
@@ -110,6 +126,7 @@ def _wish(bid: Bid, placement: Placement, limits: Mapping[_Entry, int]) -> Place
         if offer.budget and offer.key not in bid.blocked:
             has = new.count(offer) + sum(view.offer == offer for view in placement.kept)
             short = bid.target.pools - len(placement.kept) - len(new)
+            short -= sum(offer.key not in keys for keys in placement.unmet)
             new += [offer] * min(short, limits[bid.set, offer.key] - has)
     return replace(placement, new=new)
 

@@ -15,6 +15,7 @@ class _Rank(NamedTuple):
     """It can stand in for a new pool, but displaces none of ours."""
     not_held: bool
     not_in_use: bool
+    unfit: bool
     returning: bool
     """A choice once made stands, so that rounds do not undo each other."""
     not_just_released: bool
@@ -31,19 +32,22 @@ class _Rank(NamedTuple):
     name: str
 
 
-def ranked(each: DeclaredSet, promised: Container[str]) -> list[PoolView]:
+def ranked(each: DeclaredSet, promised: Container[str], unfit: Container[str]) -> list[PoolView]:
     """The set's sound pools, from the most worth keeping to the least."""
     places = {offer.key: place for place, offer in enumerate(each.offers)}
     sound = (view for view in each.pools if fault(each, view) is None)
-    return sorted(sound, key=lambda view: _rank(view, places, promised))
+    return sorted(sound, key=lambda view: _rank(view, places, promised, unfit))
 
 
-def _rank(view: PoolView, places: Mapping[str, int], promised: Container[str]) -> _Rank:
+def _rank(
+    view: PoolView, places: Mapping[str, int], promised: Container[str], unfit: Container[str]
+) -> _Rank:
     lease = view.lease
     return _Rank(
         not_adopted_yet=view.adopting,
         not_held=not lease.is_held,
         not_in_use=not view.in_use,
+        unfit=view.name in unfit,
         returning=view.returning,
         not_just_released=lease.cooling != Cooling.RELEASED,
         not_promised=view.name not in promised,

@@ -5,14 +5,16 @@ scheduler may still bind a pod just after that, so only a later round, whose sna
 `settle` after the last taint and shows no pod, swaps to `deleting` and sends the call.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tpu_pools.leasing import transitions
 from tpu_pools.model import reasons
 from tpu_pools.model.plan import Fate, NewPool, Options, PoolPlan
 from tpu_pools.model.reasons import Reason, Wording
-from tpu_pools.model.snapshot import FleetTaint, Pool, nodes_by_pool
+from tpu_pools.model.snapshot import FleetTaint, Node, Pool, nodes_by_pool
 from tpu_pools.model.steps import Create, Delete, Step, Update, Verb
+from tpu_pools.model.stored.backoff import taint_entry
 from tpu_pools.model.stored.pool_lease import Cooling, PoolLease, State
 from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.views import FleetView, PoolView
@@ -36,6 +38,7 @@ class Steps:
 
     def __init__(self, fleet: FleetView, words: Wording, options: Options) -> None:
         self._fleet, self._snapshot = fleet.spec, fleet.snapshot
+        self._backoffs = fleet.backoffs
         self._words, self._adopts = words, options.adopt
         in_the_air = fleet.snapshot.writer.in_the_air(fleet.now)
         self._unanswered = {call.pool for call in in_the_air}
@@ -62,6 +65,24 @@ class Steps:
 
     def tend(self, plan: PoolPlan, *, with_call: bool) -> Step:
         """The writes for a pool that exists, or may."""
+        step = self._tend(plan, with_call)
+        if step.nodes and (nodes := self._patchable(plan.view, step)) != step.nodes:
+            return replace(step, nodes=nodes, start_settling=None)
+        return step
+
+    def _patchable(self, view: PoolView, step: Step) -> Sequence[Node]:
+        if taint_entry(view.name) in self._backoffs(step.set):
+            return ()
+        if view.lease.is_in_grace(self._snapshot.now) and FleetTaint.RETURNING not in step.taints:
+            # The Lease that was lost may have said that a delete is on its way.
+            return [node for node in step.nodes if FleetTaint.RETURNING not in node.taints]
+        # An update that is under way may be the one that abandons the pool.
+        updating = view.lease.awaited and view.pool and view.pool.status == "RECONCILING"
+        if updating or view.name in self._updating:
+            return [node for node in step.nodes if step.taints < node.taints]
+        return step.nodes
+
+    def _tend(self, plan: PoolPlan, with_call: bool) -> Step:
         view, pool = plan.view, plan.view.pool
         if pool is None and with_call:
             # The name is GKE's only idempotency key, so the create is repeated as it was.
@@ -131,6 +152,9 @@ class Steps:
         why, outdated = draining and self._words(draining), isinstance(draining, reasons.Outdated)
         if (why, outdated) != (lease.draining, lease.outdated):
             lease = replace(lease, draining=why or None, outdated=outdated)
+        if plan.awaited and lease.dormant and lease.cooling in (None, Cooling.NEW):
+            # Its nodes can take hours to come. It starts to cool when the pods stop waiting.
+            lease = replace(lease, state=State.COOLING, cooling=Cooling.NEW, cooling_until=None)
         if lease.set in self._fleet.sets:
             # An update that is still under way may yet bring a key that the spec has dropped.
             at_rest = not pool.busy and pool.name not in self._unanswered
@@ -153,7 +177,8 @@ class Steps:
         view = plan.view
         assert plan.reason
         if view.returning and view.stored:
-            lease, verb = replace(view.stored, failure=view.lease.failure), None
+            seen, verb = view.lease, None
+            lease = replace(view.stored, failure=seen.failure, incarnation=seen.incarnation)
         else:
             why, verb = self._words(plan.reason), Verb.RETURN
             lease = transitions.start_return(view.lease, why, self._snapshot.now)
@@ -188,7 +213,11 @@ class Steps:
         )
         if with_call:
             return replace(
-                step, verb=Verb.DELETE, lease=replace(lease, awaited=True), call=Delete()
+                step,
+                verb=Verb.DELETE,
+                confirm=view.pool,
+                lease=replace(lease, awaited=True),
+                call=Delete(),
             )
         return step if view.deleting else replace(step, verb=Verb.DELETE)
 

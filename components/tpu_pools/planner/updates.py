@@ -12,12 +12,15 @@ from tpu_pools.model.plan import Fate, InPlace
 from tpu_pools.model.reasons import TaintsDeferred, UpdateFailed
 from tpu_pools.model.snapshot import Pool
 from tpu_pools.model.stored.backoff import against_update
+from tpu_pools.model.stored.freeze import Write
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.views import FleetView, PoolView
-from tpu_pools.spec.body import pool_labels, pool_taints
+from tpu_pools.spec.body import ClusterTraits, pool_labels, pool_taints, upgrade_exclusion
 from tpu_pools.spec.fleet import FleetSpec
-from tpu_pools.spec.live import gke_taint
+from tpu_pools.spec.labels import CREATE_TIME_LABELS
+from tpu_pools.spec.live import gke_taint, is_exposed_to_upgrades
 from tpu_pools.spec.names import FLEET_LABEL, LEASE_ONLY_TAINT, SET_LABEL
+from tpu_pools.spec.pool_set import PoolSet
 
 _Json = Mapping[str, Any]
 _NOTHING = InPlace()
@@ -31,11 +34,14 @@ def in_place(fleet: FleetView, view: PoolView, fate: Fate) -> InPlace:
         changes = _abandoning_changes(pool)
     elif view.lease.set in fleet.declared and (pool.running or view.adopting):
         changes = _needed_changes(fleet.spec, view.lease, view.index, pool)
+        changes |= _upkeep_changes(fleet.spec.sets[view.lease.set], pool, fleet.snapshot.traits)
         if view.in_use and _would_evict(pool, changes):
             del changes["taints"]
             warning = TaintsDeferred(view.name, view.lease.user)
     else:
         return _NOTHING
+    if changes and (frozen := fleet.frozen(view.lease.set, Write.UPDATES)):
+        return InPlace(obstacle=frozen, warning=warning)
     if changes and (backoff := against_update(fleet.backoffs(view.lease.set), view.name)):
         return InPlace(obstacle=UpdateFailed(backoff), warning=warning)
     return InPlace(changes, warning=warning)
@@ -59,6 +65,9 @@ def _needed_changes(
     changes: dict[str, Any] = {}
     labels = {key: value for key, value in pool.live.labels.items() if key not in lease.labels}
     labels |= pool_labels(fleet, lease.set, index)
+    # A roll brings these. The old values have to stay, since they are what shows that it is due.
+    labels = {key: value for key, value in labels.items() if key not in CREATE_TIME_LABELS}
+    labels |= {key: pool.live.labels[key] for key in CREATE_TIME_LABELS if key in pool.live.labels}
     if labels != pool.live.labels:
         changes["labels"] = labels
 
@@ -66,11 +75,20 @@ def _needed_changes(
     taints |= {_id(taint): taint for taint in map(gke_taint, pool_taints(fleet, lease.set))}
     if _comparable(taints.values()) != _comparable(_taints(pool)):
         changes["taints"] = list(taints.values())
+    return changes
 
-    spec = fleet.sets[lease.set]
+
+def _upkeep_changes(spec: PoolSet, pool: Pool, traits: ClusterTraits) -> dict[str, Any]:
+    """Only what the set says counts: a default of ours never updates a pool."""
+    changes: dict[str, Any] = {}
     declared = {"autoRepair": spec.auto_repair, "autoUpgrade": spec.auto_upgrade}
     if pool.live.capacity == "flex-start":
         declared["autoRepair"] = None
+    if traits.release_channel and spec.auto_upgrade is not None:
+        # A channel refuses `autoUpgrade: false`, and takes an exclusion instead.
+        declared["autoUpgrade"] = spec.auto_upgrade or None
+        if is_exposed_to_upgrades(pool.body) != spec.auto_upgrade:
+            changes["maintenancePolicy"] = upgrade_exclusion(not spec.auto_upgrade)
     current = {key: pool.body.get("management", {}).get(key, False) for key in declared}
     management = current | {key: value for key, value in declared.items() if value is not None}
     if management != current:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from tpu_pools.errors import Unavailable
+from tpu_pools.errors import PermissionDenied, Unavailable
 from tpu_pools.model.plan import Options
 from tpu_pools.model.reasons import BeingCreated, Reason
 from tpu_pools.model.steps import Create
@@ -63,6 +63,8 @@ class Run:
         self._pacer = Pacer()
         self._started = self._tried = self._clock()
         self._deadline = self._started + timeout
+        self.denied: PermissionDenied | None = None
+        """A right that some round has lacked. It explains a failure better than its effects do."""
 
     async def patiently(self, call: Callable[[], Awaitable[Result]]) -> Result:
         """Repeat `call` through an outage, for as long as one can be expected to last."""
@@ -118,6 +120,7 @@ class Run:
         this = await self.patiently(lambda: self.provisioner.round(self.options))
         if self.options.backoffs_as_of is None:
             self.options = replace(self.options, backoffs_as_of=this.plan.now)
+        self.denied = this.results.denied or self.denied
         if this.sent:
             self._pacer.progressed()
         self._listener.round_done(this, self._clock() - self._started)

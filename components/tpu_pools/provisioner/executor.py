@@ -1,9 +1,10 @@
 """Carrying out one plan. Whatever does not get done is found again by the next round."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
-from tpu_pools.errors import CloudError, Unavailable
+from tpu_pools.errors import CloudError, PermissionDenied, Unavailable
 from tpu_pools.gke.errors import Busy, Refused
 from tpu_pools.gke.wire import WRITERS
 from tpu_pools.kube.api import Conflict
@@ -12,7 +13,14 @@ from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.plan import Plan
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.steps import Create, Delete, Step
-from tpu_pools.model.stored.backoff import UPDATE_ENTRY, Cause, Failure, Notes, delete_entry
+from tpu_pools.model.stored.backoff import (
+    UPDATE_ENTRY,
+    Cause,
+    Failure,
+    Notes,
+    delete_entry,
+    taint_entry,
+)
 from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.provisioner.together import together
 from tpu_pools.provisioner.turn import Turn
@@ -25,15 +33,24 @@ class Results:
     refused: list[tuple[Step, Failure]] = field(default_factory=list)
     setbacks: list[Unavailable] = field(default_factory=list)
     """Passing errors and lost races."""
+    denied: PermissionDenied | None = None
+    """The lack of a right, if that is behind one of the refusals."""
+
+    @property
+    def all_failed(self) -> bool:
+        """Whether there were writes, and each failed for more than a lost race or a busy GKE."""
+        return not self.done and any(not isinstance(it, Busy | Conflict) for it in self.setbacks)
 
 
 class Executor:
     def __init__(self, store: FleetStore, turn: Turn, results: Results) -> None:
         self._store, self._turn, self._results = store, turn, results
-        self._slots = asyncio.Semaphore(WRITERS)
+        # Apart, so that steps which are stuck on their nodes hold up no create.
+        self._create_slots, self._other_slots = (asyncio.Semaphore(WRITERS) for _ in range(2))
         self._told: set[SliceRequest] = set()
         self._busy: Busy | None = None
-        self._fatal: CloudError | None = None
+        self._fatal: dict[str, CloudError] = {}
+        """By set. The other sets are served before it is raised."""
 
     async def run(self, snapshot: Snapshot, plan: Plan) -> None:
         store = self._store
@@ -44,32 +61,37 @@ class Executor:
         waiters = {step.cancel: None for step in plan.steps if step.cancel}
         async with together() as group:
             for request in (*waiters, *books.cancelled):
-                group.create_task(self._tell(request))
+                group.create_task(self._settle(request, store.save))
         async with together() as group:
             for step in plan.steps:
                 group.create_task(self._attempt(step))
         if self._results.refused:
-            await store.save(self._with_refusals(notes, snapshot))
-        if self._fatal:
-            raise self._fatal
+            await store.save(self._with_refusals(notes, snapshot).bounded())
 
-        for request in books.expired:
-            await store.remove(request)
+        async with together() as group:
+            for request in books.expired:
+                group.create_task(self._settle(request, store.remove))
         for document in filter(None, (books.pins, books.record)):
             await store.save(document)
+        if self._fatal:
+            raise next(iter(self._fatal.values()))
 
-    async def _tell(self, request: SliceRequest) -> None:
+    async def _settle(
+        self, request: SliceRequest, write: Callable[[SliceRequest], Awaitable[object]]
+    ) -> None:
+        """Any job can write a request, so one that cannot be written back stops nothing else."""
         try:
-            await self._store.save(request)
-        except Unavailable as error:
-            self._results.setbacks.append(error)
+            await write(request)
+        except CloudError as error:
+            passing = error if isinstance(error, Unavailable) else Unavailable(str(error))
+            self._results.setbacks.append(passing)
         else:
             self._told.add(request)
 
     async def _attempt(self, step: Step) -> None:
         """Errors are collected, not raised: a call in flight is never cancelled for another's."""
-        async with self._slots:
-            if self._fatal or self._is_hopeless(step):
+        async with self._create_slots if isinstance(step.call, Create) else self._other_slots:
+            if step.set in self._fatal or self._is_hopeless(step):
                 return
             try:
                 await self._perform(step)
@@ -79,14 +101,14 @@ class Executor:
                 self._busy = error if isinstance(error, Busy) else self._busy
                 self._results.setbacks.append(error)
             except CloudError as error:
-                self._fatal = error
+                self._fatal[step.set] = error
             else:
                 self._results.done.append(step)
 
     def _is_hopeless(self, step: Step) -> bool:
         return isinstance(step.call, Create) and any(
-            (other.set, _entry(other)) == (step.set, _entry(step))
-            for other, _ in self._results.refused
+            (other.set, _entry(other, failure)) == (step.set, step.call.entry)
+            for other, failure in self._results.refused
         )
 
     async def _perform(self, step: Step) -> None:
@@ -97,10 +119,10 @@ class Executor:
             raise Conflict("the round ran out of time; the next one carries on")
         if step.cancel and step.cancel not in self._told:
             raise Conflict(f"the waiter for {step.pool} has not been told yet")
+        if step.confirm:
+            await self._turn.confirm(step.confirm)
         lease = await store.save(step.lease) if step.lease else step.start_settling
-        async with together() as group:
-            for node in step.nodes:
-                group.create_task(taint_node(store.api, node, step.taints))
+        await self._taint(step)
         if step.start_settling and lease:
             await store.save(replace(lease, tainted_at=store.clock.latest()))
         if step.call:
@@ -108,13 +130,25 @@ class Executor:
         if step.forget:
             await store.remove(step.forget)
 
+    async def _taint(self, step: Step) -> None:
+        try:
+            async with together() as group:
+                for node in step.nodes:
+                    group.create_task(taint_node(self._store.api, node, step.taints))
+        except Unavailable:
+            raise
+        except CloudError as error:
+            if isinstance(error, PermissionDenied):
+                self._results.denied = error
+            raise Refused(Failure(Cause.UNTAINTABLE, str(error))) from None
+
     def _with_refusals(self, notes: Notes, snapshot: Snapshot) -> Notes:
         assert snapshot.record
         tried = set()
         for step, failure in self._results.refused:
-            where = step.set, _entry(step)
+            where = step.set, _entry(step, failure)
             now = self._store.clock.now()
-            if isinstance(step.call, Delete):
+            if where[1] == delete_entry(step.pool):
                 failure = replace(failure, cause=Cause.UNDELETABLE)
             notes = notes.with_failure(
                 snapshot.record.spec, *where, step.pool, failure, now, same_try=where in tried
@@ -123,7 +157,9 @@ class Executor:
         return notes
 
 
-def _entry(step: Step) -> str:
+def _entry(step: Step, failure: Failure) -> str:
+    if failure.cause is Cause.UNTAINTABLE:
+        return taint_entry(step.pool)
     if isinstance(step.call, Create):
         return step.call.entry
     return delete_entry(step.pool) if isinstance(step.call, Delete) else UPDATE_ENTRY

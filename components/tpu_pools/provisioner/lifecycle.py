@@ -1,5 +1,8 @@
 """Declaring a fleet and bringing it up, and destroying it."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 from tpu_pools.errors import ClusterNotFound, FleetError, NodePoolDeletionError, Unavailable
 from tpu_pools.kube.api import Conflict
 from tpu_pools.model.plan import Plan
@@ -7,13 +10,20 @@ from tpu_pools.model.reasons import Reason
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.base import Stored
 from tpu_pools.model.stored.record import Record
-from tpu_pools.planner.declaring import closed, declared, missing_adoptees, unknown_forces
+from tpu_pools.planner.declaring import (
+    closed,
+    declared,
+    freeze_against,
+    missing_adoptees,
+    strays,
+    unknown_forces,
+)
 from tpu_pools.planner.goal import Goal
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.rounds import Provisioner, Round
 from tpu_pools.provisioner.together import together
-from tpu_pools.report.outcome import failure_of_up, leftovers, warnings_of_up
+from tpu_pools.report.outcome import failure_of_up, leftovers, refused_by, warnings_of_up
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.fleet import FleetSpec, Limits
 from tpu_pools.spec.values import counted
@@ -27,14 +37,14 @@ async def up(
     `wait` overrides the spec's for this run, and is not recorded.
     """
     wait = spec.wait if wait is None else wait
-    snapshot = await run.patiently(lambda: _declare(run.provisioner, spec, token, take_over))
+    snapshot = await run.patiently(lambda: _declare(run, spec, token, take_over))
     if wait:
         ending = await run.until(Goal())
         last, remaining = ending.last, ending.remaining
     else:
         last, remaining = await run.send(), {}
     if error := failure_of_up(last.plan, remaining, waited=wait):
-        raise error
+        raise run.denied or error
     warnings = [*missing_adoptees(snapshot, spec), *warnings_of_up(last.plan)]
     warnings += unknown_forces(snapshot, spec.fleet, run.options.force)
     if remaining:
@@ -55,14 +65,14 @@ async def destroy(run: Run, token: str) -> bool:
         return goal.remaining(this.plan)
 
     try:
-        if not await run.patiently(lambda: _close(provisioner, token)):
+        if not await run.patiently(lambda: _close(run, token)):
             return False
         last = (ending := await run.until(Goal(), remaining)).last.plan
         causes = {
             p: why for each in last.sets.values() for p, why in leftovers(each, last.now).items()
         }
-        if causes:
-            raise NodePoolDeletionError(
+        if causes := causes | {pool: words(why) for pool, why in last.missing.items()}:
+            raise run.denied or NodePoolDeletionError(
                 _summary(causes, ending.remaining), causes | ending.remaining
             )
         await run.patiently(lambda: _forget(provisioner, token))
@@ -71,19 +81,58 @@ async def destroy(run: Run, token: str) -> bool:
     return True
 
 
-async def _declare(
-    provisioner: Provisioner, spec: FleetSpec, token: str, take_over: bool
-) -> Snapshot:
+async def recall(run: Run, spec: FleetSpec, token: str) -> None:
+    """Declare the stack's sets again if the record has lost some, before a `destroy` reads it.
+
+    A record from an old backup knows nothing of their `deletionPolicy`.
+    """
+
+    async def is_behind() -> bool:
+        await run.provisioner.cloud.traits()
+        record = (await (await run.provisioner.cloud.store()).documents()).record
+        if record is None or record.token != token or record.closing:
+            return False
+        snapshot = (
+            None if all(map(record.knows, spec.sets)) else await run.provisioner.snapshot(spec)
+        )
+        return snapshot is not None and not strays(snapshot).isdisjoint(spec.sets)
+
+    with suppress(ClusterNotFound):
+        if await run.patiently(is_behind):
+            await run.patiently(lambda: _declare(run, spec, token, take_over=False))
+
+
+async def hand_over(run: Run, old: str, new: str) -> None:
+    """Make the fleet that `old` owns `new`'s, and change nothing else."""
+    store = await run.provisioner.cloud.store()
+
+    async def swap() -> None:
+        if (record := (await store.documents()).record) and record.token == old:
+            await store.save(replace(record, token=new))
+
+    await run.patiently(swap)
+
+
+async def _declare(run: Run, spec: FleetSpec, token: str, take_over: bool) -> Snapshot:
+    provisioner = run.provisioner
     async with provisioner.lock:
         before = await provisioner.snapshot(spec)
         after = declared(before, spec, token, words, take_over=take_over)
         assert after.record
+        _take_charge(run, before, after)
         # Notes first: after a crash between the two, an old back-off would block a new spec.
         changes: list[Stored] = [] if after.notes == before.notes else [after.notes]
         if not _same(before.record, after.record):
             changes.append(after.record)
         await _save(provisioner, before, spec.limits, changes)
         return after
+
+
+def _take_charge(run: Run, before: Snapshot, after: Snapshot) -> None:
+    """Only a run that knows the stack's config may remove the pools of sets that it lacks."""
+    run.options = replace(run.options, strays=strays(after))
+    if frozen := freeze_against(before, after, words, run.options):
+        raise FleetError(refused_by(frozen))
 
 
 async def _save(
@@ -99,7 +148,8 @@ def _same(old: Record | None, new: Record) -> bool:
     return old is not None and old.says(new.spec) and old.token == new.token
 
 
-async def _close(provisioner: Provisioner, token: str) -> bool:
+async def _close(run: Run, token: str) -> bool:
+    provisioner = run.provisioner
     # GKE first: through a kubeconfig, a cluster that is gone would look like an outage.
     await provisioner.cloud.traits()
     async with provisioner.lock:
@@ -116,7 +166,9 @@ async def _close(provisioner: Provisioner, token: str) -> bool:
             return True
         if record.token != token:
             return False
-        changes: list[Stored] = [] if record.closing else [closed(record)]
+        closing = record if record.closing else closed(record)
+        _take_charge(run, snapshot, replace(snapshot, record=closing))
+        changes: list[Stored] = [] if record.closing else [closing]
         if snapshot.notes.failures:  # Like an `up`, a `destroy` tries once more.
             changes.append(snapshot.notes.only(()))
         await _save(provisioner, snapshot, record.spec.limits, changes)

@@ -1,27 +1,35 @@
-"""Taking snapshots, with a fixed number of reads however many pools there are."""
+"""Taking snapshots: a fixed number of reads, and one more for each pool that is in doubt."""
 
 import asyncio
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tpu_pools.errors import FleetError
 from tpu_pools.gke.reading import FAILED, Json
+from tpu_pools.kube.api import KubeApi
+from tpu_pools.kube.claims import Claims
 from tpu_pools.kube.nodes import list_nodes
 from tpu_pools.kube.pods import list_pods
-from tpu_pools.model.snapshot import ReservationUse, Snapshot
+from tpu_pools.model.pods import Pod
+from tpu_pools.model.reasons import Damaged
+from tpu_pools.model.snapshot import Pool, ReservationUse, Snapshot
 from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.model.stored.record import Record
+from tpu_pools.planner.doubts import doubts
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.together import together
 from tpu_pools.spec.fleet import FleetSpec, Limits
 from tpu_pools.spec.values import show
 
 _POLLS_PER_OPERATIONS_READ = 10
+_READERS = 16
 
 
 class Observer:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud
         self._operations_due = -math.inf
+        self._claims: Claims | None = None
 
     async def snapshot(
         self, declaring: FleetSpec | None = None, read_reservations: bool = True
@@ -33,41 +41,41 @@ class Observer:
         writer = await store.writer()
         now = store.clock.now()
         async with together() as group:
-            pods = group.create_task(list_pods(store.api))
+            pods = group.create_task(self._pods(store.api))
             traits = group.create_task(cloud.traits())
             leasing = group.create_task(store.leases())
             documents, leases = await store.documents(), await leasing
-            if documents.record and (unknown := documents.record.unknown_keys):
-                raise FleetError(
-                    f"the record of fleet {cloud.fleet} has {show(unknown[0])}, a key that this "
-                    "release does not know and could act against; upgrade tpu-pools"
-                )
-            specs = [
-                spec for spec in (documents.record and documents.record.spec, declaring) if spec
-            ]
+            record, notes, pins = documents.record, documents.notes, documents.pins
+            _check_usable(record, cloud.fleet, declaring is not None)
+            specs = [spec for spec in (record and record.spec, declaring) if spec]
             poll = (specs[0].limits if specs else Limits()).poll
-            due = asyncio.get_running_loop().time() >= self._operations_due
 
-            def needs_operations(body: Json) -> bool:
-                needed = _needs_operations(body, leases.pools.get(body["name"]), due)
-                if needed:
-                    pause = _POLLS_PER_OPERATIONS_READ * poll
-                    self._operations_due = asyncio.get_running_loop().time() + pause
-                return needed
-
-            pools = await cloud.gke.pools(needs_operations)
-            if any(pool.failure and pool.status == "PROVISIONING" for pool in pools.values()):
-                self._operations_due = -math.inf  # This snapshot may not be one that is acted on.
-            # Both come after the pools. Otherwise the chips of a pool that has just gone would seem
-            # to be somebody else's, and one that has just come up would seem short of nodes.
-            reservations = group.create_task(self.reservations(specs if read_reservations else ()))
-            nodes = await list_nodes(store.api)
+            bodies = await cloud.gke.list_pools()
+            asked = set(doubts(cloud.fleet, bodies, leases.pools))
+            await self._confirm(bodies, asked)
+            while True:
+                pools = await self._with_operations(bodies, leases.pools, poll)
+                # Both come after the pools. Otherwise the chips of a pool that has just gone would
+                # seem to be somebody else's, and one that has just come up short of nodes.
+                reservations = group.create_task(
+                    self.reservations(specs if read_reservations else ())
+                )
+                nodes = await list_nodes(store.api)
+                unlisted = (
+                    {node.pool for node in nodes if node.fleet == cloud.fleet}
+                    - bodies.keys()
+                    - asked
+                )
+                asked |= unlisted
+                if not await self._confirm(bodies, unlisted):
+                    break
+        damage = [notes.damage, pins.damage, *(lease.damage for lease in leases.pools.values())]
         return Snapshot(
             now=now,
-            record=documents.record,
+            record=record,
             writer=writer,
-            notes=documents.notes,
-            pins=documents.pins,
+            notes=notes,
+            pins=pins,
             pools=pools,
             leases=leases.pools,
             requests=leases.requests,
@@ -75,7 +83,46 @@ class Observer:
             pods=pods.result(),
             reservations=reservations.result(),
             traits=traits.result(),
+            damaged=[Damaged(text) for text in (*damage, *leases.unreadable) if text],
         )
+
+    async def _pods(self, api: KubeApi) -> Sequence[Pod]:
+        self._claims = self._claims or Claims(api)
+        return await self._claims.without_other_devices(await list_pods(api))
+
+    async def _confirm(self, bodies: dict[str, Json], names: Collection[str]) -> bool:
+        """Put what a direct read says of each in place of the list's word. True if any exists."""
+        slots = asyncio.Semaphore(_READERS)
+
+        async def read(name: str) -> None:
+            async with slots:
+                body = await self._cloud.gke.get_pool(name)
+            if body is None:
+                bodies.pop(name, None)
+            else:
+                bodies[name] = body
+
+        async with together() as group:
+            for name in sorted(names):
+                group.create_task(read(name))
+        return not bodies.keys().isdisjoint(names)
+
+    async def _with_operations(
+        self, bodies: Mapping[str, Json], leases: Mapping[str, PoolLease], poll: float
+    ) -> dict[str, Pool]:
+        clock = asyncio.get_running_loop().time
+        due = clock() >= self._operations_due
+
+        def needs_operations(body: Json) -> bool:
+            needed = _needs_operations(body, leases.get(body["name"]), due)
+            if needed:
+                self._operations_due = clock() + _POLLS_PER_OPERATIONS_READ * poll
+            return needed
+
+        pools = await self._cloud.gke.with_operations(bodies, needs_operations)
+        if any(pool.failure and pool.status == "PROVISIONING" for pool in pools.values()):
+            self._operations_due = -math.inf  # This snapshot may not be one that is acted on.
+        return pools
 
     async def reservations(self, specs: Iterable[FleetSpec]) -> dict[str, ReservationUse]:
         wanted = {
@@ -91,6 +138,16 @@ class Observer:
                 for key, at in wanted.items()
             }
         return {key: read.result() for key, read in reads.items()}
+
+
+def _check_usable(record: Record | None, fleet: str, declaring: bool) -> None:
+    if record and record.damage and not declaring:
+        raise FleetError(record.damage)
+    if record and record.unknown_keys:
+        raise FleetError(
+            f"the record of fleet {fleet} has {show(record.unknown_keys[0])}, a key that this "
+            "release does not know and could act against; upgrade tpu-pools"
+        )
 
 
 def _needs_operations(body: Json, lease: PoolLease | None, due: bool) -> bool:

@@ -1,14 +1,18 @@
 """What declaring a fleet would do. It only reads."""
 
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from tpu_pools.errors import CloudError, Problem, SpecError
 from tpu_pools.gke.wire import body_problem
-from tpu_pools.model.plan import Options, Plan
+from tpu_pools.model.plan import Fate, Options, Plan
+from tpu_pools.model.reasons import ReservationShort
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.steps import Step
 from tpu_pools.model.stored.pool_lease import PoolLease
-from tpu_pools.planner.declaring import declared, missing_adoptees
+from tpu_pools.planner.declaring import declared, freeze_against, missing_adoptees, strays, thawed
 from tpu_pools.planner.goal import Goal
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner.cloud import Cloud
@@ -56,10 +60,16 @@ async def preview(
         return await _without_kubernetes(cloud, observer, spec, options, error)
     ours = token or (before.record.token if before.record else "")
     after = declared(before, spec, ours, words, take_over=take_over)
-    outlook = plan(after, words, options)
+    options = replace(options, strays=strays(after))
+    frozen = freeze_against(before, after, words, options)
+    outlook = plan(thawed(after) if frozen else after, words, options)
     if any(step.call for step in outlook.steps):
         cloud.gke.wire.expect_writes()
-    lines = describe(spec, outlook, plan(before, words))
+    damaged = before.record is not None and before.record.damage
+    lines = describe(spec, outlook, Plan(now=before.now) if damaged else plan(before, words))
+    if frozen:
+        lines.append(f"warning: `up` will be refused: {words(frozen)}")
+    lines += [f"warning: {words(short)}" async for short in _short_reservations(cloud, outlook)]
     lines += (f"warning: {warning}" for warning in missing_adoptees(before, spec))
     if token is None and before.record and not take_over:
         lines.append(f"Fleet {spec.fleet} exists. If another stack made it, `up` will be refused.")
@@ -71,20 +81,35 @@ async def preview(
     mends = any(_mends(step, before) for step in outlook.steps)
     if recorded and mends and not lines:
         lines.append("No pool changes; leases and taints are brought up to date.")
-    return Preview(lines, outlook, in_sync=recorded and settled and not mends)
+    return Preview(lines, outlook, in_sync=recorded and settled and not (mends or frozen))
+
+
+async def _short_reservations(cloud: Cloud, outlook: Plan) -> AsyncIterator[ReservationShort]:
+    """A budget in `chips` is the stack's own word, which rounds do not check against Compute."""
+    needed: Counter[str | None] = Counter()
+    offers = {}
+    for each in outlook.sets.values():
+        for pool in each.having(Fate.DELETE):
+            needed[pool.view.budget] -= pool.view.chips
+        for offer in (new.offer for new in each.creates if new.offer.chips is not None):
+            needed[offer.budget] += each.spec.shape.chips if each.spec else 0
+            offers[offer.budget] = offer
+    for key, offer in offers.items():
+        assert key
+        assert offer.reservation
+        with suppress(CloudError):  # Such a budget needs no right to read its reservation.
+            found = await cloud.gke.reservation(offer.reservation, offer.zone)
+            if needed[key] > (free := found.total - found.in_use):
+                yield ReservationShort(key, needed[key], free, found.problem)
 
 
 def _mends(step: Step, snapshot: Snapshot) -> bool:
-    """Whether a step is more than a note of which job is where, which is not worth an update."""
+    """Whether a step is more than a note of how things stand, which is not worth an update."""
     if step.verb or step.nodes or step.start_settling or step.forget or not step.lease:
         return True
     old = snapshot.leases.get(step.pool)
     new = step.lease
-    return old is None or (old.unready_since, old.draining, old.dormant) != (
-        new.unready_since,
-        new.draining,
-        new.dormant,
-    )
+    return old is None or (bool(old.draining), old.dormant) != (bool(new.draining), new.dormant)
 
 
 async def _without_kubernetes(

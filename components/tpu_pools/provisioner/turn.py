@@ -10,7 +10,7 @@ from tpu_pools.gke.api import Gke
 from tpu_pools.gke.errors import NoAnswer
 from tpu_pools.kube.api import Conflict
 from tpu_pools.kube.store import FleetStore
-from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.model.snapshot import Pool, Snapshot
 from tpu_pools.model.steps import Call, Create, Update
 from tpu_pools.model.stored.base import Stored
 from tpu_pools.model.stored.writer import Unanswered, Writer
@@ -39,6 +39,16 @@ class Turn:
         except Unavailable as error:
             self.in_doubt = not isinstance(error, Conflict)
             raise
+
+    async def confirm(self, listed: Pool) -> None:
+        """Raises `Conflict` unless a direct read shows the pool that the plan rests on."""
+
+        def essentials(pool: Pool) -> tuple[object, ...]:
+            return pool.incarnation, pool.body.get("status"), pool.set_in(self._store.fleet)
+
+        found = await self._gke.pool(listed.name)
+        if found is None or essentials(found) != essentials(listed):
+            raise Conflict(f"{listed.name} is not as it was listed")
 
     async def send(self, pool: str, call: Call) -> None:
         if self.over:

@@ -1,10 +1,50 @@
 """What a job is told of its wait and of its pools."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from tpu_pools.leasing.availability import Availability
+from tpu_pools.leasing.queue import by_number
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.spec.values import counted
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeaseStatus:
+    """One holder's pools in one set."""
+
+    set: str
+    holder: str
+    pools: Sequence[str]
+    priority: int
+    age: float | None
+    """Seconds since it got the first of them. None if the holder runs the first release."""
+    expires_in: float
+    draining: bool
+
+
+def lease_statuses(leases: Iterable[PoolLease], now: float) -> list[LeaseStatus]:
+    """By set, then by priority and age."""
+    held = defaultdict(list)
+    for lease in leases:
+        if lease.holder and lease.is_open and now < lease.expires:
+            held[lease.set, lease.holder].append(lease)
+    found = []
+    for (set_name, holder), own in held.items():
+        holds = [lease.hold for lease in own if lease.hold]
+        found.append(
+            LeaseStatus(
+                set=set_name,
+                holder=holder,
+                pools=sorted((lease.pool for lease in own), key=by_number),
+                priority=max((hold.priority for hold in holds), default=0),
+                age=max((max(0.0, now - hold.since) for hold in holds), default=None),
+                expires_in=min(lease.expires for lease in own) - now,
+                draining=not all(lease.accepts_work for lease in own),
+            )
+        )
+    return sorted(found, key=lambda it: (it.set, -it.priority, -(it.age or 0), it.holder))
 
 
 def why_waiting(seen: Availability, holder: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from tpu_pools.errors import NodePoolCreationError, NodePoolDeletionError, NodePoolError
 from tpu_pools.model.plan import Fate, Plan, SetPlan
-from tpu_pools.model.reasons import BeingDeleted, DemandDropped, Outdated
+from tpu_pools.model.reasons import BeingDeleted, DemandDropped, Frozen, Outdated
 from tpu_pools.model.stored.backoff import is_invalid
 from tpu_pools.report.phrases import holding, shortfall, wanted_back
 from tpu_pools.report.reasons import words
@@ -15,6 +15,9 @@ def leftovers(each: SetPlan, now: float) -> dict[str, str]:
     """The pools that a set should be rid of and is not, with what is in the way."""
     found = {pool.name: holding(pool, now) for pool in each.having(Fate.RETAIN)}
     found |= {p.name: words(p.obstacle or BeingDeleted()) for p in each.having(Fate.DELETE)}
+    found |= {pool.name: wanted_back(pool) for pool in each.pools if pool.is_frozen}
+    if each.left_alone and each.spec is None:
+        found |= dict.fromkeys((pool.name for pool in each.pools), words(each.left_alone))
     for pool in each.having(Fate.ABANDON):
         found[pool.name] = "still being abandoned"
         if pool.obstacle:
@@ -63,3 +66,9 @@ def warnings_of_up(plan: Plan) -> Iterator[str]:
                 yield f"{pool.name} is retained, {holding(pool, plan.now)}: {wanted_back(pool)}"
             elif pool.fate is Fate.KEEP and isinstance(pool.reason, Outdated):
                 yield f"{pool.name} is outdated: {wanted_back(pool)}"
+            elif pool.fate is Fate.KEEP and pool.verdict.waits and not plan.outage:
+                yield f"{pool.name} stays for now: {wanted_back(pool)}"
+
+
+def refused_by(frozen: Frozen) -> str:
+    return f"{words(frozen)}. Nothing was changed; `tpu-pools thaw` lifts the freeze."

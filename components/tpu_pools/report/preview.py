@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tpu_pools.leasing.queue import by_number
 from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
-from tpu_pools.model.reasons import Outdated, Scaled, Unneeded, Unusable
+from tpu_pools.model.reasons import Outdated, Scaled, Unneeded, Unready, Unusable
 from tpu_pools.report.phrases import holding, in_the_way, wanted_back
 from tpu_pools.report.reasons import words
 from tpu_pools.report.status import price_of
@@ -49,7 +49,7 @@ def _is_pinned(each: SetPlan) -> bool:
 
 
 def _eventual(each: SetPlan) -> int:
-    rolling = sum(isinstance(pool.reason, Outdated) for pool in each.having(Fate.DELETE))
+    rolling = sum(isinstance(p.reason, Outdated | Unready) for p in each.having(Fate.DELETE))
     kept = (*each.having(Fate.KEEP), *each.having(Fate.RETAIN))
     staying = sum(not isinstance(pool.reason, Unusable) for pool in kept)
     return staying + rolling + len(each.creates) + each.deferred
@@ -81,13 +81,15 @@ def _action(pool: PoolPlan, now: float) -> tuple[str, str] | None:
     if pool.fate is Fate.DELETE:
         if isinstance(pool.reason, Unneeded):
             return "delete", evicts
-        repairs = isinstance(pool.reason, Unusable) and not view.deleting
+        repairs = isinstance(pool.reason, Unusable | Unready) and not view.deleting
         return "repair" if repairs else "delete", f": {why}{evicts}"
     if pool.fate is Fate.ABANDON:
         return "abandon", ": the pool stays, without the fleet's labels"
     if view.adopting:
         then = f"; then delete it when idle, since {why}" if pool.reason else ""
         return "adopt", f": labels change in place, and no node is re-created{then}"
+    if pool.verdict.waits:
+        return "keep", f" for now: {why}"
     if pool.update.changes:
         return "update", f" in place: {', '.join(pool.update.changes)}"
     if view.returning:

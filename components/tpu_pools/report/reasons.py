@@ -1,13 +1,14 @@
 """Every reason, in words."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from tpu_pools.model import reasons as r
 from tpu_pools.model.reasons import Reason
 from tpu_pools.model.stored.backoff import Cause
 from tpu_pools.spec.durations import format_duration
-from tpu_pools.spec.values import counted
+from tpu_pools.spec.values import clipped, counted
 
 Kind = TypeVar("Kind", bound=Reason)
 
@@ -42,7 +43,28 @@ def _target(pools: int, basis: Reason) -> str:
 
 def _short_of_hosts(it: r.ShortOfHosts) -> str:
     lasting = "" if it.over is None else f" for over {format_duration(it.over)}"
-    return f"{it.ready} of {it.hosts} hosts Ready{lasting}"
+    why = ", under GKE's maintenance" if it.maintenance else ""
+    return f"{it.ready} of {it.hosts} hosts Ready{lasting}{why}"
+
+
+def _frozen(it: r.Frozen) -> str:
+    freeze = it.freeze
+    what = f"set {freeze.set}" if freeze.set else "the fleet"
+    only = f" for {freeze.only}" if freeze.only else ""
+    until = "" if freeze.until is None else f" until {moment(freeze.until)}"
+    return f"{what} is frozen{only}{until}, by {freeze.by}: {freeze.reason}"
+
+
+def _refused(it: r.Refused) -> str:
+    more = f" (and {it.pods - 1:,} like it)" if it.pods > 1 else ""
+    return (
+        f"pod {it.pod}{more} stayed Unschedulable beside an idle pool of set {it.refusal.set}, so "
+        f"none is bought for it until {moment(it.until)}. The scheduler: {it.refusal.message}"
+    )
+
+
+def moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
 
 
 def _delete_failed(it: r.DeleteFailed) -> str:
@@ -61,6 +83,7 @@ _say(r.Repeated, "the last try went unanswered")
 # Why a pool is wanted back.
 _say(r.Surplus, lambda it: _target(it.target, it.basis))
 _say(r.DemandDropped, lambda it: _target(it.target, it.basis))
+_say(r.Unfit, "the pending pods cannot run on it")
 _say(r.CreateLapsed, lambda it: words(it.limit))
 _say(r.Failed, lambda it: it.message)
 _say(
@@ -73,6 +96,7 @@ _say(
 )
 _say(r.Deleting, lambda it: it.why or "it is being deleted")
 _say(r.CreateUnanswered, "its create went unanswered")
+_say(r.Unready, lambda it: f"unready: {words(it.short)}")
 _say(
     r.OverBudget,
     lambda it: f"its chips are over the budget of {it.reservation}, or owed to another set",
@@ -98,6 +122,15 @@ _say(r.UnreadableLease, lambda it: f"a lease that this release cannot read ({it.
 _say(r.CoolingDown, lambda it: "the TTL of a new pool" if it.new else "its last job's TTL")
 
 # Why a pool that is wanted back does not go yet.
+_say(r.Frozen, _frozen)
+_say(
+    r.Outage,
+    lambda it: (
+        f"outage: {it.unready} of {it.running} running pools are unready together, "
+        "so none is replaced"
+    ),
+)
+_say(r.TaintRefused, lambda it: f"its nodes cannot be tainted: {it.backoff.message}")
 _say(r.RollingOff, "maxUnavailable is 0")
 _say(r.NoReplacement, "waits until a replacement can be created")
 _say(r.NoRoomOnNewCapacity, "waits for room on the new capacity")
@@ -129,6 +162,14 @@ _say(
 )
 _say(r.OperationsFull, lambda it: f"waiting for limits.operations, {it.operations}, to allow it")
 _say(r.NoSetFits, lambda it: f"it asks for {counted(it.chips, 'chip')}, and fits no set")
+_say(r.OtherChips, lambda it: f"it asks for {it.asked} chips, and a host has {it.host}")
+_say(
+    r.Unselected,
+    lambda it: f"it selects on {it.key}, which is {it.value or 'not set'} there",
+)
+_say(r.TaintNotTolerated, lambda it: f"it does not tolerate the taint {it.key}")
+_say(r.AimedAtPools, lambda it: f"it can only run on {clipped(', '.join(it.pools), 200)}")
+_say(r.Refused, _refused)
 _say(
     r.ZoneSplit,
     lambda it: f"it needs {it.slices} slices in one zone, and the best zone has {it.best}",
@@ -144,6 +185,7 @@ _say(r.HoldingUpRoll, "not Ready yet, and outdated pools wait for it")
 
 # Why a wait is ended.
 _say(r.SetGone, lambda it: f"set {it.set} was removed from the fleet")
+_say(r.WaitEnded, lambda it: f"{it.by} ended the wait")
 _say(
     r.PromiseWithdrawn,
     lambda it: (
@@ -153,6 +195,26 @@ _say(
 
 # Warnings.
 _say(r.LeftAlone, lambda it: f"set {it.set} is left alone: {words(it.reason)}")
+_say(
+    r.UnknownSet,
+    "the fleet's record does not know it; `pulumi up` takes its pools back, or deletes them if the "
+    "config lacks it too",
+)
+_say(
+    r.PoolMissing,
+    lambda it: (
+        f"GKE has no pool {it.pool}, but its nodes are there and it is held by {words(it.user)}; "
+        "its lease and its name are kept until they go"
+    ),
+)
+_say(r.Damaged, lambda it: it.message)
+_say(
+    r.ReservationShort,
+    lambda it: (
+        f"the new pools need {it.needed} chips of {it.reservation}, and "
+        f"{it.problem or f'Compute has {it.free} free'}, whatever its `chips` says"
+    ),
+)
 _say(
     r.BadTtl,
     lambda it: (

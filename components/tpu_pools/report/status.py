@@ -6,13 +6,15 @@ from typing import Any
 
 from tpu_pools.leasing.queue import by_number, in_line
 from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
-from tpu_pools.model.reasons import DemandDropped, Drained
+from tpu_pools.model.reasons import DemandDropped, Drained, Outdated
 from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.model.stored.freeze import Freeze
 from tpu_pools.model.stored.pins import Pin
 from tpu_pools.model.views import PoolView
 from tpu_pools.report.phrases import holding, shortfall, wanted_back
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.live import is_exposed_to_upgrades
 from tpu_pools.spec.prices import PRICES_AS_OF, price_per_hour
 
 
@@ -37,6 +39,10 @@ class PoolStatus:
     next_step: str | None
     wanted_back: str | None = None
     """The kind of the reason for which it is wanted back, such as `surplus` or `outdated`."""
+    version: str | None = None
+    """Of GKE, on its nodes."""
+    auto_upgrade: bool | None = None
+    """Whether GKE may upgrade it, and so restart it, at a time of its own choosing."""
 
     @property
     def idle(self) -> bool:
@@ -100,6 +106,11 @@ class FleetStatus:
     sets: Mapping[str, SetStatus]
     reservations: Mapping[str, ReservationStatus]
     warnings: Sequence[str]
+    freezes: Sequence[Freeze] = ()
+    outage: bool = False
+    """Whether so many pools are unready together that none is replaced."""
+    version: str | None = None
+    """Of the control plane, which is that of new pools unless their set names another."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -123,6 +134,9 @@ def status_of(snapshot: Snapshot, plan: Plan) -> FleetStatus:
             for key, budget in plan.budgets.items()
         },
         warnings=list(map(words, plan.warnings)),
+        freezes=list(snapshot.writer.frozen(plan.now)),
+        outage=plan.outage is not None,
+        version=snapshot.traits.version or None,
     )
 
 
@@ -198,13 +212,15 @@ def _pool(fleet: FleetSpec, pool: PoolPlan, now: float) -> PoolStatus:
         reason=reason,
         next_step=next_step,
         wanted_back=pool.reason.kind if pool.reason else None,
+        version=view.pool.body.get("version") if view.pool else None,
+        auto_upgrade=is_exposed_to_upgrades(view.pool.body) if view.pool else None,
     )
 
 
 def _phase(view: PoolView) -> str:
     if view.deleting:
         return "deleting"
-    if view.failure:
+    if view.failure or view.overdue:
         return "failed"
     if view.creating:
         return "creating"
@@ -231,6 +247,18 @@ def _explain(pool: PoolPlan, now: float) -> tuple[str | None, str | None]:
     if lease.drained:
         why = words(lease.why_no_work or Drained())
         return why, f"`tpu-pools replace {view.name}`, or `drain --undo`"
+    if pool.reason and not isinstance(pool.reason, Outdated):
+        return f"it stays for now: {why}", None
     if view.running and not view.ready:
-        return "some hosts are not Ready", "wait for replaceUnreadyAfter, or `tpu-pools replace`"
+        return _why_unready(view)
+    if view.pool and (said := view.pool.body.get("status")) != view.pool.status:
+        return f"GKE says {said}, but all its hosts are there", "if jobs fail, `tpu-pools replace`"
     return (f"outdated: {why}", None) if pool.reason else (None, None)
+
+
+def _why_unready(view: PoolView) -> tuple[str, str]:
+    if view.pool and view.pool.busy:
+        return "GKE is at work on it, as in a repair", "wait for GKE"
+    maintenance = any(node.maintenance for node in view.nodes)
+    why = "it is under GKE's maintenance" if maintenance else "some hosts are not Ready"
+    return why, "wait for replaceUnreadyAfter, or `tpu-pools replace`"

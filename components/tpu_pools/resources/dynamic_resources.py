@@ -1,4 +1,4 @@
-"""The two resources that stand for a fleet, whatever its size. Neither is ever replaced."""
+"""The two resources that stand for a fleet, whatever its size. Neither asks to be replaced."""
 
 from typing import Any
 
@@ -6,7 +6,9 @@ import pulumi
 from pulumi import dynamic
 
 from tpu_pools.resources import google_config
-from tpu_pools.resources.providers import SIGN_IN, BatchProvider, OwnerProvider
+from tpu_pools.resources.own_state import running_stack
+from tpu_pools.resources.props import SIGN_IN, STACK
+from tpu_pools.resources.providers import BatchProvider, OwnerProvider
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.names import PULUMI_MODULE
 
@@ -16,7 +18,7 @@ class Owner(dynamic.Resource, module=PULUMI_MODULE, name="Owner"):
 
     def __init__(self, name: str, spec: FleetSpec, opts: pulumi.ResourceOptions) -> None:
         props = {key: value for key, value in spec.to_wire().items() if key in OwnerProvider.inputs}
-        super().__init__(OwnerProvider(), name, props | _sign_in() | {"token": None}, opts)
+        super().__init__(OwnerProvider(), name, props | _context() | {"token": None}, opts)
 
 
 class Batch(dynamic.Resource, module=PULUMI_MODULE, name="Batch"):
@@ -26,10 +28,10 @@ class Batch(dynamic.Resource, module=PULUMI_MODULE, name="Batch"):
         self, name: str, spec: FleetSpec, owner: Owner, opts: pulumi.ResourceOptions
     ) -> None:
         props = {"fleet": spec.to_wire(), "token": owner.token, "sets": None}
-        super().__init__(BatchProvider(), name, props | _sign_in(), opts)
+        super().__init__(BatchProvider(), name, props | _context(), opts)
 
 
-def _sign_in() -> dict[str, str]:
+def _context() -> dict[str, str]:
     """No `destroy` runs the program, so the state says where its `gcp:` keys are."""
     stack = google_config.stack_to_ask()
-    return {SIGN_IN: stack} if stack else {}
+    return {STACK: running_stack()} | ({SIGN_IN: stack} if stack else {})

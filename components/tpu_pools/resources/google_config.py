@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from tpu_pools.errors import StackError
 from tpu_pools.gke.sign_in import CONFIG_KEYS
+from tpu_pools.resources.own_state import running_stack
 
 if TYPE_CHECKING:
     from tpu_pools.resources.stack_file import StackFile
@@ -26,12 +27,7 @@ def of_program() -> dict[str, str]:
 
 def stack_to_ask() -> str | None:
     """What another process needs to read the running program's keys, if it has any."""
-    import pulumi
-
-    if not of_program():
-        return None
-    # A self-managed backend has no organizations, and calls the one that it lacks this.
-    return f"{pulumi.get_organization()}/{pulumi.get_stack()}".removeprefix("organization/")
+    return running_stack() if of_program() else None
 
 
 def of_file(file: "StackFile", stack: str) -> dict[str, str]:

@@ -2,10 +2,11 @@
 
 import asyncio
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from tpu_pools.errors import ClusterNotFound
+from tpu_pools.errors import CloudError, ClusterNotFound, FleetError
 from tpu_pools.gke.auth import stack_credentials
 from tpu_pools.gke.reading import Json
 from tpu_pools.leasing.queue import by_number
@@ -17,10 +18,10 @@ from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.preview import Preview, check_overrides, preview
 from tpu_pools.provisioner.rounds import Provisioner
 from tpu_pools.report.reasons import words
-from tpu_pools.resources import google_config, host
+from tpu_pools.resources import google_config, host, own_state
 from tpu_pools.resources.overrides import Overrides
 from tpu_pools.resources.progress import Progress
-from tpu_pools.resources.props import Props
+from tpu_pools.resources.props import SIGN_IN, STACK, Props
 from tpu_pools.spec.deferred import has_unknowns
 from tpu_pools.spec.fleet import FleetSpec
 
@@ -31,12 +32,13 @@ class _Checked:
 
     preview: Preview
     cluster: tuple[float, Json] | None
+    take_over: bool
 
 
 _checked: dict[str, _Checked] = {}
 
 
-def check(fleet: Props, token: str | None, stack: str | None) -> None:
+def check(fleet: Props, token: str | None, props: Props) -> None:
     """Print the plan. This runs before the policies do, so it must not write."""
     if has_unknowns(fleet):
         host.say("The plan is unknown until the values that this fleet depends on are.")
@@ -45,9 +47,12 @@ def check(fleet: Props, token: str | None, stack: str | None) -> None:
     check_overrides(spec)
 
     async def look() -> _Checked:
-        async with _connect(spec, stack) as cloud:
-            seen = await preview(cloud, spec, token, _options(), take_over=_takes_over(spec))
-            return _Checked(seen, cloud.description)
+        async with _connect(spec, props) as cloud:
+            take_over = _takes_over(spec)
+            with suppress(CloudError):  # The preview says what it could not read.
+                take_over = take_over or bool(await _predecessor(cloud, token, props))
+            seen = await preview(cloud, spec, token, _options(), take_over=take_over)
+            return _Checked(seen, cloud.description, take_over)
 
     checked = _checked[_key(spec)] = asyncio.run(look())
     if checked.preview.lines:
@@ -69,16 +74,16 @@ def has_drifted(fleet: Props, outputs: Props | None) -> bool:
     return stale
 
 
-def up(fleet: Props, token: str, stack: str | None) -> Props:
+def up(fleet: Props, props: Props) -> Props:
     spec, wait = FleetSpec.parse(fleet), Overrides.from_env(os.environ).wait
 
     async def converge() -> tuple[Plan, list[str]]:
-        async with _connect(spec, stack) as cloud:
+        async with _connect(spec, props) as cloud:
+            take_over = _takes_over(spec)
             if checked := _checked.pop(_key(spec), None):
-                cloud.description = checked.cluster
-            return await lifecycle.up(
-                _run(cloud, spec), spec, token, take_over=_takes_over(spec), wait=wait
-            )
+                cloud.description, take_over = checked.cluster, checked.take_over
+            run = _run(cloud, spec)
+            return await lifecycle.up(run, spec, props["token"], take_over=take_over, wait=wait)
 
     last, warnings = asyncio.run(converge())
     for warning in warnings:
@@ -86,11 +91,11 @@ def up(fleet: Props, token: str, stack: str | None) -> Props:
     return _outputs(last)
 
 
-def refresh(fleet: Props, stack: str | None) -> Props | None:
+def refresh(fleet: Props, props: Props) -> Props | None:
     spec = FleetSpec.parse(fleet, stored=True)
 
     async def look() -> Props | None:
-        async with _connect(spec, stack) as cloud:
+        async with _connect(spec, props) as cloud:
             snapshot = await Provisioner(cloud).snapshot()
             return _outputs(plan(snapshot, words)) if snapshot.record else None
 
@@ -100,20 +105,70 @@ def refresh(fleet: Props, stack: str | None) -> Props | None:
         return None
 
 
-def destroy(owner: Props, token: str, stack: str | None) -> None:
+def succeed(owner: Props, token: str, props: Props) -> None:
+    """Hand the fleet to a new Owner if its stack owns it, so that the old Owner's delete is idle.
+
+    With the cluster out of reach there is no telling. A first `up` goes on, to say so in its plan.
+    """
     spec = FleetSpec.parse(owner, stored=True)
 
+    async def take() -> None:
+        async with _connect(spec, props) as cloud:
+            try:
+                old = await _predecessor(cloud, token, props)
+            except CloudError:
+                if own_state.has_owner(props[STACK], spec.fleet):
+                    raise
+                return
+            if old:
+                await lifecycle.hand_over(_run(cloud, spec), old, token)
+
+    asyncio.run(take())
+
+
+def recall(fleet: Props, props: Props) -> None:
+    spec = FleetSpec.parse(fleet, stored=True)
+
+    async def declare() -> None:
+        async with _connect(spec, props) as cloud:
+            await lifecycle.recall(_run(cloud, spec), spec, props["token"])
+
+    asyncio.run(declare())
+
+
+def destroy(owner: Props, props: Props, *, still_declared: bool) -> None:
+    spec, token = FleetSpec.parse(owner, stored=True), props["token"]
+
     async def remove() -> bool:
-        async with _connect(spec, stack) as cloud:
-            return await lifecycle.destroy(_run(cloud, spec), token)
+        async with _connect(spec, props) as cloud:
+            if not still_declared:
+                return await lifecycle.destroy(_run(cloud, spec), token)
+            if await _owner_on_record(cloud) == token:
+                raise FleetError(
+                    f"Pulumi is deleting the Owner of fleet {spec.fleet}, which the program still "
+                    "declares, so nothing was touched. Run `pulumi up` without deleteBeforeReplace."
+                )
+            return True
 
     if not asyncio.run(remove()):
-        host.say(f"Fleet {spec.fleet} belongs to another stack, so nothing was touched.")
+        host.say(f"Fleet {spec.fleet} belongs to another stack or Owner, so nothing was touched.")
 
 
-def _connect(spec: FleetSpec, stack: str | None) -> Cloud:
-    """`stack` is named if its config says whom to sign in as."""
-    credentials = stack_credentials(google_config.of_provider(stack), spec.cluster)
+async def _predecessor(cloud: Cloud, token: str | None, props: Props) -> str | None:
+    """The token on record, if it is that of another Owner in this same stack."""
+    on_record = await _owner_on_record(cloud)
+    if on_record is None or on_record == token:
+        return None
+    return on_record if own_state.has_owner(props[STACK], on_record) else None
+
+
+async def _owner_on_record(cloud: Cloud) -> str | None:
+    record = (await (await cloud.store()).documents()).record
+    return record.token if record else None
+
+
+def _connect(spec: FleetSpec, props: Props) -> Cloud:
+    credentials = stack_credentials(google_config.of_provider(props.get(SIGN_IN)), spec.cluster)
     return Cloud(spec.fleet, spec.cluster, credentials)
 
 

@@ -9,6 +9,9 @@ from tpu_pools.spec.values import plain_data
 
 Props = dict[str, Any]
 
+STACK, SIGN_IN = "stack", "signInAsStack"
+"""Both name the stack. The second is there only if its config says whom to sign in as."""
+
 
 def plain(value: Any) -> Any:
     """Whole numbers arrive as floats, and values unknown in a preview as objects."""

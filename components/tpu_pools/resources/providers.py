@@ -12,10 +12,11 @@ from pulumi import dynamic
 
 from tpu_pools.errors import FleetError
 from tpu_pools.resources import google_config, host
-from tpu_pools.resources.props import Props, differs, plain
+from tpu_pools.resources.props import SIGN_IN, Props, differs, plain
 from tpu_pools.spec.deferred import has_unknowns
 
-SIGN_IN = "signInAsStack"
+_declared: list[list[Any]] = []
+"""The fleets that the running program has declared. A `destroy` declares none."""
 
 
 class _Provider(dynamic.ResourceProvider):
@@ -39,6 +40,7 @@ class OwnerProvider(_Provider):
                 f"this stack manages fleet {_shown(old)}, and cannot become {_shown(new)}. "
                 "Change it back, and use a new stack for the new fleet."
             )
+        _declared.append(new)
         return dynamic.CheckResult(_news, [])
 
     def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
@@ -46,8 +48,13 @@ class OwnerProvider(_Provider):
         changed = any(differs(plain(_olds.get(k)), plain(_news.get(k))) for k in keys)
         return dynamic.DiffResult(changes=changed)
 
+    @host.call
     def create(self, props: Props) -> dynamic.CreateResult:
-        return dynamic.CreateResult(props["fleet"], props | {"token": secrets.token_hex(16)})
+        from tpu_pools.resources import operations
+
+        token = secrets.token_hex(16)
+        operations.succeed(self._fleet(props), token, props)
+        return dynamic.CreateResult(props["fleet"], props | {"token": token})
 
     def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
         return dynamic.UpdateResult(_news | {"token": _olds["token"]})
@@ -56,8 +63,11 @@ class OwnerProvider(_Provider):
     def delete(self, _id: str, _props: Props) -> None:
         from tpu_pools.resources import operations
 
-        owner = {k: plain(_props[k]) for k in self.inputs if k in _props}
-        operations.destroy(owner, _props["token"], _props.get(SIGN_IN))
+        still_declared = _identity(_props) in _declared
+        operations.destroy(self._fleet(_props), _props, still_declared=still_declared)
+
+    def _fleet(self, props: Props) -> Props:
+        return {key: plain(props[key]) for key in self.inputs if key in props}
 
 
 class BatchProvider(_Provider):
@@ -69,7 +79,7 @@ class BatchProvider(_Provider):
 
         token = plain(_news.get("token"))
         known = None if has_unknowns(token) else token
-        operations.check(plain(_news["fleet"]), known, _news.get(SIGN_IN))
+        operations.check(plain(_news["fleet"]), known, _news)
         return dynamic.CheckResult(_news, [])
 
     @host.call
@@ -77,7 +87,8 @@ class BatchProvider(_Provider):
         from tpu_pools.resources import operations
 
         fleet = plain(_news["fleet"])
-        changed = differs(plain(_olds["fleet"]), fleet) or _olds.get(SIGN_IN) != _news.get(SIGN_IN)
+        keys = ("fleet", "token", SIGN_IN)
+        changed = any(differs(plain(_olds.get(key)), plain(_news.get(key))) for key in keys)
         return dynamic.DiffResult(
             changed or operations.has_drifted(fleet, plain(_olds.get("sets")))
         )
@@ -94,14 +105,21 @@ class BatchProvider(_Provider):
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         from tpu_pools.resources import operations
 
-        sets = operations.refresh(plain(props["fleet"]), props.get(SIGN_IN))
+        sets = operations.refresh(plain(props["fleet"]), props)
         return dynamic.ReadResult(id_, props if sets is None else props | {"sets": sets})
+
+    @host.call
+    def delete(self, _id: str, _props: Props) -> None:
+        from tpu_pools.resources import operations
+
+        if not _declared:
+            operations.recall(plain(_props["fleet"]), _props)
 
 
 def _up(props: Props) -> Props:
     from tpu_pools.resources import operations
 
-    sets = operations.up(plain(props["fleet"]), props["token"], props.get(SIGN_IN))
+    sets = operations.up(plain(props["fleet"]), props)
     return props | {"sets": sets}
 
 

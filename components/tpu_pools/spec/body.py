@@ -1,6 +1,5 @@
 """The NodePool that GKE is asked to create, and the labels that its nodes will carry."""
 
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +17,6 @@ from tpu_pools.spec.shapes import Shape
 
 _GKE = "cloud.google.com/"
 
-UPGRADE_EXCLUSION = {"exclusionUntilEndOfSupport": {"enabled": True}}
-"""The `maintenancePolicy` that keeps GKE from upgrading a pool on a release channel."""
 # GKE's own default adds a node first, for which a full reservation has no room.
 _WITHOUT_SURGE = {"strategy": "SURGE", "maxSurge": 0, "maxUnavailable": 1}
 
@@ -60,7 +57,7 @@ def node_pool_body(
     if traits.release_channel and not body["management"]["autoUpgrade"]:
         # A channel refuses `autoUpgrade: false`. An exclusion has the same effect.
         body["management"]["autoUpgrade"] = True
-        body = merge({"maintenancePolicy": deepcopy(UPGRADE_EXCLUSION)}, body)
+        body = merge({"maintenancePolicy": upgrade_exclusion(True)}, body)
     if offer.type != "flex-start":  # GKE has a strategy of its own for those.
         body.setdefault("upgradeSettings", dict(_WITHOUT_SURGE))
     if traits.routes_based:
@@ -73,6 +70,11 @@ def node_pool_body(
         placement = {"type": "COMPACT"} if policy is None else {"policyName": policy}
         body["placementPolicy"] = {**placement, "tpuTopology": spec.shape.topology}
     return merge(body, _capacity_fields(offer, spec.shape))
+
+
+def upgrade_exclusion(enabled: bool) -> dict[str, Any]:
+    """The `maintenancePolicy` that keeps GKE from upgrading a pool on a release channel."""
+    return {"exclusionUntilEndOfSupport": {"enabled": enabled}}
 
 
 def _defaults(shape: Shape, traits: ClusterTraits) -> dict[str, Any]:

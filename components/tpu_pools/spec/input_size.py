@@ -69,7 +69,7 @@ def check_yaml(content: bytes, path: str) -> None:
     anchored: dict[str | None, _Size] = {}
     unclosed: list[tuple[str | None, _Size]] = []
     for event in yaml.parse(content, yaml.SafeLoader):
-        place = f"{path}, line {event.start_mark.line + 1}"
+        place = f"{path}, line {event.start_mark.line + 1}" if event.start_mark else path
         if isinstance(event, yaml.DocumentEndEvent):
             return
         if isinstance(event, yaml.CollectionStartEvent):

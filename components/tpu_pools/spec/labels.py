@@ -26,7 +26,7 @@ _COLLECTION_LABELS = (
 OPEN_SYSTEM_LABELS = (
     "cloud.google.com/compute-class",
     "cloud.google.com/gke-networking-dra-driver",
-    "cloud.google.com/gke-tpu-dra-driver",
+    names.DRA_LABEL,
     *_COLLECTION_LABELS,
 )
 """GKE acts on these, and lets users set them."""
@@ -138,7 +138,7 @@ class Taint:
 def _taint_parts(value: object) -> tuple[object, object, object]:
     if isinstance(value, Taint):
         return value.key, value.value, value.effect
-    if isinstance(value, str) and (parts := re.fullmatch(r"([^=:]+)=?([^:]*):(\w+)", value)):
+    if isinstance(value, str) and (parts := re.fullmatch(r"([^=:]++)=?([^:]*+):(\w+)", value)):
         return parts[1], parts[2], parts[3]
     if isinstance(value, Mapping):
         keys = ("key", "value", "effect")

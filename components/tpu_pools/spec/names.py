@@ -20,6 +20,8 @@ TOPOLOGY_LABEL = "cloud.google.com/gke-tpu-topology"
 LOCATION_HINT_LABEL = "cloud.google.com/gke-location-hint"
 ICI_RESILIENCY_LABEL = "cloud.google.com/gke-tpu-ici-resiliency"
 SMART_REPAIR_LABEL = "cloud.google.com/gke-tpu-auto-restart"
+DEVICE_CLASS = "tpu.google.com"
+DRA_LABEL = "cloud.google.com/gke-tpu-dra-driver"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 
 JOB_NAME_LABEL = "pre-provisioner-id"

@@ -1,6 +1,6 @@
 """A set: pools of one shape, with their capacity, scaling policy and node settings."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
@@ -67,6 +67,11 @@ def _capacity(value: object, stored: bool) -> tuple[Capacity, ...]:
     return entries
 
 
+def _patience(capacities: Iterable[str]) -> float:
+    """GKE starts a repair after 10 minutes, and may drain for an hour. It mends no spot pool."""
+    return 600.0 if set(capacities) == {"spot"} else 5400.0
+
+
 class Job(Spec):
     """The JobSet whose replica i runs on the set's pool i."""
 
@@ -110,7 +115,8 @@ class PoolSet(Spec):
     )
     lease_only: Flag = Field(default=False, description="Keep out pods that have no lease.")
     replace_unready_after: PositiveDuration = Field(
-        default=600.0, description="A pool short of Ready hosts for this long has failed."
+        default_factory=lambda read: _patience(entry.type for entry in read.get("capacity", ())),
+        description="A pool short of Ready hosts for this long is replaced: 10m on spot, else 90m.",
     )
     max_unavailable: PoolCount = Field(
         default=1, description="Running pools replaced at once when settings change."
@@ -189,7 +195,7 @@ class PoolSet(Spec):
             ttl_after_finished: str | float | timedelta = "5m",
             max_ttl: str | float | timedelta | None = None,
             lease_only: bool = False,
-            replace_unready_after: str | float | timedelta = "10m",
+            replace_unready_after: str | float | timedelta | None = None,
             max_unavailable: int = 1,
             deletion_policy: DeletionPolicy = "delete",
             job: Job | Mapping[str, object] | None = None,
@@ -216,6 +222,11 @@ class PoolSet(Spec):
     @property
     def shape(self) -> Shape:
         return resolve_shape(self.accelerator, self.topology, self.machine_type)
+
+    def patience(self, capacity: str) -> float:
+        """`replaceUnreadyAfter`, for one of the set's pools."""
+        given = "replace_unready_after" in self.model_fields_set
+        return self.replace_unready_after if given else _patience([capacity])
 
     def to_wire(self) -> dict[str, Any]:
         wire = super().to_wire()

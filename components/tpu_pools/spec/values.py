@@ -29,8 +29,11 @@ def show(value: object) -> str:
         return "a list"
     if value is None or isinstance(value, bool):
         return "null" if value is None else str(value).lower()
-    shown = repr(plain_number(value))
-    return shown if len(shown) <= _SHOWN else f"{shown[:_SHOWN]}…"
+    return clipped(repr(plain_number(value)))
+
+
+def clipped(text: str, most: int = _SHOWN) -> str:
+    return text if len(text) <= most else f"{text[:most]}…"
 
 
 def without_markup(line: str) -> str:

@@ -15,8 +15,12 @@ from tpu_pools.spec.catalogue import GENERATIONS
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.foundation import FoundationSpec
 from tpu_pools.spec.live import budget_of
+from tpu_pools.spec.settings import explicit_fields
 
 RESERVATION, POLICY = Check("reservation"), Check("workload policy")
+SHARING = Check("sharing")
+
+_MOST_LABELS_IF_RESERVED = 58  # Of Compute's 64, GKE takes four and the fleet two.
 
 
 async def check_reservations(gke: Gke, spec: FleetSpec, pools: Mapping[str, Pool]) -> list[Finding]:
@@ -36,7 +40,34 @@ async def check_reservations(gke: Gke, spec: FleetSpec, pools: Mapping[str, Pool
             findings.append(report(str(error), f"Grant compute.reservations.get in {ref.project}."))
         else:
             findings += _reservation(spec, offer, body, pools)
-    return findings
+        if ref.project != spec.cluster.project:
+            findings.append(_service_agent(spec, offer.budget, ref.project, pools))
+    return findings + list(_resource_labels(spec))
+
+
+def _service_agent(
+    spec: FleetSpec, budget: str | None, owner: str, pools: Mapping[str, Pool]
+) -> Finding:
+    """No API tells a caller what another account may do, but a pool that runs there shows it."""
+    if any(pool.running and budget_of(spec, pool.live) == budget for pool in pools.values()):
+        return SHARING.ok(f"GKE's service agent has made pools on {budget}")
+    number = f"$(gcloud projects describe {spec.cluster.project} --format 'value(projectNumber)')"
+    return SHARING.warning(
+        f"GKE's service agent needs compute.reservations.list in {owner}, and no pool on {budget}"
+        " shows yet that it has it",
+        f"Grant it there to service-{number}@container-engine-robot.iam.gserviceaccount.com.",
+    )
+
+
+def _resource_labels(spec: FleetSpec) -> Iterator[Finding]:
+    for name, each in spec.sets.items():
+        count = len(explicit_fields(each)["config"].get("resourceLabels", ()))
+        if count > _MOST_LABELS_IF_RESERVED and any(o.reservation for o in spec.offers(name)):
+            yield RESERVATION.warning(
+                f"set {name} has {count} resource labels, which leaves no room for the one that"
+                " GKE can add to a reserved pool",
+                f"Use at most {_MOST_LABELS_IF_RESERVED}.",
+            )
 
 
 def _reservation(
@@ -47,6 +78,11 @@ def _reservation(
         report = RESERVATION.failed if offer.chips is None else RESERVATION.warning
         yield report(found.problem, "Name a TPU reservation that is READY.")
         return
+    owner = offer.reservation and offer.reservation.project
+    unshared = body.get("shareSettings", {}).get("shareType", "LOCAL") == "LOCAL"
+    if unshared and owner != spec.cluster.project:
+        fix = f"Have {owner} share it with {spec.cluster.project}."
+        yield SHARING.failed(f"{key} is shared with no other project", fix)
     users = [name for name in spec.sets if any(o.budget == key for o in spec.offers(name))]
     # A reservation of VMs fits one machine type, and one of chips any of a generation's.
     machine = body.get("specificReservation", {}).get("instanceProperties", {}).get("machineType")

@@ -5,23 +5,39 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from tpu_pools.cli.doctor.capacity import check_reservations, check_workload_policies
 from tpu_pools.cli.doctor.findings import Check, Finding
 from tpu_pools.cli.doctor.kubernetes import KUBERNETES, check_kubernetes
-from tpu_pools.cli.doctor.local import is_older
+from tpu_pools.cli.doctor.upgrades import check_repairs, check_upgrades
 from tpu_pools.errors import CloudError, ClusterNotFound, PermissionDenied
 from tpu_pools.gke import reading
+from tpu_pools.gke.auth import stack_credentials
 from tpu_pools.gke.sign_in import TOKEN_VARIABLE
 from tpu_pools.model.snapshot import Pool
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.spec.catalogue import GENERATIONS
+from tpu_pools.spec.cluster_checks import cluster_problems
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.foundation import FoundationSpec
+from tpu_pools.spec.pool_set import PoolSet
+from tpu_pools.spec.versions import is_older
 
 CREDENTIALS, CLUSTER = Check("credentials"), Check("cluster")
 VERSION, ZONES = Check("version"), Check("zones")
 
+_FLEX_START_SINCE = "1.33.0-gke.1712000"
+_SINGLE_HOST_TPU7X_SINCE = "1.34.1-gke.1829001"
+"""Before it, GKE makes such a pool and then refuses its pods."""
 
-async def check_cloud(spec: FleetSpec, parts: FoundationSpec) -> list[Finding]:
-    async with Cloud(spec.fleet, spec.cluster) as cloud:
-        return [*_zones(spec), *[finding async for finding in _in_order(cloud, spec, parts)]]
+
+async def check_cloud(
+    spec: FleetSpec, parts: FoundationSpec, google: Mapping[str, str]
+) -> list[Finding]:
+    """`google` has the stack's `gcp:` keys, so that it is the rights of `up` that are checked."""
+    findings = [*_zones(spec), *check_repairs(spec)]
+    try:
+        credentials = stack_credentials(google, spec.cluster)
+    except CloudError as error:
+        return [*findings, CREDENTIALS.failed(str(error), "Mend the stack's gcp: keys.")]
+    async with Cloud(spec.fleet, spec.cluster, credentials) as cloud:
+        return findings + [finding async for finding in _in_order(cloud, spec, parts)]
 
 
 async def _in_order(cloud: Cloud, spec: FleetSpec, parts: FoundationSpec) -> AsyncIterator[Finding]:
@@ -44,6 +60,8 @@ async def _in_order(cloud: Cloud, spec: FleetSpec, parts: FoundationSpec) -> Asy
         try:
             pools = await cloud.gke.pools(lambda _: True)
             yield CREDENTIALS.ok("GKE lets them read the cluster and its pools")
+            for finding in check_upgrades(spec, pools):
+                yield finding
         except CloudError as error:
             yield _no_answer(error, where.project)
         for finding in (*_cluster(cluster, spec, parts), *_versions(cluster, spec)):
@@ -84,7 +102,15 @@ def _cluster(cluster: reading.Json, spec: FleetSpec, parts: FoundationSpec) -> I
     else:
         fix = f"Wait, or see why with `gcloud container clusters describe {named}`."
         yield CLUSTER.failed(f"{where.path} is {status}", fix)
-    if parts.autoscaler and not reading.traits(cluster).workload_identity:
+    traits = reading.traits(cluster)
+    if traits.routes_based:
+        yield CLUSTER.warning(
+            "it is routes-based, so each node takes 256 pod addresses and one of the VPC's routes",
+            "Check that both suffice for the sets' maximums, or use a VPC-native cluster.",
+        )
+    for problem in cluster_problems(spec, traits):
+        yield CLUSTER.failed(str(problem), "Do that; `up` refuses it as it is.")
+    if parts.autoscaler and not traits.workload_identity:
         yield CLUSTER.failed(
             "the autoscaler needs Workload Identity, which is off",
             f"Run `gcloud container clusters update {named}"
@@ -94,14 +120,30 @@ def _cluster(cluster: reading.Json, spec: FleetSpec, parts: FoundationSpec) -> I
 
 def _versions(cluster: reading.Json, spec: FleetSpec) -> Iterator[Finding]:
     version = cluster.get("currentMasterVersion", "unknown")
-    for generation in sorted({each.shape.generation for each in spec.sets.values()}):
-        least = GENERATIONS[generation].min_gke_version
-        detail = f"{generation} needs GKE {least}, and the cluster has {version}"
+    for what, least in sorted({need for each in spec.sets.values() for need in _needs(each)}):
+        detail = f"{what} needs GKE {least}, and the cluster has {version}"
         if is_older(version, least):
             fix = f"Run `gcloud container clusters upgrade {spec.cluster.name} --master`."
             yield VERSION.failed(detail, fix)
         else:
             yield VERSION.ok(detail)
+    for name, each in spec.sets.items():
+        own = each.node_pool.get("version", "")
+        for what, least in _needs(each):
+            # GKE completes a short version with its newest patch.
+            if own[:1].isdigit() and is_older(own, least) and not least.startswith(own):
+                detail = f"{what} needs GKE {least}, and set {name} asks for {own}"
+                yield VERSION.failed(detail, f"Raise sets.{name}.nodePool.version.")
+
+
+def _needs(spec: PoolSet) -> Iterator[tuple[str, str]]:
+    """What the set uses, with the oldest GKE that has it."""
+    shape = spec.shape
+    yield shape.generation, GENERATIONS[shape.generation].min_gke_version
+    if (shape.generation, shape.topology) == ("tpu7x", "2x2x1"):
+        yield "tpu7x 2x2x1", _SINGLE_HOST_TPU7X_SINCE
+    if any(entry.type == "flex-start" for entry in spec.capacity):
+        yield "flex-start", _FLEX_START_SINCE
 
 
 def _zones(spec: FleetSpec) -> Iterator[Finding]:

@@ -23,15 +23,18 @@ def doctor(options: FleetOptions, as_json: AsJson = False) -> None:
     from tpu_pools.cli.doctor.cloud import check_cloud
     from tpu_pools.cli.doctor.local import check_policies, check_tools
     from tpu_pools.provisioner.preview import check_overrides
+    from tpu_pools.resources import google_config
     from tpu_pools.resources.stack_file import StackFile
 
     spec, parts = options.load()
     check_overrides(spec)
     assert options.stack is not None
+    file = StackFile.find(options.stack, options.cwd)
+    google = google_config.of_file(file, options.stack)
     findings = [
-        *check_tools(spec, parts),
-        *check_policies(StackFile.find(options.stack, options.cwd)),
-        *asyncio.run(check_cloud(spec, parts)),
+        *check_tools(spec, parts, google),
+        *check_policies(file),
+        *asyncio.run(check_cloud(spec, parts, google)),
     ]
     failed = sum(finding.status == "failed" for finding in findings)
     if as_json:

@@ -1,17 +1,23 @@
 """The doctor's checks of Kubernetes. An access review is a question, although it is a POST."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 from tpu_pools.cli.doctor.findings import Check, Finding
+from tpu_pools.cli.doctor.queues import check_kueue
 from tpu_pools.errors import CloudError, FleetError, PermissionDenied, SpecError
+from tpu_pools.kube.identity import username
+from tpu_pools.kube.nodes import list_nodes
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.together import together
 from tpu_pools.resources.foundation import kueue, rbac
 from tpu_pools.resources.foundation.rbac import Resource, Right
 from tpu_pools.spec.foundation import FoundationSpec
+from tpu_pools.spec.names import FLEET_LABEL
 
-KUBERNETES, RIGHTS, KUEUE = Check("kubernetes"), Check("rights"), Check("kueue")
+KUBERNETES, RIGHTS = Check("kubernetes"), Check("rights")
+IDENTITY, MAINTENANCE = Check("identity"), Check("maintenance")
 
 _MAKE_NAMESPACE = Right(Resource("namespaces", "", False), "create")
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -21,10 +27,15 @@ async def check_kubernetes(cloud: Cloud, parts: FoundationSpec) -> list[Finding]
     try:
         store = await cloud.store()
         await cloud.traits()  # Refuses a kubeconfig that is for another cluster.
-        findings = await _rights(store, parts)
-        if parts.kueue:
-            findings.append(await _kueue(store))
-        return [await _fleet(store), *findings]
+        # Who Kubernetes takes us for is what a binding has to name.
+        caller = f"user:{name}" if (name := await username(store.api)) else "this user"
+        return [
+            await _fleet(store),
+            *_identity(caller),
+            *await _rights(store, parts, caller),
+            *await _maintenance(store),
+            *await check_kueue(store.api, store.fleet, parts),
+        ]
     except SpecError as error:
         return [KUBERNETES.failed(str(p), f"Mend {p.path}.") for p in error.problems]
     except PermissionDenied as error:
@@ -46,7 +57,27 @@ async def _fleet(store: FleetStore) -> Finding:
     return KUBERNETES.ok(f"answers; fleet {store.fleet} {'exists' if record else 'is new here'}")
 
 
-async def _rights(store: FleetStore, parts: FoundationSpec) -> list[Finding]:
+def _identity(caller: str) -> Iterator[Finding]:
+    if caller.removeprefix("user:").isdigit():
+        yield IDENTITY.warning(
+            f"Kubernetes knows this caller only by number, as {caller}, so bindings that name its"
+            " email address do not apply",
+            "Give its token, or its VM, the scope https://www.googleapis.com/auth/userinfo.email.",
+        )
+
+
+async def _maintenance(store: FleetStore) -> list[Finding]:
+    try:
+        nodes = await list_nodes(store.api, f"{FLEET_LABEL}={store.fleet}")
+    except PermissionDenied:
+        return []  # The check of rights says so.
+    pools = {node.pool for node in nodes if node.maintenance}
+    detail = f"GKE's maintenance taints keep new work off {', '.join(sorted(pools))}"
+    fix = "Wait. If one outlasts the maintenance, as on some versions, remove it with kubectl."
+    return [MAINTENANCE.warning(detail, fix)] if pools else []
+
+
+async def _rights(store: FleetStore, parts: FoundationSpec, caller: str) -> list[Finding]:
     of_foundation = _of_foundation(parts)
     denied = await _denied(store, {*rbac.PROVISIONER, *of_foundation, _MAKE_NAMESPACE})
     findings = []
@@ -54,7 +85,7 @@ async def _rights(store: FleetStore, parts: FoundationSpec) -> list[Finding]:
         enough = "" if lacking & rbac.VIEWER else " (a preview will work)"
         findings.append(
             RIGHTS.failed(
-                f"{await _caller(store)} may not {_spell(lacking)}{enough}",
+                f"{caller} may not {_spell(lacking)}{enough}",
                 "List that user in foundation.roles.provisioners, and have an administrator run"
                 " `pulumi up`.",
             )
@@ -73,7 +104,7 @@ async def _rights(store: FleetStore, parts: FoundationSpec) -> list[Finding]:
                 "Have an administrator run those, such as one with roles/container.admin.",
             )
         )
-    return findings or [RIGHTS.ok(f"{await _caller(store)} has all that `up` needs")]
+    return findings or [RIGHTS.ok(f"{caller} has all that `up` needs")]
 
 
 def _of_foundation(parts: FoundationSpec) -> set[Right]:
@@ -111,24 +142,6 @@ async def _has_no_namespace(store: FleetStore) -> bool:
     with suppress(PermissionDenied):
         return await store.api.get(f"/api/v1/namespaces/{store.namespace}") is None
     return False
-
-
-async def _caller(store: FleetStore) -> str:
-    """Who Kubernetes takes us for, which is what a binding has to name. It tells from 1.28 on."""
-    with suppress(CloudError):
-        path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
-        review = await store.api.write("POST", path, {"metadata": {}})
-        return f"user:{review['status']['userInfo']['username']}"
-    return "this user"
-
-
-async def _kueue(store: FleetStore) -> Finding:
-    if await store.api.get(f"/apis/{kueue.API_VERSION}"):
-        return KUEUE.ok(f"the cluster serves {kueue.API_VERSION}")
-    return KUEUE.failed(
-        f"the cluster does not serve {kueue.API_VERSION}",
-        "Install or upgrade Kueue, or turn foundation.kueue off.",
-    )
 
 
 def _spell(rights: set[Right]) -> str:

@@ -2,10 +2,9 @@
 
 import ast
 import os
-import re
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from tpu_policies.config import UNKNOWN_RULE, check_policy_file, is_pack
@@ -13,29 +12,28 @@ from tpu_pools.cli.doctor.findings import Check, Finding
 from tpu_pools.errors import SpecError
 from tpu_pools.gke.sign_in import TOKEN_VARIABLE
 from tpu_pools.resources.foundation import sdks
-from tpu_pools.resources.foundation.kubeconfig import AUTH_PLUGIN
+from tpu_pools.resources.foundation.kubeconfig import AUTH_PLUGIN, google_plugin_will_do
 from tpu_pools.resources.stack_file import StackFile
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.foundation import FoundationSpec
+from tpu_pools.spec.versions import is_older
 
 TOOLS, POLICIES = Check("tools"), Check("policies")
 
 _OLDEST_PULUMI = "3.125.0"
 
 
-def is_older(version: str, than: str) -> bool:
-    have, need = ([int(n) for n in re.findall(r"[0-9]+", each)] for each in (version, than))
-    return have < need
-
-
-def check_tools(spec: FleetSpec, parts: FoundationSpec) -> Iterator[Finding]:
+def check_tools(
+    spec: FleetSpec, parts: FoundationSpec, google: Mapping[str, str]
+) -> Iterator[Finding]:
     yield _pulumi()
     needed = sdks.needed(parts)
     if missing := sdks.missing(*needed):
         yield TOOLS.failed(f"the foundation needs {missing}", f"Run {sdks.INSTALL}.")
     elif needed:
         yield TOOLS.ok("the foundation's SDKs are installed")
-    signs_in = spec.cluster.kubeconfig or os.environ.get(TOKEN_VARIABLE)
+    token = os.environ.get(TOKEN_VARIABLE)
+    signs_in = spec.cluster.kubeconfig or token or not google_plugin_will_do(google)
     if sdks.KUBERNETES in needed and not (signs_in or shutil.which(AUTH_PLUGIN)):
         yield TOOLS.failed(
             f"the foundation signs in to Kubernetes with {AUTH_PLUGIN}, which is not on PATH",

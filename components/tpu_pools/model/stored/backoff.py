@@ -1,17 +1,25 @@
 """Failures that the fleet remembers, so that back-off and fall-back work across runs."""
 
+import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
+from itertools import accumulate
 from typing import ClassVar
 
 from tpu_pools.model.stored.base import Stored
+from tpu_pools.model.stored.refusal import Refusal
 from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.values import clipped
 
 _FREE_TRIES = 2
 """A failure of no known cause says nothing of capacity, so it is retried this often at once."""
 _LONGEST_BACKOFF = 30
 """In multiples of `limits.retryAfter`."""
+
+_MOST_BYTES = 600_000
+"""Of back-offs. A ConfigMap holds 1 MiB."""
+_MESSAGE_LENGTHS = (2000, 400, 80)
 
 UPDATE_ENTRY = "update"
 """An update that GKE refuses would be refused for every pool of the set."""
@@ -25,6 +33,7 @@ class Cause(StrEnum):
     ERROR = "error"
     INVALID = "invalid"
     UNDELETABLE = "undeletable"
+    UNTAINTABLE = "untaintable"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,14 +44,14 @@ class Failure:
     """The update or delete that ended in it, so that it is counted once."""
 
     def __str__(self) -> str:
-        return f"{self.cause}: {self.message}"
+        return f"{self.cause}: {clipped(self.message, _MESSAGE_LENGTHS[0])}"
 
 
 @dataclass(frozen=True, slots=True)
 class Backoff:
     set: str
     entry: str
-    """The key of a capacity entry, `UPDATE_ENTRY`, `update_entry(pool)` or `delete_entry(pool)`."""
+    """The key of a capacity entry, `UPDATE_ENTRY`, or one pool's: see `delete_entry`."""
     cause: str
     message: str
     pools: tuple[str, ...]
@@ -76,6 +85,10 @@ def delete_entry(pool: str) -> str:
     return f"delete/{pool}"
 
 
+def taint_entry(pool: str) -> str:
+    return f"taint/{pool}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Notes(Stored):
     """What rounds remember between them, apart from what each pool's Lease has."""
@@ -90,6 +103,9 @@ class Notes(Stored):
     """The chips that others used of each reservation, when we last began to create on it."""
     rolling: Mapping[str, int] = field(default_factory=dict)
     """How many pools each rolling set had when its roll began."""
+    calm_since: float | None = 0.0
+    """When the last outage was found to be over. None during one."""
+    refusals: tuple[Refusal, ...] = ()
 
     def with_failure(
         self,
@@ -157,8 +173,24 @@ class Notes(Stored):
     def only(self, set_names: Iterable[str]) -> "Notes":
         names = set(set_names)
         return replace(
-            self, failures=tuple(backoff for backoff in self.failures if backoff.set in names)
+            self,
+            failures=tuple(backoff for backoff in self.failures if backoff.set in names),
+            refusals=tuple(refusal for refusal in self.refusals if refusal.set in names),
         )
+
+    def bounded(self) -> "Notes":
+        """Small enough to store. Messages are cut first; then the back-offs that end soonest go."""
+        for length in _MESSAGE_LENGTHS:
+            failures = [replace(it, message=clipped(it.message, length)) for it in self.failures]
+            if sum(map(_size, failures)) <= _MOST_BYTES:
+                return replace(self, failures=tuple(failures))
+        failures.sort(key=lambda it: (it.cause != Cause.INVALID, -it.retry_at))
+        fitting = sum(total <= _MOST_BYTES for total in accumulate(map(_size, failures)))
+        return replace(self, failures=tuple(failures[:fitting]))
+
+
+def _size(backoff: Backoff) -> int:
+    return len(json.dumps(asdict(backoff)))
 
 
 def up_to(fleet: FleetSpec, set_name: str, entry: str) -> list[str]:

@@ -15,7 +15,11 @@ class Origin:
 
     uid: str
     version: str
-    raw: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    raw: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    @classmethod
+    def of(cls, raw: Mapping[str, Any]) -> "Origin":
+        return cls(raw["metadata"]["uid"], raw["metadata"]["resourceVersion"], raw)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,6 +31,8 @@ class Stored:
     """Each kind counts for itself. A field that older readers may ignore needs no new number."""
 
     origin: Origin | None = field(default=None, compare=False, repr=False)
+    damage: str | None = field(default=None, repr=False)
+    """What was wrong with the object, if this value is only what could be saved of it."""
 
     @property
     def format(self) -> int:

@@ -9,42 +9,70 @@ from tpu_pools.model.stored.base import Stored
 
 
 @dataclass(frozen=True, slots=True)
+class Bound:
+    pools: int
+    until: float | None = None
+    is_ceiling: bool = False
+
+    @property
+    def end(self) -> float:
+        return math.inf if self.until is None else self.until
+
+
+@dataclass(frozen=True, slots=True)
 class Pin:
-    """A script's floor and ceiling for one set. The set's bounds outrank both."""
+    """The floors and ceilings on one set. The set's bounds outrank both."""
 
     floors: tuple[tuple[int, float | None], ...] = ()
     """Each with the time at which it lapses. A lower one counts again once a higher one has."""
     ceiling: int | None = None
+    bounds: tuple[Bound, ...] = ()
+    """All of them, where the two fields above cannot tell. An older release reads only those."""
+
+    @classmethod
+    def of(cls, bounds: Iterable[Bound]) -> "Pin":
+        kept = _essential(bounds)
+        plain = cls(
+            tuple((bound.pools, bound.until) for bound in kept if not bound.is_ceiling),
+            min((bound.pools for bound in kept if bound.is_ceiling), default=None),
+        )
+        return plain if plain.parts == kept else replace(plain, bounds=kept)
+
+    @property
+    def parts(self) -> tuple[Bound, ...]:
+        ceiling = () if self.ceiling is None else (Bound(self.ceiling, is_ceiling=True),)
+        return self.bounds or (*(Bound(*floor) for floor in self.floors), *ceiling)
 
     @property
     def floor(self) -> int | None:
         return max((pools for pools, _ in self.floors), default=None)
 
     def at(self, now: float) -> "Pin":
-        """The pin as it stands, without the floors that have lapsed."""
-        return replace(self, floors=tuple(each for each in self.floors if _end(each[1]) > now))
+        """The pin as it stands, without what has lapsed."""
+        return Pin.of(bound for bound in self.parts if bound.end > now)
 
-    def raised_to(self, pools: int, until: float | None) -> "Pin":
-        ceiling = None if self.ceiling is None else max(self.ceiling, pools)
-        return Pin(_essential((*self.floors, (pools, until))), ceiling)
-
-    def lowered_to(self, pools: int) -> "Pin":
-        ceiling = pools if self.ceiling is None else min(self.ceiling, pools)
-        return Pin(
-            _essential((min(floor, ceiling), until) for floor, until in self.floors), ceiling
+    def plus(self, new: Bound) -> "Pin":
+        """A new floor lifts the ceilings below it, and a new ceiling cuts the floors above it."""
+        yielding = min if new.is_ceiling else max
+        others = (
+            old
+            if old.is_ceiling == new.is_ceiling
+            else replace(old, pools=yielding(old.pools, new.pools))
+            for old in self.parts
         )
+        return Pin.of([*others, new])
 
 
-def _end(until: float | None) -> float:
-    return math.inf if until is None else until
+def _essential(bounds: Iterable[Bound]) -> tuple[Bound, ...]:
+    """Floors, then ceilings, without those that a tighter one outlasts."""
 
+    def tightest_first(bound: Bound) -> tuple[bool, int, float]:
+        return bound.is_ceiling, bound.pools if bound.is_ceiling else -bound.pools, -bound.end
 
-def _essential(floors: Iterable[tuple[int, float | None]]) -> tuple[tuple[int, float | None], ...]:
-    """Without the floors that another matches in both size and time."""
-    kept: list[tuple[int, float | None]] = []
-    for pools, until in sorted(floors, key=lambda floor: (-floor[0], -_end(floor[1]))):
-        if not kept or _end(until) > _end(kept[-1][1]):
-            kept.append((pools, until))
+    kept: list[Bound] = []
+    for bound in sorted(bounds, key=tightest_first):
+        if not kept or bound.is_ceiling != kept[-1].is_ceiling or bound.end > kept[-1].end:
+            kept.append(bound)
     return tuple(kept)
 
 

@@ -11,6 +11,7 @@ from typing import Annotated, ClassVar, TypeVar
 from tpu_pools.model import reasons
 from tpu_pools.model.reasons import Reason
 from tpu_pools.model.stored.base import Stored
+from tpu_pools.spec.values import clipped
 
 T = TypeVar("T")
 ByJob = Annotated[T, "job"]
@@ -39,6 +40,20 @@ class Cooling(StrEnum):
     """It was made for demand that may not have landed yet. Only outlasts a drop in demand."""
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Hold:
+    """One holder's time on a pool, from its win until it is released or expires."""
+
+    holder: str
+    since: float
+    renewed: float
+    """The Lease's `renewed` when this was written. An older release changes only that one."""
+    priority: int = 0
+    expired: bool = False
+
+
+_SAME_TIME = 1e-5
+"""A Lease's spec keeps its times to the microsecond."""
 _KNOWN = frozenset(State)
 _OPEN = frozenset({State.FREE, State.HELD, State.COOLING})
 
@@ -50,6 +65,8 @@ class PoolLease(Stored):
 
     pool: ByRound[str]
     set: ByRound[str]
+    incarnation: ByRound[str | None] = None
+    """Which pool of that name it is for. None until a round of this release has seen the pool."""
 
     # The hold.
     holder: ByJob[str | None] = None
@@ -59,6 +76,8 @@ class PoolLease(Stored):
     """Which `acquire` won it, until it is renewed. Only that one may undo the win."""
     ttl: ByJob[float | None] = None
     """The TTL that the present or last holder asked for."""
+    stamp: ByJob[Hold | None] = None
+    """The last hold that a job of this release wrote down. `hold` says whether it still counts."""
 
     # Whether it is in use.
     state: ByAnyone[str] = State.FREE
@@ -66,7 +85,7 @@ class PoolLease(Stored):
     """A workload's pod that was seen here. Deleted pods leave no other trace."""
     pod_ttl: ByAnyone[float | None] = None
     grace_until: ByAnyone[float | None] = None
-    """The pool was found without a lease, so it may have a holder that we do not know of."""
+    """The pool was found without a Lease, or with a copy of one."""
     ended: ByAnyone[float] = 0.0
     """When its last job ended. Pods that finished by then have been accounted for."""
     cooling: ByAnyone[str | None] = None
@@ -112,6 +131,22 @@ class PoolLease(Stored):
         return self.renewed + self.duration
 
     @property
+    def hold(self) -> Hold | None:
+        """The present or last holder's. None if that was an older release, which writes none."""
+        stamp = self.stamp
+        if stamp is None or self.holder not in (None, stamp.holder):
+            return None
+        return stamp if abs(stamp.renewed - self.renewed) < _SAME_TIME else None
+
+    @property
+    def expired_holder(self) -> str | None:
+        """The last holder, if it neither gave the pool up nor had it taken away."""
+        if self.holder or (hold := self.hold) is None:
+            return None
+        # An older release does not set `expired`, but it too dates the end at the expiry.
+        return hold.holder if hold.expired or abs(self.ended - self.expires) < _SAME_TIME else None
+
+    @property
     def is_open(self) -> bool:
         """Whether jobs can still have it."""
         return self.state in _OPEN
@@ -124,6 +159,14 @@ class PoolLease(Stored):
     @property
     def is_held(self) -> bool:
         return self.state == State.HELD or self.is_unreadable
+
+    @property
+    def in_use(self) -> bool:
+        return self.is_held or self.cooling == Cooling.JOB
+
+    def is_in_grace(self, now: float) -> bool:
+        """Whether it may have a holder that it does not show."""
+        return self.grace_until is not None and now < self.grace_until
 
     def is_held_by(self, holder: str) -> bool:
         return self.holder == holder and self.is_open
@@ -150,7 +193,7 @@ class PoolLease(Stored):
     def user(self) -> Reason:
         """Who or what keeps the pool, given that something does."""
         if self.is_unreadable:
-            return reasons.UnreadableLease(self.state)
+            return reasons.UnreadableLease(clipped(self.state))
         if self.holder:
             return reasons.Leased(self.holder)
         if self.pod:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from tpu_pools.errors import SpecError
+from tpu_pools.errors import FleetError, SpecError
 from tpu_pools.model.stored.base import Stored
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.pool_set import PoolSet
@@ -27,7 +27,7 @@ class Record(Stored):
 
     def says(self, spec: FleetSpec) -> bool:
         """Whether declaring `spec` would leave the record as it is."""
-        return not self.closing and self.spec.to_wire() == spec.to_wire()
+        return not (self.closing or self.damage) and self.spec.to_wire() == spec.to_wire()
 
     def live_set(self, name: str) -> PoolSet:
         if self.closing or name in self.removed:
@@ -36,11 +36,16 @@ class Record(Stored):
             )
             raise SpecError.at("set", f"{name!r} takes no new work: {what}")
         if name not in self.spec.sets:
+            if self.damage:
+                raise FleetError(self.damage)
             known = ", ".join(sorted(self.spec.sets)) or "none"
             raise SpecError.at(
                 "set", f"fleet {self.spec.fleet} has no set {name!r}; it has {known}"
             )
         return self.spec.sets[name]
+
+    def knows(self, set_name: str) -> bool:
+        return set_name in self.spec.sets or set_name in self.removed
 
     def last_spec(self, name: str) -> PoolSet | None:
         return self.spec.sets.get(name) or self.removed.get(name)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from tpu_pools.model.stored.base import Stored
+from tpu_pools.model.stored.freeze import Freeze
 from tpu_pools.spec.fleet import Limits
 
 TIMEOUTS_PER_TURN = 3
@@ -28,7 +29,7 @@ class Unanswered:
 @dataclass(frozen=True, kw_only=True)
 class Writer(Stored):
     KIND: ClassVar[str] = "writer"
-    NEWEST_FORMAT: ClassVar[int] = 1
+    NEWEST_FORMAT: ClassVar[int] = 2
 
     holder: str | None = None
     renewed: float = 0.0
@@ -36,6 +37,16 @@ class Writer(Stored):
     sent: tuple[tuple[float, int], ...] = ()
     """When each turn of the last minute ended and how many writes it sent, whoever ran it."""
     unanswered: tuple[Unanswered, ...] = ()
+    freezes: tuple[Freeze, ...] = ()
+    """They are kept here, so that no turn can be taken without having read them."""
+
+    @property
+    def format(self) -> int:
+        """Format 2 stops a release that knows no freeze. Jobs never read this object."""
+        return 2 if self.freezes else 1
+
+    def frozen(self, now: float) -> tuple[Freeze, ...]:
+        return tuple(freeze for freeze in self.freezes if freeze.is_in_force(now))
 
     @property
     def free_at(self) -> float:
@@ -59,6 +70,7 @@ class Writer(Stored):
             holder=None,
             sent=self._recent(now) + (((now, writes),) if writes else ()),
             unanswered=(*self.in_the_air(now), *unanswered),
+            freezes=self.frozen(now),
         )
 
     def _recent(self, now: float) -> tuple[tuple[float, int], ...]:

@@ -10,7 +10,8 @@ from dataclasses import replace
 from tpu_pools.model import reasons
 from tpu_pools.model.plan import Fate, Verdict
 from tpu_pools.model.reasons import Reason, Wording
-from tpu_pools.model.stored.backoff import delete_entry
+from tpu_pools.model.stored.backoff import delete_entry, taint_entry
+from tpu_pools.model.stored.freeze import Write
 from tpu_pools.model.stored.pool_lease import Cooling, PoolLease, State
 from tpu_pools.model.views import FleetView, PoolView
 from tpu_pools.planner.disruption.proposal import Proposal
@@ -42,9 +43,10 @@ def start_delete(lease: PoolLease, verdict: Verdict, why: str) -> PoolLease:
     )
 
 
-def force_replacement(lease: PoolLease, words: Wording) -> PoolLease:
+def force_replacement(lease: PoolLease, incarnation: str, words: Wording) -> PoolLease:
     """An operator's `replace --force`. It is stored at once, so that any round can finish it."""
     reason = reasons.Condemned(forced=True)
+    lease = replace(lease, incarnation=incarnation or None)
     return start_delete(lease, Verdict(Fate.DELETE, reason, forced=True), words(reason))
 
 
@@ -52,6 +54,8 @@ def _verdict(fleet: FleetView, proposal: Proposal, force: Collection[str]) -> Ve
     view, reason = proposal.view, proposal.reason
     if view.adopting or proposal.waits:
         return Verdict(Fate.KEEP, reason, waits=proposal.waits)
+    if proposal.asks is not Fate.ABANDON and (hold := _hold(fleet, view, reason)):
+        return Verdict(Fate.KEEP, reason, waits=hold)
     if proposal.asks is not Fate.DELETE:
         return Verdict(proposal.asks, reason)
     if is_protected(view, reason, force):
@@ -61,6 +65,19 @@ def _verdict(fleet: FleetView, proposal: Proposal, force: Collection[str]) -> Ve
     forced = _is_forced(view, force)
     obstacle = _obstacle(fleet, view, forced or view.lease.forced)
     return Verdict(Fate.DELETE, reason, forced=forced, obstacle=obstacle)
+
+
+def _hold(fleet: FleetView, view: PoolView, reason: Reason) -> Reason | None:
+    """What keeps a pool in service, even against force. It is too late for a delete under way."""
+    if view.pool is None or view.deleting:
+        return None
+    if frozen := fleet.frozen(view.lease.set, Write.DELETES):
+        return frozen
+    if isinstance(reason, reasons.Unready | reasons.Outdated):
+        return fleet.outage
+    if isinstance(reason, reasons.DemandDropped) and (damage := fleet.snapshot.pins.damage):
+        return reasons.Damaged(damage)  # A floor may have kept it.
+    return None
 
 
 def _is_forced(view: PoolView, force: Collection[str]) -> bool:
@@ -76,8 +93,13 @@ def _cannot_wait(reason: Reason) -> bool:
 def _obstacle(fleet: FleetView, view: PoolView, forced: bool) -> Reason | None:
     if view.pool is None or view.stopping:
         return None
-    if backoff := fleet.backoffs(view.lease.set).get(delete_entry(view.name)):
+    if frozen := fleet.frozen(view.lease.set, Write.DELETES):
+        return frozen
+    backoffs = fleet.backoffs(view.lease.set)
+    if backoff := backoffs.get(delete_entry(view.name)):
         return reasons.DeleteFailed(backoff)
+    if not forced and (backoff := backoffs.get(taint_entry(view.name))):
+        return reasons.TaintRefused(backoff)
     # If a delete was turned away at first, a node and a pod may have appeared since.
     pod = next((pod for pod in view.pods if pod.finished is None), None)
     return reasons.PodLanded(pod.name) if pod and not forced else None

@@ -9,6 +9,7 @@ from tpu_pools.model.views import DeclaredSet, PoolView
 from tpu_pools.planner.allocate import SetAllocation
 from tpu_pools.planner.disruption.guard import is_protected
 from tpu_pools.planner.disruption.proposal import Proposal
+from tpu_pools.planner.disruption.unready import is_in_place
 from tpu_pools.planner.grow import Growth
 
 
@@ -18,7 +19,8 @@ def propose(
     outdated = {
         view: Outdated(view.outdated)
         for view in each.set.pools
-        if view.outdated and view.pool and not view.adopting and view.name not in verdicts
+        if view.outdated and view.pool and view.name not in verdicts
+        if not (view.adopting or view.overdue)
     }
     if each.set.spec.max_unavailable == 0:
         waiting: Mapping[PoolView, Reason] = dict.fromkeys(outdated, reasons.RollingOff())
@@ -73,8 +75,11 @@ def rolling_from(each: DeclaredSet, target: int, pools: Sequence[PoolPlan]) -> i
     """The size to remember for a set, from its first rolled pool until it is whole again."""
     if each.rolling_from:
         size = min(each.rolling_from, target)
-        done = len(pools) >= size and not any(pool.view.outdated for pool in pools)
+        done = len(pools) >= size and not any(p.view.outdated or p.view.overdue for p in pools)
         return 0 if done else size
-    if not any(isinstance(pool.reason, Outdated) and pool.fate is Fate.DELETE for pool in pools):
+    going = {type(pool.reason) for pool in pools if pool.fate is Fate.DELETE}
+    if reasons.Unready in going:
+        return min(target, sum(is_in_place(pool.view) for pool in pools))
+    if Outdated not in going:
         return 0
     return min(target, sum(isinstance(pool.reason, Outdated | None) for pool in pools))

@@ -5,7 +5,15 @@ from collections.abc import Collection, Iterator, Mapping
 from tpu_pools.model.plan import Verdict
 from tpu_pools.model.views import FleetView
 from tpu_pools.planner.allocate import Allocation
-from tpu_pools.planner.disruption import failed, lapsed, outdated, over_budget, removed, surplus
+from tpu_pools.planner.disruption import (
+    failed,
+    lapsed,
+    outdated,
+    over_budget,
+    removed,
+    surplus,
+    unready,
+)
 from tpu_pools.planner.disruption.proposal import Proposal
 from tpu_pools.planner.grow import Growth
 
@@ -32,9 +40,12 @@ def propose_rolls(
     growth: Mapping[str, Growth],
     force: Collection[str],
 ) -> list[Proposal]:
-    """Of the pools that have no verdict yet."""
+    """The replacements that go a few at a time, among the pools that have no verdict yet."""
     return [
         proposal
         for name, each in allocation.sets.items()
-        for proposal in outdated.propose(each, verdicts, growth[name], force)
+        for proposal in (
+            *unready.propose(each, verdicts, force),
+            *outdated.propose(each, verdicts, growth[name], force),
+        )
     ]

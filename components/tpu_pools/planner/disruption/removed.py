@@ -11,7 +11,7 @@ from tpu_pools.planner.disruption.proposal import Proposal
 def propose(fleet: FleetView, crowded: Container[str | None]) -> Iterator[Proposal]:
     """Other sets wait for the `crowded` budgets."""
     for each in fleet.removed.values():
-        for view in each.pools:
+        for view in () if each.left_alone else each.pools:
             # An idle failed pool is of no use to anyone, and could get its nodes later and bill.
             worthless = view.deleting or (view.failure and not view.in_use)
             if _abandons(each) and not worthless:

@@ -40,6 +40,13 @@ AUTOSCALER = (
 )
 PROVISIONER = AUTOSCALER | _may("delete", CONFIG_MAPS)
 
+# A process can do without these, as one with the first release's roles has to.
+_CLAIMS = (
+    Resource(name, "resource.k8s.io", False)
+    for name in ("resourceclaims", "resourceclaimtemplates")
+)
+OPTIONAL = _may("get", *_CLAIMS)
+
 RIGHTS = {"provisioner": PROVISIONER, "autoscaler": AUTOSCALER, "job": JOB, "viewer": VIEWER}
 
 
@@ -62,7 +69,7 @@ def grant(fleet: str, role: str, subjects: list[Manifest]) -> Iterator[Manifest]
     for kind, namespaced in (("Role", True), ("ClusterRole", False)):
         rules = [
             {"apiGroups": [resource.group], "resources": [resource.name], "verbs": verbs}
-            for resource, verbs in by_resource(RIGHTS[role]).items()
+            for resource, verbs in by_resource(RIGHTS[role] | OPTIONAL).items()
             if resource.namespaced == namespaced
         ]
         yield manifest(fleet, version, kind, name, namespaced=namespaced, rules=rules)

@@ -1,0 +1,49 @@
+"""The doctor's checks of what GKE does by itself: upgrades, repairs and maintenance."""
+
+from collections.abc import Iterator, Mapping
+
+from tpu_pools.cli.doctor.findings import Check, Finding
+from tpu_pools.leasing.queue import by_number
+from tpu_pools.model.snapshot import Pool
+from tpu_pools.spec.durations import format_duration
+from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.live import is_exposed_to_upgrades
+from tpu_pools.spec.settings import explicit_fields
+
+UPGRADES, REPAIRS = Check("upgrades"), Check("repairs")
+
+_LONGEST_REPAIR = 90 * 60
+"""GKE waits ten minutes, may drain for an hour, and then makes the slice anew."""
+
+
+def check_upgrades(spec: FleetSpec, pools: Mapping[str, Pool]) -> list[Finding]:
+    findings = []
+    for name, each in spec.sets.items():
+        ours = (p for p in pools.values() if p.set_in(spec.fleet) == name or p.name in each.adopt)
+        exposed = sorted((p.name for p in ours if is_exposed_to_upgrades(p.body)), key=by_number)
+        if explicit_fields(each)["management"].get("autoUpgrade"):
+            exposed.append("any new pool")
+        if exposed:
+            then = "" if each.auto_upgrade is False else f"Set sets.{name}.autoUpgrade to false. "
+            findings.append(
+                UPGRADES.warning(
+                    f"set {name}: GKE may upgrade, and so restart, {', '.join(exposed)}",
+                    f"{then}`pulumi up` will exclude them in place.",
+                )
+            )
+    return findings or [UPGRADES.ok("GKE upgrades no pool of this fleet by itself")]
+
+
+def check_repairs(spec: FleetSpec) -> Iterator[Finding]:
+    for name, each in spec.sets.items():
+        repaired = explicit_fields(each)["management"].get("autoRepair", True)
+        scarce = any(entry.type not in ("spot", "flex-start") for entry in each.capacity)
+        # Its default allows for a repair.
+        patience = each.replace_unready_after
+        chosen = "replace_unready_after" in each.model_fields_set
+        if repaired and scarce and chosen and patience < _LONGEST_REPAIR:
+            yield REPAIRS.warning(
+                f"set {name} gives a slice up after {format_duration(patience)} unready, and GKE"
+                " starts to repair one only after about 10m",
+                f"Remove sets.{name}.replaceUnreadyAfter, or raise it.",
+            )

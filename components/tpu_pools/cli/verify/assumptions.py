@@ -1,0 +1,56 @@
+"""What `verify` tries, and what came of each."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Literal
+
+
+class Assumption(Enum):
+    """In the order in which they are tried. docs/assumptions.md says what rests on each."""
+
+    DEFAULTS = "GKE takes the defaults for this machine type"
+    NO_RESERVATION = "An on-demand TPU pool may ask for NO_RESERVATION"
+    INSTANCE_GROUP = "A direct read shows the pool, with an instance group"
+    NODE_LABELS = "The nodes name their pool and their fleet, and offer their chips"
+    CLOCK = "The Date header agrees with the times that Kubernetes stores"
+    ADMISSION = "GKE admits a pod with a lease's selector, affinity and tolerations"
+    POD_RUNS = "That pod runs, beside GKE's own"
+    UPDATE = "An update needs no nodeVersion and no imageType"
+    LABEL_UPDATE = "A label update keeps the nodes"
+    TAINT_ECHO = "An update may send back GKE's own taint"
+    TAINT_UPDATE = "A taint update keeps the nodes"
+    USER_TAINTS = "GKE leaves users' taints on its nodes"
+    DELETE = "A direct read denies a pool once it is deleted"
+
+    @property
+    def key(self) -> str:
+        return self.name.lower().replace("_", "-")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    assumption: str
+    claim: str
+    status: Literal["held", "broken", "not tried"]
+    detail: str
+
+
+@dataclass
+class Findings:
+    seconds: dict[str, float] = field(default_factory=dict)
+    """By step."""
+    stopped: str | None = None
+    """Why the trial ended early, if it did."""
+    _broken: dict[Assumption, str | None] = field(default_factory=dict)
+
+    def note(self, assumption: Assumption, evidence_against: str | None = None) -> None:
+        self._broken[assumption] = evidence_against
+
+    def outcomes(self) -> list[Outcome]:
+        return list(map(self._outcome, Assumption))
+
+    def _outcome(self, it: Assumption) -> Outcome:
+        if it not in self._broken:
+            return Outcome(it.key, it.value, "not tried", "")
+        evidence = self._broken[it]
+        return Outcome(it.key, it.value, "broken" if evidence else "held", evidence or "")

@@ -1,0 +1,101 @@
+"""The command: its question, and its report."""
+
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.text import Text
+
+from tpu_pools.cli.fleet_options import FleetOptions, shared_options
+from tpu_pools.cli.output import AsJson, complain, console, inert, print_json, table
+from tpu_pools.errors import SpecError, TpuPoolsError
+
+if TYPE_CHECKING:
+    from tpu_pools.cli.verify.assumptions import Findings
+    from tpu_pools.spec.fleet import FleetSpec
+
+_STYLES = {"held": "green", "broken": "bold red", "not tried": "dim"}
+
+
+@shared_options
+def verify(
+    options: FleetOptions,
+    set_name: Annotated[str, typer.Option("--set", metavar="NAME", help="The set to stand for.")],
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    record: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save GKE's replies, for a bug report.")
+    ] = None,
+    image: Annotated[
+        str, typer.Option(metavar="NAME", help="For the pod. It only has to keep running.")
+    ] = "registry.k8s.io/pause:3.10",
+    as_json: AsJson = False,
+) -> None:
+    """Try what this package assumes of GKE, with one smallest pool. It costs money."""
+    import asyncio
+
+    from tpu_pools.cli.verify.session import session
+    from tpu_pools.cli.verify.specs import trial_fleet
+    from tpu_pools.gke.auth import stack_credentials
+    from tpu_pools.resources import google_config
+    from tpu_pools.resources.stack_file import StackFile
+
+    fleet, _ = options.load()
+    spec = trial_fleet(fleet, set_name)
+    if record and (record.is_dir() or not os.access(record.parent, os.W_OK)):
+        raise SpecError.at(
+            "--record", f"{record} cannot be written; name a file in a folder that exists"
+        )
+    assert options.stack is not None
+    google = google_config.of_file(StackFile.find(options.stack, options.cwd), options.stack)
+    complain(_cost(spec), "note")
+    if not (yes or _agrees()):
+        raise TpuPoolsError("nothing was created; answer yes, or pass --yes")
+
+    credentials = stack_credentials(google, spec.cluster)
+    found = asyncio.run(
+        session(fleet.fleet, spec, credentials, image, record, lambda line: complain(line, "note"))
+    )
+    outcomes = found.outcomes()
+    ok = not found.stopped and all(each.status != "broken" for each in outcomes)
+    if as_json:
+        result = {"ok": ok, "stopped": found.stopped, "seconds": found.seconds}
+        print_json(result | {"assumptions": list(map(asdict, outcomes))})
+    else:
+        _show(found)
+    if found.stopped:
+        complain(f"the trial ended early: {found.stopped}")
+    raise typer.Exit(0 if ok else 1)
+
+
+def _cost(spec: "FleetSpec") -> str:
+    from tpu_pools.spec.prices import price_per_hour
+
+    [(name, pool_set)] = spec.sets.items()
+    shape, offer = pool_set.shape, spec.offers(name)[0]
+    price = price_per_hour(shape, offer.type, offer.zone, spec.prices)
+    cost = "has no list price" if price is None else f"costs ${price:,.2f} an hour"
+    return (
+        f"this creates one {shape.name} pool on {offer.key}, in a fleet of its own, and deletes "
+        f"it again. The pool {cost}."
+    )
+
+
+def _agrees() -> bool:
+    print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _show(found: "Findings") -> None:
+    rows = table("", "")
+    rows.columns[0].no_wrap = True
+    for each in found.outcomes():
+        claim = Text.assemble(
+            each.claim, (f"\n{inert(each.detail)}" if each.detail else "", "bold")
+        )
+        rows.add_row(Text(each.status, _STYLES[each.status]), claim)
+    console().print(rows)
+    if found.seconds:
+        console().print("\n" + ", ".join(f"{step} {it} s" for step, it in found.seconds.items()))

@@ -1,0 +1,68 @@
+"""GKE's replies about the trial's pool, fit to be attached to a bug report."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from tpu_pools.gke.wire import Reply, Service, Wire
+from tpu_pools.model.steps import Call
+
+_OF_THE_CLUSTER = ("currentMasterVersion", "releaseChannel", "status", "location", "error")
+_PRIVATE = {
+    r"projects/[^/\"\s]+": "projects/PROJECT",
+    r"[\w.+-]+@[\w.-]+": "ACCOUNT",
+    r"ya29\.[\w.-]+": "TOKEN",
+    r"(?<![\w.-])\d{11,13}(?![\w.-])": "PROJECT",
+}
+
+
+@dataclass
+class Recorder:
+    """A `Wire` that keeps what passes. No request's headers, and so no token, ever reach it."""
+
+    wire: Wire
+    pool: str
+    exchanges: list[dict[str, Any]] = field(default_factory=list)
+
+    async def read(self, service: Service, path: str) -> Reply:
+        reply = await self.wire.read(service, path)
+        self._keep({"get": path}, reply.status, self._about_the_pool(path, reply.body))
+        return reply
+
+    async def write(self, pool: str, call: Call, deadline: float) -> Reply:
+        reply = await self.wire.write(pool, call, deadline)
+        self._keep(
+            {type(call).__name__.lower(): pool, "sent": asdict(call)}, reply.status, reply.body
+        )
+        return reply
+
+    def expect_writes(self) -> None:
+        self.wire.expect_writes()
+
+    async def aclose(self) -> None:
+        await self.wire.aclose()
+
+    def text(self, projects: Iterable[str]) -> str:
+        text = json.dumps(self.exchanges, indent=2)
+        for project in sorted(projects, key=len, reverse=True):
+            text = text.replace(project, "PROJECT")
+        for pattern, stand_in in _PRIVATE.items():
+            text = re.sub(pattern, stand_in, text)
+        return text + "\n"
+
+    def _keep(self, request: dict[str, Any], status: int, body: object) -> None:
+        """Polls that show nothing new are left out."""
+        exchange = request | {"status": status, "reply": body}
+        same = (it for it in reversed(self.exchanges) if request.items() <= it.items())
+        if next(same, None) != exchange:
+            self.exchanges.append(exchange)
+
+    def _about_the_pool(self, path: str, body: Mapping[str, Any]) -> object:
+        kind = path.rpartition("/")[2]
+        if kind in ("nodePools", "operations") and "error" not in body:
+            return {kind: [it for it in body.get(kind, ()) if self.pool in json.dumps(it)]}
+        if re.search(r"/clusters/[^/]+$", path):
+            return {key: body[key] for key in _OF_THE_CLUSTER if key in body}
+        return body

@@ -1,0 +1,225 @@
+"""The trial's steps. They use the product's own rounds and leases, and then look for themselves."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import datetime
+from typing import TypeVar
+
+from tpu_pools.cli.verify.assumptions import Assumption, Findings
+from tpu_pools.cli.verify.specs import SET, with_keys
+from tpu_pools.client.async_client import AsyncFleetClient
+from tpu_pools.client.lease import AsyncLease
+from tpu_pools.errors import (
+    CloudError,
+    LeaseTimeout,
+    NodePoolCreationError,
+    PermissionDenied,
+    TpuPoolsError,
+    Unavailable,
+)
+from tpu_pools.kube.api import NotFound
+from tpu_pools.kube.nodes import list_nodes
+from tpu_pools.kube.store import FleetStore
+from tpu_pools.model.plan import Options, Plan
+from tpu_pools.model.snapshot import FleetTaint, Node
+from tpu_pools.model.stored.backoff import is_invalid
+from tpu_pools.provisioner import lifecycle
+from tpu_pools.provisioner.cloud import Cloud
+from tpu_pools.provisioner.converge import Run
+from tpu_pools.provisioner.rounds import Provisioner
+from tpu_pools.report.reasons import words
+from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.names import FLEET_LABEL, POOL_LABEL, TPU_RESOURCE, pool_name
+
+T = TypeVar("T")
+
+TOKEN = "tpu-pools verify"
+_MARK = "example.com/tpu-pools-verify"
+_PATIENCE = 300.0
+_CLOCK_ERROR = 3.0
+
+
+class Stopped(TpuPoolsError):
+    """A step cannot be taken, so neither can the ones after it."""
+
+
+class Trial:
+    def __init__(
+        self, cloud: Cloud, spec: FleetSpec, image: str, say: Callable[[str], None]
+    ) -> None:
+        self._cloud, self._spec, self._image, self._say = cloud, spec, image, say
+        self._provisioner = Provisioner(cloud)
+        self._client = AsyncFleetClient.over(self._provisioner)
+        self._pool = pool_name(spec.fleet, SET, 0)
+        self.findings = Findings()
+
+    async def run(self) -> None:
+        self._store = await self._cloud.store()
+        await self._step("create", self._create())
+        async with await self._step("lease", self._lease()) as lease:
+            await self._step("pod", self._land_a_pod(lease))
+            await self._step("label", self._change_a_label())
+            await self._step("taint", self._change_a_taint())
+            taints_stay = await self._step("drain", self._drain())
+            await remove_pods(self._store)
+        await self._step("return", self._return(force=not taints_stay))
+
+    async def clean_up(self) -> None:
+        await clean_up(self._provisioner, self._spec)
+
+    async def _step(self, name: str, work: Awaitable[T]) -> T:
+        clock = asyncio.get_running_loop().time
+        started, result = clock(), await work
+        self.findings.seconds[name] = round(clock() - started, 1)
+        self._say(f"{name}: {self.findings.seconds[name]} s")
+        return result
+
+    async def _up(self, force: bool = False, **keys: object) -> Plan:
+        self._spec = spec = with_keys(self._spec, **keys)
+        options = Options(force=frozenset([SET] if force else []))
+        run = Run(self._provisioner, spec.limits, spec.timeout, options)
+        return (await lifecycle.up(run, spec, TOKEN))[0]
+
+    async def _create(self) -> None:
+        note = self.findings.note
+        asks_for_none = self._spec.offers(SET)[0].type == "on-demand"
+        try:
+            await self._up()
+        except NodePoolCreationError as error:
+            if is_invalid(failures := (await self._store.documents()).notes.failures):
+                said = failures[0].message
+                affinity = asks_for_none and re.search("reservation", said, re.IGNORECASE)
+                note(Assumption.NO_RESERVATION if affinity else Assumption.DEFAULTS, said)
+            raise Stopped(f"the pool could not be created: {error}") from None
+        note(Assumption.DEFAULTS)
+        if asks_for_none:
+            note(Assumption.NO_RESERVATION)
+        pool = await self._cloud.gke.pool(self._pool)
+        note(Assumption.INSTANCE_GROUP, None if pool and pool.incarnation else "it shows none")
+
+    async def _lease(self) -> AsyncLease:
+        try:
+            lease = await self._client.acquire(SET, holder="verify", timeout=_PATIENCE)
+        except LeaseTimeout as error:
+            self.findings.note(Assumption.NODE_LABELS, str(error))
+            raise Stopped("the pool could not be leased") from None
+        return lease
+
+    async def _land_a_pod(self, lease: AsyncLease) -> None:
+        note, api = self.findings.note, self._store.api
+        limits = {TPU_RESOURCE: self._spec.sets[SET].shape.chips_per_host}
+        spec = {
+            "nodeSelector": lease.node_selector,
+            "affinity": {"nodeAffinity": lease.node_affinity},
+            "tolerations": lease.tolerations,
+            "containers": [{"name": "idle", "image": self._image, "resources": {"limits": limits}}],
+        }
+        body = {"metadata": {"name": SET}, "spec": spec}
+        try:
+            pod = await api.write("POST", _pods(self._store), body)
+        except CloudError as error:
+            if not isinstance(error, Unavailable | PermissionDenied):
+                note(Assumption.ADMISSION, str(error))
+            raise Stopped(f"the pod was refused: {error}") from None
+        note(Assumption.ADMISSION)
+        made = datetime.fromisoformat(pod["metadata"]["creationTimestamp"]).timestamp()
+        off = abs(self._store.clock.now() - made)
+        note(Assumption.CLOCK, f"they differ by {off:.0f} s" if off > _CLOCK_ERROR else None)
+
+        async def runs() -> bool:
+            nonlocal pod
+            pod = await api.get(f"{_pods(self._store)}/{SET}") or {}
+            return bool(pod.get("status", {}).get("phase") == "Running")
+
+        # A flex-start pool asks for its nodes only now.
+        dormant = self._spec.offers(SET)[0].type == "flex-start"
+        if await self._until(runs, self._spec.timeout if dormant else _PATIENCE):
+            note(Assumption.POD_RUNS)
+        elif not await self._nodes():
+            raise Stopped("the pool got no nodes")
+        elif not pod.get("spec", {}).get("nodeName"):
+            said = (each.get("message", "") for each in pod.get("status", {}).get("conditions", ()))
+            note(Assumption.POD_RUNS, " ".join(said) or "it was not scheduled")
+        nodes = await self._nodes()
+        sound = nodes and all(node.ready and node.fleet == self._spec.fleet for node in nodes)
+        note(
+            Assumption.NODE_LABELS, None if sound else f"a node is unready, or has no {FLEET_LABEL}"
+        )
+
+    async def _change_a_label(self) -> None:
+        labels = self._spec.sets[SET].labels | {_MARK: "changed"}
+        await self._update(Assumption.UPDATE, Assumption.LABEL_UPDATE, labels=labels)
+
+    async def _change_a_taint(self) -> None:
+        taints = [*map(str, self._spec.sets[SET].taints), f"{_MARK}=changed:PreferNoSchedule"]
+        await self._update(Assumption.TAINT_ECHO, Assumption.TAINT_UPDATE, taints=taints)
+
+    async def _update(self, accepted: Assumption, keeps: Assumption, **keys: object) -> None:
+        before, unchanged = {node.uid for node in await self._nodes()}, self._spec
+        try:
+            refusal = next(
+                (pool.obstacle for pool in (await self._up(False, **keys)).pools()), None
+            )
+            said = words(refusal) if refusal else None
+        except NodePoolCreationError as error:
+            said = str(error)
+        self.findings.note(accepted, said)
+        if said:
+            self._spec = unchanged
+            return
+        kept = before == {node.uid for node in await self._nodes()}
+        self.findings.note(keeps, None if kept else "the nodes were made anew")
+
+    async def _drain(self) -> bool:
+        await self._client.drain(self._pool)
+        await asyncio.sleep(2 * self._spec.limits.settle + 1)
+        nodes = await self._nodes()
+        stay = all(FleetTaint.DRAINED in node.taints for node in nodes)
+        if nodes:
+            self.findings.note(Assumption.USER_TAINTS, None if stay else "ours was taken off")
+        return stay
+
+    async def _return(self, *, force: bool) -> None:
+        async def is_gone() -> bool:
+            await self._up(force, scaling={"policy": "fixed", "size": 0})
+            return await self._cloud.gke.pool(self._pool) is None
+
+        gone = await self._until(is_gone, _PATIENCE)
+        self.findings.note(Assumption.DELETE, None if gone else "it is still there")
+
+    async def _nodes(self) -> list[Node]:
+        return await list_nodes(self._store.api, f"{POOL_LABEL}={self._pool}")
+
+    async def _until(self, check: Callable[[], Awaitable[bool]], patience: float) -> bool:
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + patience
+        while not (done := await check()) and clock() < deadline:  # noqa: ASYNC110 (it polls)
+            await asyncio.sleep(self._spec.limits.poll)
+        return done
+
+
+async def clean_up(provisioner: Provisioner, spec: FleetSpec) -> None:
+    """Remove a trial's fleet, whatever became of it. `spec` gives the timings."""
+    store = await provisioner.cloud.store()
+    run = Run(provisioner, spec.limits, spec.timeout, Options(force=frozenset([SET])))
+    if not await lifecycle.destroy(run, TOKEN):
+        return  # It only has a name like ours.
+    await remove_pods(store)
+    for lease in await store.api.items(store.leases_path):
+        await _remove(store, f"{store.leases_path}/{lease['metadata']['name']}")
+    await _remove(store, f"/api/v1/namespaces/{store.namespace}")
+
+
+async def remove_pods(store: FleetStore) -> None:
+    await _remove(store, f"{_pods(store)}/{SET}")
+
+
+async def _remove(store: FleetStore, path: str) -> None:
+    with suppress(NotFound):
+        await store.api.write("DELETE", path, {"gracePeriodSeconds": 0})
+
+
+def _pods(store: FleetStore) -> str:
+    return f"/api/v1/namespaces/{store.namespace}/pods"

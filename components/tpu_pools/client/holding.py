@@ -1,0 +1,170 @@
+"""Keeping a holder's Leases alive, and knowing which it has lost."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from tpu_pools.client.claiming import Terms
+from tpu_pools.client.set_reader import SetReader
+from tpu_pools.errors import CloudError, FleetError
+from tpu_pools.kube.api import Conflict
+from tpu_pools.kube.nodes import list_nodes
+from tpu_pools.kube.pods import pods_on
+from tpu_pools.kube.store import select
+from tpu_pools.kube.watch import Changes, watching
+from tpu_pools.leasing import comeback, transitions
+from tpu_pools.leasing.transitions import Ttl
+from tpu_pools.model.snapshot import Node, is_ready, nodes_by_pool, pods_by_pool, short_of_hosts
+from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.provisioner.together import together
+from tpu_pools.report.leases import why_lost
+from tpu_pools.report.reasons import words
+from tpu_pools.spec.names import POOL_LABEL
+
+log = logging.getLogger("tpu_pools")
+
+LONGEST_PAUSE = 20.0
+_SHORTEST_PAUSE = 0.05
+_RENEWALS_PER_DURATION = 3
+_SWAPS = 10
+
+
+class Holding:
+    def __init__(self, reader: SetReader, terms: Terms, ttl: Ttl) -> None:
+        self._reader, self._store, self._terms, self._ttl = reader, reader.store, terms, ttl
+        self._clock = asyncio.get_running_loop().time
+        # These four are replaced, never changed, so that other threads see them whole.
+        self.held: dict[str, PoolLease] = {}
+        self.nodes: Mapping[str, Sequence[Node]] = {}
+        self.lost: dict[str, str] = {}
+        self.short: dict[str, str] = {}
+        self.unreleased: dict[str, PoolLease] = {}
+        """Given up and no longer renewed, but their Leases do not say so yet."""
+        self.news = Changes()
+        self.stopped = False
+        self._valid_until = math.inf
+        self._lock = asyncio.Lock()
+        self._keeper: asyncio.Task[None] | None = None
+
+    @property
+    def time_left(self) -> float:
+        """Until a Lease might expire."""
+        return self._valid_until - self._clock()
+
+    async def add(self, won: Iterable[PoolLease], nodes: Mapping[str, Sequence[Node]]) -> None:
+        async with self._lock:
+            new = {lease.pool: lease for lease in won}
+            self.nodes = {**self.nodes, **{pool: nodes.get(pool, ()) for pool in new}}
+            self.unreleased = {p: it for p, it in self.unreleased.items() if p not in new}
+            self._hold((self.held | new).values())
+
+    async def release(self, pools: Collection[str]) -> None:
+        """Also those that an earlier call could not release."""
+
+        def released(lease: PoolLease) -> PoolLease | None:
+            holder, now = self._terms.holder, self._store.clock.now()
+            return transitions.release(lease, holder, now, self._ttl)
+
+        async def write(lease: PoolLease) -> None:
+            await self._store.change(lease, released)
+            del self.unreleased[lease.pool]
+
+        async with self._lock:
+            self.unreleased |= {pool: it for pool, it in self.held.items() if pool in pools}
+            self._hold(lease for lease in self.held.values() if lease.pool not in pools)
+            async with together() as group:
+                for lease in self.unreleased.values():
+                    group.create_task(write(lease))
+
+    async def stop(self) -> None:
+        self.stopped = True
+        self.news.notify()
+        if keeper := self._keeper:
+            self._keeper = None
+            async with self._lock:
+                keeper.cancel()
+            await asyncio.gather(keeper, return_exceptions=True)
+
+    def _hold(self, held: Iterable[PoolLease]) -> None:
+        self.held = {lease.pool: lease for lease in held}
+        self.short = {pool: why for pool, why in self.short.items() if pool in self.held}
+        expires = min((lease.expires for lease in self.held.values()), default=math.inf)
+        self._valid_until = self._clock() + expires - self._store.clock.latest()
+        self.news.notify()
+        if self.held and not (self._keeper or self.stopped):
+            self._keeper = asyncio.create_task(self._keep())
+
+    async def _keep(self) -> None:
+        holder = self._terms.holder
+        interval = min(self._terms.duration / _RENEWALS_PER_DURATION, LONGEST_PAUSE)
+        due = self._clock() + interval
+        async with watching(self._store.api, *self._reader.watches(holder)) as changes:
+            while True:
+                await changes.wait(due - self._clock())
+                renew = self._clock() >= due
+                try:
+                    async with self._lock, asyncio.timeout(max(interval, 5)):
+                        await self._check(renew=renew)
+                    due = self._clock() + interval if renew else due
+                except (CloudError, TimeoutError) as error:
+                    log.warning(
+                        "cannot renew the lease of %s: %s", holder, str(error) or "no reply"
+                    )
+                    await asyncio.sleep(min(interval / 2, 1))
+                    changes.notify()
+                except FleetError:
+                    return  # The client has been closed.
+                await asyncio.sleep(_SHORTEST_PAUSE)
+
+    async def _check(self, *, renew: bool) -> None:
+        found = (await self._store.leases(select(self._reader.set, self._terms.holder))).pools
+        checks = (self._check_one(it, found.get(it.pool), renew) for it in self.held.values())
+        # One pool's trouble must not keep the others from being renewed.
+        for outcome in await asyncio.gather(*checks, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+        if self.held:
+            self.nodes = nodes = await self._nodes_of(self.held)
+            self.short = {
+                pool: words(short_of_hosts(lease, nodes[pool]))
+                for pool, lease in self.held.items()
+                if not is_ready(lease, nodes[pool])
+            }
+            self.news.notify()
+
+    async def _check_one(self, mine: PoolLease, found: PoolLease | None, renew: bool) -> None:
+        store, pool = self._store, mine.pool
+        for _ in range(_SWAPS):
+            found = found or await store.pool_lease(pool)
+            current = await self._resumed(mine, found)
+            if current is None:
+                self.lost = self.lost | {pool: why_lost(found)}
+                return self._hold(lease for lease in self.held.values() if lease.pool != pool)
+            try:
+                if renew or current is not found or not current.holder:
+                    current = await store.save(self._terms.applied(current, store.clock.now()))
+                return self._hold((self.held | {pool: current}).values())
+            except Conflict:
+                found = None
+        raise Conflict(f"the lease of {pool} keeps changing")
+
+    async def _resumed(self, mine: PoolLease, found: PoolLease | None) -> PoolLease | None:
+        """The Lease to go on from, or None if the pool is lost."""
+        holder, clock = self._terms.holder, self._store.clock
+        if found is None or not comeback.follows(mine, found, clock.now()):
+            nodes = (await self._nodes_of([mine.pool]))[mine.pool]
+            return comeback.restored(
+                mine, found, self.nodes.get(mine.pool, ()), nodes, clock.latest()
+            )
+        if found.is_held_by(holder):
+            return found
+        if found.expired_holder != holder:
+            return None
+        nodes = (await self._nodes_of([mine.pool]))[mine.pool]
+        pods = pods_by_pool(await pods_on(self._store.api, nodes), nodes)[mine.pool]
+        return found if comeback.can_regain(found, holder, pods, clock.now()) else None
+
+    async def _nodes_of(self, pools: Iterable[str]) -> dict[str, list[Node]]:
+        selector = f"{POOL_LABEL} in ({','.join(pools)})"
+        return nodes_by_pool(await list_nodes(self._store.api, selector))

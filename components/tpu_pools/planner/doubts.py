@@ -1,0 +1,30 @@
+"""Where GKE's list of pools disagrees with the fleet's Leases.
+
+A list can be short, empty or out of date. What follows from a disagreement cannot be undone: a
+Lease is overwritten or removed. So each such pool is read by itself first.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tpu_pools.model.snapshot import incarnation_of, set_of
+from tpu_pools.model.stored.pool_lease import PoolLease
+
+_AT_WORK = ("RECONCILING", "STOPPING")
+
+
+def doubts(
+    fleet: str, listed: Mapping[str, Mapping[str, Any]], leases: Mapping[str, PoolLease]
+) -> Iterator[str]:
+    yield from leases.keys() - listed.keys()
+    for name, body in listed.items():
+        set_name = set_of(body.get("config", {}).get("labels", {}), fleet)
+        if (lease := leases.get(name)) is None:
+            if set_name:
+                yield name
+        elif (
+            set_name is None
+            or lease.incarnation not in (None, incarnation_of(body))
+            or (lease.awaited and body.get("status") not in _AT_WORK)
+        ):
+            yield name

@@ -1,0 +1,26 @@
+"""Whether a Lease is about the pool that now has its name.
+
+Names are used again, and a Lease can come back from a backup. An order to delete one pool must mean
+nothing to the next.
+"""
+
+from collections.abc import Container, Sequence
+
+from tpu_pools.model.snapshot import FleetTaint, Node, Pool
+from tpu_pools.model.stored.pool_lease import PoolLease, State
+
+
+def is_for(lease: PoolLease, pool: Pool, nodes: Sequence[Node], unanswered: Container[str]) -> bool:
+    """`unanswered` names the pools with a call in the air."""
+    if lease.incarnation and pool.incarnation:
+        return lease.incarnation == pool.incarnation
+    if lease.state != State.DELETING:
+        return True
+    never_came_up = pool.failure is not None and not (pool.incarnation or nodes)
+    return never_came_up or _shows_its_delete(pool, nodes, unanswered)
+
+
+def _shows_its_delete(pool: Pool, nodes: Sequence[Node], unanswered: Container[str]) -> bool:
+    """An older release names no incarnation, so only the pool can bear its Lease out."""
+    tainted = bool(nodes) and all(FleetTaint.RETURNING in node.taints for node in nodes)
+    return tainted or pool.status == "STOPPING" or pool.name in unanswered

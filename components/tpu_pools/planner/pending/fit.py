@@ -1,0 +1,90 @@
+"""Whether a pod could run on a set's hosts, as far as labels, taints and chips tell."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tpu_pools.model.pods import TPU_TAINT, Pod, Requirement
+from tpu_pools.model.reasons import OtherChips, Reason, TaintNotTolerated, Unselected
+from tpu_pools.model.views import PoolView
+from tpu_pools.spec.body import node_labels, node_selector, pool_taints
+from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.names import JOB_KEY_LABEL, POOL_LABEL, job_key
+
+_UNNAMED = dict.fromkeys((POOL_LABEL, "kubernetes.io/hostname"), "(new)")
+"""Labels that a new node has, with a value that no selector can name."""
+
+
+@dataclass(frozen=True, eq=False)
+class Host:
+    """What a node of one capacity entry looks like to the scheduler."""
+
+    chips: int
+    labels: Mapping[str, str]
+    taints: Sequence[tuple[str, str, str]]
+    replicas: Mapping[str, int]
+    """On a job-bound set, each pool's index by its job key."""
+
+    def misfit(self, pod: Pod) -> Reason | None:
+        """A pod has to ask for all of a host's chips, or for none."""
+        if pod.chips not in (0, self.chips):
+            return OtherChips(pod.chips, self.chips)
+        if self.replicas_needed(pod) is None:
+            unmet = (it for term in pod.terms for it in term if not it.holds(self.labels))
+            first = next(unmet, Requirement("metadata.name", "In"))
+            return Unselected(first.key, self.labels.get(first.key))
+        taint = next((taint for taint in self.taints if not pod.tolerates(*taint)), None)
+        return TaintNotTolerated(taint[0]) if taint else None
+
+    def replicas_needed(self, pod: Pod) -> int | None:
+        """One more than the index of the pool that it selects; 0 for any; None if none will do."""
+        for term in pod.terms:
+            for replicas, extra in self._variants(term):
+                labels = {**self.labels, **extra} if extra else self.labels
+                if all(requirement.holds(labels) for requirement in term):
+                    return replicas
+        return None
+
+    def _variants(self, term: Iterable[Requirement]) -> Iterable[tuple[int, dict[str, str]]]:
+        yield 0, {}
+        for requirement in term:
+            if requirement.key == JOB_KEY_LABEL:
+                for key in filter(self.replicas.__contains__, requirement.values):
+                    yield self.replicas[key] + 1, {JOB_KEY_LABEL: key}
+
+
+def hosts(fleet: FleetSpec, set_name: str) -> Mapping[str, Host]:
+    """Those of the set's next pools, by entry, in order of preference."""
+    return fleet.remember(_hosts, set_name)
+
+
+def _hosts(fleet: FleetSpec, set_name: str) -> dict[str, Host]:
+    spec = fleet.sets[set_name]
+    own = ((taint.key, taint.value, taint.effect) for taint in pool_taints(fleet, set_name))
+    taints = [taint for taint in (TPU_TAINT, *own) if taint[2] != "PreferNoSchedule"]
+    job = spec.job
+    replicas = {job_key(job, i): i for i in range(spec.scaling.bounds[1])} if job else {}
+    return {
+        offer.key: Host(
+            spec.shape.chips_per_host,
+            node_labels(fleet, set_name, offer) | _UNNAMED,
+            taints,
+            replicas,
+        )
+        for offer in fleet.offers(set_name)
+    }
+
+
+def host_of(fleet: FleetSpec, view: PoolView) -> Host:
+    """A pool that is up to date is taken to be as declared, so one that is bought always fits."""
+    declared = hosts(fleet, view.lease.set)
+    host = declared.get(view.lease.entry) or next(iter(declared.values()))
+    shape = view.pool.live.shape if view.outdated and view.pool else None
+    if shape is None:
+        return host
+    labels = {**host.labels, **node_selector(fleet.fleet, view.lease.set, shape)}
+    return replace(host, chips=shape.chips_per_host, labels=labels)
+
+
+def place_of(view: PoolView) -> str:
+    """What a refusal on this pool applies to: its entry, unless new pools there would differ."""
+    return f"{view.lease.entry} (outdated)" if view.outdated else view.lease.entry

@@ -1,0 +1,85 @@
+"""Sorting pending pods into the needs that they have together."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from tpu_pools.model.pods import Pod
+from tpu_pools.model.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Need:
+    """A group, which has its slices to itself, or loose pods that ask the same of a host."""
+
+    pods: Sequence[Pod]
+    """The pending ones, oldest first."""
+    is_group: bool = False
+    placed: int = 0
+    """The hosts that the group's running pods take."""
+    pools: frozenset[str] = frozenset()
+    """The slices that it has."""
+
+    @property
+    def pod(self) -> Pod:
+        """One that stands for them all."""
+        return next((pod for pod in self.pods if pod.takes_a_host), self.pods[0])
+
+    @property
+    def hosts(self) -> int:
+        return sum(pod.takes_a_host for pod in self.pods)
+
+    @property
+    def key(self) -> str:
+        """What a refusal applies to. A group that has a slice may be tied to that one."""
+        return f"{self.pod.template}/{self.pod.group}" if self.pools else self.pod.template
+
+    def slices(self, hosts_per_slice: int) -> int:
+        """Of a group: what it needs beyond the slices that it has, and at least one in all."""
+        in_all = max(1, math.ceil((self.hosts + self.placed) / hosts_per_slice))
+        return max(0, in_all - len(self.pools))
+
+
+def needs(snapshot: Snapshot) -> list[Need]:
+    """Oldest first, but those that take no host last: any slice that others get will do."""
+    pending = sorted(
+        (p for p in snapshot.pods if p.node is None), key=lambda p: (p.started, p.name)
+    )
+    if not pending:
+        return []
+    tpus = {name for name, pool in snapshot.pools.items() if pool.live.shape}
+    slices = {node.name: node.pool for node in snapshot.nodes if node.pool in tpus}
+    running = [pod for pod in snapshot.pods if pod.group and pod.is_running and pod.node in slices]
+    found = [*_groups(pending, running, slices), *_loose(pending)]
+    return sorted(found, key=lambda need: (not need.hosts, need.pods[0].started))
+
+
+def _groups(
+    pending: Sequence[Pod], running: Sequence[Pod], slices: Mapping[str, str]
+) -> Iterator[Need]:
+    # A JobSet's pod that takes no host, such as Pathways' head, shares a slice with its workers.
+    workers = {pod.job_set: pod.group for pod in (*running, *pending) if pod.takes_a_host}
+
+    def group_of(pod: Pod) -> str | None:
+        if pod.job_set and not pod.takes_a_host:
+            return workers.get(pod.job_set, pod.job_set) if pod.node is None else pod.job_set
+        return pod.group
+
+    waiting, placed = defaultdict(list), defaultdict(list)
+    for pod in pending:
+        waiting[group_of(pod)].append(pod)
+    for pod in running:
+        placed[group_of(pod)].append(pod)
+    for group, pods in waiting.items():
+        if group is not None:
+            pools = frozenset(slices[pod.node or ""] for pod in placed[group])
+            yield Need(pods, True, sum(pod.takes_a_host for pod in placed[group]), pools)
+
+
+def _loose(pending: Sequence[Pod]) -> Iterator[Need]:
+    alike = defaultdict(list)
+    for pod in pending:
+        if pod.group is None:
+            alike[pod.template, pod.chips, pod.terms, pod.tolerations].append(pod)
+    return map(Need, alike.values())

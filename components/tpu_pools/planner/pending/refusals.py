@@ -1,0 +1,62 @@
+"""Pods that stay Unschedulable beside an idle pool that they seemed to fit.
+
+We do not copy the scheduler, so memory, volumes and affinities are judged by their outcome alone.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tpu_pools.model.stored.refusal import MOST_REFUSALS, Refusal
+from tpu_pools.model.views import FleetView, PoolView
+from tpu_pools.planner.pending.fit import place_of
+from tpu_pools.planner.pending.needs import Need
+
+
+class Refusals:
+    """Those of earlier rounds, and the ones that this round finds."""
+
+    def __init__(self, fleet: FleetView) -> None:
+        self._now, self._patience = fleet.now, fleet.spec.limits.retry_after
+        self._all = {
+            (it.pods, it.set, it.entry): it
+            for it in fleet.notes.refusals
+            if not it.is_forgotten(self._now, self._patience)
+        }
+        self.deadlines: list[float] = []
+
+    def against(self, need: Need, set_name: str, place: str) -> Refusal | None:
+        refusal = self._all.get((need.key, set_name, place))
+        if refusal is None or self._now >= (ends := refusal.ends(self._patience)):
+            return None
+        self.deadlines.append(ends)
+        return refusal
+
+    def judge(self, need: Need, idle: Iterable[PoolView]) -> None:
+        """`idle` are pools of one place that the need seems to fit."""
+        tried = [pod for pod in need.pods if pod.unschedulable_since is not None]
+        view = min(filter(_is_open, idle), key=_idle_since, default=None) if tried else None
+        if view is None or self.against(need, view.lease.set, place_of(view)):
+            return
+        pod = tried[0]
+        if self._now < (
+            due := max(pod.unschedulable_since or 0, _idle_since(view)) + self._patience
+        ):
+            self.deadlines.append(due)
+            return
+        key = need.key, view.lease.set, place_of(view)
+        new, last = Refusal(*key, pod.message, self._now), self._all.get(key)
+        self._all[key] = replace(new, count=last.count + 1) if last else new
+
+    def to_store(self) -> tuple[Refusal, ...]:
+        return tuple(sorted(self._all.values(), key=lambda it: it.at)[-MOST_REFUSALS:])
+
+
+def _is_open(view: PoolView) -> bool:
+    """A flex-start pool with no nodes is ready, and pods wait beside it for a long time."""
+    whole = view.ready and len(view.nodes) >= view.lease.hosts
+    return whole and not any(node.taints for node in view.nodes)
+
+
+def _idle_since(view: PoolView) -> float:
+    ends = (pod.finished or 0 for pod in view.pods)
+    return max(view.lease.ended, *ends, *(node.since for node in view.nodes), 0)

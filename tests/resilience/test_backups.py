@@ -1,0 +1,107 @@
+"""A namespace that is emptied, or put back from a backup."""
+
+from asyncio import sleep
+
+import pytest
+
+from tests.support.specs import demand, fixed, name, names
+from tests.support.stage import staged
+from tpu_pools import FleetError, LeaseTimeout
+
+POOL = name("a", 0)
+SETS = {
+    "a": fixed(1),
+    "kept": fixed(1, deletionPolicy="prevent"),
+    "left": fixed(1, deletionPolicy="abandon"),
+}
+
+
+async def roll_back_to_one_set(stage):
+    await stage.up({"a": SETS["a"]})
+    backup = stage.world.backup()
+    await stage.up(SETS)
+    stage.world.restore(backup)
+    stage.gke.clear_log()
+
+
+@staged
+async def test_sets_that_the_backup_lacks_stay_are_reported_and_are_taken_back(stage):
+    await roll_back_to_one_set(stage)
+    stage.autoscale()
+    await sleep(3600)
+    assert "set kept is left alone: the fleet's record does not know it" in await stage.warnings()
+    await stage.up()
+    assert (stage.gke.writes(), await stage.warnings()) == ([], "")
+    await sleep(61)
+    assert (await stage.client().acquire("kept", holder="job", timeout=0)).pools
+
+
+@staged
+async def test_a_destroy_after_the_backup_still_honours_prevent(stage):
+    await roll_back_to_one_set(stage)
+    with pytest.raises(FleetError, match="prevent for kept"):
+        await stage.destroy()
+    assert stage.gke.writes() == []
+
+
+@staged
+async def test_an_up_whose_config_lacks_them_too_shows_and_deletes_them(stage):
+    await roll_back_to_one_set(stage)
+    assert name("left", 0) in "".join((await stage.preview({"a": SETS["a"]})).lines)
+    await stage.up({"a": SETS["a"]})
+    assert stage.pools() == {POOL}
+
+
+@pytest.mark.parametrize("rounds", [False, True])
+@staged
+async def test_jobs_carry_on_when_every_lease_is_deleted(stage, rounds):
+    await stage.up({"a": demand(0, 3)})
+    await stage.client().create_pools_to("a", 2, ttl=30)
+    leases = [await stage.client().acquire("a", holder=holder, priority=7) for holder in "xy"]
+    if rounds:
+        stage.autoscale()
+    stage.world.restore({"leases": {}})
+    assert await leases[0].wait_for_trouble(600) == leases[1].trouble == {}
+    assert stage.pools() == names("a", 0, 1)
+    found = await stage.client().leases()
+    assert [(it.holder, it.priority, round(it.age)) for it in found] == [
+        ("x", 7, 600),
+        ("y", 7, 600),
+    ]
+
+
+@staged
+async def test_a_holder_keeps_a_pool_that_the_backup_shows_as_an_earlier_holders(stage):
+    await stage.up({"a": fixed(1)})
+    async with stage.client().acquire("a", holder="earlier"):
+        backup = stage.world.backup()
+    lease = await stage.client().acquire("a", holder="later")
+    stage.world.restore(backup)
+    with pytest.raises(LeaseTimeout):
+        await stage.client().acquire("a", holder="earlier", timeout=120)
+    assert (lease.pools, lease.trouble) == ([POOL], {})
+
+
+@staged
+async def test_a_forced_delete_in_a_backup_does_not_hit_the_next_pool_of_that_name(stage):
+    await stage.up({"a": fixed(1)})
+    operator = stage.process("script")
+    operator.may_force([POOL])
+    await type(stage.client()).over(operator.provisioner).replace(POOL, force=True, wait=False)
+    backup = stage.world.backup()
+    await stage.up()
+    stage.run_pod("train", POOL)
+    stage.world.restore(backup)
+    stage.gke.clear_log()
+    stage.autoscale()
+    await sleep(600)
+    assert stage.gke.writes() == []
+
+
+@staged
+async def test_a_holder_does_not_undo_an_operators_release(stage):
+    await stage.up({"a": fixed(1)})
+    lease = await stage.client().acquire("a", holder="job")
+    await stage.client().release("a", holder="job")
+    await sleep(120)
+    assert (lease.lost, await stage.client().leases()) == (True, [])

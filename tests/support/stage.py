@@ -1,0 +1,132 @@
+"""The product's real code on the simulation's cloud and virtual time, for a scripted scene."""
+
+import asyncio
+import functools
+import inspect
+import json
+import random
+
+from tests.simulation.history import abandon
+from tests.simulation.process import CLUSTER, Process
+from tests.simulation.scenario import Weather
+from tests.simulation.virtual_time import VirtualLoop
+from tests.simulation.world import World
+from tests.support import specs
+from tpu_pools import AsyncFleetClient
+from tpu_pools.client.autoscale import Autoscaler
+from tpu_pools.model.plan import Options
+from tpu_pools.provisioner import lifecycle
+from tpu_pools.provisioner.converge import Run
+from tpu_pools.provisioner.preview import preview
+from tpu_pools.spec.fleet import FleetSpec
+
+TOKEN = "the-stack"
+
+
+def staged(scene):
+    """Makes a test of `async def scene(stage, ...)`. The referee must find no violation either."""
+
+    async def play(**arguments):
+        stage = Stage()
+        async with asyncio.timeout(10**6):
+            await scene(stage, **arguments)
+        assert stage.world.violations == []
+
+    @functools.wraps(scene)
+    def test(**arguments):
+        random.seed(0)
+        loop = VirtualLoop()
+        try:
+            loop.run_until_complete(play(**arguments))
+        finally:
+            abandon(loop)
+
+    _, *others = inspect.signature(scene).parameters.values()
+    test.__signature__ = inspect.Signature(others)
+    return test
+
+
+class Stage:
+    """Its limits are the defaults. A create takes 6 s, and a delete 3."""
+
+    def __init__(self):
+        self.world, self.weather = World(0), Weather(latency=0.002)
+        self.gke, self.kube = self.world.gke, self.world.kube
+        self._dice, self._processes = random.Random(0), 0
+
+    def process(self, role):
+        self._processes += 1
+        return Process(f"{role}{self._processes}", self.world, self.weather, self._dice)
+
+    def client(self):
+        return AsyncFleetClient.over(self.process("script").provisioner)
+
+    def autoscale(self, **listeners):
+        autoscaler = Autoscaler(self.process("autoscaler").provisioner, **listeners)
+        self._autoscaling = asyncio.create_task(autoscaler.run())
+        return autoscaler
+
+    def parse(self, sets, **keys):
+        config = {"fleet": specs.FLEET, "cluster": CLUSTER, "sets": sets, "timeout": 900}
+        return FleetSpec.parse(config | keys)
+
+    def run(self, force=()):
+        process = self.process("pulumi")
+        process.may_force(force)
+        options = Options(force=frozenset(force), adopt=True)
+        return Run(process.provisioner, self.spec.limits, self.spec.timeout, options)
+
+    async def up(self, sets=None, force=(), **keys):
+        """Returns its warnings."""
+        if sets is not None:
+            self.spec = self.parse(sets, **keys)
+        return (await lifecycle.up(self.run(force), self.spec, TOKEN))[1]
+
+    async def preview(self, sets=None, **keys):
+        spec = self.spec if sets is None else self.parse(sets, **keys)
+        cloud = self.process("pulumi").provisioner.cloud
+        return await preview(cloud, spec, TOKEN, Options(adopt=True), take_over=False)
+
+    async def destroy(self, force=()):
+        await lifecycle.recall(self.run(), self.spec, TOKEN)
+        await lifecycle.destroy(self.run(force), TOKEN)
+
+    async def warnings(self):
+        return "\n".join((await self.client().status()).warnings)
+
+    def pools(self):
+        return set(self.world.ours())
+
+    def sent(self, method=None):
+        """The pools named by accepted GKE writes, in order."""
+        writes = self.gke.writes()
+        return [it.pool for it in writes if method in (None, it.method) and it.status == 200]
+
+    def stored(self, name):
+        kind = "configmaps" if name in self.kube.objects["configmaps"] else "leases"
+        item = self.kube.objects[kind][name]
+        return json.loads(
+            item.get("data", {}).get("state.json")
+            or item["metadata"]["annotations"]["tpu-pools/state"]
+        )
+
+    def overwrite(self, name, document):
+        """Put JSON, or any text, in place of a stored document."""
+        text = document if isinstance(document, str) else json.dumps(document)
+        if item := self.kube.objects["leases"].get(name):
+            notes = item["metadata"]["annotations"] | {"tpu-pools/state": text}
+            self.kube.put("leases", item | {"metadata": item["metadata"] | {"annotations": notes}})
+        else:
+            metadata = {"name": name, "labels": {"tpu-pools/kind": name}}
+            self.kube.put("configmaps", {"metadata": metadata, "data": {"state.json": text}})
+
+    def run_pod(self, name, pool):
+        self.world.sync()
+        metadata = {
+            "name": name,
+            "namespace": "default",
+            "creationTimestamp": self.world.timestamp(),
+        }
+        container = {"resources": {"limits": {"google.com/tpu": "4"}}}
+        spec = {"nodeName": self.world.nodes_of(pool)[0], "containers": [container]}
+        self.kube.put("pods", {"metadata": metadata, "spec": spec, "status": {"phase": "Running"}})
