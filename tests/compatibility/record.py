@@ -24,7 +24,7 @@ LIMITS = {"retryAfter": "1h"}
 
 
 def live_a_little(sandbox, project):
-    """Leave a lease in each resting state, a request, a pin, a freeze and the note of a stockout."""
+    """Leave a lease in each resting state, a request, a pin, a freeze and a stockout's note."""
     sandbox.gke.set_stock(0, capacity="spot")
     project.declare(SETS, limits=LIMITS).up()
     with Fleet(sandbox).client() as client:

@@ -10,7 +10,6 @@ from tests.support.acting import queue_up
 from tests.support.command import naming, run
 from tests.support.specs import demand, elastic, fixed, name
 from tests.support.stage import staged
-from tests.support.tap import tap  # noqa: F401
 from tpu_pools import (
     AsyncFleetClient,
     FleetError,

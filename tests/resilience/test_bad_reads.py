@@ -49,8 +49,8 @@ async def test_nodes_give_away_a_pool_that_has_lost_its_lease_and_its_place_in_t
 
 @staged
 async def test_a_pool_in_use_is_not_gone_until_its_nodes_are(stage, monkeypatch):
-    async def denied(*_):
-        return None
+    async def denied(gke, pool, real=Gke.get_pool):
+        return None if pool == POOL else await real(gke, pool)
 
     await stage.up({"a": demand(1, 2)})
     lease = await stage.client().acquire("a", holder="job")

@@ -1,6 +1,7 @@
 """The record's JSON document."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -83,10 +84,11 @@ def _dropped(stored: object, read: object, path: str) -> Iterator[str]:
 
 def record_fields(old: Json, record: Record) -> Json:
     """A spec that reads the same as the stored one is left as it was written."""
-    spec = record.spec.to_wire()
-    if "spec" in old and FleetSpec.parse(old["spec"], stored=True).to_wire() == spec:
-        spec = old["spec"]
-    last = old.get("removed", {}) | old.get("spec", {}).get("sets", {})
+    spec, last = record.spec.to_wire(), {}
+    with suppress(msgspec.ValidationError, SpecError):  # There is none, or it is damaged.
+        if _whole(old).spec.to_wire() == spec:
+            spec = old["spec"]
+        last = old["removed"] | old["spec"].get("sets", {})
     return {
         "token": record.token,
         "spec": spec,

@@ -11,10 +11,12 @@ _KEY = re.compile(rf"((?=[^/]{{1,253}}/){_DNS_LABEL}(\.{_DNS_LABEL})*/)?{_NAME}"
 _VALUE = re.compile(f"({_NAME})?")
 _SYSTEM = re.compile(r"(.*\.)?(cloud\.google\.com|kubernetes\.io|k8s\.io|gke(\.networks)?\.io)/")
 _SETTABLE = {
+    "cloud.google.com/compute-class",
     "cloud.google.com/gke-location-hint",
     "cloud.google.com/gke-networking-dra-driver",
     "cloud.google.com/gke-nodepool-group-name",
     "cloud.google.com/gke-tpu-auto-restart",
+    "cloud.google.com/gke-tpu-dra-driver",
     "cloud.google.com/gke-tpu-ici-resiliency",
     "cloud.google.com/gke-workload-type",
 }
