@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from tests.foundation import mocks
+from tests.foundation.test_kueue import define
 from tests.support import specs
 from tests.support.fleet import LEASES
 from tests.support.waiting import eventually
@@ -204,3 +205,48 @@ def test_a_workload_policy_must_exist_with_the_sets_topology(sandbox, doctor):
     assert "--accelerator-topology 4x4x4" in doctor(sets={"a": cube})["failed workload policy"]
     found = doctor(sets={"a": cube}, foundation={"workloadPolicies": True})
     assert "failed workload policy" not in found
+
+
+def test_pools_that_gke_may_upgrade_are_named(sandbox, doctor, fleet):
+    sandbox.gke.cluster.release_channel = "REGULAR"
+    fleet.up({"a": specs.fixed(1, autoUpgrade=True)})
+    said = doctor.only("warning upgrades")
+    assert f"restart, {specs.name('a', 0)} | Set sets.a.autoUpgrade to false" in said
+    fleet.up({"a": specs.fixed(1, autoUpgrade=False)})
+    assert doctor() == {}
+
+
+def test_a_set_that_would_not_wait_for_a_repair_is_named(doctor):
+    hasty = {"replaceUnreadyAfter": "10m"}
+    assert "after 10m unready" in doctor.only(
+        "warning repairs", sets={"a": specs.fixed(1, capacity="on-demand", **hasty)}
+    )
+    assert doctor(sets={"a": specs.fixed(1, capacity="spot", **hasty)}) == {}
+
+
+def test_maintenance_taints_and_a_numeric_identity_are_named(sandbox, doctor, fleet, monkeypatch):
+    fleet.up(SETS)
+    sandbox.gke.start_maintenance(specs.name("a", 0))
+    assert specs.name("a", 0) in eventually(lambda: doctor().get("warning maintenance"))
+    monkeypatch.setenv(TOKEN, sandbox.issue_token("104857600"))
+    assert "userinfo.email" in doctor()["warning identity"]
+
+
+def test_kueue_settings_that_hide_demand_are_named(sandbox, doctor):
+    ours = {"nodeLabels": {"tpu-pools/fleet": specs.FLEET}}
+    gated = {
+        "resourceGroups": [{"flavors": [{"name": "ours"}]}],
+        "admissionChecksStrategy": {"admissionChecks": [{"name": "dws"}]},
+    }
+    objects = {
+        "ResourceFlavor": ("ours", ours | {"topologyName": "blocks"}),
+        "ClusterQueue": ("tpu", gated),
+        "AdmissionCheck": ("dws", {"controllerName": "kueue.x-k8s.io/provisioning-request"}),
+    }
+    for kind, (name, spec) in objects.items():
+        define(sandbox, kind, {"type": "object", "x-kubernetes-preserve-unknown-fields": True})
+        head = {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": {"name": name}}
+        sandbox.kube.apply(head | {"spec": spec})
+    said = doctor.only("warning kueue")
+    assert "flavor ours is topology-aware" in said
+    assert "ClusterQueue tpu wait for the ProvisioningRequest of admission check dws" in said
