@@ -105,3 +105,15 @@ async def test_a_holder_does_not_undo_an_operators_release(stage):
     await stage.client().release("a", holder="job")
     await sleep(120)
     assert (lease.lost, await stage.client().leases()) == (True, [])
+
+
+@staged
+async def test_a_holder_keeps_a_pool_whose_lease_names_another_incarnation(stage):
+    await stage.up({"a": fixed(1)})
+    lease = await stage.client().acquire("a", holder="job")
+    await lease.detach()
+    stage.overwrite(f"pool-{POOL}", stage.stored(f"pool-{POOL}") | {"incarnation": "earlier"})
+    await stage.client().reconcile(wait=False)
+    with pytest.raises(LeaseTimeout):
+        await stage.client().acquire("a", holder="other", timeout=0)
+    assert stage.stored(f"pool-{POOL}")["state"] == "held"

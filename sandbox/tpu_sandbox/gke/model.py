@@ -189,6 +189,8 @@ class GkeModel:
             raise SandboxError(f"add_pool needs a NodePool. {refusal}") from None
         if not pool.name or pool.name in self._state.pools:
             raise SandboxError(f"add_pool needs a name that is not in use, not {pool.name!r}.")
+        for url in body.get("instanceGroupUrls", ()):  # A pool that was read from another sandbox.
+            pool.id = url.split("-")[-2]
         self._lifecycle.install(pool, status)
 
     @_node_step
