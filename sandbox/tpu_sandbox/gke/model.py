@@ -183,14 +183,14 @@ class GkeModel:
     def add_pool(self, body: Json, status: str = "RUNNING") -> None:
         """Make a NodePool exist at once, whatever the stock and the rules for creates."""
         _choose("status", status, _STATUSES)
+        # A pool that was read from another sandbox keeps its instance group.
+        serial = next((int(url.split("-")[-2], 16) for url in body.get("instanceGroupUrls", ())), 0)
         try:
-            pool = self._state.new_pool(wire.parse("NodePool", body.get("nodePool", body)))
+            pool = self._state.new_pool(wire.parse("NodePool", body.get("nodePool", body)), serial)
         except Refusal as refusal:
             raise SandboxError(f"add_pool needs a NodePool. {refusal}") from None
         if not pool.name or pool.name in self._state.pools:
             raise SandboxError(f"add_pool needs a name that is not in use, not {pool.name!r}.")
-        for url in body.get("instanceGroupUrls", ()):  # A pool that was read from another sandbox.
-            pool.id = url.split("-")[-2]
         self._lifecycle.install(pool, status)
 
     @_node_step

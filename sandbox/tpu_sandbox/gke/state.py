@@ -55,12 +55,12 @@ class State:
         """Whether this very pool does, rather than a later one of its name."""
         return self.pools.get(pool.name) is pool
 
-    def new_pool(self, body: Json) -> Pool:
+    def new_pool(self, body: Json, serial: int = 0) -> Pool:
         """A pool that does not exist yet. A workload policy gives it its topology."""
         placement = body.get("placementPolicy", {})
         if topology := self.policies.topology(self.cluster, placement):
             body = body | {"placementPolicy": {"tpuTopology": topology} | placement}
-        return Pool(self.with_exclusion_dates(body), self.cluster, next(self.serials))
+        return Pool(self.with_exclusion_dates(body), self.cluster, serial or next(self.serials))
 
     def with_exclusion_dates(self, fields: Json) -> Json:
         """GKE says when a maintenance exclusion began, and when support ends."""
