@@ -30,7 +30,15 @@ RECORD = "/api/v1/namespaces/tpu-pools-test/configmaps/record"
 
 
 @pytest.fixture
-def as_role(sandbox):
+def optional(request, monkeypatch):
+    """The rights beyond those of the first release. A test can ask to go without."""
+    if not getattr(request, "param", True):
+        monkeypatch.setattr(rbac, "OPTIONAL", frozenset())
+    return {(right.resource.name, right.verb) for right in rbac.OPTIONAL}
+
+
+@pytest.fixture
+def as_role(sandbox, optional):
     mocks.declare(specs.config(sandbox.cluster, SETS, foundation=FOUNDATION)).apply(sandbox)
     job = "serviceAccount:acme-ml.svc.id.goog[training/scheduler]"
     tokens = {
@@ -72,7 +80,10 @@ def declared(role):
     return {(right.resource.name, right.verb) for right in rbac.RIGHTS[role]}
 
 
-def test_the_whole_flow_uses_every_declared_right_and_no_other(sandbox, fleet, as_role, used):
+@pytest.mark.parametrize("optional", [True, False], ids=["today", "first release"], indirect=True)
+def test_the_whole_flow_uses_every_declared_right_and_no_other(
+    sandbox, fleet, as_role, used, optional
+):
     def client(role):
         return AsyncFleetClient("test", cluster=sandbox.cluster, credentials=as_role[role])
 
@@ -93,6 +104,7 @@ def test_the_whole_flow_uses_every_declared_right_and_no_other(sandbox, fleet, a
             async with job.request("a", holder="sweep", scaling=Elastic(min=1, max=3)) as request:
                 await until(lambda: len(fleet.pools("RUNNING")) == 3)
                 await request.decide(running=0)
+                await asyncio.sleep(0.5)
             await until(lambda: len(fleet.pools()) == 1)
             autoscaler.stop()
             await running
@@ -104,10 +116,13 @@ def test_the_whole_flow_uses_every_declared_right_and_no_other(sandbox, fleet, a
     assert fleet.run(lambda run: lifecycle.destroy(run, TOKEN), credentials=as_role["provisioner"])
     assert fleet.pools() == set()
 
-    for role in ("job", "viewer", "autoscaler"):
-        assert used[role] == declared(role), role
+    watches = {(kind, "watch" if optional else "refused") for kind in ("configmaps", "pods")}
+    assert used["job"] == declared("job") | watches
+    # It reads a single Lease only after a lost swap.
+    for role in ("viewer", "autoscaler"):
+        assert used[role] | {("leases", "get")} == declared(role), role
     # Its watches are for `autoscale` and `acquire`, which ran under the other roles.
-    assert used["provisioner"] | used["autoscaler"] == declared("provisioner")
+    assert used["provisioner"] | used["autoscaler"] | {("leases", "get")} == declared("provisioner")
     assert None not in used
 
 

@@ -63,7 +63,8 @@ async def test_a_pool_in_use_is_not_gone_until_its_nodes_are(stage, monkeypatch)
 
     stage.gke.remove_pool(POOL)
     await stage.destroy()
-    assert await lease.wait_for_trouble(60) == {POOL: "the pool is gone"}
+    await sleep(1)
+    assert lease.trouble == {POOL: "the pool is gone"}
 
 
 @staged

@@ -1,6 +1,7 @@
 """Renewal, the grant cache and the resize interval, in virtual time."""
 
 import asyncio
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import looptime
@@ -32,9 +33,12 @@ class Cluster:
     async def remove(self, request):
         self.stored, self.cancels = None, self.cancels + 1
 
+    def following_all(self):
+        return nullcontext()
+
     async def look(self):
         self._reach()
-        return SimpleNamespace(leases={}, granted=lambda _, ready=self.ready: ready)
+        return SimpleNamespace(leases={}, current=None, granted=lambda _, ready=self.ready: ready)
 
     async def with_pods(self, seen, pools):
         return seen

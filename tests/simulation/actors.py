@@ -17,7 +17,7 @@ TOKEN = "the-stack"
 _EVENTS = [
     *("stock", "fail", "spoil", "busy", "outage", "others"),
     *("preempt", "restore", "break", "remove", "unlease"),
-    *("partition", "webhook"),
+    *("partition", "webhook", "compact"),
 ]
 
 
@@ -29,6 +29,7 @@ class Actors:
         self.reservation = dice.choice([40, 64, 64])
         """Its chips, which may be fewer than the fleet's budget."""
         self.autoscalers = dice.choice([0, 1, 1, 2])
+        self.schedulers, self.resizing = 1, 0.2
         self.events = list(_EVENTS)
         self.acts = ["grow", "shrink", "shrink", "unpin", "request", "replace", "force", "drain"]
         if dice.random() < 0.3:
@@ -144,7 +145,7 @@ class Actors:
                 self.world.referee.handed(lease, began)
                 await self._about(3)
                 # A crashed process hangs at its next request, and a resize may need none.
-                if dice.random() < 0.2 and not process.crashed.is_set():
+                if dice.random() < self.resizing and not process.crashed.is_set():
                     await lease.resize(slices := dice.choice([1, 2, 3]), timeout=8)
                     self.world.referee.resized(lease, slices)
                     self.world.referee.handed(lease, began)
@@ -202,6 +203,7 @@ class Actors:
                     gke.busy(dice.uniform(1, 10))
                 case "outage":
                     world.kube_down_until = now() + dice.uniform(1, 12)
+                    world.kube.forgotten = dice.choice([0, world.kube.version])
                 case "others":
                     world.reserve(self.reservation, dice.choice([0, 8, 16]))
                 case "preempt" if pool:
@@ -218,6 +220,8 @@ class Actors:
                     asyncio.get_running_loop().call_later(
                         dice.uniform(5, 30), self._reconnect, pools
                     )
+                case "compact":
+                    world.kube.forgotten = world.kube.version
                 case "webhook":
                     world.patches_refused_until = now() + dice.uniform(1, 15)
                 case "rollback":

@@ -4,12 +4,14 @@ The tests in tests/kube and tests/leasing show the same behaviour on the real on
 """
 
 import asyncio
-import itertools
+import bisect
 import re
 
 import msgspec
 
-_IN = re.compile(r"(\S+) in \((.*)\)")
+from tests.simulation.virtual_time import now
+
+_TERM = re.compile(r"([^,\s]+)(?: in \((.*?)\))?")
 
 
 class ApiServer:
@@ -17,7 +19,11 @@ class ApiServer:
         self._timestamp = timestamp
         self.objects = {"leases": {}, "configmaps": {}, "nodes": {}, "pods": {}}
         self.checks_versions = True
-        self._serial = itertools.count(1)
+        self.version = 0
+        self.events = {kind: [] for kind in self.objects}
+        """Each is the version, the time, and the object before and after."""
+        self.forgotten = 0
+        """A watch from before this version has expired."""
         self._watchers = {kind: [] for kind in self.objects}
 
     def handle(self, method, path, params, body):
@@ -28,7 +34,10 @@ class ApiServer:
         found = self.objects[kind].get(name)
         if method == "GET" and name is None:
             items = [it for _, it in sorted(self.objects[kind].items()) if _selected(it, params)]
-            return 200, {"metadata": {"resourceVersion": "1"}, "items": items}
+            metadata = {"resourceVersion": str(self.version), "remainingItemCount": 0}
+            if params.get("limit") == "1":
+                items, metadata["remainingItemCount"] = items[:1], len(items[1:])
+            return 200, {"metadata": metadata, "items": items}
         if method == "GET":
             return (200, found) if found else (404, {"message": "not found"})
 
@@ -55,25 +64,51 @@ class ApiServer:
         return (last, None) if last in self.objects else (before, last)
 
     def put(self, kind, item):
-        name, version = item["metadata"]["name"], str(next(self._serial))
+        self.version += 1
+        name, version = item["metadata"]["name"], str(self.version)
         old = self.objects[kind].get(name)
         identity = {"uid": old["metadata"]["uid"] if old else version, "resourceVersion": version}
         if kind != "pods":
             made = old["metadata"]["creationTimestamp"] if old else self._timestamp()
             identity["creationTimestamp"] = made
         item = self.objects[kind][name] = item | {"metadata": item["metadata"] | identity}
-        self._notify(kind)
+        self._notify(kind, old, item)
         return item
 
     def drop(self, kind, name):
-        if self.objects[kind].pop(name, None):
-            self._notify(kind)
+        if old := self.objects[kind].pop(name, None):
+            self.version += 1
+            self._notify(kind, old, None)
+
+    async def watch(self, kind, params):
+        """Each event with its time, until the watch's own timeout."""
+        events, since = self.events[kind], int(params["resourceVersion"])
+        if since < self.forgotten:
+            yield now(), {"type": "ERROR", "object": {"code": 410, "message": "too old"}}
+            return
+        place = bisect.bisect(events, since, key=lambda event: event[0])
+        ends = now() + int(params["timeoutSeconds"])
+        while now() < ends:
+            if place == len(events):
+                await asyncio.wait([self.next_change(kind)], timeout=ends - now() + 1e-6)
+                continue
+            version, at, old, new = events[place]
+            place += 1
+            if new and _selected(new, params):
+                yield at, {"type": "MODIFIED" if old else "ADDED", "object": new}
+            elif old and _selected(old, params):
+                last = old | {"metadata": old["metadata"] | {"resourceVersion": str(version)}}
+                yield at, {"type": "DELETED", "object": last}
+        mark = {"metadata": {"resourceVersion": str(self.version)}}
+        if place == len(events):
+            yield now(), {"type": "BOOKMARK", "object": mark}
 
     def next_change(self, kind):
         self._watchers[kind].append(change := asyncio.get_running_loop().create_future())
         return change
 
-    def _notify(self, kind):
+    def _notify(self, kind, old, new):
+        self.events[kind].append((self.version, now(), old, new))
         while self._watchers[kind]:
             if not (change := self._watchers[kind].pop()).done():
                 change.set_result(None)
@@ -83,12 +118,8 @@ def _selected(item, params):
     if field := params.get("fieldSelector"):
         node, wanted = item["spec"].get("nodeName"), field.partition("=")[2]
         return node == wanted if wanted else bool(node)
-    labels, selector = item["metadata"].get("labels", {}), params.get("labelSelector")
-    if not selector:
-        return True
-    if among := _IN.fullmatch(selector):
-        return labels.get(among[1]) in among[2].split(",")
-    terms = (term.partition("=") for term in selector.split(","))
+    labels, terms = item["metadata"].get("labels", {}), params.get("labelSelector", "")
     return all(
-        labels.get(key) == value if equals else key in labels for key, equals, value in terms
+        labels.get(key) in values.split(",") if values else key in labels
+        for key, values in _TERM.findall(terms)
     )

@@ -65,10 +65,9 @@ async def _storm(actors):
         actors.script,
         actors.holder,
         actors.holder,
-        actors.scheduler,
         actors.cloud,
     ]
-    cast += [actors.autoscaler] * actors.autoscalers
+    cast += [actors.autoscaler] * actors.autoscalers + [actors.scheduler] * actors.schedulers
     playing = asyncio.gather(*(actor() for actor in cast))
     await asyncio.wait([playing], timeout=STORM)
     world.log("the storm ends")

@@ -6,6 +6,8 @@ its deadline or never.
 
 import asyncio
 import math
+from collections import Counter
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 
 import msgspec
@@ -32,6 +34,10 @@ class Process:
         self.name, self._world, self._weather, self._dice = name, world, weather, dice
         self.crashed = asyncio.Event()
         self.stalled_until = 0.0
+        self.requests = Counter()
+        """Those sent to Kubernetes, by verb and kind."""
+        self.refusals = {}
+        """Statuses to answer with, by verb and kind."""
         self._sender = Sender(name)
         self.provisioner = Provisioner(Cloud(FLEET, CLUSTER, wire=self, transport=self), name)
 
@@ -59,7 +65,9 @@ class Process:
             share = dice.choice([0, 0.7])
             pools = [pool for pool in pools if dice.random() < share]
         world.tally["bad lists"] += pools is not world.lists[-1]
-        self._sender = replace(self._sender, misled=bool(stale))
+        # Caches are read just after this, and may be behind.
+        behind = now() - self._weather.lag - self._weather.latency
+        self._sender = replace(self._sender, misled=bool(stale), all_seen=behind)
         return {"nodePools": [pool for pool in pools if pool["name"] not in world.unlisted]}
 
     async def write(self, pool, call, deadline):
@@ -83,6 +91,10 @@ class Process:
         await self._hazards()
         world = self._world
         request = self._sender, method, path, params, body
+        kind, name = world.kube.locate(path)
+        self.requests[asked := ("LIST" if method == "GET" and not name else method, kind)] += 1
+        if asked in self.refusals:
+            return transport.Reply(self.refusals[asked], b"{}", retry_after=1)
         if now() < world.kube_down_until:
             await self._travel()
             raise Unavailable("Kubernetes is down")
@@ -102,11 +114,34 @@ class Process:
         await self._hazards()
         return answer
 
+    @asynccontextmanager
     async def stream(self, path, params):
-        kind, _ = self._world.kube.locate(path)
-        while True:
-            await self._world.kube.next_change(kind)
-            yield "google.com/tpu"
+        await self._hazards()
+        await self._travel()
+        self.requests[asked := ("WATCH", self._world.kube.locate(path)[0])] += 1
+        if now() < self._world.kube_down_until:
+            raise Unavailable("Kubernetes is down")
+        status = self.refusals.get(asked, 200)
+        async with aclosing(self._lines(path, params)) as lines:
+            yield transport.Reply(status, b"{}", math.floor(EPOCH + now())), lines
+
+    async def _lines(self, path, params):
+        """A watch can lag, and can break at any event."""
+        world = self._world
+        async with aclosing(world.kube.watch(world.kube.locate(path)[0], params)) as events:
+            lag = self._dice.random() if self._weather.lag else 0
+            async for at, event in events:
+                if (due := at + max(lag * self._weather.lag, self._weather.latency)) > now():
+                    await asyncio.sleep(due - now())
+                if now() < self.stalled_until:
+                    await asyncio.sleep(self.stalled_until - now())
+                if self.crashed.is_set():
+                    await world.never.wait()
+                if now() < world.kube_down_until or self._chance("dropped"):
+                    world.tally["dropped watches"] += 1
+                    raise Unavailable("the connection broke")
+                world.tally["expired watches"] += event["type"] == "ERROR"
+                yield msgspec.json.encode(event).decode()
 
     def expect_writes(self):
         pass

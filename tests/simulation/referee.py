@@ -25,6 +25,8 @@ class Sender:
     record_seen: float = 0.0
     nodes_seen: float = 0.0
     """When it had last read each."""
+    all_seen: float = 0.0
+    """Its last snapshot shows whatever happened before this time."""
     misled: bool = False
     """Whether its last list of pools was stale."""
 
@@ -100,7 +102,7 @@ class Referee:
 
     def untroubled(self, lease, began):
         """Called for a holder that nothing has kept from renewing."""
-        touched = {pool for pool, at in (self._evicted | self.preempted).items() if at >= began}
+        touched = any(at >= began for at in (*self._evicted.values(), *self.preempted.values()))
         if lease.lost and not touched:
             self._world.violated(f"{lease.holder} lost its lease for nothing: {lease.trouble}")
 
@@ -145,6 +147,7 @@ class Referee:
         elif before and set_of(before) != set_of(after):
             self._world.tally["adopted" if set_of(after) else "abandoned"] += 1
             self.without_a_past.add(name)
+            self.evicted(name)  # The lease on an abandoned pool ends.
 
     def called(self, sender, method, name, body, before, after):
         """A write has reached GKE. If that refused it, `after` is `before`."""
@@ -217,7 +220,7 @@ class Referee:
     def _check_guard(self, sender, pool, lease):
         world = self._world
         running = {name for name, it in world.ours().items() if it["status"] == "RUNNING"}
-        cut_off = {name for name, since in self.unready_since.items() if since < sender.record_seen}
+        cut_off = {name for name, since in self.unready_since.items() if since < sender.all_seen}
         down = (cut_off & running) - self._returning - self.preempted.keys()
         outage = len(down) > max(2, len(world.ours()) / 5) and not sender.misled
         if outage and pool in down and lease["reason"].startswith("unready"):
@@ -274,7 +277,12 @@ class Referee:
         world, (size, allowed) = self._world, self.rolling[name]
         world.tally["rolled"] += 1
         pools = world.pools.values()
-        down = size - sum(set_of(pool) == name and pool["status"] == "RUNNING" for pool in pools)
+        down = size - sum(
+            pool["status"] == "RUNNING"
+            or (pool["status"] == "ERROR" and world.hosts[pool["name"]] == hosts_of(pool))
+            for pool in pools
+            if set_of(pool) == name
+        )
         if down > allowed:
             world.violated(f"a roll has {down} pools of set {name} down, and may have {allowed}")
 

@@ -20,6 +20,7 @@ from tpu_pools.planner.declaring import thawed
 from tpu_pools.planner.disruption import guard, outdated, removed
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner import lifecycle, rounds
+from tpu_pools.provisioner.last_look import LastLook
 from tpu_pools.provisioner.observer import Observer
 from tpu_pools.spec.names import pool_index
 
@@ -60,7 +61,27 @@ def no_second_look(patch):
         return plan(replace(snapshot, pods=pods), *rest)
 
     patch.setattr(rounds, "plan", blind_plan)
-    return churn
+    return crowded
+
+
+def crowded(actors):
+    """Pods land often, and as late after a taint as the scheduler may."""
+    churn(actors)
+    actors.events, actors.acts, actors.schedulers = ["busy"], ["shrink", "unpin", "replace"], 4
+
+
+def trusting_caches(patch):
+    """A delete is sent on the word of the caches."""
+
+    async def no_look(*_):
+        pass
+
+    def prepare(actors):
+        crowded(actors)
+        actors.weather.lag = 6
+
+    patch.setattr(LastLook, "confirm", no_look)
+    return prepare
 
 
 def no_deleting_state(patch):
@@ -218,4 +239,9 @@ def hasty_resize(patch):
         lease._holding.lost = {}
 
     patch.setattr(AsyncLease, "_grow", grow)
-    return only("busy", acts=["force"], pool_set=specs.demand(0, 6))
+
+    def prepare(actors):
+        only("remove", acts=["force"], pool_set=specs.demand(0, 6))(actors)
+        actors.resizing = 1
+
+    return prepare

@@ -51,6 +51,10 @@ class Weather:
     short: float = 0.0
     stale: float = 0.0
     """These two are per list of pools."""
+    lag: float = 0.0
+    """The most seconds by which a watch is behind."""
+    dropped: float = 0.0
+    """Per event of a watch."""
 
     @classmethod
     def drawn(cls, dice):
@@ -63,6 +67,8 @@ class Weather:
             lost=dice.choice([0, 0, 0.3]),
             short=dice.choice([0, 0, 0.2]),
             stale=dice.choice([0, 0, 0.2]),
+            lag=dice.choice([0, 0.5, 4]),
+            dropped=dice.choice([0, 0.01, 0.05]),
         )
 
 

@@ -15,9 +15,27 @@ from tests.support.project import ROOT
 def test_the_promises_hold_through_a_storm(first):
     worlds = {seed: run_history(seed) for seed in range(first, first + 20)}
     assert {seed: world.violations for seed, world in worlds.items() if world.violations} == {}
-    for event in ("creates", "deletes", "leases", "pods", "crashes", "stalls", "bad lists"):
+    for event in (
+        "creates",
+        "deletes",
+        "leases",
+        "pods",
+        "crashes",
+        "stalls",
+        "bad lists",
+        "dropped watches",
+    ):
         assert sum(world.tally[event] for world in worlds.values()) > 10
-    for rarer in ("updates", "adopted", "abandoned", "forced", "rolled", "rollbacks", "freezes"):
+    for rarer in (
+        "updates",
+        "adopted",
+        "abandoned",
+        "forced",
+        "rolled",
+        "rollbacks",
+        "freezes",
+        "expired watches",
+    ):
         assert any(world.tally[rarer] for world in worlds.values()), rarer
 
 
@@ -26,6 +44,7 @@ def test_the_promises_hold_through_a_storm(first):
     [
         (sabotage.no_compare_and_swap, ("at once", "under its holder", "is being deleted")),
         (sabotage.no_second_look, ("under pod",)),
+        (sabotage.trusting_caches, ("under pod",)),
         (sabotage.no_deleting_state, ("under its holder", "is being deleted", "under pod")),
         (sabotage.ownership_by_name, ("foreign pool",)),
         (sabotage.no_maximum, ("its maximum is", "pools on")),
@@ -48,7 +67,7 @@ def test_without_a_safeguard_the_simulation_finds_the_fault(breakage, signs, mon
     prepare = breakage(monkeypatch)
     found = next(filter(None, (run_history(seed, prepare).violations for seed in range(400))), None)
     assert found, "400 histories passed without the safeguard"
-    assert any(sign in found[0] for sign in signs)
+    assert any(sign in found[0] for sign in signs), found
 
 
 def test_a_seed_replays_in_another_process():

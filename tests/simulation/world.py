@@ -30,7 +30,7 @@ class World:
         """What the tasks of a crashed process wait for."""
         self.pools = {}
         """GKE's pools as of the last `sync`. The emulator replaces their JSON, never changes it."""
-        self.hosts = {}
+        self.hosts, self._due = {}, None
         self.joined = {}
         """When each node did."""
         self.violations = []
@@ -68,6 +68,9 @@ class World:
         for name in sorted(changed):
             self._sync_nodes(name)
             self.referee.pool_changed(name, before.get(name), pools.get(name))
+        if (due := self.gke.advance()) not in (None, self._due):
+            self._due = due
+            asyncio.get_running_loop().call_at(due + 1e-6, self.sync)
 
     def _sync_nodes(self, pool):
         """A node's pods go with it, and the taints that rounds have set survive an update."""

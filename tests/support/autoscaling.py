@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from uuid import uuid4
 
 from tests.support import specs
 from tests.support.waiting import eventually
@@ -34,8 +35,8 @@ class Autoscaling:
 
     def wake(self):
         """Change something that it watches and that means nothing to it."""
-        body = {"metadata": {"generateName": "noise-"}}
-        self._sandbox.kube.create(f"/api/v1/namespaces/tpu-pools-{specs.FLEET}/configmaps", body)
+        record = f"/api/v1/namespaces/tpu-pools-{specs.FLEET}/configmaps/record"
+        self._sandbox.kube.patch(record, {"metadata": {"annotations": {"noise": str(uuid4())}}})
 
     def fresh_round(self):
         """A round whose snapshot was begun after this call."""

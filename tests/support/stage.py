@@ -58,11 +58,11 @@ class Stage:
         self._processes += 1
         return Process(f"{role}{self._processes}", self.world, self.weather, self._dice)
 
-    def client(self):
-        return AsyncFleetClient.over(self.process("script").provisioner)
+    def client(self, process=None):
+        return AsyncFleetClient.over((process or self.process("script")).provisioner)
 
-    def autoscale(self, **listeners):
-        autoscaler = Autoscaler(self.process("autoscaler").provisioner, **listeners)
+    def autoscale(self, process=None, **listeners):
+        autoscaler = Autoscaler((process or self.process("autoscaler")).provisioner, **listeners)
         self._autoscaling = asyncio.create_task(autoscaler.run())
         return autoscaler
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
 import pytest
@@ -30,7 +31,7 @@ class Tap:
     """Set `intercept` to `async def (call, forward)`, which returns the reply."""
 
     def __init__(self):
-        self.calls = []
+        self.calls, self.watches = [], []
         self.intercept = None
         self._ahead = 0
 
@@ -66,6 +67,15 @@ class Tap:
 
         return send
 
+    def around_streams(self, real_stream):
+        @asynccontextmanager
+        async def stream(transport, path, params):
+            self.watches.append(Call("GET", path, params, None))
+            async with real_stream(transport, path, params) as (reply, lines):
+                yield replace(reply, date=reply.date + self._ahead), lines
+
+        return stream
+
 
 def refusal(status, retry_after=0):
     return Reply(status, b'{"message": "refused by the test"}', retry_after=retry_after)
@@ -75,4 +85,5 @@ def refusal(status, retry_after=0):
 def tap(monkeypatch):
     tap = Tap()
     monkeypatch.setattr(HttpTransport, "send", tap.around(HttpTransport.send))
+    monkeypatch.setattr(HttpTransport, "stream", tap.around_streams(HttpTransport.stream))
     return tap

@@ -15,7 +15,7 @@ from tpu_pools.client.request import AsyncRequest
 from tpu_pools.client.set_reader import SetReader
 from tpu_pools.errors import FleetError, SpecError
 from tpu_pools.kube.identity import caller
-from tpu_pools.kube.store import FleetStore, no_fleet, select
+from tpu_pools.kube.store import FleetStore, no_fleet
 from tpu_pools.leasing import transitions
 from tpu_pools.leasing.queue import by_number
 from tpu_pools.leasing.transitions import Ttl
@@ -247,7 +247,7 @@ class AsyncFleetClient:
         """Who holds which pools, at what priority and since when. It needs only Kubernetes."""
         store, record = await self._open()
         arguments.known_set(set, record, optional=True)
-        found = await store.leases("" if set is None else select(set))
+        found = await store.leases(set)
         return lease_statuses(found.pools.values(), store.clock.now())
 
     async def release(self, set: str, *, holder: str) -> list[str]:
@@ -262,7 +262,7 @@ class AsyncFleetClient:
         def released(lease: PoolLease) -> PoolLease | None:
             return transitions.release(lease, holder, store.clock.now(), ttl)
 
-        found = (await store.leases(select(set))).pools
+        found = (await store.leases(set)).pools
         ended = [p for p in sorted(found, key=by_number) if await store.change(found[p], released)]
         return [pool for pool in ended if found[pool].holder == holder]
 
@@ -273,7 +273,7 @@ class AsyncFleetClient:
         arguments.known_set(set, record)
 
         async def end() -> bool:
-            found = (await store.leases(select(set, holder))).requests
+            found = (await store.leases(set, holder)).requests
             waiters = [it for it in found if it.waiter and it.is_live(store.clock.now())]
             for waiter in waiters:
                 why = words(WaitEnded(await caller(store.api)))

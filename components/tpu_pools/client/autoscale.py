@@ -3,13 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 
 from tpu_pools.errors import TpuPoolsError
-from tpu_pools.kube.nodes import NODES
-from tpu_pools.kube.pods import PODS
-from tpu_pools.kube.store import FleetStore
-from tpu_pools.kube.watch import Changes, Watch, watching
 from tpu_pools.planner.goal import Goal
 from tpu_pools.provisioner.pacing import Pacer
 from tpu_pools.provisioner.rounds import Provisioner, Round
@@ -17,7 +13,6 @@ from tpu_pools.report.log import target_line
 from tpu_pools.report.phrases import in_the_way
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.fleet import Limits
-from tpu_pools.spec.names import FLEET_LABEL, TPU_RESOURCE
 
 log = logging.getLogger("tpu_pools")
 
@@ -37,7 +32,7 @@ class Autoscaler:
         self._provisioner = provisioner
         self._on_round, self._on_error = on_round, on_error
         self._stopping = asyncio.Event()
-        self._changes = Changes()
+        self._changes = provisioner.following.changes
         self._limits = Limits()
         self._told: set[str] = set()
 
@@ -47,17 +42,11 @@ class Autoscaler:
         self._changes.notify()
 
     async def run(self) -> None:
-        pacer, watched = Pacer(), False
+        pacer = Pacer()
         self._provisioner.cloud.gke.wire.expect_writes()
-        async with AsyncExitStack() as stack:
+        with self._provisioner.following():
             while not self._stopping.is_set():
                 this = await self._round()
-                if this and not watched:
-                    store = await self._provisioner.cloud.store()
-                    await stack.enter_async_context(
-                        watching(store.api, *_watches(store), into=self._changes)
-                    )
-                    watched = True
                 troubled = this is None or not this.complete
                 busy = this is None or troubled or bool(Goal(adopts=False).remaining(this.plan))
                 if not busy or (this and this.sent):
@@ -65,7 +54,7 @@ class Autoscaler:
                 wait = pacer.pause(self._limits, troubled=troubled) if busy else RESYNC
                 if this and this.plan.wake_at is not None:
                     wait = min(wait, this.plan.wake_at - this.plan.now)
-                # Our own writes wake the watches, so after trouble the whole pause is kept.
+                # Our own writes count as changes, so after trouble the whole pause is kept.
                 rest = wait if troubled else min(wait, self._limits.poll)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._stopping.wait(), rest)
@@ -93,15 +82,6 @@ class Autoscaler:
             if line not in self._told:
                 log.log(level, "%s", line)
         self._told = set(news)
-
-
-def _watches(store: FleetStore) -> list[Watch]:
-    return [
-        Watch(store.config_maps_path),
-        Watch(store.leases_path),
-        Watch(NODES, f"{FLEET_LABEL}={store.fleet}"),
-        Watch(PODS, containing=TPU_RESOURCE),
-    ]
 
 
 def _news(this: Round, fleet: str) -> dict[str, int]:

@@ -6,13 +6,13 @@ cannot deadlock. Each waiter works out the whole queue's shares, so none can be 
 
 import asyncio
 import logging
+import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tpu_pools.client.renewed_request import RenewedRequest
 from tpu_pools.client.set_reader import SetReader
 from tpu_pools.errors import CloudError, LeaseCancelled, LeaseTimeout, Unavailable
-from tpu_pools.kube.watch import watching
 from tpu_pools.leasing import comeback, transitions
 from tpu_pools.leasing.availability import Availability
 from tpu_pools.model.snapshot import Node
@@ -26,6 +26,7 @@ log = logging.getLogger("tpu_pools")
 
 _SHORTEST_PAUSE = 0.05
 _LONGEST_PAUSE = 5.0
+_AFTER_TROUBLE, _LONGEST_SLEEP = 2.0, 20.0
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Claim:
         )
         self._sent = RenewedRequest(self._store, waiter)
         self._id = f"{waiter.since:.6f}"
-        self._obstacle = ""
+        self._obstacle, self._next_look = "", 0.0
         self.nodes: Mapping[str, Sequence[Node]] = {}
         """By pool, as they were when the claim was won."""
 
@@ -97,14 +98,14 @@ class Claim:
     async def _wait(self, timeout: float | None, waited: float) -> list[PoolLease]:
         clock = asyncio.get_running_loop().time
         deadline = clock() + (float("inf") if timeout is None else timeout - waited)
-        async with watching(self._store.api, *self._reader.watches()) as changes:
+        with self._reader.following_all():
             while clock() < deadline:
                 started = clock()
                 if (won := await self._attempt(None, queue=True)) is not None:
                     return won
                 # With many waiters every change wakes them all, so each rests as long as it worked.
                 await asyncio.sleep(min(max(_SHORTEST_PAUSE, clock() - started), _LONGEST_PAUSE))
-                await changes.wait(min(_LONGEST_PAUSE, deadline - clock()))
+                await self._reader.changes.wait(min(self._next_look, deadline) - clock())
         raise LeaseTimeout(
             f"{self._terms.holder} did not get {counted(self._sent.request.max, 'slice')} of set "
             f"{self._reader.set} within {format_duration(timeout or 0)}: {self._obstacle}"
@@ -113,6 +114,8 @@ class Claim:
     async def _attempt(
         self, seen: Availability | None, *, queue: bool = False
     ) -> list[PoolLease] | None:
+        clock = asyncio.get_running_loop().time
+        self._next_look = clock() + random.uniform(0.5, 1) * _AFTER_TROUBLE
         try:
             await self._give_back()
             if queue and not self._sent.is_open:
@@ -122,6 +125,7 @@ class Claim:
             seen, own, share = await self._share(seen)
             if len(self._held) + len(own) + len(share) < self._sent.request.max:
                 self._obstacle = why_waiting(seen, self._terms.holder)
+                self._next_look = clock() + min(seen.next_expiry() - seen.now, _LONGEST_SLEEP)
                 return None
             if won := await self._claim(seen, [*own, *share]):
                 self._undo.clear()
@@ -180,9 +184,7 @@ class Claim:
             won.append(lease)
         # A pod that knows nothing of leases may have landed since the first look.
         new = [lease.pool for lease in won if lease.claim == self._id]
-        after = await self._reader.with_pods(seen, new)
-        occupied = any(pod.finished is None for pool in new for pod in after.pods[pool])
-        return None if occupied else won
+        return won if await self._reader.are_empty(new) else None
 
     async def _give_back(self) -> None:
         def untake(lease: PoolLease) -> PoolLease | None:

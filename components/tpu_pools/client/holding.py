@@ -3,24 +3,27 @@
 import asyncio
 import logging
 import math
+import random
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 
 from tpu_pools.client.claiming import Terms
 from tpu_pools.client.set_reader import SetReader
 from tpu_pools.errors import CloudError, FleetError
 from tpu_pools.kube.api import Conflict
-from tpu_pools.kube.nodes import list_nodes
+from tpu_pools.kube.cache import Cache
+from tpu_pools.kube.changes import Changes
+from tpu_pools.kube.formats import POOL_PREFIX
+from tpu_pools.kube.nodes import nodes_of
 from tpu_pools.kube.pods import pods_on
-from tpu_pools.kube.store import select
-from tpu_pools.kube.watch import Changes, watching
+from tpu_pools.kube.store import Leased
 from tpu_pools.leasing import comeback, transitions
 from tpu_pools.leasing.transitions import Ttl
-from tpu_pools.model.snapshot import Node, is_ready, nodes_by_pool, pods_by_pool, short_of_hosts
+from tpu_pools.model.snapshot import Node, is_ready, nodes_by_pool, short_of_hosts
 from tpu_pools.model.stored.pool_lease import PoolLease
-from tpu_pools.provisioner.together import together
 from tpu_pools.report.leases import why_lost
 from tpu_pools.report.reasons import words
-from tpu_pools.spec.names import POOL_LABEL
+from tpu_pools.together import together
 
 log = logging.getLogger("tpu_pools")
 
@@ -28,6 +31,8 @@ LONGEST_PAUSE = 20.0
 _SHORTEST_PAUSE = 0.05
 _RENEWALS_PER_DURATION = 3
 _SWAPS = 10
+_BEFORE_WATCHING = 0.25
+"""A lease that is shorter than this costs no watch."""
 
 
 class Holding:
@@ -44,6 +49,8 @@ class Holding:
         self.news = Changes()
         self.stopped = False
         self._valid_until = math.inf
+        self._due = 0.0
+        self._changes, self._watched = Changes(), frozenset[str]()
         self._lock = asyncio.Lock()
         self._keeper: asyncio.Task[None] | None = None
 
@@ -92,51 +99,76 @@ class Holding:
         expires = min((lease.expires for lease in self.held.values()), default=math.inf)
         self._valid_until = self._clock() + expires - self._store.clock.latest()
         self.news.notify()
+        if self.held.keys() != self._watched:
+            self._changes.notify()
         if self.held and not (self._keeper or self.stopped):
             self._keeper = asyncio.create_task(self._keep())
 
     async def _keep(self) -> None:
-        holder = self._terms.holder
         interval = min(self._terms.duration / _RENEWALS_PER_DURATION, LONGEST_PAUSE)
-        due = self._clock() + interval
-        async with watching(self._store.api, *self._reader.watches(holder)) as changes:
+        self._due = self._clock() + interval
+        await asyncio.sleep(min(_BEFORE_WATCHING, interval))
+        follow = self._store.caches.following
+        with suppress(FleetError):  # The client has been closed.
             while True:
-                await changes.wait(due - self._clock())
-                renew = self._clock() >= due
-                try:
-                    async with self._lock, asyncio.timeout(max(interval, 5)):
-                        await self._check(renew=renew)
-                    due = self._clock() + interval if renew else due
-                except (CloudError, TimeoutError) as error:
-                    log.warning(
-                        "cannot renew the lease of %s: %s", holder, str(error) or "no reply"
-                    )
-                    await asyncio.sleep(min(interval / 2, 1))
-                    changes.notify()
-                except FleetError:
-                    return  # The client has been closed.
-                await asyncio.sleep(_SHORTEST_PAUSE)
+                while not self.held:
+                    await self._changes.wait(LONGEST_PAUSE)
+                self._watched = pools = frozenset(self.held)
+                own, hosts = self._reader.sources_for(self._terms.holder, pools)
+                with follow(own, self._hear) as leases, follow(hosts, self._hear) as nodes:
+                    self._changes.notify()
+                    while self.held.keys() == pools:
+                        await self._changes.wait(self._due - self._clock())
+                        await self._tend(interval, leases, nodes)
+                        await asyncio.sleep(_SHORTEST_PAUSE)
 
-    async def _check(self, *, renew: bool) -> None:
-        found = (await self._store.leases(select(self._reader.set, self._terms.holder))).pools
-        checks = (self._check_one(it, found.get(it.pool), renew) for it in self.held.values())
+    def _hear(self, item: object) -> None:
+        if item is None or getattr(item, "pool", None) in self.held:
+            self._changes.notify()
+
+    async def _tend(self, interval: float, leases: Cache[Leased], nodes: Cache[Node]) -> None:
+        renew = self._clock() >= self._due
+        try:
+            async with self._lock, asyncio.timeout(max(interval, 5)):
+                await self._check(leases, nodes, renew=renew)
+            self._due = self._clock() + interval if renew else self._due
+        except (CloudError, TimeoutError) as error:
+            why = str(error) or "no reply"
+            log.warning("cannot renew the lease of %s: %s", self._terms.holder, why)
+            await asyncio.sleep(min(interval / 2, 1) * random.uniform(0.5, 1))
+            self._changes.notify()
+
+    async def _check(self, leases: Cache[Leased], nodes: Cache[Node], *, renew: bool) -> None:
+        """A renewal is a swap on the version last seen, so it needs no cache."""
+
+        def last_seen(mine: PoolLease) -> PoolLease | None:
+            found = leases.get(POOL_PREFIX + mine.pool) if leases.is_live else mine
+            return found if isinstance(found, PoolLease) else None
+
+        checks = (self._check_one(mine, last_seen(mine), renew) for mine in self.held.values())
         # One pool's trouble must not keep the others from being renewed.
         for outcome in await asyncio.gather(*checks, return_exceptions=True):
             if isinstance(outcome, BaseException):
                 raise outcome
-        if self.held:
-            self.nodes = nodes = await self._nodes_of(self.held)
+        if nodes.is_live and self.held.keys() <= self._watched:
+            self.nodes = seen = nodes_by_pool(n for n in nodes.items() if n.pool in self.held)
             self.short = {
-                pool: words(short_of_hosts(lease, nodes[pool]))
+                pool: words(short_of_hosts(lease, seen[pool]))
                 for pool, lease in self.held.items()
-                if not is_ready(lease, nodes[pool])
+                if not is_ready(lease, seen[pool])
             }
             self.news.notify()
 
     async def _check_one(self, mine: PoolLease, found: PoolLease | None, renew: bool) -> None:
         store, pool = self._store, mine.pool
         for _ in range(_SWAPS):
-            found = found or await store.pool_lease(pool)
+            # A cache may be behind, so what it shows is never taken for a loss.
+            if not (
+                found
+                and found.is_held_by(self._terms.holder)
+                and comeback.follows(mine, found, store.clock.now())
+            ):
+                found = await store.pool_lease(pool)
             current = await self._resumed(mine, found)
             if current is None:
                 self.lost = self.lost | {pool: why_lost(found)}
@@ -153,7 +185,7 @@ class Holding:
         """The Lease to go on from, or None if the pool is lost."""
         holder, clock = self._terms.holder, self._store.clock
         if found is None or not comeback.follows(mine, found, clock.now()):
-            nodes = (await self._nodes_of([mine.pool]))[mine.pool]
+            nodes = await self._nodes_of(mine.pool)
             return comeback.restored(
                 mine, found, self.nodes.get(mine.pool, ()), nodes, clock.latest()
             )
@@ -161,10 +193,9 @@ class Holding:
             return found
         if found.expired_holder != holder:
             return None
-        nodes = (await self._nodes_of([mine.pool]))[mine.pool]
-        pods = pods_by_pool(await pods_on(self._store.api, nodes), nodes)[mine.pool]
+        nodes = await self._nodes_of(mine.pool)
+        pods = await pods_on(self._store.api, nodes)
         return found if comeback.can_regain(found, holder, pods, clock.now()) else None
 
-    async def _nodes_of(self, pools: Iterable[str]) -> dict[str, list[Node]]:
-        selector = f"{POOL_LABEL} in ({','.join(pools)})"
-        return nodes_by_pool(await list_nodes(self._store.api, selector))
+    async def _nodes_of(self, pool: str) -> list[Node]:
+        return (await nodes_of(self._store.api, [pool]))[pool]

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from tpu_pools.client import arguments
@@ -105,7 +105,7 @@ class AsyncLease:
         if holding.stopped:
             raise LeaseLost(f"the lease of {self.holder} has ended; acquire a new one")
         if arguments.whole("slices", slices) > len(holding.held) or slices < 1:
-            await self._grow(slices, seconds, await self._reader.look())
+            await self._grow(slices, seconds, await self._reader.look(cached=False))
         else:
             await holding.release(await self._least_used(len(holding.held) - slices))
         if len(holding.held) >= slices:
@@ -145,13 +145,18 @@ class AsyncLease:
 
         Retained pools can be re-attached even if their set has since shrunk or been removed.
         """
+        reader, patient = self._reader, timeout != 0
         try:
-            seen = await self._reader.look(record)
-            mine = await reattach(self._reader, self._terms, slices, seen)
-            await self._add(mine, seen.nodes)
-            if len(mine) < slices or slices < 1:
-                record.live_set(self.set)
-                await self._grow(slices, timeout, await self._reader.look() if mine else seen)
+            shared = patient and reader.is_shared
+            with reader.following() if patient else nullcontext():
+                seen = await reader.look(record, cached=patient)
+                seen = await reader.with_own(seen, self.holder) if shared else seen
+                mine = await reattach(reader, self._terms, slices, seen)
+                await self._add(mine, seen.nodes)
+                if len(mine) < slices or slices < 1:
+                    record.live_set(self.set)
+                    seen = await reader.look(cached=patient) if mine else seen
+                    await self._grow(slices, timeout, seen)
         except BaseException:
             # A job may be running on re-attached pools, so a failure here does not release them.
             await self.detach()
@@ -166,7 +171,7 @@ class AsyncLease:
             await self._add(await claim.win(timeout, seen, clock() - started), claim.nodes)
             if len(self._holding.held) >= slices:
                 return
-            seen = await self._reader.look()
+            seen = await self._reader.look(cached=False)
 
     async def _add(self, won: Sequence[PoolLease], nodes: Mapping[str, Sequence[Node]]) -> None:
         self._placement = self._placement.knowing(nodes, (lease.pool for lease in won))

@@ -102,10 +102,10 @@ class Monitor(Collector):
             for state, count in Tally((pool.phase, pool.lease) for pool in each.pools).items():
                 pools.add_metric([name, *state], count)
         yield pools
-        if status := self._status:
-            guard = "1 while so many pools are unready together that none is replaced."
-            yield GaugeMetricFamily("tpu_pools_outage", guard, value=status.outage)
-            yield GaugeMetricFamily("tpu_pools_freezes", "Freezes in force.", len(status.freezes))
+        outage, freezes = (self._status.outage, self._status.freezes) if self._status else (0, ())
+        guard = "1 while so many pools are unready together that none is replaced."
+        yield GaugeMetricFamily("tpu_pools_outage", guard, value=outage)
+        yield GaugeMetricFamily("tpu_pools_freezes", "Freezes in force.", len(freezes))
         for metric, (description, read) in _SET_GAUGES.items():
             gauge = GaugeMetricFamily(f"tpu_pools_{metric}", description, labels=["set"])
             for name, each in sets.items():

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+from contextlib import ExitStack
 
 from tpu_pools.client import arguments
 from tpu_pools.client.renewed_request import RenewedRequest
@@ -24,14 +25,19 @@ class AsyncRequest:
         self._clock = asyncio.get_running_loop().time
         self._grant = -math.inf, 0
         self._looked: float | None = None
+        self._following: ExitStack | None = None
 
     async def granted(self) -> int:
         """The whole, ready slices that this request could have now, those it is using included."""
         if self._clock() - self._grant[0] >= _GRANT_LIFETIME:
+            if self._following is None and self._sent.is_open:
+                self._following = ExitStack()
+                self._following.enter_context(self._reader.following_all())
             seen = await self._reader.look()
             if reason := self._sent.request.cancelled:
                 raise LeaseCancelled(reason)
-            seen = await self._reader.with_pods(seen, seen.leases)
+            unleased = (it.pool for it in map(seen.current, seen.leases.values()) if not it.holder)
+            seen = await self._reader.with_pods(seen, unleased)
             self._grant = self._clock(), seen.granted(self._sent.request)
         return self._grant[1]
 
@@ -67,6 +73,8 @@ class AsyncRequest:
 
     async def cancel(self) -> None:
         await self._sent.close()
+        if self._following:
+            self._following.close()
 
     async def __aenter__(self) -> "AsyncRequest":
         return self

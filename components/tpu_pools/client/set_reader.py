@@ -1,45 +1,83 @@
 """A job's reads of one set. They need Kubernetes only, and no right to change anything."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from itertools import chain
 
 from tpu_pools.errors import FleetError, LeaseCancelled
-from tpu_pools.kube.nodes import NODES, list_nodes
+from tpu_pools.kube.changes import Changes
+from tpu_pools.kube.nodes import NODES, nodes_of
 from tpu_pools.kube.pods import pods_on
-from tpu_pools.kube.store import FleetStore, select
-from tpu_pools.kube.watch import Watch
+from tpu_pools.kube.source import Source, listed
+from tpu_pools.kube.store import FleetStore, Leased
 from tpu_pools.leasing.availability import Availability
 from tpu_pools.model.reasons import SetGone
-from tpu_pools.model.snapshot import nodes_by_pool, pods_by_pool
+from tpu_pools.model.snapshot import Node, nodes_by_pool, pods_by_pool
 from tpu_pools.model.stored.record import Record
-from tpu_pools.provisioner.together import together
 from tpu_pools.report.reasons import words
-from tpu_pools.spec.names import FLEET_LABEL, SET_LABEL
+from tpu_pools.spec.names import FLEET_LABEL, POOL_LABEL, SET_LABEL
+from tpu_pools.together import together
+
+_MOST_NARROW_WATCHES = 3
 
 
-@dataclass(frozen=True)
 class SetReader:
-    store: FleetStore
-    set: str
+    """Its reads come from caches while it is `following`, and else from lists."""
+
+    def __init__(self, store: FleetStore, set_name: str) -> None:
+        self.store, self.set = store, set_name
+        self.changes = Changes()
+        self._nodes = NODES.where(FLEET_LABEL, store.fleet).where(SET_LABEL, set_name)
+        self._stack: ExitStack | None = None
+        self._follows_pods = False
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """The set's leases and nodes. That is enough for an `acquire` that need not wait."""
+        follow, wake = self.store.caches.following, self.changes.notify
+        with follow(self.store.lease_source(self.set), wake), follow(self._nodes, wake):
+            yield
+
+    @contextmanager
+    def following_all(self) -> Iterator[None]:
+        """Also the record, and the pods of the pools that come to be asked about."""
+        record = self.store.caches.following(
+            self.store.document_source(Record), self.changes.notify
+        )
+        with self.following(), record, ExitStack() as self._stack:
+            try:
+                yield
+            finally:
+                self._stack, self._follows_pods = None, False
 
     @property
-    def node_selector(self) -> str:
-        return f"{FLEET_LABEL}={self.store.fleet},{SET_LABEL}={self.set}"
+    def is_shared(self) -> bool:
+        """Whether a look would be answered by a cache that somebody else has filled."""
+        return self.store.lease_source(self.set) in self.store.caches
 
-    def watches(self, holder: str | None = None) -> tuple[Watch, ...]:
-        leases = Watch(self.store.leases_path, select(self.set, holder))
-        return leases, Watch(NODES, self.node_selector)
+    def sources_for(self, holder: str, pools: Iterable[str]) -> tuple[Source[Leased], Source[Node]]:
+        """Just a holder's own leases and nodes. A client with many holders shares the set's."""
+        store = self.store
+        if (
+            sum(len(it.labels) > 1 and it.path == store.leases_path for it in store.caches)
+            >= _MOST_NARROW_WATCHES
+        ):
+            return store.lease_source(self.set), self._nodes
+        return store.lease_source(self.set, holder), NODES.where(POOL_LABEL, *sorted(pools))
 
-    async def look(self, record: Record | None = None) -> Availability:
+    async def look(self, record: Record | None = None, *, cached: bool = True) -> Availability:
         """The set, as if it had no pods. Raises `LeaseCancelled` if it has been removed.
 
         Pass a `record` that has only just been read to save a request, and to see a removed set.
         """
         store, spec = self.store, record.last_spec(self.set) if record else None
         async with together() as group:
-            leases = group.create_task(store.leases(select(self.set)))
-            nodes = group.create_task(list_nodes(store.api, self.node_selector))
-            if record is None and (record := (await store.documents()).record):
+            leases = group.create_task(store.leases(self.set, cached=cached))
+            nodes = group.create_task(
+                store.caches.read(self._nodes) if cached else listed(store.api, self._nodes)
+            )
+            if record is None and (record := (await store.documents(Record, cached=cached)).record):
                 spec = record.spec.sets.get(self.set)
         if spec is None and record and record.damage:
             raise FleetError(record.damage)
@@ -54,9 +92,26 @@ class SetReader:
             pods={},
         )
 
+    async def with_own(self, seen: Availability, holder: str) -> Availability:
+        """Add a fresh look at a holder's leases."""
+        own = await self.store.leases(self.set, holder)
+        return replace(seen, leases={**seen.leases, **own.pools})
+
     async def with_pods(self, seen: Availability, pools: Iterable[str]) -> Availability:
-        """Add a fresh look at the pods of some pools."""
+        """Add the pods of some pools."""
         pools = list(pools)
         nodes = [node for pool in pools for node in seen.nodes.get(pool, ())]
-        found = pods_by_pool(await pods_on(self.store.api, nodes), nodes)
+        if self._stack is None or not nodes:
+            pods = await pods_on(self.store.api, nodes)
+        else:
+            if not self._follows_pods:
+                self._stack.enter_context(self.store.placed_pods.following(self.changes.notify))
+                self._follows_pods = True
+            pods = await self.store.placed_pods.on(nodes)
+        found = pods_by_pool(pods, nodes)
         return replace(seen, pods={**seen.pods, **{pool: found[pool] for pool in pools}})
+
+    async def are_empty(self, pools: Iterable[str]) -> bool:
+        """By a fresh look at their nodes and pods."""
+        nodes = chain(*(await nodes_of(self.store.api, pools)).values())
+        return all(pod.finished for pod in await pods_on(self.store.api, nodes))

@@ -1,7 +1,9 @@
 """Kubernetes' verbs, with their errors, retries and paging."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+import random
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -10,7 +12,7 @@ import tenacity
 
 from tpu_pools.errors import CloudError, PermissionDenied, Unavailable
 from tpu_pools.kube.clock import ServerClock
-from tpu_pools.kube.transport import Reply, Transport
+from tpu_pools.kube.transport import WATCH_SECONDS, Reply, Transport
 
 Json = dict[str, Any]
 Item = TypeVar("Item")
@@ -30,20 +32,32 @@ class _Throttled(Unavailable):
     """Refused before any work was done, so even a write can be repeated."""
 
 
-class _ListMeta(msgspec.Struct, rename={"token": "continue", "version": "resourceVersion"}):
-    token: str = ""
-    version: str = ""
+class Expired(Unavailable):
+    """The server no longer has the version that a watch or a list was to go on from."""
 
 
-class _Page(msgspec.Struct, Generic[Item]):
+class _ListMeta(msgspec.Struct):
+    token: str = msgspec.field(default="", name="continue")
+    version: str = msgspec.field(default="", name="resourceVersion")
+    remaining: int = msgspec.field(default=0, name="remainingItemCount")
+
+
+class Page(msgspec.Struct, Generic[Item]):
     metadata: _ListMeta
     items: list[Item] | None = None
+
+
+class Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
 
 
 class KubeApi:
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
         self.clock = ServerClock()
+        self.on_write: Callable[[str, str, bytes], None] = lambda *_: None
+        """Hears the method, the path and the reply of each write that has succeeded."""
 
     async def get(self, path: str) -> Json | None:
         try:
@@ -53,30 +67,54 @@ class KubeApi:
 
     async def pages(
         self, path: str, item: type[Item], **selectors: str
-    ) -> AsyncIterator[list[Item]]:
+    ) -> AsyncIterator[Page[Item]]:
         """One consistent list. Naming no resource version keeps it away from stale caches.
 
         A page can be empty with more to come. If the token expires, `Unavailable` is raised.
         """
         params = {"limit": str(_PAGE), **selectors}
         while True:
-            body = await self._call("GET", path, params)
-            page = msgspec.json.decode(body, type=_Page[item])  # type: ignore[valid-type]
-            yield page.items or []
+            yield (page := _page(await self._call("GET", path, params), item))
             if not page.metadata.token:
                 return
             params = params | {"continue": page.metadata.token}
 
-    async def items(self, path: str, **selectors: str) -> list[Json]:
-        return [item async for page in self.pages(path, Json, **selectors) for item in page]
+    async def items(self, path: str) -> list[Json]:
+        return [item async for page in self.pages(path, Json) for item in page.items or ()]
 
-    async def version(self, path: str, **selectors: str) -> str:
-        """Where a watch of a collection should start."""
-        body = await self._call("GET", path, {"limit": "1", **selectors})
-        return msgspec.json.decode(body, type=_Page[msgspec.Raw]).metadata.version
+    async def head(self, path: str) -> tuple[str, int]:
+        """A collection's present version, and about how many objects it has."""
+        page = _page(await self._call("GET", path, {"limit": "1"}), msgspec.Raw)
+        return page.metadata.version, page.metadata.remaining + len(page.items or ())
+
+    async def not_older_than(
+        self, version: str, path: str, item: type[Item], **selectors: str
+    ) -> Page[Item]:
+        """A list from the server's own cache. `Unavailable` if that does not catch up in time."""
+        params = {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan", **selectors}
+        return _page(await self._once("GET", path, params, None), item)
+
+    @asynccontextmanager
+    async def watch(
+        self, version: str, path: str, **selectors: str
+    ) -> AsyncIterator[AsyncIterator[Event]]:
+        """The events after `version`, for a few minutes."""
+        params = {
+            "watch": "1",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(random.randint(WATCH_SECONDS // 2, WATCH_SECONDS)),
+        }
+        sent = asyncio.get_running_loop().time()
+        async with self.transport.stream(path, params | selectors) as (reply, lines):
+            await self._accept(reply, sent, "a watch of", path)
+            async with aclosing(_events(lines, path)) as events:
+                yield events
 
     async def write(self, method: str, path: str, body: Mapping[str, Any]) -> Json:
-        return msgspec.json.decode(await self._call(method, path, body=body), type=Json)
+        reply = await self._call(method, path, body=body)
+        self.on_write(method, path, reply)
+        return msgspec.json.decode(reply, type=Json)
 
     async def _call(
         self,
@@ -105,15 +143,33 @@ class KubeApi:
     async def _once(
         self, method: str, path: str, params: Mapping[str, str], content: bytes | None
     ) -> bytes:
-        loop = asyncio.get_running_loop()
-        sent = loop.time()
+        sent = asyncio.get_running_loop().time()
         reply = await self.transport.send(method, path, params, content)
+        await self._accept(reply, sent, method, path)
+        return reply.body
+
+    async def _accept(self, reply: Reply, sent: float, method: str, path: str) -> None:
         if reply.date is not None:
-            self.clock.observe(reply.date, sent, loop.time())
-        if reply.status < 300:
-            return reply.body
-        await asyncio.sleep(min(reply.retry_after, 10))
-        raise _error(reply, method, path)
+            self.clock.observe(reply.date, sent, asyncio.get_running_loop().time())
+        if reply.status >= 300:
+            await asyncio.sleep(min(reply.retry_after, 10))
+            raise _error(reply, method, path)
+
+
+def _page(body: bytes, item: type[Item]) -> Page[Item]:
+    return msgspec.json.decode(body, type=Page[item])  # type: ignore[valid-type]
+
+
+async def _events(lines: AsyncIterator[str], path: str) -> AsyncGenerator[Event, None]:
+    async for line in lines:
+        try:
+            event = msgspec.json.decode(line, type=Event)
+        except msgspec.DecodeError:
+            raise Unavailable(f"the watch of {path} was cut off") from None
+        if event.type == "ERROR":
+            status = msgspec.json.decode(event.object, type=Json).get("code", 500)
+            raise _error(Reply(status, bytes(event.object)), "a watch of", path)
+        yield event
 
 
 def _is_repeatable(method: str, error: BaseException) -> bool:
@@ -129,5 +185,5 @@ def _error(reply: Reply, method: str, path: str) -> CloudError:
     text = f"Kubernetes answered {reply.status} to {method} {path}: {message}"
     if reply.status in (401, 403):
         return PermissionDenied(text)
-    kinds = {404: NotFound, 409: Conflict, 408: Unavailable, 410: Unavailable, 429: _Throttled}
+    kinds = {404: NotFound, 409: Conflict, 408: Unavailable, 410: Expired, 429: _Throttled}
     return kinds.get(reply.status, Unavailable if reply.status >= 500 else CloudError)(text)

@@ -1,12 +1,14 @@
 """Reading nodes, and setting our taints on them."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
 import msgspec
 
 from tpu_pools.kube.api import KubeApi
-from tpu_pools.model.snapshot import FleetTaint, Node
+from tpu_pools.kube.source import Identity, Source, listed_in_parts
+from tpu_pools.model.snapshot import FleetTaint, Node, nodes_by_pool
 from tpu_pools.spec.names import (
     ACCELERATOR_LABEL,
     DRA_LABEL,
@@ -16,7 +18,7 @@ from tpu_pools.spec.names import (
     TPU_RESOURCE,
 )
 
-NODES = "/api/v1/nodes"
+_POOLS_PER_LIST = 200
 _OURS = frozenset(FleetTaint)
 _MAINTENANCE = frozenset(
     {"cloud.google.com/impending-node-termination", "cloud.google.com/maintenance-window-started"}
@@ -57,17 +59,30 @@ class _Node(msgspec.Struct):
     status: _Status = msgspec.field(default_factory=_Status)
 
 
-async def list_nodes(api: KubeApi, selector: str = POOL_LABEL) -> list[Node]:
-    """By default every GKE node: one that had lost the fleet's label would hide its pods."""
-    pages = api.pages(NODES, _Node, labelSelector=selector)
-    return [_node(node) async for page in pages for node in page]
+async def nodes_of(api: KubeApi, pools: Iterable[str]) -> dict[str, list[Node]]:
+    """A fresh look, by pool."""
+    names, size = sorted(pools), _POOLS_PER_LIST
+    chunks = (names[start : start + size] for start in range(0, len(names), size))
+    parts = [NODES.where(POOL_LABEL, *chunk).selectors for chunk in chunks]
+    found = nodes_by_pool(await listed_in_parts(api, NODES, parts))
+    return {name: found[name] for name in names}
 
 
 async def taint_node(api: KubeApi, node: Node, ours: frozenset[FleetTaint]) -> None:
     """Taints are replaced as one list, so this is a compare-and-swap on the node that was read."""
     taints = [*node.other_taints, *({"key": m.value, "effect": m.effect} for m in sorted(ours))]
     patch = {"metadata": {"resourceVersion": node.version}, "spec": {"taints": taints}}
-    await api.write("PATCH", f"{NODES}/{node.name}", patch)
+    await api.write("PATCH", f"{NODES.path}/{node.name}", patch)
+
+
+def _read(node: _Node) -> tuple[Identity, Node]:
+    metadata = node.metadata
+    return Identity(metadata.name, metadata.resource_version, metadata.labels), _node(node)
+
+
+NODES = Source("/api/v1/nodes", _Node, _read)
+GKE_NODES = NODES.where(POOL_LABEL)
+"""Not just the fleet's: a node that had lost the fleet's label would hide its pods."""
 
 
 def _node(node: _Node) -> Node:

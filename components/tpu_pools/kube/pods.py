@@ -1,8 +1,7 @@
 """Reading pods. Only the few fields that matter are decoded, a page at a time."""
 
-import asyncio
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import msgspec
 
 from tpu_pools.kube.api import KubeApi
+from tpu_pools.kube.source import Identity, Source, listed_in_parts
 from tpu_pools.model.pods import (
     TPU_TAINT,
     TTL_ANNOTATIONS,
@@ -24,8 +24,6 @@ from tpu_pools.model.stored.refusal import LONGEST_MESSAGE
 from tpu_pools.spec.names import DEVICE_CLASS, TPU_RESOURCE
 from tpu_pools.spec.values import clipped
 
-PODS = "/api/v1/pods"
-_FEW_NODES = 16
 _JOB_SET, _LEADER_WORKER_SET = "jobset.sigs.k8s.io/", "leaderworkerset.sigs.k8s.io/"
 _CHIPS = (TPU_RESOURCE, f"deviceclass.resource.kubernetes.io/{DEVICE_CLASS}")
 
@@ -39,6 +37,7 @@ class _Metadata(msgspec.Struct, rename="camel"):
     name: str
     namespace: str
     creation_timestamp: datetime
+    resource_version: str = ""
     deletion_timestamp: datetime | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
@@ -108,18 +107,21 @@ class _Pod(msgspec.Struct):
     status: _Status = msgspec.field(default_factory=_Status)
 
 
-async def list_pods(api: KubeApi, **selectors: str) -> list[Pod]:
-    """Workloads' pods in every namespace. Kubernetes cannot list them by pool."""
-    pages = api.pages(PODS, _Pod, **selectors)
-    return [pod async for page in pages for pod in filter(None, map(_pod, page))]
+async def pods_on(api: KubeApi, nodes: Iterable[Node]) -> list[Pod]:
+    """A fresh look. Kubernetes cannot list pods by pool."""
+    names = dict.fromkeys(node.name for node in nodes)
+    parts = [{"fieldSelector": f"spec.nodeName={name}"} for name in names]
+    return [pod for pod in await listed_in_parts(api, PODS, parts) if pod.node in names]
 
 
-async def pods_on(api: KubeApi, nodes: Sequence[Node]) -> list[Pod]:
-    """At least the pods on `nodes`. For a few nodes, that is far less than all pods."""
-    if len(nodes) > _FEW_NODES:
-        return await list_pods(api, fieldSelector="spec.nodeName!=")
-    lists = (list_pods(api, fieldSelector=f"spec.nodeName={node.name}") for node in nodes)
-    return [pod for pods in await asyncio.gather(*lists) for pod in pods]
+def _read(pod: _Pod) -> tuple[Identity, Pod | None]:
+    metadata = pod.metadata
+    key = f"{metadata.namespace}/{metadata.name}"
+    return Identity(key, metadata.resource_version, metadata.labels), _pod(pod)
+
+
+PODS = Source("/api/v1/pods", _Pod, _read)
+"""Workloads' pods, in every namespace."""
 
 
 def _pod(pod: _Pod) -> Pod | None:

@@ -1,13 +1,16 @@
 """The fleet's own objects, in its namespace. Every write is a compare-and-swap."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tpu_pools.errors import FleetError
 from tpu_pools.kube import formats
 from tpu_pools.kube.api import Conflict, Json, KubeApi, NotFound
+from tpu_pools.kube.caches import Caches
 from tpu_pools.kube.formats import KIND_LABEL, Value
+from tpu_pools.kube.placed_pods import PlacedPods
+from tpu_pools.kube.source import Identity, Source, listed
 from tpu_pools.model.stored.backoff import Notes
 from tpu_pools.model.stored.base import Origin, Stored
 from tpu_pools.model.stored.pins import Pins
@@ -51,24 +54,67 @@ class Documents:
         return last
 
 
+Leased = PoolLease | SliceRequest | Json | str
+"""The writer is kept as its JSON, since jobs never decode it. Text says what is unreadable."""
+
+
 @dataclass(frozen=True)
 class Leases:
     pools: dict[str, PoolLease]
     requests: list[SliceRequest]
     unreadable: list[str]
     """What is wrong with each request that is left out."""
+    _writer: Json | None
+
+    @classmethod
+    def of(cls, items: Sequence[Leased]) -> "Leases":
+        return cls(
+            {it.pool: it for it in items if isinstance(it, PoolLease)},
+            [it for it in items if isinstance(it, SliceRequest)],
+            [it for it in items if isinstance(it, str)],
+            next((it for it in items if isinstance(it, dict)), None),
+        )
+
+    @property
+    def writer(self) -> Writer:
+        return formats.decode(Writer, self._writer) if self._writer else Writer()
+
+
+def _identity(raw: Json) -> Identity:
+    metadata = raw["metadata"]
+    return Identity(metadata["name"], metadata["resourceVersion"], metadata.get("labels", {}))
+
+
+def _read_document(raw: Json) -> tuple[Identity, Json]:
+    raw["metadata"].pop("managedFields", None)
+    return _identity(raw), raw
+
+
+def _read_lease(raw: Json) -> tuple[Identity, Leased | None]:
+    identity = _identity(raw)
+    if identity.key.startswith(formats.POOL_PREFIX):
+        return identity, formats.decode_pool_lease(raw)
+    if identity.key == Writer.KIND:
+        return _read_document(raw)
+    is_request = identity.labels.get(KIND_LABEL) == SliceRequest.KIND
+    if not is_request or "deletionTimestamp" in raw["metadata"]:
+        return identity, None
+    try:
+        return identity, formats.decode(SliceRequest, raw)
+    except FleetError as error:  # Any job can write one, so it must not stop the fleet.
+        return identity, str(error)
+
+
+def _without_renewals(item: Leased) -> object:
+    if isinstance(item, PoolLease):
+        return replace(item, renewed=0, stamp=None, claim=None)
+    return replace(item, renewed=0) if isinstance(item, SliceRequest) else item
 
 
 def no_fleet(name: str) -> FleetError:
     return FleetError(
         f"there is no fleet {name} on this cluster; check the name, or run `pulumi up`"
     )
-
-
-def select(set_name: str, holder: str | None = None) -> str:
-    """A label selector for the leases and requests of one set, or of one holder in it."""
-    selector = f"{SET_LABEL}={set_name}"
-    return f"{selector},{formats.HOLDER_LABEL}={formats.digest(holder)}" if holder else selector
 
 
 class FleetStore:
@@ -79,38 +125,43 @@ class FleetStore:
         self.namespace = namespace(fleet)
         self.config_maps_path = f"/api/v1/namespaces/{self.namespace}/configmaps"
         self.leases_path = f"/apis/coordination.k8s.io/v1/namespaces/{self.namespace}/leases"
+        self.caches = Caches(api)
+        self.placed_pods = PlacedPods(api, self.caches)
+        self._documents = Source(self.config_maps_path, dict, _read_document)
+        self._leases = Source(self.leases_path, dict, _read_lease, _without_renewals)
         self._decoded: dict[str, Stored] = {}
+
+    def document_source(self, *kinds: type[Stored]) -> Source[Json]:
+        names = (kind.KIND for kind in kinds or (Record, Notes, Pins))
+        return self._documents.where(KIND_LABEL, *names)
+
+    def lease_source(
+        self, set_name: str | None = None, holder: str | None = None
+    ) -> Source[Leased]:
+        """Every Lease, or the leases and requests of one set, or of one holder in it."""
+        source = self._leases if set_name is None else self._leases.where(SET_LABEL, set_name)
+        return source.where(formats.HOLDER_LABEL, formats.digest(holder)) if holder else source
 
     async def writer(self) -> Writer:
         raw = await self.api.get(f"{self.leases_path}/{Writer.KIND}")
         return formats.decode(Writer, raw) if raw else Writer()
 
-    async def documents(self) -> Documents:
-        found = {
-            raw["metadata"]["name"]: raw
-            for raw in await self.api.items(self.config_maps_path, labelSelector=KIND_LABEL)
-        }
-        return Documents(found, self._decoded)
+    async def documents(self, *kinds: type[Stored], cached: bool = False) -> Documents:
+        source = self.document_source(*kinds)
+        found = await (self.caches.read(source) if cached else listed(self.api, source))
+        return Documents({raw["metadata"]["name"]: raw for raw in found}, self._decoded)
 
     async def record(self) -> Record:
-        if (record := (await self.documents()).record) is None:
+        if (record := (await self.documents(Record)).record) is None:
             raise no_fleet(self.fleet)
         return record
 
-    async def leases(self, selector: str = "") -> Leases:
-        found = Leases({}, [], [])
-        for raw in await self.api.items(self.leases_path, labelSelector=selector):
-            if raw["metadata"]["name"].startswith(formats.POOL_PREFIX):
-                lease = formats.decode_pool_lease(raw)
-                found.pools[lease.pool] = lease
-            elif raw["metadata"].get("labels", {}).get(KIND_LABEL) == SliceRequest.KIND:
-                if "deletionTimestamp" in raw["metadata"]:
-                    continue
-                try:
-                    found.requests.append(formats.decode(SliceRequest, raw))
-                except FleetError as error:  # Any job can write one, so it must not stop the fleet.
-                    found.unreadable.append(str(error))
-        return found
+    async def leases(
+        self, set_name: str | None = None, holder: str | None = None, *, cached: bool = False
+    ) -> Leases:
+        """`cached` allows an answer from a cache, if one is being followed."""
+        source = self.lease_source(set_name, holder)
+        return Leases.of(await (self.caches.read(source) if cached else listed(self.api, source)))
 
     async def pool_lease(self, pool: str) -> PoolLease | None:
         raw = await self.api.get(f"{self.leases_path}/{formats.POOL_PREFIX}{pool}")

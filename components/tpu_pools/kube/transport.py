@@ -9,6 +9,7 @@ import base64
 import os
 import ssl
 from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from pathlib import Path
@@ -36,6 +37,10 @@ class Reply:
     retry_after: float = 0.0
 
 
+Stream = tuple[Reply, AsyncIterator[str]]
+"""The reply has a body only if it is a refusal. Otherwise the lines follow."""
+
+
 class Transport(Protocol):
     """Raises `Unavailable` when there is no reply, and returns any reply that there is."""
 
@@ -44,8 +49,8 @@ class Transport(Protocol):
     ) -> Reply:
         """A PATCH is a JSON merge patch."""
 
-    def stream(self, path: str, params: Mapping[str, str]) -> AsyncIterator[str]:
-        """The lines of a watch."""
+    def stream(self, path: str, params: Mapping[str, str]) -> AbstractAsyncContextManager[Stream]:
+        """Open a watch."""
 
     async def aclose(self) -> None: ...
 
@@ -107,24 +112,15 @@ class HttpTransport:
                 )
         except (httpx2.RequestError, ssl.SSLError) as error:
             raise self._unreachable(error) from None
-        date, pause = response.headers.get("date"), response.headers.get("retry-after", "")
-        return Reply(
-            response.status_code,
-            response.content,
-            parsedate_to_datetime(date).timestamp() if date else None,
-            float(pause) if pause.isdigit() else 0.0,
-        )
+        return _reply(response, response.content)
 
-    async def stream(self, path: str, params: Mapping[str, str]) -> AsyncIterator[str]:
+    @asynccontextmanager
+    async def stream(self, path: str, params: Mapping[str, str]) -> AsyncIterator[Stream]:
         timeout = httpx2.Timeout(_TIMEOUT, read=WATCH_SECONDS + _TIMEOUT)
         try:
-            async with self._http.stream(
-                "GET", self._at(path, params), timeout=timeout
-            ) as response:
-                if not response.is_success:
-                    raise Unavailable(f"cannot watch {path} (HTTP {response.status_code})")
-                async for line in response.aiter_lines():
-                    yield line
+            async with self._http.stream("GET", self._at(path, params), timeout=timeout) as opened:
+                body = b"" if opened.is_success else await opened.aread()
+                yield _reply(opened, body), opened.aiter_lines()
         except (httpx2.RequestError, ssl.SSLError) as error:
             raise self._unreachable(error) from None
 
@@ -139,6 +135,16 @@ class HttpTransport:
         return Unavailable(
             f"cannot reach Kubernetes at {self.url}: {str(error) or type(error).__name__}"
         )
+
+
+def _reply(response: httpx2.Response, body: bytes) -> Reply:
+    date, pause = response.headers.get("date"), response.headers.get("retry-after", "")
+    return Reply(
+        response.status_code,
+        body,
+        parsedate_to_datetime(date).timestamp() if date else None,
+        float(pause) if pause.isdigit() else 0.0,
+    )
 
 
 class _Guarded(httpx2.Auth):

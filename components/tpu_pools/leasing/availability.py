@@ -1,5 +1,6 @@
 """Which of a set's pools are on offer, to a round and to a job alike."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -82,6 +83,13 @@ class Availability:
         others = (r for r in self.live_requests() if (r.holder, r.waiter) != (me.holder, me.waiter))
         usable = [lease for lease in self.ready() if lease.is_held or self.can_take(lease)]
         return grants([*others, me], usable)[me.holder]
+
+    def next_expiry(self) -> float:
+        """When the passing of time alone could next change what is on offer."""
+        times = [request.expires for request in self.requests]
+        for lease in self.leases.values():
+            times += (lease.expires if lease.holder else 0, lease.grace_until or 0)
+        return min((time for time in times if time > self.now), default=math.inf)
 
     def live_requests(self) -> list[SliceRequest]:
         return [request for request in self.requests if request.is_live(self.now)]

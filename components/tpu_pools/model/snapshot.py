@@ -76,7 +76,8 @@ class Node:
     """Whether it can take work: it is Ready, offers its chips, and has no maintenance taint."""
     taints: frozenset[FleetTaint] = frozenset()
     other_taints: tuple[Mapping[str, Any], ...] = ()
-    version: str = ""
+    version: str = field(default="", compare=False)
+    """Every heartbeat changes it."""
     cordoned: bool = False
     since: float = 0.0
     """When it last became Ready, or stopped being."""

@@ -4,10 +4,10 @@ A list can be short, empty or out of date. What follows from a disagreement cann
 Lease is overwritten or removed. So each such pool is read by itself first.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from tpu_pools.model.snapshot import incarnation_of, set_of
+from tpu_pools.model.snapshot import Node, incarnation_of, is_ready, nodes_by_pool, set_of
 from tpu_pools.model.stored.pool_lease import PoolLease
 
 _AT_WORK = ("RECONCILING", "STOPPING")
@@ -28,3 +28,20 @@ def doubts(
             or (lease.awaited and body.get("status") not in _AT_WORK)
         ):
             yield name
+
+
+def doubts_of_nodes(
+    fleet: str,
+    listed: Mapping[str, Mapping[str, Any]],
+    leases: Mapping[str, PoolLease],
+    nodes: Iterable[Node],
+) -> set[str]:
+    """Where a cache of nodes may be behind GKE: a pool has just come up, or has just gone."""
+    by_pool = nodes_by_pool(nodes)
+    gone = {name for name in by_pool.keys() - listed.keys() if by_pool[name][0].fleet == fleet}
+    return gone | {
+        name
+        for name, lease in leases.items()
+        if lease.is_open and lease.unready_since is None and not is_ready(lease, by_pool[name])
+        if listed.get(name, {}).get("status") == "RUNNING"
+    }

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from tpu_pools.model import reasons
 from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan, in_grace
 from tpu_pools.model.reasons import DemandDropped, Reason
+from tpu_pools.model.steps import Verb
 
 _TURNS = (reasons.MaxUnavailable, reasons.NoReplacement, reasons.NoRoomOnNewCapacity)
 
@@ -88,3 +89,18 @@ def _under_way(plan: PoolPlan) -> Reason | None:
     if plan.update.changes or plan.fate is Fate.ABANDON or updating:
         return reasons.BeingUpdated()
     return None
+
+
+def hosts_awaited(plan: Plan) -> dict[str, int]:
+    """The pools whose nodes are still coming or going, with how many each will have."""
+    found = {
+        step.pool: step.lease.hosts
+        for step in plan.steps
+        if step.verb is Verb.CREATE and step.lease
+    }
+    for view in (pool.view for pool in plan.pools()):
+        if view.deleting and view.nodes:
+            found[view.name] = 0
+        elif view.creating and not view.deleting and len(view.nodes) < view.lease.hosts:
+            found[view.name] = view.lease.hosts
+    return found

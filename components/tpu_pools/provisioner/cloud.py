@@ -89,6 +89,7 @@ class Cloud:
     async def aclose(self) -> None:
         await self.gke.wire.aclose()
         if self._store:
+            await self._store.caches.aclose()
             await self._store.api.transport.aclose()
 
     async def __aenter__(self) -> Self:

@@ -1,7 +1,7 @@
 """Running rounds until a batch is done, or its time is up."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -9,7 +9,7 @@ from tpu_pools.errors import PermissionDenied, Unavailable
 from tpu_pools.model.plan import Options
 from tpu_pools.model.reasons import BeingCreated, Reason
 from tpu_pools.model.steps import Create
-from tpu_pools.planner.goal import Goal
+from tpu_pools.planner.goal import Goal, hosts_awaited
 from tpu_pools.provisioner.pacing import LONGEST_PAUSE, Pacer
 from tpu_pools.provisioner.rounds import Provisioner, Round
 from tpu_pools.report.reasons import words
@@ -82,6 +82,10 @@ class Run:
 
     async def until(self, goal: Goal, remaining: Remaining = _whole_goal) -> Ending:
         """Run rounds until nothing remains and the last plan is on record."""
+        with self.provisioner.following():
+            return await self._until(goal, remaining)
+
+    async def _until(self, goal: Goal, remaining: Remaining) -> Ending:
         while True:
             this = await self._round()
             goal = goal.after(this.plan)
@@ -101,6 +105,10 @@ class Run:
         It does wait for pools that are being returned to settle. Otherwise they would stay tainted
         and billed until somebody else ran a round.
         """
+        with self.provisioner.following():
+            return await self._send()
+
+    async def _send(self) -> Round:
         patience = self._limits.settle + 5 * self._limits.request_timeout
         self._deadline = min(self._deadline, self._clock() + patience)
         fruitless = 0
@@ -132,12 +140,18 @@ class Run:
         await self._pause(
             troubled=bool(this.results.setbacks),
             at_most=LONGEST_PAUSE if wake_at is None else wake_at - store.clock.now() + 0.01,
+            hosts=hosts_awaited(this.plan),
         )
 
-    async def _pause(self, *, troubled: bool, at_most: float = LONGEST_PAUSE) -> None:
+    async def _pause(
+        self, *, troubled: bool, at_most: float = LONGEST_PAUSE, hosts: Mapping[str, int] = {}
+    ) -> None:
         now = self._clock()
         usual = self._pacer.pause(self._limits, troubled=troubled)
         if not troubled:
             # The round's own time counts towards the pause, up to half of it.
             usual -= min(now - self._tried, usual / 2)
-        await asyncio.sleep(max(0, min(usual, at_most, self._deadline - now)))
+        latest = now + max(0, min(usual, at_most, self._deadline - now))
+        soonest = min(latest, self._tried + self._limits.poll)
+        if await self.provisioner.following.until_nodes({} if troubled else hosts, soonest, latest):
+            self._pacer.progressed()

@@ -22,8 +22,9 @@ from tpu_pools.model.stored.backoff import (
     taint_entry,
 )
 from tpu_pools.model.stored.request import SliceRequest
-from tpu_pools.provisioner.together import together
+from tpu_pools.provisioner.last_look import LastLook, check_documents
 from tpu_pools.provisioner.turn import Turn
+from tpu_pools.together import together
 
 
 @dataclass
@@ -55,6 +56,7 @@ class Executor:
     async def run(self, snapshot: Snapshot, plan: Plan) -> None:
         store = self._store
         self._results.took_turn = True
+        await check_documents(store, snapshot)
         # Before the steps, which mark failed pools as accounted for.
         books = plan.bookkeeping
         notes = await store.save(books.notes) if books.notes else snapshot.notes
@@ -63,8 +65,9 @@ class Executor:
             for request in (*waiters, *books.cancelled):
                 group.create_task(self._settle(request, store.save))
         async with together() as group:
+            last_look = LastLook(store.api, snapshot, plan.steps)
             for step in plan.steps:
-                group.create_task(self._attempt(step))
+                group.create_task(self._attempt(step, last_look))
         if self._results.refused:
             await store.save(self._with_refusals(notes, snapshot).bounded())
 
@@ -88,13 +91,13 @@ class Executor:
         else:
             self._told.add(request)
 
-    async def _attempt(self, step: Step) -> None:
+    async def _attempt(self, step: Step, last_look: LastLook) -> None:
         """Errors are collected, not raised: a call in flight is never cancelled for another's."""
         async with self._create_slots if isinstance(step.call, Create) else self._other_slots:
             if step.set in self._fatal or self._is_hopeless(step):
                 return
             try:
-                await self._perform(step)
+                await self._perform(step, last_look)
             except Refused as error:
                 self._results.refused.append((step, error.failure))
             except Unavailable as error:
@@ -111,7 +114,7 @@ class Executor:
             for other, failure in self._results.refused
         )
 
-    async def _perform(self, step: Step) -> None:
+    async def _perform(self, step: Step, last_look: LastLook) -> None:
         store = self._store
         if step.call and self._busy:
             raise self._busy
@@ -120,6 +123,7 @@ class Executor:
         if step.cancel and step.cancel not in self._told:
             raise Conflict(f"the waiter for {step.pool} has not been told yet")
         if step.confirm:
+            await last_look.confirm(step.pool)
             await self._turn.confirm(step.confirm)
         lease = await store.save(step.lease) if step.lease else step.start_settling
         await self._taint(step)

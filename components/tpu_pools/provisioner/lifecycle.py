@@ -22,11 +22,11 @@ from tpu_pools.planner.goal import Goal
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.rounds import Provisioner, Round
-from tpu_pools.provisioner.together import together
 from tpu_pools.report.outcome import failure_of_up, leftovers, refused_by, warnings_of_up
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.fleet import FleetSpec, Limits
 from tpu_pools.spec.values import counted
+from tpu_pools.together import together
 
 
 async def up(
@@ -37,12 +37,13 @@ async def up(
     `wait` overrides the spec's for this run, and is not recorded.
     """
     wait = spec.wait if wait is None else wait
-    snapshot = await run.patiently(lambda: _declare(run, spec, token, take_over))
-    if wait:
-        ending = await run.until(Goal())
-        last, remaining = ending.last, ending.remaining
-    else:
-        last, remaining = await run.send(), {}
+    with run.provisioner.following():
+        snapshot = await run.patiently(lambda: _declare(run, spec, token, take_over))
+        if wait:
+            ending = await run.until(Goal())
+            last, remaining = ending.last, ending.remaining
+        else:
+            last, remaining = await run.send(), {}
     if error := failure_of_up(last.plan, remaining, waited=wait):
         raise run.denied or error
     warnings = [*missing_adoptees(snapshot, spec), *warnings_of_up(last.plan)]
@@ -64,7 +65,7 @@ async def destroy(run: Run, token: str) -> bool:
             raise FleetError(f"fleet {record.spec.fleet} was declared again while being destroyed")
         return goal.remaining(this.plan)
 
-    try:
+    with suppress(ClusterNotFound), provisioner.following():
         if not await run.patiently(lambda: _close(run, token)):
             return False
         last = (ending := await run.until(Goal(), remaining)).last.plan
@@ -76,8 +77,6 @@ async def destroy(run: Run, token: str) -> bool:
                 _summary(causes, ending.remaining), causes | ending.remaining
             )
         await run.patiently(lambda: _forget(provisioner, token))
-    except ClusterNotFound:
-        pass
     return True
 
 

@@ -3,23 +3,25 @@
 import asyncio
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain
 
 from tpu_pools.errors import FleetError
 from tpu_pools.gke.reading import FAILED, Json
-from tpu_pools.kube.api import KubeApi
 from tpu_pools.kube.claims import Claims
-from tpu_pools.kube.nodes import list_nodes
-from tpu_pools.kube.pods import list_pods
+from tpu_pools.kube.nodes import GKE_NODES, nodes_of
+from tpu_pools.kube.pods import PODS
+from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import Damaged
 from tpu_pools.model.snapshot import Pool, ReservationUse, Snapshot
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
-from tpu_pools.planner.doubts import doubts
+from tpu_pools.planner.doubts import doubts, doubts_of_nodes
 from tpu_pools.provisioner.cloud import Cloud
-from tpu_pools.provisioner.together import together
+from tpu_pools.provisioner.following import Following
 from tpu_pools.spec.fleet import FleetSpec, Limits
 from tpu_pools.spec.values import show
+from tpu_pools.together import together
 
 _POLLS_PER_OPERATIONS_READ = 10
 _READERS = 16
@@ -30,6 +32,7 @@ class Observer:
         self._cloud = cloud
         self._operations_due = -math.inf
         self._claims: Claims | None = None
+        self.following = Following(cloud.fleet)
 
     async def snapshot(
         self, declaring: FleetSpec | None = None, read_reservations: bool = True
@@ -37,14 +40,15 @@ class Observer:
         """`declaring` is a spec that is not in the record yet, whose reservations matter too."""
         cloud = self._cloud
         store = await cloud.store()
-        # First, so that taking the writer Lease at this version proves the rest still current.
-        writer = await store.writer()
-        now = store.clock.now()
+        cached = await self.following.fill(store)
+        # First, so that taking the writer Lease at this version proves that no round has changed a
+        # Lease or a pool since they were read.
+        leases = await store.leases(cached=cached)
+        writer, now = leases.writer, store.clock.now()
         async with together() as group:
-            pods = group.create_task(self._pods(store.api))
+            pods = group.create_task(self._pods(store))
             traits = group.create_task(cloud.traits())
-            leasing = group.create_task(store.leases())
-            documents, leases = await store.documents(), await leasing
+            documents = await store.documents(cached=cached)
             record, notes, pins = documents.record, documents.notes, documents.pins
             _check_usable(record, cloud.fleet, declaring is not None)
             specs = [spec for spec in (record and record.spec, declaring) if spec]
@@ -60,7 +64,10 @@ class Observer:
                 reservations = group.create_task(
                     self.reservations(specs if read_reservations else ())
                 )
-                nodes = await list_nodes(store.api)
+                nodes = await store.caches.read(GKE_NODES)
+                if cached and (behind := doubts_of_nodes(cloud.fleet, bodies, leases.pools, nodes)):
+                    fresh = (await nodes_of(store.api, behind)).values()
+                    nodes = [*(n for n in nodes if n.pool not in behind), *chain(*fresh)]
                 unlisted = (
                     {node.pool for node in nodes if node.fleet == cloud.fleet}
                     - bodies.keys()
@@ -86,9 +93,9 @@ class Observer:
             damaged=[Damaged(text) for text in (*damage, *leases.unreadable) if text],
         )
 
-    async def _pods(self, api: KubeApi) -> Sequence[Pod]:
-        self._claims = self._claims or Claims(api)
-        return await self._claims.without_other_devices(await list_pods(api))
+    async def _pods(self, store: FleetStore) -> Sequence[Pod]:
+        self._claims = self._claims or Claims(store.api)
+        return await self._claims.without_other_devices(await store.caches.read(PODS))
 
     async def _confirm(self, bodies: dict[str, Json], names: Collection[str]) -> bool:
         """Put what a direct read says of each in place of the list's word. True if any exists."""

@@ -56,6 +56,7 @@ class Provisioner:
     def __init__(self, cloud: Cloud, name: str | None = None) -> None:
         self.cloud = cloud
         self._observer = Observer(cloud)
+        self.following = self._observer.following
         self._turns = Turns(name or f"{socket.gethostname()}/{os.getpid()}/{secrets.token_hex(4)}")
         self.lock = asyncio.Lock()
         """Held from a snapshot to the end of its turn, since all our turns bear one name."""

@@ -11,6 +11,7 @@ from tpu_sandbox.kube import audit
 from tpu_sandbox.kube.api import Api, wait_for
 from tpu_sandbox.kube.certificates import issue_certificates
 from tpu_sandbox.kube.processes import Child, reserve_port
+from tpu_sandbox.kube.uncached import UNCACHED
 from tpu_sandbox.types import Json
 
 
@@ -81,6 +82,8 @@ class ControlPlane:
             # A lone member still waits for an election before it serves.
             "heartbeat-interval": 50,
             "election-timeout": 250,
+            # A newer etcd, as on GKE, tells the API server's cache on demand that it is current.
+            "experimental-watch-progress-notify-interval": "100ms",
         }
 
     def _api_server_flags(self, etcd: str, token_review_url: str) -> Json:
@@ -110,6 +113,7 @@ class ControlPlane:
             "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
             # As on GKE, a pod that asks for chips is given the toleration of their taint.
             "enable-admission-plugins": "ExtendedResourceToleration",
+            "watch-cache-sizes": ",".join(f"{kind}#0" for kind in UNCACHED),
             "profiling": "false",
             "audit-policy-file": self._file("audit-policy.json", audit.POLICY),
             "audit-log-path": self.audit_log,

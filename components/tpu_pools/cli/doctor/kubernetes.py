@@ -7,14 +7,15 @@ from tpu_pools.cli.doctor.findings import Check, Finding
 from tpu_pools.cli.doctor.queues import check_kueue
 from tpu_pools.errors import CloudError, FleetError, PermissionDenied, SpecError
 from tpu_pools.kube.identity import username
-from tpu_pools.kube.nodes import list_nodes
+from tpu_pools.kube.nodes import NODES
+from tpu_pools.kube.source import listed
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.provisioner.cloud import Cloud
-from tpu_pools.provisioner.together import together
 from tpu_pools.resources.foundation import kueue, rbac
 from tpu_pools.resources.foundation.rbac import Resource, Right
 from tpu_pools.spec.foundation import FoundationSpec
 from tpu_pools.spec.names import FLEET_LABEL
+from tpu_pools.together import together
 
 KUBERNETES, RIGHTS = Check("kubernetes"), Check("rights")
 IDENTITY, MAINTENANCE = Check("identity"), Check("maintenance")
@@ -68,7 +69,7 @@ def _identity(caller: str) -> Iterator[Finding]:
 
 async def _maintenance(store: FleetStore) -> list[Finding]:
     try:
-        nodes = await list_nodes(store.api, f"{FLEET_LABEL}={store.fleet}")
+        nodes = await listed(store.api, NODES.where(FLEET_LABEL, store.fleet))
     except PermissionDenied:
         return []  # The check of rights says so.
     pools = {node.pool for node in nodes if node.maintenance}

@@ -20,7 +20,7 @@ from tpu_pools.errors import (
     Unavailable,
 )
 from tpu_pools.kube.api import NotFound
-from tpu_pools.kube.nodes import list_nodes
+from tpu_pools.kube.nodes import nodes_of
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.plan import Options, Plan
 from tpu_pools.model.snapshot import FleetTaint, Node
@@ -31,7 +31,7 @@ from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.rounds import Provisioner
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.fleet import FleetSpec
-from tpu_pools.spec.names import FLEET_LABEL, POOL_LABEL, TPU_RESOURCE, pool_name
+from tpu_pools.spec.names import FLEET_LABEL, TPU_RESOURCE, pool_name
 
 T = TypeVar("T")
 
@@ -190,7 +190,7 @@ class Trial:
         self.findings.note(Assumption.DELETE, None if gone else "it is still there")
 
     async def _nodes(self) -> list[Node]:
-        return await list_nodes(self._store.api, f"{POOL_LABEL}={self._pool}")
+        return (await nodes_of(self._store.api, [self._pool]))[self._pool]
 
     async def _until(self, check: Callable[[], Awaitable[bool]], patience: float) -> bool:
         clock = asyncio.get_running_loop().time

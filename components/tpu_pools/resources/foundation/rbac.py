@@ -45,7 +45,7 @@ _CLAIMS = (
     Resource(name, "resource.k8s.io", False)
     for name in ("resourceclaims", "resourceclaimtemplates")
 )
-OPTIONAL = _may("get", *_CLAIMS)
+OPTIONAL = _may("get", *_CLAIMS) | _may("watch", CONFIG_MAPS, PODS)
 
 RIGHTS = {"provisioner": PROVISIONER, "autoscaler": AUTOSCALER, "job": JOB, "viewer": VIEWER}
 

@@ -1,0 +1,178 @@
+"""One list, kept current by a watch.
+
+A cache can be behind the cluster without knowing it. What cannot be undone must therefore rest on a
+compare-and-swap, or on a fresh read.
+"""
+
+import asyncio
+import random
+from collections.abc import Callable
+from typing import Generic
+
+import msgspec
+
+from tpu_pools.errors import CloudError, FleetError, PermissionDenied, Unavailable
+from tpu_pools.kube.api import Expired, Json, KubeApi
+from tpu_pools.kube.source import Item, Source
+from tpu_pools.kube.transport import CLOSED
+
+_HEAD_START = 0.1
+"""A reader that is done within this time opens no watch."""
+_STEADY = 10.0
+"""A watch that has lasted this long starts the back-off afresh."""
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 20.0
+_POLL = 5.0
+"""Between lists, for a process that may not watch."""
+
+
+class Cache(Generic[Item]):
+    def __init__(self, api: KubeApi, source: Source[Item]) -> None:
+        self._api, self._source = api, source
+        self.listeners: list[Callable[[Item | None], None]] = []
+        """Each hears of the old and the new item, or of None if anything may have changed."""
+        self._items: dict[str, Item] = {}
+        self._versions: dict[str, int] = {}
+        """Also of objects that we have removed, until the watch has come to that."""
+        self._position = 0
+        self._tried = asyncio.Event()
+        self._trouble: Exception | None = None
+        self._written: list[tuple[str | None, bytes]] | None = None
+        """The writes that were made during a list, which may or may not show them."""
+
+    @property
+    def is_live(self) -> bool:
+        return self._tried.is_set() and self._trouble is None
+
+    async def ready(self) -> None:
+        """Raises if it has not been filled, or has lost its watch."""
+        await self._tried.wait()
+        if self._trouble:
+            raise self._trouble.with_traceback(None)
+
+    def items(self) -> list[Item]:
+        return list(self._items.values())
+
+    def get(self, key: str) -> Item | None:
+        return self._items.get(key)
+
+    def note_write(self, deleted: str | None, reply: bytes) -> None:
+        """A process sees its own writes at once, without waiting for the watch."""
+        if self._written is not None:
+            self._written.append((deleted, reply))
+        if deleted:
+            self._put(deleted, None)
+            return
+        (key, version, labels), item = self._source.read(self._decode(reply))
+        selected = self._source.selects(labels)
+        known = self._versions.get(key, 0)
+        if (selected or known) and int(version) > max(self._position, known):
+            self._versions[key] = int(version)
+            self._put(key, item if selected else None)
+
+    async def follow(self) -> None:
+        """For ever. After trouble it lists again only if the server cannot go on from before."""
+        try:
+            await self._follow()
+        finally:
+            self._lose(FleetError(CLOSED), watching=False)
+
+    async def _follow(self) -> None:
+        clock, failures, must_list = asyncio.get_running_loop().time, 0, True
+        while True:
+            began = clock()
+            try:
+                if must_list:
+                    await self._list()
+                    must_list = False
+                    await asyncio.sleep(_HEAD_START)
+                began = clock()
+                await self._watch()
+                if clock() - began < _STEADY:
+                    raise Unavailable("the server ended it")
+                continue
+            except Exception as error:  # Whatever it is, the readers are the ones to hear of it.
+                if isinstance(error, PermissionDenied) and not must_list:
+                    must_list = True
+                    await asyncio.sleep(_POLL)
+                    continue
+                self._lose(error, watching=not must_list)
+                steady = not must_list and clock() - began >= _STEADY
+                must_list |= isinstance(error, Expired) or not isinstance(error, CloudError)
+            failures = 1 if steady else failures + 1
+            longest = min(_FIRST_PAUSE * 2 ** min(failures - 1, 10), _LONGEST_PAUSE)
+            await asyncio.sleep(random.uniform(longest / 4, longest))
+
+    async def _list(self) -> None:
+        source, items, versions = self._source, {}, {}
+        written: list[tuple[str | None, bytes]] = []
+        self._written = written
+        try:
+            if source.changes_only:
+                position, _ = await self._api.head(source.path)
+            else:
+                async for page in self._api.pages(source.path, source.shape, **source.selectors):
+                    position = page.metadata.version
+                    for (key, version, _), item in map(source.read, page.items or ()):
+                        if item is not None:
+                            items[key], versions[key] = item, int(version)
+        finally:
+            self._written = None
+        same = self.is_live and not source.changes_only and items == self._items
+        self._items, self._versions, self._position = items, versions, int(position)
+        for write in written:
+            self.note_write(*write)
+        self._trouble = None
+        self._tried.set()
+        if not same:
+            self._tell(None)
+
+    async def _watch(self) -> None:
+        source = self._source
+        async with self._api.watch(str(self._position), source.path, **source.selectors) as events:
+            if self._trouble:
+                self._trouble = None
+                self._tell(None)
+            async for event in events:
+                if event.type == "BOOKMARK":
+                    mark = msgspec.json.decode(event.object, type=Json)
+                    self._position = int(mark["metadata"]["resourceVersion"])
+                    continue
+                (key, version, _), item = source.read(self._decode(event.object))
+                self._position = int(version)
+                if self._position <= self._versions.get(key, 0) and event.type != "DELETED":
+                    continue
+                if event.type != "DELETED" and item is not None:
+                    self._versions[key] = self._position
+                    self._put(key, item)
+                elif self._position >= self._versions.get(key, 0):
+                    self._versions.pop(key, None)
+                    self._put(key, None)
+                    if source.changes_only and item is not None:
+                        self._tell(item)
+
+    def _decode(self, body: bytes | msgspec.Raw) -> object:
+        return msgspec.json.decode(body, type=self._source.shape)
+
+    def _put(self, key: str, new: Item | None) -> None:
+        old, gist = self._items.get(key), self._source.gist
+        if new is None:
+            self._items.pop(key, None)
+        else:
+            self._items[key] = new
+        if old is None or new is None or gist(old) != gist(new):
+            for item in (old, new):
+                if item is not None:
+                    self._tell(item)
+
+    def _lose(self, error: Exception, *, watching: bool) -> None:
+        if watching and isinstance(error, CloudError):
+            kind = self._source.path.rpartition("/")[2]
+            error = Unavailable(f"the cache of {kind} has lost its watch: {error}")
+        was_live, self._trouble = self.is_live, error
+        self._tried.set()
+        if was_live:
+            self._tell(None)
+
+    def _tell(self, item: Item | None) -> None:
+        for listener in self.listeners:
+            listener(item)

@@ -1,0 +1,62 @@
+"""The caches of one connection. Each is shared, and lives for as long as anyone follows it."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tpu_pools.kube.api import KubeApi
+from tpu_pools.kube.cache import Cache
+from tpu_pools.kube.source import Item, Source, listed
+
+
+class Caches:
+    def __init__(self, api: KubeApi) -> None:
+        self._api = api
+        self._open: dict[Source[Any], tuple[Cache[Any], asyncio.Task[None]]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        api.on_write = self._note_write
+
+    def __iter__(self) -> Iterator[Source[Any]]:
+        return iter(self._open)
+
+    def __contains__(self, source: object) -> bool:
+        return source in self._open
+
+    @contextmanager
+    def following(
+        self, source: Source[Item], listener: Callable[[Item | None], None]
+    ) -> Iterator[Cache[Item]]:
+        if source not in self._open:
+            new = Cache(self._api, source)
+            self._open[source] = new, (task := asyncio.create_task(new.follow()))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        cache, task = self._open[source]
+        cache.listeners.append(listener)
+        try:
+            yield cache
+        finally:
+            cache.listeners.remove(listener)
+            if not cache.listeners:
+                del self._open[source]
+                task.cancel()
+
+    async def read(self, source: Source[Item]) -> list[Item]:
+        """From its cache if somebody follows it, and else by a list."""
+        if source not in self._open:
+            return await listed(self._api, source)
+        with self.following(source, lambda _: None) as cache:
+            await cache.ready()
+            return cache.items()
+
+    async def aclose(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _note_write(self, method: str, path: str, reply: bytes) -> None:
+        collection, _, name = (path, "", "") if method == "POST" else path.rpartition("/")
+        for source, (cache, _) in self._open.items():
+            if source.path == collection:
+                cache.note_write(name if method == "DELETE" else None, reply)

@@ -1,0 +1,80 @@
+"""A collection of objects, the part of each that we use, and how to read it afresh."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Generic, NamedTuple, Self, TypeVar
+
+from tpu_pools.errors import Unavailable
+from tpu_pools.kube.api import KubeApi, Page
+from tpu_pools.together import together
+
+Item = TypeVar("Item")
+_FEW_PARTS, _OBJECTS_PER_PART = 16, 10
+_SHORT_SCAN = 1000
+
+
+class Identity(NamedTuple):
+    key: str
+    version: str
+    labels: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Source(Generic[Item]):
+    path: str
+    shape: type[Any]
+    """What an object is decoded to. Fields that it lacks cost next to nothing."""
+    read: Callable[[Any], tuple[Identity, Item | None]]
+    """Gives no item for an object that means nothing to us."""
+    gist: Callable[[Item], object] = lambda item: item
+    """The part of an item whose change is worth waking up for."""
+    labels: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """Each key with the values that it may have, or with none for any."""
+    changes_only: bool = False
+    """A cache of it starts empty, and makes no list."""
+
+    def where(self, key: str, *values: str) -> Self:
+        return replace(self, labels=(*self.labels, (key, values)))
+
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        return all(labels.get(k) in values if values else k in labels for k, values in self.labels)
+
+    @property
+    def selectors(self) -> dict[str, str]:
+        terms = (f"{key} in ({','.join(values)})" if values else key for key, values in self.labels)
+        return {"labelSelector": ",".join(terms)} if self.labels else {}
+
+    def items(self, page: Page[Any]) -> Iterator[Item]:
+        return (item for _, item in map(self.read, page.items or ()) if item is not None)
+
+
+async def listed(api: KubeApi, source: Source[Item], **selectors: str) -> list[Item]:
+    pages = api.pages(source.path, source.shape, **source.selectors | selectors)
+    return [item async for page in pages for item in source.items(page)]
+
+
+async def listed_in_parts(
+    api: KubeApi, source: Source[Item], parts: Sequence[Mapping[str, str]]
+) -> list[Item]:
+    """At least what each part selects, as it was at some time after this call began.
+
+    A server may answer a consistent list by scanning the whole collection in etcd. So one cheap
+    read learns the present version, and the server's cache answers once it has come that far.
+    """
+    if not parts:
+        return []
+    version, count = await api.head(source.path)
+    if len(parts) > max(_FEW_PARTS, count / _OBJECTS_PER_PART):
+        return await listed(api, source)
+
+    async def read(part: Mapping[str, str]) -> list[Item]:
+        if count * len(parts) > _SHORT_SCAN:
+            with suppress(Unavailable):
+                page = await api.not_older_than(version, source.path, source.shape, **part)
+                return list(source.items(page))
+        return await listed(api, source, **part)
+
+    async with together() as group:
+        reads = [group.create_task(read(part)) for part in parts]
+    return [item for each in reads for item in each.result()]

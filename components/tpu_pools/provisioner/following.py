@@ -1,0 +1,83 @@
+"""The caches that a process keeps for as long as it runs rounds, and what in them wakes it."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+
+from tpu_pools.kube.cache import Cache
+from tpu_pools.kube.changes import Changes
+from tpu_pools.kube.nodes import GKE_NODES
+from tpu_pools.kube.pods import PODS
+from tpu_pools.kube.store import FleetStore
+from tpu_pools.model.pods import Pod
+from tpu_pools.model.snapshot import Node
+
+_BETWEEN_COUNTS = 0.05
+
+
+class Following:
+    def __init__(self, fleet: str) -> None:
+        self.changes = Changes()
+        self._fleet, self._users = fleet, 0
+        self._stack = ExitStack()
+        self._nodes: Cache[Node] | None = None
+        self._node_changes = Changes()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        """Within this, snapshots come from caches. The first one opens them."""
+        self._users += 1
+        try:
+            yield
+        finally:
+            self._users -= 1
+            if not self._users:
+                self._nodes = None
+                self._stack.close()
+
+    async def fill(self, store: FleetStore) -> bool:
+        """Wait for the caches, if they are wanted. Raises if one has lost its watch."""
+        if not self._users:
+            return False
+        if self._nodes is None:
+            follow, enter = store.caches.following, self._stack.enter_context
+            self._nodes = enter(follow(GKE_NODES, self._hear_of_node))
+            self._others = (
+                enter(follow(store.lease_source(), self.changes.notify)),
+                enter(follow(store.document_source(), self.changes.notify)),
+                enter(follow(PODS, self._hear_of_pod)),
+            )
+        for cache in (*self._others, self._nodes):
+            await cache.ready()
+        return True
+
+    async def until_nodes(self, hosts: Mapping[str, int], soonest: float, latest: float) -> bool:
+        """Sleep until `latest`, unless pools get or lose their nodes, as in `hosts`. True if so.
+
+        GKE has no watch, but nodes show that an operation is about to end. The last pool ends the
+        sleep at once, and any other at `soonest`.
+        """
+        clock, arrived = asyncio.get_running_loop().time, 0
+        while hosts and self._nodes and clock() < (end := soonest if arrived else latest):
+            have = Counter(node.pool for node in self._nodes.items())
+            if (arrived := sum(have[pool] == count for pool, count in hosts.items())) == len(hosts):
+                return True
+            end = soonest if arrived else latest
+            await asyncio.sleep(min(_BETWEEN_COUNTS, end - clock()))
+            await self._node_changes.wait(end - clock())
+        await asyncio.sleep(0 if arrived else latest - clock())
+        return arrived > 0
+
+    def _hear_of_node(self, node: Node | None) -> None:
+        if node is None or self._may_be_ours(node):
+            self.changes.notify()
+            self._node_changes.notify()
+
+    def _hear_of_pod(self, pod: Pod | None) -> None:
+        node = self._nodes.get(pod.node) if self._nodes and pod and pod.node else None
+        if pod is None or pod.node is None or (node and self._may_be_ours(node)):
+            self.changes.notify()
+
+    def _may_be_ours(self, node: Node) -> bool:
+        return node.fleet == self._fleet if node.fleet else bool(node.topology)

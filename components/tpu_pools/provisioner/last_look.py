@@ -1,0 +1,62 @@
+"""Fresh reads that bear out a plan, which may have been made from caches."""
+
+import asyncio
+from collections.abc import Iterable
+from operator import attrgetter
+
+from tpu_pools.errors import CloudError
+from tpu_pools.kube.api import Conflict, KubeApi
+from tpu_pools.kube.nodes import nodes_of
+from tpu_pools.kube.pods import pods_on
+from tpu_pools.kube.store import FleetStore
+from tpu_pools.model.snapshot import Snapshot, nodes_by_pool, pods_by_pool
+from tpu_pools.model.steps import Step
+
+_BY_NAME = attrgetter("name")
+
+
+async def check_documents(store: FleetStore, snapshot: Snapshot) -> None:
+    """The writer Lease vouches only for the other Leases, which come by the same watch."""
+    found = await store.documents()
+    seen = snapshot.record, snapshot.notes, snapshot.pins
+    for old, new in zip(seen, (found.record, found.notes, found.pins), strict=True):
+        if (old and old.origin) != (new and new.origin):
+            raise Conflict("the fleet's record, notes or pins have changed since they were read")
+
+
+class LastLook:
+    """One read of the nodes and pods of all the pools that a round is about to delete."""
+
+    def __init__(self, api: KubeApi, snapshot: Snapshot, steps: Iterable[Step]) -> None:
+        self._api, self._snapshot = api, snapshot
+        self._pools = {it.pool for it in steps if it.confirm and it.lease and not it.lease.forced}
+        self._lock = asyncio.Lock()
+        self._changed: set[str] | CloudError | None = None
+
+    async def confirm(self, pool: str) -> None:
+        """Raises `Conflict` unless they are as the plan saw them."""
+        if pool not in self._pools:
+            return
+        async with self._lock:
+            if self._changed is None:
+                try:
+                    self._changed = await self._look()
+                except CloudError as error:
+                    self._changed = error
+        if isinstance(self._changed, CloudError):
+            raise self._changed
+        if pool in self._changed:
+            raise Conflict(f"the nodes or pods of {pool} have changed since they were read")
+
+    async def _look(self) -> set[str]:
+        nodes = await nodes_of(self._api, self._pools)
+        every = [node for each in nodes.values() for node in each]
+        pods = pods_by_pool(await pods_on(self._api, every), every)
+        old = [node for node in self._snapshot.nodes if node.pool in self._pools]
+        old_nodes, old_pods = nodes_by_pool(old), pods_by_pool(self._snapshot.pods, old)
+        return {
+            pool
+            for pool in self._pools
+            if sorted(nodes[pool], key=_BY_NAME) != sorted(old_nodes[pool], key=_BY_NAME)
+            or set(pods[pool]) != set(old_pods[pool])
+        }
