@@ -7,18 +7,18 @@ import platform
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 import tpu_pools
-from benchmarks import leaks, plot, results, speed, tables
+from benchmarks import leaks, load, plot, results, speed, tables
 from benchmarks.meter import BenchmarkError, Figures
+from benchmarks.release import Benchmark, released
 from benchmarks.sizes import FULL, QUICK, Sizes
 from benchmarks.tools import tofu_bin
 from tests.support.project import ROOT
 from tpu_sandbox import Sandbox, SandboxError, toolchain
 
-BENCHMARKS: dict[str, Callable[[Sandbox, Sizes], speed.Runs]] = {
+BENCHMARKS: dict[str, Benchmark] = {
     "batch": speed.batch,
     "batch-terraform": speed.batch_terraform,
     "waves": speed.waves,
@@ -28,6 +28,13 @@ BENCHMARKS: dict[str, Callable[[Sandbox, Sizes], speed.Runs]] = {
     "kill": leaks.killed,
     "lost-reply": leaks.lost_replies,
     "scale": speed.scale,
+    "slow-batch": speed.slow_batch,
+    "load": load.load,
+    "largest": load.largest,
+}
+BENCHMARKS |= {
+    f"{name}-released": released(BENCHMARKS[name])
+    for name in ("batch", "slow-batch", "acquire", "load")
 }
 PAGE = ROOT / "docs" / "benchmarks.md"
 

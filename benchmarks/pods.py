@@ -18,10 +18,11 @@ from tpu_sandbox.kube.api import PATIENCE, wait_for
 Json = dict[str, Any]
 
 _PODS = "/api/v1/namespaces/default/pods"
-_OWNERS = ("Job", "ReplicaSet", "ReplicaSet", "DaemonSet", "DaemonSet")
+OWNERS = ("Job", "ReplicaSet", "ReplicaSet", "DaemonSet", "DaemonSet")
 """Each host runs a JobSet's worker, two services and two agents."""
-PER_NODE = len(_OWNERS)
-_NODES_PER_WRITE = 20
+PER_NODE = len(OWNERS)
+_COPIES_PER_WRITE = 20
+_CPUS = "services"
 
 
 def fill(box: Sandbox, nodes: list[str]) -> None:
@@ -29,7 +30,23 @@ def fill(box: Sandbox, nodes: list[str]) -> None:
     first, *others = nodes
     labels = box.kube.get(f"/api/v1/nodes/{first}")["metadata"]["labels"]
     shape = {key: value for key, value in labels.items() if "/gke-tpu-" in key}
-    pods = [_run(box, _pod(first, shape, index, owner)) for index, owner in enumerate(_OWNERS)]
+    pods = [_run(box, manifest(first, shape, index, owner)) for index, owner in enumerate(OWNERS)]
+    _multiply(pods, [{first: node, _job(first): _job(node)} for node in others])
+
+
+def fill_elsewhere(box: Sandbox, numbers: range) -> None:
+    """Run so many services' pods on a node that has no TPUs."""
+    if not box.kube.nodes(_CPUS):
+        config = {"machineType": "n2-standard-32"}
+        box.gke.add_pool({"name": _CPUS, "initialNodeCount": 1, "config": config})
+    first, *others = (f"service-{number:06}" for number in numbers)
+    pod = manifest(first, {}, 0, "ReplicaSet")
+    pod["spec"]["nodeName"] = box.kube.nodes(_CPUS)[0]["metadata"]["name"]
+    _multiply([_run(box, pod)], [{first: name} for name in others])
+
+
+def _multiply(pods: list[Json], copies: list[dict[str, str]]) -> None:
+    """Store the pods again for each mapping of old text to new."""
     with httpx2.Client(base_url=_etcd_url(), timeout=PATIENCE, trust_env=False) as etcd:
 
         def call(verb: str, body: Json) -> Any:
@@ -39,13 +56,13 @@ def fill(box: Sandbox, nodes: list[str]) -> None:
         for pod in pods:
             key = b64encode(f"/registry/pods/default/{pod['name']}".encode()).decode()
             (stored[pod["uid"]],) = call("range", {"key": key})["kvs"]
-        for start in range(0, len(others), _NODES_PER_WRITE):
-            copies = [
-                _copy(entry, {first: node, _job(first): _job(node), uid: str(uuid.uuid4())})
-                for node in others[start : start + _NODES_PER_WRITE]
+        for start in range(0, len(copies), _COPIES_PER_WRITE):
+            puts = [
+                {"requestPut": _copy(entry, changes | {uid: str(uuid.uuid4())})}
+                for changes in copies[start : start + _COPIES_PER_WRITE]
                 for uid, entry in stored.items()
             ]
-            call("txn", {"success": [{"requestPut": copy} for copy in copies]})
+            call("txn", {"success": puts})
 
 
 def mean_bytes(box: Sandbox) -> float:
@@ -85,7 +102,7 @@ def _job(node: str) -> str:
     return node.rpartition("-")[0]
 
 
-def _pod(node: str, shape: Json, index: int, owner: str) -> Json:
+def manifest(node: str, shape: Json, index: int, owner: str) -> Json:
     job = _job(node)
     labels = {f"app.kubernetes.io/{key}": job for key in ("name", "instance", "part-of")}
     limits = {"cpu": "4", "memory": "16Gi"}

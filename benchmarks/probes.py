@@ -1,6 +1,7 @@
 """Clients that run in their own process, so that they share no time or memory with the emulator.
 
-Each prints its figures as one line of JSON.
+Each prints its figures as one line of JSON. Most also run on the last release, so what that lacks
+is imported only where it is needed.
 """
 
 import asyncio
@@ -9,21 +10,25 @@ import statistics
 import sys
 import time
 from contextlib import AsyncExitStack
+from typing import Any
 
+from benchmarks.traffic import Traffic
 from tests.support.specs import FLEET
-from tpu_pools import AsyncFleetClient
+from tpu_pools import AsyncFleetClient, Elastic
 from tpu_pools.client.autoscale import Autoscaler
+from tpu_pools.client.monitor import Monitor
 from tpu_pools.errors import LeaseTimeout
-from tpu_pools.planner.pipeline import plan
-from tpu_pools.report.reasons import words
 
-SET = "set-0"
+SET, WIDE_SET = "set-0", "wide"
 _LOOKS = 3
 _HOLD = 0.1
 
 
 async def rounds(client: AsyncFleetClient) -> dict[str, float]:
     """Let rounds take note of every pod, and then time the two halves of one."""
+    from tpu_pools.planner.pipeline import plan
+    from tpu_pools.report.reasons import words
+
     await client.reconcile()
     snapshots, plans = [], []
     for _ in range(_LOOKS):
@@ -53,8 +58,8 @@ async def acquire(client: AsyncFleetClient, times: int) -> dict[str, float]:
     return {"p50": statistics.median(waits), "p95": p95, "first": waits[0]}
 
 
-async def compete(client: AsyncFleetClient, holders: int) -> dict[str, float]:
-    """Every holder has its own connections, and all ask at once."""
+async def compete(client: AsyncFleetClient, holders: int, shared: int) -> dict[str, float]:
+    """All ask at once. Unless the client is `shared`, every holder has its own connections."""
     in_use: list[str] = []
     figures = {"holders": holders, "unserved": 0, "clashes": 0}
 
@@ -71,7 +76,9 @@ async def compete(client: AsyncFleetClient, holders: int) -> dict[str, float]:
 
     async with AsyncExitStack() as stack:
         clients = [
-            await stack.enter_async_context(AsyncFleetClient(FLEET, cluster=client.cluster))
+            client
+            if shared
+            else await stack.enter_async_context(AsyncFleetClient(FLEET, cluster=client.cluster))
             for _ in range(holders)
         ]
         began = time.perf_counter()
@@ -82,6 +89,79 @@ async def compete(client: AsyncFleetClient, holders: int) -> dict[str, float]:
 async def autoscale(client: AsyncFleetClient) -> None:
     """Prints a line after each round, until it is ended."""
     await Autoscaler(client.provisioner, on_round=lambda _: print("round", flush=True)).run()
+
+
+async def acquire_wide(client: AsyncFleetClient) -> dict[str, float]:
+    waits: list[float] = []
+    await client.release(WIDE_SET, holder="nobody")  # It connects.
+    while len(waits) < 15 and sum(waits) < 60:
+        await asyncio.sleep(0.3)
+        began = time.perf_counter()
+        async with client.acquire(WIDE_SET, holder="job", duration="10m"):
+            waits.append(time.perf_counter() - began)
+    return {"p50": statistics.median(waits)}
+
+
+async def idle(client: AsyncFleetClient, window: int) -> dict[str, float]:
+    traffic, first = Traffic(), asyncio.Event()
+    monitor = Monitor()
+
+    def on_round(this: Any) -> None:
+        monitor.on_round(this)
+        if not this.plan.has_work:
+            first.set()
+
+    scaling = asyncio.create_task(Autoscaler(client.provisioner, on_round).run())
+    await first.wait()
+    figures = await traffic.a_minute(window)
+    scaling.cancel()
+    return figures
+
+
+async def hold(client: AsyncFleetClient, window: int) -> dict[str, float]:
+    traffic = Traffic()
+    async with client.acquire(SET, holder="job"):
+        return await traffic.a_minute(window)
+
+
+async def wait(client: AsyncFleetClient, window: int, waiters: int, pools: int) -> dict[str, float]:
+    """Each wants the whole set, of which one pool is held."""
+
+    async def waiter(holder: str) -> None:
+        await client.acquire(SET, holder=holder, slices=pools)
+
+    traffic = Traffic()
+    await (await client.acquire(SET, holder="blocker", duration="1h")).detach()
+    waits = [asyncio.create_task(waiter(f"waiter-{index}")) for index in range(waiters)]
+    await asyncio.sleep(10)
+    figures = await traffic.a_minute(window)
+    assert not any(each.done() for each in waits), [each for each in waits if each.done()]
+    for each in waits:
+        each.cancel()
+    await asyncio.gather(*waits, return_exceptions=True)
+    await client.release(SET, holder="blocker")
+    return figures
+
+
+async def decide(client: AsyncFleetClient, window: int, pools: int) -> dict[str, float]:
+    async def loop() -> None:
+        while True:
+            await request.decide(running=0)
+            await asyncio.sleep(1)
+
+    traffic = Traffic()
+    async with client.request(SET, holder="job", scaling=Elastic(1, pools)) as request:
+        await request.decide(running=0)
+        looping = asyncio.create_task(loop())
+        figures = await traffic.a_minute(window)
+        assert looping.cancel()
+        return figures
+
+
+async def largest(client: AsyncFleetClient, pools: int) -> dict[str, float]:
+    from benchmarks.stand_in import request_to_create
+
+    return await request_to_create(pools)
 
 
 async def main(name: str, cluster: str, *arguments: str) -> None:

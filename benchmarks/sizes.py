@@ -17,6 +17,12 @@ class Sizes:
     holders: int
     requests: int
     faulty: int
+    other_pods: int
+    waited_for: int
+    """The pools of the set that many wait for."""
+    window: int
+    """Seconds for which traffic is counted."""
+    slow_create: float
 
 
 FULL = Sizes(
@@ -29,6 +35,10 @@ FULL = Sizes(
     holders=50,
     requests=5,
     faulty=16,
+    other_pods=20_000,
+    waited_for=88,
+    window=60,
+    slow_create=240,
 )
 QUICK = Sizes(
     Timings(create=1, delete=0.5, request=0.01),
@@ -40,4 +50,8 @@ QUICK = Sizes(
     holders=12,
     requests=2,
     faulty=6,
+    other_pods=200,
+    waited_for=4,
+    window=2,
+    slow_create=3,
 )

@@ -4,6 +4,7 @@ import math
 import shutil
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -38,6 +39,13 @@ def batch(box: Sandbox, sizes: Sizes) -> Runs:
     for name, preview in (("up", False), ("up with preview", True)):
         trivial = _trivial(box, f"trivial-{int(preview)}")
         yield f"{name} of a trivial program", _idle(box, partial(trivial.up, preview=preview))
+
+
+def slow_batch(box: Sandbox, sizes: Sizes) -> Runs:
+    """Creates take as long as on GKE, so that the pauses between polls have grown."""
+    box.gke.timings = timings = replace(sizes.timings, create=sizes.slow_create)
+    ours = Ours(box).declare(fixed_sets(sizes.batch))
+    yield "up", _create(box, replace(sizes, timings=timings), sizes.batch, ours.up)
 
 
 def batch_terraform(box: Sandbox, sizes: Sizes) -> Runs:
@@ -95,7 +103,8 @@ def acquire(box: Sandbox, sizes: Sizes) -> Runs:
     measure(box, ours.up)
     box.gke.timings = sizes.timings
     yield "one at a time", ours.probed("acquire", sizes.acquires) | {"pools": _WARM_POOLS}
-    yield "competing", ours.probed("compete", sizes.holders) | {"pools": _WARM_POOLS}
+    for name, shared in (("competing", 0), ("competing on one client", 1)):
+        yield name, ours.probed("compete", sizes.holders, shared) | {"pools": _WARM_POOLS}
 
 
 def autoscale(box: Sandbox, sizes: Sizes) -> Runs:

@@ -23,6 +23,10 @@ _DETAILS = {
     "p95": "p95 {:.3f} s",
     "fastest": "fastest {:.2f} s",
     "slowest": "slowest {:.2f} s",
+    "traffic": "a minute: {:,.2f} MB",
+    "cpu": "{:.2f} CPU s",
+    "reads": "{:,.0f} reads",
+    "writes": "{:,.0f} writes",
 }
 
 

@@ -22,11 +22,14 @@ class Score:
         return f"**missed by {amount(over, self.unit)}{share}**"
 
 
+Rule = Callable[[Measured], Score]
+
+
 @dataclass(frozen=True)
 class Target:
     work: str
     target: str
-    rule: Callable[[Measured], Score]
+    rule: Rule
 
     def score(self, measured: Measured) -> Score | None:
         """None until every run that it needs has been made."""
@@ -51,7 +54,7 @@ def _batch(run: str, work: str) -> list[Target]:
         return Score(m["batch"][run]["seconds"], peer["seconds"], "s")
 
     return [
-        Target(work, "1.25 times the floor", lambda m: _of_floor(m["batch"][run], 1.25)),
+        Target(work, "1.2 times the floor", lambda m: _of_floor(m["batch"][run], 1.2)),
         Target(work, "Terraform at its best", beside_peer),
     ]
 
@@ -80,6 +83,16 @@ def _failed_holders(m: Measured) -> Score:
     return Score(run["unserved"] + run["clashes"], 0)
 
 
+def _most(benchmark: str, run: str, figure: str, limit: float, unit: str = "") -> Rule:
+    return lambda m: Score(m[benchmark][run][figure], limit, unit)
+
+
+def _twice(run: str, base: str, figure: str, unit: str) -> Rule:
+    return lambda m: Score(m["load"][run][figure], 2 * m["load"][base][figure], unit)
+
+
+_IDLE = "Idle autoscaler, 2,000 nodes and 20,000 pods"
+_LARGEST = "32,000 nodes and 160,000 pods, from a stand-in"
 _FLEET = "2,000 pools, 20,000 pods"
 TARGETS = [
     *_batch("up", "`up` of 64 pools as 1 set"),
@@ -116,6 +129,42 @@ TARGETS = [
         "2 s",
         lambda m: Score(m["autoscale"]["request to create"]["slowest"], 2, "s"),
     ),
+    Target("50 competing holders", "3 s", _most("acquire", "competing", "seconds", 3, "s")),
+    Target(
+        "The same, on one client",
+        "3 s",
+        _most("acquire", "competing on one client", "seconds", 3, "s"),
+    ),
+    Target(
+        "`up` of 64 pools that take 240 s",
+        "5 s over the floor",
+        lambda m: _of_floor(m["slow-batch"]["up"], plus=5),
+    ),
+    Target(_IDLE, "no list", _most("load", "idle autoscaler", "reads", 0)),
+    Target(_IDLE, "10 MB a minute", _most("load", "idle autoscaler", "traffic", 10, "MB")),
+    Target(_IDLE, "1 CPU s a minute", _most("load", "idle autoscaler", "cpu", 1, "s")),
+    Target("One holder there", "no read", _most("load", "1 holder", "reads", 0)),
+    Target("One holder there", "1 MB a minute", _most("load", "1 holder", "traffic", 1, "MB")),
+    Target("One waiter there", "10 MB a minute", _most("load", "1 waiter", "traffic", 10, "MB")),
+    Target(
+        "100 waiters in one process, 192 nodes",
+        "twice one waiter's bytes, renewals aside",
+        _twice("100 waiters, few nodes", "1 waiter, few nodes", "without_renewals", "MB"),
+    ),
+    Target(
+        "`decide` in a loop, 2,000 pods",
+        "no read",
+        _most("load", "decide, a tenth of the pods", "reads", 0),
+    ),
+    Target(
+        "`acquire` of 16 hosts, 20,000 pods",
+        "twice the time with none",
+        _twice("16 hosts, all pods", "16 hosts, no pods", "p50", "s"),
+    ),
+    Target(
+        _LARGEST, "2 s to act on a change", _most("largest", "request to create", "slowest", 2, "s")
+    ),
+    Target(_LARGEST, "1 GB", _most("largest", "request to create", "largest", 1000, "MB")),
     Target("SIGKILL", "no pool leaked", lambda m: Score(m["kill"]["tpu-pools"]["leaked"], 0)),
     Target(
         "Lost replies",

@@ -117,3 +117,18 @@ async def test_a_holder_keeps_a_pool_whose_lease_names_another_incarnation(stage
     with pytest.raises(LeaseTimeout):
         await stage.client().acquire("a", holder="other", timeout=0)
     assert stage.stored(f"pool-{POOL}")["state"] == "held"
+
+
+@staged
+async def test_a_copy_of_a_lease_that_was_written_only_once_is_known_for_a_copy(stage):
+    await stage.up({"a": fixed(1)})
+    first = await stage.client().acquire("a", holder="first")
+    stage.world.restore({"leases": {}})
+    await sleep(1)
+    backup = stage.world.backup()
+    await first.release()
+    await stage.client().acquire("a", holder="second")
+    await sleep(5)
+    stage.world.restore(backup)
+    with pytest.raises(LeaseTimeout):
+        await stage.client().acquire("a", holder="first", timeout=0)

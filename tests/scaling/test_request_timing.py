@@ -31,10 +31,14 @@ class Cluster:
         return self.stored
 
     async def remove(self, request):
+        self._reach()
         self.stored, self.cancels = None, self.cancels + 1
 
     def following_all(self):
         return nullcontext()
+
+    def follow_pods(self):
+        pass
 
     async def look(self):
         self._reach()

@@ -74,7 +74,7 @@ class Process:
         await self._hazards()
         if now() >= deadline:
             raise Unavailable("the deadline passed")
-        method, path, body = _http(pool, call)
+        method, path, body = http_of(pool, call)
         request = self._sender, method, path, body, pool
         delay = min(self._latency(), deadline - now())
         if self._chance("late"):
@@ -188,7 +188,7 @@ class Process:
         return result
 
 
-def _http(pool, call):
+def http_of(pool, call):
     pools = f"/v1/{CLUSTER.path}/nodePools"
     if isinstance(call, Create):
         return "POST", pools, {"nodePool": call.body}

@@ -125,13 +125,14 @@ class Referee:
         self._returning = self._returning - {pool} | (
             {pool} if lease.get("state") in _GOING else set()
         )
+        if lease.get("forced") and {pool, lease["set"]} & sender.forces:
+            self.evicted(pool)
         if not lease.get("forced") or pool in self._forced:
             return
         if not {pool, lease["set"]} & sender.forces:
             self._world.violated(f"{sender.name} forced {pool} unasked")
         self._world.tally["forced"] += 1
         self._forced.add(pool)
-        self.evicted(pool)
 
     def node_written(self, sender, pool, marks):
         ours = set_of(self._world.pools[pool])

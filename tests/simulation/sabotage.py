@@ -35,6 +35,7 @@ def churn(actors):
 class Steady(Declarations):
     def __init__(self, pool_set):
         self.limits, self._sets, self.budget = dict(LIMITS), {"a": pool_set}, None
+        self._set_everywhere(diskSizeGb=100)
 
     def change(self):
         pass

@@ -184,7 +184,7 @@ class Claim:
             won.append(lease)
         # A pod that knows nothing of leases may have landed since the first look.
         new = [lease.pool for lease in won if lease.claim == self._id]
-        return won if await self._reader.are_empty(new) else None
+        return won if await self._reader.are_usable(seen, new) else None
 
     async def _give_back(self) -> None:
         def untake(lease: PoolLease) -> PoolLease | None:

@@ -51,8 +51,11 @@ class RenewedRequest:
                 self._renewing.cancel()
             self._renewing = None
             try:
-                if current := await self._store.reread(self.request):
-                    await self._store.remove(current)
+                try:
+                    await self._store.remove(self.request)
+                except Conflict:
+                    if current := await self._store.reread(self.request):
+                        await self._store.remove(current)
             except (CloudError, FleetError) as error:
                 log.warning("cannot cancel the request of %s: %s", self.request.holder, error)
 

@@ -33,6 +33,7 @@ class AsyncRequest:
             if self._following is None and self._sent.is_open:
                 self._following = ExitStack()
                 self._following.enter_context(self._reader.following_all())
+                self._reader.follow_pods()
             seen = await self._reader.look()
             if reason := self._sent.request.cancelled:
                 raise LeaseCancelled(reason)

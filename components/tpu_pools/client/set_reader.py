@@ -1,9 +1,8 @@
 """A job's reads of one set. They need Kubernetes only, and no right to change anything."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import chain
 
 from tpu_pools.errors import FleetError, LeaseCancelled
 from tpu_pools.kube.changes import Changes
@@ -13,7 +12,7 @@ from tpu_pools.kube.source import Source, listed
 from tpu_pools.kube.store import FleetStore, Leased
 from tpu_pools.leasing.availability import Availability
 from tpu_pools.model.reasons import SetGone
-from tpu_pools.model.snapshot import Node, nodes_by_pool, pods_by_pool
+from tpu_pools.model.snapshot import Node, is_ready, nodes_by_pool, pods_by_pool
 from tpu_pools.model.stored.record import Record
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.names import FLEET_LABEL, POOL_LABEL, SET_LABEL
@@ -41,7 +40,7 @@ class SetReader:
 
     @contextmanager
     def following_all(self) -> Iterator[None]:
-        """Also the record, and the pods of the pools that come to be asked about."""
+        """Also the record, and pods from the time that a look has found any."""
         record = self.store.caches.following(
             self.store.document_source(Record), self.changes.notify
         )
@@ -50,6 +49,11 @@ class SetReader:
                 yield
             finally:
                 self._stack, self._follows_pods = None, False
+
+    def follow_pods(self) -> None:
+        if self._stack is not None and not self._follows_pods:
+            self._stack.enter_context(self.store.placed_pods.following(self.changes.notify))
+            self._follows_pods = True
 
     @property
     def is_shared(self) -> bool:
@@ -101,17 +105,20 @@ class SetReader:
         """Add the pods of some pools."""
         pools = list(pools)
         nodes = [node for pool in pools for node in seen.nodes.get(pool, ())]
-        if self._stack is None or not nodes:
-            pods = await pods_on(self.store.api, nodes)
-        else:
-            if not self._follows_pods:
-                self._stack.enter_context(self.store.placed_pods.following(self.changes.notify))
-                self._follows_pods = True
+        if self._follows_pods:
             pods = await self.store.placed_pods.on(nodes)
+        elif pods := await pods_on(self.store.api, nodes):
+            self.follow_pods()
         found = pods_by_pool(pods, nodes)
         return replace(seen, pods={**seen.pods, **{pool: found[pool] for pool in pools}})
 
-    async def are_empty(self, pools: Iterable[str]) -> bool:
-        """By a fresh look at their nodes and pods."""
-        nodes = chain(*(await nodes_of(self.store.api, pools)).values())
-        return all(pod.finished for pod in await pods_on(self.store.api, nodes))
+    async def are_usable(self, seen: Availability, pools: Sequence[str]) -> bool:
+        """Whether a fresh look shows each pool whole, as it was seen, and with no job's pod."""
+        known = {node.name: node for pool in pools for node in seen.nodes.get(pool, ())}
+        async with together() as group:
+            pods = group.create_task(pods_on(self.store.api, known.values()))
+            nodes = await nodes_of(self.store.api, pools)
+        return all(pod.finished for pod in pods.result()) and all(
+            is_ready(seen.leases[pool], own) and all(node.name in known for node in own)
+            for pool, own in nodes.items()
+        )

@@ -18,6 +18,7 @@ Json = dict[str, Any]
 Item = TypeVar("Item")
 
 _PAGE = 500
+_COUNT_LIFETIME = 60.0
 
 
 class Conflict(Unavailable):
@@ -58,6 +59,7 @@ class KubeApi:
         self.clock = ServerClock()
         self.on_write: Callable[[str, str, bytes], None] = lambda *_: None
         """Hears the method, the path and the reply of each write that has succeeded."""
+        self._counts: dict[str, tuple[int, float]] = {}
 
     async def get(self, path: str) -> Json | None:
         try:
@@ -85,7 +87,13 @@ class KubeApi:
     async def head(self, path: str) -> tuple[str, int]:
         """A collection's present version, and about how many objects it has."""
         page = _page(await self._call("GET", path, {"limit": "1"}), msgspec.Raw)
-        return page.metadata.version, page.metadata.remaining + len(page.items or ())
+        count = page.metadata.remaining + len(page.items or ())
+        self._counts[path] = count, asyncio.get_running_loop().time() + _COUNT_LIFETIME
+        return page.metadata.version, count
+
+    def recent_count(self, path: str) -> int | None:
+        count, until = self._counts.get(path, (None, 0.0))
+        return count if asyncio.get_running_loop().time() < until else None
 
     async def not_older_than(
         self, version: str, path: str, item: type[Item], **selectors: str

@@ -9,6 +9,7 @@ import dataclasses
 import hashlib
 import json
 import math
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, TypeVar
@@ -38,7 +39,11 @@ POOL_PREFIX = "pool-"
 KINDS = (Record, Notes, Pins, Writer, PoolLease, SliceRequest)
 _ANNOTATION = "tpu-pools/state"
 _WRITTEN_TO = "tpu-pools/uid"
-"""The uid of the Lease that was written. In a copy, such as a restored backup, it is another's."""
+"""The uid of the Lease that was written. In a copy, such as a restored backup, it is another's.
+
+A Lease that is being made has no uid yet, so it gets the time instead.
+"""
+_TIME_TO_ARRIVE = 2.0
 _DATA = "state.json"
 _LARGEST_LEASE, _DEEPEST = 65_536, 80
 _GRACE_OF_A_COPY = 60.0
@@ -74,7 +79,7 @@ def micro_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-def encode(value: Stored) -> Json:
+def encode(value: Stored, now: float) -> Json:
     raw = value.origin.raw if value.origin else {}
     metadata = {**raw.get("metadata", {}), "name": name_of(value)}
     metadata.pop("managedFields", None)
@@ -88,8 +93,8 @@ def encode(value: Stored) -> Json:
         return {**raw, "metadata": metadata, "data": {**raw.get("data", {}), _DATA: text}}
 
     metadata["annotations"] = {**metadata.get("annotations", {}), _ANNOTATION: text}
-    if value.origin and isinstance(value, PoolLease):
-        metadata["annotations"][_WRITTEN_TO] = value.origin.uid
+    if isinstance(value, PoolLease):
+        metadata["annotations"][_WRITTEN_TO] = value.origin.uid if value.origin else f"@{now:.0f}"
     labels[HOLDER_LABEL] = digest(value.holder) if value.holder else ""
     if not isinstance(value, Writer):
         labels[SET_LABEL] = value.set
@@ -156,11 +161,18 @@ def decode_pool_lease(raw: Json) -> PoolLease:
             origin=_origin(raw),
             damage=str(error),
         )
-    if metadata["annotations"].get(_WRITTEN_TO, metadata["uid"]) == metadata["uid"]:
+    if not _is_copy(metadata):
         return lease
     # The pool may have got a holder since the backup was made, who has yet to put that right.
     until = _seconds(metadata.get("creationTimestamp")) + _GRACE_OF_A_COPY
     return dataclasses.replace(lease, grace_until=max(until, lease.grace_until or 0))
+
+
+def _is_copy(metadata: Json) -> bool:
+    written_to = str(metadata["annotations"].get(_WRITTEN_TO, metadata["uid"]))
+    if sent := re.fullmatch(r"@([0-9]{1,12})", written_to):
+        return _seconds(metadata.get("creationTimestamp")) > int(sent[1]) + _TIME_TO_ARRIVE
+    return bool(written_to != metadata["uid"])
 
 
 def _damaged(kind: type[Stored], where: str, how: str) -> str:

@@ -64,7 +64,9 @@ async def listed_in_parts(
     """
     if not parts:
         return []
-    version, count = await api.head(source.path)
+    version, count = "", api.recent_count(source.path)
+    if count is None or count * len(parts) > _SHORT_SCAN:
+        version, count = await api.head(source.path)
     if len(parts) > max(_FEW_PARTS, count / _OBJECTS_PER_PART):
         return await listed(api, source)
 

@@ -173,7 +173,7 @@ class FleetStore:
 
     async def save(self, value: Value) -> Value:
         """Create the object, or replace exactly the version that was read. Raises `Conflict`."""
-        body = formats.encode(value)
+        body = formats.encode(value, self.clock.latest())
         if value.origin:
             raw = await self.api.write("PUT", self._path(value), body)
         else:
