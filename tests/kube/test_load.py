@@ -38,7 +38,7 @@ async def test_an_idle_autoscaler_lists_nothing_and_no_heartbeat_or_renewal_wake
     rounds, process = [], stage.process("autoscaler")
     stage.autoscale(process, on_round=rounds.append)
     assert await spent(stage, process) == {}
-    assert len(rounds) <= 600 / 30 + 3
+    assert len(rounds) <= 600 / 60 + 3
 
 
 @staged

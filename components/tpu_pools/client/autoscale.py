@@ -16,7 +16,7 @@ from tpu_pools.spec.fleet import Limits
 
 log = logging.getLogger("tpu_pools")
 
-RESYNC = 30.0
+RESYNC = 60.0
 """GKE has no watch, so a pool that breaks while all is quiet is found within this time."""
 
 
@@ -42,10 +42,11 @@ class Autoscaler:
         self._changes.notify()
 
     async def run(self) -> None:
-        pacer = Pacer()
+        pacer, clock = Pacer(), asyncio.get_running_loop().time
         self._provisioner.cloud.gke.wire.expect_writes()
         with self._provisioner.following():
             while not self._stopping.is_set():
+                began = clock()
                 this = await self._round()
                 troubled = this is None or not this.complete
                 busy = this is None or troubled or bool(Goal(adopts=False).remaining(this.plan))
@@ -55,7 +56,8 @@ class Autoscaler:
                 if this and this.plan.wake_at is not None:
                     wait = min(wait, this.plan.wake_at - this.plan.now)
                 # Our own writes count as changes, so after trouble the whole pause is kept.
-                rest = wait if troubled else min(wait, self._limits.poll)
+                poll = self._limits.poll
+                rest = wait if troubled else min(wait, max(poll - (clock() - began), poll / 4))
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._stopping.wait(), rest)
                 if not self._stopping.is_set():

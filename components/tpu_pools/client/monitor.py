@@ -24,7 +24,7 @@ from tpu_pools.model.stored.backoff import Cause
 from tpu_pools.provisioner.rounds import Round
 from tpu_pools.report.status import FleetStatus, SetStatus, status_of
 
-_UNHEALTHY_AFTER = 10 * RESYNC
+_UNHEALTHY_AFTER = 5 * RESYNC
 _WAIT_BUCKETS = (1, 5, 15, 60, 180, 300, 600, 1200, 1800, 3600, 7200)
 _SET_GAUGES: dict[str, tuple[str, Callable[[SetStatus], float]]] = {
     "target_pools": ("The pools that a set should have.", lambda each: each.target),
