@@ -5,7 +5,7 @@ export NO_GCE_CHECK := true
 # Each Pulumi command starts three Pythons, which would all compile the package afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint soak bench
+.PHONY: demo test lint soak bench alerts
 
 demo: .venv/.run
 	@$(BIN)/tpu-pools demo
@@ -23,6 +23,9 @@ lint: .venv/.dev
 soak: .venv/.dev
 	$(BIN)/python -W ignore::FutureWarning -m tests.simulation
 	$(BIN)/python -m tests.soak
+
+alerts: .venv/.dev
+	$(BIN)/python -m tests.examples.alerts
 
 bench: .venv/.bench
 	$(BIN)/python -W ignore::FutureWarning -m benchmarks

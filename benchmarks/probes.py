@@ -158,6 +158,24 @@ async def decide(client: AsyncFleetClient, window: int, pools: int) -> dict[str,
         return figures
 
 
+async def look_back(client: AsyncFleetClient, events: int) -> dict[str, float]:
+    """Fill the history and 13 months of sums, and then read all of each."""
+    from benchmarks.past import fill
+
+    await fill(client, events)
+    began = time.perf_counter()
+    found = await client.history(since=None)
+    read = time.perf_counter()
+    assert len(found) >= events
+    assert await client.usage(since="2000-01-01")
+    figures = {"history": read - began, "usage": time.perf_counter() - read}
+    store = await client.provisioner.cloud.store()
+    stored = (it.get("binaryData", {}) for it in await store.api.items(store.config_maps_path))
+    return figures | {
+        "stored": sum(len(text) for it in stored for text in it.values()) * 0.75 / 1e6
+    }
+
+
 async def largest(client: AsyncFleetClient, pools: int) -> dict[str, float]:
     from benchmarks.stand_in import request_to_create
 

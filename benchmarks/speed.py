@@ -95,6 +95,7 @@ def scale(box: Sandbox, sizes: Sizes) -> Runs:
         load = {"pods": pods.PER_NODE * len(nodes), "pod_bytes": pods.mean_bytes(box)}
         yield f"{name}: rounds", figures | load | {"pools": pools}
         yield f"{name}: no-op up", _idle(box, ours.up)
+    yield "history and usage", ours.probed("look_back", 50 * sizes.fleet)
 
 
 def acquire(box: Sandbox, sizes: Sizes) -> Runs:

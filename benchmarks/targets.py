@@ -165,6 +165,14 @@ TARGETS = [
         _LARGEST, "2 s to act on a change", _most("largest", "request to create", "slowest", 2, "s")
     ),
     Target(_LARGEST, "1 GB", _most("largest", "request to create", "largest", 1000, "MB")),
+    Target(
+        "`history` of 2,000 pools and 100,000 events",
+        "2 s",
+        _most("scale", "history and usage", "history", 2, "s"),
+    ),
+    Target(
+        "`usage` of 13 months there", "2 s", _most("scale", "history and usage", "usage", 2, "s")
+    ),
     Target("SIGKILL", "no pool leaked", lambda m: Score(m["kill"]["tpu-pools"]["leaked"], 0)),
     Target(
         "Lost replies",

@@ -32,8 +32,11 @@ if TYPE_CHECKING:
         Unavailable,
     )
     from tpu_pools.model.stored.freeze import Freeze
+    from tpu_pools.model.stored.ledger import HistoryEvent
+    from tpu_pools.report.explanation import Explanation
     from tpu_pools.report.leases import LeaseStatus
     from tpu_pools.report.status import FleetStatus, PoolStatus, SetStatus
+    from tpu_pools.report.usage import UsageRow
     from tpu_pools.resources.components import TpuFleet, TpuNodePoolSet
     from tpu_pools.resources.foundation.google import (
         GkeCluster,
@@ -62,6 +65,7 @@ __all__ = [
     "ClusterNotFound",
     "Demand",
     "Elastic",
+    "Explanation",
     "Fixed",
     "FleetAutoscaler",
     "FleetClient",
@@ -71,6 +75,7 @@ __all__ = [
     "FleetStatus",
     "Freeze",
     "GkeCluster",
+    "HistoryEvent",
     "KueueQuota",
     "Lease",
     "LeaseCancelled",
@@ -101,6 +106,7 @@ __all__ = [
     "TpuNodePoolSet",
     "TpuPoolsError",
     "Unavailable",
+    "UsageRow",
     "WorkloadPolicies",
 ]
 
@@ -110,6 +116,9 @@ _HOMES = {
     "client.request": ("AsyncRequest",),
     "client.sync_client": ("FleetClient", "Lease", "Request"),
     "model.stored.freeze": ("Freeze",),
+    "model.stored.ledger": ("HistoryEvent",),
+    "report.explanation": ("Explanation",),
+    "report.usage": ("UsageRow",),
     "report.leases": ("LeaseStatus",),
     "report.status": ("FleetStatus", "PoolStatus", "SetStatus"),
     "resources.components": ("TpuFleet", "TpuNodePoolSet"),

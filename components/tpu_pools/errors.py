@@ -21,6 +21,7 @@ TpuPoolsError
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 _LONGEST_PROBLEM, _MOST_PROBLEMS = 1000, 50
 
@@ -112,7 +113,11 @@ class LeaseError(TpuPoolsError):
 
 
 class LeaseTimeout(LeaseError):
-    """The slices did not come free in time. Nothing new is held."""
+    """The slices did not come free in time. Nothing new is held. `reasons` are as `why` gives."""
+
+    def __init__(self, message: str, reasons: Iterable[Any] = ()) -> None:
+        super().__init__(message)
+        self.reasons = tuple(reasons)
 
 
 class LeaseCancelled(LeaseError):

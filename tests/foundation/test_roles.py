@@ -33,6 +33,7 @@ RECORD = "/api/v1/namespaces/tpu-pools-test/configmaps/record"
 def optional(request, monkeypatch):
     """The rights beyond those of the first release. A test can ask to go without."""
     if not getattr(request, "param", True):
+        monkeypatch.setattr(rbac, "OPTIONAL_FOR_ROUNDS", frozenset())
         monkeypatch.setattr(rbac, "OPTIONAL", frozenset())
     return {(right.resource.name, right.verb) for right in rbac.OPTIONAL}
 
@@ -67,7 +68,8 @@ def used(monkeypatch, as_role):
         )
         read = "watch" if "watch" in request.url.params else "get" if name else "list"
         verb = "refused" if response.status_code == 403 else verbs.get(request.method, read)
-        calls[roles.get(request.headers["authorization"].split()[1])].add((resource, verb))
+        if resource != "selfsubjectreviews":  # Any user may ask who it is.
+            calls[roles.get(request.headers["authorization"].split()[1])].add((resource, verb))
 
     def noting(self, *args, **settings):
         connect(self, *args, event_hooks={"response": [note]}, **settings)
@@ -117,12 +119,12 @@ def test_the_whole_flow_uses_every_declared_right_and_no_other(
     assert fleet.pools() == set()
 
     watches = {(kind, "watch" if optional else "refused") for kind in ("configmaps", "pods")}
-    assert used["job"] == declared("job") | watches
-    # It reads a single Lease only after a lost swap.
-    for role in ("viewer", "autoscaler"):
-        assert used[role] | {("leases", "get")} == declared(role), role
-    # Its watches are for `autoscale` and `acquire`, which ran under the other roles.
-    assert used["provisioner"] | used["autoscaler"] | {("leases", "get")} == declared("provisioner")
+    events = {("events", "create" if optional else "refused")}
+    swapping = {("leases", "get")}  # A single Lease is read only after a lost swap.
+    assert used["job"] | swapping == declared("job") | watches
+    assert used["viewer"] | swapping == declared("viewer")
+    assert used["autoscaler"] | swapping == declared("autoscaler") | events
+    assert used["provisioner"] | used["autoscaler"] | swapping == declared("provisioner") | events
     assert None not in used
 
 

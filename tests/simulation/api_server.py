@@ -19,7 +19,7 @@ class ApiServer:
         self._timestamp = timestamp
         self.objects = {"leases": {}, "configmaps": {}, "nodes": {}, "pods": {}}
         self.checks_versions = True
-        self.version = 0
+        self.version, self.notices = 0, []
         self.events = {kind: [] for kind in self.objects}
         """Each is the version, the time, and the object before and after."""
         self.forgotten = 0
@@ -30,6 +30,9 @@ class ApiServer:
         """Returns the status and the JSON."""
         if path.endswith("/selfsubjectreviews"):
             return 201, {"status": {"userInfo": {"username": "operator"}}}
+        if path.endswith("/events"):
+            self.notices.append(msgspec.json.decode(body))
+            return 201, {}
         kind, name = self.locate(path)
         found = self.objects[kind].get(name)
         if method == "GET" and name is None:
@@ -116,6 +119,8 @@ class ApiServer:
 
 def _selected(item, params):
     if field := params.get("fieldSelector"):
+        if field.startswith("metadata.name="):
+            return field == f"metadata.name={item['metadata']['name']}"
         node, wanted = item["spec"].get("nodeName"), field.partition("=")[2]
         return node == wanted if wanted else bool(node)
     labels, terms = item["metadata"].get("labels", {}), params.get("labelSelector", "")

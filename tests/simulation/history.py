@@ -5,6 +5,7 @@ import json
 import logging
 import random
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 
 from tests.simulation.actors import TOKEN, Actors
@@ -13,7 +14,7 @@ from tests.simulation.scenario import ADOPTABLE, ROOM_FOR_ALL, Weather
 from tests.simulation.virtual_time import VirtualLoop
 from tests.simulation.world import World
 from tests.support import specs
-from tpu_pools import NodePoolError
+from tpu_pools import AsyncFleetClient, LeaseTimeout, NodePoolError
 from tpu_pools.client.freezing import thaw
 from tpu_pools.provisioner import lifecycle
 from tpu_pools.provisioner.converge import Run
@@ -93,6 +94,8 @@ async def _calm(actors):
         _clear_the_way(world, declarations.spec())
         await _up(actors)
         if dice.random() < 0.3 and not world.violations:
+            await _ask_for_too_much(actors)
+        if dice.random() < 0.3 and not world.violations:
             await _roll(actors)
     await _settle(actors, lambda run: lifecycle.destroy(run, TOKEN), lambda _: None)
 
@@ -119,6 +122,29 @@ async def _up(actors):
         lambda run: lifecycle.up(run, spec, TOKEN),
         lambda up: _unsettled(actors.world, spec, up[0]),
     )
+
+
+async def _ask_for_too_much(actors):
+    """Two jobs each want a whole set. Whoever is not served must be told something of use."""
+    world, client = actors.world, AsyncFleetClient.over(actors.process("holder").provisioner)
+
+    async def ask(name, holder, slices):
+        with suppress(LeaseTimeout):
+            return await client.acquire(name, holder=holder, slices=slices, timeout=5, ttl=0)
+
+    for name, declared in actors.declarations.spec().sets.items():
+        if most := declared.scaling.bounds[1]:
+            asks = {
+                holder: asyncio.create_task(ask(name, holder, most)) for holder in ("one", "two")
+            }
+            await asyncio.sleep(3)
+            for holder in (holder for holder in asks if not asks[holder].done()):
+                world.tally["explained"] += 1
+                kinds = {reason.kind for reason in await client.why(holder)}
+                if not kinds - {"standing", "pools-free"}:
+                    world.violated(f"{holder} waits for set {name}, and is told only {kinds}")
+            for lease in filter(None, await asyncio.gather(*asks.values())):
+                await lease.release()
 
 
 async def _roll(actors):

@@ -39,7 +39,9 @@ class Process:
         self.refusals = {}
         """Statuses to answer with, by verb and kind."""
         self._sender = Sender(name)
-        self.provisioner = Provisioner(Cloud(FLEET, CLUSTER, wire=self, transport=self), name)
+        self.provisioner = Provisioner(
+            Cloud(FLEET, CLUSTER, wire=self, transport=self, command=name), name
+        )
 
     def may_force(self, names):
         self._sender = replace(self._sender, forces=frozenset(names))

@@ -35,6 +35,7 @@ def test_the_promises_hold_through_a_storm(first):
         "rollbacks",
         "freezes",
         "expired watches",
+        "explained",
     ):
         assert any(world.tally[rarer] for world in worlds.values()), rarer
 

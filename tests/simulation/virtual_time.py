@@ -8,7 +8,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
         super().__init__()
         self._now = 0.0
         self._selector = self
-        self._clock_resolution = 1e-9
+        self._clock_resolution = 1e-7
 
     def time(self):
         return self._now

@@ -127,7 +127,7 @@ class World:
         if method == "PATCH" and now() < self.patches_refused_until:
             return 403, {"message": "a webhook denied the request"}
         status, reply = self.kube.handle(method, path, params, body)
-        if method != "GET" and not path.endswith(("/writer", "reviews")):
+        if method != "GET" and not path.endswith(("/writer", "reviews", "/events")):
             metadata = reply.get("metadata", {})
             state = metadata.get("annotations", {}).get("tpu-pools/state", "")
             name = metadata.get("name") or path.rpartition("/")[2]

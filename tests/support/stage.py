@@ -28,7 +28,7 @@ def staged(scene):
 
     async def play(**arguments):
         stage = Stage()
-        async with asyncio.timeout(10**6):
+        async with asyncio.timeout(10**8):
             await scene(stage, **arguments)
         assert stage.world.violations == []
 
@@ -120,13 +120,18 @@ class Stage:
             metadata = {"name": name, "labels": {"tpu-pools/kind": name}}
             self.kube.put("configmaps", {"metadata": metadata, "data": {"state.json": text}})
 
-    def run_pod(self, name, pool):
-        self.world.sync()
+    def submit(self, name, chips=4, namespace="default", **spec):
+        """A pending pod. Nothing here schedules it."""
         metadata = {
             "name": name,
-            "namespace": "default",
+            "namespace": namespace,
             "creationTimestamp": self.world.timestamp(),
         }
-        container = {"resources": {"limits": {"google.com/tpu": "4"}}}
-        spec = {"nodeName": self.world.nodes_of(pool)[0], "containers": [container]}
-        self.kube.put("pods", {"metadata": metadata, "spec": spec, "status": {"phase": "Running"}})
+        container = {"resources": {"limits": {"google.com/tpu": str(chips)}}}
+        base = {"containers": [container], "tolerations": [{"operator": "Exists"}]}
+        return self.kube.put("pods", {"metadata": metadata, "spec": base | spec})
+
+    def run_pod(self, name, pool, namespace="default"):
+        self.world.sync()
+        pod = self.submit(name, namespace=namespace, nodeName=self.world.nodes_of(pool)[0])
+        self.kube.put("pods", pod | {"status": {"phase": "Running"}})

@@ -2,5 +2,14 @@
 
 from tpu_pools.automation.results import Event, SetResult, StackResult
 from tpu_pools.automation.stack import FleetStack, InlineFleetStack
+from tpu_pools.report.plan_data import Action, Change
 
-__all__ = ["Event", "FleetStack", "InlineFleetStack", "SetResult", "StackResult"]
+__all__ = [
+    "Action",
+    "Change",
+    "Event",
+    "FleetStack",
+    "InlineFleetStack",
+    "SetResult",
+    "StackResult",
+]

@@ -21,6 +21,7 @@ from tpu_pools.automation.locks import Queue, backend_directory, locks_in
 from tpu_pools.automation.results import Event
 from tpu_pools.automation.transcript import Transcript
 from tpu_pools.errors import StackError, TpuPoolsError
+from tpu_pools.resources import side_channel
 
 log = logging.getLogger("tpu_pools")
 
@@ -129,7 +130,9 @@ class Engine:
         # The provider and the policy pack are processes of their own, and must find this package.
         python = {"PULUMI_PYTHON_CMD": os.environ.get("PULUMI_PYTHON_CMD") or sys.executable}
         workspace = _Workspace(
-            str(work_dir), env_vars={**python, **(env or {})}, pulumi_command=self._command
+            str(work_dir),
+            env_vars={**python, side_channel.VARIABLE: "1", **(env or {})},
+            pulumi_command=self._command,
         )
         queue = Queue(self.stack, self._lock_timeout, self._tell)
         while True:

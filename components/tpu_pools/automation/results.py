@@ -1,8 +1,10 @@
 """What a stack's commands report: while they run, and when they are done."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self
+
+from tpu_pools.report.plan_data import Action, Change
 
 EventKind = Literal["progress", "warning", "waiting", "recovered"]
 
@@ -13,6 +15,12 @@ class Event:
 
     kind: EventKind
     message: str
+    set: str | None = None
+    pool: str | None = None
+    reason: str | None = None
+    """The kind of its reason, such as `backing-off`."""
+    counts: Mapping[str, int] | None = field(default=None, hash=False)
+    """Of pools: `running`, `target`, `creating`, `deleting` and `updating`."""
 
     def __str__(self) -> str:
         return self.message if self.kind == "progress" else f"{self.kind}: {self.message}"
@@ -53,6 +61,11 @@ class StackResult:
     warnings: tuple[str, ...]
     output: str
     """All that Pulumi printed."""
+    actions: tuple[Action, ...] = ()
+    """The plan as data."""
+    change: Change = field(default_factory=Change)
+    plan_is_known: bool = True
+    """False if the cluster was out of reach, or is yet to be made. `actions` then says nothing."""
 
     @property
     def changed(self) -> bool:

@@ -9,6 +9,8 @@ from pulumi import automation as auto
 from tpu_pools.automation.failures import failure
 from tpu_pools.automation.results import Event, SetResult, StackResult
 from tpu_pools.errors import TpuPoolsError
+from tpu_pools.report.plan_data import Action, Change
+from tpu_pools.resources import side_channel
 
 _WARNING = "warning: "
 
@@ -25,6 +27,10 @@ class Transcript:
         self._violations: list[tuple[str, str]] = []
         self._changes: dict[str, int] = {}
         self._outputs: Mapping[str, Any] = {}
+        self._plans: list[dict[str, Any]] = []
+        """One for each fleet of the program."""
+        self._fields: dict[str, Any] = {}
+        """Those of the next line."""
 
     def on_event(self, event: auto.EngineEvent) -> None:
         if diagnostic := event.diagnostic_event:
@@ -48,7 +54,10 @@ class Transcript:
             changes=self._changes,
             plan=tuple(self._plan),
             warnings=tuple(self._warnings),
-            output="\n".join(self.output),
+            output="\n".join(line for line in self.output if side_channel.MARK not in line),
+            actions=tuple(Action(**it) for plan in self._plans for it in plan["actions"] or ()),
+            change=sum((Change(**plan.get("change", {})) for plan in self._plans), Change()),
+            plan_is_known=all(plan["actions"] is not None for plan in self._plans),
         )
 
     def error(self, command: str, stderr: str) -> TpuPoolsError:
@@ -65,13 +74,18 @@ class Transcript:
                 self._printed(line)
 
     def _printed(self, line: str) -> None:
+        fields, self._fields = self._fields, {}
+        if (data := side_channel.data_in(line)) is not None:
+            self._plans += [data.pop("plan")] if "plan" in data else []
+            self._fields = data
+            return
         if line.lstrip().startswith(_WARNING):
             self.warn(line.lstrip().removeprefix(_WARNING))
             return
         in_plan = bool(self._plan) and line.startswith("  ")
         if in_plan or line.startswith("Plan for fleet "):
             self._plan.append(line)
-        self._tell(Event("progress", line))
+        self._tell(Event("progress", line, **fields))
 
     def _judged(self, policy: auto.PolicyEvent) -> None:
         # The first line is the rule's description, which is the same for every violation.

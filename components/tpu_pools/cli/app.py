@@ -7,6 +7,7 @@ import io
 import logging
 import sys
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from importlib import metadata
 from typing import Annotated
 
@@ -17,12 +18,17 @@ from tpu_pools.cli.autoscale import autoscale
 from tpu_pools.cli.demo.command import demo
 from tpu_pools.cli.doctor.command import doctor
 from tpu_pools.cli.freeze import freeze, thaw
+from tpu_pools.cli.history import history
 from tpu_pools.cli.init import init
 from tpu_pools.cli.output import complain, show_log
+from tpu_pools.cli.preview import preview
 from tpu_pools.cli.sandbox import sandbox
 from tpu_pools.cli.shapes import shapes
 from tpu_pools.cli.status import status
+from tpu_pools.cli.usage import usage
 from tpu_pools.cli.verify.command import verify
+from tpu_pools.cli.why import why
+from tpu_pools.command import running_command
 from tpu_pools.errors import SpecError, TpuPoolsError
 from tpu_sandbox.errors import SandboxError
 
@@ -40,6 +46,7 @@ app = typer.Typer(
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Start": [demo, sandbox, init, shapes, doctor, verify],
     "Watch and size": [status, operate.reconcile, autoscale, operate.pin, operate.unpin],
+    "Explain": [why, history, usage, preview],
     "Pools in use": [operate.drain, operate.replace],
     "In an incident": [freeze, thaw],
 }
@@ -57,11 +64,12 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
+    ctx: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    pass
+    running_command.set(f"tpu-pools {ctx.invoked_subcommand}")
 
 
 def main(args: Sequence[str] | None = None) -> None:
@@ -70,7 +78,7 @@ def main(args: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # A holder's name on an ASCII terminal.
     show_log(logging.WARNING, "warning: %(message)s")
     try:
-        app(args=args, prog_name="tpu-pools")
+        copy_context().run(app, args=args, prog_name="tpu-pools")
     except (TpuPoolsError, SandboxError) as error:
         complain(str(error))
         raise SystemExit(BAD_INPUT if isinstance(error, SpecError) else FAILED) from None

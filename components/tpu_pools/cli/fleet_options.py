@@ -3,8 +3,10 @@
 import functools
 import inspect
 import os
+import subprocess
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -90,6 +92,11 @@ class FleetOptions(Connection):
             raise SpecError.at("", f"which fleet? {fix}")
         return fleet, self.to(parse_cluster("--cluster", cluster))
 
+    def or_selected(self) -> "FleetOptions":
+        """With the stack that Pulumi has selected, if nothing names a fleet. For reading only."""
+        named = self.stack or self.fleet or self.cluster or os.environ.get(_FLEET_VARIABLE)
+        return self if named else replace(self, stack=_selected_stack(self.cwd))
+
     def load(self, *keys: str) -> tuple["FleetSpec", "FoundationSpec"]:
         """As `load_stack`, with the connection options applied."""
         if self.stack is None:
@@ -104,6 +111,22 @@ class FleetOptions(Connection):
 
         fleet, cluster = self.resolve()
         return FleetClient(fleet, cluster=cluster)
+
+
+def _selected_stack(cwd: Path) -> str | None:
+    words = ["pulumi", "stack", "--show-name", "--non-interactive"]
+    env = os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"}
+    folders = (cwd.absolute(), *cwd.absolute().parents)
+    if not any(any(folder.glob("Pulumi.y*ml")) for folder in folders):
+        return None
+    with suppress(OSError, subprocess.SubprocessError):
+        return (
+            subprocess.run(
+                words, cwd=cwd, env=env, capture_output=True, text=True, check=True, timeout=30
+            ).stdout.strip()
+            or None
+        )
+    return None
 
 
 def parse_cluster(option: str, text: str) -> "Cluster":

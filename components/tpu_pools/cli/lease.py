@@ -11,7 +11,7 @@ import typer
 from rich.text import Text
 
 from tpu_pools.cli.fleet_options import FleetOptions, shared_options
-from tpu_pools.cli.operate import SetName
+from tpu_pools.cli.operate import SetName, Why
 from tpu_pools.cli.output import AsJson, age, console, inert, print_json, say, table
 from tpu_pools.errors import LeaseError, SpecError
 
@@ -113,11 +113,15 @@ def release(
     options: FleetOptions,
     set_name: SetName,
     holder: Annotated[str, typer.Argument(metavar="HOLDER", help="As `lease list` shows it.")],
+    reason: Why = None,
 ) -> None:
     """End a holder's lease, or its wait. Its pods, if any, go on holding their pools."""
+    from tpu_pools.client import arguments
+
     with options.client() as client:
+        arguments.optional_reason(reason)
         waited = client.cancel(set_name, holder=holder)
-        pools = client.release(set_name, holder=holder)
+        pools = client.release(set_name, holder=holder, reason=reason)
     if not (pools or waited):
         fix = "`tpu-pools lease list` shows the holders; a pod holds its pool until it ends"
         raise LeaseError(f"{holder!r} has no lease in set {set_name!r}; {fix}")

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 SetName = Annotated[str, typer.Argument(metavar="SET", help="The set's name.")]
 _Pool = Annotated[str, typer.Argument(metavar="POOL", help="The pool's name.")]
+Why = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the history.")]
+_Owner = Annotated[str | None, typer.Option(metavar="NAME", help="Whose pin it is.")]
 _Wait = Annotated[bool, typer.Option(help="Wait until GKE has done it.")]
 _Timeout = Annotated[
     str | None, typer.Option(metavar="TIME", help="How long to wait, if not the fleet's timeout.")
@@ -51,6 +53,8 @@ def pin(
     ] = "1h",
     wait: _Wait = True,
     timeout: _Timeout = None,
+    owner: _Owner = None,
+    reason: Why = None,
 ) -> None:
     """Hold a set above a floor or below a ceiling, within its bounds."""
     if least is None and most is None:
@@ -71,22 +75,21 @@ def pin(
                 raise SpecError.at(option, f"{pools} is outside {bounds}; only Pulumi moves them")
         lasts, source = None if ttl == "never" else ttl, ctx.get_parameter_source("ttl")
         given = lasts if source and source.name == "COMMANDLINE" else None
+        terms: dict[str, Any] = {"timeout": timeout, "owner": owner, "reason": reason}
         if least is not None:
-            client.create_pools_to(
-                set_name, least, wait=wait and most is None, timeout=timeout, ttl=lasts
-            )
+            client.create_pools_to(set_name, least, wait=wait and most is None, ttl=lasts, **terms)
         if most is not None:
-            client.delete_pools_above(set_name, most, wait=wait, timeout=timeout, ttl=given)
+            client.delete_pools_above(set_name, most, wait=wait, ttl=given, **terms)
             if least is not None and wait:
-                client.create_pools_to(set_name, least, timeout=timeout, ttl=lasts)
+                client.create_pools_to(set_name, least, ttl=lasts, **terms)
         _summarise([client.status().sets[set_name]])
 
 
 @shared_options
-def unpin(options: FleetOptions, set_name: SetName) -> None:
-    """Hand a set back to its scaling policy, from the next round on."""
+def unpin(options: FleetOptions, set_name: SetName, owner: _Owner = None) -> None:
+    """Remove a set's pins, or one owner's, from the next round on."""
     with _narrating(options) as client:
-        client.unpin(set_name)
+        client.unpin(set_name, owner=owner)
         _summarise([client.status().sets[set_name]])
 
 
@@ -95,10 +98,11 @@ def drain(
     options: FleetOptions,
     pool: _Pool,
     undo: Annotated[bool, typer.Option("--undo", help="Let work land again.")] = False,
+    reason: Why = None,
 ) -> None:
     """Let no new work land on a pool. What is on it stays."""
     with _narrating(options) as client:
-        client.drain(pool, undo=undo)
+        client.drain(pool, undo=undo, reason=reason)
     say(f"{pool} takes work again." if undo else f"{pool} takes no new work.")
 
 
@@ -109,10 +113,13 @@ def replace(
     force: Annotated[bool, typer.Option("--force", help="Evict whatever is on it.")] = False,
     wait: _Wait = True,
     timeout: _Timeout = None,
+    reason: Why = None,
 ) -> None:
     """Delete a pool once it is free, so that its set gets a new one."""
     with _narrating(options) as client:
-        sets = client.replace(pool, force=force, wait=wait, timeout=timeout).sets.values()
+        sets = client.replace(
+            pool, force=force, wait=wait, timeout=timeout, reason=reason
+        ).sets.values()
     _summarise(sets)
     for old in (old for each in sets for old in each.pools if old.name == pool and old.retained):
         say(f"{pool} is not replaced yet: {old.reason}\nNext: {old.next_step}")

@@ -32,7 +32,7 @@ def status(
     from tpu_pools.client.arguments import duration
 
     pause, out = max(duration("--interval", interval), 0.1), console()
-    with options.client() as client:
+    with options.or_selected().client() as client:
         readings = _readings(client, client.status(), pause)
         if watch and out.is_terminal and not as_json:
             with Live(console=out, screen=True, auto_refresh=False) as live:

@@ -87,10 +87,10 @@ class StatusView:
             (", frozen" if fleet.freezes else "", "bold cyan"),
             (", in an outage" if fleet.outage else "", "bold red"),
         )
-        idle = total("idle_price_per_hour")
+        idle = fleet.idle_price_per_hour
         yield Text.assemble(
             f"{counted(int(total('running')), 'pool')}, {counted(int(total('chips')), 'chip')}, ",
-            (f"${_money(total('price_per_hour'))} an hour", "bold"),
+            (f"${_money(fleet.price_per_hour)} an hour", "bold"),
             (f", ${_money(idle)} of it idle" if idle else "", "yellow"),
             (f" (list, {fleet.prices_as_of})", "dim"),
         )
@@ -163,6 +163,8 @@ class StatusView:
             filled = min(_BAR, _BAR * each.used // each.budget if each.budget else 0)
             filled = max(filled, bool(each.used))
             others = f"; others use {each.others:,}" if each.others else ""
+            if each.idle_price_per_hour:
+                others += f"; ${_money(each.idle_price_per_hour)}/h unused"
             rows.add_row(
                 Text.assemble(inert(name), (f" {zone}", "dim")),
                 Text.assemble((full * filled, "cyan"), (empty * (_BAR - filled), "dim")),
@@ -197,9 +199,15 @@ class StatusView:
         items = [
             *warnings[:first],
             *(item for each in self.fleet.sets.values() for item in _set_troubles(each)),
+            *self._pod_troubles(),
             *self._pool_troubles(),
             *warnings[first:],
         ]
+        if self.fleet.lacks_autoscaler:
+            start = "start `tpu-pools autoscale`"
+            items.insert(
+                first, ("no autoscaler is alive", "sets that follow demand stand still", start)
+            )
         shown = items if self.everything else items[:_LISTED]
         lines: list[RenderableType] = []
         for subject, reason, step in shown:
@@ -208,6 +216,12 @@ class StatusView:
             )
             lines += Text(inert(subject), "bold"), Padding(detail, (0, 0, 0, 2))
         return [*lines, *_more(len(items) - len(shown))]
+
+    def _pod_troubles(self) -> Iterator[tuple[str, str, str | None]]:
+        for each in self.fleet.unplaced:
+            if each.reason not in self.fleet.warnings:
+                subject = ", ".join(each.pods) if self.everything else _some(each.pods)
+                yield f"pod {subject}", each.reason, f"`tpu-pools why {each.pods[0]}`"
 
     def _pool_troubles(self) -> Iterator[tuple[str, str, str | None]]:
         """Pools with the same trouble are told together, and the broken ones first."""

@@ -1,7 +1,7 @@
 """Checking what callers pass, before anything changes."""
 
 from collections.abc import Iterable, Sequence
-from datetime import timedelta
+from datetime import date, datetime, timedelta
 
 from tpu_pools.errors import SpecError
 from tpu_pools.model.stored.freeze import LONGEST_REASON
@@ -76,6 +76,27 @@ def reason(value: str) -> str:
         fix = f"say why on one line, in up to {LONGEST_REASON} bytes"
         raise SpecError.at("reason", f"{show(value)} cannot be used; {fix}")
     return value
+
+
+def optional_reason(value: str | None) -> None:
+    if value is not None:
+        reason(value)
+
+
+def owner(value: str | None) -> None:
+    is_name = isinstance(value, str) and value.isprintable() and 0 < len(value.encode()) <= 63
+    if not (value is None or is_name):
+        fix = "give 1 to 63 printable characters, such as the script's name"
+        raise SpecError.at("owner", f"{show(value)} cannot be used; {fix}")
+
+
+def day(name: str, value: date | str | None) -> date | None:
+    if value is None or isinstance(value, date):
+        return value.date() if isinstance(value, datetime) else value
+    try:
+        return date.fromisoformat(value.strip())
+    except (ValueError, AttributeError):
+        raise SpecError.at(name, f"{show(value)} is not a date; write it as 2026-12-01") from None
 
 
 def priority(value: int) -> int:

@@ -4,24 +4,29 @@ import logging
 import math
 from collections.abc import Callable, Coroutine, Generator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
+from datetime import date, datetime
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, get_args
 
-from tpu_pools.client import arguments, freezing, sizing
+from tpu_pools.client import arguments, freezing, looking_back, sizing
 from tpu_pools.client.arguments import Duration
 from tpu_pools.client.claiming import Terms
 from tpu_pools.client.lease import AsyncLease
+from tpu_pools.client.looking_back import AsyncWatch
 from tpu_pools.client.renewed_request import RenewedRequest
 from tpu_pools.client.request import AsyncRequest
 from tpu_pools.client.set_reader import SetReader
 from tpu_pools.errors import FleetError, SpecError
-from tpu_pools.kube.identity import caller
+from tpu_pools.kube.pods import why_ignored
 from tpu_pools.kube.store import FleetStore, no_fleet
 from tpu_pools.leasing import transitions
 from tpu_pools.leasing.queue import by_number
 from tpu_pools.leasing.transitions import Ttl
+from tpu_pools.model.plan import Plan
 from tpu_pools.model.reasons import Frozen, WaitEnded
+from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.freeze import Freeze, Write, against
-from tpu_pools.model.stored.pins import Bound, Pin
+from tpu_pools.model.stored.ledger import HistoryEvent
+from tpu_pools.model.stored.pins import Bound, Pin, Pins
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
 from tpu_pools.model.stored.request import LIFETIME, SliceRequest
@@ -31,10 +36,14 @@ from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.rounds import Provisioner
+from tpu_pools.report.explanation import Explained, Explanation
+from tpu_pools.report.history import pin_words
 from tpu_pools.report.leases import LeaseStatus, lease_statuses
 from tpu_pools.report.outcome import failure_of_up, refused_by
 from tpu_pools.report.reasons import words
 from tpu_pools.report.status import FleetStatus, status_of
+from tpu_pools.report.usage import By, UsageRow
+from tpu_pools.report.why import Explainer
 from tpu_pools.spec import names
 from tpu_pools.spec.cluster import Cluster
 from tpu_pools.spec.fleet import Limits
@@ -46,7 +55,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("tpu_pools")
 
-Handle = TypeVar("Handle", AsyncLease, AsyncRequest)
+Handle = TypeVar("Handle", AsyncLease, AsyncRequest, AsyncWatch)
 
 
 class Opening(Generic[Handle]):
@@ -95,10 +104,53 @@ class AsyncFleetClient:
 
     async def status(self) -> FleetStatus:
         """The fleet as it is, and what a round would make of it. It only reads."""
-        snapshot = await self.provisioner.snapshot()
-        if snapshot.record is None:
-            raise no_fleet(self.fleet)
-        return status_of(snapshot, plan(snapshot, words))
+        return status_of(*await self._look())
+
+    async def why(self, name: str) -> Explanation:
+        """Why a pod (`NAMESPACE/NAME`), a holder, a pool or a set is as it is. It only reads."""
+        if not isinstance(name, str) or not name:
+            raise SpecError.at("name", f"{show(name)} is not a name; give one as text")
+        if found := Explainer(*await self._look()).explain(name):
+            return found
+        if ignored := await why_ignored((await self.provisioner.cloud.store()).api, name):
+            return Explanation("pod", name, [Explained.of(ignored)])
+        fix = "write a pod as NAMESPACE/NAME, and ask `history` about what has gone"
+        raise SpecError.at(
+            "name", f"{show(name)} is no pod, holder, pool or set of fleet {self.fleet}; {fix}"
+        )
+
+    async def history(
+        self, name: str | None = None, *, since: Duration | datetime | None = "24h"
+    ) -> list[HistoryEvent]:
+        """What happened to a set, a pool, a holder or a team, or to all. The oldest comes first."""
+        name = name if name is None else arguments.name_of("name", name)
+        ago = (
+            None
+            if since is None or isinstance(since, datetime)
+            else arguments.duration("since", since)
+        )
+        start = since.timestamp() if isinstance(since, datetime) else None
+        return await looking_back.history(self.provisioner.cloud, name, start, ago)
+
+    def watch(self, name: str | None = None) -> Opening[AsyncWatch]:
+        """Follow the history from now on."""
+
+        async def begin() -> AsyncWatch:
+            chosen = name if name is None else arguments.name_of("name", name)
+            return await AsyncWatch(*await self._open(), chosen).open()
+
+        return Opening(begin())
+
+    async def usage(
+        self, *, since: date | str | None = None, until: date | str | None = None, by: By = "team"
+    ) -> list[UsageRow]:
+        """Chip-hours and cost over days in UTC, both ends included. By default, this month."""
+        first, last = arguments.day("since", since), arguments.day("until", until)
+        if first and last and first > last:
+            raise SpecError.at("since", f"{first} is after until, {last}; swap them")
+        if by not in get_args(By):
+            raise SpecError.at("by", f"{show(by)} cannot be used; give team, set or capacity")
+        return await looking_back.usage(self.provisioner.cloud, first, last, by)
 
     async def reconcile(self, *, wait: bool = True, timeout: Duration | None = None) -> FleetStatus:
         """Run rounds: until the batch is done, or with `wait=False` until it has been sent."""
@@ -124,10 +176,12 @@ class AsyncFleetClient:
         wait: bool = True,
         timeout: Duration | None = None,
         ttl: Duration | None = "1h",
+        owner: str | None = None,
+        reason: str | None = None,
     ) -> int:
         """Raise the set's pinned floor for `ttl`, and return how many pools are running."""
         arguments.switch("wait", wait)
-        run = await self._pin(set, Bound(pools), ttl, timeout)
+        run = await self._pin(set, Bound(pools, owner=owner), ttl, timeout, reason)
         return await sizing.grow(run, set, pools, wait=wait)
 
     async def delete_pools_above(
@@ -138,17 +192,24 @@ class AsyncFleetClient:
         wait: bool = True,
         timeout: Duration | None = None,
         ttl: Duration | None = None,
+        owner: str | None = None,
+        reason: str | None = None,
     ) -> int:
         """Lower the set's pinned ceiling, and return how many pools beyond it still exist."""
         arguments.switch("wait", wait)
-        run = await self._pin(set, Bound(pools, is_ceiling=True), ttl, timeout)
+        run = await self._pin(set, Bound(pools, None, True, owner), ttl, timeout, reason)
         return await sizing.shrink(run, set, pools, wait=wait)
 
-    async def unpin(self, set: str) -> None:
-        """Hand the set back to its scaling policy, from the next round on."""
+    async def unpin(self, set: str, *, owner: str | None = None) -> None:
+        """Remove one owner's pins, or all, from the next round on."""
+        arguments.owner(owner)
         store, record = await self._open()
         record.live_set(arguments.name_of("set", set))
-        await sizing.change_pin(self._run(record, None), store, set, lambda _: Pin())
+        run = self._run(record, None)
+        if await sizing.change_pin(
+            run, store, set, lambda it: it.without(owner) if owner else Pin()
+        ):
+            await self._note("unpinned", set, owner and f"those of {owner}")
 
     async def freeze(
         self,
@@ -166,18 +227,23 @@ class AsyncFleetClient:
             raise SpecError.at("ttl", "0 is no time at all; give one such as 2h, or leave it out")
         store, record = await self._open()
         arguments.known_set(set, record, optional=True)
-        by, now = await caller(store.api), store.clock.latest()
+        by, now = await store.caller.name(), store.clock.latest()
         until = None if lasts is None else now + lasts
         new = Freeze(set=set, only=only, reason=reason, by=by, since=now, until=until)
         await freezing.freeze(self._run(record, None), new)
+        await self._note("frozen", set, reason)
         return new
 
     async def thaw(self, set: str | None = None) -> list[Freeze]:
         """Lift a set's own freezes, or all. Returns those that are still in force."""
         store = await self.provisioner.cloud.store()
-        if set is None or all(it.set != set for it in (await store.writer()).freezes):
+        before = (await store.writer()).freezes
+        if set is None or all(it.set != set for it in before):
             arguments.known_set(set, await store.record(), optional=True)
-        return await freezing.thaw(Run(self.provisioner, Limits(), math.inf), set)
+        left = await freezing.thaw(Run(self.provisioner, Limits(), math.inf), set)
+        if len(left) < len(before):
+            await self._note("thawed", set, None)
+        return left
 
     def request(
         self,
@@ -250,11 +316,12 @@ class AsyncFleetClient:
         found = await store.leases(set)
         return lease_statuses(found.pools.values(), store.clock.now())
 
-    async def release(self, set: str, *, holder: str) -> list[str]:
+    async def release(self, set: str, *, holder: str, reason: str | None = None) -> list[str]:
         """End a holder's lease, and its wait, from outside. Returns its pools.
 
         Its pods go on holding them.
         """
+        arguments.optional_reason(reason)
         await self.cancel(set, holder=holder)
         store, record = await self._open()
         ttl = Ttl.of(record.last_spec(set))
@@ -263,7 +330,11 @@ class AsyncFleetClient:
             return transitions.release(lease, holder, store.clock.now(), ttl)
 
         found = (await store.leases(set)).pools
-        ended = [p for p in sorted(found, key=by_number) if await store.change(found[p], released)]
+        ended = [
+            p
+            for p in sorted(found, key=by_number)
+            if await store.change(found[p], released, reason)
+        ]
         return [pool for pool in ended if found[pool].holder == holder]
 
     async def cancel(self, set: str, *, holder: str) -> bool:
@@ -276,28 +347,38 @@ class AsyncFleetClient:
             found = (await store.leases(set, holder)).requests
             waiters = [it for it in found if it.waiter and it.is_live(store.clock.now())]
             for waiter in waiters:
-                why = words(WaitEnded(await caller(store.api)))
+                why = words(WaitEnded(await store.caller.name()))
                 await store.save(replace(waiter, cancelled=why))
             return bool(waiters)
 
         return await self._run(record, None).patiently(end)
 
-    async def drain(self, pool: str, *, undo: bool = False) -> None:
+    async def drain(self, pool: str, *, undo: bool = False, reason: str | None = None) -> None:
         """Let no new work land on a pool. Whatever is on it stays."""
         drained = not arguments.switch("undo", undo)
-        await self._mark(await self._lease(pool), lambda lease: replace(lease, drained=drained))
+        await self._mark(
+            await self._lease(pool), lambda lease: replace(lease, drained=drained), reason
+        )
         await self.reconcile(wait=False)
 
     async def replace(
-        self, pool: str, *, force: bool = False, wait: bool = True, timeout: Duration | None = None
+        self,
+        pool: str,
+        *,
+        force: bool = False,
+        wait: bool = True,
+        timeout: Duration | None = None,
+        reason: str | None = None,
     ) -> FleetStatus:
         """Delete a pool once it is free, so that its set gets a new one. `force` evicts its job."""
         arguments.switch("wait", wait)
         arguments.optional_duration("timeout", timeout)
         if arguments.switch("force", force):
-            await self._evict(await self._lease(pool))
+            await self._evict(await self._lease(pool), reason)
         else:
-            await self._mark(await self._lease(pool), lambda lease: replace(lease, condemned=True))
+            await self._mark(
+                await self._lease(pool), lambda lease: replace(lease, condemned=True), reason
+            )
         return await self.reconcile(wait=wait, timeout=timeout)
 
     async def aclose(self) -> None:
@@ -313,18 +394,38 @@ class AsyncFleetClient:
         store = await self.provisioner.cloud.store()
         return store, await store.record()
 
+    async def _look(self) -> tuple[Snapshot, Plan]:
+        snapshot = await self.provisioner.snapshot()
+        if snapshot.record is None:
+            raise no_fleet(self.fleet)
+        return snapshot, plan(snapshot, words)
+
+    async def _note(self, kind: str, set: str | None, reason: str | None) -> None:
+        await (await self.provisioner.recorder()).note(kind, set, reason)
+
     def _run(self, record: Record, timeout: Duration | None) -> Run:
         seconds = record.spec.timeout if timeout is None else arguments.duration("timeout", timeout)
         return Run(self.provisioner, record.spec.limits, seconds)
 
     async def _pin(
-        self, set: str, bound: Bound, ttl: Duration | None, timeout: Duration | None
+        self,
+        set: str,
+        bound: Bound,
+        ttl: Duration | None,
+        timeout: Duration | None,
+        reason: str | None,
     ) -> Run:
+        arguments.owner(bound.owner)
+        arguments.optional_reason(reason)
         store, record = await self._open()
         arguments.within("pools", bound.pools, set, record.live_set(arguments.name_of("set", set)))
         lasts, run = arguments.optional_duration("ttl", ttl), self._run(record, timeout)
         bound = replace(bound, until=None if lasts is None else store.clock.latest() + lasts)
+        before = (await store.documents(Pins)).pins.of(set, store.clock.now())
         await sizing.change_pin(run, store, set, lambda pin: pin.plus(bound))
+        # A script that renews its pin every minute makes no history.
+        if all(replace(old, until=bound.until) != bound for old in before.parts):
+            await self._note("pinned", set, pin_words(bound, reason))
         return run
 
     async def _lease(self, pool: str) -> PoolLease:
@@ -336,12 +437,15 @@ class AsyncFleetClient:
             raise FleetError(lease.damage or f"{pool} has {words(lease.user)}; upgrade tpu-pools")
         return lease
 
-    async def _mark(self, lease: PoolLease, edit: Callable[[PoolLease], PoolLease]) -> None:
+    async def _mark(
+        self, lease: PoolLease, edit: Callable[[PoolLease], PoolLease], reason: str | None
+    ) -> None:
+        arguments.optional_reason(reason)
         store = await self.provisioner.cloud.store()
-        if await store.change(lease, edit) is None:
+        if await store.change(lease, edit, reason) is None:
             raise self._no_pool(lease.pool)
 
-    async def _evict(self, found: PoolLease) -> None:
+    async def _evict(self, found: PoolLease, reason: str | None) -> None:
         store = await self.provisioner.cloud.store()
         freezes = (await store.writer()).frozen(store.clock.now())
         if freeze := against(freezes, found.set, Write.DELETES):
@@ -354,7 +458,7 @@ class AsyncFleetClient:
                 log.warning("%s: forced, evicting %s", lease.pool, words(lease.user))
             return guard.force_replacement(lease, pool.incarnation, words)
 
-        await self._mark(found, condemn)
+        await self._mark(found, condemn, reason)
 
     def _no_pool(self, pool: str) -> SpecError:
         fix = "`tpu-pools status --json` lists its pools"

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
+from tpu_pools.client.heart import Heart
 from tpu_pools.errors import TpuPoolsError
 from tpu_pools.planner.goal import Goal
 from tpu_pools.provisioner.pacing import Pacer
@@ -42,7 +43,7 @@ class Autoscaler:
         self._changes.notify()
 
     async def run(self) -> None:
-        pacer, clock = Pacer(), asyncio.get_running_loop().time
+        pacer, heart, clock = Pacer(), Heart(self._provisioner), asyncio.get_running_loop().time
         self._provisioner.cloud.gke.wire.expect_writes()
         with self._provisioner.following():
             while not self._stopping.is_set():
@@ -53,6 +54,8 @@ class Autoscaler:
                 if not busy or (this and this.sent):
                     pacer.progressed()
                 wait = pacer.pause(self._limits, troubled=troubled) if busy else RESYNC
+                if this and this.snapshot.record and not this.snapshot.record.closing:
+                    wait = min(wait, await heart.beat(this.plan.now) - this.plan.now)
                 if this and this.plan.wake_at is not None:
                     wait = min(wait, this.plan.wake_at - this.plan.now)
                 # Our own writes count as changes, so after trouble the whole pause is kept.
@@ -62,6 +65,7 @@ class Autoscaler:
                     await asyncio.wait_for(self._stopping.wait(), rest)
                 if not self._stopping.is_set():
                     await self._changes.wait(wait - rest)
+        await heart.stop()
 
     async def _round(self) -> Round | None:
         try:

@@ -7,18 +7,20 @@ cannot deadlock. Each waiter works out the whole queue's shares, so none can be 
 import asyncio
 import logging
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tpu_pools.client.renewed_request import RenewedRequest
 from tpu_pools.client.set_reader import SetReader
-from tpu_pools.errors import CloudError, LeaseCancelled, LeaseTimeout, Unavailable
+from tpu_pools.errors import CloudError, FleetError, LeaseCancelled, LeaseTimeout, Unavailable
 from tpu_pools.leasing import comeback, transitions
 from tpu_pools.leasing.availability import Availability
+from tpu_pools.leasing.waiting import standing, why_waiting
+from tpu_pools.model.reasons import Reason, Unreachable
 from tpu_pools.model.snapshot import Node
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.request import SliceRequest
-from tpu_pools.report.leases import why_waiting
+from tpu_pools.report.explanation import Explained
 from tpu_pools.spec.durations import format_duration
 from tpu_pools.spec.values import counted
 
@@ -79,7 +81,7 @@ class Claim:
         )
         self._sent = RenewedRequest(self._store, waiter)
         self._id = f"{waiter.since:.6f}"
-        self._obstacle, self._next_look = "", 0.0
+        self._trouble, self._next_look = "", 0.0
         self.nodes: Mapping[str, Sequence[Node]] = {}
         """By pool, as they were when the claim was won."""
 
@@ -87,7 +89,7 @@ class Claim:
         self, timeout: float | None, seen: Availability, waited: float = 0.0
     ) -> list[PoolLease]:
         """The new pools' leases. `seen` saves the first look."""
-        self._sent.request = seen.last_in_line(self._sent.request)
+        self._seen, self._sent.request = seen, seen.last_in_line(self._sent.request)
         try:
             if (won := await self._attempt(seen)) is not None:
                 return won
@@ -106,10 +108,24 @@ class Claim:
                 # With many waiters every change wakes them all, so each rests as long as it worked.
                 await asyncio.sleep(min(max(_SHORTEST_PAUSE, clock() - started), _LONGEST_PAUSE))
                 await self._reader.changes.wait(min(self._next_look, deadline) - clock())
+        found = [Explained.of(reason, self._reader.set) async for reason in self._reasons()]
         raise LeaseTimeout(
             f"{self._terms.holder} did not get {counted(self._sent.request.max, 'slice')} of set "
-            f"{self._reader.set} within {format_duration(timeout or 0)}: {self._obstacle}"
+            f"{self._reader.set} within {format_duration(timeout or 0)}: "
+            + "; ".join(reason.message for reason in found),
+            found,
         )
+
+    async def _reasons(self) -> AsyncIterator[Reason]:
+        if self._trouble:
+            yield Unreachable(self._trouble)
+            return
+        try:
+            found = why_waiting(self._seen, self._sent.request, await self._reader.outlook())
+        except (CloudError, FleetError):
+            found = iter([standing(self._seen)])
+        for reason in found:
+            yield reason
 
     async def _attempt(
         self, seen: Availability | None, *, queue: bool = False
@@ -123,18 +139,17 @@ class Claim:
             seen = seen or await self._reader.look()
             self._check_not_cancelled(seen)
             seen, own, share = await self._share(seen)
+            self._seen, self._trouble = seen, ""
             if len(self._held) + len(own) + len(share) < self._sent.request.max:
-                self._obstacle = why_waiting(seen, self._terms.holder)
                 self._next_look = clock() + min(seen.next_expiry() - seen.now, _LONGEST_SLEEP)
                 return None
             if won := await self._claim(seen, [*own, *share]):
                 self._undo.clear()
                 self.nodes = seen.nodes
                 return won
-            self._obstacle = "others were quicker"
             await self._give_back()
         except Unavailable as error:
-            self._obstacle = str(error)
+            self._trouble = str(error)
         return None
 
     def _check_not_cancelled(self, seen: Availability) -> None:

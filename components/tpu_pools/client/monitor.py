@@ -28,6 +28,8 @@ _UNHEALTHY_AFTER = 5 * RESYNC
 _WAIT_BUCKETS = (1, 5, 15, 60, 180, 300, 600, 1200, 1800, 3600, 7200)
 _SET_GAUGES: dict[str, tuple[str, Callable[[SetStatus], float]]] = {
     "target_pools": ("The pools that a set should have.", lambda each: each.target),
+    "min_pools": ("A set's minimum.", lambda each: each.min),
+    "ready_pools": ("Pools whose hosts are all ready.", lambda each: each.ready),
     "chips": ("Chips in running pools.", lambda each: each.chips),
     "idle_chips": ("Chips in running pools that nobody holds.", lambda each: each.idle_chips),
     "requests": ("Live requests, waiting acquires among them.", lambda each: len(each.requests)),
@@ -55,6 +57,12 @@ class Monitor(Collector):
             "tpu_pools_failures",
             "Pools that failed or were refused.",
             ["set", "cause"],
+            registry=registry,
+        )
+        self._chip_seconds = Counter(
+            "tpu_pools_chip_seconds",
+            "Time of the chips in running pools, used or idle.",
+            ["set", "use"],
             registry=registry,
         )
         self._waits = Histogram(
@@ -91,6 +99,10 @@ class Monitor(Collector):
         before, after = _waiting_since(self._status), _waiting_since(status)
         for set_name, holder in before.keys() - after.keys():
             self._waits.labels(set_name).observe(this.plan.now - before[set_name, holder])
+        if (last := self._status) and 0 < (span := this.plan.now - last.time) < _UNHEALTHY_AFTER:
+            for name, each in last.sets.items():
+                self._chip_seconds.labels(name, "used").inc(span * (each.chips - each.idle_chips))
+                self._chip_seconds.labels(name, "idle").inc(span * each.idle_chips)
         self._status = status
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
@@ -106,6 +118,9 @@ class Monitor(Collector):
         guard = "1 while so many pools are unready together that none is replaced."
         yield GaugeMetricFamily("tpu_pools_outage", guard, value=outage)
         yield GaugeMetricFamily("tpu_pools_freezes", "Freezes in force.", len(freezes))
+        idle = self._status.idle_price_per_hour if self._status else 0
+        cost = "USD an hour for idle pools and unused reserved chips."
+        yield GaugeMetricFamily("tpu_pools_idle_dollars_per_hour", cost, idle)
         for metric, (description, read) in _SET_GAUGES.items():
             gauge = GaugeMetricFamily(f"tpu_pools_{metric}", description, labels=["set"])
             for name, each in sets.items():

@@ -11,8 +11,12 @@ from tpu_pools.kube.pods import pods_on
 from tpu_pools.kube.source import Source, listed
 from tpu_pools.kube.store import FleetStore, Leased
 from tpu_pools.leasing.availability import Availability
-from tpu_pools.model.reasons import SetGone
+from tpu_pools.leasing.waiting import Outlook
+from tpu_pools.model.reasons import Limit, SetGone
 from tpu_pools.model.snapshot import Node, is_ready, nodes_by_pool, pods_by_pool
+from tpu_pools.model.stored.backoff import Notes
+from tpu_pools.model.stored.heartbeat import is_autoscaled
+from tpu_pools.model.stored.pins import Pins
 from tpu_pools.model.stored.record import Record
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.names import FLEET_LABEL, POOL_LABEL, SET_LABEL
@@ -94,6 +98,19 @@ class SetReader:
             requests=leases.result().requests,
             nodes=nodes_by_pool(nodes.result()),
             pods={},
+        )
+
+    async def outlook(self) -> Outlook:
+        store = self.store
+        documents, now = await store.documents(Notes, Pins), store.clock.now()
+        limits = map(Limit.of, documents.notes.obstacles.get(self.set, ()))
+        return Outlook(
+            set=self.set,
+            notes=documents.notes,
+            pin=documents.pins.of(self.set, now),
+            freezes=(await store.writer()).frozen(now),
+            is_autoscaled=is_autoscaled(await store.heartbeats(), now),
+            obstacles=list(filter(None, limits)),
         )
 
     async def with_own(self, seen: Availability, holder: str) -> Availability:

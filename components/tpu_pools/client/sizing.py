@@ -6,7 +6,7 @@ from tpu_pools.errors import FleetError, NodePoolCreationError, NodePoolDeletion
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.plan import Fate, PoolPlan, SetPlan, in_grace
 from tpu_pools.model.reasons import BeingDeleted, LeftAlone, Reason
-from tpu_pools.model.stored.pins import Pin
+from tpu_pools.model.stored.pins import MOST_BOUNDS, Pin, Pins
 from tpu_pools.planner.goal import Goal
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.rounds import Round
@@ -16,14 +16,19 @@ from tpu_pools.report.reasons import words
 from tpu_pools.spec.values import counted
 
 
-async def change_pin(run: Run, store: FleetStore, name: str, edit: Callable[[Pin], Pin]) -> None:
-    async def swap() -> None:
-        pins = (await store.documents()).pins
-        edited = pins.with_pin(name, edit(pins.of(name, store.clock.now())))
-        if edited != pins or pins.damage:
-            await store.save(edited)
+async def change_pin(run: Run, store: FleetStore, name: str, edit: Callable[[Pin], Pin]) -> bool:
+    """False if there was nothing to change."""
 
-    await run.patiently(swap)
+    async def swap() -> bool:
+        pins = (await store.documents(Pins)).pins
+        pin = edit(pins.of(name, store.clock.now()))
+        if len(pin.parts) > MOST_BOUNDS:
+            raise FleetError(f"set {name} has {MOST_BOUNDS} pins; `unpin` some, or reuse an owner")
+        if changed := pins.with_pin(name, pin) != pins or pins.damage is not None:
+            await store.save(pins.with_pin(name, pin))
+        return changed
+
+    return await run.patiently(swap)
 
 
 async def grow(run: Run, name: str, pools: int, *, wait: bool) -> int:

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 
 from tpu_pools.client.async_client import AsyncFleetClient
 from tpu_pools.client.lease import AsyncLease
+from tpu_pools.client.looking_back import AsyncWatch
 from tpu_pools.client.request import AsyncRequest
 from tpu_pools.errors import FleetError
 from tpu_pools.kube.transport import CLOSED, FORKED
+from tpu_pools.model.stored.ledger import HistoryEvent
 from tpu_pools.spec.cluster import Cluster
 
 if TYPE_CHECKING:
@@ -147,6 +149,21 @@ class Request(_Blocking[AsyncRequest]):
     __exit__ = _blocking(AsyncRequest.__aexit__)
 
 
+class Watch(_Blocking[AsyncWatch]):
+    """Made by `FleetClient.watch`. Iterating waits for each event."""
+
+    close = _blocking(AsyncWatch.close)
+    __exit__ = _blocking(AsyncWatch.__aexit__)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> HistoryEvent:
+        if (event := self._loop.run(lambda: anext(self._inner, None))) is None:
+            raise StopIteration
+        return event
+
+
 class FleetClient(_Blocking[AsyncFleetClient]):
     """A fleet's sizes and leases, from a script. Any number of threads may share one."""
 
@@ -161,6 +178,10 @@ class FleetClient(_Blocking[AsyncFleetClient]):
         self.fleet, self.cluster = self._inner.fleet, self._inner.cluster
 
     status = _blocking(AsyncFleetClient.status)
+    why = _blocking(AsyncFleetClient.why)
+    history = _blocking(AsyncFleetClient.history)
+    watch = _opening(AsyncFleetClient.watch, Watch)
+    usage = _blocking(AsyncFleetClient.usage)
     reconcile = _blocking(AsyncFleetClient.reconcile)
     create_pools_to = _blocking(AsyncFleetClient.create_pools_to)
     delete_pools_above = _blocking(AsyncFleetClient.delete_pools_above)

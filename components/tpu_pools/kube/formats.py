@@ -21,6 +21,7 @@ from tpu_pools.kube.api import Json
 from tpu_pools.kube.record_format import read_record, record_fields
 from tpu_pools.model.stored.backoff import Notes
 from tpu_pools.model.stored.base import Origin, Stored
+from tpu_pools.model.stored.heartbeat import Heartbeat
 from tpu_pools.model.stored.pins import Pins
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
@@ -31,12 +32,12 @@ from tpu_pools.spec.names import SET_LABEL, set_name
 from tpu_pools.spec.values import clipped, show
 
 Value = TypeVar("Value", bound=Stored)
-Leased = PoolLease | SliceRequest | Writer
+Leased = PoolLease | SliceRequest | Writer | Heartbeat
 
 KIND_LABEL = "tpu-pools/kind"
 HOLDER_LABEL = "tpu-pools/holder"
 POOL_PREFIX = "pool-"
-KINDS = (Record, Notes, Pins, Writer, PoolLease, SliceRequest)
+KINDS = (Record, Notes, Pins, Writer, PoolLease, SliceRequest, Heartbeat)
 _ANNOTATION = "tpu-pools/state"
 _WRITTEN_TO = "tpu-pools/uid"
 """The uid of the Lease that was written. In a copy, such as a restored backup, it is another's.
@@ -71,6 +72,8 @@ def _own_name(value: Stored) -> str:
         return POOL_PREFIX + value.pool
     if isinstance(value, SliceRequest):
         return f"{'waiter' if value.waiter else 'request'}-{digest(f'{value.set}/{value.holder}')}"
+    if isinstance(value, Heartbeat):
+        return f"{value.KIND}-{digest(f'{value.holder}/{value.since}')}"
     return value.KIND
 
 
@@ -79,7 +82,7 @@ def micro_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-def encode(value: Stored, now: float) -> Json:
+def encode(value: Stored, now: float = 0.0) -> Json:
     raw = value.origin.raw if value.origin else {}
     metadata = {**raw.get("metadata", {}), "name": name_of(value)}
     metadata.pop("managedFields", None)
@@ -96,7 +99,7 @@ def encode(value: Stored, now: float) -> Json:
     if isinstance(value, PoolLease):
         metadata["annotations"][_WRITTEN_TO] = value.origin.uid if value.origin else f"@{now:.0f}"
     labels[HOLDER_LABEL] = digest(value.holder) if value.holder else ""
-    if not isinstance(value, Writer):
+    if isinstance(value, PoolLease | SliceRequest):
         labels[SET_LABEL] = value.set
     spec = {
         **raw.get("spec", {}),

@@ -1,7 +1,9 @@
 """Who is calling, as Kubernetes knows them."""
 
+import asyncio
 import socket
 
+from tpu_pools.command import this_command
 from tpu_pools.errors import CloudError
 from tpu_pools.kube.api import KubeApi
 from tpu_pools.spec.values import clipped
@@ -18,5 +20,20 @@ async def username(api: KubeApi) -> str | None:
     return str(review["status"]["userInfo"]["username"])
 
 
-async def caller(api: KubeApi) -> str:
-    return clipped(await username(api) or f"somebody on {socket.gethostname()}", 120)
+class Caller:
+    """It asks once."""
+
+    def __init__(self, api: KubeApi, command: str | None) -> None:
+        self._api, self._command = api, command or this_command()
+        self._name: str | None = None
+        self._asking = asyncio.Lock()
+
+    async def name(self) -> str:
+        async with self._asking:
+            if self._name is None:
+                found = await username(self._api)
+                self._name = clipped(found or f"somebody on {socket.gethostname()}", 120)
+            return self._name
+
+    async def actor(self) -> str:
+        return f"{await self.name()} ({clipped(self._command, 40)})"

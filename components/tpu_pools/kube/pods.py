@@ -1,6 +1,7 @@
 """Reading pods. Only the few fields that matter are decoded, a page at a time."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
@@ -10,6 +11,7 @@ import msgspec
 
 from tpu_pools.kube.api import KubeApi
 from tpu_pools.kube.source import Identity, Source, listed_in_parts
+from tpu_pools.model import reasons
 from tpu_pools.model.pods import (
     TPU_TAINT,
     TTL_ANNOTATIONS,
@@ -19,6 +21,7 @@ from tpu_pools.model.pods import (
     is_workload,
     selects_a_slice,
 )
+from tpu_pools.model.reasons import Reason
 from tpu_pools.model.snapshot import Node
 from tpu_pools.model.stored.refusal import LONGEST_MESSAGE
 from tpu_pools.spec.names import DEVICE_CLASS, TPU_RESOURCE
@@ -38,6 +41,7 @@ class _Metadata(msgspec.Struct, rename="camel"):
     namespace: str
     creation_timestamp: datetime
     resource_version: str = ""
+    uid: str = ""
     deletion_timestamp: datetime | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
@@ -114,6 +118,19 @@ async def pods_on(api: KubeApi, nodes: Iterable[Node]) -> list[Pod]:
     return [pod for pod in await listed_in_parts(api, PODS, parts) if pod.node in names]
 
 
+async def why_ignored(api: KubeApi, name: str) -> Reason | None:
+    """Why a pod, named `NAMESPACE/NAME`, is in no snapshot. None if there is no such pod."""
+    if not (parts := re.fullmatch(r"([a-z0-9-]{1,63})/([a-z0-9.-]{1,253})", name)):
+        return None
+    path, selector = f"/api/v1/namespaces/{parts[1]}/pods", f"metadata.name={parts[2]}"
+    async for page in api.pages(path, _Pod, fieldSelector=selector):
+        for pod in page.items or ():
+            if pod.status.phase in ("Succeeded", "Failed") or pod.metadata.deletion_timestamp:
+                return reasons.PodEnded()
+            return reasons.Gated() if pod.spec.scheduling_gates else reasons.NoTpus()
+    return None
+
+
 def _read(pod: _Pod) -> tuple[Identity, Pod | None]:
     metadata = pod.metadata
     key = f"{metadata.namespace}/{metadata.name}"
@@ -172,6 +189,7 @@ def _pending(found: Pod, pod: _Pod, scheduled: _Condition) -> Pod | None:
     return replace(
         found,
         template=hashlib.sha256(msgspec.json.encode(asks, order="sorted")).hexdigest()[:16],
+        uid=pod.metadata.uid,
         unschedulable_since=_latest(pod.metadata.creation_timestamp, since) if tried else None,
         message=clipped(scheduled.message, LONGEST_MESSAGE),
     )

@@ -9,10 +9,13 @@ from tpu_pools.kube import formats
 from tpu_pools.kube.api import Conflict, Json, KubeApi, NotFound
 from tpu_pools.kube.caches import Caches
 from tpu_pools.kube.formats import KIND_LABEL, Value
+from tpu_pools.kube.identity import Caller
 from tpu_pools.kube.placed_pods import PlacedPods
 from tpu_pools.kube.source import Identity, Source, listed
+from tpu_pools.leasing.journal import Act, journal
 from tpu_pools.model.stored.backoff import Notes
 from tpu_pools.model.stored.base import Origin, Stored
+from tpu_pools.model.stored.heartbeat import Heartbeat
 from tpu_pools.model.stored.pins import Pins
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
@@ -54,7 +57,7 @@ class Documents:
         return last
 
 
-Leased = PoolLease | SliceRequest | Json | str
+Leased = PoolLease | SliceRequest | Heartbeat | Json | str
 """The writer is kept as its JSON, since jobs never decode it. Text says what is unreadable."""
 
 
@@ -62,6 +65,7 @@ Leased = PoolLease | SliceRequest | Json | str
 class Leases:
     pools: dict[str, PoolLease]
     requests: list[SliceRequest]
+    heartbeats: list[Heartbeat]
     unreadable: list[str]
     """What is wrong with each request that is left out."""
     _writer: Json | None
@@ -71,6 +75,7 @@ class Leases:
         return cls(
             {it.pool: it for it in items if isinstance(it, PoolLease)},
             [it for it in items if isinstance(it, SliceRequest)],
+            [it for it in items if isinstance(it, Heartbeat)],
             [it for it in items if isinstance(it, str)],
             next((it for it in items if isinstance(it, dict)), None),
         )
@@ -96,10 +101,12 @@ def _read_lease(raw: Json) -> tuple[Identity, Leased | None]:
         return identity, formats.decode_pool_lease(raw)
     if identity.key == Writer.KIND:
         return _read_document(raw)
-    is_request = identity.labels.get(KIND_LABEL) == SliceRequest.KIND
-    if not is_request or "deletionTimestamp" in raw["metadata"]:
+    kind = identity.labels.get(KIND_LABEL)
+    if kind not in (SliceRequest.KIND, Heartbeat.KIND) or "deletionTimestamp" in raw["metadata"]:
         return identity, None
     try:
+        if kind == Heartbeat.KIND:
+            return identity, formats.decode(Heartbeat, raw)
         return identity, formats.decode(SliceRequest, raw)
     except FleetError as error:  # Any job can write one, so it must not stop the fleet.
         return identity, str(error)
@@ -108,7 +115,7 @@ def _read_lease(raw: Json) -> tuple[Identity, Leased | None]:
 def _without_renewals(item: Leased) -> object:
     if isinstance(item, PoolLease):
         return replace(item, renewed=0, stamp=None, claim=None)
-    return replace(item, renewed=0) if isinstance(item, SliceRequest) else item
+    return replace(item, renewed=0) if isinstance(item, SliceRequest | Heartbeat) else item
 
 
 def no_fleet(name: str) -> FleetError:
@@ -118,22 +125,25 @@ def no_fleet(name: str) -> FleetError:
 
 
 class FleetStore:
-    def __init__(self, api: KubeApi, fleet: str) -> None:
+    def __init__(self, api: KubeApi, fleet: str, command: str | None = None) -> None:
         self.api = api
         self.fleet = fleet
         self.clock = api.clock
         self.namespace = namespace(fleet)
         self.config_maps_path = f"/api/v1/namespaces/{self.namespace}/configmaps"
         self.leases_path = f"/apis/coordination.k8s.io/v1/namespaces/{self.namespace}/leases"
+        self.caller = Caller(api, command)
+        self.recorded: Mapping[str, float] = {}
+        """How far each pool's journal is known to be on record."""
         self.caches = Caches(api)
         self.placed_pods = PlacedPods(api, self.caches)
-        self._documents = Source(self.config_maps_path, dict, _read_document)
+        self.config_maps = Source(self.config_maps_path, dict, _read_document)
         self._leases = Source(self.leases_path, dict, _read_lease, _without_renewals)
         self._decoded: dict[str, Stored] = {}
 
     def document_source(self, *kinds: type[Stored]) -> Source[Json]:
         names = (kind.KIND for kind in kinds or (Record, Notes, Pins))
-        return self._documents.where(KIND_LABEL, *names)
+        return self.config_maps.where(KIND_LABEL, *names)
 
     def lease_source(
         self, set_name: str | None = None, holder: str | None = None
@@ -163,6 +173,10 @@ class FleetStore:
         source = self.lease_source(set_name, holder)
         return Leases.of(await (self.caches.read(source) if cached else listed(self.api, source)))
 
+    async def heartbeats(self) -> list[Heartbeat]:
+        source = self._leases.where(KIND_LABEL, Heartbeat.KIND)
+        return Leases.of(await listed(self.api, source)).heartbeats
+
     async def pool_lease(self, pool: str) -> PoolLease | None:
         raw = await self.api.get(f"{self.leases_path}/{formats.POOL_PREFIX}{pool}")
         return formats.decode_pool_lease(raw) if raw else None
@@ -171,8 +185,19 @@ class FleetStore:
         raw = await self.api.get(self._path(value))
         return formats.decode(type(value), raw) if raw else None
 
-    async def save(self, value: Value) -> Value:
-        """Create the object, or replace exactly the version that was read. Raises `Conflict`."""
+    async def save(
+        self, value: Value, reason: str | None = None, *, creates: bool = False
+    ) -> Value:
+        """Create the object, or replace exactly the version that was read. Raises `Conflict`.
+
+        `reason` and `creates` are for a pool's journal.
+        """
+        if isinstance(value, PoolLease):
+            raw = dict(value.origin.raw) if value.origin else {}
+            recorded = self.recorded.get(value.pool, 0.0)
+            act = Act(await self.caller.actor(), self.clock.now(), reason, creates, recorded)
+            old = formats.decode_pool_lease(raw) if raw else None
+            value = replace(value, journal=journal(old, value, act))
         body = formats.encode(value, self.clock.latest())
         if value.origin:
             raw = await self.api.write("PUT", self._path(value), body)
@@ -198,7 +223,10 @@ class FleetStore:
                 await self.api.write("DELETE", self._path(value), {"preconditions": preconditions})
 
     async def change(
-        self, lease: PoolLease, edit: Callable[[PoolLease], PoolLease | None]
+        self,
+        lease: PoolLease,
+        edit: Callable[[PoolLease], PoolLease | None],
+        reason: str | None = None,
     ) -> PoolLease | None:
         """Apply `edit` to a lease, reading it again after each lost swap.
 
@@ -209,7 +237,7 @@ class FleetStore:
             if current is None or (edited := edit(current)) is None:
                 return None
             try:
-                return await self.save(edited)
+                return await self.save(edited, reason)
             except Conflict:
                 current = await self.pool_lease(lease.pool)
         raise Conflict(f"the lease of {lease.pool} keeps changing")

@@ -76,6 +76,12 @@ class Pod:
     unschedulable_since: float | None = None
     message: str = ""
     """Why the scheduler has not placed it."""
+    uid: str = ""
+    """Of a pending pod."""
+
+    @property
+    def namespace(self) -> str:
+        return self.name.partition("/")[0]
 
     @property
     def takes_a_host(self) -> bool:

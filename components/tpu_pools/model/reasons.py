@@ -4,9 +4,10 @@ A reason is a `kind` and its numbers. `report.reasons` puts it into words, and c
 those back. Where a field is text, it is GKE's message or was stored by an earlier round.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import ClassVar, dataclass_transform
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, is_dataclass
+from typing import Any, ClassVar, dataclass_transform
 
 from tpu_pools.model.stored.backoff import Backoff
 from tpu_pools.model.stored.freeze import Freeze
@@ -23,6 +24,17 @@ class Reason:
     def __init_subclass__(cls, kind: str = "") -> None:
         cls.kind = kind
         dataclass(frozen=True)(cls)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": self.kind} | {name: _plain(value) for name, value in vars(self).items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Reason):
+        return value.to_json()
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    return asdict(value) if is_dataclass(value) and not isinstance(value, type) else value
 
 
 Wording = Callable[[Reason], str]
@@ -263,31 +275,43 @@ class BackingOff(Reason, kind="backing-off"):
     backoff: Backoff
 
 
-class SetFull(Reason, kind="set-full"):
+class Limit(Reason):
+    """Its fields are plain numbers and text, so that it can be stored and read back."""
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> "Limit | None":
+        for each in cls.__subclasses__():
+            if each.kind == stored.get("kind"):
+                with suppress(TypeError):
+                    return each(**{key: it for key, it in stored.items() if key != "kind"})
+        return None
+
+
+class SetFull(Limit, kind="set-full"):
     max: int
 
 
-class EntryFull(Reason, kind="entry-full"):
+class EntryFull(Limit, kind="entry-full"):
     entry: str
     max: int
 
 
-class EntryLimited(Reason, kind="entry-limited"):
+class EntryLimited(Limit, kind="entry-limited"):
     entry: str
     max: int
 
 
-class BudgetFull(Reason, kind="budget-full"):
+class BudgetFull(Limit, kind="budget-full"):
     reservation: str
     chips: int
     used: int
 
 
-class ReservationUnusable(Reason, kind="reservation-unusable"):
+class ReservationUnusable(Limit, kind="reservation-unusable"):
     problem: str
 
 
-class NameTaken(Reason, kind="name-taken"):
+class NameTaken(Limit, kind="name-taken"):
     pool: str
 
 
@@ -345,6 +369,86 @@ class ZoneSplit(Reason, kind="zone-split"):
     best: int
     """The most that it could have in one zone."""
     elsewhere: int
+
+
+class Pinned(Reason, kind="pinned"):
+    ceiling: int
+    owners: tuple[str, ...]
+
+
+class NoAutoscaler(Reason, kind="no-autoscaler"):
+    pass
+
+
+class BehindInLine(Reason, kind="behind-in-line"):
+    place: int
+    ahead: tuple[str, ...]
+    """The first few holders."""
+
+
+class TooLarge(Reason, kind="too-large"):
+    slices: int
+    max: int
+
+
+class PoolsClosed(Reason, kind="pools-closed"):
+    """Idle pools that take no work."""
+
+    pools: int
+    why: Reason
+
+
+class PoolsFree(Reason, kind="pools-free"):
+    """There are enough for a waiter."""
+
+
+class Standing(Reason, kind="standing"):
+    """A set's pools, counted by what they are to a job."""
+
+    pools: tuple[tuple[str, int], ...]
+
+
+class Unreachable(Reason, kind="unreachable"):
+    message: str
+
+
+class Unscheduled(Reason, kind="unscheduled"):
+    """A pool seems to fit the pod, and is ready."""
+
+    scheduler: str
+
+
+# What else `why` says.
+
+
+class Gated(Reason, kind="gated"):
+    pass
+
+
+class NoTpus(Reason, kind="no-tpus"):
+    pass
+
+
+class PodEnded(Reason, kind="pod-ended"):
+    pass
+
+
+class Placed(Reason, kind="placed"):
+    pool: str | None
+    """None if it is not the fleet's."""
+
+
+class Holding(Reason, kind="holding"):
+    pools: tuple[str, ...]
+
+
+class Granted(Reason, kind="granted"):
+    slices: int
+    max: int
+
+
+class Idle(Reason, kind="idle"):
+    basis: Reason
 
 
 # What a batch still waits for.

@@ -9,6 +9,7 @@ from typing import Any
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import Damaged, ShortOfHosts
 from tpu_pools.model.stored.backoff import Failure, Notes
+from tpu_pools.model.stored.heartbeat import Heartbeat
 from tpu_pools.model.stored.pins import Pins
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
@@ -112,6 +113,7 @@ class Snapshot:
     """A pool that has a Lease or nodes is absent only if a direct read has said so."""
     leases: Mapping[str, PoolLease] = field(default_factory=dict)
     requests: Sequence[SliceRequest] = ()
+    heartbeats: Sequence[Heartbeat] = ()
     nodes: Sequence[Node] = ()
     pods: Sequence[Pod] = ()
     reservations: Mapping[str, ReservationUse] = field(default_factory=dict)

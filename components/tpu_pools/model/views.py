@@ -101,6 +101,8 @@ class Budget:
     """Other people's use, where the budget comes from Compute."""
     problem: str | None = None
     family: str | None = None
+    price: float = 0.0
+    """Of one chip, in USD an hour. A reservation bills whether or not it is used."""
 
     @property
     def free(self) -> int:

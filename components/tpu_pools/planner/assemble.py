@@ -125,7 +125,15 @@ def _notes(fleet: FleetView, sets: Mapping[str, SetPlan], steps: Sequence[Step])
         for name, each in fleet.declared.items()
         if not sets[name].left_alone
     }
-    return replace(fleet.notes, others=_nonzero(others), rolling=_nonzero(rolling))
+    obstacles = {
+        name: limits
+        for name, each in sets.items()
+        if any(request.waiter for request in each.requests)
+        if (limits := [it.to_json() for it in each.obstacles if isinstance(it, reasons.Limit)])
+    }
+    return replace(
+        fleet.notes, others=_nonzero(others), rolling=_nonzero(rolling), obstacles=obstacles
+    )
 
 
 def _nonzero(counts: Mapping[str, int]) -> dict[str, int]:

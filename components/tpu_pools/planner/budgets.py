@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.views import Budget, PoolView
 from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.prices import chip_price
 
 
 def budgets(fleet: FleetSpec, snapshot: Snapshot, pools: Iterable[PoolView]) -> dict[str, Budget]:
@@ -13,12 +14,13 @@ def budgets(fleet: FleetSpec, snapshot: Snapshot, pools: Iterable[PoolView]) -> 
     on: dict[str | None, list[PoolView]] = defaultdict(list)
     for view in pools:
         on[view.budget].append(view)
-    offers = {o.budget: o for name in fleet.sets for o in fleet.offers(name) if o.budget}
+    offers = {o.budget: (o, name) for name in fleet.sets for o in fleet.offers(name) if o.budget}
     found = {}
-    for key, offer in sorted(offers.items()):
+    for key, (offer, name) in sorted(offers.items()):
+        price = chip_price(fleet.sets[name].shape, offer.type, offer.zone, fleet.prices)
         used = sum(view.chips for view in on[key])
         if offer.chips is not None:
-            found[key] = Budget(offer.chips, used)
+            found[key] = Budget(offer.chips, used, price=price)
             continue
         reservation = snapshot.reservations[key]
         others = max(0, reservation.in_use - used)
@@ -29,5 +31,5 @@ def budgets(fleet: FleetSpec, snapshot: Snapshot, pools: Iterable[PoolView]) -> 
         # A figure from Compute can stop growth. It is never a reason to give up a running pool.
         running = sum(view.chips for view in on[key] if view.running)
         chips = max(reservation.total - others, running)
-        found[key] = Budget(chips, used, others, reservation.problem, reservation.family)
+        found[key] = Budget(chips, used, others, reservation.problem, reservation.family, price)
     return found

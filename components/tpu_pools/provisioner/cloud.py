@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
+from tpu_pools.command import this_command
 from tpu_pools.errors import SpecError, TpuPoolsError
 from tpu_pools.gke import reading
 from tpu_pools.gke.api import Gke
@@ -35,11 +36,12 @@ class Cloud:
         *,
         wire: Wire | None = None,
         transport: Transport | None = None,
+        command: str | None = None,
     ) -> None:
-        self.fleet, self.cluster = fleet, cluster
+        self.fleet, self.cluster, self._command = fleet, cluster, command or this_command()
         self._auth = GoogleAuth(credentials, loopback=on_loopback(cluster))
         self.gke = Gke(cluster, wire or GoogleWire(cluster, self._auth))
-        self._store = FleetStore(KubeApi(transport), fleet) if transport else None
+        self._store = FleetStore(KubeApi(transport), fleet, self._command) if transport else None
         self.description: tuple[float, reading.Json] | None = None
         """The cluster as GKE last described it, and when, in the event loop's time."""
         self._connecting = asyncio.Lock()
@@ -54,7 +56,7 @@ class Cloud:
                     async with self._described() as cluster:
                         plane = control_plane(cluster, self.cluster.control_plane)
                     transport = HttpTransport.to(plane.url, plane.ca, self._auth)
-                self._store = FleetStore(KubeApi(transport), self.fleet)
+                self._store = FleetStore(KubeApi(transport), self.fleet, self._command)
             return self._store
 
     async def traits(self) -> ClusterTraits:

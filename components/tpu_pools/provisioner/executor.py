@@ -22,8 +22,9 @@ from tpu_pools.model.stored.backoff import (
     taint_entry,
 )
 from tpu_pools.model.stored.request import SliceRequest
-from tpu_pools.provisioner.last_look import LastLook, check_documents
+from tpu_pools.provisioner.last_look import LastLook
 from tpu_pools.provisioner.turn import Turn
+from tpu_pools.report.reasons import words
 from tpu_pools.together import together
 
 
@@ -56,7 +57,6 @@ class Executor:
     async def run(self, snapshot: Snapshot, plan: Plan) -> None:
         store = self._store
         self._results.took_turn = True
-        await check_documents(store, snapshot)
         # Before the steps, which mark failed pools as accounted for.
         books = plan.bookkeeping
         notes = await store.save(books.notes) if books.notes else snapshot.notes
@@ -125,7 +125,11 @@ class Executor:
         if step.confirm:
             await last_look.confirm(step.pool)
             await self._turn.confirm(step.confirm)
-        lease = await store.save(step.lease) if step.lease else step.start_settling
+        lease = step.start_settling
+        if step.lease:
+            creates = isinstance(step.call, Create)
+            why = words(step.reason) if creates and step.reason else None
+            lease = await store.save(step.lease, why, creates=creates)
         await self._taint(step)
         if step.start_settling and lease:
             await store.save(replace(lease, tainted_at=store.clock.latest()))

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
+from tpu_pools.kube.archive import Archive
 from tpu_pools.kube.cache import Cache
 from tpu_pools.kube.changes import Changes
 from tpu_pools.kube.nodes import GKE_NODES
@@ -43,6 +44,7 @@ class Following:
         if self._nodes is None:
             follow, enter = store.caches.following, self._stack.enter_context
             self._nodes = enter(follow(GKE_NODES, self._hear_of_node))
+            enter(follow(Archive(store).ledger_source, lambda _: None))
             self._others = (
                 enter(follow(store.lease_source(), self.changes.notify)),
                 enter(follow(store.document_source(), self.changes.notify)),

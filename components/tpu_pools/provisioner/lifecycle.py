@@ -22,6 +22,7 @@ from tpu_pools.planner.goal import Goal
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.rounds import Provisioner, Round
+from tpu_pools.report.history import declaration
 from tpu_pools.report.outcome import failure_of_up, leftovers, refused_by, warnings_of_up
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.fleet import FleetSpec, Limits
@@ -141,6 +142,8 @@ async def _save(
         async with provisioner.turn(snapshot, limits) as turn:
             for value in values:
                 await turn.declare(value)
+    for record in (value for value in values if isinstance(value, Record)):
+        await (await provisioner.recorder()).note("declared", *declaration(snapshot.record, record))
 
 
 def _same(old: Record | None, new: Record) -> bool:
@@ -186,7 +189,12 @@ async def _forget(provisioner: Provisioner, token: str) -> None:
         store = await provisioner.cloud.store()
         async with provisioner.turn(snapshot, record.spec.limits):
             async with together() as group:
-                for value in (*snapshot.leases.values(), snapshot.pins, snapshot.notes):
+                for value in (
+                    *snapshot.leases.values(),
+                    *snapshot.heartbeats,
+                    snapshot.pins,
+                    snapshot.notes,
+                ):
                     group.create_task(store.remove(value))
             await store.remove(record)
 

@@ -86,6 +86,7 @@ class Observer:
             pools=pools,
             leases=leases.pools,
             requests=leases.requests,
+            heartbeats=leases.heartbeats,
             nodes=nodes,
             pods=pods.result(),
             reservations=reservations.result(),

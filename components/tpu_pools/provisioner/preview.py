@@ -3,22 +3,32 @@
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tpu_pools.errors import CloudError, Problem, SpecError
 from tpu_pools.gke.wire import body_problem
+from tpu_pools.kube.store import no_fleet
 from tpu_pools.model.plan import Fate, Options, Plan
 from tpu_pools.model.reasons import ReservationShort
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.steps import Step
 from tpu_pools.model.stored.pool_lease import PoolLease
-from tpu_pools.planner.declaring import declared, freeze_against, missing_adoptees, strays, thawed
+from tpu_pools.planner.declaring import (
+    closed,
+    declared,
+    freeze_against,
+    missing_adoptees,
+    strays,
+    thawed,
+)
 from tpu_pools.planner.goal import Goal
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.observer import Observer
+from tpu_pools.report.change import change_of
 from tpu_pools.report.outcome import failure_of_up
-from tpu_pools.report.preview import describe
+from tpu_pools.report.plan_data import Change
+from tpu_pools.report.preview import describe, for_new_pools_only
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.body import ClusterTraits, node_pool_body
 from tpu_pools.spec.fleet import FleetSpec
@@ -31,6 +41,7 @@ class Preview:
     """None if the fleet could not be read in full."""
     in_sync: bool = False
     """Whether an `up` would have nothing to do."""
+    change: Change = field(default_factory=Change)
 
 
 def check_overrides(spec: FleetSpec) -> None:
@@ -66,7 +77,10 @@ async def preview(
     if any(step.call for step in outlook.steps):
         cloud.gke.wire.expect_writes()
     damaged = before.record is not None and before.record.damage
-    lines = describe(spec, outlook, Plan(now=before.now) if damaged else plan(before, words))
+    as_it_is = Plan(now=before.now) if damaged else plan(before, words)
+    lines = describe(spec, outlook, as_it_is)
+    if before.record and not before.record.says(spec):
+        lines += for_new_pools_only(before.record.spec, spec, outlook)
     if frozen:
         lines.append(f"warning: `up` will be refused: {words(frozen)}")
     lines += [f"warning: {words(short)}" async for short in _short_reservations(cloud, outlook)]
@@ -81,7 +95,23 @@ async def preview(
     mends = any(_mends(step, before) for step in outlook.steps)
     if recorded and mends and not lines:
         lines.append("No pool changes; leases and taints are brought up to date.")
-    return Preview(lines, outlook, in_sync=recorded and settled and not (mends or frozen))
+    in_sync = recorded and settled and not (mends or frozen)
+    return Preview(lines, outlook, in_sync, change_of(spec, outlook, as_it_is))
+
+
+async def preview_of_destroy(cloud: Cloud) -> Preview:
+    """Pulumi calls no provider when it previews a delete, so this is asked for apart from it."""
+    before = await Observer(cloud).snapshot()
+    if before.record is None:
+        raise no_fleet(cloud.fleet)
+    record, as_it_is = closed(before.record), plan(before, words)
+    after = replace(before, record=record)
+    options = Options(adopt=True, strays=strays(after))
+    outlook = plan(thawed(after), words, options)
+    lines = describe(record.spec, outlook, as_it_is)
+    if frozen := freeze_against(before, after, words, options):
+        lines.append(f"warning: `destroy` will be refused: {words(frozen)}")
+    return Preview(lines, outlook, change=change_of(record.spec, outlook, as_it_is))
 
 
 async def _short_reservations(cloud: Cloud, outlook: Plan) -> AsyncIterator[ReservationShort]:

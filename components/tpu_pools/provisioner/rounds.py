@@ -5,22 +5,28 @@ import logging
 import os
 import secrets
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from tpu_pools.accounting.sight import Sight
 from tpu_pools.errors import Unavailable
 from tpu_pools.kube.api import Conflict
 from tpu_pools.model.plan import Options, Plan
 from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.model.steps import Create
+from tpu_pools.model.stored.ledger import HistoryEvent
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.executor import Executor, Results
+from tpu_pools.provisioner.last_look import check_documents
 from tpu_pools.provisioner.observer import Observer
+from tpu_pools.provisioner.recorder import Recorder
 from tpu_pools.provisioner.turn import Turn, Turns
 from tpu_pools.report.log import step_line
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.fleet import FleetSpec, Limits
+from tpu_pools.spec.values import clipped
 
 log = logging.getLogger("tpu_pools")
 
@@ -56,8 +62,10 @@ class Provisioner:
     def __init__(self, cloud: Cloud, name: str | None = None) -> None:
         self.cloud = cloud
         self._observer = Observer(cloud)
+        self._recorder: Recorder | None = None
         self.following = self._observer.following
-        self._turns = Turns(name or f"{socket.gethostname()}/{os.getpid()}/{secrets.token_hex(4)}")
+        self.name = name or f"{socket.gethostname()}/{os.getpid()}/{secrets.token_hex(4)}"
+        self._turns = Turns(self.name)
         self.lock = asyncio.Lock()
         """Held from a snapshot to the end of its turn, since all our turns bear one name."""
 
@@ -65,6 +73,11 @@ class Provisioner:
     def holds_the_turn(self) -> bool:
         """Whether an earlier turn was not let go, so that another is due even with no work."""
         return self._turns.unreleased
+
+    async def recorder(self) -> Recorder:
+        store = await self.cloud.store()
+        self._recorder = self._recorder or Recorder(store)
+        return self._recorder
 
     async def snapshot(
         self, declaring: FleetSpec | None = None, *, reservations: bool = True
@@ -82,18 +95,37 @@ class Provisioner:
         async with self.lock:
             snapshot = await self.snapshot()
             this = Round(snapshot, plan(snapshot, words, options), Results())
+            recorder = await self.recorder()
+            news = snapshot.record and await recorder.pending(Sight.of_round(snapshot, this.plan))
             try:
-                if this.plan.has_work or self.holds_the_turn:
+                if this.plan.has_work or self.holds_the_turn or (news and not recorder.is_failing):
                     async with self.turn(snapshot, this.limits) as turn:
-                        executor = Executor(await self.cloud.store(), turn, this.results)
-                        await executor.run(snapshot, this.plan)
+                        store = await self.cloud.store()
+                        await check_documents(store, snapshot)
+                        if (
+                            news
+                        ):  # First, since the steps remove the Leases of pools that have gone.
+                            await recorder.record(news)
+                        await Executor(store, turn, this.results).run(snapshot, this.plan)
             except Unavailable as error:
                 this.results.setbacks.append(error)
             finally:
                 _log(this.results)
+            if refused := list(_refused_creates(this)):
+                await recorder.add(refused)
+            recorder.announcer.add_pods(snapshot, this.plan)
+            await recorder.announcer.post()
             if this.plan.settling:
                 self.cloud.gke.wire.expect_writes()
             return this
+
+
+def _refused_creates(this: Round) -> Iterator[HistoryEvent]:
+    for step, failure in this.results.refused:
+        if isinstance(step.call, Create):
+            yield HistoryEvent(
+                this.plan.now, "failed", step.set, step.pool, reason=clipped(str(failure), 300)
+            )
 
 
 def _log(results: Results) -> None:

@@ -100,7 +100,10 @@ class Turns:
         turn = Turn(
             gke, store, limits.request_timeout, asyncio.get_running_loop().time() + taken.duration
         )
-        writer = await store.save_anywhere(taken)
+        try:
+            writer = await store.save_anywhere(taken)
+        except Conflict:
+            raise Conflict("another process took its turn at the fleet first") from None
         self._unreleased = turn
         try:
             yield turn

@@ -1,13 +1,11 @@
 """What a job is told of its wait and of its pools."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tpu_pools.leasing.availability import Availability
 from tpu_pools.leasing.queue import by_number
 from tpu_pools.model.stored.pool_lease import PoolLease
-from tpu_pools.spec.values import counted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,21 +45,6 @@ def lease_statuses(leases: Iterable[PoolLease], now: float) -> list[LeaseStatus]
     return sorted(found, key=lambda it: (it.set, -it.priority, -(it.age or 0), it.holder))
 
 
-def why_waiting(seen: Availability, holder: str) -> str:
-    others = sum(request.waiter and request.holder != holder for request in seen.live_requests())
-    states = Counter(_standing(seen, pool) for pool in sorted(seen.leases))
-    text = f"it has {counted(len(seen.leases))}"
-    if states:
-        text += f" ({', '.join(f'{count} {state}' for state, count in states.items())})"
-    if len({lease.zone for lease in seen.ready()}) > 1:
-        text += ", and a gang lies in one zone"
-    if others:
-        text += f"; {counted(others, 'other holder')} also waiting"
-    if len(seen.leases) < seen.spec.scaling.bounds[1]:
-        text += ". A set grows only while `tpu-pools autoscale`, or something else, runs rounds"
-    return text
-
-
 def why_lost(lease: PoolLease | None) -> str:
     if lease is None:
         return "the pool is gone"
@@ -70,15 +53,3 @@ def why_lost(lease: PoolLease | None) -> str:
     return (
         f"it is now held by {lease.holder}" if lease.holder else "the lease expired or was released"
     )
-
-
-def _standing(seen: Availability, pool: str) -> str:
-    """What a pool is to a job that wants one, in a word or two."""
-    lease = seen.current(seen.leases[pool])
-    if lease.is_held:
-        return "held"
-    if not lease.is_open:
-        return "being returned"
-    if not lease.accepts_work:
-        return "drained" if lease.drained else "draining"
-    return "free" if seen.is_ready(pool) and seen.can_take(lease) else "not ready"

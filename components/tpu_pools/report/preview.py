@@ -1,15 +1,19 @@
 """A plan in words, for previews."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from tpu_pools.leasing.queue import by_number
 from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
-from tpu_pools.model.reasons import Outdated, Scaled, Unneeded, Unready, Unusable
+from tpu_pools.model.reasons import Outdated, Scaled, Targeted, Unneeded, Unready, Unusable
+from tpu_pools.report.change import change_of, eventual
 from tpu_pools.report.phrases import holding, in_the_way, wanted_back
+from tpu_pools.report.plan_data import Action, Change
 from tpu_pools.report.reasons import words
-from tpu_pools.report.status import price_of
+from tpu_pools.spec.body import ClusterTraits, node_pool_body
 from tpu_pools.spec.fleet import FleetSpec
-from tpu_pools.spec.prices import PRICES_AS_OF, price_per_hour
+from tpu_pools.spec.prices import PRICES_AS_OF
 
 _NAMES_SHOWN = 4
 
@@ -20,6 +24,12 @@ def describe(fleet: FleetSpec, plan: Plan, without_change: Plan) -> list[str]:
     `without_change` is the plan for the record as it stands. What it does too is not this change's
     doing, and is marked so.
     """
+    if lines := describe_sets(plan, without_change):
+        lines.append(_totals(change_of(fleet, plan, without_change)))
+    return [*lines, *(f"warning: {words(warning)}" for warning in plan.warnings)]
+
+
+def describe_sets(plan: Plan, without_change: Plan) -> list[str]:
     lines: list[str] = []
     for name in sorted(plan.sets):
         each, before = plan.sets[name], without_change.sets.get(name)
@@ -28,7 +38,7 @@ def describe(fleet: FleetSpec, plan: Plan, without_change: Plan) -> list[str]:
         for pool, verb, why in _actions(each, plan.now):
             why += " [due anyway: demand or drift]" if (pool, verb) in due else ""
             groups.setdefault((verb, why), []).append(pool)
-        short = each.target.pools - _eventual(each)
+        short = each.target.pools - eventual(each)
         if groups or short > 0 or _is_pinned(each):
             running = sum(pool.view.running for pool in each.pools)
             shape = f" ({each.spec.shape.name})" if each.spec else ""
@@ -38,21 +48,50 @@ def describe(fleet: FleetSpec, plan: Plan, without_change: Plan) -> list[str]:
         if short > 0:
             reasons = [words(each.left_alone)] if each.left_alone else in_the_way(each)
             lines.append(f"  short of {short}: {'; '.join(reasons)}")
-    if lines:
-        lines.append(_totals(fleet, plan))
-    return [*lines, *(f"warning: {words(warning)}" for warning in plan.warnings)]
+    return lines
+
+
+def actions_of(plan: Plan) -> list[Action]:
+    """One for each pool that the preview names, and one for each create that is deferred."""
+    found = []
+    for name, each in sorted(plan.sets.items()):
+        reasons = {pool.name: pool.reason for pool in each.pools}
+        growth = Targeted(each.target.pools, each.target.basis)
+        for pool, verb, rest in _actions(each, plan.now):
+            why = growth if verb == "create" else reasons[pool]
+            text = rest.strip(" :,;") if why is None or verb == "keep" else words(why)
+            action = Action(verb.removesuffix(" for"), name, pool, text, why.kind if why else None)
+            is_named = pool in reasons or not pool.endswith(" more")
+            found += [action] if is_named else [replace(action, pool=None)] * each.deferred
+    return found
+
+
+def for_new_pools_only(old: FleetSpec, new: FleetSpec, plan: Plan) -> Iterator[str]:
+    for name in sorted(old.sets.keys() & new.sets.keys()):
+        staying = [it for it in plan.sets[name].pools if it.fate is not Fate.DELETE]
+        if not staying or all(it.view.outdated for it in staying):
+            continue
+        bodies = (
+            node_pool_body(it, name, 0, new.offers(name)[0], ClusterTraits()) for it in (old, new)
+        )
+        updated = {kind for pool in staying for kind in pool.update.changes} | {"labels", "taints"}
+        if paths := [
+            path for path in _differences(*bodies) if path.partition(".")[0] not in updated
+        ]:
+            yield f"{name}: {', '.join(paths)} will change on new pools only"
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
+    for key in sorted(old.keys() | new.keys()):
+        if key == "config":
+            yield from _differences(old[key], new[key])
+        elif old.get(key) != new.get(key):
+            yield key
 
 
 def _is_pinned(each: SetPlan) -> bool:
     basis = each.target.basis
     return isinstance(basis, Scaled) and (basis.floor, basis.ceiling) != (None, None)
-
-
-def _eventual(each: SetPlan) -> int:
-    rolling = sum(isinstance(p.reason, Outdated | Unready) for p in each.having(Fate.DELETE))
-    kept = (*each.having(Fate.KEEP), *each.having(Fate.RETAIN))
-    staying = sum(not isinstance(pool.reason, Unusable) for pool in kept)
-    return staying + rolling + len(each.creates) + each.deferred
 
 
 def _actions(each: SetPlan, now: float) -> Iterator[tuple[str, str, str]]:
@@ -104,31 +143,10 @@ def _names(pools: Sequence[str]) -> str:
     return f"{len(pools)} pools ({pools[0]} … {pools[-1]})"
 
 
-def _totals(fleet: FleetSpec, plan: Plan) -> str:
-    before: list[tuple[int, float | None]] = []
-    after: list[tuple[int, float | None]] = []
-    for each in plan.sets.values():
-        count = _eventual(each)
-        for pool in each.pools:
-            view = pool.view
-            cost = view.chips, price_of(fleet, view)
-            before += [cost] * (view.running and not view.adopting)
-            stays = pool.fate is Fate.RETAIN or (pool.fate is Fate.KEEP and not view.outdated)
-            if stays and not isinstance(pool.reason, Unusable):
-                after.append(cost)
-                count -= 1
-        if each.spec:
-            offers = [new.offer for new in each.creates]
-            offers += [fleet.offers(each.name)[0]] * (count - len(offers))
-            shape = each.spec.shape
-            after += [
-                (shape.chips, price_per_hour(shape, o.type, o.zone, fleet.prices)) for o in offers
-            ]
-    chips = [sum(chips for chips, _ in side) for side in (before, after)]
-    price = [sum(price or 0 for _, price in side) for side in (before, after)]
-    sign = "-" if price[1] < price[0] else "+"
+def _totals(change: Change) -> str:
+    sign = "-" if change.cost_change < 0 else "+"
     return (
-        f"{chips[0]:,} → {chips[1]:,} chips ({chips[1] - chips[0]:+,}); "
-        f"${price[0]:,.2f} → ${price[1]:,.2f} an hour ({sign}${abs(price[1] - price[0]):,.2f}) "
-        f"at list prices of {PRICES_AS_OF}"
+        f"{change.chips_before:,} → {change.chips_after:,} chips ({change.chips_change:+,}); "
+        f"${change.cost_before:,.2f} → ${change.cost_after:,.2f} an hour "
+        f"({sign}${abs(change.cost_change):,.2f}) at list prices of {PRICES_AS_OF}"
     )

@@ -63,6 +63,12 @@ def _refused(it: r.Refused) -> str:
     )
 
 
+def _standing(it: r.Standing) -> str:
+    states = ", ".join(f"{count} {state}" for state, count in it.pools)
+    total = counted(sum(count for _, count in it.pools))
+    return f"the set has {total} ({states})" if states else f"the set has {total}"
+
+
 def moment(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
 
@@ -174,6 +180,40 @@ _say(
     r.ZoneSplit,
     lambda it: f"it needs {it.slices} slices in one zone, and the best zone has {it.best}",
 )
+
+_say(
+    r.Pinned,
+    lambda it: (
+        f"the set is pinned at {it.ceiling} or fewer"
+        + (f" by {', '.join(it.owners)}" if it.owners else "")
+    ),
+)
+_say(r.NoAutoscaler, "no autoscaler is alive, and a set grows only while something runs rounds")
+_say(
+    r.BehindInLine,
+    lambda it: (
+        f"it is number {it.place} in line, behind {', '.join(it.ahead)}"
+        + (" and others" if it.place - 1 > len(it.ahead) else "")
+    ),
+)
+_say(r.TooLarge, lambda it: f"it needs {it.slices} slices, and the set's maximum is {it.max}")
+_say(r.PoolsClosed, lambda it: f"{counted(it.pools, 'idle pool')} cannot be had: {words(it.why)}")
+_say(r.PoolsFree, "enough pools are free for it")
+_say(r.Standing, _standing)
+_say(r.Unreachable, lambda it: it.message)
+_say(
+    r.Unscheduled,
+    lambda it: f"a ready pool seems to fit it. The scheduler: {it.scheduler or 'no word yet'}",
+)
+
+# What else `why` says.
+_say(r.Gated, "it has a scheduling gate, so it is no demand yet")
+_say(r.NoTpus, "it is no TPU workload: it asks for no TPUs and selects no slice, or is a daemon")
+_say(r.PodEnded, "it has finished, or is being deleted")
+_say(r.Placed, lambda it: f"it is on {it.pool or 'a node outside the fleet'}")
+_say(r.Holding, lambda it: f"it holds {clipped(', '.join(it.pools), 200)}")
+_say(r.Granted, lambda it: f"it could have {it.slices} of the {counted(it.max, 'slice')} asked for")
+_say(r.Idle, lambda it: f"it is idle, and stays since {words(it.basis)}")
 
 # What a batch still waits for.
 _say(r.NotAccepted, "not yet accepted by GKE")

@@ -1,5 +1,6 @@
 """A fleet at a glance. `FleetStatus.to_json` is a stable format: fields are only ever added."""
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -9,8 +10,9 @@ from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
 from tpu_pools.model.reasons import DemandDropped, Drained, Outdated
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.freeze import Freeze
+from tpu_pools.model.stored.heartbeat import Heartbeat, is_autoscaled
 from tpu_pools.model.stored.pins import Pin
-from tpu_pools.model.views import PoolView
+from tpu_pools.model.views import Budget, PoolView
 from tpu_pools.report.phrases import holding, shortfall, wanted_back
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.fleet import FleetSpec
@@ -94,6 +96,19 @@ class ReservationStatus:
     budget: int
     used: int
     others: int | None
+    unused: int = 0
+    """Chips that run nothing, and bill all the same."""
+    idle_price_per_hour: float = 0.0
+    """Of those."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnplacedPods:
+    """Pending pods that count towards no set, for one reason."""
+
+    pods: Sequence[str]
+    kind: str
+    reason: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,13 +127,34 @@ class FleetStatus:
     version: str | None = None
     """Of the control plane, which is that of new pools unless their set names another."""
 
+    unplaced: Sequence[UnplacedPods] = ()
+    lacks_autoscaler: bool = False
+    """Whether a set follows demand, and no autoscaler is alive."""
+
+    @property
+    def price_per_hour(self) -> float:
+        return self._with_unused(sum(each.price_per_hour for each in self.sets.values()))
+
+    @property
+    def idle_price_per_hour(self) -> float:
+        return self._with_unused(sum(each.idle_price_per_hour for each in self.sets.values()))
+
+    def _with_unused(self, price: float) -> float:
+        return round(price + sum(it.idle_price_per_hour for it in self.reservations.values()), 2)
+
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        prices = ("price_per_hour", "idle_price_per_hour")
+        return asdict(self) | {name: getattr(self, name) for name in prices}
 
 
 def status_of(snapshot: Snapshot, plan: Plan) -> FleetStatus:
     assert snapshot.record
-    fleet = snapshot.record.spec
+    fleet, billed = snapshot.record.spec, Counter[str | None]()
+    for view in (pool.view for pool in plan.pools() if _is_billed(pool.view)):
+        billed[view.budget] += view.chips
+    unplaced = defaultdict(list)
+    for pod, why in plan.unplaced.items():
+        unplaced[why].append(pod)
     return FleetStatus(
         fleet=fleet.fleet,
         cluster=fleet.cluster.path,
@@ -130,14 +166,38 @@ def status_of(snapshot: Snapshot, plan: Plan) -> FleetStatus:
             for name in sorted(plan.sets)
         },
         reservations={
-            key: ReservationStatus(budget=budget.chips, used=budget.used, others=budget.others)
-            for key, budget in plan.budgets.items()
+            key: _reservation(budget, billed[key]) for key, budget in plan.budgets.items()
         },
         warnings=list(map(words, plan.warnings)),
         freezes=list(snapshot.writer.frozen(plan.now)),
         outage=plan.outage is not None,
         version=snapshot.traits.version or None,
+        unplaced=[
+            UnplacedPods(pods=pods, kind=why.kind, reason=words(why))
+            for why, pods in unplaced.items()
+        ],
+        lacks_autoscaler=lacks_autoscaler(fleet, snapshot.heartbeats, plan.now),
     )
+
+
+def lacks_autoscaler(fleet: FleetSpec, heartbeats: Sequence[Heartbeat], now: float) -> bool:
+    needs_one = any(each.scaling.follows_demand for each in fleet.sets.values())
+    return needs_one and not is_autoscaled(heartbeats, now)
+
+
+def _reservation(budget: Budget, billed: int) -> ReservationStatus:
+    unused = max(0, budget.chips - billed)
+    return ReservationStatus(
+        budget=budget.chips,
+        used=budget.used,
+        others=budget.others,
+        unused=unused,
+        idle_price_per_hour=round(unused * budget.price, 2),
+    )
+
+
+def _is_billed(view: PoolView) -> bool:
+    return _phase(view) in ("ready", "degraded") and any(node.ready for node in view.nodes)
 
 
 def price_of(fleet: FleetSpec, view: PoolView) -> float | None:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import ParamSpec, TypeVar
 
 from tpu_pools.errors import StackError, TpuPoolsError
+from tpu_pools.resources import side_channel
 from tpu_pools.spec.values import without_markup
 
 Params = ParamSpec("Params")
@@ -20,10 +21,14 @@ _calls: list[None] = []
 """One item for each call under way. A list, since appending and popping need no lock."""
 
 
-def say(line: str) -> None:
-    """Show a line on the stack's row. `pulumi.log` does not work in a provider."""
-    with suppress(OSError):
-        print(_inert(line), flush=True)
+def say(line: str, **data: object) -> None:
+    """Show a line on the stack's row. `pulumi.log` does not work in a provider.
+
+    A `FleetStack` gets `data` with it.
+    """
+    if text := "\n".join(filter(None, [side_channel.line_for(data), _inert(line)])):
+        with suppress(OSError):
+            print(text, flush=True)
 
 
 def call(method: Callable[Params, Result]) -> Callable[Params, Result]:

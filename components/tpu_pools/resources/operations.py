@@ -3,7 +3,7 @@
 import asyncio
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from tpu_pools.errors import CloudError, ClusterNotFound, FleetError
@@ -17,6 +17,7 @@ from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.preview import Preview, check_overrides, preview
 from tpu_pools.provisioner.rounds import Provisioner
+from tpu_pools.report.preview import actions_of
 from tpu_pools.report.reasons import words
 from tpu_pools.resources import google_config, host, own_state
 from tpu_pools.resources.overrides import Overrides
@@ -41,7 +42,10 @@ _checked: dict[str, _Checked] = {}
 def check(fleet: Props, token: str | None, props: Props) -> None:
     """Print the plan. This runs before the policies do, so it must not write."""
     if has_unknowns(fleet):
-        host.say("The plan is unknown until the values that this fleet depends on are.")
+        host.say(
+            "The plan is unknown until the values that this fleet depends on are.",
+            plan={"actions": None},
+        )
         return
     spec = FleetSpec.parse(fleet)
     check_overrides(spec)
@@ -55,6 +59,9 @@ def check(fleet: Props, token: str | None, props: Props) -> None:
             return _Checked(seen, cloud.description, take_over)
 
     checked = _checked[_key(spec)] = asyncio.run(look())
+    seen = checked.preview
+    actions = [asdict(action) for action in actions_of(seen.plan)] if seen.plan else None
+    host.say("", plan={"actions": actions, "change": asdict(seen.change)})
     if checked.preview.lines:
         host.say(f"Plan for fleet {spec.fleet}:")
     for line in checked.preview.lines:
@@ -140,7 +147,7 @@ def destroy(owner: Props, props: Props, *, still_declared: bool) -> None:
     spec, token = FleetSpec.parse(owner, stored=True), props["token"]
 
     async def remove() -> bool:
-        async with _connect(spec, props) as cloud:
+        async with _connect(spec, props, "pulumi destroy") as cloud:
             if not still_declared:
                 return await lifecycle.destroy(_run(cloud, spec), token)
             if await _owner_on_record(cloud) == token:
@@ -167,9 +174,9 @@ async def _owner_on_record(cloud: Cloud) -> str | None:
     return record.token if record else None
 
 
-def _connect(spec: FleetSpec, props: Props) -> Cloud:
+def _connect(spec: FleetSpec, props: Props, command: str = "pulumi up") -> Cloud:
     credentials = stack_credentials(google_config.of_provider(props.get(SIGN_IN)), spec.cluster)
-    return Cloud(spec.fleet, spec.cluster, credentials)
+    return Cloud(spec.fleet, spec.cluster, credentials, command=command)
 
 
 def _run(cloud: Cloud, spec: FleetSpec) -> Run:

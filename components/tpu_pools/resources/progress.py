@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 from tpu_pools.errors import Unavailable
 from tpu_pools.kube.api import Conflict
-from tpu_pools.model.plan import Fate
+from tpu_pools.model.plan import Fate, Plan
 from tpu_pools.model.reasons import BackingOff, Evicting
 from tpu_pools.model.steps import Step
 from tpu_pools.provisioner.converge import Listener
 from tpu_pools.provisioner.rounds import Round
 from tpu_pools.report.log import step_line
+from tpu_pools.report.preview import describe_sets
 from tpu_pools.report.reasons import words
 from tpu_pools.resources import host
 from tpu_pools.spec.durations import format_duration
@@ -19,7 +20,7 @@ _MOST_SETBACKS = 3
 
 
 class Progress(Listener):
-    def __init__(self, say: Callable[[str], None] = host.say) -> None:
+    def __init__(self, say: Callable[..., None] = host.say) -> None:
         self._say = say
         self._said: set[object] = set()
         self._evictions: dict[str, Step] = {}
@@ -35,18 +36,26 @@ class Progress(Listener):
             self._setbacks += 1
 
     def round_done(self, this: Round, waited: float) -> None:
+        record = this.snapshot.record
+        if record and record.closing and "plan" not in self._said:
+            self._said.add("plan")  # Pulumi's own preview of a delete cannot show it.
+            for line in describe_sets(this.plan, Plan(now=this.plan.now)):
+                self._say(line)
         self._tell_of_evictions(this)
         for each in this.plan.sets.values():
             for backoff in each.backoffs:
                 line = f"{backoff.set}: {words(BackingOff(backoff))}"
-                self._once((backoff.set, backoff.entry), line)
+                self._once(
+                    (backoff.set, backoff.entry), line, set=backoff.set, reason=BackingOff.kind
+                )
         # Losing a race is routine. It is news only if it goes on.
         if this.setback and (waited > _QUIET or not isinstance(this.setback, Conflict)):
             self.waiting_out(this.setback)
 
-        counts = _counts(this)
+        numbers = _numbers(this)
+        counts = _counts(**numbers)
         if counts and counts != self._counts and waited >= self._counts_due:
-            self._say(f"{format_duration(round(waited))}: {counts}")
+            self._say(f"{format_duration(round(waited))}: {counts}", counts=numbers)
             self._counts, self._counts_due = counts, waited + max(_QUIET, waited / 2)
 
     def _tell_of_evictions(self, this: Round) -> None:
@@ -56,25 +65,31 @@ class Progress(Listener):
         leases = (*(step.lease for step in this.results.done), *this.snapshot.leases.values())
         for lease in leases:
             if lease and lease.forced and (step := self._evictions.get(lease.pool)):
-                self._once(step.pool, f"{step.pool}: {step_line(step)}")
+                about = {"set": step.set, "pool": step.pool, "reason": Evicting.kind}
+                self._once(step.pool, f"{step.pool}: {step_line(step)}", **about)
 
-    def _once(self, key: object, line: str) -> bool:
+    def _once(self, key: object, line: str, **data: object) -> bool:
         new = key not in self._said
         if new:
             self._said.add(key)
-            self._say(line)
+            self._say(line, **data)
         return new
 
 
-def _counts(this: Round) -> str:
+def _numbers(this: Round) -> dict[str, int]:
     sets = this.plan.sets.values()
-    under_way = {
-        "being created": sum(each.creating + len(each.creates) for each in sets),
-        "being deleted": sum(len(each.having(Fate.DELETE)) for each in sets),
-        "being updated": sum(bool(pool.update.changes) for pool in this.plan.pools()),
+    return {
+        "running": sum(each.running for each in sets),
+        "target": sum(each.target.pools for each in sets),
+        "creating": sum(each.creating + len(each.creates) for each in sets),
+        "deleting": sum(len(each.having(Fate.DELETE)) for each in sets),
+        "updating": sum(bool(pool.update.changes) for pool in this.plan.pools()),
     }
-    parts = [f"{count} {doing}" for doing, count in under_way.items() if count]
-    running, target = sum(e.running for e in sets), sum(e.target.pools for e in sets)
+
+
+def _counts(running: int, target: int, creating: int, deleting: int, updating: int) -> str:
+    under_way = {"created": creating, "deleted": deleting, "updated": updating}
+    parts = [f"{count} being {done}" for done, count in under_way.items() if count]
     return (
         ", ".join([f"{running} of {target} pools running"] * bool(target) + parts) if parts else ""
     )

@@ -81,6 +81,9 @@ class FleetSpec(Spec):
             self._remembered[work_out, set] = work_out(self, set)
         return cast(T, self._remembered[work_out, set])
 
+    def team_of(self, namespace: str) -> str:
+        return namespace
+
     def zone_of(self, spec: PoolSet, entry: Capacity) -> str | None:
         """The entry's zone, else the set's, the reservation's, or a zonal cluster's."""
         if zone := entry.zone or spec.zone:

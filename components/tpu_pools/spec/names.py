@@ -22,6 +22,7 @@ ICI_RESILIENCY_LABEL = "cloud.google.com/gke-tpu-ici-resiliency"
 SMART_REPAIR_LABEL = "cloud.google.com/gke-tpu-auto-restart"
 DEVICE_CLASS = "tpu.google.com"
 DRA_LABEL = "cloud.google.com/gke-tpu-dra-driver"
+DEFAULT_TEAM = "default"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 
 JOB_NAME_LABEL = "pre-provisioner-id"

@@ -54,6 +54,13 @@ def price_per_hour(
     return None if per_chip is None else round(per_chip * shape.chips, 6)
 
 
+def chip_price(
+    shape: Shape, capacity_type: str, zone: str, overrides: Mapping[str, Mapping[str, float]]
+) -> float:
+    """USD for one chip-hour, or 0 for capacity that has no price."""
+    return round((price_per_hour(shape, capacity_type, zone, overrides) or 0) / shape.chips, 6)
+
+
 def _price(value: object) -> float:
     if isinstance(value, str | int | float) and not isinstance(value, bool):
         with suppress(ValueError, OverflowError):

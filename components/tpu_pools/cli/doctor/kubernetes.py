@@ -11,6 +11,7 @@ from tpu_pools.kube.nodes import NODES
 from tpu_pools.kube.source import listed
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.provisioner.cloud import Cloud
+from tpu_pools.report.status import lacks_autoscaler
 from tpu_pools.resources.foundation import kueue, rbac
 from tpu_pools.resources.foundation.rbac import Resource, Right
 from tpu_pools.spec.foundation import FoundationSpec
@@ -20,6 +21,7 @@ from tpu_pools.together import together
 KUBERNETES, RIGHTS = Check("kubernetes"), Check("rights")
 IDENTITY, MAINTENANCE = Check("identity"), Check("maintenance")
 
+AUTOSCALER = Check("autoscaler")
 _MAKE_NAMESPACE = Right(Resource("namespaces", "", False), "create")
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
@@ -35,6 +37,7 @@ async def check_kubernetes(cloud: Cloud, parts: FoundationSpec) -> list[Finding]
             *_identity(caller),
             *await _rights(store, parts, caller),
             *await _maintenance(store),
+            *await _autoscaler(store),
             *await check_kueue(store.api, store.fleet, parts),
         ]
     except SpecError as error:
@@ -65,6 +68,15 @@ def _identity(caller: str) -> Iterator[Finding]:
             " email address do not apply",
             "Give its token, or its VM, the scope https://www.googleapis.com/auth/userinfo.email.",
         )
+
+
+async def _autoscaler(store: FleetStore) -> list[Finding]:
+    with suppress(PermissionDenied, FleetError):  # Other checks say so, and a new fleet has none.
+        spec = (await store.record()).spec
+        if lacks_autoscaler(spec, await store.heartbeats(), store.clock.now()):
+            fix = "Run `tpu-pools autoscale`, or turn on foundation.autoscaler."
+            return [AUTOSCALER.warning("a set follows demand, and no autoscaler is alive", fix)]
+    return []
 
 
 async def _maintenance(store: FleetStore) -> list[Finding]:

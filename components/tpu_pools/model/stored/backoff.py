@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from itertools import accumulate
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from tpu_pools.model.stored.base import Stored
 from tpu_pools.model.stored.refusal import Refusal
@@ -106,6 +106,8 @@ class Notes(Stored):
     calm_since: float | None = 0.0
     """When the last outage was found to be over. None during one."""
     refusals: tuple[Refusal, ...] = ()
+    obstacles: Mapping[str, list[dict[str, Any]]] = field(default_factory=dict)
+    """The limits that keep each set with a waiter from growing, for jobs, which make no plan."""
 
     def with_failure(
         self,

@@ -7,12 +7,16 @@ from typing import ClassVar
 
 from tpu_pools.model.stored.base import Stored
 
+MOST_BOUNDS = 16
+"""On one set."""
+
 
 @dataclass(frozen=True, slots=True)
 class Bound:
     pools: int
     until: float | None = None
     is_ceiling: bool = False
+    owner: str | None = None
 
     @property
     def end(self) -> float:
@@ -51,6 +55,9 @@ class Pin:
         """The pin as it stands, without what has lapsed."""
         return Pin.of(bound for bound in self.parts if bound.end > now)
 
+    def without(self, owner: str) -> "Pin":
+        return Pin.of(bound for bound in self.parts if bound.owner != owner)
+
     def plus(self, new: Bound) -> "Pin":
         """A new floor lifts the ceilings below it, and a new ceiling cuts the floors above it."""
         yielding = min if new.is_ceiling else max
@@ -64,14 +71,15 @@ class Pin:
 
 
 def _essential(bounds: Iterable[Bound]) -> tuple[Bound, ...]:
-    """Floors, then ceilings, without those that a tighter one outlasts."""
+    """Floors, then ceilings, without those that a tighter one of the same owner outlasts."""
 
     def tightest_first(bound: Bound) -> tuple[bool, int, float]:
         return bound.is_ceiling, bound.pools if bound.is_ceiling else -bound.pools, -bound.end
 
     kept: list[Bound] = []
     for bound in sorted(bounds, key=tightest_first):
-        if not kept or bound.is_ceiling != kept[-1].is_ceiling or bound.end > kept[-1].end:
+        alike = (it for it in kept if (it.is_ceiling, it.owner) == (bound.is_ceiling, bound.owner))
+        if all(bound.end > other.end for other in alike):
             kept.append(bound)
     return tuple(kept)
 

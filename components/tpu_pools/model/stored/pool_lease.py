@@ -4,13 +4,15 @@ Each field's type names who writes it. Everyone else carries it through unchange
 exception: anyone may end a job's hold, when it has expired, is released or is forced.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated, ClassVar, TypeVar
 
 from tpu_pools.model import reasons
 from tpu_pools.model.reasons import Reason
 from tpu_pools.model.stored.base import Stored
+from tpu_pools.model.stored.journal import Entry
+from tpu_pools.spec.names import DEFAULT_TEAM
 from tpu_pools.spec.values import clipped
 
 T = TypeVar("T")
@@ -76,6 +78,7 @@ class PoolLease(Stored):
     """Which `acquire` won it, until it is renewed. Only that one may undo the win."""
     ttl: ByJob[float | None] = None
     """The TTL that the present or last holder asked for."""
+    team: ByJob[str | None] = None
     stamp: ByJob[Hold | None] = None
     """The last hold that a job of this release wrote down. `hold` says whether it still counts."""
 
@@ -90,6 +93,9 @@ class PoolLease(Stored):
     """When its last job ended. Pods that finished by then have been accounted for."""
     cooling: ByAnyone[str | None] = None
     cooling_until: ByAnyone[float | None] = None
+
+    journal: ByAnyone[tuple[Entry, ...]] = field(default=(), compare=False)
+    """The store writes it, from what each swap changes."""
 
     # Orders.
     drained: ByOperator[bool] = False
@@ -137,6 +143,10 @@ class PoolLease(Stored):
         if stamp is None or self.holder not in (None, stamp.holder):
             return None
         return stamp if abs(stamp.renewed - self.renewed) < _SAME_TIME else None
+
+    @property
+    def holders_team(self) -> str:
+        return (self.team if self.hold else None) or DEFAULT_TEAM
 
     @property
     def expired_holder(self) -> str | None:

@@ -46,6 +46,7 @@ _CLAIMS = (
     for name in ("resourceclaims", "resourceclaimtemplates")
 )
 OPTIONAL = _may("get", *_CLAIMS) | _may("watch", CONFIG_MAPS, PODS)
+OPTIONAL_FOR_ROUNDS = _may("create", Resource("events", "", False))
 
 RIGHTS = {"provisioner": PROVISIONER, "autoscaler": AUTOSCALER, "job": JOB, "viewer": VIEWER}
 
@@ -66,10 +67,11 @@ def role_objects(fleet: str, project: str, roles: Roles) -> list[Manifest]:
 def grant(fleet: str, role: str, subjects: list[Manifest]) -> Iterator[Manifest]:
     """A Role and a ClusterRole, and their bindings if there is anyone to bind."""
     name, version = role_name(fleet, role), f"{RBAC}/v1"
+    optional = OPTIONAL | (OPTIONAL_FOR_ROUNDS if RIGHTS[role] >= AUTOSCALER else frozenset())
     for kind, namespaced in (("Role", True), ("ClusterRole", False)):
         rules = [
             {"apiGroups": [resource.group], "resources": [resource.name], "verbs": verbs}
-            for resource, verbs in by_resource(RIGHTS[role] | OPTIONAL).items()
+            for resource, verbs in by_resource(RIGHTS[role] | optional).items()
             if resource.namespaced == namespaced
         ]
         yield manifest(fleet, version, kind, name, namespaced=namespaced, rules=rules)

@@ -1,0 +1,75 @@
+"""Bringing the ledger up to date."""
+
+from dataclasses import dataclass, replace
+
+from tpu_pools.accounting.meter import Meter
+from tpu_pools.accounting.sight import Sight, unwatched
+from tpu_pools.accounting.tracking import Trail
+from tpu_pools.model.stored.ledger import HistoryEvent, Ledger, Tracked
+
+_LATEST_ENTRY = 60.0
+"""A Lease that the ledger does not know has no older entry, unless it is from a backup."""
+
+
+@dataclass(frozen=True)
+class CatchUp:
+    ledger: Ledger
+    sight: Sight
+    trails: list[Trail]
+
+    @classmethod
+    def of(cls, ledger: Ledger, sight: Sight) -> "CatchUp":
+        sight = replace(sight, now=max(sight.now, ledger.at))
+        cursor = ledger.at - _LATEST_ENTRY
+        new = {name: Tracked(lease.set, cursor) for name, lease in sight.leases.items()}
+        start = ledger.at or sight.now
+        states = sorted({**new, **ledger.pools}.items())
+        return cls(ledger, sight, [Trail(name, it, start, sight).follow() for name, it in states])
+
+    @property
+    def events(self) -> list[HistoryEvent]:
+        return sorted((it for trail in self.trails for it in trail.events), key=lambda it: it.time)
+
+    @property
+    def is_due(self) -> bool:
+        """Whether anything is known now that could not be worked out later."""
+        ledger, now = self.ledger, self.sight.now
+        ended = (use.end for trail in self.trails for use in trail.uses if use.end < now)
+        return (
+            self._pools() != ledger.pools
+            or list(self.sight.reserved or ()) != list(ledger.reserved)
+            or any(end > ledger.at for end in ended)
+            or any(not it.is_live(now) for it in self.sight.heartbeats)
+        )
+
+    def emptied(self) -> dict[str, float]:
+        """For the next sight, should this one not get on record."""
+        had_pods = {name for name, pool in self.ledger.pools.items() if pool.pods_team}
+        empty = (it.name for it in self.trails if it.name in had_pods and not it.state.pods_team)
+        return {name: self.sight.emptied.get(name, self.sight.now) for name in empty}
+
+    def result(self) -> Ledger:
+        ledger, sight = self.ledger, self.sight
+        start = ledger.at or sight.now
+        meter = Meter(ledger.reserved, unwatched(sight.heartbeats, start, sight.now))
+        meter.add_reservations(start, sight.now)
+        for trail in self.trails:
+            spec = sight.fleet.sets.get(trail.state.set)
+            for bill in trail.bills:
+                lease_only = spec is not None and spec.lease_only
+                meter.add_pool(trail.state.set, bill, trail.uses, lease_only=lease_only)
+        return replace(
+            ledger,
+            at=sight.now,
+            pools=self._pools(),
+            reserved=ledger.reserved if sight.reserved is None else sight.reserved,
+            days=meter.added_to(ledger.days, sight.now),
+            events=[*ledger.events, *self.events],
+        )
+
+    def _pools(self) -> dict[str, Tracked]:
+        return {
+            trail.name: trail.state
+            for trail in self.trails
+            if trail.name in self.sight.leases or trail.state.incarnation is not None
+        }

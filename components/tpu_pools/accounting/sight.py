@@ -1,0 +1,62 @@
+"""What the ledger is brought up to date with."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tpu_pools.model.plan import Plan
+from tpu_pools.model.snapshot import Pool, Snapshot
+from tpu_pools.model.stored.heartbeat import Heartbeat
+from tpu_pools.model.stored.ledger import Rate
+from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.model.views import PoolView
+from tpu_pools.spec.fleet import FleetSpec
+
+Span = tuple[float, float]
+_UNNOTICED = 130.0
+"""A break in the watch counts as one only if it is longer than two heartbeats."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sight:
+    """A round sees it all. A reader, who only adds the latest to what is on record, sees less."""
+
+    now: float
+    fleet: FleetSpec
+    leases: Mapping[str, PoolLease]
+    heartbeats: Sequence[Heartbeat] = ()
+    pools: Mapping[str, Pool] | None = None
+    views: Mapping[str, PoolView] | None = None
+    reserved: Sequence[Rate] | None = None
+    emptied: Mapping[str, float] = field(default_factory=dict)
+    """When a round that had no turn first saw a pool without its pods, which leave no trace."""
+
+    @classmethod
+    def of_round(cls, snapshot: Snapshot, plan: Plan) -> "Sight":
+        assert snapshot.record
+        return cls(
+            now=snapshot.now,
+            fleet=snapshot.record.spec,
+            leases=snapshot.leases,
+            heartbeats=snapshot.heartbeats,
+            pools=snapshot.pools,
+            views={pool.name: pool.view for pool in plan.pools()},
+            reserved=[
+                Rate(capacity_of(key), budget.chips, budget.price, key)
+                for key, budget in plan.budgets.items()
+            ],
+        )
+
+
+def capacity_of(budget: str) -> str:
+    return f"reservation/{budget.rpartition('/')[2]}"
+
+
+def unwatched(heartbeats: Iterable[Heartbeat], start: float, end: float) -> list[Span]:
+    """The spans in which no autoscaler followed the pods."""
+    watched = sorted((it.since, it.renewed) for it in heartbeats if it.since < end)
+    gaps = []
+    for since, until in (*watched, (end, end)):
+        if since - start > _UNNOTICED:
+            gaps.append((start, since))
+        start = max(start, until)
+    return gaps

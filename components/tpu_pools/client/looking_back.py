@@ -1,0 +1,128 @@
+"""Reading history and usage: what is on record, and what no round has recorded yet."""
+
+import asyncio
+from collections import deque
+from contextlib import ExitStack
+from datetime import date
+from typing import Self
+
+from tpu_pools.accounting.catching_up import CatchUp
+from tpu_pools.accounting.sight import Sight
+from tpu_pools.errors import Unavailable
+from tpu_pools.kube.archive import SEGMENT, Archive
+from tpu_pools.kube.changes import Changes
+from tpu_pools.kube.store import FleetStore, no_fleet
+from tpu_pools.model.stored.ledger import DAY, HistoryEvent, Ledger
+from tpu_pools.model.stored.record import Record
+from tpu_pools.provisioner.cloud import Cloud
+from tpu_pools.report.usage import By, UsageRow, usage_rows
+
+_EPOCH = date(1970, 1, 1)
+_PAUSE = 0.05
+
+
+async def history(
+    cloud: Cloud, name: str | None, start: float | None, ago: float | None
+) -> list[HistoryEvent]:
+    """From a time, or from so long ago, or from the beginning."""
+    archive = Archive(store := await cloud.store())
+    ledger = await _current(cloud, archive)
+    since = start or (0 if ago is None else store.clock.now() - ago)
+    events = (*await archive.events(ledger, since), *ledger.events)
+    chosen = (it for it in events if it.time >= since and _concerns(it, name))
+    return sorted(chosen, key=lambda event: event.time)
+
+
+async def usage(cloud: Cloud, since: date | None, until: date | None, by: By) -> list[UsageRow]:
+    archive = Archive(store := await cloud.store())
+    ledger = await _current(cloud, archive)
+    last = int(store.clock.now() // DAY) if until is None else (until - _EPOCH).days
+    first = (since or date.fromordinal(_EPOCH.toordinal() + last).replace(day=1)) - _EPOCH
+    days = {**await archive.days(), **ledger.days}
+    return usage_rows((row for day in days if first.days <= day <= last for row in days[day]), by)
+
+
+def _concerns(event: HistoryEvent, name: str | None) -> bool:
+    return name is None or name in (event.set, event.pool, event.holder, event.team)
+
+
+async def _current(cloud: Cloud, archive: Archive) -> Ledger:
+    store = await cloud.store()
+    ledger, record = await archive.ledger(), (await store.documents(Record)).record
+    if record is None:
+        if ledger.origin is None:
+            raise no_fleet(cloud.fleet)
+        return ledger
+    leases = await store.leases()
+    sight = Sight(
+        now=store.clock.now(),
+        fleet=record.spec,
+        leases=leases.pools,
+        heartbeats=leases.heartbeats,
+        pools=await cloud.gke.pools(lambda _: False),
+    )
+    return CatchUp.of(ledger, sight).result()
+
+
+class AsyncWatch:
+    """Made by `AsyncFleetClient.watch`. It gives each event from then on, and outlasts outages."""
+
+    def __init__(self, store: FleetStore, record: Record, name: str | None) -> None:
+        self._store, self._archive, self._record, self._name = store, Archive(store), record, name
+        self._changes, self._stack = Changes(), ExitStack()
+        self._place: int | None = None
+        """How many events were on record at the last look."""
+        self._early: set[HistoryEvent] = set()
+        """Those that were read from journals, and are not on record yet."""
+        self._ready: deque[HistoryEvent] = deque()
+        self._is_open = True
+
+    async def open(self) -> Self:
+        for source in (self._archive.ledger_source, self._store.lease_source()):
+            self._stack.enter_context(self._store.caches.following(source, self._changes.notify))
+        try:
+            await self._look()
+        except BaseException:
+            await self.close()
+            raise
+        self._ready.clear()
+        return self
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> HistoryEvent:
+        while self._is_open and not self._ready:
+            await self._changes.wait(DAY)
+            try:
+                await self._look()
+            except Unavailable:
+                await asyncio.sleep(1)
+                self._changes.notify()
+            await asyncio.sleep(0 if self._ready else _PAUSE)
+        if not self._is_open:
+            raise StopAsyncIteration
+        return self._ready.popleft()
+
+    async def close(self) -> None:
+        self._is_open = False
+        self._stack.close()
+        self._changes.notify()
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close()
+
+    async def _look(self) -> None:
+        store = self._store
+        ledger, leases = await self._archive.ledger(cached=True), await store.leases(cached=True)
+        events, end = list(ledger.events), ledger.segments * SEGMENT + len(ledger.events)
+        new = 0 if self._place is None else max(0, end - self._place)
+        if new > len(events):
+            events[:0] = await self._archive.events(ledger, 0)
+        recorded = events[-new:] if new else []
+        sight = Sight(now=store.clock.now(), fleet=self._record.spec, leases=leases.pools)
+        # An event that nobody has signed is only inferred, and its time is not settled yet.
+        early = [it for it in CatchUp.of(ledger, sight).events if it.actor]
+        fresh = (it for it in (*recorded, *early) if it not in self._early)
+        self._ready += (it for it in fresh if _concerns(it, self._name))
+        self._place, self._early = end, self._early.union(early).difference(recorded)

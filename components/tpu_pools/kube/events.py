@@ -1,0 +1,42 @@
+"""Kubernetes Events, which `kubectl describe` and `kubectl get events` show."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from tpu_pools.kube.api import Conflict, KubeApi
+from tpu_pools.kube.formats import digest
+from tpu_pools.spec.values import clipped
+
+
+class Notice(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    """These four name the object that it is about."""
+    reason: str
+    """In kebab case."""
+    message: str
+    is_warning: bool
+    key: str
+    """Notices with the same key are posted once, by however many processes."""
+
+
+async def post(api: KubeApi, notice: Notice) -> None:
+    now = datetime.fromtimestamp(api.clock.now(), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    about = {key: getattr(notice, key) for key in ("kind", "namespace", "name", "uid")}
+    body = {
+        "metadata": {"name": f"tpu-pools.{digest(notice.key)}"},
+        "involvedObject": about
+        | {"apiVersion": "coordination.k8s.io/v1" if notice.kind == "Lease" else "v1"},
+        "reason": notice.reason.title().replace("-", ""),
+        "message": clipped(notice.message, 1000),
+        "type": "Warning" if notice.is_warning else "Normal",
+        "source": {"component": "tpu-pools"},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+    with suppress(Conflict):
+        await api.write("POST", f"/api/v1/namespaces/{notice.namespace}/events", body)

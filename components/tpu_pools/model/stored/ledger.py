@@ -1,0 +1,83 @@
+"""The fleet's history and usage. Tuples are stored as arrays, so their order is the wire format."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+from tpu_pools.model.stored.base import Stored
+from tpu_pools.model.stored.journal import Entry
+
+DAY = 86_400
+NOBODY, UNKNOWN = "", "?"
+"""In place of a team, for idle time and for time that nothing watched. No set has unused chips."""
+
+
+class HistoryEvent(NamedTuple):
+    time: float
+    kind: str
+    set: str | None = None
+    pool: str | None = None
+    holder: str | None = None
+    team: str | None = None
+    actor: str | None = None
+    """The identity that Kubernetes knows, with the command. None if nobody of ours did it."""
+    reason: str | None = None
+
+
+class Rate(NamedTuple):
+    """Chips that bill together."""
+
+    capacity: str
+    chips: int
+    price: float
+    """Of one chip, in USD an hour."""
+    budget: str | None = None
+
+
+class Tracked(NamedTuple):
+    """One pool, as it was when the ledger was last written."""
+
+    set: str
+    cursor: float
+    """The stamp up to which its journal is on record."""
+    incarnation: str | None = None
+    """None while GKE shows no such pool."""
+    was_ready: bool = False
+    rate: Rate | None = None
+    """None unless it bills."""
+    holder: str | None = None
+    team: str | None = None
+    pods_team: str | None = None
+    intent: Entry | None = None
+
+
+class Sums(NamedTuple):
+    """Of one day. Times are in chip-seconds."""
+
+    set: str
+    capacity: str
+    team: str
+    seconds: float
+    cost: float
+
+
+Days = Mapping[int, Sequence[Sums]]
+"""By the number of the day since 1970, in UTC."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ledger(Stored):
+    """Its sums and its place in each journal change in one swap, so all is counted once."""
+
+    KIND: ClassVar[str] = "ledger"
+    NEWEST_FORMAT: ClassVar[int] = 1
+
+    at: float = 0.0
+    """Usage has been counted up to this time."""
+    pools: Mapping[str, Tracked] = field(default_factory=dict)
+    reserved: Sequence[Rate] = ()
+    days: Days = field(default_factory=dict)
+    events: Sequence[HistoryEvent] = ()
+    """The latest of both. Older ones are moved to the archive."""
+    segments: int = 0
+    """How many segments of events have been archived, ever."""

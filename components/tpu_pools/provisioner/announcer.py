@@ -1,0 +1,77 @@
+"""Mirroring history, and the reasons why pods wait, as Kubernetes Events."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+
+from tpu_pools.errors import CloudError, PermissionDenied
+from tpu_pools.kube.events import Notice, post
+from tpu_pools.kube.formats import POOL_PREFIX
+from tpu_pools.kube.store import FleetStore
+from tpu_pools.model.plan import Plan
+from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.model.stored.ledger import HistoryEvent
+from tpu_pools.model.stored.record import Record
+from tpu_pools.report.history import event_line
+from tpu_pools.report.why import Explainer
+
+log = logging.getLogger("tpu_pools")
+_MOST_AT_ONCE, _LONGEST_TRY = 50, 2.0
+_EVENT_LIFETIME = 3600
+_BAD_NEWS = ("failed", "vanished", "expired", "evicted", "preempted")
+
+
+class Announcer:
+    """Events are a courtesy: in a burst the oldest are dropped, and none is tried twice."""
+
+    def __init__(self, store: FleetStore) -> None:
+        self._store = store
+        self._waiting: deque[Notice] = deque(maxlen=_MOST_AT_ONCE)
+        self._told: set[str] = set()
+        self._denied = False
+
+    def add(self, events: Iterable[HistoryEvent]) -> None:
+        namespace = self._store.namespace
+        for it in events:
+            kind, name = ("Lease", POOL_PREFIX + it.pool) if it.pool else ("ConfigMap", Record.KIND)
+            words, is_bad = event_line(it), it.kind in _BAD_NEWS
+            self._waiting.append(
+                Notice(kind, namespace, name, "", it.kind, words, is_bad, repr(it))
+            )
+
+    def add_pods(self, snapshot: Snapshot, plan: Plan) -> None:
+        """Each pending pod hears once of each change in its reasons, and again every hour."""
+        if self._denied or not (plan.unplaced or any(each.pods for each in plan.sets.values())):
+            self._told.clear()
+            return
+        explainer, told, hour = Explainer(snapshot, plan), set(), plan.now // _EVENT_LIFETIME
+        for pod, found in explainer.pending_pods():
+            key = f"{self._store.fleet}/{pod.uid}/{hour}/{[it.kind for it in found]}"
+            if key not in self._told and len(self._waiting) < _MOST_AT_ONCE:
+                about = "Pod", pod.namespace, pod.name.partition("/")[2], pod.uid
+                lines = (f"set {it.set}: {it.message}" if it.set else it.message for it in found)
+                text = f"fleet {self._store.fleet}: {'; '.join(lines)}"
+                self._waiting.append(
+                    Notice(*about, found[0].kind, text, pod.name in plan.unplaced, key)
+                )
+            elif key not in self._told:
+                continue
+            told.add(key)
+        self._told = told
+
+    async def post(self) -> None:
+        notices = [] if self._denied else list(self._waiting)
+        self._waiting.clear()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_TRY):
+                await asyncio.gather(*map(self._post, notices))
+
+    async def _post(self, notice: Notice) -> None:
+        try:
+            await post(self._store.api, notice)
+        except PermissionDenied:  # The first release's roles lack the right.
+            self._denied = True
+        except CloudError as error:
+            log.debug("cannot post an event: %s", error)

@@ -1,0 +1,79 @@
+"""Reasons as callers get them: with their words, their numbers and the next step."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tpu_pools.model import reasons as r
+from tpu_pools.model.reasons import Reason
+from tpu_pools.report.reasons import words
+
+_RAISE_MAXIMUM = "wait for a job to end, or raise the set's maximum through Pulumi"
+_NEXT_STEPS: dict[type[Reason], str] = {
+    r.BackingOff: "rounds try again by themselves; another zone or a fall-back may have room",
+    r.Frozen: "ask whoever froze it, or run `tpu-pools thaw`",
+    r.Pinned: "`tpu-pools unpin` lifts the ceiling",
+    r.SetFull: _RAISE_MAXIMUM,
+    r.TooLarge: "ask for fewer, or raise the set's maximum through Pulumi",
+    r.EntryLimited: "raise that entry's `max`, or add a fall-back",
+    r.EntryFull: "raise that entry's `max`, or add a fall-back",
+    r.BudgetFull: "raise the budget or the set's priority, or add a fall-back",
+    r.ReservationUnusable: "run `tpu-pools doctor`",
+    r.NoAutoscaler: "start `tpu-pools autoscale`, or run `tpu-pools reconcile`",
+    r.BehindInLine: "wait, or ask with a higher priority; `tpu-pools lease release` ends a wait",
+    r.ZoneSplit: "wait for pools in one zone, or ask for fewer",
+    r.PoolsClosed: "`tpu-pools status` names them",
+    r.PoolsFree: "if it does not take them, its process has died: `tpu-pools lease release`",
+    r.NoSetFits: "mend the pod's selectors, tolerations or chips, or declare a set for it",
+    r.AimedAtPools: "check that the lease on those pools is still held",
+    r.Refused: "mend what the scheduler names, and submit the pod again",
+    r.Gated: "ask whatever set the gate, such as Kueue",
+    r.Leased: "wait for the holder, or end the lease with `tpu-pools lease release`",
+    r.Outage: "mend the network or the control plane",
+    r.LeftAlone: "see the message, then run `tpu-pools reconcile`",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explained:
+    kind: str
+    message: str
+    set: str | None
+    next_step: str | None
+    details: Mapping[str, Any]
+    """The reason's own numbers and names."""
+
+    @classmethod
+    def of(cls, reason: Reason, set_name: str | None = None, lead: str = "") -> "Explained":
+        details = {key: value for key, value in reason.to_json().items() if key != "kind"}
+        return cls(
+            kind=reason.kind,
+            message=lead + words(reason),
+            set=set_name,
+            next_step=_NEXT_STEPS.get(type(reason)),
+            details=details,
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        own = {"kind": self.kind, "message": self.message, "set": self.set}
+        return own | dict(self.details) | own | {"next_step": self.next_step}
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """The most telling reason comes first."""
+
+    subject: str
+    """`pod`, `set`, `pool` or `holder`."""
+    name: str
+    reasons: Sequence[Explained]
+
+    def __iter__(self) -> Iterator[Explained]:
+        return iter(self.reasons)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "subject": self.subject,
+            "name": self.name,
+            "reasons": [it.to_json() for it in self],
+        }

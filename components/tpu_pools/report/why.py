@@ -1,0 +1,180 @@
+"""Why a pod, a holder, a pool or a set is as it is."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from tpu_pools.leasing.availability import Availability
+from tpu_pools.leasing.queue import by_number
+from tpu_pools.leasing.waiting import Outlook, standing, why_no_more, why_waiting
+from tpu_pools.model import reasons as r
+from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
+from tpu_pools.model.pods import Pod
+from tpu_pools.model.reasons import Reason
+from tpu_pools.model.snapshot import Snapshot, short_of_hosts
+from tpu_pools.model.stored.heartbeat import is_autoscaled
+from tpu_pools.planner.pending.fit import hosts
+from tpu_pools.report.explanation import Explained, Explanation
+
+
+class Explainer:
+    def __init__(self, snapshot: Snapshot, plan: Plan) -> None:
+        self._snapshot, self._plan = snapshot, plan
+
+    def explain(self, name: str) -> Explanation | None:
+        """If a holder has the name of a pod, a set or a pool, it comes after those."""
+        ways = {"pod": self._pod, "set": self._set, "pool": self._pool, "holder": self._holder}
+        found = {subject: list(way(name)) for subject, way in ways.items()}
+        subject = next(filter(found.get, ways), None)
+        return (
+            Explanation(subject, name, [it for each in found.values() for it in each])
+            if subject
+            else None
+        )
+
+    def pending_pods(self) -> Iterator[tuple[Pod, list[Explained]]]:
+        """Pods that are alike are explained once."""
+        known: dict[object, list[Explained]] = {}
+        for pod in self._snapshot.pods:
+            if pod.node is None:
+                kind = pod.template, self._plan.unplaced.get(pod.name), self._sets_of.get(pod.name)
+                if kind not in known:
+                    known[kind] = list(self._pending(pod))
+                if known[kind]:
+                    yield pod, known[kind]
+
+    @cached_property
+    def _sets_of(self) -> dict[str, tuple[str, ...]]:
+        found: dict[str, tuple[str, ...]] = {}
+        for each in self._plan.sets.values():
+            for pod in each.pods:
+                found[pod] = (*found.get(pod, ()), each.name)
+        return found
+
+    def _pod(self, name: str) -> Iterator[Explained]:
+        for pod in (pod for pod in self._snapshot.pods if pod.name == name):
+            if pod.node is None:
+                yield from self._pending(pod)
+            else:
+                pool = next((it.name for it in self._plan.pools() if pod in it.view.pods), None)
+                yield Explained.of(r.PodEnded() if pod.finished else r.Placed(pool))
+
+    def _pending(self, pod: Pod) -> Iterator[Explained]:
+        assert self._snapshot.record
+        fleet, counted = self._snapshot.record.spec, self._sets_of.get(pod.name, ())
+        if unplaced := self._plan.unplaced.get(pod.name):
+            yield Explained.of(unplaced)
+        for each in map(self._plan.sets.__getitem__, counted):
+            if any(pool.awaited and pool.view.ready for pool in each.pools) and _has_its_target(
+                each
+            ):
+                yield Explained.of(r.Unscheduled(pod.message), each.name)
+            else:
+                yield from _in(each, self._why_short(each))
+        for name in (name for name in sorted(fleet.sets) if name not in counted):
+            misfits = [host.misfit(pod) for host in hosts(fleet, name).values()]
+            if all(misfits) and misfits[0]:
+                yield Explained.of(misfits[0], name)
+
+    def _set(self, name: str) -> Iterator[Explained]:
+        if (each := self._plan.sets.get(name)) is None:
+            return
+        if each.spec and not _has_its_target(each):
+            yield from _in(each, self._why_short(each))
+        elif each.left_alone:
+            yield Explained.of(r.LeftAlone(name, each.left_alone), name)
+        yield Explained.of(r.Targeted(each.target.pools, each.target.basis), name)
+        if each.spec:
+            yield Explained.of(standing(self._seen(each)), name)
+        for pool in each.having(Fate.RETAIN):
+            yield Explained.of(
+                pool.view.lease.user, name, f"{pool.name} is wanted back, and kept by "
+            )
+
+    def _pool(self, name: str) -> Iterator[Explained]:
+        if missing := self._plan.missing.get(name):
+            yield Explained.of(missing)
+        for each in self._plan.sets.values():
+            for pool in (pool for pool in each.pools if pool.name == name):
+                yield from (Explained.of(it, each.name, lead) for lead, it in self._of(pool, each))
+
+    def _of(self, pool: PoolPlan, each: SetPlan) -> Iterator[tuple[str, Reason]]:
+        view, lease = pool.view, pool.view.lease
+        if each.left_alone:
+            yield "", r.LeftAlone(each.name, each.left_alone)
+        if pool.reason:
+            yield "it is wanted back: ", pool.reason
+        for waits in (pool.verdict.waits, pool.obstacle, self._plan.held_back.get(pool.name)):
+            if waits:
+                yield "it stays for now: " if pool.reason else "", waits
+        if lease.is_held or (lease.cooling and not view.creating):
+            yield "it is kept by ", lease.user
+        if lease.drained:
+            yield "", r.Drained()
+        if view.creating:
+            yield "", r.BeingCreated()
+        elif view.running and not view.ready:
+            yield "", short_of_hosts(lease, view.nodes)
+        elif not (pool.reason or lease.is_held or each.left_alone):
+            yield "", r.Idle(r.Targeted(each.target.pools, each.target.basis))
+
+    def _holder(self, name: str) -> Iterator[Explained]:
+        for each in self._plan.sets.values():
+            own = {it.name: it.view.lease for it in each.pools if it.view.lease.holder == name}
+            for request in (it for it in each.requests if it.holder == name):
+                seen = self._seen(each)
+                if request.waiter:
+                    yield from _in(each, why_waiting(seen, request, self._outlook(each)))
+                    continue
+                granted = seen.granted(request)
+                yield Explained.of(r.Granted(granted, request.max), each.name)
+                yield from _in(each, self._why_short(each) if granted < request.max else ())
+            if own:
+                yield Explained.of(r.Holding(tuple(sorted(own, key=by_number))), each.name)
+            for pool, lease in own.items():
+                if why := lease.why_no_work:
+                    yield Explained.of(why, each.name, f"{pool} is wanted back: ")
+
+    def _why_short(self, each: SetPlan) -> Iterator[Reason]:
+        return why_no_more(self._seen(each), self._outlook(each))
+
+    def _seen(self, each: SetPlan) -> Availability:
+        assert each.spec
+        views = {pool.name: pool.view for pool in each.pools}
+        return Availability(
+            now=self._plan.now,
+            spec=each.spec,
+            leases={
+                name: view.stored if view.returning and view.stored else view.lease
+                for name, view in views.items()
+            },
+            requests=each.requests,
+            nodes={name: view.nodes for name, view in views.items()},
+            pods={name: view.pods for name, view in views.items()},
+        )
+
+    def _outlook(self, each: SetPlan) -> Outlook:
+        snapshot, plan = self._snapshot, self._plan
+        obstacles = [
+            each.left_alone and r.LeftAlone(each.name, each.left_alone),
+            *map(r.BackingOff, each.backoffs),
+            *each.obstacles,
+            *(plan.held_back.get(new.name) for new in each.creates),
+            r.AwaitingDeletes(each.deferred) if each.deferred else None,
+            plan.outage if any(pool.view.down for pool in each.pools) else None,
+        ]
+        return Outlook(
+            set=each.name,
+            notes=plan.bookkeeping.notes or snapshot.notes,
+            pin=snapshot.pins.of(each.name, plan.now),
+            freezes=snapshot.writer.frozen(plan.now),
+            is_autoscaled=is_autoscaled(snapshot.heartbeats, plan.now),
+            obstacles=list(dict.fromkeys(filter(None, obstacles))),
+        )
+
+
+def _has_its_target(each: SetPlan) -> bool:
+    return each.running >= each.target.pools
+
+
+def _in(each: SetPlan, found: Iterable[Reason]) -> Iterator[Explained]:
+    return (Explained.of(reason, each.name) for reason in found)
