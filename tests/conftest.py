@@ -27,3 +27,14 @@ def fleet(sandbox):
 @pytest.fixture
 def project(sandbox, tmp_path):
     return Project(sandbox, tmp_path / "project")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Each worker starts with its share of the real engine's tests, so that all end together."""
+    workers = getattr(config, "workerinput", {}).get("workercount", 1)
+    slow = [item for item in items if "project" in item.fixturenames]
+    quick = [item for item in items if "project" not in item.fixturenames]
+    share = len(quick) // workers + 1
+    items[:] = [
+        item for i in range(workers) for item in slow[i::workers] + quick[i * share :][:share]
+    ]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.compatibility.recording import COLLECTIONS, HERE, HOLDER, newest_format, restore
+from tests.compatibility.recording import HERE, HOLDER, newest_format, restore
 
 
 def test_the_newest_format_has_been_recorded():
@@ -20,7 +20,8 @@ def test_a_recorded_fleet_opens_unchanged_keeps_its_holder_and_can_be_destroyed(
     sets = client.reconcile().sets
     assert sandbox.gke.writes() == []
     # Each Lease learns which incarnation of its pool it is for, once.
-    assert {write.resource for write in sandbox.kube.writes()} <= {"leases"}
+    changed = (it for it in sandbox.kube.writes() if it.resource == "configmaps")
+    assert {write.name for write in changed} <= {"ledger"}
     assert all(lease["incarnation"] for lease in fleet.leases().values())
     sandbox.kube.clear_log()
     client.reconcile()
@@ -41,4 +42,4 @@ def test_a_recorded_fleet_opens_unchanged_keeps_its_holder_and_can_be_destroyed(
     assert client.release("train", holder=HOLDER) == [held.name]
     project.destroy()
     assert fleet.pools() == set()
-    assert sandbox.kube.list(COLLECTIONS["configmaps"]) == []
+    assert fleet.config_maps() == {"ledger"}

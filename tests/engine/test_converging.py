@@ -3,7 +3,7 @@
 import json
 import re
 
-from tests.support.acting import CONFIG_MAPS, DEADLINE, in_background
+from tests.support.acting import DEADLINE, in_background
 from tests.support.project import Project
 from tests.support.specs import FLEET, fixed, foreign_pool, name, names
 from tests.support.waiting import eventually
@@ -68,7 +68,7 @@ def test_each_change_leaves_exactly_the_declared_pools_and_nobody_elses_are_touc
     project.destroy()
     assert sandbox.gke.pools() == {"theirs": theirs}
     assert fleet.leases() == {}
-    assert sandbox.kube.list(CONFIG_MAPS) == []
+    assert fleet.config_maps() == {"ledger"}
 
 
 def test_a_plain_up_restores_a_deleted_pool_and_one_in_error(project, fleet):

@@ -1,6 +1,5 @@
 """Nothing that the real engine does, short of a destroy, deletes a pool or loses the fleet."""
 
-from tests.support.acting import CONFIG_MAPS
 from tests.support.specs import fixed, name, names
 
 OWNER, BATCH = "**:Owner::*", "**:Batch::*"
@@ -45,4 +44,4 @@ def test_a_fleet_outlives_replacements_and_a_rename_and_is_then_destroyed(projec
     project.declare({"a": fixed(2)}).up()
     assert fleet.pools() == names("a", 0, 1)
     project.destroy()
-    assert (fleet.pools(), fleet.sandbox.kube.list(CONFIG_MAPS)) == (set(), [])
+    assert (fleet.pools(), fleet.config_maps()) == (set(), {"ledger"})

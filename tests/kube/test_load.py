@@ -38,7 +38,7 @@ async def test_an_idle_autoscaler_lists_nothing_and_no_heartbeat_or_renewal_wake
     rounds, process = [], stage.process("autoscaler")
     stage.autoscale(process, on_round=rounds.append)
     assert await spent(stage, process) == {("PUT", "leases"): 10}, "just its heartbeat"
-    assert len(rounds) <= 600 / 60 + 3
+    assert len(rounds) <= 2 * 600 / 60 + 3, "its own heartbeat, and when the lease would expire"
 
 
 @staged
@@ -163,7 +163,10 @@ async def test_after_a_restart_each_cache_lists_at_most_once_and_not_all_togethe
         back.append(sum(process.requests["WATCH", "nodes"] > 0 for process in processes))
     assert len(set(back)) > 4
     for process in processes:
-        assert [process.requests["LIST", kind] for kind in KINDS] == [int(expired)] * 4
+        lists = {kind: process.requests["LIST", kind] for kind in KINDS}
+        # ConfigMaps have two caches, and are read afresh in a turn.
+        assert lists.pop("configmaps") <= 2 * expired + 2
+        assert set(lists.values()) == {int(expired)}
     await stage.client().acquire("a", holder="job", slices=3, timeout=30)
 
 

@@ -62,7 +62,8 @@ class Doomed:
         real_write = GoogleWire.write
 
         async def kube(call, forward):
-            self._before(write=call.method != "GET")
+            keeps_history = call.path.endswith(("/ledger", "/events", "reviews"))
+            self._before(write=call.method != "GET" and not keeps_history)
             return await forward()
 
         async def gke(*arguments):

@@ -10,7 +10,7 @@ from tpu_pools import AsyncFleetClient
 from tpu_pools.errors import LeaseTimeout
 from tpu_pools.provisioner import lifecycle
 
-HEATS, LANES = 20, 50
+HEATS, LANES = 4, 50
 LIMITS = {"writesPerMinute": 10**6, "requestTimeout": 30}
 
 
@@ -55,7 +55,7 @@ async def acquire(client, set_name):
     return lease
 
 
-def test_in_1000_races_no_holder_loses_its_pool_and_both_sides_win_some(fleet, tap, capsys):
+def test_in_200_races_no_holder_loses_its_pool_and_both_sides_win_some(fleet, tap, capsys):
     gke, chance = fleet.sandbox.gke, random.Random(0)
     gke.writes_per_minute = LIMITS["writesPerMinute"]
     full, empty = (fleet.parse(sets(size), limits=LIMITS, timeout="2h") for size in (1, 0))

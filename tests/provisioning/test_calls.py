@@ -47,6 +47,7 @@ def test_reads_do_not_grow_with_our_pools_or_with_foreign_ones(fleet, tap):
 
     def reads_of_an_up():
         fleet.up()
+        fleet.up()  # It puts what the first one did on record.
         gke.clear_log()
         tap.calls.clear()
         fleet.up()

@@ -64,7 +64,7 @@ async def test_jobs_carry_on_when_every_lease_is_deleted(stage, rounds):
     assert await leases[0].wait_for_trouble(600) == leases[1].trouble == {}
     assert stage.pools() == names("a", 0, 1)
     found = await stage.client().leases()
-    assert [(it.holder, it.priority, round(it.age)) for it in found] == [
+    assert sorted((it.holder, it.priority, round(it.age)) for it in found) == [
         ("x", 7, 600),
         ("y", 7, 600),
     ]

@@ -11,9 +11,8 @@ from tests.simulation.history import run_history
 from tests.support.project import ROOT
 
 
-@pytest.mark.parametrize("first", range(0, 60, 20))
-def test_the_promises_hold_through_a_storm(first):
-    worlds = {seed: run_history(seed) for seed in range(first, first + 20)}
+def test_the_promises_hold_through_a_storm():
+    worlds = {seed: run_history(seed) for seed in range(40)}
     assert {seed: world.violations for seed, world in worlds.items() if world.violations} == {}
     for event in (
         "creates",

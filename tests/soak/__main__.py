@@ -86,7 +86,7 @@ class Soak:
         else:
             assert not resources, resources
             kept = self.sandbox.kube.list(f"/api/v1/namespaces/tpu-pools-{specs.FLEET}/configmaps")
-            assert not kept, kept
+            assert all("tpu-pools/log" in it["metadata"]["labels"] for it in kept), kept
 
 
 def main():

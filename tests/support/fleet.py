@@ -74,6 +74,11 @@ class Fleet:
         """The pools named by accepted GKE calls with this HTTP method, in order."""
         return [r.pool for r in self.sandbox.gke.writes() if r.method == method and r.status == 200]
 
+    def config_maps(self):
+        """Their names. The history outlives the fleet."""
+        path = f"/api/v1/namespaces/tpu-pools-{specs.FLEET}/configmaps"
+        return {item["metadata"]["name"] for item in self.sandbox.kube.list(path)}
+
     def leases(self):
         """Each pool's lease: its stored fields, and `holder`."""
         return {

@@ -20,7 +20,7 @@ class Act:
     reason: str | None = None
     creates: bool = False
     recorded: float = 0.0
-    """Entries up to this stamp are on record, and can go."""
+    """Entries up to this stamp are on record."""
 
 
 def journal(old: PoolLease | None, new: PoolLease, act: Act) -> tuple[Entry, ...]:
@@ -35,7 +35,8 @@ def journal(old: PoolLease | None, new: PoolLease, act: Act) -> tuple[Entry, ...
         # Two processes' readings of the clock can differ by a second.
         time = max(round(entry.time, 3), entries[-1].time if entries and entry.actor else 0)
         entries.append(entry._replace(stamp=stamp, time=time, reason=reason))
-    return _bounded([entry for entry in entries if entry.stamp > act.recorded])
+    # The last one on record stays, or a writer whose clock is behind would stamp below it.
+    return _bounded([entry for entry in entries if entry.stamp >= act.recorded])
 
 
 def _is_undone(old: PoolLease, new: PoolLease) -> bool:
