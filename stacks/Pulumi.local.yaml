@@ -22,3 +22,4 @@ config:
       capacity: [spot, {type: on-demand, max: 2}]
       scaling: {policy: demand, min: 0, max: 8}
       ttlAfterFinished: 30s
+      preemption: {grace: 2s}

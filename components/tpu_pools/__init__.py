@@ -54,6 +54,8 @@ if TYPE_CHECKING:
     from tpu_pools.spec.fleet import Limits
     from tpu_pools.spec.pool_set import PoolSet
     from tpu_pools.spec.scaling import Demand, Elastic, Fixed, Load, Noop, Resize, ScalingPolicy
+    from tpu_pools.spec.schedule import Window
+    from tpu_pools.spec.sharing import Preemption, Team
 
 __all__ = [
     "AsyncFleetClient",
@@ -94,6 +96,7 @@ __all__ = [
     "PolicyViolation",
     "PoolSet",
     "PoolStatus",
+    "Preemption",
     "Request",
     "Reservation",
     "Resize",
@@ -102,11 +105,13 @@ __all__ = [
     "SpecError",
     "StackBusy",
     "StackError",
+    "Team",
     "TpuFleet",
     "TpuNodePoolSet",
     "TpuPoolsError",
     "Unavailable",
     "UsageRow",
+    "Window",
     "WorkloadPolicies",
 ]
 
@@ -133,6 +138,8 @@ _HOMES = {
     "spec.cluster": ("Cluster",),
     "spec.fleet": ("Limits",),
     "spec.pool_set": ("PoolSet",),
+    "spec.schedule": ("Window",),
+    "spec.sharing": ("Preemption", "Team"),
     "spec.scaling": ("Demand", "Elastic", "Fixed", "Load", "Noop", "Resize", "ScalingPolicy"),
 }
 

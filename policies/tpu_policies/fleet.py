@@ -1,4 +1,4 @@
-"""Caps on chips and on price, with every set at its maximum on its dearest fall-back."""
+"""Rules for a fleet as a whole: caps on chips and on price, guarantees, and preemption."""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated
@@ -6,11 +6,21 @@ from typing import Annotated
 from pydantic import Field
 
 from tpu_policies.rule import fleet_rule, stack_rule
-from tpu_policies.settings import NUMBER, Chips, Dollars, Settings, amount, object_of
+from tpu_policies.settings import (
+    NUMBER,
+    Chips,
+    Dollars,
+    Seconds,
+    Settings,
+    Switch,
+    amount,
+    object_of,
+)
 from tpu_policies.subjects import Fleet
-from tpu_policies.totals import count, largest_parts, most_chips, most_per_hour
+from tpu_policies.totals import count, largest_parts, most_at_once, most_chips, most_per_hour
 from tpu_pools.spec.capacity import capacity_type
 from tpu_pools.spec.catalogue import generation_name
+from tpu_pools.spec.durations import format_duration
 from tpu_pools.spec.model import Reads
 from tpu_pools.spec.values import map_of
 
@@ -27,6 +37,37 @@ class PriceCap(Settings):
         Reads(map_of(generation_name, map_of(capacity_type, amount()))),
         object_of({"type": "object", "additionalProperties": NUMBER}),
     ] = Field(default={}, description="USD per chip-hour, by generation and kind of capacity.")
+
+
+class PreemptionTerms(Settings):
+    allowed: Switch = Field(default=True, description="Whether a set may turn preemption on.")
+    min_grace_seconds: Seconds | None = Field(default=None, description="The shortest notice.")
+
+
+@fleet_rule(Settings)
+def fleet_guarantees_fit(fleet: Fleet, settings: Settings) -> Iterator[str]:
+    """The teams' guarantees add up to no more chips than the fleet can have."""
+    if fleet.spec is None:
+        return
+    teams = fleet.spec.teams.values()
+    for generation in sorted({it for team in teams for it in team.guaranteed}):
+        promised = sum(team.guaranteed.get(generation, 0) for team in teams)
+        if promised > (most := most_at_once(fleet.spec, generation)):
+            yield (
+                f"guarantees its teams {promised:,} {generation} chips, and can have {most:,};"
+                " lower a guarantee, or raise a maximum or a budget"
+            )
+
+
+@fleet_rule(PreemptionTerms)
+def fleet_preemption(fleet: Fleet, settings: PreemptionTerms) -> Iterator[str]:
+    """Sets turn on preemption only where it is allowed, and with enough notice."""
+    for name, each in sorted(fleet.spec.sets.items()) if fleet.spec else ():
+        if each.preemption and not settings.allowed:
+            yield f"set {name} has preemption, which is not allowed here; remove it"
+        elif each.preemption and each.preemption.grace < (least := settings.min_grace_seconds or 0):
+            grace, shortest = format_duration(each.preemption.grace), format_duration(least)
+            yield f"set {name} has a grace of {grace}; give it {shortest} or more"
 
 
 @fleet_rule(ChipCap)
@@ -79,4 +120,11 @@ def _usd(price: float) -> str:
     return f"${price:,.2f}"
 
 
-RULES = (fleet_max_chips, fleet_max_price, stack_max_chips, stack_max_price)
+RULES = (
+    fleet_max_chips,
+    fleet_max_price,
+    fleet_guarantees_fit,
+    fleet_preemption,
+    stack_max_chips,
+    stack_max_price,
+)

@@ -46,7 +46,7 @@ def _read_batch(wire: object) -> Fleet:
     except SpecError as error:
         raise Unreadable("; ".join(map(str, error.problems))) from None
     sets = [DeclaredSet(spec, name) for name in sorted(spec.sets)]
-    return Fleet(f"fleet {spec.fleet}", sets)
+    return Fleet(f"fleet {spec.fleet}", sets, spec=spec)
 
 
 def _inline_pools(label: str, props: Props, provider: Props) -> list[HandWrittenPool]:

@@ -109,6 +109,7 @@ read_chips = integer(0, 10**9)
 
 Chips = Annotated[int, Reads(read_chips), WithJsonSchema(COUNT)]
 Priority = Annotated[int, Reads(integer(-(10**9), 10**9)), WithJsonSchema({"type": "integer"})]
+Seconds = Annotated[float, Reads(amount()), WithJsonSchema(NUMBER)]
 Dollars = Annotated[float, Reads(amount()), WithJsonSchema(NUMBER)]
 Percent = Annotated[float, Reads(amount(100)), WithJsonSchema({**NUMBER, "maximum": 100})]
 Switch = Annotated[bool, Reads(_switch), WithJsonSchema({"type": "boolean"})]

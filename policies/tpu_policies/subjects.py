@@ -85,10 +85,15 @@ class Fleet:
     members: Sequence[Pools]
     unknown: str | None = None
     """Set if a preview cannot tell whether there are more."""
+    spec: FleetSpec | None = None
+    """None unless the resource is a fleet of ours."""
 
 
 class DeclaredSet:
-    """A set of a fleet. Its `nodePool` and its pins cannot change anything that is read here."""
+    """A set of a fleet. Its `nodePool` and its pins cannot change anything that is read here.
+
+    Its bounds are those of its largest window, with the extra pool of `returnToPreferred`.
+    """
 
     def __init__(self, fleet: FleetSpec, name: str) -> None:
         spec = fleet.sets[name]
@@ -99,8 +104,9 @@ class DeclaredSet:
         self.offers = fleet.offers(name)
         self.kinds = list(dict.fromkeys(offer.type for offer in self.offers))
         self.reservations = list(dict.fromkeys(o.reservation for o in self.offers if o.reservation))
-        self.bounds = spec.scaling.bounds
-        self.at_rest = self.bounds[1 if type(spec.scaling) is Elastic else 0]
+        least, most = spec.scaling.largest
+        self.bounds = least, most + (spec.return_to_preferred and len(self.offers) > 1 and most > 0)
+        self.at_rest = most if type(spec.scaling) is Elastic else least
         self.priority = spec.priority
         self.job = spec.job.name if spec.job else None
         self.has_workload_policy = workload_policy_name(fleet, name) is not None

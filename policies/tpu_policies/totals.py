@@ -1,13 +1,14 @@
 """The worst that a set's bounds and fall-backs allow.
 
 Any entry may fail, so any mix of entries can come about, each up to its own `max`. Reservation
-budgets are left out: they could only lower a total.
+budgets are left out of caps: they could only lower a total.
 """
 
 from collections.abc import Callable, Iterable, Mapping
 
 from tpu_policies.subjects import Pools, Unreadable, known
 from tpu_pools.spec.capacity import Offer, left_over
+from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.prices import price_per_hour
 
 _NAMED = 5
@@ -26,6 +27,19 @@ def fewest_slices(pools: Pools, on: Callable[[Offer], bool]) -> int:
 
 def most_chips(pools: Pools) -> int:
     return most_slices(pools) * pools.shape.chips
+
+
+def most_at_once(fleet: FleetSpec, generation: str) -> int:
+    """The chips of one generation that jobs can have, within the budgets that the stack states."""
+    in_all, unbudgeted, budgets = 0, 0, dict[str | None, int]()
+    for name, each in fleet.sets.items():
+        if each.shape.generation == generation:
+            most, offers = each.scaling.largest[1], fleet.offers(name)
+            free = (offer for offer in offers if offer.chips is None)
+            in_all += (most - left_over(most, offers)) * each.shape.chips
+            unbudgeted += (most - left_over(most, free)) * each.shape.chips
+            budgets |= {offer.budget: offer.chips for offer in offers if offer.chips is not None}
+    return min(in_all, unbudgeted + sum(budgets.values()))
 
 
 def most_per_hour(pools: Pools, prices: Mapping[str, Mapping[str, float]]) -> float:

@@ -36,8 +36,15 @@ def test_the_demo_tells_its_story_and_leaves_nothing(tmp_path, scratch):
         assert demo.wait(900) == 0, log.read_text()
     story = " ".join(log.read_text().split())
     assert "Warning" not in story
-    assert story.count(" ok ") == 7
-    for told in ("2 → 6 pools", "was spared", "the cap is 256", "grew from 0 to 3", "●●●"):
+    assert story.count(" ok ") == 8
+    for told in (
+        "2 → 6 pools",
+        "was spared",
+        "the cap is 256",
+        "grew from 0 to 3",
+        "●●●",
+        "for urgent",
+    ):
         assert told in story
     assert (using(scratch), list(scratch.iterdir())) == ([], [])
 

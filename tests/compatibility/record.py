@@ -17,18 +17,20 @@ from tpu_pools import Fixed
 from tpu_sandbox import Sandbox
 
 SETS = {
-    "train": specs.fixed(3, ttlAfterFinished="1h", labels={"team": "research"}),
-    "sweeps": specs.demand(0, 2, capacity=["spot", "on-demand"]),
+    "train": specs.fixed(3, ttlAfterFinished="1h", labels={"team": "research"}, preemption={}),
+    "sweeps": specs.demand(0, 2, capacity=["spot", "on-demand"], returnToPreferred=True),
 }
+SETS["sweeps"]["scaling"]["schedule"] = [{"days": "sat-sun", "timezone": "Europe/Paris", "max": 3}]
+TEAMS = {"research": {"namespaces": ["lab"], "guaranteed": {"v6e": 8}, "max": {"v6e": 16}}}
 LIMITS = {"retryAfter": "1h"}
 
 
 def live_a_little(sandbox, project):
     """Leave a lease in each resting state, a request, a pin, a freeze and a stockout's note."""
     sandbox.gke.set_stock(0, capacity="spot")
-    project.declare(SETS, limits=LIMITS).up()
+    project.declare(SETS, limits=LIMITS, teams=TEAMS).up()
     with Fleet(sandbox).client() as client:
-        client.acquire("train", holder=HOLDER, duration="1h").detach()
+        client.acquire("train", holder=HOLDER, team="research", duration="1h").detach()
         client.acquire("train", holder="finished").release()
         client.request("sweeps", holder="scheduler", scaling=Fixed(size=1), duration="1h")
         client.create_pools_to("sweeps", 1)
@@ -59,7 +61,7 @@ def main():
         os.environ.update(sandbox.env)
         project = Project(sandbox, sandbox.directory / "project")
         live_a_little(sandbox, project)
-        config = specs.config(sandbox.cluster, SETS, limits=LIMITS)
+        config = specs.config(sandbox.cluster, SETS, limits=LIMITS, teams=TEAMS)
         files = {
             "about": {"release": version("tpu-pools"), "time": time.time(), "config": config},
             "stack": portable_state(project),

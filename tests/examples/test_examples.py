@@ -120,3 +120,20 @@ def test_the_components_declare_a_set_for_each_team(sandbox, fleet, tmp_path):
     assert sizes == {"serving": (2, 2), "speech": (0, 4), "vision": (0, 8)}
     shown = subprocess.check_output(["pulumi", "stack", "output", "-j", "-s", "dev"], cwd=project)
     assert set(json.loads(shown)["servingPools"]) == fleet.pools("RUNNING")
+
+
+def test_the_priority_queue_gives_way_to_an_urgent_job_and_starts_again(
+    example, sandbox, fleet, tmp_path
+):
+    fleet.up({"shared": demand(1, 1, preemption={"grace": "1h"})}, teams={"lab": {}})
+    first_time = f"test -e {tmp_path}/ran || {{ touch {tmp_path}/ran; exec sleep 600; }}"
+    jobs = [{"name": "sweep", "team": "lab", "command": ["sh", "-c", first_time]}]
+    (tmp_path / "jobs.yaml").write_text(json.dumps(jobs))
+    with (
+        Autoscaling(sandbox),
+        example("priority_queue.py", tmp_path / "jobs.yaml", *SHARED_SET) as queue,
+    ):
+        eventually((tmp_path / "ran").exists)
+        fleet.client().acquire("shared", holder="urgent", team="lab", priority=1).release()
+        lines = lines_of(queue)
+    assert [line.split()[1] for line in lines] == ["starts", "queues", "starts"]

@@ -18,6 +18,18 @@ V5P = {"accelerator": "v5p-16", "zone": "us-east5-a"}
 R = {"reservation": "r"}
 
 
+MOVING = {"capacity": ["spot", "on-demand"], "returnToPreferred": True}
+
+
+def scheduled(size):
+    scaling = {"policy": "fixed", "size": 1, "schedule": [{"days": "sun", "size": size}]}
+    return batch({"a": fixed(1) | {"scaling": scaling}})
+
+
+def guaranteeing(chips):
+    return batch({"a": fixed(2)}, teams={"lab": {"guaranteed": {"v6e": chips}}})
+
+
 def one(size=1, **keys):
     return batch({"a": fixed(size, **keys)})
 
@@ -155,6 +167,13 @@ CASES = [
      "$86.40 an hour (set a $86.40), and the cap is $50.76"),
     ("fleet-max-price", {"maxUsdPerHour": 8, "prices": {"v6e": {"on-demand": 1}}}, one(),
      batch({"a": fixed(2)}, prices={"v6e": {"on-demand": 0}}), "can cost $16.00"),
+    ("fleet-max-chips", {"maxChips": 24}, one(2, **MOVING), one(3, **MOVING), "can reach 32 chips"),
+    ("fleet-max-chips", {"maxChips": 24}, scheduled(3), scheduled(4), "can reach 32 chips"),
+    ("fleet-guarantees-fit", {}, guaranteeing(16), guaranteeing(17),
+     "guarantees its teams 17 v6e chips, and can have 16"),
+    ("fleet-preemption", {"allowed": False}, one(), one(preemption={}), "not allowed here"),
+    ("fleet-preemption", {"minGraceSeconds": 300}, one(preemption={}),
+     one(preemption={"grace": "1m"}), "set a has a grace of 1m; give it 5m or more"),
     ("stack-max-chips", {"maxChips": 24}, [one(), node_pool()], [one(), one(), node_pool()],
      "the stack: can reach 32 chips (node pool mine-2 16, set a 8, set a 8), and the cap is 24"),
     ("stack-max-price", {"maxUsdPerHour": 30}, [one()], [one(), one()], "can cost $43.20"),

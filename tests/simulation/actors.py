@@ -25,10 +25,11 @@ class Actors:
     def __init__(self, world, dice):
         self.world, self.dice = world, dice
         self.weather = Weather()
-        self.declarations = Declarations(dice)
+        self.declarations = Declarations(dice, world.sharing)
         self.reservation = dice.choice([40, 64, 64])
         """Its chips, which may be fewer than the fleet's budget."""
         self.autoscalers = dice.choice([0, 1, 1, 2])
+        self.autoscalers = max(self.autoscalers, world.sharing.is_on)
         self.schedulers, self.resizing = 1, 0.2
         self.events = list(_EVENTS)
         self.acts = ["grow", "shrink", "shrink", "unpin", "request", "replace", "force", "drain"]
@@ -37,6 +38,7 @@ class Actors:
         if dice.random() < 0.3:
             self.acts += ["freeze", "freeze", "thaw"]
         self.acting = True
+        self.wanted, self.jobs_have_pods = "aab", False
         self._serial = itertools.count()
         self._running = []
 
@@ -131,19 +133,20 @@ class Actors:
             dice, began = self.dice, now()
             # A job may come back under its old name, and re-attach if it had crashed.
             if not (job and dice.random() < 0.5):
-                job = dice.choice("aab"), f"job{next(self._serial)}"
+                job = dice.choice(self.wanted), f"job{next(self._serial)}"
             name, holder = job
             self.world.referee.restarted(holder)
-            acquire = client.acquire(
-                name,
-                holder=holder,
-                slices=dice.choice([1, 1, 2]),
-                priority=dice.choice([0, 1]),
-                timeout=dice.choice([0, 0, 10]),
-            )
-            async with acquire as lease:
+            terms = {
+                "slices": dice.choice([1, 1, 2]),
+                "priority": dice.choice([0, 1]),
+                "timeout": dice.choice([0, 0, 10]),
+            } | self.world.sharing.terms(holder)
+            async with client.acquire(name, holder=holder, **terms) as lease:
                 self.world.referee.handed(lease, began)
-                await self._about(3)
+                if self.jobs_have_pods and not process.crashed.is_set():
+                    await self._run_a_pod(lease, 12)
+                else:
+                    await self._about(3)
                 # A crashed process hangs at its next request, and a resize may need none.
                 if dice.random() < self.resizing and not process.crashed.is_set():
                     await lease.resize(slices := dice.choice([1, 2, 3]), timeout=8)
@@ -238,7 +241,20 @@ class Actors:
                 case "unlease" if pool:
                     world.kube.drop("leases", f"pool-{pool}")
                     world.referee.without_a_past.add(pool)
+                    world.referee.lost_a_lease = True
             world.sync()
+
+    async def _run_a_pod(self, lease, seconds):
+        """Half of the jobs heed a notice."""
+        world, name = self.world, f"pod{next(self._serial)}"
+        for node in world.nodes_of(lease.pools[0])[:1] if lease.pools and not lease.lost else ():
+            pod = _pod(name, None, world.timestamp())
+            spec = pod["spec"] | {"nodeName": node}
+            world.kube.put("pods", pod | {"spec": spec, "status": {"phase": "Running"}})
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.dice.uniform(0, 2 * seconds)):
+                await (lease.wait_for_trouble() if self.dice.random() < 0.5 else world.never.wait())
+        world.kube.drop("pods", name)
 
     def _reconnect(self, pools):
         world = self.world

@@ -7,6 +7,7 @@ import random
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from tests.simulation.actors import TOKEN, Actors
 from tests.simulation.referee import capacity_of, hosts_of, set_of
@@ -15,29 +16,33 @@ from tests.simulation.virtual_time import VirtualLoop
 from tests.simulation.world import World
 from tests.support import specs
 from tpu_pools import AsyncFleetClient, LeaseTimeout, NodePoolError
+from tpu_pools.client.autoscale import Autoscaler
 from tpu_pools.client.freezing import thaw
 from tpu_pools.provisioner import lifecycle
 from tpu_pools.provisioner.converge import Run
 
 STORM = 45
 """Seconds of virtual time: about seven times what a create takes."""
+SCRAMBLE = 25
 
 
-def run_history(seed, prepare=None):
+def run_history(seed, prepare=None, shares=None):
     """Returns the world, with its `violations` and its `trace`. A seed always runs the same way."""
     random.seed(seed)  # For the product's jitter.
     logging.disable()
     loop = VirtualLoop()
     try:
-        return loop.run_until_complete(_history(seed, prepare))
+        return loop.run_until_complete(_history(seed, prepare, shares))
     finally:
         abandon(loop)
         logging.disable(logging.NOTSET)
 
 
-async def _history(seed, prepare):
+async def _history(seed, prepare, shares):
     dice = random.Random(seed)
     world = World(seed)
+    if shares is not None:
+        world.sharing.is_on = shares
     actors = Actors(world, dice)
     actors.set_weather(Weather.drawn(dice))
     world.reserve(actors.reservation, dice.choice([0, 8]))
@@ -90,11 +95,14 @@ async def _calm(actors):
     stored = world.kube.objects["configmaps"]
     if "record" in stored or "writer" in world.kube.objects["leases"]:
         await thaw(Run(actors.process("script").provisioner, declarations.spec().limits, 300), None)
-    if dice.random() < 0.6 or "record" not in stored:
+    if dice.random() < 0.6 or world.sharing.is_on or "record" not in stored:
         _clear_the_way(world, declarations.spec())
         await _up(actors)
         if dice.random() < 0.3 and not world.violations:
             await _ask_for_too_much(actors)
+        if world.sharing.is_on and not world.violations:
+            await _contend(actors)
+            await _scramble(actors)
         if dice.random() < 0.3 and not world.violations:
             await _roll(actors)
     await _settle(actors, lambda run: lifecycle.destroy(run, TOKEN), lambda _: None)
@@ -145,6 +153,58 @@ async def _ask_for_too_much(actors):
                     world.violated(f"{holder} waits for set {name}, and is told only {kinds}")
             for lease in filter(None, await asyncio.gather(*asks.values())):
                 await lease.release()
+
+
+async def _contend(actors):
+    """An urgent job that growth can serve, and one that nothing can, must cost nobody a pool."""
+    world, spec = actors.world, actors.declarations.spec()
+    client = AsyncFleetClient.over(actors.process("holder").provisioner)
+    status = await client.status()
+    for name, declared in spec.sets.items():
+        most, zones = declared.scaling.bounds[1], {offer.zone for offer in spec.offers(name)}
+        drained = any(pool.drained for pool in status.sets[name].pools)
+        if not declared.preemption or most < 2 or len(zones) > 1 or drained:
+            continue
+        await client.unpin(name)
+        autoscaler = Autoscaler(actors.process("autoscaler").provisioner)
+        running, ask = asyncio.create_task(autoscaler.run()), partial(client.acquire, name, ttl=0)
+        world.tally["contests"] += 1
+        world.umpire.forbids = "growth can serve the waiter"
+        async with (
+            ask(holder="low", timeout=200),
+            ask(holder="high", slices=most - 1, priority=9, timeout=200),
+        ):
+            # The successor of a pool that is held is one more to be had.
+            world.umpire.forbids = not declared.return_to_preferred and "the waiter would not fit"
+            with suppress(LeaseTimeout):
+                await ask(holder="middle", slices=2, priority=5, timeout=8)
+        world.umpire.forbids = None
+        autoscaler.stop()
+        await running
+        await _up(actors)
+        return
+
+
+async def _scramble(actors):
+    """Teams compete for a whole fleet. The network misbehaves again, and processes crash."""
+    client = AsyncFleetClient.over(actors.process("script").provisioner)
+    sets = actors.declarations.spec().sets
+    actors.wanted = [name for name, declared in sets.items() if declared.scaling.bounds[1]]
+    if not actors.wanted:
+        return
+    for name in actors.wanted:
+        await client.unpin(name)
+        await client.create_pools_to(name, sets[name].scaling.bounds[1], wait=False, ttl=SCRAMBLE)
+    actors.acting = actors.jobs_have_pods = True
+    actors.set_weather(Weather.drawn(actors.dice))
+    cast = [actors.autoscaler, actors.scheduler, *[actors.holder] * 6]
+    playing = asyncio.gather(*(actor() for actor in cast))
+    await asyncio.sleep(SCRAMBLE)
+    actors.wind_down()
+    actors.set_weather(Weather())
+    await playing
+    await asyncio.sleep(200)
+    await _up(actors)
 
 
 async def _roll(actors):

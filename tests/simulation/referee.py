@@ -5,6 +5,7 @@ It reads GKE's pools and the stored JSON for itself, so that it cannot share the
 
 import json
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 from tests.simulation.virtual_time import now
@@ -65,7 +66,7 @@ class Referee:
         self._deleting = set()
         self.without_a_past = set()
         """Pools that have been adopted or abandoned, or have lost their Lease."""
-        self.forgot_at = -math.inf
+        self.forgot_at, self.lost_a_lease = -math.inf, False
         self.preempted = {}
         self.unready_since = {}
         """For each pool whose nodes the network has cut off."""
@@ -178,12 +179,21 @@ class Referee:
         world = self._world
         world.tally["leases"] += 1
         self._tenures = [*(t for t in self._tenures if t[0] is not lease), (lease, began)]
+        self._check_cap(lease.holder)
         for pool in lease.pools:
             believers = self._believers(pool)
             if len(believers) > 1:
                 world.violated(f"{pool} is leased to {believers} at once")
             if believers and pool in self._deleting:
                 world.violated(f"{lease.holder} was handed {pool}, which is being deleted")
+
+    def _check_cap(self, holder):
+        """A lease that has been lost from the cluster counts for nobody until it is put back."""
+        if self.forgot_at == -math.inf and not self.lost_a_lease:
+            chips = Counter()
+            for name, pool in self._world.pools.items():
+                chips.update(dict.fromkeys(self._believers(name), 4 * hosts_of(pool)))
+            self._world.umpire.check_cap(holder, chips)
 
     def _believers(self, pool):
         since = self._evicted.get(pool, -1)
@@ -200,7 +210,7 @@ class Referee:
         first = max(i for i, (at, _) in enumerate(self._records) if at <= sender.record_seen)
         return [record for _, record in self._records[first:]]
 
-    def _specs(self, sender, name):
+    def specs(self, sender, name):
         sets = (record["spec"]["sets"] for record in self._since(sender))
         return [each[name] for each in sets if name in each]
 
@@ -254,8 +264,8 @@ class Referee:
     def _check_bounds(self, sender, new):
         name = set_of(new)
         pools = [pool for pool in self._world.pools.values() if set_of(pool) == name]
-        specs = self._specs(sender, name)
-        most = max((s["scaling"].get("size", s["scaling"].get("max")) for s in specs), default=0)
+        specs = self.specs(sender, name)
+        most = max(map(_most, specs), default=0)
         if len(pools) > most:
             self._world.violated(f"set {name} has {len(pools)} pools, and its maximum is {most}")
         count = sum(_entry_of(pool) == _entry_of(new) for pool in pools)
@@ -286,6 +296,12 @@ class Referee:
         )
         if down > allowed:
             world.violated(f"a roll has {down} pools of set {name} down, and may have {allowed}")
+
+
+def _most(spec):
+    bounds = (spec["scaling"], *spec["scaling"].get("schedule", ()))
+    most = max(each.get("size", each.get("max", 0)) for each in bounds)
+    return most + spec.get("returnToPreferred", False)
 
 
 def _entry_of(pool):

@@ -17,11 +17,12 @@ from tpu_pools.model.stored.record import Record
 from tpu_pools.planner import bounds, joining, observe, readiness
 from tpu_pools.planner.budgets import budgets
 from tpu_pools.planner.declaring import thawed
-from tpu_pools.planner.disruption import guard, outdated, removed
+from tpu_pools.planner.disruption import guard, outdated, reclaimed, removed, victims
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner import lifecycle, rounds
 from tpu_pools.provisioner.last_look import LastLook
 from tpu_pools.provisioner.observer import Observer
+from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.names import pool_index
 
 
@@ -246,3 +247,19 @@ def hasty_resize(patch):
         actors.resizing = 1
 
     return prepare
+
+
+def no_notice(monkeypatch):
+    monkeypatch.setattr(guard, "_has_had_notice", lambda fleet, view: True)
+
+
+def no_guarantees(monkeypatch):
+    monkeypatch.setattr(victims, "_leaves_guarantees", lambda *_: True)
+
+
+def no_caps(monkeypatch):
+    monkeypatch.setattr(FleetSpec, "cap", lambda *_: None)
+
+
+def preempting_before_growing(monkeypatch):
+    monkeypatch.setattr(reclaimed._Claims, "_supply", lambda *_: iter(()))

@@ -75,8 +75,8 @@ class Weather:
 class Declarations:
     """A fleet's config, and the changes that an operator makes to it."""
 
-    def __init__(self, dice):
-        self._dice = dice
+    def __init__(self, dice, sharing):
+        self._dice, self._sharing = dice, sharing
         self.budget = dice.choice([24, 32, 48, None, None])
         """In chips. None leaves it to Compute."""
         self.limits = LIMITS | {"operations": dice.choice([2, 100, 100])}
@@ -92,6 +92,7 @@ class Declarations:
             reservations={"res": {"name": "res", **budget}},
             limits=self.limits,
             timeout=300,
+            **self._sharing.fleet_keys(),
         )
         return FleetSpec.parse(config)
 
@@ -162,8 +163,8 @@ class Declarations:
             keys["workloadPolicy"] = "missing"  # GKE calls every create invalid.
         kind = dice.choice(["fixed", "elastic", "demand", "demand"])
         if kind == "fixed":
-            return specs.fixed(dice.choice([0, 1, 2, 3]), **keys)
-        return getattr(specs, kind)(low, high, **keys)
+            return self._sharing.added_to(specs.fixed(dice.choice([0, 1, 2, 3]), **keys))
+        return self._sharing.added_to(getattr(specs, kind)(low, high, **keys))
 
 
 def _without_blanks(keys):

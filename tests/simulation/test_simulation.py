@@ -35,6 +35,8 @@ def test_the_promises_hold_through_a_storm():
         "freezes",
         "expired watches",
         "explained",
+        "preemptions",
+        "contests",
     ):
         assert any(world.tally[rarer] for world in worlds.values()), rarer
 
@@ -65,9 +67,27 @@ def test_the_promises_hold_through_a_storm():
 )
 def test_without_a_safeguard_the_simulation_finds_the_fault(breakage, signs, monkeypatch):
     prepare = breakage(monkeypatch)
-    found = next(filter(None, (run_history(seed, prepare).violations for seed in range(400))), None)
+    found = next(
+        filter(None, (run_history(seed, prepare, False).violations for seed in range(400))), None
+    )
     assert found, "400 histories passed without the safeguard"
     assert any(sign in found[0] for sign in signs), found
+
+
+@pytest.mark.parametrize(
+    ("breakage", "signs"),
+    [
+        (sabotage.no_notice, ("no notice", "before its deadline")),
+        (sabotage.no_guarantees, ("below its guarantee",)),
+        (sabotage.no_caps, ("a cap of",)),
+        (sabotage.preempting_before_growing, ("was given notice",)),
+    ],
+)
+def test_without_a_rule_of_sharing_the_simulation_finds_the_fault(breakage, signs, monkeypatch):
+    breakage(monkeypatch)
+    found = (run_history(seed, shares=True).violations for seed in range(400))
+    first = next(filter(None, found), [""])[0]
+    assert any(sign in first for sign in signs), first
 
 
 def test_a_seed_replays_in_another_process():

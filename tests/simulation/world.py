@@ -4,9 +4,11 @@ import asyncio
 import math
 from collections import Counter, deque
 from datetime import UTC, datetime
+from functools import partial
 
 from tests.simulation.api_server import ApiServer
 from tests.simulation.referee import EPOCH, Referee, set_of
+from tests.simulation.sharing import Sharing, Umpire
 from tests.simulation.virtual_time import now
 from tests.support.specs import ZONE
 from tpu_sandbox import GkeModel, Timings
@@ -21,11 +23,14 @@ class World:
         self.kube = ApiServer(self.timestamp)
         self.kube_down_until = 0.0
         self.patches_refused_until = 0.0
+        self.protected = set()
+        """The pods that a PodDisruptionBudget keeps."""
         self.unlisted = set()
         """The pools that every list leaves out."""
         self.lists = deque(maxlen=12)
         """GKE's last answers to a list of pools, for a stale one to be drawn from."""
-        self.referee = Referee(self)
+        self.referee, self.sharing = Referee(self), Sharing(seed)
+        self.umpire = Umpire(self, self.sharing, EPOCH)
         self.never = asyncio.Event()
         """What the tasks of a crashed process wait for."""
         self.pools = {}
@@ -126,6 +131,9 @@ class World:
         self.sync()
         if method == "PATCH" and now() < self.patches_refused_until:
             return 403, {"message": "a webhook denied the request"}
+        if path.endswith("/eviction"):
+            return self._evict(path.split("/")[-2])
+        before = self.kube.objects["leases"].get(path.rpartition("/")[2])
         status, reply = self.kube.handle(method, path, params, body)
         if method != "GET" and not path.endswith(("/writer", "reviews", "/events")):
             metadata = reply.get("metadata", {})
@@ -135,10 +143,26 @@ class World:
             if name == "record" and "data" in reply:
                 self.referee.recorded(reply["data"]["state.json"])
             elif state and name.startswith("pool-"):
-                self.referee.lease_written(sender, name.removeprefix("pool-"), state)
+                pool, specs = name.removeprefix("pool-"), partial(self.referee.specs, sender)
+                self.referee.lease_written(sender, pool, state)
+                if self.sharing.is_on:
+                    self.umpire.lease_written(sender, pool, before, reply, specs)
             elif method == "PATCH" and status == 200:
                 self.referee.node_written(sender, metadata["labels"][_POOL], self.marks_on(name))
         return status, reply
+
+    def _evict(self, name):
+        if (pod := self.kube.objects["pods"].get(name)) is None:
+            return 404, {"message": "not found"}
+        if name in self.protected:
+            return 429, {
+                "message": "Cannot evict pod as it would violate the pod's disruption budget."
+            }
+        node = self.kube.objects["nodes"][pod["spec"]["nodeName"]]
+        if self.sharing.is_on:
+            self.umpire.pod_evicted(name, node["metadata"]["labels"][_POOL])
+        self.kube.drop("pods", name)
+        return 201, {}
 
     def call_gke(self, sender, method, path, body, pool):
         """A write."""

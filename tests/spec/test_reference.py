@@ -9,6 +9,7 @@ import yaml
 from jsonschema import Draft202012Validator
 
 from tests.spec.builders import a_set, config
+from tpu_pools import Preemption, Team, Window
 from tpu_pools.errors import SpecError
 from tpu_pools.spec import foundation
 from tpu_pools.spec.capacity import Capacity, Reservation
@@ -21,7 +22,7 @@ from tpu_pools.spec.scaling import BUILT_IN, Load
 from tpu_pools.spec.stack import StackConfig, json_schema, parse_stack_config
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/config.md").read_text()
+PAGE = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("config", "sharing"))
 SCHEMA = json.loads((ROOT / "stacks/stack.schema.json").read_text())
 EDITOR = Draft202012Validator(SCHEMA)
 REGENERATE = (
@@ -92,6 +93,9 @@ def test_the_schema_tells_an_editor_right_from_wrong(keys, valid):
         ("Reservations", Reservation),
         ("Job", Job),
         ("Limits", Limits),
+        ("Teams", Team),
+        ("Preemption", Preemption),
+        ("Schedules", Window),
         ("Foundation", foundation.FoundationSpec),
     ],
 )
@@ -108,7 +112,7 @@ def test_the_reference_has_every_key_with_its_default(heading, spec):
         elif isinstance(default, float):
             assert seconds(cell) == default, name
         elif isinstance(default, str | int) and (spec, name) != (Capacity, "type"):
-            assert cell == str(default).lower(), name
+            assert cell.lower() == str(default).lower(), name
 
 
 def test_the_reference_names_the_keys_of_policies_and_foundation_parts():

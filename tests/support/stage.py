@@ -51,6 +51,7 @@ class Stage:
 
     def __init__(self):
         self.world, self.weather = World(0), Weather(latency=0.002)
+        self.world.sharing.is_on = False
         self.gke, self.kube = self.world.gke, self.world.kube
         self._dice, self._processes = random.Random(0), 0
 

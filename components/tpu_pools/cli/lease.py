@@ -43,6 +43,7 @@ def run(
         str | None, typer.Option(metavar="NAME", help="A rerun under this name re-attaches.")
     ] = None,
     priority: Annotated[int, typer.Option(metavar="N", help="Higher is served first.")] = 0,
+    team: Annotated[str | None, typer.Option(metavar="NAME", help="Whose quota it uses.")] = None,
     timeout: Annotated[str, _time("How long to wait for the slices, or `never`.")] = "45m",
     ttl: Annotated[str | None, _time("How long the pools stay afterwards.")] = None,
     duration: Annotated[str | None, _time("How long the lease outlives this process.")] = None,
@@ -77,6 +78,7 @@ def run(
                 holder=f"{socket.gethostname()}:{os.getpid()}" if holder is None else holder,
                 slices=slices,
                 priority=priority,
+                team=team,
                 timeout=None if timeout == "never" else timeout,
                 ttl=ttl,
                 duration=duration,

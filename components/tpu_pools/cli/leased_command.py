@@ -24,7 +24,7 @@ class LeasedCommand:
     """The command gets a session of its own, so a signal reaches all its processes, and once.
 
     If the lease is lost, `tell` sends it SIGUSR1, and `stop_within` sends SIGTERM and then, so
-    many seconds later, SIGKILL.
+    many seconds later, SIGKILL. A notice of preemption brings that first signal at once.
     """
 
     def __init__(self, command: Sequence[str], *, tell: bool, stop_within: float | None) -> None:
@@ -78,7 +78,7 @@ class LeasedCommand:
         if self._early_signal:
             self._send(self._early_signal)
 
-        exited, told, was_lost = asyncio.ensure_future(process.wait()), dict[str, str](), False
+        exited, told, was_ending = asyncio.ensure_future(process.wait()), dict[str, str](), False
         while not (await asyncio.wait([exited], timeout=_LOOK_EVERY))[0]:
             lost, trouble = lease.lost, lease.trouble
             if trouble != told:
@@ -89,9 +89,10 @@ class LeasedCommand:
                 await self._stop(self._stop_within)
                 await exited
                 raise LeaseLost(f"the lease was lost, so {self._command[0]} was stopped")
-            if lost and not was_lost and self._tell:
-                self._send(signal.SIGUSR1)
-            told, was_lost = trouble, lost
+            ending = lost or lease.reclaimed
+            if ending and not was_ending and (self._tell or self._stop_within is not None):
+                self._send(signal.SIGUSR1 if self._tell else signal.SIGTERM)
+            told, was_ending = trouble, ending
         status = exited.result()
         return status if status >= 0 else _BY_SIGNAL - status
 

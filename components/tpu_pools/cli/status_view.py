@@ -67,6 +67,7 @@ class StatusView:
             yield from self._map(options)
         sections = {
             "Reservations": self._reservations(options.ascii_only),
+            "Teams": self._teams(),
             "Requests": self._requests(),
             "Needs attention": self._attention(),
         }
@@ -175,6 +176,19 @@ class StatusView:
             )
         return [rows] if rows.rows else []
 
+    def _teams(self) -> list[RenderableType]:
+        numbers = ("CHIPS", "BORROWED", "GUARANTEED", "MAX")
+        rows = table("TEAM", "TPU", *numbers, numbers=numbers)
+        for it in self.fleet.teams:
+            over = "bold red" if it.max is not None and it.used > it.max else ""
+            figures = (
+                f"{it.borrowed:,}",
+                f"{it.guaranteed:,}",
+                "" if it.max is None else f"{it.max:,}",
+            )
+            rows.add_row(Text(inert(it.team)), it.generation, Text(f"{it.used:,}", over), *figures)
+        return [rows] if self.fleet.teams else []
+
     def _requests(self) -> list[RenderableType]:
         numbers = ("SLICES", "PRIORITY", "AGE")
         rows = table("SET", "HOLDER", *numbers, "", numbers=numbers)
@@ -189,7 +203,9 @@ class StatusView:
                     f"{request.min}" + (f"..{request.max}" if request.max != request.min else ""),
                     str(request.priority),
                     age(request.age),
-                    Text("waiting" if request.waiting else "", "cyan"),
+                    Text("over its team's max", "yellow")
+                    if request.over_cap
+                    else Text("waiting" if request.waiting else "", "cyan"),
                 )
         return [rows, *_more(more)] if rows.rows else []
 

@@ -57,7 +57,7 @@ class Compute:
                 known = compute.reservations.get(key, Reserved(spec.shape.machine_type, 0))
                 if ref.block:
                     known.blocks.setdefault(ref.block, set()).add(ref.sub_block or ref.block)
-                most = known.chips + spec.scaling.bounds[1] * spec.shape.chips
+                most = known.chips + spec.scaling.largest[1] * spec.shape.chips
                 chips = most if offer.chips is None else offer.chips
                 compute.reservations[key] = replace(known, chips=chips)
         return compute

@@ -7,8 +7,10 @@ from tpu_pools.errors import SpecError
 from tpu_pools.model.stored.freeze import LONGEST_REASON
 from tpu_pools.model.stored.record import Record
 from tpu_pools.spec.durations import seconds
+from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.names import DEFAULT_TEAM
 from tpu_pools.spec.pool_set import PoolSet
-from tpu_pools.spec.values import show
+from tpu_pools.spec.values import show, suggest
 
 Duration = str | float | timedelta
 """Go's form (`"1h30m"`), seconds, or a timedelta."""
@@ -111,8 +113,24 @@ def whole(name: str, value: int) -> int:
     return value
 
 
+def team(value: str | None, fleet: FleetSpec) -> str | None:
+    if value in (None, DEFAULT_TEAM):
+        return None
+    if (name := name_of("team", value)) not in fleet.teams:
+        fix = suggest(name, fleet.teams) if fleet.teams else "declare it under `teams`"
+        raise SpecError.at("team", f"fleet {fleet.fleet} has no team {show(name)}; {fix}")
+    return name
+
+
+def within_cap(name: str, slices: int, spec: PoolSet, team: str | None, fleet: FleetSpec) -> None:
+    chips, generation = slices * spec.shape.chips, spec.shape.generation
+    if team and (cap := fleet.cap(team, generation)) is not None and chips > cap:
+        what = f"{slices} is {chips} {generation} chips, and team {team} has a max of {cap}"
+        raise SpecError.at(name, f"{what}; ask for fewer, or raise it through Pulumi")
+
+
 def within(name: str, value: int, set_name: str, spec: PoolSet, least: int | None = None) -> int:
-    low, high = spec.scaling.bounds
+    low, high = spec.scaling.bounds[0], spec.scaling.largest[1]
     if least is not None and least > high:
         raise SpecError.at(name, f"set {set_name} has a maximum of {high}; raise it through Pulumi")
     if not (low if least is None else least) <= whole(name, value) <= high:

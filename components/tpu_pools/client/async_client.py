@@ -252,6 +252,7 @@ class AsyncFleetClient:
         holder: str,
         scaling: ScalingPolicy,
         priority: int = 0,
+        team: str | None = None,
         duration: Duration = LIFETIME,
     ) -> Opening[AsyncRequest]:
         """Ask for slices until cancelled, or until `duration` after this process has died."""
@@ -260,18 +261,23 @@ class AsyncFleetClient:
             policy = parse_policy(scaling)
             store, record = await self._open()
             spec, (least, most) = record.live_set(arguments.name_of("set", set)), policy.bounds
+            if policy.windows:
+                raise SpecError.at("scaling.schedule", "is for a set, not a request; remove it")
+            known = arguments.team(team, record.spec)
+            arguments.within_cap("scaling.min", least, spec, known, record.spec)
             request = SliceRequest(
                 set=set,
                 holder=arguments.holder(holder),
                 min=arguments.within("scaling.min", least, set, spec, least=0),
-                max=min(max(policy.ask(Load(requested=most)), least), most),
+                max=min(max(policy.ask(Load(requested=most, time=store.clock.now())), least), most),
                 priority=arguments.priority(priority),
+                team=known or names.DEFAULT_TEAM,
                 since=store.clock.latest(),
                 duration=arguments.lifetime("duration", duration),
             )
             sent = RenewedRequest(store, request)
             await sent.open()
-            return AsyncRequest(SetReader(store, set), sent, policy)
+            return AsyncRequest(SetReader(store, set), sent, policy, spec.preemption is not None)
 
         return Opening(send())
 
@@ -282,6 +288,7 @@ class AsyncFleetClient:
         holder: str,
         slices: int = 1,
         priority: int = 0,
+        team: str | None = None,
         timeout: Duration | None = "45m",
         ttl: Duration | None = None,
         duration: Duration | None = None,
@@ -301,6 +308,8 @@ class AsyncFleetClient:
                 priority=arguments.priority(priority),
                 duration=arguments.lifetime("duration", lasts),
                 ttl=arguments.optional_duration("ttl", ttl),
+                team=arguments.team(team, record.spec),
+                is_capped=record.spec.cap(team or "", spec.shape.generation) is not None,
             )
             wait = arguments.optional_duration("timeout", timeout)
             lease = AsyncLease(SetReader(store, set), spec, terms)

@@ -22,6 +22,7 @@ from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.report.explanation import Explained
 from tpu_pools.spec.durations import format_duration
+from tpu_pools.spec.names import DEFAULT_TEAM
 from tpu_pools.spec.values import counted
 
 log = logging.getLogger("tpu_pools")
@@ -37,9 +38,14 @@ class Terms:
     priority: int
     duration: float
     ttl: float | None
+    team: str | None = None
+    is_capped: bool = False
+    """Then an empty pool is not regained after an expiry, as the team may have taken another."""
 
     def applied(self, lease: PoolLease, now: float) -> PoolLease:
-        return transitions.take(lease, self.holder, now, self.duration, self.ttl, self.priority)
+        return transitions.take(
+            lease, self.holder, now, self.duration, self.ttl, self.priority, self.team
+        )
 
 
 async def reattach(
@@ -51,7 +57,7 @@ async def reattach(
     mine = [lease.pool for lease in sound if lease.is_held_by(holder)]
     if expired := [lease.pool for lease in sound if lease.expired_holder == holder]:
         seen = await reader.with_pods(seen, expired)
-        mine += seen.regainable(holder, expired, slices - len(mine))
+        mine += seen.regainable(holder, expired, 0 if terms.is_capped else slices - len(mine))
 
     def renew(lease: PoolLease) -> PoolLease | None:
         now, pods = store.clock.now(), seen.pods.get(lease.pool)
@@ -77,6 +83,7 @@ class Claim:
             min=slices,
             max=slices,
             priority=terms.priority,
+            team=terms.team or DEFAULT_TEAM,
             since=self._store.clock.latest(),
         )
         self._sent = RenewedRequest(self._store, waiter)
@@ -199,7 +206,9 @@ class Claim:
             won.append(lease)
         # A pod that knows nothing of leases may have landed since the first look.
         new = [lease.pool for lease in won if lease.claim == self._id]
-        return won if await self._reader.are_usable(seen, new) else None
+        usable = await self._reader.are_usable(seen, new)
+        team = self._sent.request.team
+        return won if usable and (not new or await self._reader.is_within_cap(seen, team)) else None
 
     async def _give_back(self) -> None:
         def untake(lease: PoolLease) -> PoolLease | None:

@@ -39,11 +39,13 @@ class Holding:
     def __init__(self, reader: SetReader, terms: Terms, ttl: Ttl) -> None:
         self._reader, self._store, self._terms, self._ttl = reader, reader.store, terms, ttl
         self._clock = asyncio.get_running_loop().time
-        # These four are replaced, never changed, so that other threads see them whole.
+        # These five are replaced, never changed, so that other threads see them whole.
         self.held: dict[str, PoolLease] = {}
         self.nodes: Mapping[str, Sequence[Node]] = {}
         self.lost: dict[str, str] = {}
         self.short: dict[str, str] = {}
+        self.reclaimed: set[str] = set()
+        """The lost pools that had been given notice."""
         self.unreleased: dict[str, PoolLease] = {}
         """Given up and no longer renewed, but their Leases do not say so yet."""
         self.news = Changes()
@@ -171,7 +173,9 @@ class Holding:
                 found = await store.pool_lease(pool)
             current = await self._resumed(mine, found)
             if current is None:
-                self.lost = self.lost | {pool: why_lost(found)}
+                if mine.notice or (found and found.notice):
+                    self.reclaimed = self.reclaimed | {pool}
+                self.lost = self.lost | {pool: why_lost(found, mine)}
                 return self._hold(lease for lease in self.held.values() if lease.pool != pool)
             try:
                 if renew or current is not found or not current.holder:
@@ -195,6 +199,8 @@ class Holding:
             return None
         nodes = await self._nodes_of(mine.pool)
         pods = await pods_on(self._store.api, nodes)
+        if self._terms.is_capped and all(pod.finished for pod in pods):
+            return None
         return found if comeback.can_regain(found, holder, pods, clock.now()) else None
 
     async def _nodes_of(self, pool: str) -> list[Node]:

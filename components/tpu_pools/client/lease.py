@@ -79,6 +79,18 @@ class AsyncLease:
         return bool(self._holding.short)
 
     @property
+    def reclaimed(self) -> bool:
+        """Whether a pool has been given notice for more urgent work, or has been lost to it."""
+        holding = self._holding
+        return self.deadline is not None or not holding.reclaimed.isdisjoint(holding.lost)
+
+    @property
+    def deadline(self) -> float | None:
+        """When the first notice runs out, in seconds since 1970."""
+        notices = (lease.notice for lease in self._holding.held.values())
+        return min((notice.deadline for notice in notices if notice), default=None)
+
+    @property
     def trouble(self) -> dict[str, str]:
         """Why the lease is lost, draining or preempted, by pool."""
         holding, held = self._holding, self._holding.held
@@ -164,6 +176,9 @@ class AsyncLease:
 
     async def _grow(self, slices: int, timeout: float | None, seen: Availability) -> None:
         arguments.within("slices", slices, self.set, seen.spec, least=1)
+        if seen.quotas:
+            fleet = seen.quotas.record.spec
+            arguments.within_cap("slices", slices, seen.spec, self._terms.team, fleet)
         clock = asyncio.get_running_loop().time
         started = clock()
         while True:
@@ -184,4 +199,5 @@ class AsyncLease:
         nodes = [node for pool in pools for node in self._holding.nodes.get(pool, ())]
         pods = pods_by_pool(await pods_on(self._store.api, nodes), nodes)
         busy = {pool for pool in pools if any(pod.finished is None for pod in pods[pool])}
-        return sorted(pools, key=lambda p: (p in trouble, p not in busy))[-count:]
+        noticed = {pool for pool, lease in self._holding.held.items() if lease.notice}
+        return sorted(pools, key=lambda p: (p in noticed, p in trouble, p not in busy))[-count:]

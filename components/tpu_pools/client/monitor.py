@@ -121,6 +121,16 @@ class Monitor(Collector):
         idle = self._status.idle_price_per_hour if self._status else 0
         cost = "USD an hour for idle pools and unused reserved chips."
         yield GaugeMetricFamily("tpu_pools_idle_dollars_per_hour", cost, idle)
+        teams = GaugeMetricFamily(
+            "tpu_pools_team_chips",
+            "A team's chips: used, borrowed, guaranteed, and its max.",
+            labels=["team", "generation", "kind"],
+        )
+        for team in self._status.teams if self._status else ():
+            for kind in ("used", "borrowed", "guaranteed", "max"):
+                if (chips := getattr(team, kind)) is not None:
+                    teams.add_metric([team.team, team.generation, kind], chips)
+        yield teams
         for metric, (description, read) in _SET_GAUGES.items():
             gauge = GaugeMetricFamily(f"tpu_pools_{metric}", description, labels=["set"])
             for name, each in sets.items():

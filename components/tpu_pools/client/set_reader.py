@@ -9,9 +9,10 @@ from tpu_pools.kube.changes import Changes
 from tpu_pools.kube.nodes import NODES, nodes_of
 from tpu_pools.kube.pods import pods_on
 from tpu_pools.kube.source import Source, listed
-from tpu_pools.kube.store import FleetStore, Leased
+from tpu_pools.kube.store import FleetStore, Leased, Leases
 from tpu_pools.leasing.availability import Availability
 from tpu_pools.leasing.waiting import Outlook
+from tpu_pools.model.quotas import Quotas
 from tpu_pools.model.reasons import Limit, SetGone
 from tpu_pools.model.snapshot import Node, is_ready, nodes_by_pool, pods_by_pool
 from tpu_pools.model.stored.backoff import Notes
@@ -33,7 +34,7 @@ class SetReader:
         self.changes = Changes()
         self._nodes = NODES.where(FLEET_LABEL, store.fleet).where(SET_LABEL, set_name)
         self._stack: ExitStack | None = None
-        self._follows_pods = False
+        self._follows_pods = self._follows_fleet = False
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -52,7 +53,7 @@ class SetReader:
             try:
                 yield
             finally:
-                self._stack, self._follows_pods = None, False
+                self._stack, self._follows_pods, self._follows_fleet = None, False, False
 
     def follow_pods(self) -> None:
         if self._stack is not None and not self._follows_pods:
@@ -98,7 +99,30 @@ class SetReader:
             requests=leases.result().requests,
             nodes=nodes_by_pool(nodes.result()),
             pods={},
+            quotas=await self._quotas(record, leases.result(), cached) if record else None,
         )
+
+    async def _quotas(self, record: Record, own: Leases, cached: bool) -> Quotas | None:
+        """A quota spans sets, so with teams a job reads every lease."""
+        if not record.spec.teams:
+            return None
+        store = self.store
+        if self._stack is not None and not self._follows_fleet:
+            everything = store.caches.following(store.lease_source(), self.changes.notify)
+            self._stack.enter_context(everything)
+            self._follows_fleet = True
+        fleet = await store.leases(cached=cached)
+        leases = [*(it for it in fleet.pools.values() if it.set != self.set), *own.pools.values()]
+        requests = [*(it for it in fleet.requests if it.set != self.set), *own.requests]
+        return Quotas(record, leases, requests, store.clock.now())
+
+    async def is_within_cap(self, seen: Availability, team: str) -> bool:
+        """By a fresh read. Of claims that race, the last to look sees them all."""
+        account = team, seen.spec.shape.generation
+        if not seen.quotas or (cap := seen.quotas.record.spec.cap(*account)) is None:
+            return True
+        leases = list((await self.store.leases()).pools.values())
+        return replace(seen.quotas, leases=leases, now=self.store.clock.now()).used[account] <= cap
 
     async def outlook(self) -> Outlook:
         store = self.store

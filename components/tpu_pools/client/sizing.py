@@ -39,7 +39,7 @@ async def grow(run: Run, name: str, pools: int, *, wait: bool) -> int:
     def remaining(this: Round, goal: Goal) -> dict[str, Reason]:
         return {} if _has(_set(this, name), pools) else goal.remaining(this.plan, [name])
 
-    ending = await run.until(Goal(sizes={name: pools}), remaining)
+    ending = await run.until(Goal(sizes={name: pools}, needs={name: pools}), remaining)
     each = _set(ending.last, name)
     if not _has(each, pools):
         causes = ending.remaining | shortfall(each)

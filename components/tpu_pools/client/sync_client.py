@@ -124,6 +124,8 @@ class Lease(_Blocking[AsyncLease]):
     lost: bool
     draining: bool
     preempted: bool
+    reclaimed: bool
+    deadline: float | None
     trouble: dict[str, str]
 
     wait_for_trouble = _blocking(AsyncLease.wait_for_trouble)

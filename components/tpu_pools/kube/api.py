@@ -29,7 +29,7 @@ class NotFound(Conflict):
     """The object, or its namespace, does not exist."""
 
 
-class _Throttled(Unavailable):
+class Throttled(Unavailable):
     """Refused before any work was done, so even a write can be repeated."""
 
 
@@ -124,6 +124,9 @@ class KubeApi:
         self.on_write(method, path, reply)
         return msgspec.json.decode(reply, type=Json)
 
+    async def post_once(self, path: str, body: Mapping[str, Any]) -> None:
+        await self._once("POST", path, {}, msgspec.json.encode(body))
+
     async def _call(
         self,
         method: str,
@@ -181,7 +184,7 @@ async def _events(lines: AsyncIterator[str], path: str) -> AsyncGenerator[Event,
 
 
 def _is_repeatable(method: str, error: BaseException) -> bool:
-    passing = Unavailable if method == "GET" else _Throttled
+    passing = Unavailable if method == "GET" else Throttled
     return isinstance(error, passing) and not isinstance(error, Conflict)
 
 
@@ -193,5 +196,5 @@ def _error(reply: Reply, method: str, path: str) -> CloudError:
     text = f"Kubernetes answered {reply.status} to {method} {path}: {message}"
     if reply.status in (401, 403):
         return PermissionDenied(text)
-    kinds = {404: NotFound, 409: Conflict, 408: Unavailable, 410: Expired, 429: _Throttled}
+    kinds = {404: NotFound, 409: Conflict, 408: Unavailable, 410: Expired, 429: Throttled}
     return kinds.get(reply.status, Unavailable if reply.status >= 500 else CloudError)(text)

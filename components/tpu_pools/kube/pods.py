@@ -162,6 +162,7 @@ def _pod(pod: _Pod) -> Pod | None:
         finished=_finished(pod) if done else None,
         ttl=next((clipped(notes[key]) for key in TTL_ANNOTATIONS if key in notes), None),
         chips=chips,
+        uid=metadata.uid,
         claims=tuple(_path(metadata.namespace, claim) for claim in spec.resource_claims),
         group=_group(metadata, owner),
         job_set=job_set and f"{metadata.namespace}/{job_set}",
@@ -189,7 +190,6 @@ def _pending(found: Pod, pod: _Pod, scheduled: _Condition) -> Pod | None:
     return replace(
         found,
         template=hashlib.sha256(msgspec.json.encode(asks, order="sorted")).hexdigest()[:16],
-        uid=pod.metadata.uid,
         unschedulable_since=_latest(pod.metadata.creation_timestamp, since) if tried else None,
         message=clipped(scheduled.message, LONGEST_MESSAGE),
     )

@@ -8,6 +8,7 @@ from tpu_pools.leasing.comeback import can_regain
 from tpu_pools.leasing.queue import by_number, grants, promise
 from tpu_pools.leasing.transitions import Ttl, observe
 from tpu_pools.model.pods import Pod
+from tpu_pools.model.quotas import Quotas, is_same
 from tpu_pools.model.snapshot import FleetTaint, Node, is_ready
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.request import SliceRequest
@@ -32,6 +33,18 @@ class Availability:
     nodes: Mapping[str, Sequence[Node]]
     pods: Mapping[str, Sequence[Pod]]
     """By pool, for the pools that have been looked at."""
+    quotas: Quotas | None = None
+    """None in a fleet without teams."""
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        return self.spec.scaling.at(self.now).bounds
+
+    def line(self, me: SliceRequest) -> list[SliceRequest]:
+        """The set's live requests and `me`, less those that are over their teams' caps."""
+        if self.quotas:
+            return [it for it in self.quotas.line_with(me).admitted if it.set == me.set]
+        return [*(it for it in self.live_requests() if not is_same(it, me)), me]
 
     def current(self, lease: PoolLease) -> PoolLease:
         return observe(lease, self.pods.get(lease.pool, ()), self.now, Ttl.of(self.spec))
@@ -74,20 +87,21 @@ class Availability:
 
     def shares(self, me: SliceRequest) -> dict[str, list[PoolLease]]:
         """What each waiter may claim, with `me` among them."""
-        waiters = {r.holder: r for r in self.live_requests() if r.waiter} | {me.holder: me}
+        waiters = (request for request in self.line(me) if request.waiter)
         held = (lease for lease in map(self.current, self.leases.values()) if lease.holder)
         offered = list(filter(self.can_take, self.ready()))
-        return promise(waiters.values(), offered, held, self.spec.scaling.bounds[1])
+        return promise(waiters, offered, held, self.bounds[1])
 
     def granted(self, me: SliceRequest) -> int:
-        others = (r for r in self.live_requests() if (r.holder, r.waiter) != (me.holder, me.waiter))
         usable = [lease for lease in self.ready() if lease.is_held or self.can_take(lease)]
-        return grants([*others, me], usable)[me.holder]
+        return grants(self.line(me), usable).get(me.holder, 0)
 
     def next_expiry(self) -> float:
         """When the passing of time alone could next change what is on offer."""
-        times = [request.expires for request in self.requests]
-        for lease in self.leases.values():
+        fleet = self.quotas
+        times = [request.expires for request in (fleet or self).requests]
+        times.append(self.spec.scaling.next_change(self.now) or 0)
+        for lease in fleet.leases if fleet else self.leases.values():
             times += (lease.expires if lease.holder else 0, lease.grace_until or 0)
         return min((time for time in times if time > self.now), default=math.inf)
 

@@ -50,6 +50,8 @@ def _changes(old: PoolLease, new: PoolLease, act: Act) -> Iterator[Entry]:
     if old.holder and old.holder != new.holder:
         if act.now >= old.expires:
             end = Entry(0, old.expires, "expired")
+        elif new.notice and new.notice.served:
+            end = entry("preempted", f"for {new.notice.claimant}")
         else:
             end = entry("evicted", new.reason) if new.forced else entry("released")
         yield end._replace(holder=old.holder, team=old.holders_team)

@@ -7,6 +7,9 @@ from tpu_pools.leasing.shares import Ask, share
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.request import SliceRequest
 
+_BELOW_ALL = 2**65
+"""Priorities fit 64 bits."""
+
 
 def by_number(pool: str) -> tuple[int, str]:
     """Sorts a set's pool names by their index."""
@@ -14,7 +17,8 @@ def by_number(pool: str) -> tuple[int, str]:
 
 
 def in_line(requests: Iterable[SliceRequest]) -> list[SliceRequest]:
-    return sorted(requests, key=lambda request: (-request.priority, request.since, request.holder))
+    """Those within their teams' guarantees, and then borrowers."""
+    return sorted(requests, key=lambda it: (it.borrows, -it.priority, it.since, it.holder))
 
 
 def promise(
@@ -86,7 +90,7 @@ def grants(requests: Sequence[SliceRequest], ready: Sequence[PoolLease]) -> Mapp
             min=max(request.min, 1),
             max=request.max,
             in_use=used[request.holder],
-            priority=request.priority,
+            priority=request.priority - request.borrows * _BELOW_ALL,
             since=request.since,
             gang=True,
         )

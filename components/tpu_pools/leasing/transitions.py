@@ -60,7 +60,13 @@ def observe(lease: PoolLease, pods: Sequence[Pod], now: float, ttl: Ttl) -> Pool
 
 
 def take(
-    lease: PoolLease, holder: str, now: float, duration: float, ttl: float | None, priority: int = 0
+    lease: PoolLease,
+    holder: str,
+    now: float,
+    duration: float,
+    ttl: float | None,
+    priority: int = 0,
+    team: str | None = None,
 ) -> PoolLease:
     """Give the pool to a holder, or renew it. A holder that is back after expiry keeps its age."""
     # Readings of the clock differ, and `renewed` has to rise: it is how a rollback is told.
@@ -75,6 +81,7 @@ def take(
         duration=duration,
         claim=None,
         ttl=ttl,
+        team=team,
         stamp=replace(hold, renewed=now, priority=priority, expired=False),
         pod_ttl=lease.pod_ttl if lease.holder == holder else None,
         cooling=None,
@@ -92,6 +99,7 @@ def untake(lease: PoolLease, before: PoolLease) -> PoolLease:
         duration=before.duration,
         claim=None,
         ttl=before.ttl,
+        team=before.team,
         stamp=before.stamp,
         cooling=before.cooling,
         cooling_until=before.cooling_until,
@@ -108,6 +116,11 @@ def release(lease: PoolLease, holder: str, now: float, ttl: Ttl) -> PoolLease | 
     if not lease.is_held_by(holder):
         return None
     return replace(_vacated(lease, now, ttl, Cooling.RELEASED), pod=None)
+
+
+def holders_pods(lease: PoolLease, pods: Sequence[Pod]) -> list[Pod]:
+    """The running pods of its present or last holder."""
+    return [pod for pod in pods if pod.finished is None and _is_holders(lease, pod)]
 
 
 def start_return(lease: PoolLease, reason: str, now: float) -> PoolLease:

@@ -31,16 +31,20 @@ class Outlook:
 
 
 def why_waiting(seen: Availability, me: SliceRequest, outlook: Outlook) -> Iterator[Reason]:
-    most = seen.spec.scaling.bounds[1]
+    most, waiters = seen.bounds[1], [it for it in seen.line(me) if it.waiter]
     has = sum(seen.current(lease).holder == me.holder for lease in seen.leases.values())
     share = len(seen.shares(me).get(me.holder, ()))
     if has + share >= me.max:
         yield reasons.PoolsFree()
     elif me.max > most:
         yield reasons.TooLarge(me.max, most)
+    elif seen.quotas and all(it.holder != me.holder for it in waiters):
+        yield seen.quotas.cap_on(me.team, me.set)
     else:
-        others = [it for it in seen.live_requests() if it.waiter and it.holder != me.holder]
-        line = [it.holder for it in in_line([*others, me]) if it.max <= most]
+        notices = (lease.notice for lease in seen.leases.values() if lease.notice)
+        if deadlines := [it.deadline for it in notices if it.claimant == me.holder]:
+            yield reasons.Reclaiming(len(deadlines), max(deadlines))
+        line = [it.holder for it in in_line(waiters) if it.max <= most]
         if place := line.index(me.holder):
             yield reasons.BehindInLine(place + 1, tuple(line[: min(place, _NAMED)]))
         free = Counter(lease.zone for lease in filter(seen.can_take, seen.ready()))
@@ -67,7 +71,7 @@ def why_no_more(seen: Availability, outlook: Outlook) -> Iterator[Reason]:
     yield from blocks
     yield from (reasons.PoolsClosed(count, why) for why, count in closed.items())
 
-    low, high = seen.spec.scaling.bounds
+    low, high = seen.bounds
     ceiling = high if outlook.pin.ceiling is None else min(max(outlook.pin.ceiling, low), high)
     if coming:
         yield reasons.BeingCreated()

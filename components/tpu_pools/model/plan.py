@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from tpu_pools.model.quotas import Quotas
 from tpu_pools.model.reasons import Frozen, Reason, Undeclared
 from tpu_pools.model.steps import Step
 from tpu_pools.model.stored.backoff import Backoff, Notes
@@ -58,6 +59,8 @@ class Verdict:
     waits: Reason | None = None
     """Why it is kept in service all the same."""
     forced: bool = False
+    evicts: bool = False
+    """Its notice has run out, so its lease ends and its job's pods go."""
     obstacle: Reason | None = None
     """Why its delete cannot be sent for now."""
 
@@ -127,6 +130,7 @@ class NewPool:
     name: str
     index: int
     offer: Offer
+    supersedes: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,6 +141,8 @@ class SetPlan:
     target: Target = field(default_factory=Target)
     pools: Sequence[PoolPlan] = ()
     requests: Sequence[SliceRequest] = ()
+    over_cap: Sequence[SliceRequest] = ()
+    """Further requests, which count for nothing until their teams have room."""
     pods: Sequence[str] = ()
     """The pending pods that count towards it."""
     stalled: Mapping[str, Reason] = field(default_factory=dict)
@@ -147,6 +153,8 @@ class SetPlan:
     backoffs: Sequence[Backoff] = ()
     obstacles: Sequence[Reason] = ()
     """What else keeps it below its target."""
+    awaits_capacity: Reason | None = None
+    """What a run waits out under `waitForCapacity`."""
     left_alone: Reason | None = None
     """Why the round does nothing to the set, if so."""
 
@@ -185,6 +193,7 @@ class Plan:
     missing: Mapping[str, Reason] = field(default_factory=dict)
     """The pools that GKE denies, and whose Leases are kept."""
     outage: Reason | None = None
+    quotas: Quotas | None = None
     warnings: Sequence[Reason] = ()
     steps: Sequence[Step] = ()
     held_back: Mapping[str, Reason] = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """Pods, cut down to what decides whether they hold a pool or could land on one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tpu_pools.spec.names import SET_LABEL, TOPOLOGY_LABEL, TPU_RESOURCE
 
@@ -76,8 +76,7 @@ class Pod:
     unschedulable_since: float | None = None
     message: str = ""
     """Why the scheduler has not placed it."""
-    uid: str = ""
-    """Of a pending pod."""
+    uid: str = field(default="", compare=False)
 
     @property
     def namespace(self) -> str:

@@ -77,6 +77,12 @@ class Targeted(Reason, kind="targeted"):
     basis: Reason
 
 
+class Returning(Reason, kind="returning-to-preferred"):
+    """Why a pool is created beyond the target."""
+
+    pool: str
+
+
 class Repeated(Reason, kind="repeated"):
     """A create is sent again, since the last try went unanswered."""
 
@@ -141,6 +147,17 @@ class Unready(Reason, kind="unready"):
 
 class OverBudget(Reason, kind="over-budget"):
     reservation: str
+
+
+class Reclaimed(Reason, kind="reclaimed"):
+    claimant: str
+    deadline: float
+
+
+class Superseded(Reason, kind="superseded"):
+    """It is on a fall-back, and its successor on a better entry is ready."""
+
+    by: str
 
 
 class Outdated(Reason, kind="outdated"):
@@ -264,6 +281,11 @@ class UpdateFailed(Reason, kind="update-failed"):
     backoff: Backoff
 
 
+class EvictionRefused(Reason, kind="eviction-refused"):
+    pool: str
+    backoff: Backoff
+
+
 class PodLanded(Reason, kind="pod-landed"):
     pod: str
 
@@ -384,6 +406,19 @@ class BehindInLine(Reason, kind="behind-in-line"):
     place: int
     ahead: tuple[str, ...]
     """The first few holders."""
+
+
+class OverCap(Reason, kind="over-cap"):
+    """Serving it would take its team past its `max`."""
+
+    team: str
+    generation: str
+    max: int
+
+
+class Reclaiming(Reason, kind="reclaiming"):
+    pools: int
+    deadline: float
 
 
 class TooLarge(Reason, kind="too-large"):
@@ -524,6 +559,13 @@ class ReservationShort(Reason, kind="reservation-short"):
     needed: int
     free: int
     problem: str | None
+
+
+class TeamOverCap(Reason, kind="team-over-cap"):
+    team: str
+    generation: str
+    used: int
+    max: int
 
 
 class BadTtl(Reason, kind="bad-ttl"):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import Reason
 from tpu_pools.model.snapshot import FleetTaint, Node, Pool
 from tpu_pools.model.stored.pool_lease import PoolLease
@@ -57,15 +58,19 @@ class Step:
     """The pool as the plan saw it. A direct read has to show the same."""
     cancel: SliceRequest | None = None
     """A waiter that has to hear first."""
+    claimant: SliceRequest | None = None
+    """The waiter for whom a lease is ended. A direct read has to show it still waiting."""
     lease: PoolLease | None = None
     nodes: Sequence[Node] = ()
     taints: frozenset[FleetTaint] = frozenset()
     """Those that `nodes` are to have."""
     start_settling: PoolLease | None = None
     """The lease to stamp with the time by which every node was tainted."""
+    evict: Sequence[Pod] = ()
     call: Call | None = None
     forget: PoolLease | None = None
 
     @property
     def is_empty(self) -> bool:
-        return not (self.lease or self.nodes or self.start_settling or self.call or self.forget)
+        writes = self.lease, self.nodes, self.start_settling, self.evict, self.call, self.forget
+        return not any(writes)

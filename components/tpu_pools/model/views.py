@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tpu_pools.model.pods import Pod
+from tpu_pools.model.quotas import Quotas
 from tpu_pools.model.reasons import Frozen, Outage, Reason, Unready
 from tpu_pools.model.snapshot import Node, Pool, Snapshot
 from tpu_pools.model.stored.backoff import Backoff, Failure, Notes, is_invalid
@@ -120,9 +121,10 @@ class SetView:
 @dataclass(frozen=True, kw_only=True)
 class DeclaredSet(SetView):
     spec: PoolSet
+    """With the bounds that its schedule gives it now."""
     offers: Sequence[Offer]
     requests: Sequence[SliceRequest]
-    """The live ones."""
+    """The live ones, as far as their teams' caps allow."""
     unusable: Mapping[str, Reason]
     """Entries whose reservation cannot be used, or all of them under a freeze."""
     rolling_from: int
@@ -159,6 +161,7 @@ class FleetView:
     missing: Mapping[str, PoolLease]
     """Those among them that are kept all the same: the pool is in use, and its nodes are there."""
     outage: Outage | None
+    quotas: Quotas
     budgets: Mapping[str, Budget]
     """By `Offer.budget`."""
     notes: Notes

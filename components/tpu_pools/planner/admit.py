@@ -4,7 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tpu_pools.model.plan import Fate, NewPool, Options, PoolPlan, SetPlan
-from tpu_pools.model.reasons import OperationsFull, RateLimited, Reason, Targeted, Wording
+from tpu_pools.model.reasons import (
+    OperationsFull,
+    RateLimited,
+    Reason,
+    Returning,
+    Targeted,
+    Wording,
+)
 from tpu_pools.model.steps import Step
 from tpu_pools.model.views import FleetView
 from tpu_pools.planner.steps import Steps
@@ -30,7 +37,8 @@ def admit(fleet: FleetView, sets: Iterable[SetPlan], words: Wording, options: Op
         if isinstance(pool, PoolPlan):
             steps.append(build.tend(pool, with_call=pool.name in admitted))
         elif pool.name in admitted:
-            why = Targeted(each.target.pools, each.target.basis)
+            target = Targeted(each.target.pools, each.target.basis)
+            why = Returning(pool.supersedes) if pool.supersedes else target
             steps.append(build.create(each.name, pool, why))
     steps = [step for step in steps if not step.is_empty]
     kept = {*fleet.missing, *(step.pool for step in steps)}

@@ -34,7 +34,7 @@ def index_of(fleet: FleetSpec, set_name: str, pool: Pool) -> int | None:
     index = pool_index(fleet.fleet, set_name, pool.name)
     spec = fleet.sets.get(set_name)
     if index is None and spec and spec.job:
-        keys = (job_key(spec.job, i) for i in range(spec.scaling.bounds[1]))
+        keys = (job_key(spec.job, i) for i in range(spec.scaling.largest[1]))
         wanted = pool.live.labels.get(JOB_KEY_LABEL)
         return next((i for i, key in enumerate(keys) if key == wanted), None)
     return index

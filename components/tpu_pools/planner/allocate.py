@@ -1,10 +1,11 @@
 """Which pools fill each set's target, and on which capacity entries its new ones go."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tpu_pools.model.plan import Target
 from tpu_pools.model.views import DeclaredSet, FleetView, PoolView
+from tpu_pools.planner import moves
 from tpu_pools.planner.demand import FleetDemand, SetDemand
 from tpu_pools.planner.placement import Bid, Placement, place
 from tpu_pools.planner.ranking import ranked
@@ -20,6 +21,7 @@ class SetAllocation:
     placement: Placement
     unfit: frozenset[str]
     """The idle pools that its pending pods cannot use."""
+    move: moves.Move | None
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,11 @@ class Allocation:
 
 
 def allocate(fleet: FleetView, wanted: FleetDemand) -> Allocation:
-    pools = {
-        name: ranked(each.set, {*each.promises.waiters, *each.pending.pools}, each.pending.unfit)
-        for name, each in wanted.sets.items()
-    }
+    moving = {name: moves.under_way(each.set) for name, each in wanted.sets.items()}
+    extra = {move.extra for move in moving.values() if move}
+    pools = {name: _ranked(each, extra) for name, each in wanted.sets.items()}
     bids = [_bid(each, pools[name]) for name, each in wanted.sets.items()]
-    placements = place(bids, _chips_to_share(fleet, wanted, bids))
+    placements = place(bids, _chips_to_share(fleet, wanted, bids, extra))
     sets = {
         name: SetAllocation(
             each.set,
@@ -44,10 +45,16 @@ def allocate(fleet: FleetView, wanted: FleetDemand) -> Allocation:
             _within_target(each, pools[name], placements[name]),
             placements[name],
             each.pending.unfit,
+            moving[name],
         )
         for name, each in wanted.sets.items()
     }
     return Allocation(sets, _crowded(fleet, sets.values()))
+
+
+def _ranked(each: SetDemand, extra: Container[PoolView]) -> list[PoolView]:
+    pools = ranked(each.set, {*each.promises.waiters, *each.pending.pools}, each.pending.unfit)
+    return [view for view in pools if view not in extra]
 
 
 def _bid(wanted: SetDemand, pools: Sequence[PoolView]) -> Bid:
@@ -92,13 +99,15 @@ def _in_range(wanted: SetDemand, view: PoolView) -> bool:
     return view.index is not None and view.index < wanted.target.pools
 
 
-def _chips_to_share(fleet: FleetView, wanted: FleetDemand, bids: Iterable[Bid]) -> dict[str, int]:
+def _chips_to_share(
+    fleet: FleetView, wanted: FleetDemand, bids: Iterable[Bid], extra: Container[PoolView]
+) -> dict[str, int]:
     """Each budget, less the pools that are in no bid for it and yet cannot be deleted."""
     bidding = {view.name for bid in bids for view in bid.pools}
     chips = {key: budget.chips for key, budget in fleet.budgets.items()}
     left_alone = {*wanted.left_alone, *(it.name for it in fleet.removed.values() if it.left_alone)}
     for view in fleet.pools():
-        stays = view.in_use or view.lease.set in left_alone
+        stays = view.in_use or view in extra or view.lease.set in left_alone
         if stays and view.name not in bidding and view.budget in chips:
             chips[view.budget] -= view.chips
     return chips

@@ -17,9 +17,9 @@ from tpu_pools.model.plan import (
 )
 from tpu_pools.model.reasons import Reason, Wording
 from tpu_pools.model.steps import Create, Step
-from tpu_pools.model.stored.backoff import Notes
+from tpu_pools.model.stored.backoff import Cause, Notes, is_invalid
 from tpu_pools.model.stored.request import SliceRequest
-from tpu_pools.model.views import FleetView, SetView
+from tpu_pools.model.views import DeclaredSet, FleetView, SetView
 from tpu_pools.planner.admit import Admission
 from tpu_pools.planner.demand import FleetDemand
 from tpu_pools.planner.disruption.outdated import rolling_from
@@ -30,6 +30,7 @@ from tpu_pools.planner.updates import in_place
 from tpu_pools.spec.pool_set import PoolSet
 
 _KEPT = Verdict()
+_SCARCITY = (Cause.STOCKOUT, Cause.QUOTA, Cause.RESERVATION)
 
 
 def set_plans(
@@ -54,7 +55,7 @@ def set_plans(
         ]
 
     plans = {
-        name: _left_alone(fleet.declared[name], fleet.spec.sets[name], why)
+        name: _left_alone(fleet.declared[name], fleet.declared[name].spec, why)
         for name, why in wanted.left_alone.items()
     }
     for name, gone in fleet.removed.items():
@@ -71,13 +72,23 @@ def set_plans(
             pools=pools(each.set, each.promises.waiters, each.pending.pools),
             pods=each.pending.pods,
             requests=each.set.requests,
+            over_cap=[it for it in fleet.quotas.line.over_cap if it.set == name],
             stalled=each.promises.stalled,
             creates=growth[name].creates,
             deferred=growth[name].deferred,
             backoffs=[*each.set.backoffs.values()],
             obstacles=growth[name].obstacles,
+            awaits_capacity=_awaited_capacity(fleet, each.set, growth[name]),
         )
     return plans
+
+
+def _awaited_capacity(fleet: FleetView, each: DeclaredSet, growth: Growth) -> Reason | None:
+    if not fleet.spec.wait_for_capacity or is_invalid(each.backoffs.values()):
+        return None
+    scarce = (it for it in each.backoffs.values() if it.cause in _SCARCITY)
+    full = (it for it in growth.obstacles if isinstance(it, reasons.BudgetFull))
+    return next(map(reasons.BackingOff, scarce), None) or next(full, None)
 
 
 def assemble(
@@ -101,6 +112,7 @@ def assemble(
         unplaced=wanted.routes.unplaced,
         missing=missing,
         outage=fleet.outage,
+        quotas=fleet.quotas if fleet.spec.teams else None,
         warnings=[*_warnings(fleet, sets.values()), *missing.values(), *dict.fromkeys(refused)],
         steps=admitted.steps,
         held_back=admitted.held_back,
@@ -166,6 +178,7 @@ def _warnings(fleet: FleetView, sets: Iterable[SetPlan]) -> Iterator[Reason]:
     yield from map(reasons.Frozen, fleet.snapshot.writer.frozen(fleet.now))
     yield from filter(None, [fleet.outage])
     yield from fleet.snapshot.damaged
+    yield from fleet.quotas.exceeded()
     for view in fleet.pools():
         bad = (pod for pod in view.pods if pod.ttl is not None and annotated_ttl(pod) is None)
         if pod := next(bad, None):
@@ -174,6 +187,7 @@ def _warnings(fleet: FleetView, sets: Iterable[SetPlan]) -> Iterator[Reason]:
         if each.left_alone:
             yield reasons.LeftAlone(each.name, each.left_alone)
         yield from (pool.update.warning for pool in each.pools if pool.update.warning)
+        yield from filter(None, (it.verdict.obstacle for it in each.pools if it.verdict.evicts))
 
 
 def _deadlines(fleet: FleetView) -> Iterator[float | None]:
@@ -183,9 +197,16 @@ def _deadlines(fleet: FleetView) -> Iterator[float | None]:
         yield from (lease.cooling_until, lease.grace_until, settles_at(view, fleet.spec.limits))
         if lease.holder:
             yield lease.expires
+        if lease.notice:
+            yield lease.notice.deadline
         if lease.unready_since is not None:
             yield down_at(fleet.spec, view)
             yield overdue_at(fleet.spec, view, fleet.notes.calm_since)
+    for each in fleet.declared.values():
+        yield each.spec.scaling.next_change(fleet.now)
+        if terms := each.spec.preemption:
+            holds = (view.lease.hold for view in each.pools)
+            yield from (hold.since + terms.min_runtime for hold in holds if hold)
     yield from (request.expires for request in snapshot.requests)
     yield from (backoff.retry_at for backoff in fleet.notes.failures)
     yield from (bound.until for pin in snapshot.pins.sets.values() for bound in pin.parts)

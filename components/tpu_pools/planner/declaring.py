@@ -183,7 +183,7 @@ def _adoption_problems(snapshot: Snapshot, spec: FleetSpec, outlook: Plan) -> It
                 )
 
         views = [each.view for each in outlook.sets[name].pools]
-        limits = [("the set", pool_set.scaling.bounds[1], views)]
+        limits = [("the set", pool_set.scaling.largest[1], views)]
         for offer in spec.offers(name):
             if offer.max is not None:
                 limits.append((offer.key, offer.max, [v for v in views if v.offer == offer]))
@@ -198,7 +198,9 @@ def _budget_problems(spec: FleetSpec, outlook: Plan) -> Iterator[Problem]:
     needs: dict[str, tuple[frozenset[str], int]] = {}
     for name, pool_set in spec.sets.items():
         offers = spec.offers(name)
-        pools = left_over(pool_set.scaling.bounds[0], (o for o in offers if o.budget is None))
+        pools = left_over(
+            pool_set.scaling.at(outlook.now).bounds[0], (o for o in offers if o.budget is None)
+        )
         for offer in offers:
             if mismatch := offer.budget and _mismatch(
                 outlook.budgets[offer.budget], pool_set.shape
@@ -210,7 +212,7 @@ def _budget_problems(spec: FleetSpec, outlook: Plan) -> Iterator[Problem]:
     for group in sorted({keys for keys, _ in needs.values()}, key=sorted):
         chips = {name: chips for name, (keys, chips) in needs.items() if keys <= group}
         budgets = [outlook.budgets[key] for key in sorted(group)]
-        have = sum(budget.chips for budget in budgets)
+        have = sum(it.chips + spec.wait_for_capacity * (it.others or 0) for it in budgets)
         if sum(chips.values()) > have:
             why = "".join(f" ({budget.problem})" for budget in budgets if budget.problem)
             yield Problem(

@@ -50,7 +50,8 @@ def demand(fleet: FleetView) -> FleetDemand:
         # Pools that a waiter or a pod cannot use do not stand in for those that it can.
         stranded = promised[name].stranded + min(len(pending.unfit), floor)
         load = _load(each, uses[name], pending)
-        found = _target(each, pins[name], replace(load, held=load.held + stranded), pending)
+        load = replace(load, held=load.held + stranded, time=fleet.now)
+        found = _target(each, pins[name], load, pending)
         if isinstance(found, Target):
             sets[name] = SetDemand(each, found, promised[name], pending, floor)
         else:
@@ -74,7 +75,7 @@ def _target(each: DeclaredSet, pin: Pin, load: Load, pending: Pending) -> Target
         policy=policy.policy,
         min=low,
         max=high,
-        load=load if policy.follows_demand else None,
+        load=replace(load, time=0.0) if policy.follows_demand else None,
         loose_chips=pending.loose_chips,
         slice_chips=each.spec.shape.chips,
         floor=floor,

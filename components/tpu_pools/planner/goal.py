@@ -17,6 +17,8 @@ class Goal:
 
     adopts: bool = True
     sizes: Mapping[str, int] = field(default_factory=dict)
+    needs: Mapping[str, int] = field(default_factory=dict)
+    """The sizes, beyond the sets' minimums, without which the run fails."""
     idle_at_first: frozenset[str] | None = None
     """The pools that lacked demand from the start."""
 
@@ -39,6 +41,9 @@ class Goal:
         for name in plan.sets.keys() if sets is None else plan.sets.keys() & set(sets):
             each = plan.sets[name]
             found.update(_growing(each, goal.sizes[name], plan.held_back))
+            if each.awaits_capacity and each.running < self.needs.get(name, each.target.need):
+                found[name] = each.awaits_capacity
+            found.update(_moving(each))
             found.update(_holding_up_a_roll(each))
             for pool in filter(goal._covers, each.pools):
                 if doing := _under_way(pool):
@@ -65,6 +70,14 @@ def _growing(
         yield new.name, held_back.get(new.name) or reasons.NotAccepted()
     if each.deferred:
         yield each.name, reasons.AwaitingDeletes(each.deferred)
+
+
+def _moving(each: SetPlan) -> Iterator[tuple[str, Reason]]:
+    """A move that is left half done would pay for two pools."""
+    yield from ((new.name, reasons.NotAccepted()) for new in each.creates if new.supersedes)
+    for view in (pool.view for pool in each.having(Fate.KEEP)):
+        if view.lease.supersedes and not (view.ready or view.down):
+            yield view.name, reasons.BeingCreated()
 
 
 def _holding_up_a_roll(each: SetPlan) -> Iterator[tuple[str, Reason]]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tpu_pools.model.plan import Fate, NewPool, Verdict, in_grace
 from tpu_pools.model.reasons import EntryLimited, NameTaken, OverBudget, Reason, Unusable
 from tpu_pools.model.views import DeclaredSet, FleetView, PoolView
-from tpu_pools.planner import bounds
+from tpu_pools.planner import bounds, moves
 from tpu_pools.planner.allocate import Allocation, SetAllocation
 from tpu_pools.spec.names import pool_name
 
@@ -57,7 +57,38 @@ def grow(
     for name, each in allocation.sets.items():
         grown[name] = _grow(each, around, free)
         free.subtract(_chips_drawn(each.set, grown[name].creates))
+    for name, each in allocation.sets.items():
+        if successor := _successor(each, allocation, around, grown, free):
+            grown[name] = Growth([successor])
+            free.subtract(_chips_drawn(each.set, [successor]))
     return grown
+
+
+def _successor(
+    allocated: SetAllocation,
+    allocation: Allocation,
+    around: _Surroundings,
+    grown: Mapping[str, Growth],
+    free: Mapping[str, int],
+) -> NewPool | None:
+    """Only for a set at rest, and only from chips that no other set is short of."""
+    each = allocated.set
+    if not each.spec.return_to_preferred or allocated.move or allocated.unfit:
+        return None
+    settled = all(v.ready and not v.outdated and v.name not in around.verdicts for v in each.pools)
+    if not settled or len(each.pools) != allocated.target.pools or around.fleet.outage:
+        return None
+    awaited = {
+        offer.budget
+        for name, other in allocation.sets.items()
+        if len(other.set.pools) + len(grown[name].creates) < other.target.pools
+        for offer in other.set.offers
+    }
+    for view, offer in moves.wanted(each):
+        budget = offer.budget
+        if budget is None or (budget not in awaited and free[budget] >= each.spec.shape.chips):
+            return NewPool(*next(_unused_names(allocated, around)), offer, supersedes=view.name)
+    return None
 
 
 def _grow(allocated: SetAllocation, around: _Surroundings, free: Mapping[str, int]) -> Growth:

@@ -8,6 +8,7 @@ from tpu_pools.leasing import transitions
 from tpu_pools.leasing.transitions import Ttl
 from tpu_pools.model.plan import Options
 from tpu_pools.model.pods import Pod
+from tpu_pools.model.quotas import Quotas
 from tpu_pools.model.reasons import Frozen, Reason, ReservationUnusable, Wording
 from tpu_pools.model.snapshot import Node, Snapshot, nodes_by_pool, pods_by_pool
 from tpu_pools.model.stored.backoff import Backoff
@@ -44,16 +45,17 @@ def observe(snapshot: Snapshot, record: Record, words: Wording, options: Options
     notes = with_failed_pools(notes, fleet, views.values(), orphans, now)
 
     def backoffs(name: str) -> Mapping[str, Backoff]:
-        return in_force(notes, fleet, name, by_set.get(name, ()), options.backoffs_as_of or now)
+        as_of = now if fleet.wait_for_capacity else options.backoffs_as_of or now
+        return in_force(notes, fleet, name, by_set.get(name, ()), as_of)
 
     freezes, requests = snapshot.writer.frozen(now), defaultdict(list)
-    for request in snapshot.requests:
-        if request.is_live(now):
-            requests[request.set].append(request)
+    quotas = Quotas(record, [view.lease for view in views.values()], snapshot.requests, now)
+    for request in quotas.line.admitted:
+        requests[request.set].append(request)
     declared = {
         name: DeclaredSet(
             name=name,
-            spec=fleet.sets[name],
+            spec=fleet.sets[name].at(now),
             offers=fleet.offers(name),
             pools=by_set.get(name, ()),
             requests=requests[name],
@@ -88,6 +90,7 @@ def observe(snapshot: Snapshot, record: Record, words: Wording, options: Options
             if (current := _current(lease, record, pods[lease.pool], now)).in_use
         },
         outage=outage,
+        quotas=quotas,
         budgets=chips,
         notes=notes,
     )

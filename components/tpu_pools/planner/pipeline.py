@@ -10,6 +10,7 @@ from tpu_pools.planner.admit import admit
 from tpu_pools.planner.allocate import allocate
 from tpu_pools.planner.assemble import assemble, set_plans
 from tpu_pools.planner.demand import demand
+from tpu_pools.planner.disruption import reclaimed
 from tpu_pools.planner.disruption.guard import guard
 from tpu_pools.planner.disruption.propose import propose, propose_rolls
 from tpu_pools.planner.grow import grow
@@ -34,9 +35,12 @@ def plan(snapshot: Snapshot, words: Wording, options: Options | None = None) -> 
     verdicts = guard(fleet, proposals, options.force)
     # The new pools.
     growth = grow(fleet, allocation, verdicts)
-    # Rolls come last and pass the same guard, since new pools count against `maxUnavailable`.
+    # Rolls come later and pass the same guard, since new pools count against `maxUnavailable`.
     rolls = propose_rolls(allocation, verdicts, growth, options.force)
     verdicts = verdicts | guard(fleet, rolls, options.force)
+    # So does preemption, which is only for waiters whom none of the above will serve.
+    claims = reclaimed.propose(fleet, allocation, verdicts, growth)
+    verdicts = verdicts | guard(fleet, claims, options.force)
     # The steps that the limits allow, and a reason for each call that they hold back.
     sets = set_plans(fleet, wanted, verdicts, growth)
     admitted = admit(fleet, sets.values(), words, options)

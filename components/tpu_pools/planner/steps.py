@@ -10,12 +10,12 @@ from dataclasses import replace
 
 from tpu_pools.leasing import transitions
 from tpu_pools.model import reasons
-from tpu_pools.model.plan import Fate, NewPool, Options, PoolPlan
+from tpu_pools.model.plan import Fate, NewPool, Options, PoolPlan, Verdict
 from tpu_pools.model.reasons import Reason, Wording
 from tpu_pools.model.snapshot import FleetTaint, Node, Pool, nodes_by_pool
 from tpu_pools.model.steps import Create, Delete, Step, Update, Verb
 from tpu_pools.model.stored.backoff import taint_entry
-from tpu_pools.model.stored.pool_lease import Cooling, PoolLease, State
+from tpu_pools.model.stored.pool_lease import Cooling, Notice, PoolLease, State
 from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.views import FleetView, PoolView
 from tpu_pools.planner.disruption import guard
@@ -88,7 +88,7 @@ class Steps:
             # The name is GKE's only idempotency key, so the create is repeated as it was.
             assert view.index is not None
             assert view.offer
-            again = NewPool(view.name, view.index, view.offer)
+            again = NewPool(view.name, view.index, view.offer, view.lease.supersedes)
             return self.create(view.lease.set, again, reasons.Repeated())
         if pool is None or self._is_untouchable(plan):
             return Step(pool=view.name, set=view.lease.set)
@@ -116,6 +116,7 @@ class Steps:
             entry=new.offer.key,
             chips=spec.shape.chips,
             budget=new.offer.budget,
+            supersedes=new.supersedes,
             settings=settings_fingerprint(fleet, set_name),
             # An earlier try may be the one that lands, with keys that the spec has since dropped.
             labels=leftover.labels if leftover else (),
@@ -149,9 +150,13 @@ class Steps:
         # A pool that merely outlasts demand is still supply for the next job.
         supply = isinstance(plan.reason, reasons.DemandDropped) and not lease.is_held
         draining = plan.reason if plan.fate is Fate.RETAIN and not supply else None
-        why, outdated = draining and self._words(draining), isinstance(draining, reasons.Outdated)
+        why = draining and self._words(draining)
+        outdated = isinstance(draining, reasons.Outdated | reasons.Superseded)
         if (why, outdated) != (lease.draining, lease.outdated):
             lease = replace(lease, draining=why or None, outdated=outdated)
+        if lease.supersedes and lease.supersedes not in self._snapshot.pools:
+            lease = replace(lease, supersedes=None)
+        lease = self._with_notice(lease, plan.verdict)
         if plan.awaited and lease.dormant and lease.cooling in (None, Cooling.NEW):
             # Its nodes can take hours to come. It starts to cool when the pods stop waiting.
             lease = replace(lease, state=State.COOLING, cooling=Cooling.NEW, cooling_until=None)
@@ -159,8 +164,12 @@ class Steps:
             # An update that is still under way may yet bring a key that the spec has dropped.
             at_rest = not pool.busy and pool.name not in self._unanswered
             lease = with_declared_keys(self._fleet, lease, view.index, pool if at_rest else None)
-        taints = {FleetTaint.DRAINING: draining, FleetTaint.DRAINED: lease.drained}
+        closed = lease.drained or plan.verdict.evicts
+        taints = {FleetTaint.DRAINING: draining, FleetTaint.DRAINED: closed}
         step = _step(view, lease, frozenset(taint for taint in taints if taints[taint] and ours))
+        if plan.verdict.evicts:
+            pods = () if plan.verdict.obstacle else transitions.holders_pods(view.lease, view.pods)
+            step = replace(step, claimant=self._claimant(lease), evict=pods)
 
         if with_call:
             verb = Verb.ADOPT if view.adopting else Verb.UPDATE if ours else Verb.ABANDON
@@ -169,9 +178,26 @@ class Steps:
             return replace(step, verb=verb, lease=replace(lease, awaited=True), call=call)
         if view.returning:
             return replace(step, verb=Verb.KEEP, reason=lease.user if view.in_use else None)
-        if draining and view.stored and not view.stored.draining:
+        noticed = lease.notice and view.stored and not view.stored.notice
+        if draining and view.stored and (noticed or not view.stored.draining):
             return replace(step, verb=Verb.RETAIN, reason=draining)
         return step
+
+    def _with_notice(self, lease: PoolLease, verdict: Verdict) -> PoolLease:
+        reason = verdict.reason
+        if not (verdict.fate is Fate.RETAIN and isinstance(reason, reasons.Reclaimed)):
+            return replace(lease, notice=None) if lease.notice else lease
+        notice = Notice(claimant=reason.claimant, deadline=reason.deadline)
+        lease = replace(lease, notice=notice)
+        if not verdict.evicts:
+            return lease
+        ttl = transitions.Ttl.of(self._fleet.sets[lease.set])
+        return guard.preempt(lease, verdict, self._snapshot.now, ttl)
+
+    def _claimant(self, lease: PoolLease) -> SliceRequest | None:
+        assert lease.notice
+        waiters = (it for it in self._snapshot.requests if it.waiter and it.set == lease.set)
+        return next((it for it in waiters if it.holder == lease.notice.claimant), None)
 
     def _return(self, plan: PoolPlan, pool: Pool) -> Step:
         view = plan.view

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from tpu_pools.errors import CloudError, PermissionDenied, Unavailable
 from tpu_pools.gke.errors import Busy, Refused
 from tpu_pools.gke.wire import WRITERS
-from tpu_pools.kube.api import Conflict
+from tpu_pools.kube.api import Conflict, Throttled
+from tpu_pools.kube.eviction import evict
 from tpu_pools.kube.nodes import taint_node
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.plan import Plan
@@ -19,6 +20,7 @@ from tpu_pools.model.stored.backoff import (
     Failure,
     Notes,
     delete_entry,
+    evict_entry,
     taint_entry,
 )
 from tpu_pools.model.stored.request import SliceRequest
@@ -125,6 +127,10 @@ class Executor:
         if step.confirm:
             await last_look.confirm(step.pool)
             await self._turn.confirm(step.confirm)
+        if step.claimant:
+            found = await store.reread(step.claimant)
+            if not (found and found.is_live(store.clock.now())):
+                raise Conflict(f"{step.claimant.holder} no longer waits for {step.pool}")
         lease = step.start_settling
         if step.lease:
             creates = isinstance(step.call, Create)
@@ -133,6 +139,7 @@ class Executor:
         await self._taint(step)
         if step.start_settling and lease:
             await store.save(replace(lease, tainted_at=store.clock.latest()))
+        await self._evict(step)
         if step.call:
             await self._turn.send(step.pool, step.call)
         if step.forget:
@@ -149,6 +156,17 @@ class Executor:
             if isinstance(error, PermissionDenied):
                 self._results.denied = error
             raise Refused(Failure(Cause.UNTAINTABLE, str(error))) from None
+
+    async def _evict(self, step: Step) -> None:
+        try:
+            async with together() as group:
+                for pod in step.evict:
+                    group.create_task(evict(self._store.api, pod))
+        except CloudError as error:
+            if isinstance(error, Unavailable) and not isinstance(error, Throttled):
+                raise
+            why = f"its pods cannot be evicted: {error}"
+            raise Refused(Failure(Cause.UNEVICTABLE, why)) from None
 
     def _with_refusals(self, notes: Notes, snapshot: Snapshot) -> Notes:
         assert snapshot.record
@@ -168,6 +186,8 @@ class Executor:
 def _entry(step: Step, failure: Failure) -> str:
     if failure.cause is Cause.UNTAINTABLE:
         return taint_entry(step.pool)
+    if failure.cause is Cause.UNEVICTABLE:
+        return evict_entry(step.pool)
     if isinstance(step.call, Create):
         return step.call.entry
     return delete_entry(step.pool) if isinstance(step.call, Delete) else UPDATE_ENTRY

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tpu_pools.leasing.queue import by_number
 from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.spec.names import DEFAULT_TEAM
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +21,7 @@ class LeaseStatus:
     """Seconds since it got the first of them. None if the holder runs the first release."""
     expires_in: float
     draining: bool
+    team: str = DEFAULT_TEAM
 
 
 def lease_statuses(leases: Iterable[PoolLease], now: float) -> list[LeaseStatus]:
@@ -39,13 +41,16 @@ def lease_statuses(leases: Iterable[PoolLease], now: float) -> list[LeaseStatus]
                 priority=max((hold.priority for hold in holds), default=0),
                 age=max((max(0.0, now - hold.since) for hold in holds), default=None),
                 expires_in=min(lease.expires for lease in own) - now,
+                team=own[0].holders_team,
                 draining=not all(lease.accepts_work for lease in own),
             )
         )
     return sorted(found, key=lambda it: (it.set, -it.priority, -(it.age or 0), it.holder))
 
 
-def why_lost(lease: PoolLease | None) -> str:
+def why_lost(lease: PoolLease | None, mine: PoolLease) -> str:
+    if notice := (lease and lease.notice) or mine.notice:
+        return f"it was reclaimed for {notice.claimant}"
     if lease is None:
         return "the pool is gone"
     if not lease.is_open:

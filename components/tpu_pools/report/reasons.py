@@ -84,6 +84,7 @@ _say(r.Undeclared, "the set is removed")
 _say(r.PolicyMissing, lambda it: f"its scaling policy {it.policy!r} is not installed here")
 _say(r.PolicyRaised, lambda it: f"its scaling policy {it.policy!r} raised {it.error}")
 _say(r.Targeted, lambda it: _target(it.pools, it.basis))
+_say(r.Returning, lambda it: f"it takes the place of {it.pool}, which is on a fall-back")
 _say(r.Repeated, "the last try went unanswered")
 
 # Why a pool is wanted back.
@@ -107,6 +108,8 @@ _say(
     r.OverBudget,
     lambda it: f"its chips are over the budget of {it.reservation}, or owed to another set",
 )
+_say(r.Reclaimed, lambda it: f"reclaimed for {it.claimant}, due at {moment(it.deadline)}")
+_say(r.Superseded, lambda it: f"{it.by} takes its place, on preferred capacity")
 _say(r.Outdated, lambda it: "; ".join(map(words, it.changes)))
 _say(r.Removed, lambda it: "the fleet is being destroyed" if it.closing else "its set is removed")
 _say(r.Abandoned, "its deletionPolicy is abandon")
@@ -143,6 +146,7 @@ _say(r.NoRoomOnNewCapacity, "waits for room on the new capacity")
 _say(r.MaxUnavailable, "waits its turn")
 _say(r.DeleteFailed, _delete_failed)
 _say(r.UpdateFailed, lambda it: it.backoff.message)
+_say(r.EvictionRefused, lambda it: f"{it.pool} is reclaimed, but {it.backoff.message}")
 _say(r.PodLanded, lambda it: f"held by pod {it.pod}, which landed after the last check")
 
 # Why a set, a pod or a waiter does not get its pools yet.
@@ -196,6 +200,11 @@ _say(
         + (" and others" if it.place - 1 > len(it.ahead) else "")
     ),
 )
+_say(r.OverCap, lambda it: f"team {it.team} would pass its max of {it.max} {it.generation} chips")
+_say(
+    r.Reclaiming,
+    lambda it: f"{counted(it.pools)} will be reclaimed for it by {moment(it.deadline)}",
+)
 _say(r.TooLarge, lambda it: f"it needs {it.slices} slices, and the set's maximum is {it.max}")
 _say(r.PoolsClosed, lambda it: f"{counted(it.pools, 'idle pool')} cannot be had: {words(it.why)}")
 _say(r.PoolsFree, "enough pools are free for it")
@@ -246,6 +255,10 @@ _say(
         f"GKE has no pool {it.pool}, but its nodes are there and it is held by {words(it.user)}; "
         "its lease and its name are kept until they go"
     ),
+)
+_say(
+    r.TeamOverCap,
+    lambda it: f"team {it.team} has {it.used} {it.generation} chips, and its max is {it.max}",
 )
 _say(r.Damaged, lambda it: it.message)
 _say(

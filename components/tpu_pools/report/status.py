@@ -7,7 +7,7 @@ from typing import Any
 
 from tpu_pools.leasing.queue import by_number, in_line
 from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
-from tpu_pools.model.reasons import DemandDropped, Drained, Outdated
+from tpu_pools.model.reasons import DemandDropped, Drained, Outdated, Reclaimed
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.freeze import Freeze
 from tpu_pools.model.stored.heartbeat import Heartbeat, is_autoscaled
@@ -15,8 +15,10 @@ from tpu_pools.model.stored.pins import Pin
 from tpu_pools.model.views import Budget, PoolView
 from tpu_pools.report.phrases import holding, shortfall, wanted_back
 from tpu_pools.report.reasons import words
+from tpu_pools.report.teams import TeamStatus, team_statuses
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.live import is_exposed_to_upgrades
+from tpu_pools.spec.names import DEFAULT_TEAM
 from tpu_pools.spec.prices import PRICES_AS_OF, price_per_hour
 
 
@@ -60,6 +62,8 @@ class RequestStatus:
     max: int
     priority: int
     age: float
+    team: str = DEFAULT_TEAM
+    over_cap: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,7 +133,8 @@ class FleetStatus:
 
     unplaced: Sequence[UnplacedPods] = ()
     lacks_autoscaler: bool = False
-    """Whether a set follows demand, and no autoscaler is alive."""
+    """Whether a set needs rounds, as one that follows demand does, and no autoscaler is alive."""
+    teams: Sequence[TeamStatus] = ()
 
     @property
     def price_per_hour(self) -> float:
@@ -176,12 +181,16 @@ def status_of(snapshot: Snapshot, plan: Plan) -> FleetStatus:
             UnplacedPods(pods=pods, kind=why.kind, reason=words(why))
             for why, pods in unplaced.items()
         ],
+        teams=team_statuses(plan.quotas) if plan.quotas else (),
         lacks_autoscaler=lacks_autoscaler(fleet, snapshot.heartbeats, plan.now),
     )
 
 
 def lacks_autoscaler(fleet: FleetSpec, heartbeats: Sequence[Heartbeat], now: float) -> bool:
-    needs_one = any(each.scaling.follows_demand for each in fleet.sets.values())
+    needs_one = any(
+        it.scaling.follows_demand or it.scaling.windows or it.preemption
+        for it in fleet.sets.values()
+    )
     return needs_one and not is_autoscaled(heartbeats, now)
 
 
@@ -245,8 +254,10 @@ def _set(fleet: FleetSpec, each: SetPlan, pin: Pin, now: float) -> SetStatus:
                 max=request.max,
                 priority=request.priority,
                 age=max(0.0, now - request.since),
+                team=request.team,
+                over_cap=request in each.over_cap,
             )
-            for request in in_line(each.requests)
+            for request in (*in_line(each.requests), *in_line(each.over_cap))
         ],
         pools=pools,
     )
@@ -291,6 +302,8 @@ def _explain(pool: PoolPlan, now: float) -> tuple[str | None, str | None]:
     view, lease, why = pool.view, pool.view.lease, wanted_back(pool)
     if pool.fate is Fate.RETAIN:
         reason = f"{holding(pool, now)}, and wanted back: {why}"
+        if isinstance(pool.reason, Reclaimed):
+            return reason, "a round ends its lease then, and evicts its pods"
         if lease.holder:
             return reason, "wait for its holder, or end the lease with `tpu-pools lease release`"
         if lease.is_held:

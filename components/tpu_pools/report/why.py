@@ -120,10 +120,13 @@ class Explainer:
     def _holder(self, name: str) -> Iterator[Explained]:
         for each in self._plan.sets.values():
             own = {it.name: it.view.lease for it in each.pools if it.view.lease.holder == name}
-            for request in (it for it in each.requests if it.holder == name):
+            for request in (it for it in (*each.requests, *each.over_cap) if it.holder == name):
                 seen = self._seen(each)
                 if request.waiter:
                     yield from _in(each, why_waiting(seen, request, self._outlook(each)))
+                    continue
+                if seen.quotas and request in each.over_cap:
+                    yield Explained.of(seen.quotas.cap_on(request.team, each.name), each.name)
                     continue
                 granted = seen.granted(request)
                 yield Explained.of(r.Granted(granted, request.max), each.name)
@@ -150,6 +153,7 @@ class Explainer:
             requests=each.requests,
             nodes={name: view.nodes for name, view in views.items()},
             pods={name: view.pods for name, view in views.items()},
+            quotas=self._plan.quotas,
         )
 
     def _outlook(self, each: SetPlan) -> Outlook:

@@ -17,6 +17,7 @@ from tpu_pools.spec.cluster import Cluster
 from tpu_pools.spec.fleet import FleetSpec, Limits
 from tpu_pools.spec.foundation import FoundationSpec
 from tpu_pools.spec.pool_set import PoolSet
+from tpu_pools.spec.sharing import Team
 from tpu_pools.spec.stack import parse_stack_config
 
 
@@ -109,6 +110,8 @@ class TpuFleet(Component):
         timeout: str | float | timedelta | None = None,
         limits: Limits | Config | None = None,
         prices: Config | None = None,
+        teams: Mapping[str, Team | Config] | None = None,
+        wait_for_capacity: bool | None = None,
         default_service_account: pulumi.Input[str] | None = None,
         foundation: FoundationSpec | Config | None = None,
         opts: pulumi.ResourceOptions | None = None,
@@ -122,6 +125,8 @@ class TpuFleet(Component):
             timeout=timeout,
             limits=limits,
             prices=prices,
+            teams=teams,
+            waitForCapacity=wait_for_capacity,
             defaultServiceAccount=default_service_account,
         )
         self._declare(name, spec, FoundationSpec.parse(foundation or {}), opts)

@@ -15,6 +15,7 @@ from tpu_pools.spec.fleet_checks import fleet_checks
 from tpu_pools.spec.model import Check, Reads, ReadsNested, Spec
 from tpu_pools.spec.pool_set import Account, PoolSet
 from tpu_pools.spec.prices import read_prices
+from tpu_pools.spec.sharing import Team, team_name
 from tpu_pools.spec.values import Reader, map_of, mapping, segment
 
 T = TypeVar("T")
@@ -61,10 +62,16 @@ class FleetSpec(Spec):
     sets: Annotated[dict[str, PoolSet], ReadsNested(_named(names.set_name, PoolSet))] = Field(
         default_factory=dict, description="The sets of pools, by name."
     )
+    teams: Annotated[dict[str, Team], ReadsNested(_named(team_name, Team))] = Field(
+        default_factory=dict, description="The teams that share the fleet, with their quotas."
+    )
     default_service_account: Account | None = Field(
         default=None, description="The service account of new pools whose set names none."
     )
     wait: Flag = Field(default=True, description="Whether `up` waits for its batch.")
+    wait_for_capacity: Flag = Field(
+        default=False, description="Keep trying through stockouts and full reservations."
+    )
     timeout: PositiveDuration = Field(default=2700.0, description="How long `up` waits.")
     limits: Limits = Field(default_factory=Limits, description="Rate limits and timings.")
     prices: Annotated[dict[str, dict[str, float]], Reads(read_prices)] = Field(
@@ -82,7 +89,15 @@ class FleetSpec(Spec):
         return cast(T, self._remembered[work_out, set])
 
     def team_of(self, namespace: str) -> str:
-        return namespace
+        """In a fleet without teams, each namespace is accounted for as one."""
+        owners = (name for name, team in self.teams.items() if namespace in team.namespaces)
+        return next(owners, names.DEFAULT_TEAM if self.teams else namespace)
+
+    def cap(self, team: str, generation: str) -> int | None:
+        return self.teams[team].max.get(generation) if team in self.teams else None
+
+    def guarantee(self, team: str, generation: str) -> int:
+        return self.teams[team].guaranteed.get(generation, 0) if team in self.teams else 0
 
     def zone_of(self, spec: PoolSet, entry: Capacity) -> str | None:
         """The entry's zone, else the set's, the reservation's, or a zonal cluster's."""
@@ -111,7 +126,7 @@ class FleetSpec(Spec):
     def _salvage(cls, name: str, value: object, context: object) -> object | None:
         if name == "cluster":
             return Cluster.draft(value, context)
-        parts: dict[str, type[Spec]] = {"sets": PoolSet, "reservations": Reservation}
+        parts: dict[str, type[Spec]] = {"sets": PoolSet, "reservations": Reservation, "teams": Team}
         if name not in parts:
             return None
         return {segment(k): parts[name].draft(v, context) for k, v in mapping(value).items()}

@@ -32,7 +32,7 @@ def fleet_checks(fleet: "FleetSpec", stored: bool) -> Iterator[Check]:
     for set in getattr(fleet, "sets", ()):
         for of_set in (_set_zone, _entry_zones, _known_aliases, _distinct_offers, _label_budget):
             yield partial(of_set, fleet, set)
-    for total in (_size, _adoptions, _pool_names):
+    for total in (_size, _adoptions, _pool_names, _namespaces):
         yield partial(total, fleet)
 
 
@@ -149,7 +149,7 @@ def _size(fleet: "FleetSpec") -> Iterator[Problem]:
     pools = 0
     for spec in fleet.sets.values():
         with suppress(AttributeError):  # A draft, whose scaling is reported already.
-            pools += spec.scaling.bounds[1]
+            pools += spec.scaling.largest[1]
     if pools > MAX_POOLS:
         yield Problem(
             "sets",
@@ -171,3 +171,13 @@ def _pool_names(fleet: "FleetSpec") -> Iterator[Problem]:
     for set in fleet.sets:
         if (first := owners.setdefault(names.pool_prefix(fleet.fleet, set), set)) != set:
             yield Problem(f"sets.{set}", f"shortens to the same pool names as {first}; rename it")
+
+
+def _namespaces(fleet: "FleetSpec") -> Iterator[Problem]:
+    owners: dict[str, str] = {}
+    for name, team in fleet.teams.items():
+        for namespace in getattr(team, "namespaces", ()):
+            if (first := owners.setdefault(namespace, name)) != name:
+                yield Problem(
+                    f"teams.{name}.namespaces", f"{namespace} is in {first} too; keep one"
+                )

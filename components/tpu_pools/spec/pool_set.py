@@ -28,6 +28,7 @@ from tpu_pools.spec.node_pool import read_node_pool
 from tpu_pools.spec.scaling import ScalingPolicy, parse_policy
 from tpu_pools.spec.set_checks import SET_CHECKS
 from tpu_pools.spec.shapes import Shape, resolve_shape
+from tpu_pools.spec.sharing import Preemption
 from tpu_pools.spec.values import dns_name, list_of, matching, one_of, or_deferred
 
 __all__ = ["Job", "PoolSet", "Taint"]
@@ -105,6 +106,12 @@ class PoolSet(Spec):
     )
     priority: Annotated[int, Range(-(10**9), 10**9)] = Field(
         default=0, description="The higher set wins a shared reservation."
+    )
+    preemption: Preemption | None = Field(
+        default=None, description="Lets more urgent work end the set's leases, after a notice."
+    )
+    return_to_preferred: Flag = Field(
+        default=False, description="Move pools from a fall-back once a better entry has room."
     )
     ttl_after_finished: Duration = Field(
         default=300.0, description="How long a pool stays after its job ends."
@@ -192,6 +199,8 @@ class PoolSet(Spec):
             capacity: "_Entry | Sequence[_Entry]",
             scaling: ScalingPolicy | Mapping[str, object],
             priority: int = 0,
+            preemption: Preemption | Mapping[str, object] | None = None,
+            return_to_preferred: bool = False,
             ttl_after_finished: str | float | timedelta = "5m",
             max_ttl: str | float | timedelta | None = None,
             lease_only: bool = False,
@@ -222,6 +231,11 @@ class PoolSet(Spec):
     @property
     def shape(self) -> Shape:
         return resolve_shape(self.accelerator, self.topology, self.machine_type)
+
+    def at(self, now: float) -> "PoolSet":
+        """With the bounds that its schedule gives it then."""
+        scaling = self.scaling.at(now)
+        return self if scaling is self.scaling else self.model_copy(update={"scaling": scaling})
 
     def patience(self, capacity: str) -> float:
         """`replaceUnreadyAfter`, for one of the set's pools."""

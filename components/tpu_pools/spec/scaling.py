@@ -1,18 +1,21 @@
 """Scaling policies: how many slices to ask for, and what a job does with those it is granted."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import Field
 
 from tpu_pools.errors import Problem, SpecError
 from tpu_pools.spec.fields import MAX_POOLS, Duration, PoolCount
-from tpu_pools.spec.model import Check, Spec
-from tpu_pools.spec.values import mapping, show, suggest, text
+from tpu_pools.spec.model import Check, ReadsNested, Spec
+from tpu_pools.spec.schedule import Window
+from tpu_pools.spec.values import list_of, mapping, show, suggest, text
 
 ENTRY_POINT_GROUP = "tpu_pools.scaling_policies"
+_MOST_WINDOWS = 20
+_Schedule = Sequence[Window | Mapping[str, object]]
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Load:
     requested: int = 0
     held: int = 0
     pending: int = 0
+    time: float = field(default=0.0, compare=False)
+    """Seconds since 1970, by the API server's clock."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,12 @@ class Resize:
 Decision = Noop | Resize
 
 
+def _windows(value: object, stored: bool) -> tuple[Window, ...]:
+    if len(windows := list_of(lambda it: Window.parse(it, stored))(value)) > _MOST_WINDOWS:
+        raise ValueError(f"has {len(windows)} windows; use at most {_MOST_WINDOWS}")
+    return windows
+
+
 class ScalingPolicy(Spec):
     """Bounds, an ask and a decision. The defaults are those of `Elastic`.
 
@@ -52,10 +63,37 @@ class ScalingPolicy(Spec):
     interval: Duration = Field(
         default=60.0, description="How often a running job reconsiders its size."
     )
+    schedule: Annotated[tuple[Window, ...], ReadsNested(_windows)] = Field(
+        default=(), description="Other bounds for some hours. The first window that is open wins."
+    )
 
     @property
     def bounds(self) -> tuple[int, int]:
         return self.min, self.max  # type: ignore[attr-defined]
+
+    @property
+    def windows(self) -> Sequence[Window]:
+        """A policy of the user's own may have a field `schedule` that means something else."""
+        ours = isinstance(self.schedule, tuple)
+        return [it for it in self.schedule if isinstance(it, Window)] if ours else ()
+
+    @property
+    def largest(self) -> tuple[int, int]:
+        """The highest minimum and the highest maximum that it has at any time."""
+        lows, highs = zip(self.bounds, *(self._in(it).bounds for it in self.windows), strict=True)
+        return max(lows), max(highs)
+
+    def at(self, now: float) -> Self:
+        """The policy as its schedule has it then."""
+        return next((self._in(it) for it in self.windows if it.is_open(now)), self)
+
+    def next_change(self, now: float) -> float | None:
+        times = (time for window in self.windows for span in window.spans(now) for time in span)
+        return min((time for time in times if time > now), default=None)
+
+    def _in(self, window: Window) -> Self:
+        known = {key: it for key, it in window.overrides.items() if key in type(self).model_fields}
+        return self.model_copy(update=known)
 
     def ask(self, load: Load) -> int:
         """The slices to ask for."""
@@ -82,6 +120,19 @@ class ScalingPolicy(Spec):
 
     def _checks(self, stored: bool) -> Iterator[Check]:
         yield self._check_bounds
+        if not stored:
+            yield self._check_windows
+
+    def _check_windows(self) -> Iterator[Problem]:
+        fields = type(self).model_fields
+        for place, window in enumerate(self.windows):
+            for key in sorted(window.overrides.keys() - fields.keys()):
+                fix = f"use {' or '.join(it for it in fields if it in Window.model_fields)}"
+                yield Problem(f"schedule[{place}].{key}", f"{self.policy} has no {key}; {fix}")
+            least, most = self._in(window).bounds
+            if least > most:
+                fix = "lower min or raise max"
+                yield Problem(f"schedule[{place}]", f"min, {least}, is above max, {most}; {fix}")
 
     def _check_bounds(self) -> Iterator[Problem]:
         if not hasattr(self, "policy"):
@@ -105,7 +156,7 @@ class Fixed(ScalingPolicy):
 
     if TYPE_CHECKING:
 
-        def __init__(self, size: int) -> None: ...
+        def __init__(self, size: int, *, schedule: _Schedule = ()) -> None: ...
 
     @property
     def bounds(self) -> tuple[int, int]:
@@ -126,7 +177,14 @@ class Elastic(ScalingPolicy):
 
     if TYPE_CHECKING:
 
-        def __init__(self, min: int, max: int, interval: str | float | timedelta = 60) -> None: ...
+        def __init__(
+            self,
+            min: int,
+            max: int,
+            interval: str | float | timedelta = 60,
+            *,
+            schedule: _Schedule = (),
+        ) -> None: ...
 
 
 class Demand(ScalingPolicy):
@@ -142,7 +200,9 @@ class Demand(ScalingPolicy):
 
     if TYPE_CHECKING:
 
-        def __init__(self, min: int = 0, max: int = ..., spare: int = 0) -> None: ...
+        def __init__(
+            self, min: int = 0, max: int = ..., spare: int = 0, *, schedule: _Schedule = ()
+        ) -> None: ...
 
     def ask(self, load: Load) -> int:
         wanted = load.requested + load.held + load.pending + self.spare

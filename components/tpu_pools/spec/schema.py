@@ -75,6 +75,7 @@ def _replace(field: dict[str, Any], *forms: dict[str, Any]) -> None:
 def _policy(name: str) -> dict[str, Any]:
     schema = BUILT_IN[name].model_json_schema(schema_generator=_Generator)
     schema["properties"] = {"policy": {"const": name}, **schema["properties"]}
+    del schema["$defs"]  # The root has them.
     schema["required"] = ["policy", *schema["required"]]
     return schema
 

@@ -54,7 +54,7 @@ def _ttl(spec: "PoolSet") -> Iterator[Problem]:
 
 def _room_for_minimum(spec: "PoolSet") -> Iterator[Problem]:
     caps = [entry.max for entry in spec.capacity if entry.max is not None]
-    least = spec.scaling.bounds[0]
+    least = spec.scaling.largest[0]
     if len(caps) == len(spec.capacity) and sum(caps) < least:
         yield Problem(
             "capacity",
@@ -79,6 +79,12 @@ def _job(spec: "PoolSet") -> Iterator[Problem]:
             yield Problem(
                 f"labels.{key}", "is reserved in a set with a job, which sets it; remove it"
             )
+    for key, on in (
+        ("preemption", spec.preemption),
+        ("returnToPreferred", spec.return_to_preferred),
+    ):
+        if on:
+            yield Problem(key, "cannot be used with job, which ties pools to replicas; remove one")
     if spec.priority < 0 and not spec.job.priority_label:
         yield Problem(
             "job.priorityLabel",

@@ -8,8 +8,9 @@ from rich.padding import Padding
 from tpu_pools.cli.demo.terminal import Terminal
 from tpu_pools.cli.fleet_options import FleetOptions
 from tpu_pools.cli.status_view import StatusView
-from tpu_pools.client.sync_client import FleetClient
+from tpu_pools.client.sync_client import FleetClient, Lease
 from tpu_pools.spec.names import SET_LABEL
+from tpu_pools.spec.scaling import Elastic
 from tpu_sandbox import Sandbox
 
 _QUIETLY = ("--yes", "--skip-preview", "--non-interactive", "--color=never")
@@ -105,9 +106,23 @@ class Story:
                 terminal.check(
                     held == {"train": 1, "sweeps": 3}, "the pod and the job hold 4 pools"
                 )
+                self._preempt(client, lease)
             # Killed in mid-round, it would keep `destroy` waiting for the writer's Lease.
             autoscaler.terminate()
             autoscaler.communicate()
+
+    def _preempt(self, client: FleetClient, victim: Lease) -> None:
+        terminal = self.terminal
+        terminal.step("The set is pinned at 3. An urgent job takes a slice, after a notice.")
+        client.delete_pools_above("sweeps", 3)
+        self.gke.clear_log()
+        with client.request("sweeps", holder=victim.holder, scaling=Elastic(1, 3)):
+            terminal.show('>>> fleet.acquire("sweeps", holder="urgent", priority=100)', "cyan")
+            with client.acquire("sweeps", holder="urgent", priority=100, timeout="3m") as urgent:
+                trouble = victim.wait_for_trouble("1m")
+                terminal.show(f">>> lease.trouble\n{trouble}", "cyan")
+                taken = list(trouble) == urgent.pools and not self.gke.writes()
+                terminal.check(taken, "the elastic job lost 1 slice of 3, and no pool was deleted")
 
     def _destroy(self) -> None:
         self.terminal.step("The jobs end. Destroy the stack.")

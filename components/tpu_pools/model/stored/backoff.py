@@ -34,6 +34,7 @@ class Cause(StrEnum):
     INVALID = "invalid"
     UNDELETABLE = "undeletable"
     UNTAINTABLE = "untaintable"
+    UNEVICTABLE = "unevictable"
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +84,10 @@ def update_entry(pool: str) -> str:
 
 def delete_entry(pool: str) -> str:
     return f"delete/{pool}"
+
+
+def evict_entry(pool: str) -> str:
+    return f"evict/{pool}"
 
 
 def taint_entry(pool: str) -> str:

@@ -54,6 +54,17 @@ class Hold:
     expired: bool = False
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Notice:
+    """A pool is being reclaimed. This stays until its job's pods have gone."""
+
+    claimant: str
+    """A waiter's name, or `set NAME`."""
+    deadline: float
+    served: bool = False
+    """Whether a round has ended the lease."""
+
+
 _SAME_TIME = 1e-5
 """A Lease's spec keeps its times to the microsecond."""
 _KNOWN = frozenset(State)
@@ -114,7 +125,10 @@ class PoolLease(Stored):
     draining: ByRound[str | None] = None
     """Why it is wanted back."""
     outdated: ByRound[bool] = False
-    """It is draining only in order to be rolled, which can wait."""
+    """It is draining only in order to be rolled or moved, which can wait."""
+    notice: ByRound[Notice | None] = None
+    supersedes: ByRound[str | None] = None
+    """The pool on a fall-back that it was made to take the place of."""
     failure: ByRound[str | None] = None
     unready_since: ByRound[float | None] = None
 

@@ -13,7 +13,7 @@ from tpu_pools.spec.pool_set import PoolSet
 @dataclass(frozen=True, kw_only=True)
 class Record(Stored):
     KIND: ClassVar[str] = "record"
-    NEWEST_FORMAT: ClassVar[int] = 1
+    NEWEST_FORMAT: ClassVar[int] = 2
 
     token: str
     """Says which stack owns the fleet."""
@@ -24,6 +24,13 @@ class Record(Stored):
     """Whether the whole fleet is being destroyed."""
     unknown_keys: tuple[str, ...] = ()
     """What a later release has put in it. Jobs can do without these, and rounds cannot."""
+
+    @property
+    def format(self) -> int:
+        """The first release would ignore these keys, and undo what they bring about."""
+        sets = self.spec.sets.values()
+        shares = any(it.preemption or it.return_to_preferred or it.scaling.windows for it in sets)
+        return 2 if shares or self.spec.teams else 1
 
     def says(self, spec: FleetSpec) -> bool:
         """Whether declaring `spec` would leave the record as it is."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from tpu_pools.model.stored.base import Stored
+from tpu_pools.spec.names import DEFAULT_TEAM
 
 LIFETIME = 180.0
 RENEWALS_PER_LIFETIME = 9
@@ -23,6 +24,9 @@ class SliceRequest(Stored):
     min: int
     max: int
     priority: int = 0
+    team: str = DEFAULT_TEAM
+    borrows: bool = False
+    """Whether it goes beyond its team's guarantee. Each reader works that out for itself."""
     since: float = 0.0
     renewed: float = 0.0
     duration: float = LIFETIME

@@ -1,4 +1,4 @@
-"""The one check on the way to a delete.
+"""The one check on the way to a delete, or to the end of a lease that its holder still wants.
 
 Only this module makes a verdict, and only this module puts a lease into `deleting`, which has to be
 stored before the call is sent.
@@ -7,10 +7,11 @@ stored before the call is sent.
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from tpu_pools.leasing import transitions
 from tpu_pools.model import reasons
 from tpu_pools.model.plan import Fate, Verdict
 from tpu_pools.model.reasons import Reason, Wording
-from tpu_pools.model.stored.backoff import delete_entry, taint_entry
+from tpu_pools.model.stored.backoff import delete_entry, evict_entry, taint_entry
 from tpu_pools.model.stored.freeze import Write
 from tpu_pools.model.stored.pool_lease import Cooling, PoolLease, State
 from tpu_pools.model.views import FleetView, PoolView
@@ -43,6 +44,14 @@ def start_delete(lease: PoolLease, verdict: Verdict, why: str) -> PoolLease:
     )
 
 
+def preempt(lease: PoolLease, verdict: Verdict, now: float, ttl: transitions.Ttl) -> PoolLease:
+    """End the hold, and the holder's right to come back. The pool stays."""
+    assert verdict.evicts
+    assert lease.notice
+    ended = transitions.release(lease, lease.holder or lease.expired_holder or "", now, ttl)
+    return replace(ended or lease, notice=replace(lease.notice, served=True))
+
+
 def force_replacement(lease: PoolLease, incarnation: str, words: Wording) -> PoolLease:
     """An operator's `replace --force`. It is stored at once, so that any round can finish it."""
     reason = reasons.Condemned(forced=True)
@@ -56,6 +65,10 @@ def _verdict(fleet: FleetView, proposal: Proposal, force: Collection[str]) -> Ve
         return Verdict(Fate.KEEP, reason, waits=proposal.waits)
     if proposal.asks is not Fate.ABANDON and (hold := _hold(fleet, view, reason)):
         return Verdict(Fate.KEEP, reason, waits=hold)
+    if isinstance(reason, reasons.Reclaimed) and _has_had_notice(fleet, view):
+        backoff = fleet.backoffs(view.lease.set).get(evict_entry(view.name))
+        refused = reasons.EvictionRefused(view.name, backoff) if backoff else None
+        return Verdict(Fate.RETAIN, reason, evicts=True, obstacle=refused)
     if proposal.asks is not Fate.DELETE:
         return Verdict(proposal.asks, reason)
     if is_protected(view, reason, force):
@@ -67,13 +80,18 @@ def _verdict(fleet: FleetView, proposal: Proposal, force: Collection[str]) -> Ve
     return Verdict(Fate.DELETE, reason, forced=forced, obstacle=obstacle)
 
 
+def _has_had_notice(fleet: FleetView, view: PoolView) -> bool:
+    notice, allowed = view.lease.notice, fleet.declared[view.lease.set].spec.preemption
+    return bool(allowed and notice and fleet.now >= notice.deadline)
+
+
 def _hold(fleet: FleetView, view: PoolView, reason: Reason) -> Reason | None:
     """What keeps a pool in service, even against force. It is too late for a delete under way."""
     if view.pool is None or view.deleting:
         return None
     if frozen := fleet.frozen(view.lease.set, Write.DELETES):
         return frozen
-    if isinstance(reason, reasons.Unready | reasons.Outdated):
+    if isinstance(reason, reasons.Unready | reasons.Outdated | reasons.Superseded):
         return fleet.outage
     if isinstance(reason, reasons.DemandDropped) and (damage := fleet.snapshot.pins.damage):
         return reasons.Damaged(damage)  # A floor may have kept it.

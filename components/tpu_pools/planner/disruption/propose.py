@@ -11,6 +11,7 @@ from tpu_pools.planner.disruption import (
     outdated,
     over_budget,
     removed,
+    superseded,
     surplus,
     unready,
 )
@@ -31,6 +32,7 @@ def _every_reason(fleet: FleetView, allocation: Allocation) -> Iterator[Proposal
         yield from failed.propose(each.set)
         yield from over_budget.propose(each)
         yield from surplus.propose(each)
+        yield from superseded.propose(each)
         yield from lapsed.propose(fleet, each.set)
 
 

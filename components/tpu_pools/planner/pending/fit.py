@@ -62,7 +62,7 @@ def _hosts(fleet: FleetSpec, set_name: str) -> dict[str, Host]:
     own = ((taint.key, taint.value, taint.effect) for taint in pool_taints(fleet, set_name))
     taints = [taint for taint in (TPU_TAINT, *own) if taint[2] != "PreferNoSchedule"]
     job = spec.job
-    replicas = {job_key(job, i): i for i in range(spec.scaling.bounds[1])} if job else {}
+    replicas = {job_key(job, i): i for i in range(spec.scaling.largest[1])} if job else {}
     return {
         offer.key: Host(
             spec.shape.chips_per_host,

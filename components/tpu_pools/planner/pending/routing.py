@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from tpu_pools.model.reasons import AimedAtPools, NoSetFits, Reason, Refused
 from tpu_pools.model.stored.refusal import Refusal
 from tpu_pools.model.views import FleetView
+from tpu_pools.planner.pending.caps import Caps
 from tpu_pools.planner.pending.fit import hosts
 from tpu_pools.planner.pending.needs import Need, needs
 from tpu_pools.planner.pending.refusals import Refusals
@@ -27,22 +28,28 @@ def route(
     fleet: FleetView, slots: Mapping[str, int], promised: Mapping[str, Container[str]]
 ) -> Routes:
     """`slots` says how far each set's demand may rise, and `promised` which pools waiters get."""
-    refusals = Refusals(fleet)
+    refusals, caps = Refusals(fleet), Caps(fleet)
     free = Counter({key: budget.free for key, budget in fleet.budgets.items()})
     rooms: dict[str, Room] = {}
     candidates: dict[object, list[str]] = {}
     unplaced: dict[str, Reason] = {}
 
-    for need in needs(fleet.snapshot):
-        pod = need.pod
+    for whole in needs(fleet.snapshot):
+        pod = whole.pod
         if (kind := (pod.chips, pod.terms, pod.tolerations)) not in candidates:
-            candidates[kind] = [name for name in fleet.declared if _may_fit(fleet, name, need)]
-        for name in candidates[kind]:
+            candidates[kind] = [name for name in fleet.declared if _may_fit(fleet, name, whole)]
+        need, sets = caps.take(whole, candidates[kind])
+        if candidates[kind] and (over := whole.pods[len(need.pods) if sets else 0 :]):
+            cap = fleet.quotas.cap_on(fleet.spec.team_of(pod.namespace), candidates[kind][0])
+            unplaced |= {pod.name: cap for pod in over}
+            if not sets:
+                continue
+        for name in sets:
             if name not in rooms:
                 each = fleet.declared[name]
                 rooms[name] = Room(fleet, each, slots[name], promised[name], refusals, free)
-        if not _place(need, _own_first(need, [rooms[name] for name in candidates[kind]])):
-            why = _why_not(fleet, need, candidates[kind], refusals)
+        if not _place(need, _own_first(need, [rooms[name] for name in sets])):
+            why = _why_not(fleet, need, sets, refusals)
             unplaced |= {pod.name: why for pod in need.pods}
 
     pending = {name: room.pending() for name, room in rooms.items()}

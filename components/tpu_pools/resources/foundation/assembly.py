@@ -63,7 +63,10 @@ class Foundation(Component):
         provider = kubernetes.provider_for(self.fleet, self._child(depends_on=first))
         shared: dict[str, Any] = {"provider": provider, "opts": opts}
         if parts.roles:
-            kubernetes.FleetRoles(name, cluster=cluster, settings=parts.roles, **shared)
+            evicts = any(each.preemption for each in self.fleet.sets.values())
+            kubernetes.FleetRoles(
+                name, cluster=cluster, settings=parts.roles, preemption=evicts, **shared
+            )
         if parts.kueue:
             kubernetes.KueueQuota(name, **self._sets(), settings=parts.kueue, **shared)
         if parts.autoscaler:

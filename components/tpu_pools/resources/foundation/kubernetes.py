@@ -96,7 +96,10 @@ class FleetNamespace(_Objects):
 
 
 class FleetRoles(_Objects):
-    """The provisioner's, the jobs' and the viewers' roles. The namespace must come first."""
+    """The provisioner's, the jobs' and the viewers' roles. The namespace must come first.
+
+    With `preemption`, the provisioner may evict pods.
+    """
 
     def __init__(
         self,
@@ -104,11 +107,14 @@ class FleetRoles(_Objects):
         *,
         cluster: Cluster | Config,
         settings: Roles | Config | None = None,
+        preemption: bool = False,
         provider: Provider | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         fleet = fleet_spec(fleet=name, cluster=cluster)
-        manifests = rbac.role_objects(name, fleet.cluster.project, Roles.parse(settings or {}))
+        manifests = rbac.role_objects(
+            name, fleet.cluster.project, Roles.parse(settings or {}), preemption
+        )
         self._register("FleetRoles", name, opts)
         self._declare(fleet, manifests, provider)
 
@@ -160,7 +166,10 @@ class FleetAutoscaler(_Objects):
             reservations=reservations,
             defaultServiceAccount=default_service_account,
         )
-        manifests = workload.autoscaler_objects(name, fleet.cluster, Autoscaler.parse(settings))
+        evicts = any(each.preemption for each in fleet.sets.values())
+        manifests = workload.autoscaler_objects(
+            name, fleet.cluster, Autoscaler.parse(settings), evicts
+        )
         self._register("FleetAutoscaler", name, opts)
         identity = AutoscalerIdentity(name, fleet, self._child())
         self._declare(fleet, manifests, provider, depends_on=[identity])

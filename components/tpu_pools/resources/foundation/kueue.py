@@ -55,7 +55,7 @@ def quotas(fleet: FleetSpec) -> dict[str, int]:
         asks = []
         for name, each in offers.items():
             spec = fleet.sets[name]
-            low, high = (max(0, bound - reserved[name]) for bound in spec.scaling.bounds)
+            low, high = (max(0, bound - reserved[name]) for bound in spec.scaling.largest)
             most = _room((offer for offer in each if offer.budget == budget), high)
             asks.append(
                 Ask(name, min(low, most), most, unit=spec.shape.chips, priority=spec.priority)
@@ -66,7 +66,7 @@ def quotas(fleet: FleetSpec) -> dict[str, int]:
     def chips_of(name: str) -> int:
         spec = fleet.sets[name]
         elsewhere = (offer for offer in offers[name] if offer.chips is None)
-        pools = reserved[name] + _room(elsewhere, spec.scaling.bounds[1] - reserved[name])
+        pools = reserved[name] + _room(elsewhere, spec.scaling.largest[1] - reserved[name])
         return pools * spec.shape.chips
 
     return {name: chips_of(name) for name in offers}

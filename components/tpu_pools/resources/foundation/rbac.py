@@ -48,6 +48,7 @@ _CLAIMS = (
 OPTIONAL = _may("get", *_CLAIMS) | _may("watch", CONFIG_MAPS, PODS)
 OPTIONAL_FOR_ROUNDS = _may("create", Resource("events", "", False))
 
+FOR_PREEMPTION = _may("create", Resource("pods/eviction", "", False))
 RIGHTS = {"provisioner": PROVISIONER, "autoscaler": AUTOSCALER, "job": JOB, "viewer": VIEWER}
 
 
@@ -55,19 +56,25 @@ def role_name(fleet: str, role: str) -> str:
     return f"tpu-pools:{fleet}:{role}"
 
 
-def role_objects(fleet: str, project: str, roles: Roles) -> list[Manifest]:
+def role_objects(fleet: str, project: str, roles: Roles, evicts: bool = False) -> list[Manifest]:
     bound = {"provisioner": roles.provisioners, "job": roles.jobs, "viewer": roles.viewers}
     return [
         each
         for role, written in bound.items()
-        for each in grant(fleet, role, [s for text in written for s in _subjects(text, project)])
+        for each in grant(
+            fleet, role, [s for it in written for s in _subjects(it, project)], evicts
+        )
     ]
 
 
-def grant(fleet: str, role: str, subjects: list[Manifest]) -> Iterator[Manifest]:
+def grant(
+    fleet: str, role: str, subjects: list[Manifest], evicts: bool = False
+) -> Iterator[Manifest]:
     """A Role and a ClusterRole, and their bindings if there is anyone to bind."""
     name, version = role_name(fleet, role), f"{RBAC}/v1"
-    optional = OPTIONAL | (OPTIONAL_FOR_ROUNDS if RIGHTS[role] >= AUTOSCALER else frozenset())
+    optional = OPTIONAL
+    if RIGHTS[role] >= AUTOSCALER:
+        optional |= OPTIONAL_FOR_ROUNDS | (FOR_PREEMPTION if evicts else frozenset())
     for kind, namespaced in (("Role", True), ("ClusterRole", False)):
         rules = [
             {"apiGroups": [resource.group], "resources": [resource.name], "verbs": verbs}

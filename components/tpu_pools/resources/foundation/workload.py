@@ -13,7 +13,9 @@ _USER = 65532
 _LABELS = {"app.kubernetes.io/name": "tpu-pools", "app.kubernetes.io/component": NAME}
 
 
-def autoscaler_objects(fleet: str, cluster: Cluster, settings: Autoscaler) -> list[Manifest]:
+def autoscaler_objects(
+    fleet: str, cluster: Cluster, settings: Autoscaler, evicts: bool = False
+) -> list[Manifest]:
     email = account_email("scaler", fleet, cluster.project)
     account = manifest(fleet, "v1", "ServiceAccount", NAME, namespaced=True)
     account["metadata"]["annotations"] = {"iam.gke.io/gcp-service-account": email}
@@ -27,7 +29,7 @@ def autoscaler_objects(fleet: str, cluster: Cluster, settings: Autoscaler) -> li
     return [
         account,
         # It signs in to Kubernetes with its Google token, so the ServiceAccount gets no rights.
-        *rbac.grant(fleet, NAME, [rbac.subject("User", email)]),
+        *rbac.grant(fleet, NAME, [rbac.subject("User", email)], evicts),
         manifest(fleet, "policy/v1", "PodDisruptionBudget", NAME, namespaced=True, spec=budget),
         manifest(fleet, "apps/v1", "Deployment", NAME, namespaced=True, spec=deployment),
     ]

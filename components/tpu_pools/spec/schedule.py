@@ -1,0 +1,117 @@
+"""A schedule's windows: the hours of the week in which a set has other bounds."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import Field
+
+from tpu_pools.errors import Problem
+from tpu_pools.spec.fields import AS_STRING, STRING, PoolCount, one_or_more
+from tpu_pools.spec.model import Check, Reads, Spec
+from tpu_pools.spec.values import list_of, show, suggest, text
+
+_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_DAYS = tuple(name[:3] for name in _NAMES)
+
+
+def _day(word: str) -> int:
+    word = word.strip().lower()
+    for number, name in enumerate(_NAMES):
+        if len(word) >= len(_DAYS[number]) and name.startswith(word):
+            return number
+    raise ValueError(f"{show(word)} is not a day; {suggest(word, _DAYS)}")
+
+
+def _days(value: object) -> tuple[str, ...]:
+    chosen: set[int] = set()
+    for part in ",".join(list_of(text)(value)).split(","):
+        first, dash, last = part.partition("-")
+        start, end = _day(first), _day(last if dash else first)
+        chosen.update((start + step) % 7 for step in range((end - start) % 7 + 1))
+    return tuple(_DAYS[number] for number in sorted(chosen))
+
+
+def _time(value: object) -> str:
+    found = isinstance(value, str) and re.fullmatch(r"([0-9]{1,2}):([0-5][0-9])", value.strip())
+    if not found or (time := f"{found[1]:0>2}:{found[2]}") > "24:00":
+        raise ValueError(
+            f'{show(value)} is not a time of day; write one such as "08:00", in quotes'
+        )
+    return time
+
+
+@cache
+def _zones() -> dict[str, str]:
+    return {name.lower(): name for name in sorted(available_timezones() - {"localtime"})}
+
+
+def _zone(value: object) -> str:
+    if (name := _zones().get(text(value).strip().lower())) is None:
+        raise ValueError(f"{show(value)} is not a time zone; write one such as Europe/Paris or UTC")
+    return name
+
+
+_Time = Annotated[str, Reads(_time), AS_STRING]
+
+
+class Window(Spec):
+    """Other bounds for some hours of the week. In Python `from` and `to` are `start` and `end`."""
+
+    days: Annotated[tuple[str, ...], Reads(_days), one_or_more(STRING)] = Field(
+        default=_DAYS, description="The days on which it opens, such as mon-fri or sat,sun."
+    )
+    start: _Time = Field(default="00:00", alias="from", description="When it opens.")
+    end: _Time = Field(
+        default="24:00", alias="to", description="When it closes; if that is earlier, the next day."
+    )
+    timezone: Annotated[str, Reads(_zone), AS_STRING] = Field(
+        default="UTC", description="Such as Europe/Paris."
+    )
+    min: PoolCount | None = Field(default=None, description="The policy's min meanwhile.")
+    max: PoolCount | None = Field(default=None, description="Its max.")
+    spare: PoolCount | None = Field(default=None, description="Its spare.")
+    size: PoolCount | None = Field(default=None, description="Its size.")
+
+    if TYPE_CHECKING:
+
+        def __init__(self, **values: Any) -> None: ...
+
+    @property
+    def overrides(self) -> dict[str, int]:
+        given = {key: getattr(self, key) for key in ("min", "max", "spare", "size")}
+        return {key: value for key, value in given.items() if value is not None}
+
+    def spans(self, now: float) -> Iterator[tuple[float, float]]:
+        """When it opens and closes, from yesterday to a week ahead.
+
+        A time that the clocks skip counts as an hour later, and one that they repeat as the first.
+        """
+        local = datetime.fromtimestamp(now, ZoneInfo(self.timezone))
+        today = local.replace(hour=0, minute=0, second=0, microsecond=0, fold=0)
+        overnight = timedelta(days=self.end < self.start)
+        for day in (today + timedelta(days=ahead) for ahead in range(-1, 8)):
+            if _DAYS[day.weekday()] in self.days:
+                yield _on(day, self.start), _on(day + overnight, self.end)
+
+    def is_open(self, now: float) -> bool:
+        return any(start <= now < end for start, end in self.spans(now))
+
+    def _checks(self, stored: bool) -> Iterator[Check]:
+        yield self._check_length
+        yield self._check_purpose
+
+    def _check_length(self) -> Iterator[Problem]:
+        if self.start == self.end:
+            yield Problem("to", f"{self.end} is also its start; leave both out for the whole day")
+
+    def _check_purpose(self) -> Iterator[Problem]:
+        if not self.overrides:
+            yield Problem("", "changes nothing; give it min, max, spare or size")
+
+
+def _on(midnight: datetime, time: str) -> float:
+    return (midnight + timedelta(hours=int(time[:2]), minutes=int(time[3:]))).timestamp()

@@ -1,0 +1,82 @@
+"""Who gets scarce slices: teams' quotas, and the terms of preemption."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field, WithJsonSchema
+
+from tpu_pools.errors import Problem
+from tpu_pools.spec.catalogue import generation_name
+from tpu_pools.spec.fields import STRING, Duration, one_or_more
+from tpu_pools.spec.model import Check, Reads, Spec
+from tpu_pools.spec.names import DEFAULT_TEAM
+from tpu_pools.spec.values import dns_name, list_of, map_of, matching, whole
+
+_namespace = matching(
+    r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?",
+    "a namespace",
+    "use up to 63 lower-case letters, digits and hyphens",
+)
+_Chips = Annotated[
+    dict[str, int],
+    Reads(map_of(generation_name, whole(0, 10**9))),
+    WithJsonSchema({"type": "object", "additionalProperties": {"type": ["integer", "string"]}}),
+]
+
+
+def team_name(value: object) -> str:
+    if (name := dns_name("a team's name", 63)(value)) == DEFAULT_TEAM:
+        raise ValueError(f"{name} stands for everyone without a team; choose another name")
+    return name
+
+
+class Team(Spec):
+    """A team's share of the fleet, in chips by generation."""
+
+    namespaces: Annotated[tuple[str, ...], Reads(list_of(_namespace)), one_or_more(STRING)] = Field(
+        default=(), description="The namespaces whose pods are the team's."
+    )
+    guaranteed: _Chips = Field(default_factory=dict, description="Chips that it is served first.")
+    max: _Chips = Field(default_factory=dict, description="The most chips that it may have.")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            namespaces: Sequence[str] = (),
+            guaranteed: Mapping[str, int] | None = None,
+            max: Mapping[str, int] | None = None,
+        ) -> None: ...
+
+    def _checks(self, stored: bool) -> Iterator[Check]:
+        yield self._check_caps
+
+    def _check_caps(self) -> Iterator[Problem]:
+        for generation, chips in self.guaranteed.items():
+            if chips > (cap := self.max.get(generation, chips)):
+                fix = "lower the one or raise the other"
+                yield Problem(f"guaranteed.{generation}", f"{chips} is above max, {cap}; {fix}")
+
+
+class Preemption(Spec):
+    """The operator's standing order that a set's leases may be ended for more urgent work."""
+
+    grace: Duration = Field(default=300.0, description="From the notice to the end of the lease.")
+    min_runtime: Duration = Field(default=0.0, description="No younger lease is given notice.")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            grace: str | float | timedelta = "5m",
+            min_runtime: str | float | timedelta = 0,
+        ) -> None: ...
+
+    @classmethod
+    def _expand(cls, data: object) -> object:
+        if isinstance(data, bool | str):
+            raise ValueError("is not a switch; write {grace: 5m} to turn it on, or leave it out")
+        return data
