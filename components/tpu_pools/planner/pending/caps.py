@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tpu_pools.model.views import FleetView
 from tpu_pools.planner.pending.needs import Need
+from tpu_pools.spec.names import POOL_LABEL
 
 
 class Caps:
@@ -20,7 +21,8 @@ class Caps:
         It is charged in each generation that could serve it, since the scheduler may choose any.
         """
         team = self._fleet.team_of(need.pod.namespace)
-        if team not in self._fleet.teams:
+        # Pods that name their pools, as a lease's do, buy nothing.
+        if team not in self._fleet.teams or need.pod.selected(POOL_LABEL):
             return need, sets
         fitting = {name: pods for name in sets if (pods := self._fitting(team, need, name))}
         need = replace(need, pods=need.pods[: min(fitting.values(), default=None)])
