@@ -55,7 +55,7 @@ class Umpire:
         self._world, self._sharing, self._epoch = world, sharing, epoch
         self._notices, self._served, self._use = set(), set(), []
         self.forbids = None
-        """While set, why no notice is called for."""
+        """While set, why no notice is called for, unless a create has failed."""
 
     def lease_written(self, sender, pool, before, after, specs):
         old, new = _state(before), _state(after)
@@ -67,7 +67,7 @@ class Umpire:
                 self._check_preemption(sender, pool, holder, old, notice, specs(new["set"]))
             elif (pool, notice["deadline"]) not in self._notices:
                 self._world.tally["notices"] += 1
-                if self.forbids:
+                if self.forbids and not self._has_failed(new["set"]):
                     self._world.violated(f"{pool} was given notice, though {self.forbids}")
             self._notices.add((pool, notice["deadline"]))
             self._served |= {pool} if notice["served"] else set()
@@ -117,6 +117,11 @@ class Umpire:
             if name.startswith("pool-") and (holder := lease["spec"].get("holderIdentity")):
                 use[self._team(holder)] += _state(lease).get("chips", 16)
         self._use.append((now(), use))
+
+    def _has_failed(self, set_name):
+        notes = self._world.kube.objects["configmaps"].get("notes")
+        failures = json.loads(notes["data"]["state.json"]).get("failures", ()) if notes else ()
+        return any(failure["set"] == set_name for failure in failures)
 
     def _team(self, holder):
         return self._sharing.jobs.get(holder, ["default"])[0]
