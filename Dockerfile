@@ -1,7 +1,7 @@
 # The autoscaler's image: docker build --tag IMAGE .
 FROM python:3.11-slim AS build
 COPY . /source
-RUN python -m venv /opt/tpu-pools && /opt/tpu-pools/bin/pip install --no-cache-dir /source
+RUN python -m venv /opt/tpu-pools && /opt/tpu-pools/bin/pip install --no-cache-dir '/source/light[autoscaler]'
 
 FROM python:3.11-slim
 COPY --from=build /opt/tpu-pools /opt/tpu-pools

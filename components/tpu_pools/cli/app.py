@@ -24,6 +24,7 @@ from tpu_pools.cli.output import complain, show_log
 from tpu_pools.cli.preview import preview
 from tpu_pools.cli.sandbox import sandbox
 from tpu_pools.cli.shapes import shapes
+from tpu_pools.cli.simulate import simulate
 from tpu_pools.cli.status import status
 from tpu_pools.cli.usage import usage
 from tpu_pools.cli.verify.command import verify
@@ -46,7 +47,7 @@ app = typer.Typer(
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Start": [demo, sandbox, init, shapes, doctor, verify],
     "Watch and size": [status, operate.reconcile, autoscale, operate.pin, operate.unpin],
-    "Explain": [why, history, usage, preview],
+    "Explain": [why, history, usage, preview, simulate],
     "Pools in use": [operate.drain, operate.replace],
     "In an incident": [freeze, thaw],
 }
@@ -58,7 +59,9 @@ app.add_typer(lease.app, name="lease", rich_help_panel="Pools in use")
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"tpu-pools {metadata.version('tpu-pools')}")
+        names = ("tpu-pools", "tpu-pools-light")
+        found = next(each for name in names for each in metadata.distributions(name=name))
+        print(f"{found.name} {found.version}")
         raise typer.Exit
 
 
@@ -79,6 +82,9 @@ def main(args: Sequence[str] | None = None) -> None:
     show_log(logging.WARNING, "warning: %(message)s")
     try:
         copy_context().run(app, args=args, prog_name="tpu-pools")
+    except ModuleNotFoundError as error:
+        complain(f"this command needs {error.name}, which is missing; install tpu-pools in full")
+        sys.exit(FAILED)
     except (TpuPoolsError, SandboxError) as error:
         complain(str(error))
         raise SystemExit(BAD_INPUT if isinstance(error, SpecError) else FAILED) from None

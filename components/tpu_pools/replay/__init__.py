@@ -1,0 +1,1 @@
+"""Replaying a list of jobs through the real planner, on virtual time and with no cluster."""

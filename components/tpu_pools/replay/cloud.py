@@ -1,0 +1,89 @@
+"""GKE and Kubernetes as plain values. Nothing fails, and every operation takes its fixed time."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from tpu_pools.model.plan import Plan
+from tpu_pools.model.snapshot import Node, Pool, ReservationUse, Snapshot
+from tpu_pools.model.steps import Create, Delete, Step
+from tpu_pools.model.stored.backoff import Notes
+from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.model.stored.record import Record
+from tpu_pools.model.stored.request import SliceRequest
+from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.live import read_pool
+
+_BOUNDLESS = ReservationUse(10**9, 0)
+
+
+@dataclass(frozen=True)
+class Timings:
+    create: float = 300.0
+    delete: float = 120.0
+
+
+class ModelCloud:
+    def __init__(self, fleet: FleetSpec, timings: Timings) -> None:
+        self.record, self._timings = Record(token="replay", spec=fleet), timings
+        self._notes = Notes()
+        offers = (offer for name in fleet.sets for offer in fleet.offers(name))
+        self._reservations = {offer.budget: _BOUNDLESS for offer in offers if offer.budget}
+        self._pools: dict[str, Pool] = {}
+        self.leases: dict[str, PoolLease] = {}
+        self.nodes: dict[str, list[Node]] = {}
+        self.operations: dict[str, float] = {}
+        """When each pool's ends."""
+        self.running = Counter[tuple[str, str]]()
+        """Pools, by set and capacity entry."""
+        self.creates = 0
+
+    def snapshot(self, now: float, requests: list[SliceRequest]) -> Snapshot:
+        return Snapshot(
+            now=now,
+            record=self.record,
+            notes=self._notes,
+            pools=self._pools,
+            leases=self.leases,
+            requests=requests,
+            nodes=[node for nodes in self.nodes.values() for node in nodes],
+            reservations=self._reservations,
+        )
+
+    def apply(self, plan: Plan) -> None:
+        self._notes = plan.bookkeeping.notes or self._notes
+        for step in plan.steps:
+            self._perform(step, plan.now)
+
+    def finish_operations(self, now: float) -> list[str]:
+        """Returns the pools that have begun to run."""
+        started = []
+        for name in [name for name, end in self.operations.items() if end <= now]:
+            del self.operations[name]
+            if (pool := self._pools.pop(name)).status == "PROVISIONING":
+                lease = self.leases[name]
+                self._pools[name] = replace(pool, status="RUNNING", busy=False)
+                self.nodes[name] = [Node(f"{name}/{host}", name) for host in range(lease.hosts)]
+                self.running[lease.set, lease.entry] += 1
+                started.append(name)
+        return started
+
+    def _perform(self, step: Step, now: float) -> None:
+        name = step.pool
+        if step.lease:
+            self.leases[name] = step.lease
+        if step.nodes:
+            self.nodes[name] = [replace(node, taints=step.taints) for node in self.nodes[name]]
+        if step.start_settling:
+            self.leases[name] = replace(step.start_settling, tainted_at=now)
+        if isinstance(step.call, Create):
+            live = read_pool(step.call.body, self.record.spec.cluster.project)
+            self._pools[name] = Pool(name, "PROVISIONING", step.call.body, live, busy=True)
+            self.operations[name] = now + self._timings.create
+            self.creates += 1
+        elif isinstance(step.call, Delete):
+            self._pools[name] = replace(self._pools[name], status="STOPPING", busy=True)
+            self.operations[name] = now + self._timings.delete
+            self.running[step.set, self.leases[name].entry] -= 1
+            del self.nodes[name]
+        if step.forget:
+            del self.leases[name]

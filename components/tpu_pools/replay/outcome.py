@@ -1,0 +1,63 @@
+"""What a replay cost, and how long its jobs waited."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import fmean
+
+from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.prices import chip_price
+
+_HOUR = 3600
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """From the first job's submission to the last one's end. Waits are in seconds."""
+
+    used_chip_hours: float
+    idle_chip_hours: float
+    cost: float
+    mean_wait: float
+    p95_wait: float
+    creates: int
+    preemptions: int
+
+
+class Tally:
+    def __init__(self, fleet: FleetSpec, start: float) -> None:
+        self._fleet, self._at = fleet, start
+        self._used = self._running = self._cost = 0.0
+        self._prices: dict[tuple[str, str], float] = {}
+        """Of a pool, by set and entry. A budget that the stack states is paid for whole instead."""
+        budgets = {}
+        for name, spec in fleet.sets.items():
+            for offer in fleet.offers(name):
+                price = chip_price(spec.shape, offer.type, offer.zone, fleet.prices)
+                self._prices[name, offer.key] = price * spec.shape.chips * (offer.chips is None)
+                budgets[offer.budget] = price * (offer.chips or 0)
+        self._reserved = sum(budgets.values())
+        self.waits: list[float] = []
+        self.preemptions = 0
+
+    def advance(
+        self, to: float, running: Mapping[tuple[str, str], int], held: Mapping[str, int]
+    ) -> None:
+        hours, sets = max(0.0, to - self._at) / _HOUR, self._fleet.sets
+        self._at = max(to, self._at)
+        self._used += hours * sum(sets[name].shape.chips * n for name, n in held.items())
+        self._running += hours * sum(sets[name].shape.chips * n for (name, _), n in running.items())
+        self._cost += hours * (
+            self._reserved + sum(self._prices[k] * n for k, n in running.items())
+        )
+
+    def outcome(self, creates: int) -> Outcome:
+        return Outcome(
+            used_chip_hours=round(self._used, 2),
+            idle_chip_hours=round(max(0.0, self._running - self._used), 2),
+            cost=round(self._cost, 2),
+            mean_wait=round(fmean(self.waits), 1),
+            p95_wait=round(sorted(self.waits)[math.ceil(0.95 * len(self.waits)) - 1], 1),
+            creates=creates,
+            preemptions=self.preemptions,
+        )
