@@ -181,3 +181,50 @@ async def test_a_freeze_stops_preemption(stage):
     await stage.client().freeze(reason="an incident")
     waiting(stage)
     assert await lease.wait_for_trouble(900) == {}
+
+
+@staged
+async def test_the_jobs_of_a_removed_team_keep_their_priority(stage):
+    client = await full(stage, {"a": fixed(1, **TERMS)}, teams={"lab": {}})
+    lease = await client.acquire("a", holder="job", team="lab", priority=100)
+    await stage.up({"a": fixed(1, **TERMS)})
+    waiting(stage, priority=0)
+    assert await lease.wait_for_trouble(60) == {}
+
+
+@staged
+async def test_two_waiters_shrink_no_job_below_its_minimum(stage):
+    client, leases = await full(stage, {"a": fixed(6, **TERMS)}), []
+    for holder, least, most in (("older", 1, 2), ("younger", 3, 4)):
+        await client.request("a", holder=holder, scaling=Elastic(least, most))
+        leases.append(await client.acquire("a", holder=holder, slices=most))
+        await sleep(5)
+    for holder in ("one", "two"):
+        waiting(stage, holder)
+    await sleep(10)
+    assert [len(lease.trouble) for lease in leases] == [1, 1]
+
+
+@staged
+async def test_no_part_of_a_gang_is_taken(stage):
+    client = await full(stage, {"a": fixed(2, **TERMS)})
+    gang = await client.acquire("a", holder="gang", slices=2)
+    await client.drain(gang.pools[0])
+    waiting(stage)
+    await sleep(60)
+    assert not gang.reclaimed
+
+
+@staged
+async def test_nothing_is_taken_in_a_zone_that_the_waiter_cannot_use(stage):
+    stage.world.reserve(8, 0)
+    elsewhere = {"type": "spot", "zone": "us-east5-a", "max": 1}
+    sets = {
+        "a": demand(0, 2, priority=1, capacity=[elsewhere, {"reservation": "res"}]),
+        "b": demand(0, 1, **RESERVED, **TERMS),
+    }
+    client = await full(stage, sets, reservations={"res": {"name": "res", "chips": 8}})
+    low, high = await client.acquire("b", holder="low"), await client.acquire("a", holder="high")
+    with pytest.raises(LeaseTimeout):
+        await high.resize(2, timeout=400)
+    assert not low.lost

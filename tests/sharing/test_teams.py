@@ -133,3 +133,14 @@ async def test_only_a_fleet_that_shares_has_a_later_format(stage):
     assert not {"team", "notice", "supersedes"} & stage.stored(f"pool-{min(stage.pools())}").keys()
     await stage.up({"a": fixed(1)}, teams=TEAMS)
     assert stage.stored("record")["format"] == 2
+
+
+@staged
+async def test_slices_that_a_job_only_says_it_runs_on_are_no_way_round_the_cap(stage):
+    client = await fleet(stage, {"a": demand(0, 8)})
+    await client.acquire("a", holder="held", team="research", slices=4)
+    request = await client.request("a", holder="job", team="research", scaling=Elastic(2, 2))
+    await request.decide(running=2)
+    waiting(stage, "job", "research", slices=2)
+    await sleep(60)
+    assert len(stage.pools()) == 4

@@ -222,7 +222,8 @@ class StatusView:
         if self.fleet.lacks_autoscaler:
             start = "start `tpu-pools autoscale`"
             items.insert(
-                first, ("no autoscaler is alive", "sets that follow demand stand still", start)
+                first,
+                ("no autoscaler is alive", "demand, schedules and preemption stand still", start),
             )
         shown = items if self.everything else items[:_LISTED]
         lines: list[RenderableType] = []

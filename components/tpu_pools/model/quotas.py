@@ -36,7 +36,7 @@ class Quotas:
         if not lease.is_open:
             return None
         if lease.holder and self.now < lease.expires:
-            return lease.holders_team
+            return self.record.spec.team_named(lease.holders_team)
         return self.record.spec.team_of(lease.pod.partition("/")[0]) if lease.pod else None
 
     def charge(self, lease: PoolLease) -> tuple[Account, int] | None:
@@ -76,13 +76,14 @@ class Quotas:
         live = [it for it in requests if it.is_live(self.now) and it.set in fleet.sets]
         if not fleet.teams:
             return Line(live, (), Counter())
+        live = [replace(it, team=fleet.team_named(it.team)) for it in live]
         claimed, admitted, over_cap = self.used.copy(), [], []
-        counted = Counter((it.set, it.holder) for it in self.leases if self.now < it.expires)
+        counted = self._slices_had(live)
 
         def raise_to(request: SliceRequest, least: int, most: int) -> int | None:
             """The slices that the cap leaves its holder in all. None if that is below `least`."""
             shape, holder = fleet.sets[request.set].shape, (request.set, request.holder)
-            account, has = (request.team, shape.generation), max(counted[holder], request.running)
+            account, has = (request.team, shape.generation), counted[holder]
             if (cap := fleet.cap(*account)) is not None:
                 most = min(most, has + max(0, cap - claimed[account]) // shape.chips)
             if most < least:
@@ -100,6 +101,16 @@ class Quotas:
                 admitted.append(replace(request, borrows=borrows))
         clamped = [replace(it, max=raise_to(it, 0, it.max) or it.min) for it in admitted]
         return Line(clamped, over_cap, claimed)
+
+    def _slices_had(self, requests: Sequence[SliceRequest]) -> Counter[tuple[str, str | None]]:
+        """By set and holder. A requester that runs without leases is credited its team's pods."""
+        had = Counter((it.set, it.holder) for it in self.leases if self.now < it.expires)
+        unleased = Counter((it.set, self.team_on(it)) for it in self.leases if not it.holder)
+        for it in requests:
+            credit = min(unleased[it.set, it.team], max(0, it.running - had[it.set, it.holder]))
+            had[it.set, it.holder] += credit
+            unleased[it.set, it.team] -= credit
+        return had
 
 
 def is_same(one: SliceRequest, other: SliceRequest) -> bool:

@@ -93,6 +93,10 @@ class FleetSpec(Spec):
         owners = (name for name, team in self.teams.items() if namespace in team.namespaces)
         return next(owners, names.DEFAULT_TEAM if self.teams else namespace)
 
+    def team_named(self, name: str) -> str:
+        """A team that has been removed leaves its jobs to the default one."""
+        return name if name in self.teams else names.DEFAULT_TEAM
+
     def cap(self, team: str, generation: str) -> int | None:
         return self.teams[team].max.get(generation) if team in self.teams else None
 

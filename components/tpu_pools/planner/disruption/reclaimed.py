@@ -71,8 +71,8 @@ class _Claims:
                 self._from_other_sets(allocated, short, waiter.team)
                 return
         coming = len(each.pools) + len(growth.creates) + growth.deferred
-        if (short := allocated.target.need - coming) > 0:
-            self._from_other_sets(allocated, short, None)
+        if (slices := allocated.target.need - coming) > 0:
+            self._from_other_sets(allocated, {it.zone: slices for it in each.offers}, None)
 
     def _supply(self, each: DeclaredSet) -> Iterator[str | None]:
         """The zone of each pool that is idle or on its way. None where that is not known yet.
@@ -100,16 +100,19 @@ class _Claims:
         kept = verdict.fate is Fate.KEEP or idle
         return kept and not (view.cordoned or view.deleting or view.failure or view.lease.condemned)
 
-    def _serve(self, each: DeclaredSet, waiter: SliceRequest, supply: Counter[str | None]) -> int:
-        """Returns how many slices the waiter is short of, if it cannot be served."""
+    def _serve(
+        self, each: DeclaredSet, waiter: SliceRequest, supply: Counter[str | None]
+    ) -> dict[str, int]:
+        """If the waiter cannot be served, returns what it lacks in each zone that it could use."""
         own = [view.lease.zone for view in each.pools if view.lease.holder == waiter.holder]
         needs, zones = waiter.max - len(own), own[:1] or sorted({it.zone for it in each.offers})
         best = max(zones, key=supply.__getitem__)
-        if (short := needs - supply[best] - supply[None]) > 0:
+        short = {zone: needs - supply[zone] - supply[None] for zone in zones}
+        if short[best] > 0:
             ways = {
                 zone: pools
                 for zone in zones
-                if (pools := self._within(each, waiter, zone, needs - supply[zone] - supply[None]))
+                if (pools := self._within(each, waiter, zone, short[zone]))
             }
             if not ways:
                 return short
@@ -118,39 +121,39 @@ class _Claims:
             supply[best] += len(ways[best])
         at_hand = max(0, min(needs, supply[best]))
         supply.subtract({best: at_hand, None: max(0, needs - at_hand)})
-        return 0
+        return {}
 
     def _within(
         self, each: DeclaredSet, waiter: SliceRequest, zone: str, short: int
     ) -> frozenset[PoolView]:
+        team = self._fleet.spec.team_named(waiter.team)
+
         def may_take(victim: Victim) -> bool:
-            if victim.team == waiter.team:
+            if victim.team == team:
                 return victim.priority < waiter.priority
-            return victim.team is None or not (waiter.borrows and self._fleet.spec.teams)
+            return victim.team is None or not waiter.borrows
 
         pools = (
             view
             for view in each.pools
             if view.lease.zone == zone and view.ready and self._stays(view)
-            if view not in self.taken and view.lease.holder != waiter.holder
+            if view.lease.holder != waiter.holder
         )
-        found = filter(may_take, victims(each, pools, self._fleet.now))
-        return choose(self._fleet, found, waiter.team, self._used, lambda it: len(it) >= short)
+        found = filter(may_take, victims(self._fleet, each, pools, self.taken))
+        return choose(self._fleet, found, team, self._used, lambda it: len(it) >= short)
 
-    def _from_other_sets(self, allocated: SetAllocation, slices: int, team: str | None) -> None:
-        """Take back what lower sets owe it of one reservation, if that makes so many slices."""
+    def _from_other_sets(
+        self, allocated: SetAllocation, short: Mapping[str, int], team: str | None
+    ) -> None:
+        """Take back what lower sets owe it of one reservation, if that makes up a shortfall."""
         each, growth = allocated.set, self._growth[allocated.set.name]
-        if (
-            len(each.pools) + len(growth.creates) + growth.deferred + slices
-            > allocated.target.pools
-        ):
-            return
-        for offer in each.offers:
-            on_entry = [
-                *(it.offer for it in each.pools),
-                *(it.offer for it in growth.creates),
-            ].count(offer)
-            fits = offer.max is None or on_entry + slices <= offer.max
+        entries = [*(it.offer for it in each.pools), *(it.offer for it in growth.creates)]
+        room = allocated.target.pools - len(entries) - growth.deferred
+        for offer in (offer for offer in each.offers if offer.zone in short):
+            slices = short[offer.zone]
+            fits = slices <= room and (
+                offer.max is None or entries.count(offer) + slices <= offer.max
+            )
             if offer.budget and fits and offer.key not in each.blocked:
                 chips = (slices + growth.deferred) * each.spec.shape.chips
                 if pools := self._owed(each, offer.budget, chips - self._freed(offer.budget), team):
@@ -179,8 +182,8 @@ class _Claims:
                 held = [it for it in other.ranked if it.budget == budget and it.lease.is_held]
                 owed = sum(view.chips for view in held if view.name in other.placement.owed)
                 debts[name] = owed - sum(view.chips for view in held if view in self.taken)
-                left = (it for it in held if it not in self.taken and self._may_go(it))
-                found += victims(other.set, left, self._fleet.now) if debts[name] > 0 else ()
+                if debts[name] > 0:
+                    found += victims(self._fleet, other.set, filter(self._may_go, held), self.taken)
 
         def is_enough(pools: Collection[PoolView]) -> bool:
             paid = (sum(it.chips for it in pools if it.lease.set == name) for name in debts)

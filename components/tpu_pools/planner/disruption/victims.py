@@ -1,7 +1,7 @@
 """Choosing whose leases to end, once it is known which may be and how much is needed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from tpu_pools.leasing.queue import by_number
@@ -22,30 +22,34 @@ class Victim:
     is_gang: bool = False
 
 
-def victims(each: DeclaredSet, pools: Iterable[PoolView], now: float) -> Iterator[Victim]:
-    """Those among some of a set's pools that its `preemption` allows."""
+def victims(
+    fleet: FleetView, each: DeclaredSet, pools: Iterable[PoolView], taken: Container[PoolView]
+) -> Iterator[Victim]:
+    """Those among some of a set's pools that its `preemption` allows, once `taken` are gone."""
     if (terms := each.spec.preemption) is None:
         return
     gangs: dict[str, list[PoolView]] = defaultdict(list)
-    for view in (view for view in pools if view.lease.is_open and not view.lease.grace_until):
+    for view in (
+        it for it in pools if it.lease.is_open and not (it.lease.grace_until or it in taken)
+    ):
         lease, running = view.lease, [pod for pod in view.pods if pod.finished is None]
         if lease.holder:
             gangs[lease.holder].append(view)
         elif lease.notice and running and running == holders_pods(lease, running):
             yield Victim(frozenset([view]), None)
-    holding = Counter(view.lease.holder for view in each.pools)
+    holding = Counter(view.lease.holder for view in each.pools if view not in taken)
     for holder, own in gangs.items():
         holds = {view: view.lease.hold for view in own if view.lease.hold}
         asks = [request for request in each.requests if request.holder == holder]
         if len(holds) < len(own):
             continue  # The first release does not say what its holders' priorities are.
-        team = own[0].lease.holders_team
+        team = fleet.spec.team_named(own[0].lease.holders_team)
         priority = max([*(it.priority for it in holds.values()), *(it.priority for it in asks)])
-        aged = [view for view in own if now >= holds[view].since + terms.min_runtime]
+        aged = [view for view in own if fleet.now >= holds[view].since + terms.min_runtime]
         least = min((max(it.min, 1) for it in asks if not it.waiter), default=holding[holder])
         for view in sorted(aged, key=_dispensable, reverse=True)[: max(0, holding[holder] - least)]:
             yield Victim(frozenset([view]), team, priority, holds[view].since)
-        if aged == own:
+        if len(aged) == holding[holder]:
             since = min(hold.since for hold in holds.values())
             yield Victim(frozenset(own), team, priority, since, is_gang=True)
 
