@@ -1,12 +1,16 @@
 import os
+import re
 import signal
 import subprocess
+import sys
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.support.command import run, started
+from tests.support.project import ROOT
 from tests.support.waiting import eventually
 from tpu_pools.cli.demo.terminal import Terminal
 from tpu_pools.errors import TpuPoolsError
@@ -91,3 +95,31 @@ def test_the_sandboxs_lines_bring_up_a_new_project_with_the_faults_asked_for(tmp
         cloud.terminate()
         assert cloud.wait(60) == 0
     assert using(scratch) == []
+
+
+def test_the_walkthrough_runs(tmp_path):
+    page = (ROOT / "docs/walkthrough.md").read_text()
+    first, *rest = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
+    log, out = tmp_path / "log", tmp_path / "out"
+    with started("sandbox", "--port", 0, "--create-time", "0.1s", "--delete-time", "0.1s", log=log):
+        eventually(lambda: "Ctrl-C" in log.read_text(), 300)
+        pasted = [line for line in log.read_text().splitlines() if line.startswith("  ")][:-1]
+        script = "\n".join([first, *pasted, *rest]).replace("pulumi up", "pulumi up --yes -f")
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        with out.open("w") as file:
+            shell = subprocess.Popen(
+                ["sh", "-ec", script],
+                cwd=tmp_path,
+                env=os.environ | {"PATH": path},
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
+            )
+        try:
+            assert shell.wait(400) == 0, out.read_text()
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)
+    said = " ".join(out.read_text().split())
+    for told in (r"sweeps-\w+-0,sweeps-\w+-1", "Set sweeps", "released", r"\d+ deleted"):
+        assert re.search(told, said), said
