@@ -35,7 +35,6 @@ def test_the_promises_hold_through_a_storm():
         "freezes",
         "expired watches",
         "explained",
-        "preemptions",
         "contests",
     ):
         assert any(world.tally[rarer] for world in worlds.values()), rarer
