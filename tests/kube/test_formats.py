@@ -59,7 +59,7 @@ def test_a_lease_that_cannot_be_read_counts_as_held_and_is_left_as_it_is(fleet, 
 
 def test_nothing_acts_on_a_newer_record(fleet):
     fleet.up({"a": fixed(1)})
-    rewrite(fleet.sandbox, RECORD, format=2)
+    rewrite(fleet.sandbox, RECORD, format=3)
     fleet.sandbox.kube.clear_log()
     for attempt in (
         lambda: fleet.up({"a": fixed(0)}),
@@ -67,7 +67,7 @@ def test_nothing_acts_on_a_newer_record(fleet):
         fleet.round,
         fleet.destroy,
     ):
-        with pytest.raises(FleetError, match=r"format 2.*upgrade tpu-pools"):
+        with pytest.raises(FleetError, match=r"format 3.*upgrade tpu-pools"):
             attempt()
     assert fleet.sandbox.kube.writes() == []
 

@@ -42,7 +42,8 @@ class Cluster:
 
     async def look(self):
         self._reach()
-        return SimpleNamespace(leases={}, current=None, granted=lambda _, ready=self.ready: ready)
+        ready, spec = self.ready, SimpleNamespace(preemption=None)
+        return SimpleNamespace(spec=spec, leases={}, current=None, granted=lambda _: ready)
 
     async def with_pods(self, seen, pools):
         return seen
