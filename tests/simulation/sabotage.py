@@ -6,6 +6,7 @@ Where the fault is rare, each returns a way to narrow the history, so that a few
 from dataclasses import replace
 
 from tests.simulation.scenario import LIMITS, Declarations, Weather
+from tests.simulation.sharing import Sharing
 from tests.support import specs
 from tpu_pools.client.claiming import Claim
 from tpu_pools.client.lease import AsyncLease
@@ -35,6 +36,8 @@ def churn(actors):
 
 class Steady(Declarations):
     def __init__(self, pool_set):
+        self._sharing = Sharing(0)
+        self._sharing.is_on = False
         self.limits, self._sets, self.budget = dict(LIMITS), {"a": pool_set}, None
         self._set_everywhere(diskSizeGb=100)
 
