@@ -2,6 +2,7 @@
 
 import csv
 import json
+import time
 
 import pytest
 
@@ -27,6 +28,7 @@ def test_why_history_and_usage(fleet, sandbox):
         client.acquire("a", holder="[red]job")
         assert next(watch)[1:5] == ("leased", "a", POOL, "[red]job")
     submit(sandbox, pod("train", shape("4x4"), containers=[container(4)]))
+    time.sleep(3)  # Some use to account for, beyond the error of two readings of the clock.
     said("drain", POOL, "--reason", "a bad link")
     said("lease", "release", "a", "[red]job", "--reason", "it hangs")
 
