@@ -1,13 +1,12 @@
 """`AsyncFleetClient`: a fleet's sizes and leases, from a script."""
 
-import logging
 import math
-from collections.abc import Callable, Coroutine, Generator, Mapping
+from collections.abc import Coroutine, Generator, Mapping
 from dataclasses import replace
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, get_args
 
-from tpu_pools.client import arguments, freezing, looking_back, sizing
+from tpu_pools.client import arguments, freezing, looking_back, orders, sizing
 from tpu_pools.client.arguments import Duration
 from tpu_pools.client.claiming import Terms
 from tpu_pools.client.lease import AsyncLease
@@ -15,22 +14,17 @@ from tpu_pools.client.looking_back import AsyncWatch
 from tpu_pools.client.renewed_request import RenewedRequest
 from tpu_pools.client.request import AsyncRequest
 from tpu_pools.client.set_reader import SetReader
-from tpu_pools.errors import FleetError, SpecError
+from tpu_pools.errors import SpecError
 from tpu_pools.kube.pods import why_ignored
 from tpu_pools.kube.store import FleetStore, no_fleet
-from tpu_pools.leasing import transitions
-from tpu_pools.leasing.queue import by_number
 from tpu_pools.leasing.transitions import Ttl
 from tpu_pools.model.plan import Plan
-from tpu_pools.model.reasons import Frozen, WaitEnded
 from tpu_pools.model.snapshot import Snapshot
-from tpu_pools.model.stored.freeze import Freeze, Write, against
+from tpu_pools.model.stored.freeze import Freeze, Write
 from tpu_pools.model.stored.ledger import HistoryEvent
 from tpu_pools.model.stored.pins import Bound, Pin, Pins
-from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
 from tpu_pools.model.stored.request import LIFETIME, SliceRequest
-from tpu_pools.planner.disruption import guard
 from tpu_pools.planner.goal import Goal
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner.cloud import Cloud
@@ -39,7 +33,7 @@ from tpu_pools.provisioner.rounds import Provisioner
 from tpu_pools.report.explanation import Explained, Explanation
 from tpu_pools.report.history import pin_words
 from tpu_pools.report.leases import LeaseStatus, lease_statuses
-from tpu_pools.report.outcome import failure_of_up, refused_by
+from tpu_pools.report.outcome import failure_of_up
 from tpu_pools.report.reasons import words
 from tpu_pools.report.status import FleetStatus, status_of
 from tpu_pools.report.usage import By, UsageRow
@@ -53,7 +47,6 @@ from tpu_pools.spec.values import show
 if TYPE_CHECKING:
     from google.auth.credentials import Credentials
 
-log = logging.getLogger("tpu_pools")
 
 Handle = TypeVar("Handle", AsyncLease, AsyncRequest, AsyncWatch)
 
@@ -333,41 +326,22 @@ class AsyncFleetClient:
         arguments.optional_reason(reason)
         await self.cancel(set, holder=holder)
         store, record = await self._open()
-        ttl = Ttl.of(record.last_spec(set))
-
-        def released(lease: PoolLease) -> PoolLease | None:
-            return transitions.release(lease, holder, store.clock.now(), ttl)
-
-        found = (await store.leases(set)).pools
-        ended = [
-            p
-            for p in sorted(found, key=by_number)
-            if await store.change(found[p], released, reason)
-        ]
-        return [pool for pool in ended if found[pool].holder == holder]
+        return await orders.release(store, set, holder, Ttl.of(record.last_spec(set)), reason)
 
     async def cancel(self, set: str, *, holder: str) -> bool:
         """End a holder's wait, whether its process lives or not. False if it was not waiting."""
         arguments.holder(holder)
         store, record = await self._open()
         arguments.known_set(set, record)
-
-        async def end() -> bool:
-            found = (await store.leases(set, holder)).requests
-            waiters = [it for it in found if it.waiter and it.is_live(store.clock.now())]
-            for waiter in waiters:
-                why = words(WaitEnded(await store.caller.name()))
-                await store.save(replace(waiter, cancelled=why))
-            return bool(waiters)
-
-        return await self._run(record, None).patiently(end)
+        return await self._run(record, None).patiently(lambda: orders.end_wait(store, set, holder))
 
     async def drain(self, pool: str, *, undo: bool = False, reason: str | None = None) -> None:
         """Let no new work land on a pool. Whatever is on it stays."""
         drained = not arguments.switch("undo", undo)
-        await self._mark(
-            await self._lease(pool), lambda lease: replace(lease, drained=drained), reason
-        )
+        arguments.name_of("pool", pool)
+        arguments.optional_reason(reason)
+        store, _ = await self._open()
+        await orders.drain(store, pool, reason, drained=drained)
         await self.reconcile(wait=False)
 
     async def replace(
@@ -382,12 +356,14 @@ class AsyncFleetClient:
         """Delete a pool once it is free, so that its set gets a new one. `force` evicts its job."""
         arguments.switch("wait", wait)
         arguments.optional_duration("timeout", timeout)
-        if arguments.switch("force", force):
-            await self._evict(await self._lease(pool), reason)
+        arguments.switch("force", force)
+        arguments.name_of("pool", pool)
+        arguments.optional_reason(reason)
+        store, _ = await self._open()
+        if force:
+            await orders.evict(self.provisioner.cloud, pool, reason)
         else:
-            await self._mark(
-                await self._lease(pool), lambda lease: replace(lease, condemned=True), reason
-            )
+            await orders.condemn(store, pool, reason)
         return await self.reconcile(wait=wait, timeout=timeout)
 
     async def aclose(self) -> None:
@@ -436,39 +412,3 @@ class AsyncFleetClient:
         if all(replace(old, until=bound.until) != bound for old in before.parts):
             await self._note("pinned", set, pin_words(bound, reason))
         return run
-
-    async def _lease(self, pool: str) -> PoolLease:
-        arguments.name_of("pool", pool)
-        store, _ = await self._open()
-        if (lease := (await store.leases()).pools.get(pool)) is None:
-            raise self._no_pool(pool)
-        if lease.is_unreadable:
-            raise FleetError(lease.damage or f"{pool} has {words(lease.user)}; upgrade tpu-pools")
-        return lease
-
-    async def _mark(
-        self, lease: PoolLease, edit: Callable[[PoolLease], PoolLease], reason: str | None
-    ) -> None:
-        arguments.optional_reason(reason)
-        store = await self.provisioner.cloud.store()
-        if await store.change(lease, edit, reason) is None:
-            raise self._no_pool(lease.pool)
-
-    async def _evict(self, found: PoolLease, reason: str | None) -> None:
-        store = await self.provisioner.cloud.store()
-        freezes = (await store.writer()).frozen(store.clock.now())
-        if freeze := against(freezes, found.set, Write.DELETES):
-            raise FleetError(refused_by(Frozen(freeze)))
-        if (pool := await self.provisioner.cloud.gke.pool(found.pool)) is None:
-            raise self._no_pool(found.pool)
-
-        def condemn(lease: PoolLease) -> PoolLease:
-            if lease.is_held:
-                log.warning("%s: forced, evicting %s", lease.pool, words(lease.user))
-            return guard.force_replacement(lease, pool.incarnation, words)
-
-        await self._mark(found, condemn, reason)
-
-    def _no_pool(self, pool: str) -> SpecError:
-        fix = "`tpu-pools status --json` lists its pools"
-        return SpecError.at("pool", f"fleet {self.fleet} has no pool {show(pool)}; {fix}")

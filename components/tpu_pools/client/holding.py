@@ -16,7 +16,7 @@ from tpu_pools.kube.changes import Changes
 from tpu_pools.kube.formats import POOL_PREFIX
 from tpu_pools.kube.nodes import nodes_of
 from tpu_pools.kube.pods import pods_on
-from tpu_pools.kube.store import Leased
+from tpu_pools.kube.store import LeaseItem
 from tpu_pools.leasing import comeback, transitions
 from tpu_pools.leasing.transitions import Ttl
 from tpu_pools.model.snapshot import Node, is_ready, nodes_by_pool, short_of_hosts
@@ -128,7 +128,7 @@ class Holding:
         if item is None or getattr(item, "pool", None) in self.held:
             self._changes.notify()
 
-    async def _tend(self, interval: float, leases: Cache[Leased], nodes: Cache[Node]) -> None:
+    async def _tend(self, interval: float, leases: Cache[LeaseItem], nodes: Cache[Node]) -> None:
         renew = self._clock() >= self._due
         try:
             async with self._lock, asyncio.timeout(max(interval, 5)):
@@ -140,7 +140,7 @@ class Holding:
             await asyncio.sleep(min(interval / 2, 1) * random.uniform(0.5, 1))
             self._changes.notify()
 
-    async def _check(self, leases: Cache[Leased], nodes: Cache[Node], *, renew: bool) -> None:
+    async def _check(self, leases: Cache[LeaseItem], nodes: Cache[Node], *, renew: bool) -> None:
         """A renewal is a swap on the version last seen, so it needs no cache."""
 
         def last_seen(mine: PoolLease) -> PoolLease | None:

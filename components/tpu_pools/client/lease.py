@@ -14,8 +14,8 @@ from tpu_pools.client.set_reader import SetReader
 from tpu_pools.errors import CloudError, LeaseLost
 from tpu_pools.kube.pods import pods_on
 from tpu_pools.leasing.availability import Availability
-from tpu_pools.leasing.placement import Placement
 from tpu_pools.leasing.queue import by_number
+from tpu_pools.leasing.selectors import Selectors
 from tpu_pools.leasing.transitions import Ttl
 from tpu_pools.model.snapshot import Node, pods_by_pool
 from tpu_pools.model.stored.pool_lease import PoolLease
@@ -35,7 +35,7 @@ class AsyncLease:
         self.set, self.holder = reader.set, terms.holder
         self._reader, self._store, self._spec, self._terms = reader, reader.store, spec, terms
         self._holding = Holding(reader, terms, Ttl.of(spec))
-        self._placement = Placement(node_selector(self._store.fleet, self.set, spec.shape))
+        self._selectors = Selectors(node_selector(self._store.fleet, self.set, spec.shape))
 
     @property
     def pools(self) -> list[str]:
@@ -44,7 +44,7 @@ class AsyncLease:
     @property
     def node_affinity(self) -> dict[str, Any]:
         """For a pod's `spec.affinity.nodeAffinity`: these pools and no others."""
-        return self._placement.affinity(self.pools)
+        return self._selectors.affinity(self.pools)
 
     @property
     def node_selector(self) -> dict[str, str]:
@@ -52,7 +52,7 @@ class AsyncLease:
 
         A selector cannot name several pools, so a gang's pods need `node_affinity` too.
         """
-        return self._placement.selector(self.pools)
+        return self._selectors.selector(self.pools)
 
     @property
     def tolerations(self) -> list[dict[str, str]]:
@@ -189,7 +189,7 @@ class AsyncLease:
             seen = await self._reader.look(cached=False)
 
     async def _add(self, won: Sequence[PoolLease], nodes: Mapping[str, Sequence[Node]]) -> None:
-        self._placement = self._placement.knowing(nodes, (lease.pool for lease in won))
+        self._selectors = self._selectors.knowing(nodes, (lease.pool for lease in won))
         await self._holding.add(won, nodes)
 
     async def _least_used(self, count: int) -> list[str]:

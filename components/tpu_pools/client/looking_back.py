@@ -12,12 +12,11 @@ from tpu_pools.errors import Unavailable
 from tpu_pools.kube.archive import SEGMENT, Archive
 from tpu_pools.kube.changes import Changes
 from tpu_pools.kube.store import FleetStore, no_fleet
-from tpu_pools.model.stored.ledger import DAY, HistoryEvent, Ledger
+from tpu_pools.model.stored.ledger import DAY, EPOCH, HistoryEvent, Ledger, date_of
 from tpu_pools.model.stored.record import Record
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.report.usage import By, UsageRow, usage_rows
 
-_EPOCH = date(1970, 1, 1)
 _PAUSE = 0.05
 
 
@@ -36,8 +35,8 @@ async def history(
 async def usage(cloud: Cloud, since: date | None, until: date | None, by: By) -> list[UsageRow]:
     archive = Archive(store := await cloud.store())
     ledger = await _current(cloud, archive)
-    last = int(store.clock.now() // DAY) if until is None else (until - _EPOCH).days
-    first = (since or date.fromordinal(_EPOCH.toordinal() + last).replace(day=1)) - _EPOCH
+    last = int(store.clock.now() // DAY) if until is None else (until - EPOCH).days
+    first = (since or date_of(last).replace(day=1)) - EPOCH
     days = {**await archive.days(), **ledger.days}
     return usage_rows((row for day in days if first.days <= day <= last for row in days[day]), by)
 

@@ -9,7 +9,7 @@ from tpu_pools.kube.changes import Changes
 from tpu_pools.kube.nodes import NODES, nodes_of
 from tpu_pools.kube.pods import pods_on
 from tpu_pools.kube.source import Source, listed
-from tpu_pools.kube.store import FleetStore, Leased, Leases
+from tpu_pools.kube.store import FleetStore, LeaseItem, Leases
 from tpu_pools.leasing.availability import Availability
 from tpu_pools.leasing.waiting import Outlook
 from tpu_pools.model.quotas import Quotas
@@ -65,7 +65,9 @@ class SetReader:
         """Whether a look would be answered by a cache that somebody else has filled."""
         return self.store.lease_source(self.set) in self.store.caches
 
-    def sources_for(self, holder: str, pools: Iterable[str]) -> tuple[Source[Leased], Source[Node]]:
+    def sources_for(
+        self, holder: str, pools: Iterable[str]
+    ) -> tuple[Source[LeaseItem], Source[Node]]:
         """Just a holder's own leases and nodes. A client with many holders shares the set's."""
         store = self.store
         if (

@@ -48,7 +48,7 @@ class Page(msgspec.Struct, Generic[Item]):
     items: list[Item] | None = None
 
 
-class Event(msgspec.Struct):
+class WatchEvent(msgspec.Struct):
     type: str
     object: msgspec.Raw
 
@@ -105,7 +105,7 @@ class KubeApi:
     @asynccontextmanager
     async def watch(
         self, version: str, path: str, **selectors: str
-    ) -> AsyncIterator[AsyncIterator[Event]]:
+    ) -> AsyncIterator[AsyncIterator[WatchEvent]]:
         """The events after `version`, for a few minutes."""
         params = {
             "watch": "1",
@@ -171,10 +171,10 @@ def _page(body: bytes, item: type[Item]) -> Page[Item]:
     return msgspec.json.decode(body, type=Page[item])  # type: ignore[valid-type]
 
 
-async def _events(lines: AsyncIterator[str], path: str) -> AsyncGenerator[Event, None]:
+async def _events(lines: AsyncIterator[str], path: str) -> AsyncGenerator[WatchEvent, None]:
     async for line in lines:
         try:
-            event = msgspec.json.decode(line, type=Event)
+            event = msgspec.json.decode(line, type=WatchEvent)
         except msgspec.DecodeError:
             raise Unavailable(f"the watch of {path} was cut off") from None
         if event.type == "ERROR":

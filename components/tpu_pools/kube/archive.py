@@ -10,7 +10,6 @@ import gzip
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import date, timedelta
 from typing import Any, TypeVar
 
 import msgspec
@@ -20,7 +19,7 @@ from tpu_pools.kube.formats import LaterFormat
 from tpu_pools.kube.source import Source, listed
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.stored.base import Origin
-from tpu_pools.model.stored.ledger import DAY, Days, HistoryEvent, Ledger
+from tpu_pools.model.stored.ledger import DAY, Days, HistoryEvent, Ledger, date_of
 
 Document = TypeVar("Document")
 LABEL = "tpu-pools/log"
@@ -127,7 +126,7 @@ class Archive:
 
 
 def _month_of(day: int) -> int:
-    when = date(1970, 1, 1) + timedelta(days=day)
+    when = date_of(day)
     return 12 * when.year + when.month - 1
 
 

@@ -10,7 +10,7 @@ from tpu_pools.model.pods import Pod, selects_a_slice
 from tpu_pools.spec.names import ACCELERATOR_LABEL, DEVICE_CLASS
 
 
-class Claims:
+class ResourceClaims:
     """The spec of a claim or a template never changes, so each is read once."""
 
     def __init__(self, api: KubeApi) -> None:

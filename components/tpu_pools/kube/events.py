@@ -9,7 +9,7 @@ from tpu_pools.kube.formats import digest
 from tpu_pools.spec.values import clipped
 
 
-class Notice(NamedTuple):
+class KubeEvent(NamedTuple):
     kind: str
     namespace: str
     name: str
@@ -20,23 +20,23 @@ class Notice(NamedTuple):
     message: str
     is_warning: bool
     key: str
-    """Notices with the same key are posted once, by however many processes."""
+    """Events with the same key are posted once, by however many processes."""
 
 
-async def post(api: KubeApi, notice: Notice) -> None:
+async def post(api: KubeApi, event: KubeEvent) -> None:
     now = datetime.fromtimestamp(api.clock.now(), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    about = {key: getattr(notice, key) for key in ("kind", "namespace", "name", "uid")}
+    about = {key: getattr(event, key) for key in ("kind", "namespace", "name", "uid")}
     body = {
-        "metadata": {"name": f"tpu-pools.{digest(notice.key)}"},
+        "metadata": {"name": f"tpu-pools.{digest(event.key)}"},
         "involvedObject": about
-        | {"apiVersion": "coordination.k8s.io/v1" if notice.kind == "Lease" else "v1"},
-        "reason": notice.reason.title().replace("-", ""),
-        "message": clipped(notice.message, 1000),
-        "type": "Warning" if notice.is_warning else "Normal",
+        | {"apiVersion": "coordination.k8s.io/v1" if event.kind == "Lease" else "v1"},
+        "reason": event.reason.title().replace("-", ""),
+        "message": clipped(event.message, 1000),
+        "type": "Warning" if event.is_warning else "Normal",
         "source": {"component": "tpu-pools"},
         "firstTimestamp": now,
         "lastTimestamp": now,
         "count": 1,
     }
     with suppress(Conflict):
-        await api.write("POST", f"/api/v1/namespaces/{notice.namespace}/events", body)
+        await api.write("POST", f"/api/v1/namespaces/{event.namespace}/events", body)

@@ -32,7 +32,7 @@ from tpu_pools.spec.names import SET_LABEL, set_name
 from tpu_pools.spec.values import clipped, show
 
 Value = TypeVar("Value", bound=Stored)
-Leased = PoolLease | SliceRequest | Writer | Heartbeat
+KeptInLease = PoolLease | SliceRequest | Writer | Heartbeat
 
 KIND_LABEL = "tpu-pools/kind"
 HOLDER_LABEL = "tpu-pools/holder"
@@ -92,7 +92,7 @@ def encode(value: Stored, now: float = 0.0) -> Json:
     labels = metadata["labels"] = {**metadata.get("labels", {}), KIND_LABEL: value.KIND}
     old = {} if value.damage else _document(raw) or {}
     text = json.dumps(_updated(old, value), separators=(",", ":"))
-    if not isinstance(value, Leased):
+    if not isinstance(value, KeptInLease):
         return {**raw, "metadata": metadata, "data": {**raw.get("data", {}), _DATA: text}}
 
     metadata["annotations"] = {**metadata.get("annotations", {}), _ANNOTATION: text}
@@ -122,7 +122,7 @@ def decode(kind: type[Value], raw: Json) -> Value:
             f"{where} has format {show(document['format'])}, and this release reads format "
             f"{kind.NEWEST_FORMAT}; upgrade tpu-pools"
         )
-    if issubclass(kind, Leased):
+    if issubclass(kind, KeptInLease):
         spec = raw.get("spec", {})
         document |= {
             "holder": spec.get("holderIdentity") or None,

@@ -57,7 +57,7 @@ class Documents:
         return last
 
 
-Leased = PoolLease | SliceRequest | Heartbeat | Json | str
+LeaseItem = PoolLease | SliceRequest | Heartbeat | Json | str
 """The writer is kept as its JSON, since jobs never decode it. Text says what is unreadable."""
 
 
@@ -71,7 +71,7 @@ class Leases:
     _writer: Json | None
 
     @classmethod
-    def of(cls, items: Sequence[Leased]) -> "Leases":
+    def of(cls, items: Sequence[LeaseItem]) -> "Leases":
         return cls(
             {it.pool: it for it in items if isinstance(it, PoolLease)},
             [it for it in items if isinstance(it, SliceRequest)],
@@ -95,7 +95,7 @@ def _read_document(raw: Json) -> tuple[Identity, Json]:
     return _identity(raw), raw
 
 
-def _read_lease(raw: Json) -> tuple[Identity, Leased | None]:
+def _read_lease(raw: Json) -> tuple[Identity, LeaseItem | None]:
     identity = _identity(raw)
     if identity.key.startswith(formats.POOL_PREFIX):
         return identity, formats.decode_pool_lease(raw)
@@ -112,7 +112,7 @@ def _read_lease(raw: Json) -> tuple[Identity, Leased | None]:
         return identity, str(error)
 
 
-def _without_renewals(item: Leased) -> object:
+def _without_renewals(item: LeaseItem) -> object:
     if isinstance(item, PoolLease):
         return replace(item, renewed=0, stamp=None, claim=None)
     return replace(item, renewed=0) if isinstance(item, SliceRequest | Heartbeat) else item
@@ -147,7 +147,7 @@ class FleetStore:
 
     def lease_source(
         self, set_name: str | None = None, holder: str | None = None
-    ) -> Source[Leased]:
+    ) -> Source[LeaseItem]:
         """Every Lease, or the leases and requests of one set, or of one holder in it."""
         source = self._leases if set_name is None else self._leases.where(SET_LABEL, set_name)
         return source.where(formats.HOLDER_LABEL, formats.digest(holder)) if holder else source
@@ -243,7 +243,7 @@ class FleetStore:
         raise Conflict(f"the lease of {lease.pool} keeps changing")
 
     def _collection(self, value: Stored) -> str:
-        return self.leases_path if isinstance(value, formats.Leased) else self.config_maps_path
+        return self.leases_path if isinstance(value, formats.KeptInLease) else self.config_maps_path
 
     def _path(self, value: Stored) -> str:
         return f"{self._collection(value)}/{formats.name_of(value)}"

@@ -57,17 +57,13 @@ def promise(
 def usage(
     requests: Iterable[SliceRequest], held: Iterable[PoolLease]
 ) -> tuple[dict[str, int], int]:
-    """The pools that each requester is using, and how many everyone else is.
-
-    Pods without a lease do not say whose they are, so they are credited to requesters who report
-    running on more slices than they have leased. Otherwise such a job would count twice.
-    """
+    """The pools that each requester is using, and how many everyone else is."""
     pools = Counter(lease.holder for lease in held)
     unleased = pools.pop(None, 0)
     used: dict[str, int] = {}
     for request in in_line(requests):
         has = used.get(request.holder, 0) + pools.pop(request.holder, 0)
-        credit = min(unleased, max(0, request.running - has))
+        credit = request.credit(has, unleased)
         used[request.holder] = has + credit
         unleased -= credit
     return used, unleased + pools.total()

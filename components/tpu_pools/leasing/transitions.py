@@ -18,7 +18,8 @@ from tpu_pools.spec.durations import parse_go_duration
 from tpu_pools.spec.pool_set import PoolSet
 
 _TICK = 1e-3
-_CLOCK_ERROR = 1.0
+CLOCK_ERROR = 1.0
+"""How far two processes' readings of the API server's clock can differ."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +71,7 @@ def take(
 ) -> PoolLease:
     """Give the pool to a holder, or renew it. A holder that is back after expiry keeps its age."""
     # Readings of the clock differ, and `renewed` has to rise: it is how a rollback is told.
-    now = round(min(max(now, lease.renewed + _TICK), now + _CLOCK_ERROR), 6)
+    now = round(min(max(now, lease.renewed + _TICK), now + CLOCK_ERROR), 6)
     hold = lease.hold if holder in (lease.holder, lease.expired_holder) else None
     hold = hold or Hold(holder=holder, since=now, renewed=now)
     return replace(

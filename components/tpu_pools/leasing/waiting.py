@@ -72,7 +72,7 @@ def why_no_more(seen: Availability, outlook: Outlook) -> Iterator[Reason]:
     yield from (reasons.PoolsClosed(count, why) for why, count in closed.items())
 
     low, high = seen.bounds
-    ceiling = high if outlook.pin.ceiling is None else min(max(outlook.pin.ceiling, low), high)
+    ceiling = outlook.pin.most(low, high)
     if coming:
         yield reasons.BeingCreated()
     elif len(seen.leases) >= ceiling < high:

@@ -107,7 +107,7 @@ class Quotas:
         had = Counter((it.set, it.holder) for it in self.leases if self.now < it.expires)
         unleased = Counter((it.set, self.team_on(it)) for it in self.leases if not it.holder)
         for it in requests:
-            credit = min(unleased[it.set, it.team], max(0, it.running - had[it.set, it.holder]))
+            credit = it.credit(had[it.set, it.holder], unleased[it.set, it.team])
             had[it.set, it.holder] += credit
             unleased[it.set, it.team] -= credit
         return had

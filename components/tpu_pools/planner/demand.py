@@ -37,16 +37,15 @@ def demand(fleet: FleetView) -> FleetDemand:
     pins = {name: fleet.snapshot.pins.of(name, fleet.now) for name in declared}
     promised = {name: promises(each) for name, each in declared.items()}
     uses = {name: _use(each, fleet.outage is not None) for name, each in declared.items()}
+    most = {name: pins[name].most(*each.spec.scaling.bounds) for name, each in declared.items()}
     routes = route(
         fleet,
-        {name: _most(each, pins[name]) - uses[name].total for name, each in declared.items()},
+        {name: most[name] - uses[name].total for name in declared},
         {name: each.waiters for name, each in promised.items()},
     )
     for name, each in declared.items():
         pending = routes.sets.get(name, Pending())
-        floor = min(
-            max(each.spec.scaling.bounds[0], pins[name].floor or 0), _most(each, pins[name])
-        )
+        floor = min(max(each.spec.scaling.bounds[0], pins[name].floor or 0), most[name])
         # Pools that a waiter or a pod cannot use do not stand in for those that it can.
         stranded = promised[name].stranded + min(len(pending.unfit), floor)
         load = _load(each, uses[name], pending)
@@ -59,14 +58,10 @@ def demand(fleet: FleetView) -> FleetDemand:
     return FleetDemand(sets, left_alone, routes)
 
 
-def _most(each: DeclaredSet, pin: Pin) -> int:
-    low, high = each.spec.scaling.bounds
-    return high if pin.ceiling is None else min(max(pin.ceiling, low), high)
-
-
 def _target(each: DeclaredSet, pin: Pin, load: Load, pending: Pending) -> Target | Reason:
-    policy, most = each.spec.scaling, _most(each, pin)
+    policy = each.spec.scaling
     low, high = policy.bounds
+    most = pin.most(low, high)
     if isinstance(asked := _ask(policy, load), Reason):
         return asked
     floor = None if pin.floor is None else min(max(pin.floor, low), high)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from tpu_pools.errors import CloudError, PermissionDenied
-from tpu_pools.kube.events import Notice, post
+from tpu_pools.kube.events import KubeEvent, post
 from tpu_pools.kube.formats import POOL_PREFIX
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.plan import Plan
@@ -28,7 +28,7 @@ class Announcer:
 
     def __init__(self, store: FleetStore) -> None:
         self._store = store
-        self._waiting: deque[Notice] = deque(maxlen=_MOST_AT_ONCE)
+        self._waiting: deque[KubeEvent] = deque(maxlen=_MOST_AT_ONCE)
         self._told: set[str] = set()
         self._denied = False
 
@@ -38,7 +38,7 @@ class Announcer:
             kind, name = ("Lease", POOL_PREFIX + it.pool) if it.pool else ("ConfigMap", Record.KIND)
             words, is_bad = event_line(it), it.kind in _BAD_NEWS
             self._waiting.append(
-                Notice(kind, namespace, name, "", it.kind, words, is_bad, repr(it))
+                KubeEvent(kind, namespace, name, "", it.kind, words, is_bad, repr(it))
             )
 
     def add_pods(self, snapshot: Snapshot, plan: Plan) -> None:
@@ -54,7 +54,7 @@ class Announcer:
                 lines = (f"set {it.set}: {it.message}" if it.set else it.message for it in found)
                 text = f"fleet {self._store.fleet}: {'; '.join(lines)}"
                 self._waiting.append(
-                    Notice(*about, found[0].kind, text, pod.name in plan.unplaced, key)
+                    KubeEvent(*about, found[0].kind, text, pod.name in plan.unplaced, key)
                 )
             elif key not in self._told:
                 continue
@@ -62,15 +62,15 @@ class Announcer:
         self._told = told
 
     async def post(self) -> None:
-        notices = [] if self._denied else list(self._waiting)
+        events = [] if self._denied else list(self._waiting)
         self._waiting.clear()
         with suppress(TimeoutError):
             async with asyncio.timeout(_LONGEST_TRY):
-                await asyncio.gather(*map(self._post, notices))
+                await asyncio.gather(*map(self._post, events))
 
-    async def _post(self, notice: Notice) -> None:
+    async def _post(self, event: KubeEvent) -> None:
         try:
-            await post(self._store.api, notice)
+            await post(self._store.api, event)
         except PermissionDenied:  # The first release's roles lack the right.
             self._denied = True
         except CloudError as error:

@@ -7,7 +7,7 @@ from itertools import chain
 
 from tpu_pools.errors import FleetError
 from tpu_pools.gke.reading import FAILED, Json
-from tpu_pools.kube.claims import Claims
+from tpu_pools.kube.claims import ResourceClaims
 from tpu_pools.kube.nodes import GKE_NODES, nodes_of
 from tpu_pools.kube.pods import PODS
 from tpu_pools.kube.store import FleetStore
@@ -31,7 +31,7 @@ class Observer:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud
         self._operations_due = -math.inf
-        self._claims: Claims | None = None
+        self._claims: ResourceClaims | None = None
         self.following = Following(cloud.fleet)
 
     async def snapshot(
@@ -95,7 +95,7 @@ class Observer:
         )
 
     async def _pods(self, store: FleetStore) -> Sequence[Pod]:
-        self._claims = self._claims or Claims(store.api)
+        self._claims = self._claims or ResourceClaims(store.api)
         return await self._claims.without_other_devices(await store.caches.read(PODS))
 
     async def _confirm(self, bodies: dict[str, Json], names: Collection[str]) -> bool:

@@ -102,9 +102,8 @@ class Provisioner:
                     async with self.turn(snapshot, this.limits) as turn:
                         store = await self.cloud.store()
                         await check_documents(store, snapshot)
-                        if (
-                            news
-                        ):  # First, since the steps remove the Leases of pools that have gone.
+                        # First, since the steps remove the Leases of pools that have gone.
+                        if news:
                             await recorder.record(news)
                         await Executor(store, turn, this.results).run(snapshot, this.plan)
             except Unavailable as error:

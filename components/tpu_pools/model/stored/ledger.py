@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date, timedelta
 from typing import ClassVar, NamedTuple
 
 from tpu_pools.model.stored.base import Stored
@@ -10,6 +11,11 @@ from tpu_pools.model.stored.journal import Entry
 DAY = 86_400
 NOBODY, UNKNOWN = "", "?"
 """In place of a team, for idle time and for time that nothing watched. No set has unused chips."""
+EPOCH = date(1970, 1, 1)
+
+
+def date_of(day: int) -> date:
+    return EPOCH + timedelta(days=day)
 
 
 class HistoryEvent(NamedTuple):

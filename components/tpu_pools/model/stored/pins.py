@@ -51,6 +51,10 @@ class Pin:
     def floor(self) -> int | None:
         return max((pools for pools, _ in self.floors), default=None)
 
+    def most(self, low: int, high: int) -> int:
+        """The most pools that it allows a set with these bounds."""
+        return high if self.ceiling is None else min(max(self.ceiling, low), high)
+
     def at(self, now: float) -> "Pin":
         """The pin as it stands, without what has lapsed."""
         return Pin.of(bound for bound in self.parts if bound.end > now)

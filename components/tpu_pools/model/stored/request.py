@@ -40,3 +40,11 @@ class SliceRequest(Stored):
 
     def is_live(self, now: float) -> bool:
         return self.cancelled is None and now < self.expires
+
+    def credit(self, leased: int, unleased: int) -> int:
+        """How many of the `unleased` pools in use are taken to be its job's.
+
+        Pods without a lease do not say whose they are, so they are credited to a requester who
+        reports running on more slices than it has leased. Otherwise such a job would count twice.
+        """
+        return min(unleased, max(0, self.running - leased))

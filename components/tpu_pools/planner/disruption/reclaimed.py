@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 
 from tpu_pools.leasing.queue import in_line
+from tpu_pools.leasing.transitions import CLOCK_ERROR
 from tpu_pools.model.plan import Fate, Verdict
 from tpu_pools.model.reasons import DemandDropped, Outdated, OverBudget, Reclaimed, Unready
 from tpu_pools.model.stored.request import SliceRequest
@@ -16,8 +17,6 @@ from tpu_pools.planner.allocate import Allocation, SetAllocation
 from tpu_pools.planner.disruption.proposal import Proposal
 from tpu_pools.planner.disruption.victims import Victim, chips_of, choose, victims
 from tpu_pools.planner.grow import Growth
-
-_CLOCK_ERROR = 1.0
 
 
 def propose(
@@ -28,12 +27,12 @@ def propose(
 ) -> list[Proposal]:
     if fleet.outage or not any(each.spec.preemption for each in fleet.declared.values()):
         return []
-    claims = _Claims(fleet, allocation, verdicts, growth)
+    preemption = _Preemption(fleet, allocation, verdicts, growth)
     for each in allocation.sets.values():
-        claims.settle(each)
+        preemption.serve_line(each)
     return [
         Proposal(view, Reclaimed(claimant, _deadline(fleet, view)), asks=Fate.RETAIN)
-        for view, claimant in claims.taken.items()
+        for view, claimant in preemption.taken.items()
     ]
 
 
@@ -42,10 +41,10 @@ def _deadline(fleet: FleetView, view: PoolView) -> float:
         return view.lease.notice.deadline
     terms = fleet.declared[view.lease.set].spec.preemption
     assert terms
-    return math.ceil(fleet.now + terms.grace + _CLOCK_ERROR)
+    return math.ceil(fleet.now + terms.grace + CLOCK_ERROR)
 
 
-class _Claims:
+class _Preemption:
     def __init__(
         self,
         fleet: FleetView,
@@ -59,8 +58,8 @@ class _Claims:
         self.taken: dict[PoolView, str] = {}
         """Each with its claimant."""
 
-    def settle(self, allocated: SetAllocation) -> None:
-        """Serve the set's line. A gang that cannot be served holds up those behind it."""
+    def serve_line(self, allocated: SetAllocation) -> None:
+        """A gang that cannot be served holds up those behind it."""
         each, growth = allocated.set, self._growth[allocated.set.name]
         supply = Counter(self._supply(each))
         waiters = (

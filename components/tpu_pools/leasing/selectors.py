@@ -10,7 +10,7 @@ from tpu_pools.spec.names import ACCELERATOR_LABEL, POOL_LABEL, TOPOLOGY_LABEL
 
 
 @dataclass(frozen=True)
-class Placement:
+class Selectors:
     declared: Mapping[str, str]
     """The set's node selector."""
     shapes: Mapping[str, tuple[str, str]] = field(default_factory=dict)
