@@ -35,7 +35,7 @@ def project_files(name: str) -> dict[str, str]:
     } | {
         path.relative_to(_TEMPLATE).as_posix().removesuffix(".in"): path.read_text("utf-8")
         for path in sorted(_TEMPLATE.rglob("*"))
-        if path.suffix in (".in", ".json", ".yaml")
+        if path.suffix in (".csv", ".in", ".json", ".yaml")
     }
 
 
