@@ -26,7 +26,14 @@ def read(tmp_path):
     [
         *(CLEAN.replace(",", separator) for separator in (";", "\t", "|", " , ")),
         *(CLEAN.replace("\n", ending) for ending in ("\r\n", "\r", "\n\n", ",\n,,,,\n")),
-        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be")),
+        CLEAN.encode("utf-8-sig"),
+        *(CLEAN.replace("5400", it) for it in ("5.4E+03", "5\xa0400", "1H 30M", "0-01:30:00")),
+        CLEAN.replace("5400", "0 days 01:30:00").replace(",2,", ",2e0,"),
+        CLEAN.replace("\n0,", "\n46357s,").replace("60,", "12h53m37s,"),
+        *(
+            CLEAN.replace("\n0,", "\n2026-12-01 08:00,").replace("60,", f"{day} 8:01,")
+            for day in ("2026/12/1", "01.12.2026", "1 Dec 2026")
+        ),
         CLEAN.upper().rstrip(),
         f"Jobs, December\n\n{CLEAN}",
         "sep=;\n" + CLEAN.replace(",", ";").replace("5400", "5400,0"),
@@ -48,6 +55,14 @@ def test_each_way_of_saving_gives_the_clean_files_jobs(read, saved):
         (CLEAN.replace(",", ";").replace("5400", "5.400"), "may have a thousands"),
         (CLEAN.replace("5400", "5,400"), "row 2: has a cell under no column"),
         (CLEAN.replace("5400", "1:30"), "row 2: in duration"),
+        (CLEAN.replace("5400", "1 30"), "row 2: in duration, '1 30' is not"),
+        (CLEAN.replace("5400", "About 90"), "row 2: in duration, 'About 90' is not"),
+        (CLEAN.replace("60,", "1.79611E+09,"), "row 3: in submit, .* has lost its last digits"),
+        ("submit,duration,slices\n46357.33,60,1", "row 2: .* may be a spreadsheet's date"),
+        ("submit,duration,slices\n20261201,60,1", "row 2: .* may be a date"),
+        ("submit,duration,slices\n0,0.0625,1", "row 2: .* share of a day"),
+        ('submit,duration,slices,note\n0,60,1,"a\n0,60,1,b\n', "row 2: has an open quote"),
+        (CLEAN.encode("utf-16"), "save it as CSV in UTF-8"),
         (CLEAN.replace("5400", ""), "row 2: has no duration"),
         (CLEAN.replace("60,", "1/2/2026,"), "row 3: in submit, '1/2/2026' is not a time"),
         (CLEAN.replace("60,", "2026-12-01,"), "row 3: has a date"),

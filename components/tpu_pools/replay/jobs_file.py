@@ -2,14 +2,15 @@
 
 import csv
 import io
-import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from decimal import Decimal
 from difflib import get_close_matches
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,14 @@ _A_MONDAY = datetime(2024, 1, 1, tzinfo=UTC).timestamp()
 _EARLIEST, _LATEST = 1e9, 4e9
 """Between these, a number is seconds since 1970."""
 _NUMBER = re.compile(r"[0-9]+(\.[0-9]*)?")
+_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y")
+"""Only those in which the day cannot be taken for the month."""
+_NOT_SECONDS = (
+    ("submit", 40_000, 55_000, "a spreadsheet's date", "2026-12-01 08:00"),
+    ("submit", 20_000_000, 21_000_000, "a date", "2026-12-01 08:00"),
+    ("duration", 0, 1, "a spreadsheet's share of a day", "1:30:00"),
+)
+"""A column of bare numbers that all lie between two of these may be in another unit."""
 
 
 def read_jobs(path: Path) -> list[Job]:
@@ -39,7 +48,7 @@ def read_jobs(path: Path) -> list[Job]:
             data = file.read(_MOST_BYTES + 1)
         if len(data) > _MOST_BYTES:
             raise SpecError.at(str(path), f"is over {_MOST_BYTES:,} bytes; replay a part of it")
-        text = data.decode(json.detect_encoding(data))
+        text = data.decode("utf-8-sig")
         jobs = _from_history(text, path) if text.lstrip()[:1] == "{" else _from_table(text, path)
     except OSError as error:
         raise SpecError.at(str(path), f"cannot be read: {error.strerror}") from None
@@ -54,12 +63,17 @@ def read_jobs(path: Path) -> list[Job]:
 
 def _from_table(text: str, path: Path) -> list[Job]:
     separator, first, header = _header(text, path)
-    rows = list(islice(_rows(text, separator), first, first + _MOST_JOBS + 1))
-    if len(rows) > _MOST_JOBS:
+    # An empty row is added, which only an open quote can swallow.
+    lines = _rows(text.rstrip("\r\n") + "\n\n", separator)
+    rows = list(islice(lines, first, first + _MOST_JOBS + 2))
+    if len(rows) > _MOST_JOBS + 1:
         raise SpecError.at(str(path), f"has over {_MOST_JOBS:,} rows; replay a part of it")
+    if rows and rows[-1]:
+        raise SpecError.at(f"{path}, row {first + len(rows)}", "has an open quote; close it")
     places = {f"{path}, row {first + 1 + i}": row for i, row in enumerate(rows) if any(row)}
     read = partial(_job, header=header, decimal_comma=separator == ";")
     jobs = read_all((place, partial(read, place), row) for place, row in places.items())
+    _check_units(places, header)
     relative = [job for job in jobs if job.submit < _EARLIEST]
     if relative and (dated := next((job for job in jobs if job.submit >= _EARLIEST), None)):
         raise SpecError.at(
@@ -97,6 +111,14 @@ def _check_header(names: Sequence[str], place: str) -> None:
             raise SpecError.at(place, f"has a column {show(name)}; did you mean {near[0]}?")
 
 
+def _check_units(rows: Mapping[str, Sequence[str]], header: Sequence[str]) -> None:
+    for key, least, most, what, example in _NOT_SECONDS:
+        cells = [row[header.index(key)].replace(",", ".") for row in rows.values()]
+        if cells and all(_NUMBER.fullmatch(it) and least < float(it) < most for it in cells):
+            fix = f"save the column in the form {example}, or write {cells[0]}s for seconds"
+            raise SpecError.at(next(iter(rows)), f"in {key}, {show(cells[0])} may be {what}; {fix}")
+
+
 def _job(place: str, row: Sequence[str], header: Sequence[str], decimal_comma: bool) -> Job:
     named = dict(zip(header, row, strict=False))
     if any(row[len(header) :]) or named.get(""):
@@ -114,18 +136,22 @@ def _job(place: str, row: Sequence[str], header: Sequence[str], decimal_comma: b
 
 
 def _plain(cell: str, decimal_comma: bool) -> str:
+    """A number without its spreadsheet's formatting. Anything else stays as it is."""
     if re.fullmatch(r"[1-9][0-9]{0,2}([.,][0-9]{3})+", cell) and (decimal_comma or "," in cell):
         raise ValueError(f"{show(cell)} may have a thousands separator; save it without one")
-    return cell.replace(",", ".") if re.fullmatch(r"[0-9]+,[0-9]+", cell) else cell
+    if re.fullmatch(r"[1-9][0-9]{0,2}(\s[0-9]{3})+([.,][0-9]+)?", cell):
+        cell = "".join(cell.split())
+    if not re.fullmatch(r"[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]{1,2})?", cell):
+        return cell
+    number = Decimal(cell.replace(",", "."))
+    if number >= _EARLIEST and len(number.as_tuple().digits) <= number.adjusted():
+        raise ValueError(f"{show(cell)} has lost its last digits; save it with all of them")
+    return f"{number:f}"
 
 
 def _moment(cell: str) -> float:
     try:
-        if _NUMBER.fullmatch(cell):
-            time = float(cell)
-        else:
-            moment = datetime.fromisoformat(cell.removesuffix(" UTC"))
-            time = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        time = float(cell) if _NUMBER.fullmatch(cell) else _offset_or_date(cell)
     except ValueError:
         raise ValueError(
             f"{show(cell)} is not a time; write seconds, or 2026-12-01 08:00"
@@ -135,10 +161,35 @@ def _moment(cell: str) -> float:
     return time
 
 
+def _offset_or_date(cell: str) -> float:
+    if cell.endswith(("s", "m", "h")):
+        return _length(cell)
+    day, *clock = re.split(r"[ T](?=[0-9]{1,2}:)", cell.removesuffix(" UTC"), maxsplit=1)
+    parts = [_iso_date(day.strip()), *(re.sub(r"^(?=[0-9]:)", "0", it) for it in clock)]
+    moment = datetime.fromisoformat(" ".join(parts))
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+@lru_cache(maxsize=1024)
+def _iso_date(day: str) -> str:
+    for form in _DATES:
+        with suppress(ValueError):
+            return datetime.strptime(day, form).date().isoformat()  # noqa: DTZ007
+    return day
+
+
 def _length(cell: str) -> float:
-    if clock := re.fullmatch(r"([0-9]{1,5}):([0-5][0-9]):([0-5][0-9])", cell):
-        return 3600 * int(clock[1]) + 60 * int(clock[2]) + int(clock[3])
-    return seconds(cell.lower().replace(" ", ""))
+    days = r"(?:([0-9]{1,4})(?:-| days?,? ))?"  # As Slurm, pandas and Python write them.
+    if clock := re.fullmatch(days + r"([0-9]{1,5}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)", cell):
+        return (
+            86_400 * int(clock[1] or 0)
+            + 3600 * int(clock[2])
+            + 60 * int(clock[3])
+            + float(clock[4])
+        )
+    with suppress(ValueError):
+        return seconds(re.sub(r" (?=[a-z])|(?<=[a-z]) ", "", cell.lower()))
+    return seconds(cell)  # For a message that quotes the cell as it is.
 
 
 def _count(least: int, most: int) -> Callable[[str], int]:
@@ -156,6 +207,8 @@ _READERS: Mapping[str, Callable[[str], Any]] = {
 
 
 class _Event(msgspec.Struct):
+    """What a replay needs of a `HistoryEvent`, which msgspec would read only from an array."""
+
     time: float
     kind: str
     set: str | None = None
