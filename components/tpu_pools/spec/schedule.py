@@ -1,10 +1,10 @@
 """A schedule's windows: the hours of the week in which a set has other bounds."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import Field
@@ -12,23 +12,27 @@ from pydantic import Field
 from tpu_pools.errors import Problem
 from tpu_pools.spec.fields import AS_STRING, STRING, PoolCount, one_or_more
 from tpu_pools.spec.model import Check, Reads, Spec
-from tpu_pools.spec.values import list_of, show, suggest, text
+from tpu_pools.spec.values import list_of, show, text
 
 _NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DAYS = tuple(name[:3] for name in _NAMES)
+_DAYS_FIX = "write days such as mon-fri or [sat, sun]"
 
 
 def _day(word: str) -> int:
-    word = word.strip().lower()
     for number, name in enumerate(_NAMES):
         if len(word) >= len(_DAYS[number]) and name.startswith(word):
             return number
-    raise ValueError(f"{show(word)} is not a day; {suggest(word, _DAYS)}")
+    raise ValueError(f"{show(word)} is not a day; {_DAYS_FIX}")
 
 
 def _days(value: object) -> tuple[str, ...]:
     chosen: set[int] = set()
-    for part in ",".join(list_of(text)(value)).split(","):
+    written = " ".join(" ".join(list_of(text)(value)).lower().split())
+    written = re.sub(r" ?[-\N{EN DASH}] ?| to ", "-", written)
+    if not (parts := re.findall(r"[^ ,;]+", written)):
+        raise ValueError(f"is empty; {_DAYS_FIX}, or leave it out for every day")
+    for part in parts:
         first, dash, last = part.partition("-")
         start, end = _day(first), _day(last if dash else first)
         chosen.update((start + step) % 7 for step in range((end - start) % 7 + 1))
@@ -36,10 +40,11 @@ def _days(value: object) -> tuple[str, ...]:
 
 
 def _time(value: object) -> str:
-    found = isinstance(value, str) and re.fullmatch(r"([0-9]{1,2}):([0-5][0-9])", value.strip())
+    clock = r"([0-9]{1,2}):([0-5][0-9])(?::00)?"
+    found = isinstance(value, str) and re.fullmatch(clock, value.strip())
     if not found or (time := f"{found[1]:0>2}:{found[2]}") > "24:00":
         raise ValueError(
-            f'{show(value)} is not a time of day; write one such as "08:00", in quotes'
+            f'{show(value)} is not a time of day; write one such as "08:00" or "18:30", in quotes'
         )
     return time
 
@@ -50,7 +55,7 @@ def _zones() -> dict[str, str]:
 
 
 def _zone(value: object) -> str:
-    if (name := _zones().get(text(value).strip().lower())) is None:
+    if (name := _zones().get(text(value).strip().lower().replace(" ", "_"))) is None:
         raise ValueError(f"{show(value)} is not a time zone; write one such as Europe/Paris or UTC")
     return name
 
@@ -60,6 +65,17 @@ _Time = Annotated[str, Reads(_time), AS_STRING]
 
 class Window(Spec):
     """Other bounds for some hours of the week. In Python `from` and `to` are `start` and `end`."""
+
+    key_hints: ClassVar[Mapping[str, str]] = {
+        "start": "write from",
+        "end": "write to",
+        # Between braces, YAML ends a value at its first comma.
+        **{
+            day: "put the days in brackets, as in days: [sat, sun]"
+            for name in (*_DAYS, *_NAMES)
+            for day in (name, name.title())
+        },
+    }
 
     days: Annotated[tuple[str, ...], Reads(_days), one_or_more(STRING)] = Field(
         default=_DAYS, description="The days on which it opens, such as mon-fri or sat,sun."

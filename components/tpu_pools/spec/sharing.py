@@ -11,16 +11,30 @@ from tpu_pools.spec.catalogue import generation_name
 from tpu_pools.spec.fields import STRING, Duration, one_or_more
 from tpu_pools.spec.model import Check, Reads, Spec
 from tpu_pools.spec.names import DEFAULT_TEAM
-from tpu_pools.spec.values import dns_name, list_of, map_of, matching, whole
+from tpu_pools.spec.values import dns_name, list_of, map_of, matching, show, whole
 
-_namespace = matching(
+_namespace_name = matching(
     r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?",
     "a namespace",
     "use up to 63 lower-case letters, digits and hyphens",
 )
+
+
+def _namespace(value: object) -> str:
+    if type(value) in (int, float):  # Pulumi hands over 007 as 7, and 1e3 as 1000.
+        raise ValueError(f"{show(value)} was read as a number, which may change it; quote it")
+    return _namespace_name(value)
+
+
+def _chips(value: object) -> dict[str, int]:
+    if not isinstance(value, Mapping):
+        raise ValueError(f"{show(value)} names no generation; write chips as in {{v5p: 512}}")
+    return map_of(generation_name, whole(0, 10**9))(value)
+
+
 _Chips = Annotated[
     dict[str, int],
-    Reads(map_of(generation_name, whole(0, 10**9))),
+    Reads(_chips),
     WithJsonSchema({"type": "object", "additionalProperties": {"type": ["integer", "string"]}}),
 ]
 
@@ -50,6 +64,10 @@ class Team(Spec):
             max: Mapping[str, int] | None = None,
         ) -> None: ...
 
+    @classmethod
+    def _expand(cls, data: object) -> object:
+        return {} if data is None else data
+
     def _checks(self, stored: bool) -> Iterator[Check]:
         yield self._check_caps
 
@@ -78,5 +96,6 @@ class Preemption(Spec):
     @classmethod
     def _expand(cls, data: object) -> object:
         if isinstance(data, bool | str):
-            raise ValueError("is not a switch; write {grace: 5m} to turn it on, or leave it out")
+            fix = "write {grace: 5m} to turn it on, or leave it out"
+            raise ValueError(f"is not a switch, and cannot be {show(data)}; {fix}")
         return data
