@@ -88,6 +88,8 @@ def test_a_sub_block_has_its_own_room(cloud):
     assert cloud.statuses() == {"a": "RUNNING", "b": "PROVISIONING"}
     listed = cloud.read(f"{COMPUTE}/acme-ml/zones/{ZONE}/reservations/{part}")["items"]
     assert [(item["count"], item.get("inUseCount")) for item in listed] == [(2, 2), (14, None)]
+    absent = "r/reservationBlocks/c/reservationSubBlocks"
+    assert cloud.handle("GET", f"{COMPUTE}/acme-ml/zones/{ZONE}/reservations/{absent}")[0] == 404
 
 
 def test_compute_lists_are_paged(cloud):

@@ -267,6 +267,7 @@ def test_a_missing_cluster_reads_differently_from_a_missing_pool(cloud):
     ("misuse", "message"),
     [
         (lambda cloud: cloud.preempt("absent"), "there are: default-pool"),
+        (lambda cloud: cloud.preempt("default-pool", -1), "0 or more"),
         (lambda cloud: cloud.throttle(20), "from 0 to 1"),
         (lambda cloud: cloud.fail_next_creates(1, "flood"), "'stockout'"),
         (lambda cloud: cloud.add_pool({"nmae": "a"}), 'Unknown name "nmae"'),

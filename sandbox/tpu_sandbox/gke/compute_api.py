@@ -59,7 +59,9 @@ class ComputeApi:
         if reservation is None:
             return None
         match rest:
-            case [block, "reservationSubBlocks", *rest] if block in reservation.blocks:
+            case [block, "reservationSubBlocks", *rest]:
+                if block not in reservation.blocks:
+                    return None
                 parts = reservation.blocks[block]
                 items = [reservation.describe_block(pools, block, part) for part in parts]
             case _:

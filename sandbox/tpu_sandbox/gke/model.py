@@ -275,6 +275,8 @@ class GkeModel:
     @_node_step
     def preempt(self, pool: str, hosts: int | None = None) -> None:
         """Take away all of a pool's nodes, or that many, with their pods. Its status stays."""
+        if hosts is not None and hosts < 0:
+            raise SandboxError(f"hosts is {hosts!r}; give 0 or more.")
         found = self._named(pool)
         found.hosts = 0 if hosts is None else max(0, found.hosts - hosts)
         self._state.sync_nodes(found)

@@ -105,7 +105,7 @@ class Pool:
                 "goog-gke-tpu-node-pool-type": "multi-host" if self.topology else "single-host",
                 **({"goog-gke-node-pool-protection-tier": "standard"} if self.reservation else {}),
             }
-        emptied = {key for key, value in changes.items() if not value} if changes else ()
+        emptied = {key for key, value in changes.items() if not value}
         kept = {key: value for key, value in config.items() if value or key not in emptied}
         self.spec = self.spec | {"config": kept}
 
