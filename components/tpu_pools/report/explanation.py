@@ -8,12 +8,11 @@ from tpu_pools.model import reasons as r
 from tpu_pools.model.reasons import Reason
 from tpu_pools.report.reasons import words
 
-_RAISE_MAXIMUM = "wait for a job to end, or raise the set's maximum through Pulumi"
 _NEXT_STEPS: dict[type[Reason], str] = {
     r.BackingOff: "rounds try again by themselves; another zone or a fall-back may have room",
     r.Frozen: "ask whoever froze it, or run `tpu-pools thaw`",
     r.Pinned: "`tpu-pools unpin` lifts the ceiling",
-    r.SetFull: _RAISE_MAXIMUM,
+    r.SetFull: "wait for a job to end, or raise the set's maximum through Pulumi",
     r.TooLarge: "ask for fewer, or raise the set's maximum through Pulumi",
     r.EntryLimited: "raise that entry's `max`, or add a fall-back",
     r.EntryFull: "raise that entry's `max`, or add a fall-back",
@@ -56,6 +55,7 @@ class Explained:
 
     def to_json(self) -> dict[str, Any]:
         own = {"kind": self.kind, "message": self.message, "set": self.set}
+        # Its own keys come first, and win over a detail of the same name.
         return own | dict(self.details) | own | {"next_step": self.next_step}
 
 

@@ -1,7 +1,6 @@
 """A plan in words, for previews."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from tpu_pools.leasing.queue import by_number
@@ -33,9 +32,9 @@ def describe_sets(plan: Plan, without_change: Plan) -> list[str]:
     lines: list[str] = []
     for name in sorted(plan.sets):
         each, before = plan.sets[name], without_change.sets.get(name)
-        due = {(pool, verb) for pool, verb, _ in _actions(before, plan.now)} if before else set()
+        due = {(pool, verb) for pool, verb, _ in _lines(before, plan.now)} if before else set()
         groups: dict[tuple[str, str], list[str]] = {}
-        for pool, verb, why in _actions(each, plan.now):
+        for pool, verb, why in _lines(each, plan.now):
             why += " [due anyway: demand or drift]" if (pool, verb) in due else ""
             groups.setdefault((verb, why), []).append(pool)
         short = each.target.pools - eventual(each)
@@ -57,12 +56,13 @@ def actions_of(plan: Plan) -> list[Action]:
     for name, each in sorted(plan.sets.items()):
         reasons = {pool.name: pool.reason for pool in each.pools}
         growth = Targeted(each.target.pools, each.target.basis)
-        for pool, verb, rest in _actions(each, plan.now):
-            why = growth if verb == "create" else reasons[pool]
+        for pool in [*(new.name for new in each.creates), *[None] * each.deferred]:
+            found.append(Action("create", name, pool, words(growth), growth.kind))
+        for pool, verb, rest in _of_existing(each, plan.now):
+            why = reasons[pool]
             text = rest.strip(" :,;") if why is None or verb == "keep" else words(why)
-            action = Action(verb.removesuffix(" for"), name, pool, text, why.kind if why else None)
-            is_named = pool in reasons or not pool.endswith(" more")
-            found += [action] if is_named else [replace(action, pool=None)] * each.deferred
+            kind = why.kind if why else None
+            found.append(Action(verb.removesuffix(" for"), name, pool, text, kind))
     return found
 
 
@@ -94,12 +94,16 @@ def _is_pinned(each: SetPlan) -> bool:
     return isinstance(basis, Scaled) and (basis.floor, basis.ceiling) != (None, None)
 
 
-def _actions(each: SetPlan, now: float) -> Iterator[tuple[str, str, str]]:
+def _lines(each: SetPlan, now: float) -> Iterator[tuple[str, str, str]]:
     """(pool, verb, the rest of the line)."""
     for new in each.creates:
         yield new.name, "create", f" on {new.offer.key}"
     if each.deferred:
         yield f"{each.deferred} more", "create", " once deletes have made room"
+    yield from _of_existing(each, now)
+
+
+def _of_existing(each: SetPlan, now: float) -> Iterator[tuple[str, str, str]]:
     shrinks = any(isinstance(pool.reason, Unneeded) for pool in each.having(Fate.DELETE))
     for pool in each.pools:
         if action := _action(pool, now):

@@ -21,6 +21,8 @@ from tpu_pools.spec.live import is_exposed_to_upgrades
 from tpu_pools.spec.names import DEFAULT_TEAM
 from tpu_pools.spec.prices import PRICES_AS_OF, price_per_hour
 
+_RUNNING = ("ready", "degraded")
+
 
 @dataclass(frozen=True, kw_only=True)
 class PoolStatus:
@@ -50,7 +52,7 @@ class PoolStatus:
 
     @property
     def idle(self) -> bool:
-        return self.phase in ("ready", "degraded") and self.lease != "held"
+        return self.phase in _RUNNING and self.lease != "held"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -206,7 +208,8 @@ def _reservation(budget: Budget, billed: int) -> ReservationStatus:
 
 
 def _is_billed(view: PoolView) -> bool:
-    return _phase(view) in ("ready", "degraded") and any(node.ready for node in view.nodes)
+    """An empty flex-start pool has no chips to pay for."""
+    return _phase(view) in _RUNNING and any(node.ready for node in view.nodes)
 
 
 def price_of(fleet: FleetSpec, view: PoolView) -> float | None:
@@ -217,9 +220,9 @@ def price_of(fleet: FleetSpec, view: PoolView) -> float | None:
 
 
 def _set(fleet: FleetSpec, each: SetPlan, pin: Pin, now: float) -> SetStatus:
-    pools = [_pool(fleet, p, now) for p in sorted(each.pools, key=lambda p: by_number(p.name))]
-    # An empty flex-start pool has no chips to pay for.
-    billed = [p for p in pools if p.phase in ("ready", "degraded") and p.hosts_ready]
+    plans = sorted(each.pools, key=lambda it: by_number(it.name))
+    pools = [_pool(fleet, it, now) for it in plans]
+    billed = [pool for pool, it in zip(pools, plans, strict=True) if _is_billed(it.view)]
     idle = [pool for pool in billed if pool.idle]
     low, high = each.spec.scaling.bounds if each.spec else (0, 0)
     retries = [it.retry_at - now for it in each.backoffs if it.retry_at > now]
@@ -234,7 +237,7 @@ def _set(fleet: FleetSpec, each: SetPlan, pin: Pin, now: float) -> SetStatus:
         why=words(each.target.basis),
         pin_floor=pin.floor,
         pin_ceiling=pin.ceiling,
-        running=sum(pool.phase in ("ready", "degraded") for pool in pools),
+        running=sum(pool.phase in _RUNNING for pool in pools),
         ready=sum(pool.phase == "ready" for pool in pools),
         creating=sum(pool.phase == "creating" for pool in pools),
         failed=sum(pool.phase == "failed" for pool in pools),

@@ -28,23 +28,23 @@ class UsageRow:
 
 def usage_rows(sums: Iterable[Sums], by: By) -> list[UsageRow]:
     """The dearest first."""
-    totals: dict[str, list[float]] = defaultdict(lambda: [0.0] * 4)
-    for row in sums:
-        if row.seconds > 0:  # A reservation's unused chips are below zero while it is overdrawn.
-            key = getattr(row, by)
-            total = totals[_NAMES.get((by, key), key)]
-            total[1 if row.team == NOBODY else 2 if row.team == UNKNOWN else 0] += (
-                row.seconds / 3600
-            )
-            total[3] += row.cost
+    groups: dict[str, list[Sums]] = defaultdict(list)
+    for each in sums:
+        if each.seconds > 0:  # A reservation's unused chips are below zero while it is overdrawn.
+            key = getattr(each, by)
+            groups[_NAMES.get((by, key), key)].append(each)
     rows = (
         UsageRow(
             key=key,
-            used_chip_hours=round(used, 6),
-            idle_chip_hours=round(idle, 6),
-            unknown_chip_hours=round(unknown, 6),
-            cost=round(cost, 4),
+            used_chip_hours=_hours(it for it in group if it.team not in (NOBODY, UNKNOWN)),
+            idle_chip_hours=_hours(it for it in group if it.team == NOBODY),
+            unknown_chip_hours=_hours(it for it in group if it.team == UNKNOWN),
+            cost=round(sum((it.cost for it in group), 0.0), 4),
         )
-        for key, (used, idle, unknown, cost) in totals.items()
+        for key, group in groups.items()
     )
     return sorted(rows, key=lambda row: (-row.cost, row.key))
+
+
+def _hours(sums: Iterable[Sums]) -> float:
+    return round(sum(it.seconds for it in sums) / 3600, 6)
