@@ -1,15 +1,13 @@
 """The stack's `gcp:` keys that say whom to sign in as. They are read where needed, never stored."""
 
-import json
-import subprocess
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tpu_pools.errors import StackError
 from tpu_pools.gke.sign_in import CONFIG_KEYS
 from tpu_pools.resources.own_state import running_stack
+from tpu_pools.resources.pulumi_cli import ask_pulumi
 
 if TYPE_CHECKING:
     from tpu_pools.resources.stack_file import StackFile
@@ -37,13 +35,10 @@ def of_file(file: "StackFile", stack: str) -> dict[str, str]:
 
 
 def from_pulumi(stack: str, project: Path = Path()) -> dict[str, str]:
-    words = ["pulumi", "config", "--json", "--show-secrets", "--non-interactive", "--stack", stack]
-    try:
-        said = subprocess.run(words, cwd=project, capture_output=True, text=True, check=True).stdout
-    except (OSError, subprocess.CalledProcessError) as error:
-        why = str(getattr(error, "stderr", error)).strip()
-        raise StackError(f"`pulumi config` cannot read the gcp: keys of {stack}: {why}") from None
-    config = json.loads(said)
+    failure = f"`pulumi config` cannot read the gcp: keys of {stack}"
+    config = ask_pulumi(
+        "config", "--json", "--show-secrets", stack=stack, failure=failure, project=project
+    )
     return picked(lambda key: config.get(key, {}).get("value"))
 
 

@@ -62,9 +62,9 @@ def check(fleet: Props, token: str | None, props: Props) -> None:
     seen = checked.preview
     actions = [asdict(action) for action in actions_of(seen.plan)] if seen.plan else None
     host.say("", plan={"actions": actions, "change": asdict(seen.change)})
-    if checked.preview.lines:
+    if seen.lines:
         host.say(f"Plan for fleet {spec.fleet}:")
-    for line in checked.preview.lines:
+    for line in seen.lines:
         host.say(f"  {line}")
 
 

@@ -4,10 +4,7 @@ A provider is not told when a resource replaces another, or is an old one under 
 state shows that the fleet was this stack's all along.
 """
 
-import json
-import subprocess
-
-from tpu_pools.errors import StackError
+from tpu_pools.resources.pulumi_cli import ask_pulumi
 from tpu_pools.spec.names import OWNER_TYPE
 
 
@@ -21,14 +18,8 @@ def running_stack() -> str:
 
 def has_owner(stack: str, value: str) -> bool:
     """Whether an Owner has this token, or this fleet name."""
-    words = ["pulumi", "stack", "export", "--non-interactive", "--stack", stack]
-    try:
-        said = subprocess.run(words, capture_output=True, text=True, check=True).stdout
-    except (OSError, subprocess.CalledProcessError) as error:
-        why = str(getattr(error, "stderr", error)).strip()
-        raise StackError(
-            f"`pulumi stack export` cannot say whether {stack} owns the fleet: {why}"
-        ) from None
-    resources = (json.loads(said).get("deployment") or {}).get("resources") or ()
+    failure = f"`pulumi stack export` cannot say whether {stack} owns the fleet"
+    state = ask_pulumi("stack", "export", stack=stack, failure=failure)
+    resources = (state.get("deployment") or {}).get("resources") or ()
     owners = (it.get("outputs", {}) for it in resources if it["type"] == OWNER_TYPE)
     return any(value in (owner.get("token"), owner.get("fleet")) for owner in owners)
