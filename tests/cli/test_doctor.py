@@ -61,6 +61,7 @@ def test_a_sound_stack_passes_and_nothing_is_changed(sandbox, doctor):
     sandbox.gke.add_reservation("big", specs.ZONE, "tpu7x-standard-4t", chips=16)
     sandbox.gke.add_workload_policy("mine", "2x2x2")
     sets = {"b": specs.fixed(2, accelerator="tpu7x-16", capacity=BIG, workloadPolicy="mine")}
+    sets["c"] = specs.fixed(1, preemption={"grace": "1m"})
     assert doctor(sets=SETS | sets, foundation={"roles": True}) == {}
     assert {each["check"] for each in doctor.checks if each["status"] == "ok"} == {
         *("tools", "policies", "credentials", "cluster", "version", "kubernetes", "rights"),
@@ -162,6 +163,8 @@ def test_missing_rights_are_named_with_the_user_to_bind(sandbox, doctor, monkeyp
     monkeypatch.setenv(TOKEN, tokens["deploy"])
     assert doctor() == {}
     assert "create, patch clusterroles" in doctor.only("warning rights", foundation=parts)
+    preempting = {"a": specs.fixed(1, preemption={"grace": "1m"})}
+    assert "may not create pods/eviction" in doctor.only("warning rights", sets=preempting)
     monkeypatch.setenv(TOKEN, tokens["ada"])
     said = doctor.only("failed rights")
     assert "user:ada may not" in said

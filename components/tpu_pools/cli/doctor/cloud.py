@@ -66,7 +66,7 @@ async def _in_order(cloud: Cloud, spec: FleetSpec, parts: FoundationSpec) -> Asy
             yield _no_answer(error, where.project)
         for finding in (*_cluster(cluster, spec, parts), *_versions(cluster, spec)):
             yield finding
-        for finding in await check_kubernetes(cloud, parts):
+        for finding in await check_kubernetes(cloud, spec, parts):
             yield finding
     for finding in await _capacity(cloud, spec, parts, pools):
         yield finding

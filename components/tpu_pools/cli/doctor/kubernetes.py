@@ -14,6 +14,7 @@ from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.report.status import lacks_autoscaler
 from tpu_pools.resources.foundation import kueue, rbac
 from tpu_pools.resources.foundation.rbac import Resource, Right
+from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.foundation import FoundationSpec
 from tpu_pools.spec.names import FLEET_LABEL
 from tpu_pools.together import together
@@ -26,7 +27,7 @@ _MAKE_NAMESPACE = Right(Resource("namespaces", "", False), "create")
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 
-async def check_kubernetes(cloud: Cloud, parts: FoundationSpec) -> list[Finding]:
+async def check_kubernetes(cloud: Cloud, spec: FleetSpec, parts: FoundationSpec) -> list[Finding]:
     try:
         store = await cloud.store()
         await cloud.traits()  # Refuses a kubeconfig that is for another cluster.
@@ -36,6 +37,7 @@ async def check_kubernetes(cloud: Cloud, parts: FoundationSpec) -> list[Finding]
             await _fleet(store),
             *_identity(caller),
             *await _rights(store, parts, caller),
+            *await _eviction(store, spec, caller),
             *await _maintenance(store),
             *await _autoscaler(store),
             *await check_kueue(store.api, store.fleet, parts),
@@ -75,7 +77,8 @@ async def _autoscaler(store: FleetStore) -> list[Finding]:
         spec = (await store.record()).spec
         if lacks_autoscaler(spec, await store.heartbeats(), store.clock.now()):
             fix = "Run `tpu-pools autoscale`, or turn on foundation.autoscaler."
-            return [AUTOSCALER.warning("a set follows demand, and no autoscaler is alive", fix)]
+            detail = "a set has demand, a schedule or preemption, and no autoscaler is alive"
+            return [AUTOSCALER.warning(detail, fix)]
     return []
 
 
@@ -120,6 +123,15 @@ async def _rights(store: FleetStore, parts: FoundationSpec, caller: str) -> list
     return findings or [RIGHTS.ok(f"{caller} has all that `up` needs")]
 
 
+async def _eviction(store: FleetStore, spec: FleetSpec, caller: str) -> list[Finding]:
+    """Only a warning, since the `up` that turns preemption on may be the one to grant it."""
+    if not (rbac.needs_eviction(spec) and await _denied(store, set(rbac.FOR_PREEMPTION))):
+        return []
+    detail = f"a set has preemption, and {caller} may not create pods/eviction"
+    fix = "Grant it to whoever runs rounds. foundation.roles does, after an administrator's `up`."
+    return [RIGHTS.warning(detail, fix)]
+
+
 def _of_foundation(parts: FoundationSpec) -> set[Right]:
     resources = []
     if parts.namespace or parts.roles or parts.autoscaler:
@@ -141,7 +153,8 @@ def _of_foundation(parts: FoundationSpec) -> set[Right]:
 
 async def _denied(store: FleetStore, rights: set[Right]) -> set[Right]:
     async def allowed(resource: Resource, verb: str) -> bool:
-        asked = {"group": resource.group, "resource": resource.name, "verb": verb}
+        name, _, part = resource.name.partition("/")
+        asked = {"group": resource.group, "resource": name, "subresource": part, "verb": verb}
         asked["namespace"] = store.namespace if resource.namespaced else ""
         review = await store.api.write("POST", _REVIEWS, {"spec": {"resourceAttributes": asked}})
         return bool(review["status"]["allowed"])

@@ -4,7 +4,7 @@ from typing import Any
 
 import pulumi
 
-from tpu_pools.resources.foundation import sdks
+from tpu_pools.resources.foundation import rbac, sdks
 from tpu_pools.resources.foundation.base import Component
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.foundation import FoundationSpec
@@ -63,7 +63,7 @@ class Foundation(Component):
         provider = kubernetes.provider_for(self.fleet, self._child(depends_on=first))
         shared: dict[str, Any] = {"provider": provider, "opts": opts}
         if parts.roles:
-            evicts = any(each.preemption for each in self.fleet.sets.values())
+            evicts = rbac.needs_eviction(self.fleet)
             kubernetes.FleetRoles(
                 name, cluster=cluster, settings=parts.roles, preemption=evicts, **shared
             )

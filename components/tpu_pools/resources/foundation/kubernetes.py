@@ -166,9 +166,8 @@ class FleetAutoscaler(_Objects):
             reservations=reservations,
             defaultServiceAccount=default_service_account,
         )
-        evicts = any(each.preemption for each in fleet.sets.values())
         manifests = workload.autoscaler_objects(
-            name, fleet.cluster, Autoscaler.parse(settings), evicts
+            name, fleet.cluster, Autoscaler.parse(settings), rbac.needs_eviction(fleet)
         )
         self._register("FleetAutoscaler", name, opts)
         identity = AutoscalerIdentity(name, fleet, self._child())

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tpu_pools.resources.foundation.identities import workload_identity
 from tpu_pools.resources.foundation.plain import Manifest, manifest
+from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.foundation import Roles
 
 RBAC = "rbac.authorization.k8s.io"
@@ -50,6 +51,10 @@ OPTIONAL_FOR_ROUNDS = _may("create", Resource("events", "", False))
 
 FOR_PREEMPTION = _may("create", Resource("pods/eviction", "", False))
 RIGHTS = {"provisioner": PROVISIONER, "autoscaler": AUTOSCALER, "job": JOB, "viewer": VIEWER}
+
+
+def needs_eviction(fleet: FleetSpec) -> bool:
+    return any(each.preemption for each in fleet.sets.values())
 
 
 def role_name(fleet: str, role: str) -> str:
