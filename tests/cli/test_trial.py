@@ -60,6 +60,13 @@ def test_the_copy_of_a_stack_has_its_sets_and_reaches_only_the_sandbox(tmp_path)
     assert real.policy_flags()[-1] == str(ROOT / "stacks" / "prod.policy.json")
 
 
+def test_the_copy_keeps_text_that_pulumi_would_read_as_a_number(tmp_path):
+    real = Trial.of("dev", ROOT)
+    real.file.config["sets"] = {"a": specs.fixed(1, labels={"run": "1e3"})}
+    real.write_copy(tmp_path, real.file.config["cluster"])
+    assert Trial.of("dev", tmp_path).fleet.sets["a"].labels == {"run": "1e3"}
+
+
 def test_the_command_starts_the_cloud_that_a_stack_and_its_flags_describe(tmp_path):
     log, box = tmp_path / "log", tmp_path / "box"
     words = ("--port", 0, "--directory", box, "--stack", "staging", "--cwd", ROOT)

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-import yaml
-
 from tpu_pools.cli.scaffold import project_files
 from tpu_pools.errors import SpecError
+from tpu_pools.resources.pulumi_yaml import to_yaml
 from tpu_pools.resources.stack_file import StackFile
 from tpu_pools.spec.body import workload_policy_name
 from tpu_pools.spec.catalogue import GENERATIONS
@@ -113,7 +112,7 @@ class Trial:
         for name in ("Pulumi.yaml", "__main__.py"):
             (directory / name).write_text(files[name])
         # Through JSON, so that no YAML alias is written and each value can be edited alone.
-        text = yaml.safe_dump({"config": json.loads(json.dumps(keys))}, sort_keys=False)
+        text = to_yaml({"config": json.loads(json.dumps(keys))})
         (directory / "stacks" / f"Pulumi.{self.stack}.yaml").write_text(text)
 
     def policy_flags(self) -> list[str]:
