@@ -43,7 +43,8 @@ async def session(
         steps, loop = asyncio.create_task(trial.run()), asyncio.get_running_loop()
         # A second signal finds nothing to cancel, so the clean-up goes on.
         for number in _ENDING:
-            loop.add_signal_handler(number, lambda: steps.cancelling() or steps.cancel())
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                loop.add_signal_handler(number, lambda: steps.cancelling() or steps.cancel())
         try:
             await steps
         except asyncio.CancelledError:
