@@ -16,6 +16,7 @@ from tpu_pools.errors import SpecError
 
 if TYPE_CHECKING:
     from tpu_pools.client.sync_client import FleetClient
+    from tpu_pools.resources.stack_file import StackFile
     from tpu_pools.spec.cluster import Cluster
     from tpu_pools.spec.fleet import FleetSpec
     from tpu_pools.spec.foundation import FoundationSpec
@@ -99,12 +100,27 @@ class FleetOptions(Connection):
 
     def load(self, *keys: str) -> tuple["FleetSpec", "FoundationSpec"]:
         """As `load_stack`, with the connection options applied."""
-        if self.stack is None:
-            raise SpecError.at("--stack", "is required; give the name of a stack, such as prod")
+        stack = self.required_stack()
         if self.fleet or self.cluster:
             raise SpecError.at("--stack", "names the fleet already; drop --fleet and --cluster")
-        spec, foundation = load_stack(self.stack, self.cwd, *keys)
+        spec, foundation = load_stack(stack, self.cwd, *keys)
         return spec.model_copy(update={"cluster": self.to(spec.cluster)}), foundation
+
+    def required_stack(self) -> str:
+        if self.stack is None:
+            raise SpecError.at("--stack", "is required; give the name of a stack, such as prod")
+        return self.stack
+
+    def stack_file(self) -> "StackFile":
+        from tpu_pools.resources.stack_file import StackFile
+
+        return StackFile.find(self.required_stack(), self.cwd)
+
+    def google_keys(self) -> dict[str, str]:
+        """The stack's `gcp:` keys that say whom `up` signs in as."""
+        from tpu_pools.resources import google_config
+
+        return google_config.of_file(self.stack_file(), self.required_stack())
 
     def client(self) -> "FleetClient":
         from tpu_pools.client.sync_client import FleetClient

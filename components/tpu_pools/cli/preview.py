@@ -47,13 +47,8 @@ def preview(
 
 def _of_up(options: FleetOptions) -> _Outcome:
     from tpu_pools.automation import FleetStack
-    from tpu_pools.resources.stack_file import StackFile
 
-    if options.stack is None:
-        raise SpecError.at("--stack", "is required; give the name of a stack, such as prod")
-    result = FleetStack.select(
-        options.stack, StackFile.find(options.stack, options.cwd).root
-    ).preview()
+    result = FleetStack.select(options.required_stack(), options.stack_file().root).preview()
     if not result.plan_is_known:
         raise Unavailable("\n".join(["the plan is not known for sure", *result.plan]))
     return result.plan, result.warnings, result.actions, result.change

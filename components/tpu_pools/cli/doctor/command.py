@@ -23,17 +23,13 @@ def doctor(options: FleetOptions, as_json: AsJson = False) -> None:
     from tpu_pools.cli.doctor.cloud import check_cloud
     from tpu_pools.cli.doctor.local import check_policies, check_tools
     from tpu_pools.provisioner.preview import check_overrides
-    from tpu_pools.resources import google_config
-    from tpu_pools.resources.stack_file import StackFile
 
     spec, parts = options.load()
     check_overrides(spec)
-    assert options.stack is not None
-    file = StackFile.find(options.stack, options.cwd)
-    google = google_config.of_file(file, options.stack)
+    google = options.google_keys()
     findings = [
         *check_tools(spec, parts, google),
-        *check_policies(file),
+        *check_policies(options.stack_file()),
         *asyncio.run(check_cloud(spec, parts, google)),
     ]
     failed = sum(finding.status == "failed" for finding in findings)

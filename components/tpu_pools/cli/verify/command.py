@@ -39,8 +39,6 @@ def verify(
     from tpu_pools.cli.verify.session import session
     from tpu_pools.cli.verify.specs import trial_fleet
     from tpu_pools.gke.auth import stack_credentials
-    from tpu_pools.resources import google_config
-    from tpu_pools.resources.stack_file import StackFile
 
     fleet, _ = options.load()
     spec = trial_fleet(fleet, set_name)
@@ -48,8 +46,7 @@ def verify(
         raise SpecError.at(
             "--record", f"{record} cannot be written; name a file in a folder that exists"
         )
-    assert options.stack is not None
-    google = google_config.of_file(StackFile.find(options.stack, options.cwd), options.stack)
+    google = options.google_keys()
     complain(_cost(spec), "note")
     if not (yes or _agrees()):
         raise TpuPoolsError("nothing was created; answer yes, or pass --yes")
