@@ -50,6 +50,11 @@ def age(seconds: float) -> str:
     return format_duration(round(seconds) if seconds < 600 else seconds // 60 * 60)
 
 
+def amount(number: float) -> str:
+    """Dollars or hours, with decimals only where they tell."""
+    return f"{number:.2f}" if 0 < number < 10 else f"{number:,.0f}"
+
+
 def table(*headers: str, numbers: Collection[str] = (), gap: int = 2) -> Table:
     """A table with no lines. Long cells fold, so that no name is ever cut short."""
     result = Table(box=None, padding=(0, gap, 0, 0), pad_edge=False, header_style="dim")

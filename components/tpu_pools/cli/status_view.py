@@ -1,6 +1,5 @@
 """A `FleetStatus` for people. Colour only repeats what a word or a symbol says."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,13 +10,12 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from tpu_pools.cli.output import age, inert, table
-from tpu_pools.model.reasons import Outdated
+from tpu_pools.cli.attention import troubles
+from tpu_pools.cli.output import age, amount, inert, table
 from tpu_pools.report.status import FleetStatus, PoolStatus, SetStatus
 from tpu_pools.spec.values import counted
 
 _LISTED = 6
-_NAMED = 3
 _BAR = 20
 _LONGEST_NAME = 24
 _FOLDED_NAME = 8
@@ -91,8 +89,8 @@ class StatusView:
         idle = fleet.idle_price_per_hour
         yield Text.assemble(
             f"{counted(int(total('running')), 'pool')}, {counted(int(total('chips')), 'chip')}, ",
-            (f"${_money(fleet.price_per_hour)} an hour", "bold"),
-            (f", ${_money(idle)} of it idle" if idle else "", "yellow"),
+            (f"${amount(fleet.price_per_hour)} an hour", "bold"),
+            (f", ${amount(idle)} of it idle" if idle else "", "yellow"),
             (f" (list, {fleet.prices_as_of})", "dim"),
         )
 
@@ -165,7 +163,7 @@ class StatusView:
             filled = max(filled, bool(each.used))
             others = f"; others use {each.others:,}" if each.others else ""
             if each.idle_price_per_hour:
-                others += f"; ${_money(each.idle_price_per_hour)}/h unused"
+                others += f"; ${amount(each.idle_price_per_hour)}/h unused"
             rows.add_row(
                 Text.assemble(inert(name), (f" {zone}", "dim")),
                 Text.assemble((full * filled, "cyan"), (empty * (_BAR - filled), "dim")),
@@ -210,21 +208,7 @@ class StatusView:
         return [rows, *_more(more)] if rows.rows else []
 
     def _attention(self) -> list[RenderableType]:
-        warnings = [("warning", warning, None) for warning in self.fleet.warnings]
-        first = len(self.fleet.freezes) + self.fleet.outage  # These explain what follows.
-        items = [
-            *warnings[:first],
-            *(item for each in self.fleet.sets.values() for item in _set_troubles(each)),
-            *self._pod_troubles(),
-            *self._pool_troubles(),
-            *warnings[first:],
-        ]
-        if self.fleet.lacks_autoscaler:
-            start = "start `tpu-pools autoscale`"
-            items.insert(
-                first,
-                ("no autoscaler is alive", "demand, schedules and preemption stand still", start),
-            )
+        items = list(troubles(self.fleet, name_all=self.everything))
         shown = items if self.everything else items[:_LISTED]
         lines: list[RenderableType] = []
         for subject, reason, step in shown:
@@ -233,39 +217,6 @@ class StatusView:
             )
             lines += Text(inert(subject), "bold"), Padding(detail, (0, 0, 0, 2))
         return [*lines, *_more(len(items) - len(shown))]
-
-    def _pod_troubles(self) -> Iterator[tuple[str, str, str | None]]:
-        for each in self.fleet.unplaced:
-            if each.reason not in self.fleet.warnings:
-                subject = ", ".join(each.pods) if self.everything else _some(each.pods)
-                yield f"pod {subject}", each.reason, f"`tpu-pools why {each.pods[0]}`"
-
-    def _pool_troubles(self) -> Iterator[tuple[str, str, str | None]]:
-        """Pools with the same trouble are told together, and the broken ones first."""
-        pools = [pool for each in self.fleet.sets.values() for pool in each.pools]
-        alike: dict[tuple[str, str], list[PoolStatus]] = defaultdict(list)
-        for pool in sorted(pools, key=lambda pool: pool.phase not in ("failed", "degraded")):
-            if pool.reason and (pool.next_step or pool.wanted_back == Outdated.kind):
-                alike[pool.reason, (pool.next_step or "").replace(pool.name, "POOL")].append(pool)
-        for (reason, step), group in alike.items():
-            names = [pool.name for pool in group]
-            subject = ", ".join(names) if self.everything else _some(names)
-            yield subject, reason, step if len(group) > 1 else group[0].next_step
-
-
-def _some(names: Sequence[str]) -> str:
-    if len(names) <= _NAMED:
-        return ", ".join(names)
-    return f"{names[0]} and {len(names) - 1} more"
-
-
-def _set_troubles(each: SetStatus) -> Iterator[tuple[str, str, str | None]]:
-    # A set that is merely growing has nothing wrong with it.
-    if each.problems and (each.failed or each.running + each.creating < each.target):
-        step = "`tpu-pools reconcile`, unless `autoscale` is running"
-        if each.retry_in is not None:
-            step = f"a round tries again in {age(each.retry_in)}, and `pulumi up` at once"
-        yield f"{each.name} has {each.running} of {each.target}", "; ".join(each.problems), step
 
 
 def _states(each: SetStatus) -> list[str]:
@@ -290,11 +241,7 @@ def _chunks(states: Sequence[str], size: int) -> list[Sequence[str]]:
 def _figure(number: float, style: str) -> Text:
     if not number:
         return Text("0", "dim")
-    return Text(_money(number) if isinstance(number, float) else f"{number:,}", style)
-
-
-def _money(dollars: float) -> str:
-    return f"{dollars:.2f}" if 0 < dollars < 10 else f"{dollars:,.0f}"
+    return Text(amount(number) if isinstance(number, float) else f"{number:,}", style)
 
 
 def _more(hidden: int) -> list[RenderableType]:

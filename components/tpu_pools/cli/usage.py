@@ -12,7 +12,7 @@ import typer
 from rich.text import Text
 
 from tpu_pools.cli.fleet_options import FleetOptions, shared_options
-from tpu_pools.cli.output import AsJson, console, inert, print_json, say, table
+from tpu_pools.cli.output import AsJson, amount, console, inert, print_json, say, table
 from tpu_pools.errors import SpecError
 
 if TYPE_CHECKING:
@@ -93,12 +93,8 @@ def _show(rows: Sequence["UsageRow"], by: By) -> None:
             for it, (_, marks, style) in zip(own, parts.values(), strict=True)
         )
         grid.add_row(
-            Text(inert(row.key)), *map(_figure, own), f"${_figure(row.cost)}", Text.assemble(*bars)
+            Text(inert(row.key)), *map(amount, own), f"${amount(row.cost)}", Text.assemble(*bars)
         )
-    totals = (_figure(sum(column)) for column in zip(*hours, strict=True))
-    grid.add_row("total", *totals, f"${_figure(sum(row.cost for row in rows))}", style="bold")
+    totals = (amount(sum(column)) for column in zip(*hours, strict=True))
+    grid.add_row("total", *totals, f"${amount(sum(row.cost for row in rows))}", style="bold")
     out.print(grid, Text("Chip-hours, at list prices unless the stack gives its own.", "dim"))
-
-
-def _figure(number: float) -> str:
-    return f"{number:,.2f}" if 0 < number < 10 else f"{number:,.0f}"
