@@ -8,21 +8,20 @@ import logging
 import sys
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
-from importlib import metadata
+from importlib import import_module, metadata
+from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
 from tpu_pools.cli import lease, operate
 from tpu_pools.cli.autoscale import autoscale
-from tpu_pools.cli.demo.command import demo
 from tpu_pools.cli.doctor.command import doctor
 from tpu_pools.cli.freeze import freeze, thaw
 from tpu_pools.cli.history import history
 from tpu_pools.cli.init import init
 from tpu_pools.cli.output import complain, show_log
 from tpu_pools.cli.preview import preview
-from tpu_pools.cli.sandbox import sandbox
 from tpu_pools.cli.shapes import shapes
 from tpu_pools.cli.simulate import simulate
 from tpu_pools.cli.status import status
@@ -31,7 +30,6 @@ from tpu_pools.cli.verify.command import verify
 from tpu_pools.cli.why import why
 from tpu_pools.command import running_command
 from tpu_pools.errors import SpecError, TpuPoolsError
-from tpu_sandbox.errors import SandboxError
 
 FAILED, BAD_INPUT = 1, 2
 
@@ -44,8 +42,24 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+_LOCAL_CLOUD: list[Callable[..., None]] = []
+_EXPLAINED: tuple[type[Exception], ...] = (TpuPoolsError,)
+if find_spec("tpu_sandbox"):
+    from tpu_pools.cli.demo.command import demo
+    from tpu_pools.cli.sandbox import sandbox
+    from tpu_sandbox.errors import SandboxError
+
+    _LOCAL_CLOUD += [demo, sandbox]
+    _EXPLAINED += (SandboxError,)
+else:  # In the light install these two only fail, with the message for a missing package.
+    _ANY_WORDS = {"allow_extra_args": True, "ignore_unknown_options": True}
+    for _name in ("demo", "sandbox"):
+        app.command(_name, hidden=True, context_settings=_ANY_WORDS)(
+            lambda: import_module("tpu_sandbox")
+        )
+
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Start": [demo, sandbox, init, shapes, doctor, verify],
+    "Start": [*_LOCAL_CLOUD, init, shapes, doctor, verify],
     "Watch and size": [status, operate.reconcile, autoscale, operate.pin, operate.unpin],
     "Explain": [why, history, usage, preview, simulate],
     "Pools in use": [operate.drain, operate.replace],
@@ -83,8 +97,11 @@ def main(args: Sequence[str] | None = None) -> None:
     try:
         copy_context().run(app, args=args, prog_name="tpu-pools")
     except ModuleNotFoundError as error:
-        complain(f"this command needs {error.name}, which is missing; install tpu-pools in full")
+        fix = "install tpu-pools in full"
+        if error.name == "prometheus_client":
+            fix += ", or tpu-pools-light with its extra [autoscaler]"
+        complain(f"this command needs {error.name}, which is missing; {fix}")
         sys.exit(FAILED)
-    except (TpuPoolsError, SandboxError) as error:
+    except _EXPLAINED as error:
         complain(str(error))
         raise SystemExit(BAD_INPUT if isinstance(error, SpecError) else FAILED) from None

@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -19,7 +20,7 @@ from typing import Any, Literal, Protocol
 import httpx2
 import msgspec
 
-from tpu_pools.errors import Unavailable
+from tpu_pools.errors import FleetError, Unavailable
 from tpu_pools.gke.auth import GoogleAuth
 from tpu_pools.gke.errors import NoAnswer
 from tpu_pools.model.steps import Call, Create, Update
@@ -111,8 +112,13 @@ class GoogleWire:
 
     def expect_writes(self) -> None:
         """Google's client is slow to import, so do that while there is other waiting to do."""
+
+        def get_ready() -> None:
+            with suppress(FleetError):  # The write will say so.
+                _import_client()
+
         if _CLIENT not in sys.modules:
-            threading.Thread(target=import_module, args=(_CLIENT,), daemon=True).start()
+            threading.Thread(target=get_ready, daemon=True).start()
 
     async def aclose(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -140,9 +146,7 @@ class GoogleWire:
         deadline: float,
         loop: asyncio.AbstractEventLoop,
     ) -> Reply:
-        import_module(
-            _CLIENT
-        )  # First, so that no two threads import its parts in different orders.
+        _import_client()  # First, so that no two threads import its parts in different orders.
         from google.api_core.exceptions import GoogleAPICallError
 
         try:
@@ -188,6 +192,16 @@ class GoogleWire:
 def _trusted(trust_env: bool) -> ssl.SSLContext:
     """Loading the public roots takes 50 ms, and one `up` connects twice."""
     return httpx2.create_ssl_context(trust_env=trust_env)
+
+
+def _import_client() -> None:
+    try:
+        import_module(_CLIENT)
+    except ModuleNotFoundError:
+        raise FleetError(
+            "changing pools needs google-cloud-container, which is missing; "
+            "install tpu-pools-light with its extra [autoscaler], or tpu-pools in full"
+        ) from None
 
 
 def _client(endpoint: str) -> Any:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from importlib.util import find_spec
 from ipaddress import ip_address
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
@@ -31,8 +32,10 @@ _location = matching(
     "write one such as us-east5 or us-east5-b",
     lower=True,
 )
+read_control_plane = one_of("a control plane address", CONTROL_PLANES)
 _nonblank = matching(r"(?s).+", "usable", "give a value or leave the key out")
 
+AS_CONTROL_PLANE = WithJsonSchema({"enum": list(CONTROL_PLANES)})
 Zone = Annotated[str, Reads(_zone), AS_STRING]
 
 
@@ -83,11 +86,9 @@ class Cluster(Spec):
     name: Annotated[str, Reads(or_deferred(dns_name("a cluster name", 40))), AS_STRING] = Field(
         description="The cluster's name."
     )
-    control_plane: Annotated[
-        str,
-        Reads(or_deferred(one_of("a control plane address", CONTROL_PLANES))),
-        WithJsonSchema({"enum": list(CONTROL_PLANES)}),
-    ] = Field(default="auto", description="Which of the cluster's Kubernetes addresses to use.")
+    control_plane: Annotated[str, Reads(or_deferred(read_control_plane)), AS_CONTROL_PLANE] = Field(
+        default="auto", description="Which of the cluster's Kubernetes addresses to use."
+    )
     kubeconfig: _Setting | None = Field(
         default=None, repr=False, description="A kubeconfig to reach Kubernetes with instead."
     )
@@ -141,6 +142,13 @@ class Cluster(Spec):
 
     def _checks(self, stored: bool) -> Iterator[Check]:
         yield self._check_context
+        if not stored:
+            yield self._check_install
+
+    def _check_install(self) -> Iterator[Problem]:
+        if self.kubeconfig is not None and find_spec("lightkube") is None:
+            fix = "install tpu-pools-light with its extra [kubeconfig], or leave it out"
+            yield Problem("kubeconfig", f"needs lightkube, which is missing; {fix}")
 
     def _check_context(self) -> Iterator[Problem]:
         if self.context is not None and self.kubeconfig is None:
