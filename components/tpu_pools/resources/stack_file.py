@@ -10,8 +10,8 @@ from typing import Any
 from tpu_pools.errors import Problem, SpecError
 from tpu_pools.gke.sign_in import CONFIG_KEYS
 from tpu_pools.resources.pulumi_yaml import read_yaml, scalar_text
+from tpu_pools.spec.names import CONFIG_PREFIX
 
-PREFIX = "tpu-pools:"
 _PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml", "Pulumi.json")
 
 
@@ -42,9 +42,9 @@ class StackFile:
             root,
             path,
             {
-                key.removeprefix(PREFIX): _as_handed_over(value)
+                key.removeprefix(CONFIG_PREFIX): _as_handed_over(value)
                 for key, value in config.items()
-                if key.startswith(PREFIX)
+                if key.startswith(CONFIG_PREFIX)
             },
             {key: config[key] for key in CONFIG_KEYS if config.get(key)},
         )
@@ -60,8 +60,8 @@ class StackFile:
             fix = f"use one of {known}" if known else "`tpu-pools init` writes a project"
             raise SpecError.at("--stack", f"there is no {path}; {fix}")
         if not found.config:
-            fix = f"declare the fleet under `config:`, starting with `{PREFIX}fleet: NAME`"
-            raise SpecError.at(str(path), f"has no `{PREFIX}` keys; {fix}")
+            fix = f"declare the fleet under `config:`, starting with `{CONFIG_PREFIX}fleet: NAME`"
+            raise SpecError.at(str(path), f"has no `{CONFIG_PREFIX}` keys; {fix}")
         return found
 
     @property

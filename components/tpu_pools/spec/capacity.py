@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, get_args
 
 from pydantic import Field, WithJsonSchema
 
@@ -14,7 +14,7 @@ from tpu_pools.spec.model import Check, Reads, Spec
 from tpu_pools.spec.values import matching, one_of, show
 
 CapacityType = Literal["on-demand", "spot", "flex-start", "reservation"]
-CAPACITY_TYPES: tuple[CapacityType, ...] = ("on-demand", "spot", "flex-start", "reservation")
+CAPACITY_TYPES: tuple[CapacityType, ...] = get_args(CapacityType)
 
 _NAME = r"[a-z0-9][a-z0-9-]{0,62}"
 _ALIAS = r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"

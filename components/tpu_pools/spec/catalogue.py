@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tpu_pools.spec.values import suggest, text
+from tpu_pools.spec.values import show, suggest, text
 
 
 @dataclass(frozen=True)
@@ -114,5 +114,5 @@ def generation_name(value: object) -> str:
     """Read any spelling of a generation."""
     word = text(value).strip().lower()
     if word not in BY_PREFIX:
-        raise ValueError(f"{value!r} is not a TPU generation; {suggest(word, GENERATIONS)}")
+        raise ValueError(f"{show(value)} is not a TPU generation; {suggest(word, GENERATIONS)}")
     return BY_PREFIX[word].name

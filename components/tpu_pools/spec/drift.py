@@ -17,6 +17,7 @@ from tpu_pools.spec.live import read_shape
 from tpu_pools.spec.node_pool import Path
 from tpu_pools.spec.settings import explicit_fields, set_labels
 from tpu_pools.spec.shapes import Shape
+from tpu_pools.spec.values import clipped
 from tpu_pools.spec.versions import is_older
 
 # GKE changes these in place, or never returns them; resource labels are set once, at create.
@@ -158,4 +159,4 @@ def _spell(value: object) -> str:
         return "unset"
     plain = isinstance(value, str) and value.isprintable()
     spelt = str(value) if plain else json.dumps(value)
-    return spelt if len(spelt) <= 120 else f"{spelt[:120]}…"
+    return clipped(spelt, 120)

@@ -56,7 +56,7 @@ def _advice(text: str) -> str:
     return "write numbers with the units h, m, s or ms and no spaces, as in 90s or 1h30m"
 
 
-def seconds(value: str | int | float | timedelta) -> float:
+def seconds(value: object) -> float:
     """Read a length of time from config or a caller. A bare number is seconds."""
     if isinstance(value, timedelta):
         value = value.total_seconds()

@@ -1,6 +1,5 @@
 """Field types that several specs share: each pairs a reader with its JSON Schema."""
 
-from datetime import timedelta
 from typing import Annotated, Any
 
 from pydantic import WithJsonSchema
@@ -34,14 +33,8 @@ class Range(Reads):
         return {"type": ["integer", "string"], "pattern": "^[+-]?[0-9]+$", **limits}
 
 
-def _duration(value: object) -> float:
-    if not isinstance(value, str | int | float | timedelta) or isinstance(value, bool):
-        raise ValueError(f"{values.show(value)} is not a duration; write one such as 90s or 1h30m")
-    return seconds(value)
-
-
 def _positive_duration(value: object) -> float:
-    if not (amount := _duration(value)):
+    if not (amount := seconds(value)):
         raise ValueError(f"{values.show(value)} is no time at all; write a duration above zero")
     return amount
 
@@ -50,7 +43,7 @@ _AS_DURATION = WithJsonSchema(
     {"type": ["string", "number"], "minimum": 0, "pattern": r"^\+?([0-9.]|[nuµμm]?s|m|h)+$"}
 )
 
-Duration = Annotated[float, Reads(_duration), _AS_DURATION, WRITTEN_AS_DURATION]
+Duration = Annotated[float, Reads(seconds), _AS_DURATION, WRITTEN_AS_DURATION]
 PositiveDuration = Annotated[float, Reads(_positive_duration), _AS_DURATION, WRITTEN_AS_DURATION]
 Flag = Annotated[bool, Reads(values.flag), WithJsonSchema(SWITCH)]
 Text = Annotated[str, Reads(values.text), AS_STRING]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field, WithJsonSchema
 
-from tpu_pools.spec.cluster import CONTROL_PLANES
+from tpu_pools.spec.cluster import AS_CONTROL_PLANE, read_control_plane
 from tpu_pools.spec.fields import AS_STRING, STRING, Range, one_or_more
 from tpu_pools.spec.model import Reads, ReadsNested, Spec
 from tpu_pools.spec.pool_set import ObjectName
@@ -64,14 +64,9 @@ class Autoscaler(Part):
         description="The container image that has tpu-pools installed."
     )
     replicas: Annotated[int, Range(0, 10)] = Field(default=2, description="How many to run.")
-    control_plane: (
-        Annotated[
-            str,
-            Reads(one_of("a control plane address", CONTROL_PLANES)),
-            WithJsonSchema({"enum": [*CONTROL_PLANES]}),
-        ]
-        | None
-    ) = Field(default=None, description="The address that its pods use, if not the stack's.")
+    control_plane: Annotated[str, Reads(read_control_plane), AS_CONTROL_PLANE] | None = Field(
+        default=None, description="The address that its pods use, if not the stack's."
+    )
 
 
 def _switched(part: type[Part]) -> ReadsNested:

@@ -30,6 +30,7 @@ JOB_KEY_LABEL = "job-key"
 JOB_PRIORITY_LABEL = "job-priority"
 
 PULUMI_MODULE = "tpu-pools"
+CONFIG_PREFIX = f"{PULUMI_MODULE}:"
 OWNER_TYPE = f"pulumi-python:dynamic/{PULUMI_MODULE}:Owner"
 BATCH_TYPE = f"pulumi-python:dynamic/{PULUMI_MODULE}:Batch"
 

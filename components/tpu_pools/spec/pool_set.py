@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import Field, WithJsonSchema
 
@@ -34,7 +34,7 @@ from tpu_pools.spec.values import dns_name, list_of, matching, one_of, or_deferr
 __all__ = ["Job", "PoolSet", "Taint"]
 
 DeletionPolicy = Literal["delete", "abandon", "prevent"]
-_DELETION_POLICIES = ("delete", "abandon", "prevent")
+_DELETION_POLICIES = get_args(DeletionPolicy)
 
 _account = matching(r"default|[^@\s]+@[^@\s]+", "a service account", "give its email address")
 _kms_key = matching(

@@ -10,9 +10,8 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from tpu_pools.spec.capacity import CAPACITY_TYPES
 from tpu_pools.spec.fields import STRING, SWITCH
 from tpu_pools.spec.model import Spec
+from tpu_pools.spec.names import CONFIG_PREFIX
 from tpu_pools.spec.scaling import BUILT_IN
-
-_PREFIX = "tpu-pools:"
 
 
 class _Generator(GenerateJsonSchema):
@@ -43,10 +42,12 @@ def stack_file_schema(config: type[Spec]) -> dict[str, Any]:
         "properties": {
             "config": {
                 "type": "object",
-                "properties": {_PREFIX + key: item for key, item in root["properties"].items()},
-                "required": [_PREFIX + key for key in root["required"]],
+                "properties": {
+                    CONFIG_PREFIX + key: item for key, item in root["properties"].items()
+                },
+                "required": [CONFIG_PREFIX + key for key in root["required"]],
                 # Other packages' keys are free; ours must be known.
-                "patternProperties": {f"^(?!{_PREFIX})": True},
+                "patternProperties": {f"^(?!{CONFIG_PREFIX})": True},
                 "additionalProperties": False,
             }
         },
