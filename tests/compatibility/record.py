@@ -7,13 +7,18 @@ import json
 import os
 import sys
 import time
+from dataclasses import replace
 from importlib.metadata import version
 
-from tests.compatibility.recording import COLLECTIONS, HERE, HOLDER, newest_format, write
+from tests.compatibility.recording import COLLECTIONS, FORMER, HERE, HOLDER, newest_format, write
 from tests.support import specs
 from tests.support.fleet import Fleet
 from tests.support.project import Project
 from tpu_pools import Fixed
+from tpu_pools.client.heart import Heart
+from tpu_pools.kube.archive import SEGMENT, Archive
+from tpu_pools.model.stored.ledger import DAY, HistoryEvent, Sums
+from tpu_pools.provisioner.rounds import Provisioner
 from tpu_sandbox import Sandbox
 
 SETS = {
@@ -33,10 +38,24 @@ def live_a_little(sandbox, project):
         client.acquire("train", holder=HOLDER, team="research", duration="1h").detach()
         client.acquire("train", holder="finished").release()
         client.request("sweeps", holder="scheduler", scaling=Fixed(size=1), duration="1h")
-        client.create_pools_to("sweeps", 1)
+        client.create_pools_to("sweeps", 1, owner="nightly")
     project.up()
     with Fleet(sandbox).client() as client:
         client.freeze("sweeps", reason="an audit", only="deletes")
+    Fleet(sandbox).run(grow_old)
+
+
+async def grow_old(run):
+    """Leave a heartbeat, and enough of a past to fill a segment of history and a day of usage."""
+    store = await run.provisioner.cloud.store()
+    archive = Archive(store)
+    old = await archive.ledger()
+    events = [HistoryEvent(old.at - DAY, "leased", holder=FORMER)] * SEGMENT
+    day = {int(old.at // DAY) - 1: [Sums("train", "on-demand", FORMER, 7200, 5.4)]}
+    await archive.save(old, replace(old, events=[*events, *old.events], days={**day, **old.days}))
+    full = await archive.ledger()
+    await archive.save(full, full)
+    await Heart(Provisioner(run.provisioner.cloud, "autoscaler")).beat(store.clock.now())
 
 
 def portable_state(project):

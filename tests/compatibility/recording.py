@@ -13,6 +13,8 @@ HERE = Path(__file__).parent
 NAMESPACE = f"tpu-pools-{FLEET}"
 COLLECTIONS = {"configmaps": f"/api/v1/namespaces/{NAMESPACE}/configmaps", "leases": LEASES}
 HOLDER = "trainer"
+FORMER = "former"
+"""A holder and a team that only the archive knows, from format 2 on."""
 
 _EMULATOR = "EMULATOR_URL"
 _YEAR = 365 * 24 * 3600

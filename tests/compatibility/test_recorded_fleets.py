@@ -2,7 +2,10 @@
 
 import pytest
 
-from tests.compatibility.recording import HERE, HOLDER, newest_format, restore
+from tests.compatibility.recording import FORMER, HERE, HOLDER, newest_format, restore
+
+LOG = ("ledger", "history-", "usage-")
+"""Which of these a round writes depends on how long ago the recording was made."""
 
 
 def test_the_newest_format_has_been_recorded():
@@ -15,13 +18,20 @@ def test_a_recorded_fleet_opens_unchanged_keeps_its_holder_and_can_be_destroyed(
 ):
     restore(folder, project)
     client = fleet.client()
+    if folder.name != "format-1":
+        assert len(client.history(FORMER, since=None)) == 500
+        used = {row.key: row.used_chip_hours for row in client.usage(since="2000-01-01")}
+        assert used[FORMER] == 2
+        seen = fleet.run(lambda run: run.provisioner.snapshot())
+        assert [bound.owner for bound in seen.pins.sets["sweeps"].parts] == ["nightly"]
+        assert [heartbeat.holder for heartbeat in seen.heartbeats] == ["autoscaler"]
 
     project.preview("--expect-no-changes")
     sets = client.reconcile().sets
     assert sandbox.gke.writes() == []
     # Each Lease learns which incarnation of its pool it is for, once.
     changed = (it for it in sandbox.kube.writes() if it.resource == "configmaps")
-    assert {write.name for write in changed} <= {"ledger"}
+    assert all(write.name.startswith(LOG) for write in changed)
     assert all(lease["incarnation"] for lease in fleet.leases().values())
     sandbox.kube.clear_log()
     client.reconcile()
@@ -42,4 +52,4 @@ def test_a_recorded_fleet_opens_unchanged_keeps_its_holder_and_can_be_destroyed(
     assert client.release("train", holder=HOLDER) == [held.name]
     project.destroy()
     assert fleet.pools() == set()
-    assert fleet.config_maps() == {"ledger"}
+    assert all(name.startswith(LOG) for name in fleet.config_maps())
