@@ -25,13 +25,14 @@ def test_two_processes_that_put_a_set_at_once_both_take_effect(sandbox, fleet):
 
 def test_wait_is_for_one_call_and_other_sets_stay(sandbox, fleet):
     events = []
-    stack = inline(sandbox, on_event=events.append)
+    stack = inline(sandbox, on_event=events.append, teams={"lab": {"max": {"v6e": 8}}})
     sandbox.gke.pause()
     sent = stack.put_set("a", fixed(2), wait=False)
     assert (sent.sets["a"].target, sent.sets["a"].running) == (2, 0)
     assert any(specs.name("a", 1) in line for line in sent.plan)
     assert set(sent.plan) <= {event.message for event in events if event.kind == "progress"}
     assert "wait" not in str(sandbox.kube.get(RECORD)["data"])
+    assert [team.team for team in fleet.client().status().teams if team.max] == ["lab"]
 
     sandbox.gke.resume()
     both = stack.put_set("b", fixed(1))

@@ -31,6 +31,7 @@ from tpu_pools.spec.capacity import Reservation
 from tpu_pools.spec.cluster import Cluster
 from tpu_pools.spec.fleet import FleetSpec, Limits
 from tpu_pools.spec.pool_set import PoolSet
+from tpu_pools.spec.sharing import Team
 from tpu_pools.spec.stack import parse_stack_config
 from tpu_pools.spec.values import within
 
@@ -77,6 +78,8 @@ class FleetStack(ABC):
         limits: Limits | _Config | None = None,
         timeout: Duration | None = None,
         prices: _Config | None = None,
+        teams: Mapping[str, Team | _Config] | None = None,
+        wait_for_capacity: bool | None = None,
         secrets_provider: str | None = None,
         lock_timeout: Duration = "10m",
         on_event: Callable[[Event], None] | None = None,
@@ -90,6 +93,8 @@ class FleetStack(ABC):
                 "limits": limits,
                 "timeout": timeout,
                 "prices": prices,
+                "teams": teams,
+                "waitForCapacity": wait_for_capacity,
             }
         )
         config, pack = (Path(it).resolve() if it else None for it in (policy_config, policy_pack))
