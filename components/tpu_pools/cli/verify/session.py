@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from tpu_pools.cli.verify import specs
 from tpu_pools.cli.verify.assumptions import Findings
 from tpu_pools.cli.verify.recording import Recorder
-from tpu_pools.cli.verify.trial import Trial, clean_up
+from tpu_pools.cli.verify.trial import Verification, clean_up
 from tpu_pools.errors import TpuPoolsError
 from tpu_pools.gke.api import Gke
 from tpu_pools.provisioner.cloud import Cloud
@@ -39,7 +39,7 @@ async def session(
 
         recorder = Recorder(cloud.gke.wire, pool_name(spec.fleet, specs.SET, 0))
         cloud.gke = Gke(cloud.cluster, recorder)
-        trial = Trial(cloud, spec, image, say)
+        trial = Verification(cloud, spec, image, say)
         steps, loop = asyncio.create_task(trial.run()), asyncio.get_running_loop()
         # A second signal finds nothing to cancel, so the clean-up goes on.
         for number in _ENDING:

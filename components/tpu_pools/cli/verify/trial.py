@@ -45,7 +45,7 @@ class Stopped(TpuPoolsError):
     """A step cannot be taken, so neither can the ones after it."""
 
 
-class Trial:
+class Verification:
     def __init__(
         self, cloud: Cloud, spec: FleetSpec, image: str, say: Callable[[str], None]
     ) -> None:
