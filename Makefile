@@ -1,4 +1,5 @@
 PYTHON ?= python3
+FIRST_SEED ?= 0
 BIN := .venv/bin
 
 export NO_GCE_CHECK := true
@@ -21,26 +22,27 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 soak: .venv/.dev
-	$(BIN)/python -W ignore::FutureWarning -m tests.simulation
+	$(BIN)/python -W ignore::FutureWarning -m tests.simulation --first $(FIRST_SEED)
 	$(BIN)/python -m tests.soak
 
 alerts: .venv/.dev
 	$(BIN)/python -m tests.examples.alerts
 
 bench: .venv/.bench
-	$(BIN)/python -W ignore::FutureWarning -m benchmarks
+	$(BIN)/python -W ignore::FutureWarning -m benchmarks $(if $(TRACES),--traces '$(TRACES)')
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
+# Most of the SDKs' modules are never imported, so Python compiles each one on first use instead.
 .venv/.run: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --no-compile --editable .
 	@touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	@touch $@ .venv/.run
 
 .venv/.bench: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[dev,bench]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev,bench]'
 	@touch $@ .venv/.run

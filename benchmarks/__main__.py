@@ -7,10 +7,11 @@ import platform
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import tpu_pools
-from benchmarks import leaks, load, plot, results, speed, tables
+from benchmarks import leaks, load, plot, replays, results, speed, tables
 from benchmarks.meter import BenchmarkError, Figures
 from benchmarks.release import Benchmark, released
 from benchmarks.sizes import FULL, QUICK, Sizes
@@ -31,6 +32,8 @@ BENCHMARKS: dict[str, Benchmark] = {
     "slow-batch": speed.slow_batch,
     "load": load.load,
     "largest": load.largest,
+    "agreement": replays.agreement,
+    "traces": replays.traces,
 }
 BENCHMARKS |= {
     f"{name}-released": released(BENCHMARKS[name])
@@ -46,9 +49,13 @@ def main() -> int:
     tables.split(PAGE.read_text())
     stored.parent.mkdir(parents=True, exist_ok=True)
     failed = []
+    sizes = replace(QUICK if options.quick else FULL, traces=options.traces)
     for name in [] if options.redraw else options.names or BENCHMARKS:
+        if name == "traces" and not sizes.traces:
+            print("traces is left out, and its stored figures are unchanged: give --traces DIR")
+            continue
         try:
-            repeats = [_run(name, QUICK if options.quick else FULL) for _ in range(options.repeats)]
+            repeats = [_run(name, sizes) for _ in range(options.repeats)]
         except (BenchmarkError, SandboxError, AssertionError) as error:
             print(f"{name} failed, and its stored figures are unchanged: {error}", file=sys.stderr)
             failed.append(name)
@@ -77,7 +84,13 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--quick", action="store_true", help="tiny sizes, into a scratch folder")
     parser.add_argument("--out", type=Path, help="write to this folder, not to the repository")
     parser.add_argument("--redraw", action="store_true", help="only rewrite the tables and plot")
+    parser.add_argument(
+        "--traces", type=lambda it: Path(it).resolve(), help="see docs/benchmarks.md"
+    )
     options = parser.parse_args()
+    for name in replays.PEAKS if options.traces else ():
+        if not (options.traces / f"{name}.csv").is_file():
+            parser.error(f"--traces {options.traces} has no {name}.csv; see docs/benchmarks.md")
     if unknown := [name for name in options.names if name not in BENCHMARKS]:
         parser.error(f"there is no benchmark {unknown[0]!r}; choose from {names}")
     if options.repeats < 1:

@@ -20,6 +20,8 @@ from tpu_pools.client.monitor import Monitor
 from tpu_pools.errors import LeaseTimeout
 
 SET, WIDE_SET = "set-0", "wide"
+SHORT_TRACE = [(0, 30, 2), (4, 10, 1), (28, 25, 1), (32, 20, 2), (36, 15, 2), (105, 12, 3)]
+"""Each job's submission, duration and slices. Some reuse a pool, some queue, some start cold."""
 _LOOKS = 3
 _HOLD = 0.1
 
@@ -173,6 +175,27 @@ async def look_back(client: AsyncFleetClient, events: int) -> dict[str, float]:
     stored = (it.get("binaryData", {}) for it in await store.api.items(store.config_maps_path))
     return figures | {
         "stored": sum(len(text) for it in stored for text in it.values()) * 0.75 / 1e6
+    }
+
+
+async def run_jobs(client: AsyncFleetClient) -> dict[str, float]:
+    """The hours are the fleet's own account of its usage."""
+
+    async def wait_of(submit: float, duration: float, slices: int) -> float:
+        await asyncio.sleep(submit)
+        asked = time.perf_counter()
+        async with client.acquire(SET, holder=f"job-{submit}", slices=slices):
+            waited = time.perf_counter() - asked
+            await asyncio.sleep(duration)
+        return waited
+
+    waits = await asyncio.gather(*(wait_of(*job) for job in SHORT_TRACE))
+    [used] = await client.usage(since="2000-01-01", by="set")
+    return {
+        "used_chip_hours": used.used_chip_hours,
+        "idle_chip_hours": used.idle_chip_hours,
+        "mean_wait": statistics.fmean(waits),
+        "p95_wait": max(waits),
     }
 
 

@@ -1,6 +1,7 @@
 """How much work each benchmark does, and how slow the emulator is."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from tpu_sandbox import Timings
 
@@ -23,6 +24,8 @@ class Sizes:
     window: int
     """Seconds for which traffic is counted."""
     slow_create: float
+    traces: Path | None = None
+    """The folder with the public traces, which are not part of the project."""
 
 
 FULL = Sizes(

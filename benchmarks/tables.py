@@ -47,6 +47,12 @@ def run_row(benchmark: str, run: str, figures: Figures) -> list[str]:
         ends = ("fails" if figures[f"{c}_failed"] else "succeeds" for c in ("rerun", "destroy"))
         leaked = f"{figures['leaked']:.0f} of {figures['pools']:.0f}"
         return [f"`{benchmark}`", run, amount(figures["struck"]), *ends, leaked]
+    if "creates" in figures:
+        used, idle = figures["used_chip_hours"], figures["idle_chip_hours"]
+        waits = (amount(figures[key], "s") for key in ("mean_wait", "p95_wait"))
+        cpu = amount(figures["processor"], "s") if "processor" in figures else ""
+        hours = amount(used), f"{amount(idle)} ({idle / used:.1%})"
+        return [run, *hours, *waits, amount(figures["creates"]), cpu]
     cells = (amount(figures[key], unit) if key in figures else "" for key, unit in _COLUMNS.items())
     details = (form.format(figures[key]) for key, form in _DETAILS.items() if key in figures)
     return [f"`{benchmark}`", run, *cells, ", ".join(details)]
@@ -69,13 +75,20 @@ def rewritten(page: str, results: Results, plot: str | None) -> str:
     runs = measured(results)
     timed: list[list[str]] = []
     faults: list[list[str]] = []
+    replays: list[list[str]] = []
     for benchmark, each in runs.items():
         for run, figures in each.items():
-            (faults if "leaked" in figures else timed).append(run_row(benchmark, run, figures))
+            rows = faults if "leaked" in figures else replays if "creates" in figures else timed
+            rows.append(run_row(benchmark, run, figures))
     parts = [
         f"![Wall time, requests and memory of tpu-pools and Terraform]({plot})" if plot else "",
         _table("Targets", "Work|At most|Which is|Measured|Result", target_rows(runs)),
         _table("Leaks", "Fault|Tool|Creates struck|Next run|Destroy|Pools leaked", faults),
+        _table(
+            "Replays",
+            "Jobs and setting|Used chip-hours|Idle chip-hours|Mean wait|p95 wait|Creates|CPU",
+            replays,
+        ),
         _table(
             "Every run",
             "Benchmark|Run|Wall time|GKE requests|Peak memory|Largest process|Details",

@@ -18,8 +18,11 @@ class Score:
         over = self.value - self.limit
         if over <= 0:
             return "met"
-        share = f" ({over / self.limit:.1%})" if self.limit else ""
-        return f"**missed by {amount(over, self.unit)}{share}**"
+        return (
+            f"**missed** by {over / self.limit:.0%}"
+            if over >= self.limit / 100 > 0
+            else "**missed**"
+        )
 
 
 Rule = Callable[[Measured], Score]
@@ -81,6 +84,10 @@ def _growth(m: Measured) -> Score:
 def _failed_holders(m: Measured) -> Score:
     run = m["acquire"]["competing"]
     return Score(run["unserved"] + run["clashes"], 0)
+
+
+def _slowest_replay(m: Measured) -> Score:
+    return Score(max(run["processor"] for run in m["traces"].values()), 180, "s")
 
 
 def _most(benchmark: str, run: str, figure: str, limit: float, unit: str = "") -> Rule:
@@ -173,6 +180,7 @@ TARGETS = [
     Target(
         "`usage` of 13 months there", "2 s", _most("scale", "history and usage", "usage", 2, "s")
     ),
+    Target("`simulate` of 3,221 jobs", "3 minutes of one core", _slowest_replay),
     Target("SIGKILL", "no pool leaked", lambda m: Score(m["kill"]["tpu-pools"]["leaked"], 0)),
     Target(
         "Lost replies",

@@ -41,6 +41,11 @@ class Ours:
         self.project.pulumi("cancel", "--yes")
         self.project.pulumi("refresh", "--yes", "--clear-pending-creates")
 
+    def command(self, *words: str) -> "subprocess.Popen[str]":
+        """Start `tpu-pools` on this stack."""
+        command = [sys.executable, "-m", "tpu_pools.cli", *words, f"--stack={self.project.stack}"]
+        return _start(command, self.project.directory, os.environ | self.box.env)
+
     def probe(self, name: str, *arguments: int) -> "subprocess.Popen[str]":
         """Start one of `benchmarks.probes` on this fleet."""
         words = [name, json.dumps(self.box.cluster), *map(str, arguments)]
