@@ -129,8 +129,7 @@ def _describing(
     """With what jobs need to know of the pool."""
     live = pool.live
     starts_cooling = pool.running and lease.cooling == Cooling.NEW and not lease.cooling_until
-    return replace(
-        lease,
+    return lease.having(
         set=set_name,
         incarnation=pool.incarnation or lease.incarnation,
         zone=live.zones[0] if live.zones else lease.zone,

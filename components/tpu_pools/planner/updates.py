@@ -5,7 +5,6 @@ spec, so only those are ever removed; an adopted pool's own stay.
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from tpu_pools.model.plan import Fate, InPlace
@@ -55,7 +54,7 @@ def with_declared_keys(
     taints = {_id(gke_taint(taint)) for taint in pool_taints(fleet, lease.set)}
     labels.update(key for key in lease.labels if pool is None or key in pool.live.labels)
     taints.update(key for key in lease.taints if pool is None or key in map(_id, _taints(pool)))
-    return replace(lease, labels=tuple(sorted(labels)), taints=tuple(sorted(taints)))
+    return lease.having(labels=tuple(sorted(labels)), taints=tuple(sorted(taints)))
 
 
 def _needed_changes(

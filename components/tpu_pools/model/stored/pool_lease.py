@@ -4,9 +4,9 @@ Each field's type names who writes it. Everyone else carries it through unchange
 exception: anyone may end a job's hold, when it has expired, is released or is forced.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Annotated, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from tpu_pools.model import reasons
 from tpu_pools.model.reasons import Reason
@@ -145,6 +145,11 @@ class PoolLease(Stored):
     settings: ByRound[str | None] = None
     labels: ByRound[tuple[str, ...]] = ()
     taints: ByRound[tuple[str, ...]] = ()
+
+    def having(self, **fields: Any) -> "PoolLease":
+        """Like `replace`, but with no copy if nothing differs, as for most pools in most rounds."""
+        same = all(getattr(self, name) == value for name, value in fields.items())
+        return self if same else replace(self, **fields)
 
     @property
     def expires(self) -> float:
