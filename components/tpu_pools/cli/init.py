@@ -43,7 +43,7 @@ def init(
         if stack is not None:
             raise SpecError.at("--stack", "names the stack for --from-cluster; give that too")
         write_project(directory, files)
-        say(f"Wrote {counted(len(files), 'file')}. The stacks but local are examples to edit.")
+        say(f"Wrote {counted(len(files), 'file')}. Stack local is ready; the others are examples.")
         _say_next(directory, "tpu-pools sandbox")
         return
 
