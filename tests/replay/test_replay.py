@@ -43,6 +43,12 @@ def test_two_jobs_of_an_hour_with_an_hour_between(declared, idle, wait, creates)
     assert outcome.cost == pytest.approx(2.7 * (16 + idle), abs=0.01)
 
 
+def test_a_pool_that_was_kept_for_a_gang_goes_once_the_gang_has_taken_others():
+    frees_the_first_names, ends_during_the_wait = job(0, 100, 2), job(1, 799)
+    outcome = replayed(demand(0, 4), frees_the_first_names, ends_during_the_wait, job(900, HOUR, 2))
+    assert outcome.idle_chip_hours == pytest.approx(8 * 100 / HOUR, abs=0.01)
+
+
 def test_a_preempted_job_goes_on_from_where_it_was():
     outcome = replayed(fixed(1, preemption={}), job(0, HOUR), job(60, HOUR, priority=1))
     assert (outcome.preemptions, outcome.used_chip_hours) == (1, 16)

@@ -54,9 +54,9 @@ class ModelCloud:
         for step in plan.steps:
             self._perform(step, plan.now)
 
-    def finish_operations(self, now: float) -> list[str]:
-        """Returns the pools that have begun to run."""
-        started = []
+    def finish_operations(self, now: float) -> bool:
+        """Whether any pool has begun to run."""
+        started = False
         for name in [name for name, end in self.operations.items() if end <= now]:
             del self.operations[name]
             if (pool := self._pools.pop(name)).status == "PROVISIONING":
@@ -64,7 +64,7 @@ class ModelCloud:
                 self._pools[name] = replace(pool, status="RUNNING", busy=False)
                 self.nodes[name] = [Node(f"{name}/{host}", name) for host in range(lease.hosts)]
                 self.running[lease.set, lease.entry] += 1
-                started.append(name)
+                started = True
         return started
 
     def _perform(self, step: Step, now: float) -> None:

@@ -62,7 +62,8 @@ class _Replay:
             started = self._cloud.finish_operations(self._now)
             changed = self._finish_jobs() | self._submit_jobs()
             self._serve()
-            idle = any(not self._cloud.leases[pool].holder for pool in started)
+            # A gang may take new pools, and leave over one that was being kept for it.
+            idle = started and not all(self._cloud.leases[it].holder for it in self._cloud.nodes)
             if changed or idle or self._awaits_room or self._now >= self._wake:
                 self._round()
             on_progress(len(self._tally.waits))
