@@ -20,14 +20,14 @@ from tests.support.project import ROOT
 from tpu_sandbox import Sandbox, SandboxError, toolchain
 
 BENCHMARKS: dict[str, Benchmark] = {
+    "kill": leaks.killed,
+    "lost-reply": leaks.lost_replies,
     "batch": speed.batch,
     "batch-terraform": speed.batch_terraform,
     "waves": speed.waves,
     "waves-terraform": speed.waves_terraform,
     "acquire": speed.acquire,
     "autoscale": speed.autoscale,
-    "kill": leaks.killed,
-    "lost-reply": leaks.lost_replies,
     "scale": speed.scale,
     "slow-batch": speed.slow_batch,
     "load": load.load,

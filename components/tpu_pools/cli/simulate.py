@@ -74,7 +74,7 @@ def _check_plot(path: Path) -> None:
         fix = f"name a file in a folder that exists, ending in {', '.join(_PICTURES)}"
         raise SpecError.at("--plot", f"{path} cannot be written; {fix}")
     if find_spec("matplotlib") is None:
-        raise SpecError.at("--plot", "needs matplotlib; run `pip install matplotlib`")
+        raise SpecError.at("--plot", "needs matplotlib; install it, or this package's extra `plot`")
 
 
 def _label(settings: Mapping[str, str]) -> str:
