@@ -87,6 +87,21 @@ async def test_a_pool_is_read_by_itself_before_its_delete(stage, monkeypatch):
 
 
 @staged
+async def test_a_stale_list_does_not_pass_an_earlier_pool_off_as_the_new_one(stage, monkeypatch):
+    await stage.up({"a": fixed(1)})
+    stale, list_pools = stage.gke.pools(), Gke.list_pools
+    await stage.up({"a": fixed(0)})
+
+    async def listed(gke):
+        fresh = await list_pools(gke)
+        return dict(stale) if fresh.get(POOL, {}).get("status") == "PROVISIONING" else fresh
+
+    monkeypatch.setattr(Gke, "list_pools", listed)
+    await stage.up({"a": fixed(1)})
+    assert stage.gke.pools()[POOL]["status"] == "RUNNING"
+
+
+@staged
 async def test_creating_64_pools_takes_at_most_one_and_a_half_requests_each(stage):
     stage.gke.timings = type(stage.gke.timings)(create=20)
     await stage.up({"a": fixed(64)})

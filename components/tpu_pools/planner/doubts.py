@@ -4,7 +4,7 @@ A list can be short, empty or out of date. What follows from a disagreement cann
 Lease is overwritten or removed. So each such pool is read by itself first.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tpu_pools.model.snapshot import Node, incarnation_of, is_ready, nodes_by_pool, set_of
@@ -38,10 +38,32 @@ def doubts_of_nodes(
 ) -> set[str]:
     """Where a cache of nodes may be behind GKE: a pool has just come up, or has just gone."""
     by_pool = nodes_by_pool(nodes)
-    gone = {name for name in by_pool.keys() - listed.keys() if by_pool[name][0].fleet == fleet}
-    return gone | {
+    return _unlisted(fleet, listed, by_pool) | {
         name
         for name, lease in leases.items()
         if lease.is_open and lease.unready_since is None and not is_ready(lease, by_pool[name])
         if listed.get(name, {}).get("status") == "RUNNING"
     }
+
+
+def doubts_of_pools(
+    fleet: str,
+    listed: Mapping[str, Mapping[str, Any]],
+    leases: Mapping[str, PoolLease],
+    nodes: Iterable[Node],
+) -> set[str]:
+    """Where the nodes disagree with the list: it lacks their pool, or shows one that has none.
+
+    A new Lease names no incarnation yet, so an old list could pass an earlier pool off as its own.
+    """
+    by_pool = nodes_by_pool(nodes)
+    return _unlisted(fleet, listed, by_pool) | {
+        name
+        for name in leases.keys() & listed.keys()
+        if leases[name].incarnation is None and name not in by_pool
+        if incarnation_of(listed[name]) and listed[name].get("status") != "PROVISIONING"
+    }
+
+
+def _unlisted(fleet: str, listed: Iterable[str], nodes: Mapping[str, Sequence[Node]]) -> set[str]:
+    return {name for name in nodes.keys() - listed if any(it.fleet == fleet for it in nodes[name])}

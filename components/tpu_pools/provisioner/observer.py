@@ -16,7 +16,7 @@ from tpu_pools.model.reasons import Damaged
 from tpu_pools.model.snapshot import Pool, ReservationUse, Snapshot
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
-from tpu_pools.planner.doubts import doubts, doubts_of_nodes
+from tpu_pools.planner.doubts import doubts, doubts_of_nodes, doubts_of_pools
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.following import Following
 from tpu_pools.spec.fleet import FleetSpec, Limits
@@ -68,13 +68,9 @@ class Observer:
                 if cached and (behind := doubts_of_nodes(cloud.fleet, bodies, leases.pools, nodes)):
                     fresh = (await nodes_of(store.api, behind)).values()
                     nodes = [*(n for n in nodes if n.pool not in behind), *chain(*fresh)]
-                unlisted = (
-                    {node.pool for node in nodes if node.fleet == cloud.fleet}
-                    - bodies.keys()
-                    - asked
-                )
-                asked |= unlisted
-                if not await self._confirm(bodies, unlisted):
+                doubted = doubts_of_pools(cloud.fleet, bodies, leases.pools, nodes) - asked
+                asked |= doubted
+                if not await self._confirm(bodies, doubted):
                     break
         damage = [notes.damage, pins.damage, *(lease.damage for lease in leases.pools.values())]
         return Snapshot(
@@ -99,7 +95,11 @@ class Observer:
         return await self._claims.without_other_devices(await store.caches.read(PODS))
 
     async def _confirm(self, bodies: dict[str, Json], names: Collection[str]) -> bool:
-        """Put what a direct read says of each in place of the list's word. True if any exists."""
+        """Put what a direct read says of each in place of the list's word.
+
+        False if neither knows any of them, so that nothing has changed.
+        """
+        was_listed = not bodies.keys().isdisjoint(names)
         slots = asyncio.Semaphore(_READERS)
 
         async def read(name: str) -> None:
@@ -113,7 +113,7 @@ class Observer:
         async with together() as group:
             for name in sorted(names):
                 group.create_task(read(name))
-        return not bodies.keys().isdisjoint(names)
+        return was_listed or not bodies.keys().isdisjoint(names)
 
     async def _with_operations(
         self, bodies: Mapping[str, Json], leases: Mapping[str, PoolLease], poll: float
