@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def _shared_sandbox() -> Iterator[Sandbox]:
     from tpu_sandbox.sandbox import Sandbox
 
-    with Sandbox() as box:
+    with Sandbox(cache_lag=1) as box:
         yield box
 
 

@@ -33,8 +33,9 @@ class Sandbox:
     """A GKE cluster on 127.0.0.1, with `port` as its API's port (0 for any).
 
     Its files go into `directory`, which is kept, or else into a temporary one. Every start is
-    an empty cloud. `cluster` is PROJECT/LOCATION/NAME. The attributes below exist once it has
-    started.
+    an empty cloud. `cluster` is PROJECT/LOCATION/NAME. The API server's cache learns within
+    `cache_lag` seconds that it is current; a longer one takes less CPU at rest. The attributes
+    below exist once it has started.
     """
 
     gke: Gke
@@ -50,7 +51,9 @@ class Sandbox:
         timings: Timings | None = None,
         directory: str | Path | None = None,
         cluster: str = "acme-ml/us-east5/training",
+        cache_lag: float = 0.1,
     ) -> None:
+        self._cache_lag = cache_lag
         self._settings = ClusterSettings.named(cluster)
         self._port = port
         self._timings = timings
@@ -117,7 +120,7 @@ class Sandbox:
             wait_for("the token to expire", lambda: self.kube.status("/api", token) == 401)
 
     def _start_cloud(self, stack: ExitStack, server: GkeServer) -> None:
-        plane = ControlPlane(self.directory / "control-plane")
+        plane = ControlPlane(self.directory / "control-plane", self._cache_lag)
         stack.callback(plane.stop)
         relay = stack.enter_context(closing(Relay(plane.port)))
         address = f"127.0.0.1:{relay.port}"
@@ -186,6 +189,7 @@ class Sandbox:
             "PULUMI_SKIP_UPDATE_CHECK": "true",
             "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
             "GOOGLE_OAUTH_ACCESS_TOKEN": self._tokens.default,
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1",  # Pulumi runs `pip list`.
             "NO_GCE_CHECK": "true",
             "NO_PROXY": f"{direct},127.0.0.1" if direct else "127.0.0.1",
         }

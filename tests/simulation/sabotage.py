@@ -265,4 +265,4 @@ def no_caps(monkeypatch):
 
 
 def preempting_before_growing(monkeypatch):
-    monkeypatch.setattr(reclaimed._Claims, "_supply", lambda *_: iter(()))
+    monkeypatch.setattr(reclaimed._Preemption, "_supply", lambda *_: iter(()))

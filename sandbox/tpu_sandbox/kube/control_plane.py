@@ -16,8 +16,8 @@ from tpu_sandbox.types import Json
 
 
 class ControlPlane:
-    def __init__(self, directory: Path) -> None:
-        self._directory = directory
+    def __init__(self, directory: Path, cache_lag: float) -> None:
+        self._directory, self._cache_lag = directory, cache_lag
         self._certificates = issue_certificates()
         self._tokens = {user: secrets.token_hex(16) for user in audit.OWN_USERS}
         self._children: list[Child] = []
@@ -83,7 +83,7 @@ class ControlPlane:
             "heartbeat-interval": 50,
             "election-timeout": 250,
             # A newer etcd, as on GKE, tells the API server's cache on demand that it is current.
-            "experimental-watch-progress-notify-interval": "100ms",
+            "experimental-watch-progress-notify-interval": f"{self._cache_lag}s",
         }
 
     def _api_server_flags(self, etcd: str, token_review_url: str) -> Json:
