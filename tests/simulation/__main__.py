@@ -9,12 +9,7 @@ import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from tests.simulation.history import run_history
-
-
-def summary(seed):
-    world = run_history(seed)
-    return seed, world.violations, world.tally
+from tests.simulation.history import run_history, summary
 
 
 def replay(seed):
@@ -33,6 +28,8 @@ def soak(seeds, workers):
             if violations:
                 failed += 1
                 print(f"seed {seed}: {violations[0]}; replay it with --seed {seed}", flush=True)
+            if (done := seed + 1 - seeds[0]) % 1000 == 0:
+                print(f"{done:,} histories in {time.monotonic() - started:.0f} s", flush=True)
     counts = ", ".join(f"{count:,} {what}" for what, count in sorted(total.items()))
     print(
         f"{len(seeds):,} histories in {time.monotonic() - started:.0f} s, {failed} failed: {counts}"
