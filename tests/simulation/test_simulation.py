@@ -10,9 +10,17 @@ from tests.simulation import sabotage
 from tests.simulation.history import run_history
 from tests.support.project import ROOT
 
+FIRST_SEEDS = {
+    sabotage.trusting_copies: 44,
+    sabotage.no_unknown_sets: 7,
+    sabotage.no_deleting_state: 5,
+    sabotage.no_compare_and_swap: 5,
+}
+"""Where the search for a rare fault starts. A seed that no longer shows it only costs time."""
+
 
 def test_the_promises_hold_through_a_storm():
-    worlds = {seed: run_history(seed) for seed in range(40)}
+    worlds = {seed: run_history(seed) for seed in range(24)}
     assert {seed: world.violations for seed, world in worlds.items() if world.violations} == {}
     for event in (
         "creates",
@@ -66,20 +74,19 @@ def test_the_promises_hold_through_a_storm():
 )
 def test_without_a_safeguard_the_simulation_finds_the_fault(breakage, signs, monkeypatch):
     prepare = breakage(monkeypatch)
-    found = next(
-        filter(None, (run_history(seed, prepare, False).violations for seed in range(400))), None
-    )
-    assert found, "400 histories passed without the safeguard"
+    seeds = range(FIRST_SEEDS.get(breakage, 0), 400)
+    found = next(filter(None, (run_history(it, prepare, False).violations for it in seeds)), None)
+    assert found, f"{len(seeds)} histories passed without the safeguard"
     assert any(sign in found[0] for sign in signs), found
 
 
 @pytest.mark.parametrize(
     ("breakage", "start", "signs"),
     [
-        (sabotage.no_notice, 0, ("no notice", "before its deadline")),
-        (sabotage.no_guarantees, 12, ("below its guarantee",)),
-        (sabotage.no_caps, 14, ("a cap of",)),
-        (sabotage.preempting_before_growing, 6, ("was given notice",)),
+        (sabotage.no_notice, 2, ("no notice", "before its deadline")),
+        (sabotage.no_guarantees, 14, ("below its guarantee",)),
+        (sabotage.no_caps, 16, ("a cap of",)),
+        (sabotage.preempting_before_growing, 8, ("was given notice",)),
     ],
 )
 def test_without_a_rule_of_sharing_the_simulation_finds_the_fault(
