@@ -119,7 +119,7 @@ class Referee:
     def restarted(self, holder):
         self._tenures = [tenure for tenure in self._tenures if tenure[0].holder != holder]
 
-    def lease_written(self, sender, pool, document):
+    def lease_written(self, sender, pool, document, before):
         lease = json.loads(document)
         if lease.get("state") == "returning" and pool not in self._returning:
             self._check_guard(sender, pool, lease)
@@ -131,6 +131,8 @@ class Referee:
         if not lease.get("forced") or pool in self._forced:
             return
         if not {pool, lease["set"]} & sender.forces:
+            if _is_forced(before):
+                return  # An order for an earlier pool is back from a backup. It excuses no delete.
             self._world.violated(f"{sender.name} forced {pool} unasked")
         self._world.tally["forced"] += 1
         self._forced.add(pool)
@@ -316,3 +318,7 @@ def _entries(spec):
         (entry.get("type", "reservation"), entry.get("zone", ZONE)): entry.get("max", math.inf)
         for entry in entries
     }
+
+
+def _is_forced(lease):
+    return lease and json.loads(lease["metadata"]["annotations"]["tpu-pools/state"]).get("forced")

@@ -144,7 +144,7 @@ class World:
                 self.referee.recorded(reply["data"]["state.json"])
             elif state and name.startswith("pool-"):
                 pool, specs = name.removeprefix("pool-"), partial(self.referee.specs, sender)
-                self.referee.lease_written(sender, pool, state)
+                self.referee.lease_written(sender, pool, state, before)
                 if self.sharing.is_on:
                     self.umpire.lease_written(sender, pool, before, reply, specs)
             elif method == "PATCH" and status == 200:
