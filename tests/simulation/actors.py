@@ -126,14 +126,14 @@ class Actors:
         await self._repeatedly("script", act, every=6)
 
     async def holder(self):
-        job = None
+        job, born = None, 0
 
         async def act(client, process):
-            nonlocal job
+            nonlocal job, born
             dice, began = self.dice, now()
             # A job may come back under its old name, and re-attach if it had crashed.
             if not (job and dice.random() < 0.5):
-                job = dice.choice(self.wanted), f"job{next(self._serial)}"
+                job, born = (dice.choice(self.wanted), f"job{next(self._serial)}"), began
             name, holder = job
             self.world.referee.restarted(holder)
             terms = {
@@ -157,7 +157,7 @@ class Actors:
                     self.world.kube_down_until > began or self.weather.late or process.stalled_until
                 )
                 if self.acting and not (cut_off or process.crashed.is_set()):
-                    self.world.referee.untroubled(lease, began)
+                    self.world.referee.untroubled(lease, began, born)
 
         await self._repeatedly("holder", act, every=2)
 

@@ -101,9 +101,13 @@ class Referee:
         if len(lease.pools) < slices and not lease.lost:
             self._world.violated(f"{lease.holder} resized to {slices}, and got {lease.pools}")
 
-    def untroubled(self, lease, began):
-        """Called for a holder that nothing has kept from renewing."""
+    def untroubled(self, lease, began, born):
+        """Called for a holder that nothing has kept from renewing.
+
+        It may have re-attached to a pool that was taken from its job, between `born` and `began`.
+        """
         touched = any(at >= began for at in (*self._evicted.values(), *self.preempted.values()))
+        touched |= any(self._evicted.get(pool, -1) >= born for pool in lease.trouble)
         if lease.lost and not touched:
             self._world.violated(f"{lease.holder} lost its lease for nothing: {lease.trouble}")
 
