@@ -31,8 +31,10 @@ alerts: .venv/.dev
 bench: .venv/.bench
 	$(BIN)/python -W ignore::FutureWarning -m benchmarks $(if $(TRACES),--traces '$(TRACES)')
 
+# Pulumi runs `pip list` before each program, and the pip that comes with Python can take twice as long.
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --upgrade pip
 
 # Most of the SDKs' modules are never imported, so Python compiles each one on first use instead.
 .venv/.run: pyproject.toml | $(BIN)/python
