@@ -1,6 +1,7 @@
 """Waiting for slices: all or none, in order, and cancelled with a reason."""
 
 import asyncio
+import time
 from contextlib import suppress
 
 import pytest
@@ -19,6 +20,8 @@ from tests.support.specs import FLEET, ZONE, demand, elastic, fixed, name, names
 from tests.support.waiting import eventually
 from tpu_pools import AsyncFleetClient
 from tpu_pools.errors import FleetError, LeaseCancelled, LeaseTimeout, SpecError, Unavailable
+from tpu_pools.kube.formats import decode_pool_lease, encode
+from tpu_pools.leasing.transitions import take
 
 
 def test_a_gang_that_does_not_fit_holds_nothing_and_leaves_nothing(fleet):
@@ -62,6 +65,22 @@ def test_a_scheduler_and_its_successor_that_both_wait_get_one_gang(fleet):
     assert waiters(fleet)["job"]["since"] == before, "it keeps its place in line"
     running.release()
     assert old.result(30).pools == new.result(30).pools == list(holders(fleet))
+
+
+def test_a_waiter_gives_its_win_back_if_its_twin_has_won_another_pool(fleet, tap):
+    fleet.up({"a": fixed(2)})
+    running = fleet.client().acquire("a", holder="running", slices=2)
+    waiting = queue_up(fleet, fleet.client(), "a", "job")
+
+    def twin_wins():
+        running.release(name("a", 1))
+        path = f"{LEASES}/pool-{name('a', 1)}"
+        lease = decode_pool_lease(fleet.sandbox.kube.get(path))
+        fleet.sandbox.kube.replace(path, encode(take(lease, "job", time.time(), 60, None)))
+
+    tap.once_before(lambda call: call.holder == "job" and call.pool, twin_wins)
+    running.release(name("a", 0))
+    assert waiting.result(30).pools == list(holders(fleet)) == [name("a", 1)]
 
 
 def test_a_claim_whose_reply_is_lost_still_ends_with_exactly_its_gang(fleet, tap):

@@ -59,7 +59,7 @@ def test_the_promises_hold_through_a_storm():
         (sabotage.no_maximum, ("its maximum is", "pools on")),
         (sabotage.no_budget, ("a budget of",)),
         (sabotage.no_max_unavailable, ("a roll has",)),
-        (sabotage.no_failed_pools, ("destroy left",)),
+        (sabotage.no_failed_pools, ("destroy left", "during the destroy")),
         (sabotage.always_forcing, ("unasked",)),
         (sabotage.always_abandoning, ("was leaked",)),
         (sabotage.trusting_lists, ("for nothing", "at once", "under its holder", "its maximum")),

@@ -207,8 +207,19 @@ class Claim:
         # A pod that knows nothing of leases may have landed since the first look.
         new = [lease.pool for lease in won if lease.claim == self._id]
         usable = await self._reader.are_usable(seen, new)
+        if usable and new and self._sent.is_open and await self._has_too_many(seen):
+            return None
         team = self._sent.request.team
         return won if usable and (not new or await self._reader.is_within_cap(seen, team)) else None
+
+    async def _has_too_many(self, seen: Availability) -> bool:
+        """Pools come free one by one, so two waiters of one name can each win another gang.
+
+        The last to look sees both. It gives its own back, and then shares the other.
+        """
+        holder = self._terms.holder
+        named = (await self._store.leases(self._reader.set, holder)).pools.values()
+        return sum(seen.current(it).holder == holder for it in named) > self._sent.request.max
 
     async def _give_back(self) -> None:
         def untake(lease: PoolLease) -> PoolLease | None:
