@@ -4,7 +4,7 @@ from asyncio import sleep
 
 import pytest
 
-from tests.support.specs import demand, fixed, name, names
+from tests.support.specs import demand, fixed, foreign_pool, name, names
 from tests.support.stage import staged
 from tests.support.world import World, held, returning
 from tpu_pools import NodePoolDeletionError
@@ -99,6 +99,14 @@ async def test_a_stale_list_does_not_pass_an_earlier_pool_off_as_the_new_one(sta
     monkeypatch.setattr(Gke, "list_pools", listed)
     await stage.up({"a": fixed(1)})
     assert stage.gke.pools()[POOL]["status"] == "RUNNING"
+
+
+@staged
+async def test_a_pool_to_adopt_that_a_list_leaves_out_counts_towards_its_set(stage):
+    stage.gke.add_pool(foreign_pool("legacy"))
+    stage.world.unlisted = {"legacy"}
+    await stage.up({"a": fixed(1, adopt=["legacy"])})
+    assert (stage.sent("POST"), stage.sent("PUT")) == ([], ["legacy"])
 
 
 @staged

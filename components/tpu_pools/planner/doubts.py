@@ -51,13 +51,15 @@ def doubts_of_pools(
     listed: Mapping[str, Mapping[str, Any]],
     leases: Mapping[str, PoolLease],
     nodes: Iterable[Node],
+    adoptees: Iterable[str],
 ) -> set[str]:
     """Where the nodes disagree with the list: it lacks their pool, or shows one that has none.
 
     A new Lease names no incarnation yet, so an old list could pass an earlier pool off as its own.
     """
     by_pool = nodes_by_pool(nodes)
-    return _unlisted(fleet, listed, by_pool) | {
+    ours = _unlisted(fleet, listed, by_pool) | ((by_pool.keys() & adoptees) - listed.keys())
+    return ours | {
         name
         for name in leases.keys() & listed.keys()
         if leases[name].incarnation is None and name not in by_pool

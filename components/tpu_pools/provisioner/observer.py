@@ -54,6 +54,7 @@ class Observer:
             specs = [spec for spec in (record and record.spec, declaring) if spec]
             poll = (specs[0].limits if specs else Limits()).poll
 
+            adopt = [pool for spec in specs for it in spec.sets.values() for pool in it.adopt]
             bodies = await cloud.gke.list_pools()
             asked = set(doubts(cloud.fleet, bodies, leases.pools))
             await self._confirm(bodies, asked)
@@ -68,7 +69,7 @@ class Observer:
                 if cached and (behind := doubts_of_nodes(cloud.fleet, bodies, leases.pools, nodes)):
                     fresh = (await nodes_of(store.api, behind)).values()
                     nodes = [*(n for n in nodes if n.pool not in behind), *chain(*fresh)]
-                doubted = doubts_of_pools(cloud.fleet, bodies, leases.pools, nodes) - asked
+                doubted = doubts_of_pools(cloud.fleet, bodies, leases.pools, nodes, adopt) - asked
                 asked |= doubted
                 if not await self._confirm(bodies, doubted):
                     break
