@@ -20,7 +20,7 @@ _SHORT = Timings(create=8, delete=4)
 
 
 def agreement(box: Sandbox, sizes: Sizes) -> Runs:
-    """An autoscaler and a client for each job, in real time, and then the model of them."""
+    """An autoscaler and a lease for each job, in real time, and then the model of them."""
     box.gke.timings = _SHORT
     declared = specs.demand(0, 4, accelerator="v6e-32", ttlAfterFinished="15s")
     ours = Ours(box).declare({SET: declared})

@@ -15,6 +15,10 @@ FIRST_SEEDS = {
     sabotage.no_unknown_sets: 7,
     sabotage.no_deleting_state: 5,
     sabotage.no_compare_and_swap: 5,
+    sabotage.no_notice: 2,
+    sabotage.no_guarantees: 14,
+    sabotage.no_caps: 16,
+    sabotage.preempting_before_growing: 8,
 }
 """Where the search for a rare fault starts. A seed that no longer shows it only costs time."""
 
@@ -81,19 +85,18 @@ def test_without_a_safeguard_the_simulation_finds_the_fault(breakage, signs, mon
 
 
 @pytest.mark.parametrize(
-    ("breakage", "start", "signs"),
+    ("breakage", "signs"),
     [
-        (sabotage.no_notice, 2, ("no notice", "before its deadline")),
-        (sabotage.no_guarantees, 14, ("below its guarantee",)),
-        (sabotage.no_caps, 16, ("a cap of",)),
-        (sabotage.preempting_before_growing, 8, ("was given notice",)),
+        (sabotage.no_notice, ("no notice", "before its deadline")),
+        (sabotage.no_guarantees, ("below its guarantee",)),
+        (sabotage.no_caps, ("a cap of",)),
+        (sabotage.preempting_before_growing, ("was given notice",)),
     ],
 )
-def test_without_a_rule_of_sharing_the_simulation_finds_the_fault(
-    breakage, start, signs, monkeypatch
-):
+def test_without_a_rule_of_sharing_the_simulation_finds_the_fault(breakage, signs, monkeypatch):
     breakage(monkeypatch)
-    found = (run_history(seed, shares=True).violations for seed in range(start, 200))
+    seeds = range(FIRST_SEEDS.get(breakage, 0), 200)
+    found = (run_history(seed, shares=True).violations for seed in seeds)
     first = next(filter(None, found), [""])[0]
     assert any(sign in first for sign in signs), first
 

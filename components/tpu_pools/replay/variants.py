@@ -8,6 +8,7 @@ from typing import Any
 
 from tpu_pools.errors import SpecError
 from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.names import CONFIG_PREFIX
 from tpu_pools.spec.values import show, suggest
 
 _MOST_RUNS = 64
@@ -19,7 +20,7 @@ def variants(fleet: FleetSpec, varied: Sequence[str]) -> list[tuple[dict[str, st
     for text in varied:
         path, _, listed = text.partition("=")
         values = [value.strip() for value in listed.split(",")]
-        if not all(values) or (path := path.strip().removeprefix("tpu-pools:")) in choices:
+        if not all(values) or (path := path.strip().removeprefix(CONFIG_PREFIX)) in choices:
             fix = "give each path once, as in sets.sweeps.ttlAfterFinished=0s,5m,30m"
             raise SpecError.at("--vary", f"{show(text)} cannot be used; {fix}")
         choices[path] = values
