@@ -168,6 +168,8 @@ class Referee:
         elif method == "POST":
             world.tally["creates"] += 1
             self._forced.discard(name)
+            if sender.record_seen < self.forgot_at:
+                self.without_a_past.add(name)  # Its Lease was lost while the call was on its way.
             if not self.has_two_writers:
                 self._check_bounds(sender, after)
                 self._check_budget(sender, after)

@@ -204,13 +204,16 @@ class Claim:
             if (lease := await self._store.change(seen.leases[pool], take)) is None:
                 return None
             won.append(lease)
-        # A pod that knows nothing of leases may have landed since the first look.
         new = [lease.pool for lease in won if lease.claim == self._id]
-        usable = await self._reader.are_usable(seen, new)
-        if usable and new and self._sent.is_open and await self._has_too_many(seen):
-            return None
-        team = self._sent.request.team
-        return won if usable and (not new or await self._reader.is_within_cap(seen, team)) else None
+        return won if not new or await self._may_keep(seen, new) else None
+
+    async def _may_keep(self, seen: Availability, new: Sequence[str]) -> bool:
+        """Since the first look, a pod may have landed, or a namesake or a teammate won pools."""
+        return (
+            await self._reader.are_usable(seen, new)
+            and not (self._sent.is_open and await self._has_too_many(seen))
+            and await self._reader.is_within_cap(seen, self._sent.request.team)
+        )
 
     async def _has_too_many(self, seen: Availability) -> bool:
         """Pools come free one by one, so two waiters of one name can each win another gang.

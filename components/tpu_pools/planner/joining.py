@@ -134,6 +134,7 @@ def _describing(
         incarnation=pool.incarnation or lease.incarnation,
         zone=live.zones[0] if live.zones else lease.zone,
         hosts=live.shape.hosts if live.shape else lease.hosts,
+        chips=live.shape.chips if live.shape else lease.chips,
         entry=offer.key if offer else lease.entry,
         dormant=pool.running and live.capacity == "flex-start",
         cooling_until=now + ttl.default if starts_cooling else lease.cooling_until,
@@ -158,6 +159,8 @@ def _outdated(
     if offer is None:
         return (CapacityChanged(lease.entry, fleet.offers(set_name)[0].key),)
     differences = label_reasons(fleet, set_name, pool.live.labels, lease.labels)
-    if lease.settings != settings_fingerprint(fleet, set_name):
+    # The Lease says what its create asked for. One that was sent for a lost Lease can win instead.
+    misshapen = pool.live.shape not in (None, fleet.sets[set_name].shape)
+    if misshapen or lease.settings != settings_fingerprint(fleet, set_name):
         differences = recreate_reasons(fleet, set_name, pool.body) + differences
     return tuple(map(SettingChanged, differences))

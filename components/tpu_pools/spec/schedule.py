@@ -78,7 +78,7 @@ class Window(Spec):
     }
 
     days: Annotated[tuple[str, ...], Reads(_days), one_or_more(STRING)] = Field(
-        default=_DAYS, description="The days on which it opens, such as mon-fri or sat,sun."
+        default=_DAYS, description="The days on which it opens, such as mon-fri or sat-sun."
     )
     start: _Time = Field(default="00:00", alias="from", description="When it opens.")
     end: _Time = Field(

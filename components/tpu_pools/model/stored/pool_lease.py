@@ -118,6 +118,7 @@ class PoolLease(Stored):
     # What jobs need to know of the pool, since they do not ask GKE.
     zone: ByRound[str] = ""
     hosts: ByRound[int] = 0
+    chips: ByRound[int] = 0
     entry: ByRound[str] = ""
     """The key of its capacity entry."""
     dormant: ByRound[bool] = False
@@ -140,7 +141,6 @@ class PoolLease(Stored):
     """An update or a delete may have been sent, and no round has seen how it ended."""
 
     # What was declared when it was made or last updated.
-    chips: ByRound[int] = 0
     budget: ByRound[str | None] = None
     settings: ByRound[str | None] = None
     labels: ByRound[tuple[str, ...]] = ()
