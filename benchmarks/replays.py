@@ -25,13 +25,8 @@ def agreement(box: Sandbox, sizes: Sizes) -> Runs:
     declared = specs.demand(0, 4, accelerator="v6e-32", ttlAfterFinished="15s")
     ours = Ours(box).declare({SET: declared})
     measure(box, ours.up)
-    with ours.probe("autoscale") as scaler:
-        try:
-            assert scaler.stdout
-            scaler.stdout.readline()
-            real = ours.probed("run_jobs")
-        finally:
-            scaler.kill()
+    with ours.autoscaling():
+        real = ours.probed("run_jobs")
     creates = sum(write.method == "POST" for write in box.gke.writes())
     yield "short trace, on the sandbox", _outcome(real | {"creates": creates})
 

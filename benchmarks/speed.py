@@ -113,22 +113,17 @@ def autoscale(box: Sandbox, sizes: Sizes) -> Runs:
     measure(box, ours.up)
     delays = []
     with (
-        ours.probe("autoscale") as scaler,
+        ours.autoscaling(),
         FleetClient(specs.FLEET, cluster=box.cluster, credentials=_token(box)) as client,
     ):
-        try:
-            assert scaler.stdout
-            scaler.stdout.readline()
-            client.status()
-            for index in range(sizes.requests):
-                # Spread over the autoscaler's pause, so that no request is lucky by design.
-                time.sleep(2 + index / sizes.requests)
-                box.gke.clear_log()
-                asked = time.monotonic()
-                client.request(SET, holder=f"job-{index}", scaling=Fixed(size=1))
-                delays.append(eventually(box.gke.writes)[0].time - asked)
-        finally:
-            scaler.kill()
+        client.status()
+        for index in range(sizes.requests):
+            # Spread over the autoscaler's pause, so that no request is lucky by design.
+            time.sleep(2 + index / sizes.requests)
+            box.gke.clear_log()
+            asked = time.monotonic()
+            client.request(SET, holder=f"job-{index}", scaling=Fixed(size=1))
+            delays.append(eventually(box.gke.writes)[0].time - asked)
     yield "request to create", {"slowest": max(delays), "fastest": min(delays)}
 
 

@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +53,17 @@ class Ours:
         words = [name, json.dumps(self.box.cluster), *map(str, arguments)]
         command = [sys.executable, "-m", "benchmarks.probes", *words]
         return _start(command, ROOT, os.environ | self.box.env)
+
+    @contextmanager
+    def autoscaling(self) -> Iterator[None]:
+        """Keep an autoscaler running, from the moment when it says that it is ready."""
+        with self.probe("autoscale") as scaler:
+            try:
+                assert scaler.stdout
+                scaler.stdout.readline()
+                yield
+            finally:
+                scaler.kill()
 
     def probed(self, name: str, *arguments: int) -> Figures:
         """A probe's own figures, with its process's memory and requests."""

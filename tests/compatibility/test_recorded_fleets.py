@@ -52,4 +52,4 @@ def test_a_recorded_fleet_opens_unchanged_keeps_its_holder_and_can_be_destroyed(
     assert client.release("train", holder=HOLDER) == [held.name]
     project.destroy()
     assert fleet.pools() == set()
-    assert all(name.startswith(LOG) for name in fleet.config_maps())
+    assert fleet.config_maps() <= {"ledger"}

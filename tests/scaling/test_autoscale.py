@@ -97,7 +97,9 @@ def test_metrics_show_pools_idle_chips_waits_and_failures(fleet, sandbox, autosc
         serving(scaler.monitor, "127.0.0.1", 0) as port,
         fleet.client().acquire("a", holder="job", slices=2, timeout=60),
     ):
-        eventually(lambda: scrape(port).get(("pools", "free", "ready", "a")) == 1)
+        # One pool is also free while the job is halfway through its claim.
+        settled = {("pools", "held", "ready", "a"): 2, ("pools", "free", "ready", "a"): 1}
+        eventually(lambda: settled.items() <= scrape(port).items())
         scaler.fresh_round()
         metrics = scrape(port)
     expected = {

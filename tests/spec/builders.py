@@ -1,13 +1,20 @@
 """Small valid specs, for a test to change one thing in."""
 
+import json
+
 import pytest
+from google.cloud.container_v1 import NodePool
 
 from tpu_pools.errors import SpecError
 from tpu_pools.spec.body import ClusterTraits, node_pool_body
 from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.node_pool import merge
 
 CLUSTER = {"project": "acme-ml", "location": "us-east5", "name": "training"}
 PLAIN_CLUSTER = ClusterTraits()
+SCOPES = [f"https://www.googleapis.com/auth/{s}" for s in ("devstorage.full_control", "compute")]
+ACCOUNT = "nodes@acme-ml.iam.gserviceaccount.com"
+NETWORK = {"additionalNodeNetworkConfigs": [{"network": "net-1", "subnetwork": "sub-1"}]}
 
 
 def a_set(**keys):
@@ -30,6 +37,30 @@ def fleet_with(**set_keys):
 
 def body_of(fleet, name="a", index=0, traits=PLAIN_CLUSTER):
     return node_pool_body(fleet, name, index, fleet.offers(name)[0], traits)
+
+
+def as_gke_returns(body):
+    """Through Google's types, which refuse unknown fields and drop zeros, plus GKE's additions."""
+    message = NodePool.from_json(json.dumps(body))
+    pool = json.loads(
+        NodePool.to_json(
+            message, use_integers_for_enums=False, always_print_fields_with_no_presence=False
+        )
+    )
+    added = {
+        "version": "1.34.1-gke.100",
+        "config": {
+            "diskType": "pd-balanced",
+            "diskSizeGb": 100,
+            "imageType": "COS_CONTAINERD",
+            "metadata": {"disable-legacy-endpoints": "true"},
+            "resourceLabels": {"goog-gke-tpu-node-pool-type": "multi-host"},
+        },
+    }
+    pool = merge(added, pool)
+    tpu_taint = {"key": "google.com/tpu", "value": "present", "effect": "NO_SCHEDULE"}
+    pool["config"].setdefault("taints", []).append(tpu_taint)
+    return pool
 
 
 def problems(call, *args, **keys):

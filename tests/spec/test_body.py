@@ -3,19 +3,27 @@ import json
 import pytest
 from google.cloud.container_v1 import NodeConfig, NodePool
 
-from tests.spec.builders import a_set, body_of, config, fleet_with, problems, through_pulumi
+from tests.spec.builders import (
+    ACCOUNT,
+    NETWORK,
+    SCOPES,
+    a_set,
+    as_gke_returns,
+    body_of,
+    config,
+    fleet_with,
+    problems,
+    through_pulumi,
+)
 from tpu_pools.gke import reading
 from tpu_pools.spec import body as bodies
 from tpu_pools.spec.body import ClusterTraits
-from tpu_pools.spec.drift import recreate_reasons, settings_fingerprint
+from tpu_pools.spec.drift import recreate_reasons
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.live import budget_of, gke_taint, read_pool
 from tpu_pools.spec.node_pool import CLOSED_FIELDS, OPEN_FIELDS, merge
 
-SCOPES = [f"https://www.googleapis.com/auth/{s}" for s in ("devstorage.full_control", "compute")]
-ACCOUNT = "nodes@acme-ml.iam.gserviceaccount.com"
 DRA = "cloud.google.com/gke-networking-dra-driver"
-NETWORK = {"additionalNodeNetworkConfigs": [{"network": "net-1", "subnetwork": "sub-1"}]}
 SUB_BLOCK = "projects/other/reservations/r/reservationBlocks/b/reservationSubBlocks/s"
 
 
@@ -148,30 +156,6 @@ DECLARATIONS = {
         },
     ),
 }
-
-
-def as_gke_returns(body):
-    """Through Google's types, which refuse unknown fields and drop zeros, plus GKE's additions."""
-    message = NodePool.from_json(json.dumps(body))
-    pool = json.loads(
-        NodePool.to_json(
-            message, use_integers_for_enums=False, always_print_fields_with_no_presence=False
-        )
-    )
-    added = {
-        "version": "1.34.1-gke.100",
-        "config": {
-            "diskType": "pd-balanced",
-            "diskSizeGb": 100,
-            "imageType": "COS_CONTAINERD",
-            "metadata": {"disable-legacy-endpoints": "true"},
-            "resourceLabels": {"goog-gke-tpu-node-pool-type": "multi-host"},
-        },
-    }
-    pool = merge(added, pool)
-    tpu_taint = {"key": "google.com/tpu", "value": "present", "effect": "NO_SCHEDULE"}
-    pool["config"].setdefault("taints", []).append(tpu_taint)
-    return pool
 
 
 @pytest.mark.parametrize(("keys", "carried"), DECLARATIONS.values(), ids=DECLARATIONS)
@@ -323,93 +307,3 @@ def test_the_listed_raw_fields_are_googles():
     listed = [*CLOSED_FIELDS, *((*at, name) for at, names in OPEN_FIELDS.items() for name in names)]
     for *parent, name in listed:
         assert name in types[tuple(parent)].pb().DESCRIPTOR.fields_by_camelcase_name
-
-
-def raw_config(**fields):
-    return {"nodePool": {"config": fields}}
-
-
-@pytest.mark.parametrize(
-    ("keys", "reason"),
-    [
-        ({"accelerator": "v6e-32"}, "shape v6e-16 → v6e-32"),
-        ({"diskType": "hyperdisk-balanced"}, "diskType pd-balanced → hyperdisk-balanced"),
-        ({"diskSizeGb": 10}, "diskSizeGb 100 → 10"),
-        ({"maxPodsPerNode": 32}, "maxPodsPerNode 15 → 32"),
-        ({"serviceAccount": ACCOUNT}, f"serviceAccount unset → {ACCOUNT}"),
-        ({"oauthScopes": SCOPES}, "oauthScopes "),
-        (raw_config(gvnic={"enabled": True}), "gvnic.enabled unset → true"),
-        (raw_config(shieldedInstanceConfig={"enableSecureBoot": False}), "shieldedInstanceConfig"),
-        ({"nodePool": {"version": "1.35"}}, "version 1.34.1-gke.100 → 1.35"),
-        ({"nodePool": {"networkConfig": NETWORK}}, "networkConfig.additionalNodeNetworkConfigs"),
-    ],
-)
-def test_a_setting_that_needs_new_nodes_is_a_reason(keys, reason):
-    before, after = fleet_with(), fleet_with(**keys)
-    (found,) = recreate_reasons(after, "a", as_gke_returns(body_of(before)))
-    assert found.startswith(reason)
-    assert settings_fingerprint(after, "a") != settings_fingerprint(before, "a")
-
-
-@pytest.mark.parametrize(
-    "keys",
-    [
-        {"labels": {"a": "b"}, "taints": "a:NoSchedule", "leaseOnly": True, "smartRepair": True},
-        {"autoRepair": False, "autoUpgrade": True, "resourceLabels": {"a": "b"}},
-        {"zone": "us-east5-a", "capacity": "on-demand", "priority": 3},
-        {"accelerator": "v6e", "topology": "4x4"},
-        {"nodePool": {"upgradeSettings": {"maxSurge": 2}, "config": {"labels": {"a": "b"}}}},
-    ],
-)
-def test_other_changes_are_no_reason_and_keep_the_fingerprint(keys):
-    before, after = fleet_with(), fleet_with(**keys)
-    assert recreate_reasons(after, "a", as_gke_returns(body_of(before))) == ()
-    assert settings_fingerprint(after, "a") == settings_fingerprint(before, "a")
-
-
-@pytest.mark.parametrize(
-    "keys",
-    [
-        {},
-        {"confidentialStorage": False},
-        {"nodePool": {"version": "1.33"}},
-        {"nodePool": {"networkConfig": {"subnetwork": "sub", "createPodRange": True}}},
-        raw_config(imageType="cos_containerd", localSsdCount=0, gvnic={"enabled": False}),
-        raw_config(kubeletConfig={"podPidsLimit": 4096}),
-    ],
-)
-def test_neither_our_defaults_nor_gkes_spelling_is_a_reason(keys):
-    made_elsewhere = {
-        "placementPolicy": {"type": "COMPACT", "tpuTopology": "4x4"},
-        "maxPodsConstraint": {"maxPodsPerNode": "110"},
-        "networkConfig": {"subnetwork": "projects/p/regions/r/subnetworks/sub"},
-        "config": {"machineType": "ct6e-standard-4t", "kubeletConfig": {"podPidsLimit": "4096"}},
-    }
-    assert recreate_reasons(fleet_with(**keys), "a", as_gke_returns(made_elsewhere)) == ()
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"config": {"machineType": "n2-standard-4"}},
-        {"initialNodeCount": 3},
-        {"locations": ["us-east5-a", "us-east5-b"]},
-        {"autoscaling": {"enabled": True, "totalMaxNodeCount": 9}},
-    ],
-)
-def test_a_pool_that_is_not_one_slice_has_no_shape(change):
-    assert read_pool(merge(body_of(fleet_with(accelerator="v6e-4")), change), "p").shape is None
-
-
-def test_a_pool_fits_only_its_own_zone_and_capacity():
-    entries = [
-        {"reservation": "projects/acme-ml/reservations/r"},
-        {"reservation": "r", "zone": "us-east5-a"},
-        {"reservation": "projects/other/reservations/r"},
-        {"reservation": "r/reservationBlocks/b"},
-        "on-demand",
-    ]
-    live = read_pool(body_of(fleet_with(capacity={"reservation": "r"})), "acme-ml")
-    fits = [live.fits(offer) for offer in fleet_with(capacity=entries).offers("a")]
-    assert fits == [True, False, False, False, False]
-    assert budget_of(FleetSpec.parse(config(sets={})), live) == "acme-ml/us-east5-b/r"

@@ -75,9 +75,10 @@ class Fleet:
         return [r.pool for r in self.sandbox.gke.writes() if r.method == method and r.status == 200]
 
     def config_maps(self):
-        """Their names. The history outlives the fleet."""
+        """Their names, less the ledger's archives: a test that runs past midnight gets one."""
         path = f"/api/v1/namespaces/tpu-pools-{specs.FLEET}/configmaps"
-        return {item["metadata"]["name"] for item in self.sandbox.kube.list(path)}
+        found = (item["metadata"]["name"] for item in self.sandbox.kube.list(path))
+        return {name for name in found if not name.startswith(("history-", "usage-"))}
 
     def leases(self):
         """Each pool's lease: its stored fields, and `holder`."""
