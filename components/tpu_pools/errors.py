@@ -147,3 +147,9 @@ class PolicyViolation(StackError):
     def __init__(self, message: str, violations: Iterable[tuple[str, str]] = ()) -> None:
         super().__init__(message)
         self.violations = tuple(violations)
+
+
+def needs(package: str | None, extra: str | None) -> str:
+    """How to get a package that the light install lacks."""
+    light = f"tpu-pools-light with its extra [{extra}], or " if extra else ""
+    return f"needs {package}, which is missing; install {light}tpu-pools in full"

@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Sequence
 
+from tpu_pools.errors import needs
+
 __all__ = ["main"]
 
 
@@ -11,6 +13,5 @@ def main(args: Sequence[str] | None = None) -> None:
     try:
         from tpu_pools.cli.app import main as run
     except ModuleNotFoundError as error:
-        fix = "install tpu-pools-light with its extra [cli], or tpu-pools in full"
-        sys.exit(f"error: the command line needs {error.name}, which is missing; {fix}")
+        sys.exit(f"error: the command line {needs(error.name, 'cli')}")
     run(args)

@@ -29,7 +29,7 @@ from tpu_pools.cli.usage import usage
 from tpu_pools.cli.verify.command import verify
 from tpu_pools.cli.why import why
 from tpu_pools.command import running_command
-from tpu_pools.errors import SpecError, TpuPoolsError
+from tpu_pools.errors import SpecError, TpuPoolsError, needs
 
 FAILED, BAD_INPUT = 1, 2
 
@@ -97,10 +97,8 @@ def main(args: Sequence[str] | None = None) -> None:
     try:
         copy_context().run(app, args=args, prog_name="tpu-pools")
     except ModuleNotFoundError as error:
-        fix = "install tpu-pools in full"
-        if error.name == "prometheus_client":
-            fix += ", or tpu-pools-light with its extra [autoscaler]"
-        complain(f"this command needs {error.name}, which is missing; {fix}")
+        extra = "autoscaler" if error.name == "prometheus_client" else None
+        complain(f"this command {needs(error.name, extra)}")
         sys.exit(FAILED)
     except _EXPLAINED as error:
         complain(str(error))

@@ -20,7 +20,7 @@ from typing import Any, Literal, Protocol
 import httpx2
 import msgspec
 
-from tpu_pools.errors import FleetError, Unavailable
+from tpu_pools.errors import FleetError, Unavailable, needs
 from tpu_pools.gke.auth import GoogleAuth
 from tpu_pools.gke.errors import NoAnswer
 from tpu_pools.model.steps import Call, Create, Update
@@ -198,10 +198,8 @@ def _import_client() -> None:
     try:
         import_module(_CLIENT)
     except ModuleNotFoundError:
-        raise FleetError(
-            "changing pools needs google-cloud-container, which is missing; "
-            "install tpu-pools-light with its extra [autoscaler], or tpu-pools in full"
-        ) from None
+        problem = needs("google-cloud-container", "autoscaler")
+        raise FleetError(f"changing pools {problem}") from None
 
 
 def _client(endpoint: str) -> Any:

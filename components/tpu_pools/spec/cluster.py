@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, WithJsonSchema
 
-from tpu_pools.errors import Problem
+from tpu_pools.errors import Problem, needs
 from tpu_pools.spec.deferred import UNKNOWN, Deferred, is_deferred, or_unknown
 from tpu_pools.spec.fields import AS_STRING
 from tpu_pools.spec.model import Check, Reads, Spec
@@ -147,8 +147,7 @@ class Cluster(Spec):
 
     def _check_install(self) -> Iterator[Problem]:
         if self.kubeconfig is not None and find_spec("lightkube") is None:
-            fix = "install tpu-pools-light with its extra [kubeconfig], or leave it out"
-            yield Problem("kubeconfig", f"needs lightkube, which is missing; {fix}")
+            yield Problem("kubeconfig", needs("lightkube", "kubeconfig"))
 
     def _check_context(self) -> Iterator[Problem]:
         if self.context is not None and self.kubeconfig is None:
