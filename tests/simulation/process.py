@@ -109,7 +109,7 @@ class Process:
         if method == "GET" and params.get("limit") != "1":  # That is only the start of a watch.
             if path.endswith("/nodes"):
                 self._sender = replace(self._sender, nodes_seen=now())
-            elif path.endswith("/configmaps"):
+            elif path.endswith("/configmaps") and "record" in params["labelSelector"]:
                 self._sender = replace(self._sender, record_seen=now())
         if method != "GET":
             await self._travel()
