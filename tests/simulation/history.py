@@ -152,12 +152,15 @@ async def _ask_for_too_much(actors):
                 holder: asyncio.create_task(ask(name, holder, most)) for holder in ("one", "two")
             }
             await asyncio.sleep(3)
+            told = {}
             for holder in (holder for holder in asks if not asks[holder].done()):
                 world.tally["explained"] += 1
-                kinds = {reason.kind for reason in await client.why(holder)}
-                if not kinds - {"standing", "pools-free"}:
+                told[holder] = {reason.kind for reason in await client.why(holder)} - {"standing"}
+            leases = dict(zip(asks, await asyncio.gather(*asks.values()), strict=True))
+            for holder, kinds in told.items():
+                if not (kinds if leases[holder] else kinds - {"pools-free"}):
                     world.violated(f"{holder} waits for set {name}, and is told only {kinds}")
-            for lease in filter(None, await asyncio.gather(*asks.values())):
+            for lease in filter(None, leases.values()):
                 await lease.release()
 
 
