@@ -24,6 +24,13 @@ from tpu_pools.kube.formats import decode_pool_lease, encode
 from tpu_pools.leasing.transitions import take
 
 
+def give(fleet, pool, holder):
+    """Write a holder's name straight into a pool's Lease."""
+    path = f"{LEASES}/pool-{pool}"
+    lease = decode_pool_lease(fleet.sandbox.kube.get(path))
+    fleet.sandbox.kube.replace(path, encode(take(lease, holder, time.time(), 60, None)))
+
+
 def test_a_gang_that_does_not_fit_holds_nothing_and_leaves_nothing(fleet):
     fleet.up({"a": fixed(3)})
     client = fleet.client()
@@ -74,9 +81,7 @@ def test_a_waiter_gives_its_win_back_if_its_twin_has_won_another_pool(fleet, tap
 
     def twin_wins():
         running.release(name("a", 1))
-        path = f"{LEASES}/pool-{name('a', 1)}"
-        lease = decode_pool_lease(fleet.sandbox.kube.get(path))
-        fleet.sandbox.kube.replace(path, encode(take(lease, "job", time.time(), 60, None)))
+        give(fleet, name("a", 1), "job")
 
     tap.once_before(lambda call: call.holder == "job" and call.pool, twin_wins)
     running.release(name("a", 0))
@@ -95,6 +100,42 @@ def test_a_claim_whose_reply_is_lost_still_ends_with_exactly_its_gang(fleet, tap
     tap.intercept = lose_a_reply
     lease = fleet.client().acquire("a", holder="gang", slices=2)
     assert (len(lease.pools), holders(fleet)) == (2, dict.fromkeys(lease.pools, "gang"))
+
+
+def delay_the_first_claim(tap, until, meanwhile):
+    """Its connection breaks, and it arrives just before the first call that `until` matches."""
+    late = []
+
+    async def intercept(call, forward):
+        if call.holder and not late:
+            late.append(forward)
+            raise Unavailable("the connection broke")
+        if late and until(call):
+            tap.intercept = None
+            await late[0]()
+            meanwhile()
+        return await forward()
+
+    tap.intercept = intercept
+
+
+def test_a_claim_that_arrives_late_is_checked_like_any_other(fleet, tap):
+    fleet.up({"a": fixed(2)})
+    kube = fleet.sandbox.kube
+    delay_the_first_claim(tap, lambda call: call.holder, lambda: kube.run_pod("p", name("a", 0)))
+    lease = fleet.client().acquire("a", holder="job", timeout=DEADLINE)
+    assert lease.pools == list(holders(fleet)) == [name("a", 1)]
+
+
+def test_a_claim_that_arrives_late_is_not_kept_while_its_gang_waits(fleet, tap):
+    fleet.up({"a": fixed(2)})
+    delay_the_first_claim(
+        tap, lambda call: call.method == "POST", lambda: give(fleet, name("a", 1), "other")
+    )
+    waiting = queue_up(fleet, fleet.client(), "a", "gang", slices=2)
+    eventually(lambda: holders(fleet) == {name("a", 1): "other"})
+    fleet.client().acquire("a", holder="other").release()
+    assert waiting.result(DEADLINE).pools == [name("a", 0), name("a", 1)]
 
 
 def test_a_gang_lies_in_one_zone_and_only_on_ready_pools(fleet):

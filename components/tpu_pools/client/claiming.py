@@ -75,7 +75,9 @@ class Claim:
     def __init__(self, reader: SetReader, terms: Terms, slices: int, held: Sequence[str]) -> None:
         self._reader, self._store, self._terms = reader, reader.store, terms
         self._held = frozenset(held)
-        self._undo: dict[str, PoolLease] = {}
+        self._before: dict[str, PoolLease] = {}
+        """Kept to the end, since a claim whose connection broke can arrive at any time."""
+        self._undo: set[str] = set()
         waiter = SliceRequest(
             set=reader.set,
             holder=terms.holder,
@@ -148,6 +150,8 @@ class Claim:
             seen, own, share = await self._share(seen)
             self._seen, self._trouble = seen, ""
             if len(self._held) + len(own) + len(share) < self._sent.request.max:
+                self._undo |= {pool for pool in own if seen.leases[pool].claim == self._id}
+                await self._give_back()
                 self._next_look = clock() + min(seen.next_expiry() - seen.now, _LONGEST_SLEEP)
                 return None
             if won := await self._claim(seen, [*own, *share]):
@@ -191,12 +195,14 @@ class Claim:
     async def _claim(self, seen: Availability, pools: Sequence[str]) -> list[PoolLease] | None:
         def take(lease: PoolLease) -> PoolLease | None:
             current, now = seen.current(lease), self._store.clock.now()
-            if current.is_held_by(self._terms.holder):
-                return self._terms.applied(current, now)
-            if not current.is_takeable:
+            if current.is_takeable:
+                self._before[lease.pool] = current
+            elif not current.is_held_by(self._terms.holder):
                 return None
+            elif current.claim != self._id:
+                return self._terms.applied(current, now)
             # Noted first, since a write whose reply is lost may still have won.
-            self._undo[lease.pool] = current
+            self._undo.add(lease.pool)
             return replace(self._terms.applied(current, now), claim=self._id)
 
         won = []
@@ -227,16 +233,17 @@ class Claim:
     async def _give_back(self) -> None:
         def untake(lease: PoolLease) -> PoolLease | None:
             ours = (lease.holder, lease.claim) == (self._terms.holder, self._id)
-            return transitions.untake(lease, self._undo[lease.pool]) if ours else None
+            return transitions.untake(lease, self._before[lease.pool]) if ours else None
 
-        for pool in list(self._undo):
+        for pool in sorted(self._undo):
             if current := await self._store.pool_lease(pool):
                 await self._store.change(current, untake)
-            del self._undo[pool]
+            self._undo.remove(pool)
 
     async def _clean_up(self) -> None:
         try:
             await self._give_back()
         except CloudError as error:
-            log.warning("cannot give back %s, which will expire: %s", ", ".join(self._undo), error)
+            pools = ", ".join(sorted(self._undo))
+            log.warning("cannot give back %s, which will expire: %s", pools, error)
         await self._sent.close()
