@@ -240,7 +240,9 @@ class Referee:
         world = self._world
         running = {name for name, it in world.ours().items() if it["status"] == "RUNNING"}
         cut_off = {name for name, since in self.unready_since.items() if since < sender.all_seen}
-        down = (cut_off & running) - self._returning - self.preempted.keys()
+        # A flex-start pool may have no node to cut off.
+        down = set(filter(world.has_unready_nodes, cut_off & running))
+        down -= self._returning | self.preempted.keys()
         outage = len(down) > max(2, len(world.ours()) / 5) and not sender.misled
         if outage and pool in down and lease["reason"].startswith("unready"):
             world.violated(f"{pool} was given back in an outage of {len(down)} pools")

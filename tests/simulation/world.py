@@ -116,6 +116,14 @@ class World:
         nodes = self.kube.objects["nodes"]
         return [name for name, node in nodes.items() if node["metadata"]["labels"][_POOL] == pool]
 
+    def has_unready_nodes(self, pool):
+        nodes = self.kube.objects["nodes"]
+        return any(
+            condition["type"] == "Ready" and condition["status"] != "True"
+            for name in self.nodes_of(pool)
+            for condition in nodes[name]["status"]["conditions"]
+        )
+
     def marks_on(self, node):
         found = self.kube.objects["nodes"].get(node)
         return [t for t in found["spec"]["taints"] if t["key"] in _MARKS] if found else []
