@@ -28,6 +28,16 @@ def test_a_failed_pool_stays_until_it_is_deleted(cloud, cause, status, code, tex
     assert cloud.statuses() == {"b": "RUNNING"}
 
 
+def test_failures_that_are_called_off_do_not_strike(cloud):
+    cloud.fail_next_creates(2, "quota")
+    cloud.fail_next_deletes(1)
+    cloud.cancel_failures()
+    cloud.outcome(cloud.create("a"))
+    assert cloud.statuses() == {"a": "RUNNING"}
+    cloud.outcome(cloud.delete("a"))
+    assert cloud.statuses() == {}
+
+
 def test_stock_limits_only_matching_pools(cloud):
     cloud.set_stock(1, zone=ZONE, capacity="spot")
     cloud.create("first", {"spot": True})

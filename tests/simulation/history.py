@@ -87,8 +87,7 @@ async def _storm(actors):
     actors.set_weather(Weather())
     await playing
     world.gke.set_stock(None)
-    world.gke.fail_next_updates(0)
-    world.gke.fail_next_deletes(0)
+    world.gke.cancel_failures()
     # Long enough for a dead holder's lease, its TTL, and a dead waiter's request to run out.
     await asyncio.sleep(200)
 

@@ -253,6 +253,12 @@ class GkeModel:
         self._runner.to_fail["DELETE_NODE_POOL"] = count
 
     @_step
+    def cancel_failures(self) -> None:
+        """Call off the failures that were ordered and have not struck yet."""
+        self._lifecycle.to_fail.clear()
+        self._runner.to_fail.clear()
+
+    @_step
     def busy(self, seconds: float | None = None) -> None:
         """Run a cluster-level operation, for so long or until `idle`."""
         self._runner.occupy_cluster(seconds)
