@@ -130,11 +130,33 @@ def _clear_the_way(world, spec):
 
 async def _up(actors):
     spec = actors.declarations.spec()
-    await _settle(
-        actors,
-        lambda run: lifecycle.up(run, spec, TOKEN),
-        lambda up: _unsettled(actors.world, spec, up[0]),
-    )
+
+    async def up(run):
+        plan, *_ = await lifecycle.up(run, spec, TOKEN)
+        if plan.outage:
+            await _replace_lost_pools(actors)
+        return plan
+
+    await _settle(actors, up, partial(_unsettled, actors.world, spec))
+
+
+async def _replace_lost_pools(actors):
+    """The repair guard leaves it to the operator to end an outage whose hosts never come back."""
+    world = actors.world
+    lost = [
+        name
+        for name, pool in world.ours().items()
+        if pool["status"] == "RUNNING" and capacity_of(pool) != "spot" and not _whole(world, name)
+    ]
+    if len(lost) > 2:
+        client = AsyncFleetClient.over(actors.process("script").provisioner)
+        for name in lost:
+            await client.replace(name)
+
+
+def _whole(world, name):
+    pool = world.pools[name]
+    return world.hosts[name] == hosts_of(pool) or capacity_of(pool) == "flex-start"
 
 
 async def _ask_for_too_much(actors):
@@ -258,7 +280,7 @@ def _unsettled(world, spec, plan):
         return f"the leases are {sorted(leases)}"
     for name, pool in pools.items():
         declared = spec.sets.get(set_of(pool))
-        whole = world.hosts[name] == hosts_of(pool) or capacity_of(pool) == "flex-start"
+        whole = _whole(world, name)
         if declared is None or pool["status"] not in ("RUNNING", "ERROR") or not whole:
             return f"{name} is {pool['status']} with {world.hosts[name]} hosts"
         if outdated := _outdated(pool, declared, name in world.referee.without_a_past):
