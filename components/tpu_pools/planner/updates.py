@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tpu_pools.model.plan import Fate, InPlace
-from tpu_pools.model.reasons import TaintsDeferred, UpdateFailed
+from tpu_pools.model.reasons import TaintRefused, TaintsDeferred, UpdateFailed
 from tpu_pools.model.snapshot import Pool
-from tpu_pools.model.stored.backoff import against_update
+from tpu_pools.model.stored.backoff import against_update, taint_entry
 from tpu_pools.model.stored.freeze import Write
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.views import FleetView, PoolView
@@ -30,6 +30,9 @@ def in_place(fleet: FleetView, view: PoolView, fate: Fate) -> InPlace:
     if pool is None or fate is Fate.DELETE:
         return _NOTHING
     if fate is Fate.ABANDON:
+        refused = fleet.backoffs(view.lease.set).get(taint_entry(view.name))
+        if refused and any(node.taints for node in view.nodes):
+            return InPlace(obstacle=TaintRefused(refused))  # Nobody would lift them afterwards.
         changes = _abandoning_changes(pool)
     elif view.lease.set in fleet.declared and (pool.running or view.adopting):
         changes = _needed_changes(fleet.spec, view.lease, view.index, pool)

@@ -73,7 +73,8 @@ async def destroy(run: Run, token: str) -> bool:
         causes = {
             p: why for each in last.sets.values() for p, why in leftovers(each, last.now).items()
         }
-        if causes := causes | {pool: words(why) for pool, why in last.missing.items()}:
+        causes |= {pool: words(why) for pool, why in last.missing.items()}
+        if causes := causes | _still_tainted(ending.last):
             raise run.denied or NodePoolDeletionError(
                 _summary(causes, ending.remaining), causes | ending.remaining
             )
@@ -197,6 +198,16 @@ async def _forget(provisioner: Provisioner, token: str) -> None:
                 ):
                     group.create_task(store.remove(value))
             await store.remove(record)
+
+
+def _still_tainted(this: Round) -> dict[str, str]:
+    """Abandoned pools. Their Leases are all that tells a later round to lift the taints."""
+    refused = {step.pool: f": {failure.message}" for step, failure in this.results.refused}
+    return {
+        step.pool: f"abandoned, but its nodes have the fleet's taints{refused.get(step.pool, '')}"
+        for step in this.plan.steps
+        if step.forget and step.nodes and step not in this.results.done
+    }
 
 
 def _summary(causes: dict[str, str], remaining: dict[str, str]) -> str:

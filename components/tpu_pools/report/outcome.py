@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from tpu_pools.errors import NodePoolCreationError, NodePoolDeletionError, NodePoolError
 from tpu_pools.model.plan import Fate, Plan, SetPlan
-from tpu_pools.model.reasons import BeingDeleted, DemandDropped, Frozen, Outdated
+from tpu_pools.model.reasons import BeingDeleted, DemandDropped, Frozen, Outdated, UpdateFailed
 from tpu_pools.model.stored.backoff import is_invalid
 from tpu_pools.report.phrases import holding, shortfall, wanted_back
 from tpu_pools.report.reasons import words
@@ -19,8 +19,8 @@ def leftovers(each: SetPlan, now: float) -> dict[str, str]:
     if each.left_alone and each.spec is None:
         found |= dict.fromkeys((pool.name for pool in each.pools), words(each.left_alone))
     for pool in each.having(Fate.ABANDON):
-        found[pool.name] = "still being abandoned"
-        if pool.obstacle:
+        found[pool.name] = words(pool.obstacle) if pool.obstacle else "still being abandoned"
+        if isinstance(pool.obstacle, UpdateFailed):
             found[pool.name] = f"GKE could not drop the fleet's labels: {words(pool.obstacle)}"
     return found
 

@@ -139,7 +139,7 @@ _say(
         "so none is replaced"
     ),
 )
-_say(r.TaintRefused, lambda it: f"its nodes cannot be tainted: {it.backoff.message}")
+_say(r.TaintRefused, lambda it: f"its nodes' taints cannot be changed: {it.backoff.message}")
 _say(r.RollingOff, "maxUnavailable is 0")
 _say(r.NoReplacement, "waits until a replacement can be created")
 _say(r.NoRoomOnNewCapacity, "waits for room on the new capacity")

@@ -1,0 +1,53 @@
+"""Nobody would ever lift a taint that the fleet left on a pool that it no longer owns."""
+
+from asyncio import sleep
+
+import pytest
+
+from tests.simulation.process import http_of
+from tests.simulation.virtual_time import now
+from tests.support.specs import fixed, name
+from tests.support.stage import staged
+from tpu_pools import PermissionDenied
+from tpu_pools.model.steps import Update
+
+POOL = name("a", 0)
+
+
+def marks(world):
+    return [taint["key"] for node in world.nodes_of(POOL) for taint in world.marks_on(node)]
+
+
+async def drain_and_refuse_patches(stage):
+    await stage.up({"a": fixed(1, deletionPolicy="abandon")}, timeout=60)
+    await stage.client().drain(POOL)
+    stage.world.patches_refused_until = now() + 10**6
+
+
+@pytest.mark.parametrize("command", ["up", "destroy"])
+@staged
+async def test_a_pool_is_not_abandoned_until_its_taints_can_be_lifted(stage, command):
+    await drain_and_refuse_patches(stage)
+    stage.spec = stage.parse({}, timeout=60)
+    with pytest.raises(PermissionDenied, match="a webhook denied the request"):
+        await getattr(stage, command)()
+    assert stage.pools() == {POOL}
+
+    stage.world.patches_refused_until = 0
+    await getattr(stage, command)()
+    assert (stage.pools(), marks(stage.world)) == (set(), [])
+    assert POOL in stage.world.pools
+
+
+@staged
+async def test_a_destroy_is_not_over_while_an_abandoned_pool_has_its_taints(stage):
+    """The update can land just after another round has tainted the pool."""
+    await drain_and_refuse_patches(stage)
+    stage.gke.handle(*http_of(POOL, Update({"labels": {}}, stage.world.pools[POOL]["etag"])))
+    await sleep(5)
+    with pytest.raises(PermissionDenied, match="a webhook denied the request"):
+        await stage.destroy()
+
+    stage.world.patches_refused_until = 0
+    await stage.destroy()
+    assert marks(stage.world) == []
