@@ -11,14 +11,21 @@ from tests.simulation.history import run_history
 from tests.support.project import ROOT
 
 FIRST_SEEDS = {
-    sabotage.trusting_copies: 44,
+    sabotage.no_compare_and_swap: 13,
+    sabotage.no_second_look: 8,
+    sabotage.no_deleting_state: 22,
+    sabotage.no_budget: 5,
+    sabotage.no_max_unavailable: 1,
+    sabotage.no_failed_pools: 4,
+    sabotage.trusting_lists: 2,
+    sabotage.leases_by_name: 14,
+    sabotage.no_comeback: 18,
+    sabotage.trusting_copies: 55,
     sabotage.no_unknown_sets: 7,
-    sabotage.no_deleting_state: 5,
-    sabotage.no_compare_and_swap: 5,
     sabotage.no_notice: 2,
-    sabotage.no_guarantees: 14,
+    sabotage.no_guarantees: 29,
     sabotage.no_caps: 16,
-    sabotage.preempting_before_growing: 8,
+    sabotage.preempting_before_growing: 10,
 }
 """Where the search for a rare fault starts. A seed that no longer shows it only costs time."""
 
