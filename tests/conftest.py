@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -5,8 +6,11 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.fleet import Fleet
 from tests.support.project import Project
+from tests.support.vault import KMS, vault
 
 os.environ["NO_GCE_CHECK"] = "true"
+# Pulumi's commands are too short to need their garbage collected.
+os.environ |= {"GOGC": "off", "GOMEMLIMIT": "400MiB"}
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -15,6 +19,12 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _vault():
+    with vault():
+        yield
 
 
 @pytest.fixture
@@ -26,7 +36,13 @@ def fleet(sandbox):
 
 @pytest.fixture
 def project(sandbox, tmp_path):
-    return Project(sandbox, tmp_path / "project")
+    return Project(sandbox, tmp_path / "project", secrets=KMS)
+
+
+def pytest_collection_finish():
+    """What has been imported stays, so the garbage collector need not go through it again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from tests.support import specs
+from tests.support.vault import KMS
 from tpu_pools.automation import FleetStack
 
 _PUT_SET = """
@@ -31,7 +32,7 @@ def settings(sandbox):
 
 
 def inline(sandbox, **more):
-    return FleetStack.inline(**settings(sandbox) | more)
+    return FleetStack.inline(**settings(sandbox) | {"secrets_provider": KMS} | more)
 
 
 @contextmanager

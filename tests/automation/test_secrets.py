@@ -6,7 +6,8 @@ import pytest
 
 from tests.automation import scripts
 from tests.support import specs
-from tests.support.google import serving
+from tests.support.project import Project
+from tests.support.vault import KMS
 from tpu_pools import SpecError
 from tpu_pools.automation import FleetStack
 
@@ -20,20 +21,13 @@ TpuFleet("test", cluster=cluster, sets={{}})
 """
 
 
-def test_a_cluster_whose_name_is_secret_has_a_client(sandbox, project):
+def test_a_cluster_whose_name_is_secret_has_a_client(sandbox, tmp_path):
+    project = Project(sandbox, tmp_path)
     (project.directory / "__main__.py").write_text(PROGRAM.format(cluster=sandbox.cluster))
     stack = FleetStack.select("test", work_dir=project.directory)
     stack.up()
     with stack.client() as client:
         assert client.status().cluster.endswith("/clusters/training")
-
-
-def vault(path, _headers, body):
-    """Vault's transit engine, which is one of the KMSs that Pulumi knows. It hides nothing."""
-    asked = json.loads(body)
-    if "/encrypt/" in path:
-        return 200, {"data": {"ciphertext": asked["plaintext"]}}
-    return 200, {"data": {"plaintext": asked["ciphertext"]}}
 
 
 def test_an_inline_stack_keeps_the_secrets_provider_that_it_was_given(sandbox, monkeypatch):
@@ -42,15 +36,12 @@ def test_an_inline_stack_keeps_the_secrets_provider_that_it_was_given(sandbox, m
         return state["checkpoint"]["latest"]["secrets_providers"]["state"]
 
     monkeypatch.delenv("PULUMI_CONFIG_PASSPHRASE")
-    with serving(vault) as url:
-        monkeypatch.setenv("VAULT_SERVER_URL", url)
-        monkeypatch.setenv("VAULT_SERVER_TOKEN", "test")
-        scripts.inline(sandbox, secrets_provider="hashivault://fleet").up()
-        first = provider()
-        assert first["url"] == "hashivault://fleet"
+    scripts.inline(sandbox, secrets_provider=KMS).up()
+    first = provider()
+    assert first["url"] == KMS
 
-        scripts.inline(sandbox).put_set("a", specs.fixed(0))
-        assert provider() == first
+    scripts.inline(sandbox, secrets_provider=None).put_set("a", specs.fixed(0))
+    assert provider() == first
 
 
 def test_a_secrets_provider_that_pulumi_does_not_know_is_refused():

@@ -5,6 +5,7 @@ import json
 import pytest
 import yaml
 
+from tests.support.project import Project
 from tests.support.specs import fixed, names
 from tests.support.waiting import eventually
 from tpu_pools import SpecError, StackError
@@ -16,8 +17,8 @@ def files(project):
     return {path: path.read_bytes() for path in paths if path.is_file()}
 
 
-def test_an_up_that_does_not_wait_changes_no_file_and_no_input(sandbox, project, fleet):
-    project.declare({"a": fixed(2)}, wait=True)
+def test_an_up_that_does_not_wait_changes_no_file_and_no_input(sandbox, fleet, tmp_path):
+    project = Project(sandbox, tmp_path).declare({"a": fixed(2)}, wait=True)
     unsalted = {"config": yaml.safe_load(project.stack_file.read_text())["config"]}
     project.stack_file.write_text(f"# As committed.\n{yaml.safe_dump(unsalted)}")
     before = files(project)

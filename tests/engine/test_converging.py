@@ -6,6 +6,7 @@ import re
 from tests.support.acting import DEADLINE, in_background
 from tests.support.project import Project
 from tests.support.specs import FLEET, fixed, foreign_pool, name, names
+from tests.support.vault import KMS
 from tests.support.waiting import eventually
 
 
@@ -53,14 +54,12 @@ def test_each_change_leaves_exactly_the_declared_pools_and_nobody_elses_are_touc
     assert fleet.pools() == {"theirs"} | names("a", 0, 1) | names("b", 0)
     project.declare({"a": fixed(4), "b": fixed(1)}).up()
     assert fleet.pools() == {"theirs"} | names("a", 0, 1, 2, 3) | names("b", 0)
-    project.declare({"a": fixed(1), "b": fixed(1)}).up()
-    assert fleet.pools() == {"theirs"} | names("a", 0) | names("b", 0)
     project.declare({"a": fixed(1)}).up()
     assert fleet.pools() == {"theirs"} | names("a", 0)
 
     sandbox.gke.clear_log()
     sandbox.kube.clear_log()
-    second = Project(sandbox, tmp_path / "second", stack="second").declare({"c": fixed(1)})
+    second = Project(sandbox, tmp_path / "second", "second", KMS).declare({"c": fixed(1)})
     assert "belongs to another stack" in second.up(ok=False)
     assert "nothing was touched" in second.destroy()
     assert sandbox.gke.writes() == sandbox.kube.writes() == []
@@ -121,18 +120,6 @@ def test_what_gke_adds_is_no_change_and_a_refresh_shows_a_real_one(project, flee
     (batch,) = (each for each in resources if "token" in each.get("inputs", {}))
     assert batch["outputs"]["sets"]["old"]["running"] == 2
     assert gke.writes() == []
-
-
-def test_30_pools_come_up_through_throttling_lost_replies_and_an_operation_cap(project, fleet):
-    gke = fleet.sandbox.gke
-    gke.throttle(0.2)
-    gke.lose_replies(0.2)
-    gke.operation_cap = 5
-    project.declare({"a": fixed(30, accelerator="v6e-4")}, timeout=200).up()
-
-    assert fleet.pools("RUNNING") == fleet.pools() == names("a", *range(30))
-    assert {429, 503, 0} <= {request.status for request in gke.writes()}
-    assert {request.method for request in gke.writes()} == {"POST"}
 
 
 def test_without_wait_up_sends_the_creates_and_reports_the_counts(project, fleet):

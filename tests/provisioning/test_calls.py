@@ -27,6 +27,18 @@ def test_a_run_waits_for_a_busy_cluster(fleet):
     assert fleet.pools("RUNNING") == names("a", 0, 1)
 
 
+def test_30_pools_come_up_through_throttling_lost_replies_and_an_operation_cap(fleet):
+    gke = fleet.sandbox.gke
+    gke.throttle(0.2)
+    gke.lose_replies(0.2)
+    gke.operation_cap = 5
+    fleet.up({"a": fixed(30, accelerator="v6e-4")}, timeout=200)
+
+    assert fleet.pools("RUNNING") == fleet.pools() == names("a", *range(30))
+    assert {429, 503, 0} <= {request.status for request in gke.writes()}
+    assert {request.method for request in gke.writes()} == {"POST"}
+
+
 def test_an_invalid_set_is_not_retried_and_other_sets_finish(fleet, tap):
     gke = fleet.sandbox.gke
     bad = fixed(1, accelerator="tpu7x-16", workloadPolicy="missing")

@@ -14,13 +14,13 @@ ROOT = Path(__file__).parents[2]
 
 
 class Project:
-    def __init__(self, sandbox, directory, stack="test"):
+    def __init__(self, sandbox, directory, stack="test", secrets="passphrase"):
         self.sandbox, self.directory, self.stack = sandbox, directory, stack
         (directory / "stacks").mkdir(parents=True)
         settings = {"name": "tpu-pools", "runtime": "python", "stackConfigDir": "stacks"}
         (directory / "Pulumi.yaml").write_text(yaml.safe_dump(settings))
         shutil.copy(ROOT / "__main__.py", directory)
-        self.pulumi("stack", "init")
+        self.pulumi("stack", "init", "--secrets-provider", secrets)
         self.stack_file = directory / "stacks" / f"Pulumi.{stack}.yaml"
 
     def declare(self, sets, **keys):
