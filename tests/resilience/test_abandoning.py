@@ -1,6 +1,6 @@
 """Nobody would ever lift a taint that the fleet left on a pool that it no longer owns."""
 
-from asyncio import sleep
+from asyncio import create_task, sleep
 
 import pytest
 
@@ -36,6 +36,28 @@ async def test_a_pool_is_not_abandoned_until_its_taints_can_be_lifted(stage, com
     stage.world.patches_refused_until = 0
     await getattr(stage, command)()
     assert (stage.pools(), marks(stage.world)) == (set(), [])
+    assert POOL in stage.world.pools
+
+
+@pytest.mark.parametrize("command", ["up", "destroy"])
+@staged
+async def test_a_pool_that_lost_its_lease_on_its_way_out_is_abandoned_after_its_grace(
+    stage, command
+):
+    """Its taint has to stay until then, since a delete may be on its way."""
+    await stage.up({"a": fixed(1, deletionPolicy="abandon")})
+    shrinking = create_task(stage.up({"a": fixed(0, deletionPolicy="abandon")}))
+    while not marks(stage.world):
+        await sleep(0.1)
+    shrinking.cancel()
+    stage.world.kube.drop("leases", f"pool-{POOL}")
+    stage.spec = stage.parse({})
+
+    leaving = create_task(getattr(stage, command)())
+    while stage.pools():
+        await sleep(0.1)
+    assert marks(stage.world) == []
+    await leaving
     assert POOL in stage.world.pools
 
 

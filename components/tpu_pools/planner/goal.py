@@ -91,7 +91,7 @@ def _holding_up_a_roll(each: SetPlan) -> Iterator[tuple[str, Reason]]:
 
 def _under_way(plan: PoolPlan) -> Reason | None:
     view = plan.view
-    if in_grace(view, plan.verdict):
+    if in_grace(view, plan.verdict) or isinstance(plan.obstacle, reasons.InGrace):
         return reasons.InGrace()
     if plan.obstacle:
         return None

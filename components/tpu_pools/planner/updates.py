@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tpu_pools.model.plan import Fate, InPlace
-from tpu_pools.model.reasons import TaintRefused, TaintsDeferred, UpdateFailed
-from tpu_pools.model.snapshot import Pool
+from tpu_pools.model.reasons import InGrace, Reason, TaintRefused, TaintsDeferred, UpdateFailed
+from tpu_pools.model.snapshot import FleetTaint, Pool
 from tpu_pools.model.stored.backoff import against_update, taint_entry
 from tpu_pools.model.stored.freeze import Write
 from tpu_pools.model.stored.pool_lease import PoolLease
@@ -30,9 +30,8 @@ def in_place(fleet: FleetView, view: PoolView, fate: Fate) -> InPlace:
     if pool is None or fate is Fate.DELETE:
         return _NOTHING
     if fate is Fate.ABANDON:
-        refused = fleet.backoffs(view.lease.set).get(taint_entry(view.name))
-        if refused and any(node.taints for node in view.nodes):
-            return InPlace(obstacle=TaintRefused(refused))  # Nobody would lift them afterwards.
+        if obstacle := _against_untainting(fleet, view):
+            return InPlace(obstacle=obstacle)  # Nobody would lift the taints afterwards.
         changes = _abandoning_changes(pool)
     elif view.lease.set in fleet.declared and (pool.running or view.adopting):
         changes = _needed_changes(fleet.spec, view.lease, view.index, pool)
@@ -101,6 +100,15 @@ def _upkeep_changes(spec: PoolSet, pool: Pool, traits: ClusterTraits) -> dict[st
 def _would_evict(pool: Pool, changes: _Json) -> bool:
     added = _comparable(changes.get("taints", ())) - _comparable(_taints(pool))
     return any(effect == "NO_EXECUTE" for _, _, effect in added)
+
+
+def _against_untainting(fleet: FleetView, view: PoolView) -> Reason | None:
+    taints = {taint for node in view.nodes for taint in node.taints}
+    if taints and (refused := fleet.backoffs(view.lease.set).get(taint_entry(view.name))):
+        return TaintRefused(refused)
+    if FleetTaint.RETURNING in taints and view.lease.is_in_grace(fleet.now):
+        return InGrace()
+    return None
 
 
 def _abandoning_changes(pool: Pool) -> dict[str, Any]:
