@@ -7,7 +7,7 @@ import pytest
 from tests.simulation.process import http_of
 from tests.simulation.virtual_time import now
 from tests.support.specs import fixed, name
-from tests.support.stage import staged
+from tests.support.stage import staged, until
 from tpu_pools import PermissionDenied
 from tpu_pools.model.steps import Update
 
@@ -47,15 +47,13 @@ async def test_a_pool_that_lost_its_lease_on_its_way_out_is_abandoned_after_its_
     """Its taint has to stay until then, since a delete may be on its way."""
     await stage.up({"a": fixed(1, deletionPolicy="abandon")})
     shrinking = create_task(stage.up({"a": fixed(0, deletionPolicy="abandon")}))
-    while not marks(stage.world):
-        await sleep(0.1)
+    await until(lambda: marks(stage.world))
     shrinking.cancel()
     stage.world.kube.drop("leases", f"pool-{POOL}")
     stage.spec = stage.parse({})
 
     leaving = create_task(getattr(stage, command)())
-    while stage.pools():
-        await sleep(0.1)
+    await until(lambda: not stage.pools())
     assert marks(stage.world) == []
     await leaving
     assert POOL in stage.world.pools

@@ -1,11 +1,11 @@
 """A namespace that is emptied, or put back from a backup."""
 
-from asyncio import sleep
+from asyncio import create_task, sleep
 
 import pytest
 
 from tests.support.specs import demand, fixed, name, names
-from tests.support.stage import staged
+from tests.support.stage import staged, until
 from tpu_pools import FleetError, LeaseTimeout
 
 POOL = name("a", 0)
@@ -96,6 +96,45 @@ async def test_a_forced_delete_in_a_backup_does_not_hit_the_next_pool_of_that_na
     stage.autoscale()
     await sleep(600)
     assert stage.gke.writes() == []
+
+
+@pytest.mark.parametrize("force", [(), ["a"]])
+@pytest.mark.parametrize("rounds", [False, True])
+@staged
+async def test_an_order_in_a_backup_does_not_hit_a_pool_that_has_gone_back_to_work(
+    stage, force, rounds
+):
+    await stage.up({"a": fixed(1)})
+    stage.gke.fail_next_deletes(1)
+    shrinking = create_task(stage.up({"a": fixed(0)}, force))
+    await until(lambda: stage.sent("DELETE"))
+    shrinking.cancel()
+    await sleep(60)
+    backup = {"leases": stage.world.backup()["leases"]}
+    assert stage.stored(f"pool-{POOL}")["state"] == "deleting"
+    stage.world.restore({"leases": {}})
+    await stage.up({"a": fixed(1)})
+    await sleep(120)
+    await stage.up()
+    lease = await stage.client().acquire("a", holder="job")
+
+    stage.world.restore(backup)
+    stage.gke.clear_log()
+    if rounds:
+        stage.autoscale()
+    assert await lease.wait_for_trouble(600) == {}
+    assert stage.gke.writes() == []
+
+
+@staged
+async def test_a_pool_that_lacks_its_lease_can_be_forced(stage):
+    await stage.up({"a": fixed(1)})
+    stage.world.restore({"leases": {}})
+    await stage.client().reconcile(wait=False)
+    operator = stage.process("script")
+    operator.may_force([POOL])
+    await stage.client(operator).replace(POOL, force=True)
+    assert stage.sent("DELETE") == [POOL]
 
 
 @staged

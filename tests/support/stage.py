@@ -46,6 +46,14 @@ def staged(scene):
     return test
 
 
+async def until(condition):
+    for _ in range(10_000):
+        if condition():
+            return
+        await asyncio.sleep(0.1)
+    raise AssertionError("it had not happened after 1,000 s of virtual time")
+
+
 class Stage:
     """Its limits are the defaults. A create takes 6 s, and a delete 3."""
 

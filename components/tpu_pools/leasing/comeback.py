@@ -39,7 +39,7 @@ def restored(
     else:
         same_pool = mine.incarnation is not None and found.incarnation == mine.incarnation
         if found.state == State.DELETING:
-            allowed = same_nodes and not (same_pool or going)
+            allowed = same_nodes and not going and (found.is_restored_order or not same_pool)
         else:
             allowed = same_nodes or same_pool or found.holder == mine.holder
     origin = found.origin if found else None

@@ -186,6 +186,11 @@ class PoolLease(Stored):
         return self.state not in _KNOWN
 
     @property
+    def is_restored_order(self) -> bool:
+        """Whether it is a copy that says `deleting`. The pool may have gone back to work since."""
+        return self.state == State.DELETING and self.grace_until is not None
+
+    @property
     def is_held(self) -> bool:
         return self.state == State.HELD or self.is_unreadable
 

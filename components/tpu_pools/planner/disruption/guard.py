@@ -39,9 +39,8 @@ def is_protected(view: PoolView, reason: Reason, force: Collection[str]) -> bool
 def start_delete(lease: PoolLease, verdict: Verdict, why: str) -> PoolLease:
     """From here on the lease names no holder, and is never opened again."""
     assert verdict.fate is Fate.DELETE
-    return replace(
-        lease, state=State.DELETING, reason=why, forced=verdict.forced, holder=None, pod=None
-    )
+    vacant = replace(lease, holder=None, pod=None, grace_until=None)
+    return replace(vacant, state=State.DELETING, reason=why, forced=verdict.forced)
 
 
 def preempt(lease: PoolLease, verdict: Verdict, now: float, ttl: transitions.Ttl) -> PoolLease:
