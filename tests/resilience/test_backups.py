@@ -138,6 +138,16 @@ async def test_a_pool_that_lacks_its_lease_can_be_forced(stage):
 
 
 @staged
+async def test_a_holder_with_no_node_to_know_its_pool_by_is_told_and_can_acquire_again(stage):
+    await stage.up({"a": fixed(1, capacity="flex-start")})
+    lease = await stage.client().acquire("a", holder="job")
+    stage.world.restore({"leases": {}})
+    assert (await lease.wait_for_trouble(60)).keys() == {POOL}
+    stage.autoscale()
+    assert (await stage.client().acquire("a", holder="job", timeout=300)).pools == [POOL]
+
+
+@staged
 async def test_a_holder_does_not_undo_an_operators_release(stage):
     await stage.up({"a": fixed(1)})
     lease = await stage.client().acquire("a", holder="job")

@@ -240,7 +240,7 @@ class Actors:
                     world.referee.evicted(pool)
                 case "unlease" if pool:
                     world.kube.drop("leases", f"pool-{pool}")
-                    world.referee.without_a_past.add(pool)
+                    world.referee.lease_gone(pool)
                     world.referee.lost_a_lease = True
             world.sync()
 

@@ -61,6 +61,8 @@ class Referee:
         """(lease, when its acquire began) for every lease that a holder has been given."""
         self._evicted = {}
         """When each pool was last taken from its holder, by force or by hand."""
+        self._unknowable = {}
+        """When each pool last lost its Lease while it had no node for a holder to know it by."""
         self._forced = set()
         self._returning = set()
         self._deleting = set()
@@ -78,10 +80,16 @@ class Referee:
         """The fleet's namespace has been emptied, or put back to a backup with this record."""
         self._world.tally["rollbacks"] += 1
         self.forgot_at = now()
-        self.without_a_past |= self._world.ours().keys()
+        for pool in self._world.ours():
+            self.lease_gone(pool)
         self._freezes = []
         if record:
             self.recorded(record["data"]["state.json"])
+
+    def lease_gone(self, pool):
+        self.without_a_past.add(pool)
+        if not self._world.nodes_of(pool):
+            self._unknowable[pool] = now()
 
     @property
     def has_two_writers(self):
@@ -108,6 +116,7 @@ class Referee:
         """
         touched = any(at >= began for at in (*self._evicted.values(), *self.preempted.values()))
         touched |= any(self._evicted.get(pool, -1) >= born for pool in lease.trouble)
+        touched |= any(self._unknowable.get(pool, -1) >= began for pool in lease.trouble)
         if lease.lost and not touched:
             self._world.violated(f"{lease.holder} lost its lease for nothing: {lease.trouble}")
 
