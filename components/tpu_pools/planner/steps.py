@@ -14,11 +14,11 @@ from tpu_pools.model.plan import Fate, NewPool, Options, PoolPlan, Verdict
 from tpu_pools.model.reasons import Reason, Wording
 from tpu_pools.model.snapshot import FleetTaint, Node, Pool, nodes_by_pool
 from tpu_pools.model.steps import Create, Delete, Step, Update, Verb
-from tpu_pools.model.stored.backoff import taint_entry
 from tpu_pools.model.stored.pool_lease import Cooling, Notice, PoolLease, State
 from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.views import FleetView, PoolView
 from tpu_pools.planner.disruption import guard
+from tpu_pools.planner.taints import against_patch
 from tpu_pools.planner.updates import with_declared_keys
 from tpu_pools.spec.body import node_pool_body
 from tpu_pools.spec.drift import settings_fingerprint
@@ -37,8 +37,7 @@ class Steps:
     """Builds steps from one view of the fleet. Building one changes nothing."""
 
     def __init__(self, fleet: FleetView, words: Wording, options: Options) -> None:
-        self._fleet, self._snapshot = fleet.spec, fleet.snapshot
-        self._backoffs = fleet.backoffs
+        self._view, self._fleet, self._snapshot = fleet, fleet.spec, fleet.snapshot
         self._words, self._adopts = words, options.adopt
         in_the_air = fleet.snapshot.writer.in_the_air(fleet.now)
         self._unanswered = {call.pool for call in in_the_air}
@@ -71,16 +70,12 @@ class Steps:
         return step
 
     def _patchable(self, view: PoolView, step: Step) -> Sequence[Node]:
-        if taint_entry(view.name) in self._backoffs(step.set):
-            return ()
-        if view.lease.is_in_grace(self._snapshot.now) and FleetTaint.RETURNING not in step.taints:
-            # The Lease that was lost may have said that a delete is on its way.
-            return [node for node in step.nodes if FleetTaint.RETURNING not in node.taints]
+        nodes = [it for it in step.nodes if not against_patch(self._view, view, it, step.taints)]
         # An update that is under way may be the one that abandons the pool.
         updating = view.lease.awaited and view.pool and view.pool.status == "RECONCILING"
         if updating or view.name in self._updating:
-            return [node for node in step.nodes if step.taints < node.taints]
-        return step.nodes
+            return [node for node in nodes if step.taints < node.taints]
+        return nodes
 
     def _tend(self, plan: PoolPlan, with_call: bool) -> Step:
         view, pool = plan.view, plan.view.pool

@@ -8,12 +8,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tpu_pools.model.plan import Fate, InPlace
-from tpu_pools.model.reasons import InGrace, Reason, TaintRefused, TaintsDeferred, UpdateFailed
-from tpu_pools.model.snapshot import FleetTaint, Pool
-from tpu_pools.model.stored.backoff import against_update, taint_entry
+from tpu_pools.model.reasons import TaintsDeferred, UpdateFailed
+from tpu_pools.model.snapshot import Pool
+from tpu_pools.model.stored.backoff import against_update
 from tpu_pools.model.stored.freeze import Write
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.views import FleetView, PoolView
+from tpu_pools.planner.taints import against_untainting
 from tpu_pools.spec.body import ClusterTraits, pool_labels, pool_taints, upgrade_exclusion
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.labels import CREATE_TIME_LABELS
@@ -30,7 +31,7 @@ def in_place(fleet: FleetView, view: PoolView, fate: Fate) -> InPlace:
     if pool is None or fate is Fate.DELETE:
         return _NOTHING
     if fate is Fate.ABANDON:
-        if obstacle := _against_untainting(fleet, view):
+        if obstacle := against_untainting(fleet, view):
             return InPlace(obstacle=obstacle)  # Nobody would lift the taints afterwards.
         changes = _abandoning_changes(pool)
     elif view.lease.set in fleet.declared and (pool.running or view.adopting):
@@ -100,15 +101,6 @@ def _upkeep_changes(spec: PoolSet, pool: Pool, traits: ClusterTraits) -> dict[st
 def _would_evict(pool: Pool, changes: _Json) -> bool:
     added = _comparable(changes.get("taints", ())) - _comparable(_taints(pool))
     return any(effect == "NO_EXECUTE" for _, _, effect in added)
-
-
-def _against_untainting(fleet: FleetView, view: PoolView) -> Reason | None:
-    taints = {taint for node in view.nodes for taint in node.taints}
-    if taints and (refused := fleet.backoffs(view.lease.set).get(taint_entry(view.name))):
-        return TaintRefused(refused)
-    if FleetTaint.RETURNING in taints and view.lease.is_in_grace(fleet.now):
-        return InGrace()
-    return None
 
 
 def _abandoning_changes(pool: Pool) -> dict[str, Any]:

@@ -1,0 +1,23 @@
+"""When the fleet's taints on a node have to stay as they are."""
+
+from collections.abc import Set
+
+from tpu_pools.model.reasons import InGrace, Reason, TaintRefused
+from tpu_pools.model.snapshot import FleetTaint, Node
+from tpu_pools.model.stored.backoff import taint_entry
+from tpu_pools.model.views import FleetView, PoolView
+
+
+def against_patch(
+    fleet: FleetView, view: PoolView, node: Node, wanted: Set[FleetTaint]
+) -> Reason | None:
+    if refused := fleet.backoffs(view.lease.set).get(taint_entry(view.name)):
+        return TaintRefused(refused)
+    if FleetTaint.RETURNING in node.taints - wanted and view.lease.is_in_grace(fleet.now):
+        return InGrace()  # The Lease that was lost may have said that a delete is on its way.
+    return None
+
+
+def against_untainting(fleet: FleetView, view: PoolView) -> Reason | None:
+    found = (against_patch(fleet, view, node, frozenset()) for node in view.nodes if node.taints)
+    return next(filter(None, found), None)
