@@ -71,3 +71,16 @@ async def test_a_destroy_is_not_over_while_an_abandoned_pool_has_its_taints(stag
     stage.world.patches_refused_until = 0
     await stage.destroy()
     assert marks(stage.world) == []
+
+
+@staged
+async def test_a_tainted_pool_with_neither_a_lease_nor_our_labels_is_left_alone(stage):
+    """The taint does not say whose it is: another fleet may be adopting the pool."""
+    await stage.up({"a": fixed(1, deletionPolicy="abandon")})
+    await stage.client().drain(POOL)
+    await stage.up({"a": fixed(1, deletionPolicy="abandon")})
+    stage.gke.handle(*http_of(POOL, Update({"labels": {}}, stage.world.pools[POOL]["etag"])))
+    stage.world.unlease(POOL)
+    await sleep(5)
+    await stage.destroy()
+    assert set(marks(stage.world)) == {"tpu-pools/drained"}

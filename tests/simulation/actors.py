@@ -239,9 +239,7 @@ class Actors:
                     gke.remove_pool(pool)
                     world.referee.evicted(pool)
                 case "unlease" if pool:
-                    world.kube.drop("leases", f"pool-{pool}")
-                    world.referee.lease_gone(pool)
-                    world.referee.lost_a_lease = True
+                    world.unlease(pool)
             world.sync()
 
     async def _run_a_pod(self, lease, seconds):

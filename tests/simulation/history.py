@@ -115,7 +115,10 @@ async def _calm(actors):
     await asyncio.sleep(60)
     stored = {*world.kube.objects["leases"], *world.kube.objects["configmaps"]}
     left = {*world.ours(), *(name for name in stored if name.startswith(("pool-", "record")))}
-    left |= {f"taints on {node}" for node in world.kube.objects["nodes"] if world.marks_on(node)}
+    # The documented limit: with neither a Lease nor the fleet's labels, a pool is somebody else's.
+    nodes = set(world.kube.objects["nodes"])
+    nodes = nodes.difference(*map(world.nodes_of, world.referee.untraceable))
+    left |= {f"taints on {node}" for node in nodes if world.marks_on(node)}
     if left:
         world.violated(f"destroy left {sorted(left)}")
 

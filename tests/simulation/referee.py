@@ -63,6 +63,8 @@ class Referee:
         """When each pool was last taken from its holder, by force or by hand."""
         self._unknowable = {}
         """When each pool last lost its Lease while it had no node for a holder to know it by."""
+        self.untraceable = set()
+        """Pools whose Lease was taken from the fleet, and has not been written since."""
         self._forced = set()
         self._returning = set()
         self._deleting = set()
@@ -85,6 +87,11 @@ class Referee:
         self._freezes = []
         if record:
             self.recorded(record["data"]["state.json"])
+
+    def leases_replaced(self, before, after):
+        """Both are the names of the Leases, around a change that the fleet did not make."""
+        self.untraceable |= {name.removeprefix("pool-") for name in before}
+        self.untraceable -= {name.removeprefix("pool-") for name in after}
 
     def lease_gone(self, pool):
         self.without_a_past.add(pool)
@@ -134,6 +141,7 @@ class Referee:
 
     def lease_written(self, sender, pool, document, before):
         lease = json.loads(document)
+        self.untraceable.discard(pool)
         if lease.get("state") == "returning" and pool not in self._returning:
             self._check_guard(sender, pool, lease)
         self._returning = self._returning - {pool} | (

@@ -105,12 +105,19 @@ class World:
     def restore(self, backup):
         """Empty each kind in the backup, and make its objects anew."""
         self.log(f"the namespace is put back to {[sorted(each) for each in backup.values()]}")
+        self.referee.leases_replaced(self.kube.objects["leases"], backup["leases"])
         for kind, objects in backup.items():
             for name in list(self.kube.objects[kind]):
                 self.kube.drop(kind, name)
             for item in objects.values():
                 self.kube.put(kind, item)
         self.referee.forgot(backup.get("configmaps", {}).get("record"))
+
+    def unlease(self, pool):
+        self.referee.leases_replaced({f"pool-{pool}"} & self.kube.objects["leases"].keys(), ())
+        self.kube.drop("leases", f"pool-{pool}")
+        self.referee.lease_gone(pool)
+        self.referee.lost_a_lease = True
 
     def nodes_of(self, pool):
         nodes = self.kube.objects["nodes"]
