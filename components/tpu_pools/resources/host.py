@@ -2,6 +2,7 @@
 
 import functools
 import os
+import select
 import sys
 import threading
 import time
@@ -59,18 +60,16 @@ def stop_if_orphaned() -> None:
 def outlive_no_engine() -> None:
     """A provider is not told when its engine is killed, and would go on creating pools.
 
-    Calls stop between rounds, so that the writer Lease is let go; then the process ends.
+    The engine alone reads our output, so that pipe breaks when it dies. Our parent would not tell:
+    by now it may be whichever process took us in. Calls stop between rounds, so that the writer
+    Lease is let go; then the process ends.
     """
-    import psutil
-
-    engine = psutil.Process(os.getppid())
-    if any("pulumi-resource-" in word for word in engine.cmdline()):
-        engine = engine.parent() or engine  # We were started through a shell script.
 
     def watch() -> None:
-        with suppress(psutil.NoSuchProcess):
-            while engine.is_running() and engine.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.2)
+        output = select.poll()
+        # An event that no pipe has, since macOS reports a break only if some event is asked for.
+        output.register(sys.stdout, select.POLLRDBAND)
+        output.poll()
         _orphaned.set()
         while _calls:
             time.sleep(0.05)
