@@ -49,7 +49,7 @@ async def test_a_pool_that_lost_its_lease_on_its_way_out_is_abandoned_after_its_
     shrinking = create_task(stage.up({"a": fixed(0, deletionPolicy="abandon")}))
     await until(lambda: marks(stage.world))
     shrinking.cancel()
-    stage.world.kube.drop("leases", f"pool-{POOL}")
+    stage.world.unlease(POOL)
     stage.spec = stage.parse({})
 
     leaving = create_task(getattr(stage, command)())

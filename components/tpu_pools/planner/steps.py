@@ -37,8 +37,7 @@ class Steps:
     """Builds steps from one view of the fleet. Building one changes nothing."""
 
     def __init__(self, fleet: FleetView, words: Wording, options: Options) -> None:
-        self._view, self._fleet, self._snapshot = fleet, fleet.spec, fleet.snapshot
-        self._words, self._adopts = words, options.adopt
+        self._fleet, self._words, self._adopts = fleet, words, options.adopt
         in_the_air = fleet.snapshot.writer.in_the_air(fleet.now)
         self._unanswered = {call.pool for call in in_the_air}
         # An update and a delete never race: the update could abandon the pool, and land first.
@@ -70,7 +69,7 @@ class Steps:
         return step
 
     def _patchable(self, view: PoolView, step: Step) -> Sequence[Node]:
-        nodes = [it for it in step.nodes if not against_patch(self._view, view, it, step.taints)]
+        nodes = [it for it in step.nodes if not against_patch(self._fleet, view, it, step.taints)]
         # An update that is under way may be the one that abandons the pool.
         updating = view.lease.awaited and view.pool and view.pool.status == "RECONCILING"
         if updating or view.name in self._updating:
@@ -97,10 +96,10 @@ class Steps:
 
     def create(self, set_name: str, new: NewPool, reason: Reason) -> Step:
         """The lease goes first, so that no pool of ours ever exists without one."""
-        fleet = self._fleet
+        fleet = self._fleet.spec
         spec = fleet.sets[set_name]
         cooling = Cooling.NEW if spec.scaling.follows_demand else None
-        leftover = self._snapshot.leases.get(new.name)
+        leftover = self._fleet.snapshot.leases.get(new.name)
         lease = PoolLease(
             pool=new.name,
             set=set_name,
@@ -118,7 +117,7 @@ class Steps:
             taints=leftover.taints if leftover else (),
             origin=replace(leftover.origin, raw={}) if leftover and leftover.origin else None,
         )
-        body = node_pool_body(fleet, set_name, new.index, new.offer, self._snapshot.traits)
+        body = node_pool_body(fleet, set_name, new.index, new.offer, self._fleet.snapshot.traits)
         return Step(
             pool=new.name,
             set=set_name,
@@ -130,7 +129,7 @@ class Steps:
 
     def forget(self, lease: PoolLease) -> Step:
         """A pool can be tainted while an update that abandons it is on its way."""
-        pool = self._snapshot.pools.get(lease.pool)
+        pool = self._fleet.snapshot.pools.get(lease.pool)
         abandoned = pool is not None and FLEET_LABEL not in pool.live.labels
         tainted = self._tainted.get(lease.pool, ()) if abandoned else ()
         return Step(pool=lease.pool, set=lease.set, nodes=tainted, forget=lease)
@@ -149,16 +148,18 @@ class Steps:
         outdated = isinstance(draining, reasons.Outdated | reasons.Superseded)
         if (why, outdated) != (lease.draining, lease.outdated):
             lease = replace(lease, draining=why or None, outdated=outdated)
-        if lease.supersedes and lease.supersedes not in self._snapshot.pools:
+        if lease.supersedes and lease.supersedes not in self._fleet.snapshot.pools:
             lease = replace(lease, supersedes=None)
         lease = self._with_notice(lease, plan.verdict)
         if plan.awaited and lease.dormant and lease.cooling in (None, Cooling.NEW):
             # Its nodes can take hours to come. It starts to cool when the pods stop waiting.
             lease = replace(lease, state=State.COOLING, cooling=Cooling.NEW, cooling_until=None)
-        if lease.set in self._fleet.sets:
+        if lease.set in self._fleet.spec.sets:
             # An update that is still under way may yet bring a key that the spec has dropped.
             at_rest = not pool.busy and pool.name not in self._unanswered
-            lease = with_declared_keys(self._fleet, lease, view.index, pool if at_rest else None)
+            lease = with_declared_keys(
+                self._fleet.spec, lease, view.index, pool if at_rest else None
+            )
         closed = lease.drained or plan.verdict.evicts
         taints = {FleetTaint.DRAINING: draining, FleetTaint.DRAINED: closed}
         step = _step(view, lease, frozenset(taint for taint in taints if taints[taint] and ours))
@@ -186,12 +187,12 @@ class Steps:
         lease = replace(lease, notice=notice)
         if not verdict.evicts:
             return lease
-        ttl = transitions.Ttl.of(self._fleet.sets[lease.set])
-        return guard.preempt(lease, verdict, self._snapshot.now, ttl)
+        ttl = transitions.Ttl.of(self._fleet.spec.sets[lease.set])
+        return guard.preempt(lease, verdict, self._fleet.now, ttl)
 
     def _claimant(self, lease: PoolLease) -> SliceRequest | None:
         assert lease.notice
-        waiters = (it for it in self._snapshot.requests if it.waiter and it.set == lease.set)
+        waiters = (it for it in self._fleet.snapshot.requests if it.waiter and it.set == lease.set)
         return next((it for it in waiters if it.holder == lease.notice.claimant), None)
 
     def _return(self, plan: PoolPlan, pool: Pool) -> Step:
@@ -202,7 +203,7 @@ class Steps:
             lease = replace(view.stored, failure=seen.failure, incarnation=seen.incarnation)
         else:
             why, verb = self._words(plan.reason), Verb.RETURN
-            lease = transitions.start_return(view.lease, why, self._snapshot.now)
+            lease = transitions.start_return(view.lease, why, self._fleet.now)
         # An operation can bring nodes that this snapshot has missed.
         if pool.busy or any(node.taints != _RETURNING for node in view.nodes):
             lease = replace(lease, tainted_at=None)
@@ -215,10 +216,10 @@ class Steps:
         )
 
     def _has_settled(self, view: PoolView) -> bool:
-        due = settles_at(view, self._fleet.limits)
+        due = settles_at(view, self._fleet.spec.limits)
         tainted = all(FleetTaint.RETURNING in node.taints for node in view.nodes)
         idle = view.pool is not None and not view.pool.busy
-        return tainted and idle and due is not None and self._snapshot.now >= due
+        return tainted and idle and due is not None and self._fleet.now >= due
 
     def _delete(self, plan: PoolPlan, with_call: bool) -> Step:
         view, lease, verdict, reason = plan.view, plan.view.lease, plan.verdict, plan.reason
