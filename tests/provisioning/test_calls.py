@@ -30,9 +30,13 @@ def test_a_run_waits_for_a_busy_cluster(fleet):
 def test_30_pools_come_up_through_throttling_lost_replies_and_an_operation_cap(fleet):
     gke = fleet.sandbox.gke
     gke.throttle(0.2)
-    gke.lose_replies(0.2)
     gke.operation_cap = 5
-    fleet.up({"a": fixed(30, accelerator="v6e-4")}, timeout=200)
+    # Which requests a share hits depends on timing, so every reply is lost until each fault shows.
+    gke.lose_replies(1)
+    up = in_background(fleet.up, {"a": fixed(30, accelerator="v6e-4")}, timeout=200)
+    eventually(lambda: {503, 0} <= {request.status for request in gke.writes()})
+    gke.lose_replies(0.2)
+    up.result(200)
 
     assert fleet.pools("RUNNING") == fleet.pools() == names("a", *range(30))
     assert {429, 503, 0} <= {request.status for request in gke.writes()}
