@@ -4,12 +4,12 @@ from asyncio import create_task, sleep
 from dataclasses import replace
 
 import pytest
+from tpu_pools.leasing.journal import Act, journal
 
 from tests.support.specs import demand, fixed, name
 from tests.support.stage import staged
 from tpu_pools import FleetError
 from tpu_pools.kube import archive
-from tpu_pools.leasing.journal import Act, journal
 from tpu_pools.model.stored.ledger import HistoryEvent
 from tpu_pools.model.stored.pool_lease import PoolLease
 

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import looptime
 import pytest
+from tpu_pools.client.renewed_request import RenewedRequest
 
 from tpu_pools import AsyncRequest, Elastic, Noop, Resize, Unavailable
-from tpu_pools.client.renewed_request import RenewedRequest
 from tpu_pools.model.stored.request import SliceRequest
 
 

@@ -5,11 +5,14 @@ import itertools
 from contextlib import suppress
 
 from tests.simulation.process import Process
+from tests.simulation.referee import EPOCH
 from tests.simulation.scenario import LIMITS, Declarations, Weather
 from tests.simulation.virtual_time import now
 from tpu_pools import AsyncFleetClient, Elastic, TpuPoolsError
 from tpu_pools.client.autoscale import Autoscaler
 from tpu_pools.model.plan import Options
+from tpu_pools.model.stored.answer import Answer, Slice
+from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.provisioner import lifecycle
 from tpu_pools.provisioner.converge import Run
 
@@ -17,7 +20,7 @@ TOKEN = "the-stack"
 _EVENTS = [
     *("stock", "fail", "spoil", "busy", "outage", "others"),
     *("preempt", "restore", "break", "remove", "unlease"),
-    *("partition", "webhook", "compact", "hang"),
+    *("partition", "webhook", "compact", "hang", "remake"),
 ]
 
 
@@ -28,9 +31,12 @@ class Actors:
         self.declarations = Declarations(dice, world.sharing)
         self.reservation = dice.choice([40, 64, 64])
         """Its chips, which may be fewer than the fleet's budget."""
-        self.autoscalers = dice.choice([0, 1, 1, 2])
+        self.autoscalers = dice.choice([0, 1, 1, 2, 2])
         self.autoscalers = max(self.autoscalers, world.sharing.is_on)
         self.schedulers, self.resizing = 1, 0.2
+        self.forgers = dice.choice([0, 0, 1])
+        self.job_role = dice.choice([0, 0.5, 1])
+        """The share of holders that have only the job role, if there is an autoscaler."""
         self.events = list(_EVENTS)
         self.acts = ["grow", "shrink", "shrink", "unpin", "request", "replace", "force", "drain"]
         if dice.random() < 0.3:
@@ -38,7 +44,8 @@ class Actors:
         if dice.random() < 0.3:
             self.acts += ["freeze", "freeze", "thaw"]
         self.acting = True
-        self.wanted, self.jobs_have_pods = "aab", False
+        self.wanted, self.jobs_have_pods = "aab", dice.random() < 0.4
+        self.is_scrambling = False
         self._serial = itertools.count()
         self._running = []
 
@@ -49,7 +56,12 @@ class Actors:
         self.world.gke.lose_replies(weather.lost)
 
     def process(self, role):
-        return Process(f"{role}{next(self._serial)}", self.world, self.weather, self.dice)
+        is_job = role == "forger" or (
+            role == "holder"
+            and self.acting
+            and self.dice.random() < self.job_role * self.autoscalers
+        )
+        return Process(f"{role}{next(self._serial)}", self.world, self.weather, self.dice, is_job)
 
     def pulumi_run(self, process, spec, timeout, force=()):
         process.may_force(force)
@@ -145,7 +157,7 @@ class Actors:
             async with client.acquire(name, holder=holder, **terms) as lease:
                 self.world.referee.handed(lease, began)
                 if self.jobs_have_pods and not process.crashed.is_set():
-                    await self._run_a_pod(lease, 12)
+                    await self._run_a_pod(lease, 12 if self.is_scrambling else 3)
                 else:
                     await self._about(3)
                 # A crashed process hangs at its next request, and a resize may need none.
@@ -158,6 +170,31 @@ class Actors:
                     self.world.referee.untroubled(lease, born)
 
         await self._repeatedly("holder", act, every=2)
+
+    async def forger(self):
+        """Has only the job role, and answers its own asks with other people's pools."""
+
+        async def act(client, process):
+            store, world = await process.provisioner.cloud.store(), self.world
+            pools, stamp = tuple(sorted(world.ours())), EPOCH + now()
+            answer = Answer(serial=stamp, served=True, groups=((Slice(hosts=2), pools),))
+            forged = SliceRequest(
+                set=self.dice.choice("ab"),
+                holder=process.name,
+                owner="operator",
+                waiter=True,
+                serial=stamp,
+                min=0,
+                max=0,
+                has=pools,
+                renewed=stamp,
+                duration=9,
+                answer=answer if self.dice.random() < 0.7 else None,
+            )
+            world.tally["forgeries"] += 1
+            await store.save(forged)
+
+        await self._repeatedly("forger", act, every=8)
 
     async def scheduler(self):
         """Runs pods that know nothing of leases, and binds them by a slightly stale view."""
@@ -230,7 +267,13 @@ class Actors:
                 case "rollback":
                     world.restore(dice.choice(backups[:-1]))
                 case "wipe":
-                    world.restore(dice.choice([{"leases": {}}, {"leases": {}, "configmaps": {}}]))
+                    kinds = dice.choice(
+                        ["leases", "leases configmaps", "leases asks configmaps", "asks"]
+                    )
+                    world.restore({kind: {} for kind in kinds.split()})
+                case "remake" if pool and world.nodes_of(pool):
+                    world.tally["remade nodes"] += 1
+                    world.remake_node(dice.choice(world.nodes_of(pool)))
                 case "break" if pool:
                     gke.break_pool(pool)
                     gke.preempt(pool, dice.choice([0, 1, 1]))
@@ -243,16 +286,36 @@ class Actors:
             world.sync()
 
     async def _run_a_pod(self, lease, seconds):
-        """Half of the jobs heed a notice."""
+        """A controller makes the pod again whenever it has gone. Half of the jobs heed a notice."""
         world, name = self.world, f"pod{next(self._serial)}"
-        for node in world.nodes_of(lease.pools[0])[:1] if lease.pools and not lease.lost else ():
-            pod = _pod(name, None, world.timestamp())
-            spec = pod["spec"] | {"nodeName": node}
-            world.kube.put("pods", pod | {"spec": spec, "status": {"phase": "Running"}})
+        aim = {"nodeSelector": lease.node_selector, "tolerations": lease.tolerations}
+
+        async def control():
+            while True:
+                if name not in world.kube.objects["pods"]:
+                    self._place(name, aim, lease.holder)
+                await asyncio.sleep(0.5)
+
+        controller = asyncio.create_task(control())
         with suppress(TimeoutError):
             async with asyncio.timeout(self.dice.uniform(0, 2 * seconds)):
                 await (lease.wait_for_trouble() if self.dice.random() < 0.5 else world.never.wait())
+        controller.cancel()
         world.kube.drop("pods", name)
+
+    def _place(self, name, aim, holder):
+        """As the scheduler would: on a node that it selects, and whose taints it tolerates."""
+        world, tolerated = self.world, {(it["key"], it.get("value")) for it in aim["tolerations"]}
+        for called, node in world.kube.objects["nodes"].items():
+            taints = (it for it in node["spec"]["taints"] if it["effect"] == "NoSchedule")
+            if aim["nodeSelector"].items() <= node["metadata"]["labels"].items() and all(
+                {(it["key"], it.get("value")), (it["key"], None)} & tolerated for it in taints
+            ):
+                pod = _pod(name, None, world.timestamp())
+                spec = pod["spec"] | aim | {"nodeName": called}
+                world.kube.put("pods", pod | {"spec": spec, "status": {"phase": "Running"}})
+                world.referee.pod_placed(holder, called)
+                return
 
     def _reconnect(self, pools):
         world = self.world

@@ -18,7 +18,7 @@ _TERM = re.compile(r"([^,\s]+)(?: in \((.*?)\))?")
 class ApiServer:
     def __init__(self, timestamp):
         self._timestamp = timestamp
-        self.objects = {"leases": {}, "configmaps": {}, "nodes": {}, "pods": {}}
+        self.objects = {kind: {} for kind in ("leases", "asks", "configmaps", "nodes", "pods")}
         self.checks_versions = True
         self.version, self.notices = 0, []
         self.events = {kind: [] for kind in self.objects}
@@ -28,10 +28,14 @@ class ApiServer:
         self._breaks = 0
         self._watchers = {kind: [] for kind in self.objects}
 
-    def handle(self, method, path, params, body):
-        """Returns the status and the JSON."""
+    def handle(self, method, path, params, body, is_job=False):
+        """Returns the status and the JSON. A job has only its role."""
         if path.endswith("/selfsubjectreviews"):
             return 201, {"status": {"userInfo": {"username": "operator"}}}
+        if path.endswith("/selfsubjectaccessreviews"):
+            return 201, {"status": {"allowed": not is_job}}
+        if is_job and not self.allows_a_job(method, path):
+            return 403, {"message": "forbidden"}
         if path.endswith("/events"):
             self.notices.append(msgspec.json.decode(body))
             return 201, {}
@@ -62,10 +66,15 @@ class ApiServer:
         if method == "DELETE":
             self.drop(kind, name)
             return 200, {}
-        return 200, self.put(kind, sent if method == "PUT" else found | {"spec": sent["spec"]})
+        new = sent if method == "PUT" else _merged(found, sent)
+        return 200, found if new == found else self.put(kind, new)
+
+    def allows_a_job(self, method, path):
+        kind, _ = self.locate(path)
+        return kind != "pods" if method == "GET" else kind == "asks" and method != "DELETE"
 
     def locate(self, path):
-        *_, before, last = path.split("/")
+        *_, before, last = re.sub(r"/tpu-asks-[^/]+/leases", "/asks", path).split("/")
         return (last, None) if last in self.objects else (before, last)
 
     def put(self, kind, item):
@@ -128,6 +137,14 @@ class ApiServer:
         while self._watchers[kind]:
             if not (change := self._watchers[kind].pop()).done():
                 change.set_result(None)
+
+
+def _merged(old, patch):
+    """A JSON merge patch."""
+    if not isinstance(patch, dict):
+        return patch
+    merged = old | {key: _merged(old.get(key, {}), value) for key, value in patch.items()}
+    return {key: value for key, value in merged.items() if value is not None}
 
 
 def _selected(item, params):

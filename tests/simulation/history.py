@@ -1,7 +1,6 @@
 """One seeded history: a storm, then calm, in which the fleet must converge and be destroyed."""
 
 import asyncio
-import json
 import logging
 import random
 from collections import Counter
@@ -10,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from tests.simulation.actors import TOKEN, Actors
-from tests.simulation.referee import capacity_of, hosts_of, set_of
+from tests.simulation.referee import capacity_of, hosts_of, set_of, state_of
 from tests.simulation.scenario import ADOPTABLE, ROOM_FOR_ALL, Weather
 from tests.simulation.virtual_time import VirtualLoop
 from tests.simulation.world import World
@@ -79,6 +78,7 @@ async def _storm(actors):
         actors.holder,
         actors.cloud,
     ]
+    cast += [actors.forger] * actors.forgers
     cast += [actors.autoscaler] * actors.autoscalers + [actors.scheduler] * actors.schedulers
     playing = asyncio.gather(*(actor() for actor in cast))
     await asyncio.wait([playing], timeout=STORM)
@@ -119,7 +119,7 @@ async def _calm(actors):
     # The documented limit: with neither a Lease nor the fleet's labels, a pool is somebody else's.
     nodes = set(world.kube.objects["nodes"])
     nodes = nodes.difference(*map(world.nodes_of, world.referee.untraceable))
-    left |= {f"taints on {node}" for node in nodes if world.marks_on(node)}
+    left |= {f"taints on {node}" for node in nodes if world.marks_on(node) or world.fence_on(node)}
     if left:
         world.violated(f"destroy left {sorted(left)}")
 
@@ -229,7 +229,7 @@ async def _scramble(actors):
     for name in actors.wanted:
         await client.unpin(name)
         await client.create_pools_to(name, sets[name].scaling.bounds[1], wait=False, ttl=SCRAMBLE)
-    actors.acting = actors.jobs_have_pods = True
+    actors.acting = actors.jobs_have_pods = actors.is_scrambling = True
     actors.set_weather(Weather.drawn(actors.dice))
     cast = [actors.autoscaler, actors.scheduler, *[actors.holder] * 6]
     playing = asyncio.gather(*(actor() for actor in cast))
@@ -276,7 +276,7 @@ def _unsettled(world, spec, plan):
     """What GKE and Kubernetes show that a converged fleet would not."""
     pools = world.ours()
     leases = {
-        name.removeprefix("pool-"): json.loads(lease["metadata"]["annotations"]["tpu-pools/state"])
+        name.removeprefix("pool-"): state_of(lease)
         for name, lease in world.kube.objects["leases"].items()
         if name.startswith("pool-")
     }
@@ -289,8 +289,8 @@ def _unsettled(world, spec, plan):
             return f"{name} is {pool['status']} with {world.hosts[name]} hosts"
         if outdated := _outdated(pool, declared, name in world.referee.without_a_past):
             return f"{name} has an outdated {outdated}"
-        if leases[name].get("reprieve"):
-            return f"{name} has a holder that is overdue"
+        if leases[name].get("hold"):
+            return f"{name} has a holder that has gone"
         wanted = ["tpu-pools/drained"] if leases[name].get("drained") else []
         if any([t["key"] for t in world.marks_on(node)] != wanted for node in world.nodes_of(name)):
             return f"{name} has the wrong taints"

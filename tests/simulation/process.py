@@ -30,7 +30,7 @@ CLUSTER = Cluster("acme-ml", "us-east5", "training")
 class Process:
     """Is both the `Wire` to GKE and the `Transport` to Kubernetes."""
 
-    def __init__(self, name, world, weather, dice):
+    def __init__(self, name, world, weather, dice, is_job=False):
         self.name, self._world, self._weather, self._dice = name, world, weather, dice
         self.crashed = asyncio.Event()
         self.stalled_until = 0.0
@@ -38,10 +38,21 @@ class Process:
         """Those sent to Kubernetes, by verb and kind."""
         self.refusals = {}
         """Statuses to answer with, by verb and kind."""
-        self._sender = Sender(name, started=now())
+        self._sender = Sender(name, started=now(), is_job=is_job)
         self.provisioner = Provisioner(
             Cloud(FLEET, CLUSTER, wire=self, transport=self, command=name), name
         )
+        granting = self.provisioner.granting
+        granting._grants = self._noting_the_time(granting._grants)
+
+    def _noting_the_time(self, decide):
+        def noted(snapshot, *rest):
+            weather = self._weather
+            behind = snapshot.now - EPOCH - weather.lag - weather.latency
+            self._sender = replace(self._sender, sure_of=behind)
+            return decide(snapshot, *rest)
+
+        return noted
 
     def may_force(self, names):
         self._sender = replace(self._sender, forces=frozenset(names))
@@ -127,6 +138,8 @@ class Process:
         if now() < self._world.kube_down_until:
             raise Unavailable("Kubernetes is down")
         status = self.refusals.get(asked, 200)
+        if self._sender.is_job and not self._world.kube.allows_a_job("GET", path):
+            status = 403
         async with aclosing(self._lines(path, params)) as lines:
             yield transport.Reply(status, b"{}", math.floor(EPOCH + now())), lines
 

@@ -18,6 +18,7 @@ EPOCH = 1_800_000_000.37
 _CLOCK_ERROR, _UNNOTICED = 1.0, 2.0
 """An outage that is no longer than a watch may take to reconnect is not told from that."""
 _GOING = ("returning", "deleting")
+FENCE = "tpu-pools/holder"
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,12 @@ class Sender:
     """Its last snapshot shows whatever happened before this time."""
     listed: Mapping[str, str] = field(default_factory=dict)
     """Each pool's status in its last list, which may have been stale or short."""
+    sure_of: float = 0.0
+    """Its last grant pass saw whatever happened before this time."""
     started: float = 0.0
     stalled_until: float = 0.0
+    is_job: bool = False
+    """Whether it has only the job role."""
 
 
 def set_of(pool):
@@ -68,7 +73,9 @@ class Referee:
         self._evicted = {}
         """When each pool was last taken from its holder, by force or by hand."""
         self._unknowable = {}
-        """When each pool last lost its Lease while it had no node for a holder to know it by."""
+        """When each pool last lost its Lease while it had no fence to name its holder."""
+        self._traceless = {}
+        """And while it had no node at all."""
         self.untraceable = set()
         """Pools whose Lease was taken from the fleet, and has not been written since."""
         self._made, self._asked = {}, {}
@@ -81,8 +88,8 @@ class Referee:
         self.forgot_at = self._thawed_at = -math.inf
         self._unfenced = set()
         """Pools whose create was decided before the namespace was lost, and landed after."""
-        self._uncounted = set()
-        """(holder, pool) for each hold that has been lost from the cluster with its Lease."""
+        self._renewed = {}
+        """When each holder's ask was last renewed, and for how long."""
         self._outages = []
         self.preempted = {}
         self.unready_since = {}
@@ -105,13 +112,13 @@ class Referee:
         """Both are the Leases by name, around a change that the fleet did not make."""
         self.untraceable |= {name.removeprefix("pool-") for name in before}
         self.untraceable -= {name.removeprefix("pool-") for name in after}
-        self._uncounted |= _holds(before) - {
-            it for it in _holds(after) if self._ends(after[f"pool-{it[1]}"]) > now()
-        }
 
     def lease_gone(self, pool):
         self.without_a_past.add(pool)
-        if not self._world.nodes_of(pool):
+        nodes = self._world.nodes_of(pool)
+        if not nodes:
+            self._traceless[pool] = now()
+        if not any(map(self._world.fence_on, nodes)):
             self._unknowable[pool] = now()
 
     def went_down(self, until):
@@ -135,7 +142,7 @@ class Referee:
 
         It may have re-attached to a pool that was taken from its job, which began at `born`.
         """
-        for pool, why in lease._holding.lost.items():
+        for pool, (_, why) in lease._lost.items():
             taken = max(self._evicted.get(pool, -1), self._unknowable.get(pool, -1))
             if taken < born:
                 self._world.violated(f"{lease.holder} lost {pool} for nothing: {why}")
@@ -153,9 +160,7 @@ class Referee:
         self._tenures = [tenure for tenure in self._tenures if tenure[0].holder != holder]
 
     def lease_written(self, sender, pool, before, after):
-        lease = _state(after)
-        if before and lease.get("hold", {}).get("expired", _holder(after)):
-            self._check_expiry(sender, pool, before, after)
+        lease = state_of(after)
         self.untraceable.discard(pool)
         if since := lease.get("waiting_since"):
             self._asked[pool] = since - EPOCH
@@ -166,14 +171,40 @@ class Referee:
         )
         if lease.get("forced") and {pool, lease["set"]} & sender.forces:
             self.evicted(pool)
+        self._check_end(sender, pool, before, after)
         if not lease.get("forced") or pool in self._forced:
             return
         if not {pool, lease["set"]} & sender.forces:
-            if before and _state(before).get("forced"):
+            if before and state_of(before).get("forced"):
                 return  # An order for an earlier pool is back from a backup. It excuses no delete.
             self._world.violated(f"{sender.name} forced {pool} unasked")
         self._world.tally["forced"] += 1
         self._forced.add(pool)
+
+    def ask_written(self, sender, before, after):
+        spec, ask = after["spec"], state_of(after)
+        if ask.get("waiter") and (before is None or before["spec"] != spec):
+            renewed = datetime.fromisoformat(spec["renewTime"]).timestamp() - EPOCH
+            self._renewed[holder_of(after)] = renewed, spec["leaseDurationSeconds"]
+        was_void, is_void = (
+            state_of(it).get("answer", {}).get("expired") for it in (before, after)
+        )
+        if is_void and not was_void and before:
+            self._check_expiry(sender, holder_of(after))
+        told = pools_in(after) - pools_in(before)
+        for pool in sorted(told) if before and before["spec"] == spec and not sender.is_job else ():
+            self._check_fence(sender, pool, holder_of(after))
+
+    def pod_placed(self, holder, node):
+        """A holder's pod never lands on a node that was fenced for another."""
+        world = self._world
+        world.tally["holders' pods"] += 1
+        pool = world.kube.objects["nodes"][node]["metadata"]["labels"][
+            "cloud.google.com/gke-nodepool"
+        ]
+        others = [it for it in self.believers(pool) if it != holder]
+        if others and capacity_of(world.pools[pool]) != "flex-start":
+            world.violated(f"a pod of {holder} landed on {pool}, which is leased to {others[0]}")
 
     def node_written(self, sender, pool, marks):
         ours = set_of(self._world.pools[pool])
@@ -230,59 +261,74 @@ class Referee:
         self._tenures = [*(t for t in self._tenures if t[0] is not lease), (lease, began)]
         self._check_cap(lease.holder)
         for pool in lease.pools:
-            believers = self._believers(pool)
+            believers = self.believers(pool)
             if len(believers) > 1:
                 world.violated(f"{pool} is leased to {believers} at once")
             if believers and pool in self._deleting:
                 world.violated(f"{lease.holder} was handed {pool}, which is being deleted")
 
     def _check_cap(self, holder):
-        """A hold that was lost from the cluster counted for nobody until it was put back."""
         chips = Counter()
         for name, pool in self._world.pools.items():
-            counted = (it for it in self._believers(name) if (it, name) not in self._uncounted)
-            chips.update(dict.fromkeys(counted, 4 * hosts_of(pool)))
+            chips.update(dict.fromkeys(self.believers(name), 4 * hosts_of(pool)))
         self._world.umpire.check_cap(holder, chips)
 
-    def _believers(self, pool):
-        """Holders that have not been told of a loss, and are within their last renewal's time."""
-        since = self._evicted.get(pool, -1)
+    def believers(self, pool):
+        """Holders that have not been told of a loss, and are within their last renewal's time.
+
+        With neither its Lease nor a fence, nothing in the cluster says whose a pool is.
+        """
+        since = max(self._evicted.get(pool, -1), self._unknowable.get(pool, -1))
         return sorted(
             {
                 lease.holder
                 for lease, began in self._tenures
-                if pool in lease.pools and since < began
-                if EPOCH + now() < lease._holding.held[pool].expires
+                if pool in lease.pools and since < began and now() < lease._asking.valid_until
             }
         )
 
-    def _ends(self, lease):
-        spec = lease["spec"]
-        renewed = datetime.fromisoformat(spec["renewTime"]).timestamp()
-        return renewed + spec["leaseDurationSeconds"] - EPOCH
+    def _check_end(self, sender, pool, before, after):
+        """Only an order or a preemption ends a hold that its holder still counts on."""
+        holder, lease = before and holder_of(before), state_of(after)
+        is_ordered = lease.get("forced") or lease.get("notice", {}).get("served")
+        if (
+            holder
+            and holder != holder_of(after)
+            and not is_ordered
+            and holder in self.believers(pool)
+        ):
+            self._world.violated(f"{sender.name} ended the lease of {holder} on {pool} early")
 
-    def _check_expiry(self, sender, pool, before, after):
+    def _check_fence(self, sender, pool, holder):
+        """A job hears of a pool only once the nodes that the round could know are fenced."""
+        world = self._world
+        known = (it for it in world.nodes_of(pool) if world.joined[it] < sender.sure_of)
+        taken = max(self._evicted.get(pool, -1), self.forgot_at) >= sender.sure_of
+        if not taken and (open_ := [it for it in known if world.fence_on(it) != holder]):
+            world.violated(f"{holder} was told of {pool} before {open_[0]} was fenced")
+
+    def _check_expiry(self, sender, holder):
         """A holder has one duration from its last renewal, or from an outage within that."""
-        if _holder(before) in (None, _holder(after)) or self._ends(after) < self._ends(before):
-            return  # It is renewed, or a claim is undone.
-        ends = self._ends(before)
+        self._world.tally["expiries"] += 1
+        own = (it for it in self._world.kube.objects["leases"].values() if holder_of(it) == holder)
+        is_reprieved = any("reprieve" in state_of(it).get("hold", {}) for it in own)
+        renewed, duration = self._renewed[holder]
+        ends = renewed + duration
         for down, up in self._outages:
             noticed = up - down > _UNNOTICED and sender.stalled_until < down
             # A process that started later gives a holder no second reprieve.
-            noticed &= sender.started < down or "reprieve" not in _state(before)
+            noticed &= sender.started < down or not is_reprieved
             if noticed and down < ends - _CLOCK_ERROR:
-                ends = max(ends, up + before["spec"]["leaseDurationSeconds"])
-        self._world.tally["expiries"] += 1
+                ends = max(ends, up + duration)
         if now() + _CLOCK_ERROR < ends:
-            early = f"{ends - now():.1f} s early"
-            self._world.violated(f"{sender.name} expired {_holder(before)} on {pool} {early}")
+            self._world.violated(f"{sender.name} expired {holder} {ends - now():.1f} s early")
 
     def _could_count(self, sender, pool, new):
         """Only a list shows a pool that has neither a Lease nor nodes."""
         name = pool["name"]
         if pool is new:
             return name not in self._unfenced
-        traceless = name in self._unfenced or self._unknowable.get(name, -1) >= self._made[name]
+        traceless = name in self._unfenced or self._traceless.get(name, -1) >= self._made[name]
         return name in sender.listed or not traceless
 
     def _since(self, sender):
@@ -327,7 +373,7 @@ class Referee:
 
     def _check_unused(self, sender, pool):
         world = self._world
-        if believers := self._believers(pool):
+        if believers := self.believers(pool):
             world.violated(f"{pool} was deleted under its holder {believers[0]}")
         # The documented limit: a node that joins after the last look cannot have been tainted.
         known = [node for node in world.nodes_of(pool) if world.joined[node] <= sender.nodes_seen]
@@ -412,14 +458,21 @@ def _entries(spec):
     }
 
 
-def _state(lease):
-    return json.loads(lease["metadata"]["annotations"]["tpu-pools/state"])
+def state_of(lease):
+    """A Lease's document, with the fields of a pool's five records at its top level."""
+    if lease is None:
+        return {}
+    state = json.loads(lease["metadata"]["annotations"]["tpu-pools/state"])
+    for record in ("use", "phase", "orders", "facts", "applied"):
+        state |= state.pop(record, {})
+    return state
 
 
-def _holder(lease):
+def holder_of(lease):
     return lease["spec"].get("holderIdentity")
 
 
-def _holds(leases):
-    named = (name for name, lease in leases.items() if name.startswith("pool-") and _holder(lease))
-    return {(_holder(leases[name]), name.removeprefix("pool-")) for name in named}
+def pools_in(ask):
+    """Those that its answer lists."""
+    answer = state_of(ask).get("answer", {})
+    return {pool for _, pools in answer.get("groups", ()) for pool in pools}

@@ -5,10 +5,11 @@ Where the fault is rare, each returns a way to narrow the history, so that a few
 
 from dataclasses import replace
 
+from tpu_pools.client.claiming import Claim
+
 from tests.simulation.scenario import LIMITS, Declarations, Weather
 from tests.simulation.sharing import Sharing
 from tests.support import specs
-from tpu_pools.client.claiming import Claim
 from tpu_pools.client.lease import AsyncLease
 from tpu_pools.kube import formats
 from tpu_pools.leasing import comeback, transitions

@@ -4,8 +4,8 @@ import json
 import math
 import random
 from collections import Counter
-from datetime import datetime
 
+from tests.simulation.referee import holder_of, state_of
 from tests.simulation.virtual_time import now
 
 _WINDOW = {"from": "08:00", "to": "08:01"}
@@ -57,12 +57,13 @@ class Umpire:
         """While set, why no notice is called for, unless a back-off keeps the set from growing."""
 
     def lease_written(self, sender, pool, before, after, specs):
-        old, new = _state(before), _state(after)
+        old, new = state_of(before), state_of(after)
         self._note_use()
-        holder = before and before["spec"].get("holderIdentity")
-        ends = holder and not after["spec"].get("holderIdentity") and self._is_live(before)
+        holder = before and holder_of(before)
+        end = new.get("former", {}).get("end") or [None] * 3
+        is_preempted = holder and holder != holder_of(after) and end[2] == "preempted"
         if notice := new.get("notice"):
-            if ends and notice["served"] and not sender.name.startswith("holder"):
+            if is_preempted:
                 self._check_preemption(sender, pool, holder, old, notice, specs(new["set"]))
             elif (pool, notice["deadline"]) not in self._notices:
                 self._world.tally["notices"] += 1
@@ -70,9 +71,6 @@ class Umpire:
                     self._world.violated(f"{pool} was given notice, though {self.forbids}")
             self._notices.add((pool, notice["deadline"]))
             self._served |= {pool} if notice["served"] else set()
-        allowed = new.get("forced") or (notice and notice["served"])
-        if ends and pool in self._world.pools and not (allowed or sender.name.startswith("holder")):
-            self._world.violated(f"{sender.name} ended the lease of {holder} early")
 
     def pod_evicted(self, pod, pool):
         self._world.tally["evictions"] += 1
@@ -114,7 +112,7 @@ class Umpire:
         use = Counter()
         for name, lease in self._world.kube.objects["leases"].items():
             if name.startswith("pool-") and (holder := lease["spec"].get("holderIdentity")):
-                use[self._team(holder)] += _state(lease).get("chips", 16)
+                use[self._team(holder)] += state_of(lease).get("chips", 16)
         self._use.append((now(), use))
 
     def _is_backing_off(self, sender, set_name):
@@ -125,11 +123,3 @@ class Umpire:
 
     def _team(self, holder):
         return self._sharing.jobs.get(holder, ["default"])[0]
-
-    def _is_live(self, lease):
-        renewed = datetime.fromisoformat(lease["spec"]["renewTime"]).timestamp()
-        return self._epoch + now() < renewed + lease["spec"]["leaseDurationSeconds"]
-
-
-def _state(lease):
-    return json.loads(lease["metadata"]["annotations"]["tpu-pools/state"]) if lease else {}

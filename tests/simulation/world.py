@@ -7,14 +7,14 @@ from datetime import UTC, datetime
 from functools import partial
 
 from tests.simulation.api_server import ApiServer
-from tests.simulation.referee import EPOCH, Referee, set_of
+from tests.simulation.referee import EPOCH, FENCE, Referee, set_of
 from tests.simulation.sharing import Sharing, Umpire
 from tests.simulation.virtual_time import now
 from tests.support.specs import ZONE
 from tpu_sandbox import GkeModel, Timings
 
 _POOL = "cloud.google.com/gke-nodepool"
-_MARKS = {"tpu-pools/returning", "tpu-pools/draining", "tpu-pools/drained"}
+_MARKS = {"tpu-pools/returning", "tpu-pools/draining", "tpu-pools/drained", FENCE}
 
 
 class World:
@@ -80,7 +80,7 @@ class World:
             asyncio.get_running_loop().call_at(due + 1e-6, self.sync)
 
     def _sync_nodes(self, pool):
-        """A node's pods go with it, and the taints that rounds have set survive an update."""
+        """A node's pods go with it, and rounds' taints and fences survive an update."""
         wanted = self.gke.nodes(pool) if pool in self.pools else ()
         wanted = {node["metadata"]["name"]: node for node in wanted}
         for name in self.nodes_of(pool):
@@ -92,8 +92,24 @@ class World:
             old = self.kube.objects["nodes"].get(name)
             self.joined.setdefault(name, now())
             node["spec"] = {"taints": [*node["spec"]["taints"], *self.marks_on(name)]}
+            if old and FENCE in old["metadata"]["labels"]:
+                labels = node["metadata"]["labels"] | {FENCE: old["metadata"]["labels"][FENCE]}
+                notes = old["metadata"]["annotations"]
+                node["metadata"] = node["metadata"] | {"labels": labels, "annotations": notes}
             if not old or _declared(old) != _declared(node):
                 self.kube.put("nodes", node)
+
+    def remake_node(self, name):
+        """As after a repair: it registers anew, with only what its pool declares."""
+        pool = self.kube.objects["nodes"][name]["metadata"]["labels"][_POOL]
+        self.kube.drop("nodes", name)
+        for pod in self.pods_on([name]):
+            self.kube.drop("pods", pod)
+        self.joined[name] = now()
+        self._sync_nodes(pool)
+
+    def fence_on(self, node):
+        return self.kube.objects["nodes"][node]["metadata"]["labels"].get(FENCE)
 
     def take_kubernetes_down(self, seconds):
         """Requests fail, and every watch breaks, even a quiet one."""
@@ -107,19 +123,21 @@ class World:
             self._sync_nodes(pool)
         self.sync()
 
-    def backup(self, kinds=("leases", "configmaps")):
+    def backup(self, kinds=("leases", "asks", "configmaps")):
         return {kind: dict(self.kube.objects[kind]) for kind in kinds}
 
     def restore(self, backup):
         """Empty each kind in the backup, and make its objects anew."""
         self.log(f"the namespace is put back to {[sorted(each) for each in backup.values()]}")
-        self.referee.leases_replaced(self.kube.objects["leases"], backup["leases"])
+        if "leases" in backup:
+            self.referee.leases_replaced(self.kube.objects["leases"], backup["leases"])
         for kind, objects in backup.items():
             for name in list(self.kube.objects[kind]):
                 self.kube.drop(kind, name)
             for item in objects.values():
                 self.kube.put(kind, item)
-        self.referee.forgot(backup.get("configmaps", {}).get("record"))
+        if "leases" in backup:
+            self.referee.forgot(backup.get("configmaps", {}).get("record"))
 
     def unlease(self, pool):
         lost = {
@@ -158,8 +176,9 @@ class World:
             return 403, {"message": "a webhook denied the request"}
         if path.endswith("/eviction"):
             return self._evict(path.split("/")[-2])
-        before = self.kube.objects["leases"].get(path.rpartition("/")[2])
-        status, reply = self.kube.handle(method, path, params, body)
+        kind, name = self.kube.locate(path)
+        before = self.kube.objects.get(kind, {}).get(name)
+        status, reply = self.kube.handle(method, path, params, body, sender.is_job)
         if method != "GET" and not path.endswith(("/writer", "reviews", "/events")):
             metadata = reply.get("metadata", {})
             state = metadata.get("annotations", {}).get("tpu-pools/state", "")
@@ -167,6 +186,8 @@ class World:
             self.log(f"{sender.name} {method} {name} {status} {reply.get('spec', '')} {state}")
             if name == "record" and "data" in reply:
                 self.referee.recorded(reply["data"]["state.json"])
+            elif state and kind == "asks":
+                self.referee.ask_written(sender, before, reply)
             elif state and name.startswith("pool-"):
                 pool, specs = name.removeprefix("pool-"), partial(self.referee.specs, sender)
                 self.referee.lease_written(sender, pool, before, reply)

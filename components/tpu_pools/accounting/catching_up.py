@@ -21,8 +21,8 @@ class CatchUp:
     def of(cls, ledger: Ledger, sight: Sight) -> "CatchUp":
         sight = replace(sight, now=max(sight.now, ledger.at))
         cursor = ledger.at - _LATEST_ENTRY
-        new = {name: Tracked(lease.set, cursor) for name, lease in sight.leases.items()}
-        start = ledger.at or sight.now
+        new = {name: Tracked(lease.set, cursor) for name, lease in sight.cluster.leases.items()}
+        start = _start(ledger, sight)
         states = sorted({**new, **ledger.pools}.items())
         return cls(ledger, sight, [Trail(name, it, start, sight).follow() for name, it in states])
 
@@ -37,9 +37,9 @@ class CatchUp:
         ended = (use.end for trail in self.trails for use in trail.uses if use.end < now)
         return (
             self._pools() != ledger.pools
-            or list(self.sight.reserved or ()) != list(ledger.reserved)
+            or self.sight.reserved not in (None, list(ledger.reserved))
             or any(end > ledger.at for end in ended)
-            or any(not it.is_live(now) for it in self.sight.heartbeats)
+            or any(not it.is_live(now) for it in self.sight.cluster.heartbeats)
         )
 
     def emptied(self) -> dict[str, float]:
@@ -50,8 +50,8 @@ class CatchUp:
 
     def result(self) -> Ledger:
         ledger, sight = self.ledger, self.sight
-        start = ledger.at or sight.now
-        meter = Meter(ledger.reserved, unwatched(sight.heartbeats, start, sight.now))
+        start = _start(ledger, sight)
+        meter = Meter(ledger.reserved, unwatched(sight.cluster.heartbeats, start, sight.now))
         meter.add_reservations(start, sight.now)
         for trail in self.trails:
             spec = sight.fleet.sets.get(trail.state.set)
@@ -71,5 +71,11 @@ class CatchUp:
         return {
             trail.name: trail.state
             for trail in self.trails
-            if trail.name in self.sight.leases or trail.state.incarnation is not None
+            if trail.name in self.sight.cluster.leases or trail.state.incarnation is not None
         }
+
+
+def _start(ledger: Ledger, sight: Sight) -> float:
+    """A ledger that has counted nothing yet begins with the first thing that was done."""
+    times = (it.time for lease in sight.cluster.leases.values() for it in lease.entries)
+    return ledger.at or min([sight.now, *times])

@@ -1,13 +1,12 @@
 """What the ledger is brought up to date with."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tpu_pools.model.plan import Plan
 from tpu_pools.model.snapshot import Pool, Snapshot
 from tpu_pools.model.stored.heartbeat import Heartbeat
 from tpu_pools.model.stored.ledger import Rate
-from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.views import PoolView
 from tpu_pools.spec.fleet import FleetSpec
 
@@ -18,12 +17,11 @@ _UNNOTICED = 130.0
 
 @dataclass(frozen=True, kw_only=True)
 class Sight:
-    """A round sees it all. A reader, who only adds the latest to what is on record, sees less."""
+    """A round sees it all. A grant pass sees only Kubernetes, and a reader no pods."""
 
     now: float
     fleet: FleetSpec
-    leases: Mapping[str, PoolLease]
-    heartbeats: Sequence[Heartbeat] = ()
+    cluster: Snapshot
     pools: Mapping[str, Pool] | None = None
     views: Mapping[str, PoolView] | None = None
     reserved: Sequence[Rate] | None = None
@@ -31,20 +29,15 @@ class Sight:
     """When a round that had no turn first saw a pool without its pods, which leave no trace."""
 
     @classmethod
-    def of_round(cls, snapshot: Snapshot, plan: Plan) -> "Sight":
-        assert snapshot.record
-        return cls(
-            now=snapshot.now,
-            fleet=snapshot.record.spec,
-            leases=snapshot.leases,
-            heartbeats=snapshot.heartbeats,
-            pools=snapshot.pools,
-            views={pool.name: pool.view for pool in plan.pools()},
-            reserved=[
-                Rate(capacity_of(key), budget.chips, budget.price, key)
-                for key, budget in plan.budgets.items()
-            ],
-        )
+    def of(cls, cluster: Snapshot, plan: Plan | None = None) -> "Sight":
+        assert cluster.record
+        sight = cls(now=cluster.now, fleet=cluster.record.spec, cluster=cluster)
+        if plan is None:
+            return sight
+        budgets = plan.budgets.items()
+        reserved = [Rate(capacity_of(key), it.chips, it.price, key) for key, it in budgets]
+        views = {pool.name: pool.view for pool in plan.pools()}
+        return replace(sight, pools=cluster.pools, views=views, reserved=reserved)
 
 
 def capacity_of(budget: str) -> str:

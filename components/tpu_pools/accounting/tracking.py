@@ -4,14 +4,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tpu_pools.accounting.sight import Sight, capacity_of
-from tpu_pools.model.snapshot import Pool
-from tpu_pools.model.stored import journal
-from tpu_pools.model.stored.journal import Entry
+from tpu_pools.leasing.holds import expires
+from tpu_pools.model.stored import entry as kinds
+from tpu_pools.model.stored.entry import Entry
 from tpu_pools.model.stored.ledger import UNKNOWN, HistoryEvent, Rate, Tracked
-from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.model.stored.pool_lease import PoolLease, State
 from tpu_pools.model.views import PoolView
 from tpu_pools.spec.prices import chip_price
 
+_LONGEST_LAG = 60.0
 _BY_HAND = "it was deleted outside tpu-pools"
 
 
@@ -45,48 +46,47 @@ class Trail:
 
     def follow(self) -> "Trail":
         self._held_since = self.start
-        sight, lease = self.sight, self.sight.leases.get(self.name)
-        for entry in lease.journal if lease else ():
+        sight, lease = self.sight, self.sight.cluster.leases.get(self.name)
+        for entry in lease.entries if lease else ():
             if entry.stamp > self.state.cursor:
                 self._read(entry)
-        if lease and not (lease.is_unreadable or lease.is_in_grace(sight.now)):
+        if lease and not (lease.is_unreadable or lease.has_unknown_holder):
             self._agree_with(lease)
         if self.state.holder:
-            end = min(sight.now, lease.expires) if lease and lease.holder else sight.now
-            self.uses.append(Use(self._held_since, end, self.state.team or UNKNOWN))
-        view = sight.views.get(self.name) if sight.views is not None else None
-        self._follow_pods(view)
-        self._follow_pool(view)
+            end = expires(sight.cluster, lease) if lease and lease.holder else sight.now
+            self.uses.append(Use(self._held_since, min(end, sight.now), self.state.team or UNKNOWN))
+        self._follow_pods()
+        self._follow_pool(lease, sight.views.get(self.name) if sight.views is not None else None)
         return self
 
     def _read(self, entry: Entry) -> None:
         self._set(cursor=entry.stamp)
         holder, intent = self.state.holder, self.state.intent
-        if entry.kind in journal.INTENTS:
+        if entry.kind in kinds.INTENTS:
             # Whoever sends a delete again, or finishes one, is not the one who ordered it.
-            again = intent and intent.kind == entry.kind == journal.DELETING
+            again = intent and intent.kind == entry.kind == kinds.DELETING
             self._set(intent=intent._replace(time=entry.time) if intent and again else entry)
-        elif entry.kind == journal.DROPPED:
+        elif entry.kind == kinds.DROPPED:
             self.uses.append(Use(self.start, entry.time, UNKNOWN))
             self._set(holder=None, team=None)
-        elif entry.kind == "leased":
+        elif entry.kind == kinds.LEASED:
             if entry.holder != holder:
                 self._hand_over(entry, entry.holder)
-        elif entry.kind not in journal.ENDS:
+        elif entry.kind not in kinds.ENDS:
             self._tell(entry)
         elif entry.holder == holder:
             self._hand_over(entry, None)
 
     def _agree_with(self, lease: PoolLease) -> None:
-        """A journal can lack entries: its Lease was lost, or was stored before it had one."""
-        state, now = self.state, self.sight.now
+        """Entries go missing when a Lease is lost. A view that is only behind is waited out."""
+        state, now, hold = self.state, self.sight.now, lease.use.hold
+        if lease.last_stamp < state.cursor and now < state.cursor + _LONGEST_LAG and lease.entries:
+            return
         if state.holder and state.holder != lease.holder:
-            ended = lease.ended if lease.ended > self._held_since else now
-            self._hand_over(Entry(0, ended, "released", None, state.holder, state.team), None)
-        if lease.holder and self.state.holder is None:
-            self._hand_over(
-                Entry(0, now, "leased", None, lease.holder, lease.holders_team), lease.holder
-            )
+            ended = lease.use.ended if lease.use.ended > self._held_since else now
+            self._hand_over(Entry(0, ended, kinds.RELEASED, None, state.holder, state.team), None)
+        if hold and self.state.holder is None:
+            self._hand_over(Entry(0, now, kinds.LEASED, None, hold.holder, hold.team), hold.holder)
 
     def _hand_over(self, entry: Entry, holder: str | None) -> None:
         if self.state.holder:
@@ -95,22 +95,23 @@ class Trail:
         self._set(holder=holder, team=entry.team if holder else None)
         self._tell(entry)
 
-    def _follow_pods(self, view: PoolView | None) -> None:
+    def _follow_pods(self) -> None:
         now, team, last = self.sight.now, self.sight.fleet.team_of, self.state.pods_team
-        pods = [pod for pod in view.pods if (pod.finished or now) >= self.start] if view else []
+        seen = self.sight.cluster.pods_on(self.name)
+        pods = [pod for pod in seen if (pod.finished or now) >= self.start]
         self.uses += (Use(pod.started, pod.finished or now, team(pod.namespace)) for pod in pods)
         if last and all(pod.started > self.start for pod in pods):  # They have been deleted.
             following = (use.start for use in self.uses if use.start > self.start)
             end = min([self.sight.emptied.get(self.name, now), *following])
             self.uses.append(Use(self.start, end, last, is_proven=False))
-        if self.sight.views is not None:
+        if self.sight.cluster.sees_pods:
             running = (team(pod.namespace) for pod in pods if pod.finished is None)
             self._set(pods_team=min(running, default=None))
 
-    def _follow_pool(self, view: PoolView | None) -> None:
+    def _follow_pool(self, lease: PoolLease | None, view: PoolView | None) -> None:
         sight, state = self.sight, self.state
         if sight.pools is None:
-            return self._bill(sight.now)
+            return self._run(lease, None)
         found = sight.pools.get(self.name)
         pool = found if found and found.set_in(sight.fleet.fleet) else None
         replaced = pool and state.incarnation and pool.incarnation not in ("", state.incarnation)
@@ -124,51 +125,64 @@ class Trail:
         if pool.status == "STOPPING":
             return self._stop_billing()
         if view is None:
-            return self._bill(sight.now)
-        return self._run(view, pool)
+            return self._run(lease, None)
+        if view.ready and view.nodes and not self.state.was_ready:
+            self._tell(Entry(0, min(max(node.since for node in view.nodes), sight.now), "ready"))
+            self._set(was_ready=True)
+        return self._run(view.lease, view) if view.running else self._stop_billing()
 
     def _begin(self) -> None:
-        if (intent := self.state.intent) and intent.kind != journal.DELETING:
+        if (intent := self.state.intent) and intent.kind != kinds.DELETING:
             self._tell(
-                intent._replace(kind="created" if intent.kind == journal.CREATING else "adopted")
+                intent._replace(kind="created" if intent.kind == kinds.CREATING else "adopted")
             )
             self.start = max(self.start, min(intent.time, self.sight.now))
         else:  # It was there before the ledger was.
             self._set(was_ready=True)
-            self.start = self.sight.now
+            self.start = self.start if self.state.rate else self.sight.now
 
     def _end(self, *, abandoned: bool) -> None:
         intent = self.state.intent
-        if intent and intent.kind == (journal.UPDATING if abandoned else journal.DELETING):
+        if intent and intent.kind == (kinds.UPDATING if abandoned else kinds.DELETING):
             self._tell(intent._replace(kind="abandoned" if abandoned else "deleted"))
         elif self.sight.views is not None:  # A reader's list of pools may be short.
             self._tell(Entry(0, self.sight.now, "vanished", reason=None if abandoned else _BY_HAND))
         self._stop_billing()
-        again = intent if intent and intent.kind == journal.CREATING else None
+        again = intent if intent and intent.kind == kinds.CREATING else None
         self.state = Tracked(self.state.set, self.state.cursor, intent=again)
 
-    def _run(self, view: PoolView, pool: Pool) -> None:
-        now, shape = self.sight.now, pool.live.shape
-        times = [min(max(node.since, self.start), now) for node in view.nodes]
-        if view.ready and times and not self.state.was_ready:
-            self._tell(Entry(0, max(times), "ready"))
-            self._set(was_ready=True)
-        if not (view.running and times and shape):
+    def _run(self, lease: PoolLease | None, view: PoolView | None) -> None:
+        """A pool bills from when it has nodes, whether or not a round was there to see that."""
+        now, nodes = self.sight.now, self.sight.cluster.nodes_of.get(self.name, ())
+        is_going = view is None and lease is not None and lease.phase.state == State.DELETING
+        if not nodes or is_going:
             return self._stop_billing()
-        kind = pool.live.capacity
-        price = chip_price(shape, kind, view.lease.zone, self.sight.fleet.prices)
-        rate = Rate(
-            capacity_of(view.budget) if view.budget else kind, shape.chips, price, view.budget
-        )
+        rate = self._rate(lease, view) if lease and (view or not self.state.rate) else None
         if self.state.rate:
             self._bill(now)
+        elif rate:
+            began = min(max(min(node.since for node in nodes), self.start), now)
+            self.bills.append(Bill(began, now, rate, is_proven=True))
+        return self._set(rate=rate or self.state.rate)
+
+    def _rate(self, lease: PoolLease, view: PoolView | None) -> Rate | None:
+        """As GKE shows the pool, or else as it was asked for."""
+        fleet = self.sight.fleet
+        if view and view.pool:
+            shape, kind, budget = view.pool.live.shape, view.pool.live.capacity, view.budget
         else:
-            self.bills.append(Bill(min(times), now, rate, is_proven=True))
-        return self._set(rate=rate)
+            offers = fleet.offers(lease.set) if lease.set in fleet.sets else ()
+            if (offer := next((it for it in offers if it.key == lease.facts.entry), None)) is None:
+                return None
+            shape, kind, budget = fleet.sets[lease.set].shape, offer.type, offer.budget
+        if shape is None:
+            return None
+        price = chip_price(shape, kind, lease.facts.zone, fleet.prices)
+        return Rate(capacity_of(budget) if budget else kind, lease.facts.chips, price, budget)
 
     def _stop_billing(self) -> None:
         intent = self.state.intent
-        if intent and intent.kind == journal.DELETING:
+        if intent and intent.kind == kinds.DELETING:
             self._bill(intent.time)
         else:
             self._bill(self.sight.now, is_proven=False)

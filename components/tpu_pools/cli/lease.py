@@ -54,7 +54,7 @@ def run(
 ) -> None:
     """Hold slices for as long as a command runs, and exit with its status.
 
-    The command finds them in TPU_POOLS_POOLS, TPU_POOLS_NODE_AFFINITY and TPU_POOLS_TOLERATIONS.
+    The command finds them in TPU_POOLS_POOLS, TPU_POOLS_NODE_SELECTOR and TPU_POOLS_TOLERATIONS.
     """
     import asyncio
 
@@ -117,7 +117,7 @@ def release(
     holder: Annotated[str, typer.Argument(metavar="HOLDER", help="As `lease list` shows it.")],
     reason: Why = None,
 ) -> None:
-    """End a holder's lease, or its wait. Its pods, if any, go on holding their pools."""
+    """End a holder's lease, wait or request. Its pods, if any, go on holding their pools."""
     from tpu_pools.client import arguments
 
     with options.client() as client:

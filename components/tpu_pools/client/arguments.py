@@ -6,6 +6,7 @@ from datetime import date, datetime, timedelta
 from tpu_pools.errors import SpecError
 from tpu_pools.model.stored.freeze import LONGEST_REASON
 from tpu_pools.model.stored.record import Record
+from tpu_pools.model.stored.request import LONGEST_DURATION
 from tpu_pools.spec.durations import seconds
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.names import DEFAULT_TEAM
@@ -16,7 +17,6 @@ Duration = str | float | timedelta
 """Go's form (`"1h30m"`), seconds, or a timedelta."""
 
 _LONGEST_HOLDER = 253
-_LONGEST_LEASE = 2**31 - 1
 
 
 def duration(name: str, value: Duration) -> float:
@@ -32,8 +32,8 @@ def optional_duration(name: str, value: Duration | None) -> float | None:
 
 def lifetime(name: str, value: Duration) -> float:
     """How long a Lease lasts. Kubernetes counts whole seconds, and its clock is read to one."""
-    if not 2 <= (length := duration(name, value)) <= _LONGEST_LEASE:
-        raise SpecError.at(name, f"{show(value)} is out of range; give 2s or more, such as '60s'")
+    if not 2 <= (length := duration(name, value)) <= LONGEST_DURATION:
+        raise SpecError.at(name, f"{show(value)} is out of range; give 2s to 168h, such as '60s'")
     return length
 
 

@@ -2,22 +2,23 @@
 
 import math
 from collections.abc import Coroutine, Generator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, get_args
 
 from tpu_pools.client import arguments, freezing, looking_back, orders, sizing
 from tpu_pools.client.arguments import Duration
-from tpu_pools.client.claiming import Terms
+from tpu_pools.client.asking import Asking
+from tpu_pools.client.desk import Desk
 from tpu_pools.client.lease import AsyncLease
 from tpu_pools.client.looking_back import AsyncWatch
 from tpu_pools.client.patience import Patience
-from tpu_pools.client.renewed_request import RenewedRequest
 from tpu_pools.client.request import AsyncRequest
-from tpu_pools.client.set_reader import SetReader
-from tpu_pools.errors import SpecError
+from tpu_pools.errors import PermissionDenied, SpecError
 from tpu_pools.kube.pods import why_ignored
 from tpu_pools.kube.store import FleetStore, no_fleet
+from tpu_pools.leasing.holds import as_a_round_would_see
 from tpu_pools.leasing.transitions import Ttl
 from tpu_pools.model.plan import Plan
 from tpu_pools.model.snapshot import Snapshot
@@ -95,6 +96,7 @@ class AsyncFleetClient:
     def _connect(self, provisioner: Provisioner) -> None:
         self.provisioner = provisioner
         self.fleet, self.cluster = provisioner.cloud.fleet, provisioner.cloud.cluster
+        self._desk: Desk | None = None
 
     async def status(self) -> FleetStatus:
         """The fleet as it is, and what a round would make of it. It only reads."""
@@ -109,8 +111,12 @@ class AsyncFleetClient:
         """Why a pod (`NAMESPACE/NAME`), a holder, a pool or a set is as it is. It only reads."""
         if not isinstance(name, str) or not name:
             raise SpecError.at("name", f"{show(name)} is not a name; give one as text")
-        if found := Explainer(*await self._look()).explain(name):
+        snapshot, planned = await self._look()
+        if found := Explainer(snapshot, planned).explain(name):
             return found
+        if "/" in name and not snapshot.sees_pods:
+            fix = "the pod's Events, which `kubectl describe pod` shows, have the reasons"
+            raise PermissionDenied(f"this caller may not list pods; {fix}")
         if ignored := await why_ignored((await self.provisioner.cloud.store()).api, name):
             return Explanation("pod", name, [Explained.of(ignored)])
         fix = "write a pod as NAMESPACE/NAME, and ask `history` about what has gone"
@@ -261,19 +267,12 @@ class AsyncFleetClient:
                 raise SpecError.at("scaling.schedule", "is for a set, not a request; remove it")
             known = arguments.team(team, record.spec)
             arguments.within_cap("scaling.min", least, spec, known, record.spec)
-            request = SliceRequest(
-                set=set,
-                holder=arguments.holder(holder),
-                min=arguments.within("scaling.min", least, set, spec, least=0),
-                max=min(max(policy.ask(Load(requested=most, time=store.clock.now())), least), most),
-                priority=arguments.priority(priority),
-                team=known or names.DEFAULT_TEAM,
-                since=store.clock.latest(),
-                duration=arguments.lifetime("duration", duration),
-            )
-            sent = RenewedRequest(store, request)
-            await sent.open()
-            return AsyncRequest(SetReader(store, set), sent, policy, spec.preemption is not None)
+            draft = await self._draft(store, set, holder, priority, known, duration)
+            wanted = policy.ask(Load(requested=most, time=store.clock.now()))
+            arguments.within("scaling.min", least, set, spec, least=0)
+            asking = Asking(self._desk_of(store), draft)
+            await asking.put(min=least, max=min(max(wanted, least), most))
+            return AsyncRequest(asking, policy, spec.preemption is not None)
 
         return Opening(send())
 
@@ -305,15 +304,12 @@ class AsyncFleetClient:
             store, record = await patience.through_outage(self._open)
             spec = record.last_spec(set) or record.live_set(set)
             lasts = record.spec.limits.lease_duration if duration is None else duration
-            terms = Terms(
-                holder=holder,
-                priority=arguments.priority(priority),
-                duration=arguments.lifetime("duration", lasts),
-                ttl=arguments.optional_duration("ttl", ttl),
-                team=arguments.team(team, record.spec),
-                is_capped=record.spec.cap(team or "", spec.shape.generation) is not None,
+            known = arguments.team(team, record.spec)
+            draft = await patience.through_outage(
+                lambda: self._draft(store, set, holder, priority, known, lasts)
             )
-            lease = AsyncLease(SetReader(store, set), spec, terms)
+            draft = replace(draft, waiter=True, ttl=arguments.optional_duration("ttl", ttl))
+            lease = AsyncLease(self._desk_of(store), spec, draft)
             await lease.attach(patience, record)
             return lease
 
@@ -321,10 +317,11 @@ class AsyncFleetClient:
 
     async def leases(self, set: str | None = None) -> list[LeaseStatus]:
         """Who holds which pools, at what priority and since when. It needs only Kubernetes."""
-        store, record = await self._open()
-        arguments.known_set(set, record, optional=True)
-        found = await store.leases(set)
-        return lease_statuses(found.reprieved(now := store.clock.now()), now)
+        seen = await self.provisioner.observer.of_kubernetes(with_pods=False)
+        if seen.record is None:
+            raise no_fleet(self.fleet)
+        arguments.known_set(set, seen.record, optional=True)
+        return [it for it in lease_statuses(as_a_round_would_see(seen)) if set in (None, it.set)]
 
     async def release(self, set: str, *, holder: str, reason: str | None = None) -> list[str]:
         """End a holder's lease, and its wait, from outside. Returns its pools.
@@ -334,10 +331,13 @@ class AsyncFleetClient:
         arguments.optional_reason(reason)
         await self.cancel(set, holder=holder)
         store, record = await self._open()
-        return await orders.release(store, set, holder, Ttl.of(record.last_spec(set)), reason)
+        pools = await orders.release(store, set, holder, Ttl.of(record.last_spec(set)), reason)
+        with suppress(PermissionDenied):  # Then an autoscaler lifts the fences.
+            await self.provisioner.granting.tend()
+        return pools
 
     async def cancel(self, set: str, *, holder: str) -> bool:
-        """End a holder's wait, whether its process lives or not. False if it was not waiting."""
+        """End a holder's wait and request, even if its process is dead. False if it had none."""
         arguments.holder(holder)
         store, record = await self._open()
         arguments.known_set(set, record)
@@ -349,7 +349,8 @@ class AsyncFleetClient:
         arguments.name_of("pool", pool)
         arguments.optional_reason(reason)
         store, _ = await self._open()
-        await orders.drain(store, pool, reason, drained=drained)
+        if lease := await orders.mark(store, pool, drained=drained):
+            await self._note("drained" if drained else "undrained", lease.set, reason, pool)
         await self.reconcile(wait=False)
 
     async def replace(
@@ -368,8 +369,8 @@ class AsyncFleetClient:
         store, _ = await self._open_patiently(arguments.switch("wait", wait), timeout)
         if force:
             await orders.evict(self.provisioner.cloud, pool, reason)
-        else:
-            await orders.condemn(store, pool, reason)
+        elif lease := await orders.mark(store, pool, condemned=True):
+            await self._note("condemned", lease.set, reason, pool)
         return await self.reconcile(wait=wait, timeout=timeout)
 
     async def aclose(self) -> None:
@@ -393,13 +394,41 @@ class AsyncFleetClient:
         return await Run(self.provisioner, Limits(), seconds if wait else 0).patiently(self._open)
 
     async def _look(self) -> tuple[Snapshot, Plan]:
-        snapshot = await self.provisioner.snapshot()
+        snapshot = as_a_round_would_see(await self.provisioner.observer.snapshot(only_reads=True))
         if snapshot.record is None:
             raise no_fleet(self.fleet)
         return snapshot, plan(snapshot, words)
 
-    async def _note(self, kind: str, set: str | None, reason: str | None) -> None:
-        await (await self.provisioner.recorder()).note(kind, set, reason)
+    async def _note(
+        self, kind: str, set: str | None, reason: str | None, pool: str | None = None
+    ) -> None:
+        await (await self.provisioner.recorder()).note(kind, set, reason, pool)
+
+    def _desk_of(self, store: FleetStore) -> Desk:
+        self._desk = self._desk or Desk(store, self.provisioner.granting)
+        return self._desk
+
+    async def _draft(
+        self,
+        store: FleetStore,
+        set: str,
+        holder: str,
+        priority: int,
+        team: str | None,
+        lasts: Duration,
+    ) -> SliceRequest:
+        return SliceRequest(
+            set=set,
+            holder=arguments.holder(holder),
+            priority=arguments.priority(priority),
+            duration=arguments.lifetime("duration", lasts),
+            team=team or names.DEFAULT_TEAM,
+            owner=await store.caller.user(),
+            actor=await store.caller.actor(),
+            since=store.clock.latest(),
+            min=0,
+            max=0,
+        )
 
     def _run(self, record: Record, timeout: Duration | None) -> Run:
         seconds = record.spec.timeout if timeout is None else arguments.duration("timeout", timeout)

@@ -14,6 +14,7 @@ from tpu_pools.report.log import target_line
 from tpu_pools.report.phrases import in_the_way
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.fleet import Limits
+from tpu_pools.together import together
 
 log = logging.getLogger("tpu_pools")
 
@@ -41,8 +42,17 @@ class Autoscaler:
         """End after the present round, so that the writer Lease is let go."""
         self._stopping.set()
         self._changes.notify()
+        self._provisioner.granting.wake()
 
     async def run(self) -> None:
+        """Grants run beside the rounds, so that they wait neither for GKE nor for `limits.poll`."""
+        async with together() as group:
+            group.create_task(
+                self._provisioner.granting.run(self._stopping.is_set, as_autoscaler=True)
+            )
+            await self._rounds()
+
+    async def _rounds(self) -> None:
         pacer, heart, clock = Pacer(), Heart(self._provisioner), asyncio.get_running_loop().time
         self._provisioner.cloud.gke.wire.expect_writes()
         with self._provisioner.following():

@@ -2,11 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import replace
 
 from tpu_pools.errors import FleetError
-from tpu_pools.kube.api import Conflict
+from tpu_pools.kube.swapping import swapping
 from tpu_pools.model.stored.freeze import MOST_FREEZES, Freeze
 from tpu_pools.model.stored.writer import Writer
 from tpu_pools.provisioner.converge import Run
@@ -38,16 +37,15 @@ async def _change(run: Run, edit: Callable[[Iterable[Freeze]], list[Freeze]]) ->
     """Between two turns, so that no plan from before it is still being carried out."""
     store = await run.provisioner.cloud.store()
 
-    async def swap() -> Writer:
+    async def attempt(_: bool) -> Writer:
         while True:
             writer, now = await store.writer(), store.clock.now()
             edited = replace(writer, freezes=tuple(edit(writer.frozen(now))))
             if edited == writer:
                 return writer
             if now >= writer.free_at:
-                with suppress(Conflict):
-                    return await store.save(edited)
+                return await store.save(edited)
             # A turn takes a moment, unless its process has died.
             await asyncio.sleep(max(_LOOK_EVERY, min(1.0, (now - writer.renewed) / 10)))
 
-    return await run.patiently(swap)
+    return await run.patiently(lambda: swapping(attempt))

@@ -2,120 +2,129 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext, suppress
-from functools import partial
+from contextlib import suppress
 from typing import Any
 
 from tpu_pools.client import arguments
 from tpu_pools.client.arguments import Duration
-from tpu_pools.client.claiming import Claim, Terms, reattach
-from tpu_pools.client.holding import LONGEST_PAUSE, Holding
+from tpu_pools.client.asking import Asking
+from tpu_pools.client.desk import Desk
+from tpu_pools.client.hosts import Hosts
 from tpu_pools.client.patience import Patience
-from tpu_pools.client.set_reader import SetReader
-from tpu_pools.errors import CloudError, LeaseLost
-from tpu_pools.kube.pods import pods_on
-from tpu_pools.leasing.availability import Availability
+from tpu_pools.errors import CloudError, FleetError, LeaseCancelled, LeaseLost, SpecError
 from tpu_pools.leasing.queue import by_number
 from tpu_pools.leasing.selectors import Selectors
-from tpu_pools.leasing.transitions import Ttl
-from tpu_pools.model.snapshot import Node, pods_by_pool
-from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.model import reasons
+from tpu_pools.model.stored.answer import Loss, Slice, Way
 from tpu_pools.model.stored.record import Record
+from tpu_pools.model.stored.request import LIFETIME, SliceRequest
+from tpu_pools.report.explanation import Explained
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.body import node_selector, set_taints
-from tpu_pools.spec.names import TPU_RESOURCE
+from tpu_pools.spec.labels import Taint
+from tpu_pools.spec.names import HOLDER_LABEL, TPU_RESOURCE, fence_id
 from tpu_pools.spec.pool_set import PoolSet
 
 log = logging.getLogger("tpu_pools")
+
+_FOR_A_FIRST_ANSWER, _FOR_A_LAST_ANSWER = 15.0, 3.0
+"""With no time to wait, an `acquire` still outlasts the Lease of a granter that has died."""
+_ENDED = Loss(Way.LOST, words(reasons.HoldEnded()))
 
 
 class AsyncLease:
     """Made by `AsyncFleetClient.acquire`. Any thread may read its properties."""
 
-    def __init__(self, reader: SetReader, spec: PoolSet, terms: Terms) -> None:
-        self.set, self.holder = reader.set, terms.holder
-        self._reader, self._store, self._spec, self._terms = reader, reader.store, spec, terms
-        self._holding = Holding(reader, terms, Ttl.of(spec))
-        self._selectors = Selectors(node_selector(self._store.fleet, self.set, spec.shape))
+    def __init__(self, desk: Desk, spec: PoolSet, draft: SliceRequest) -> None:
+        self.set, self.holder = draft.set, draft.holder
+        self._store, self._spec, self._duration = desk.store, spec, draft.duration
+        self._clock = asyncio.get_running_loop().time
+        self._asking = Asking(desk, draft, self._hear)
+        self._hosts = Hosts(desk, self.set, self._hear_of_hosts)
+        # These are replaced, never changed, so that other threads see them whole.
+        self._slices: Mapping[str, Slice] = {}
+        self._lost: Mapping[str, Loss] = {}
+        self._unreleased: set[str] = set()
+        self._has_ended = False
 
     @property
     def pools(self) -> list[str]:
-        return sorted(self._holding.held, key=by_number)
+        return sorted(self._slices, key=by_number)
 
     @property
     def node_affinity(self) -> dict[str, Any]:
         """For a pod's `spec.affinity.nodeAffinity`: these pools and no others."""
-        return self._selectors.affinity(self.pools)
+        return self._selectors().affinity()
 
     @property
     def node_selector(self) -> dict[str, str]:
-        """For a pod's `spec.nodeSelector`: the set, its shape, and the pool if there is only one.
+        """For a pod's `spec.nodeSelector`: the set, its shape and the holder's fence.
 
-        A selector cannot name several pools, so a gang's pods need `node_affinity` too.
+        On flex-start it names the pool instead, so a gang's pods there need `node_affinity` too.
         """
-        return self._selectors.selector(self.pools)
+        return self._selectors().selector()
 
     @property
     def tolerations(self) -> list[dict[str, str]]:
-        """For a pod's `spec.tolerations`: the TPU taint and the set's own."""
+        """For a pod's `spec.tolerations`: the TPU taint, the set's own, and the holder's fence."""
+        taints = (*set_taints(self.set, self._spec), Taint(HOLDER_LABEL, fence_id(self.holder)))
         own = (
             {"key": taint.key, "operator": "Equal", "value": taint.value, "effect": taint.effect}
-            for taint in set_taints(self.set, self._spec)
+            for taint in taints
         )
         return [{"key": TPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}, *own]
 
     @property
     def lost(self) -> bool:
         """Whether a read has shown that a pool is no longer this holder's."""
-        return bool(self._holding.lost)
+        return bool(self._lost)
 
     @property
     def unconfirmed(self) -> bool:
         """Whether renewals do not get through. The pools are this holder's until it hears more."""
-        return self._holding.unconfirmed
+        is_stale = self._asking.trouble is not None or self._clock() >= self._asking.valid_until
+        return bool(self._slices) and is_stale
 
     @property
     def hosts_lost(self) -> bool:
         """Whether Google has taken away a host, and so the pods on it, since the pool was won."""
-        return not self._holding.hosts_lost.isdisjoint(self._holding.held)
+        return bool(self._hosts.lost)
 
     @property
     def draining(self) -> bool:
         """Whether a pool is wanted back. It stays this holder's until it is released."""
-        return any(not lease.accepts_work for lease in self._holding.held.values())
+        return any(each.draining for each in self._slices.values())
 
     @property
     def preempted(self) -> bool:
         """Whether a pool has lost hosts, to spot preemption, a repair or maintenance."""
-        return bool(self._holding.short)
+        return bool(self._hosts.short)
 
     @property
     def reclaimed(self) -> bool:
         """Whether a pool has been given notice for more urgent work, or has been lost to it."""
-        holding = self._holding
-        return self.deadline is not None or not holding.reclaimed.isdisjoint(holding.lost)
+        return self.deadline is not None or any(
+            it.way == Way.RECLAIMED for it in self._lost.values()
+        )
 
     @property
     def deadline(self) -> float | None:
         """When the first notice runs out, in seconds since 1970."""
-        notices = (lease.notice for lease in self._holding.held.values())
-        return min((notice.deadline for notice in notices if notice), default=None)
+        return min(filter(None, (each.deadline for each in self._slices.values())), default=None)
 
     @property
     def trouble(self) -> dict[str, str]:
-        """Why the lease is lost, draining or preempted, by pool."""
-        holding, held = self._holding, self._holding.held
-        closed = {pool: words(why) for pool, lease in held.items() if (why := lease.why_no_work)}
-        return closed | holding.short | holding.lost
+        """Why the lease is lost, draining, preempted or shared with a stranger, by pool."""
+        told = {pool: each.trouble for pool, each in self._slices.items() if each.trouble}
+        return told | self._hosts.short | {pool: loss.why for pool, loss in self._lost.items()}
 
     async def wait_for_trouble(self, timeout: Duration | None = None) -> dict[str, str]:
         """Return `trouble` as soon as there is any, or empty after `timeout`."""
-        holding = self._holding
-        with suppress(TimeoutError):
-            async with asyncio.timeout(arguments.optional_duration("timeout", timeout)):
-                while not (self.trouble or holding.stopped):
-                    await holding.news.wait(LONGEST_PAUSE)
+        seconds = arguments.optional_duration("timeout", timeout)
+        deadline = math.inf if seconds is None else self._clock() + seconds
+        await self._asking.until(lambda: self.trouble, deadline)
         return self.trouble
 
     async def resize(self, slices: int, timeout: Duration | None = "45m") -> None:
@@ -123,40 +132,48 @@ class AsyncLease:
 
         A pool that is lost meanwhile is made up for, or else stays in `trouble`.
         """
-        seconds, holding = arguments.optional_duration("timeout", timeout), self._holding
-        if holding.stopped:
+        seconds = arguments.optional_duration("timeout", timeout)
+        if self._has_ended:
             raise LeaseLost(f"the lease of {self.holder} has ended; acquire a new one")
-        if arguments.whole("slices", slices) > len(holding.held) or slices < 1:
-            await self._grow(Patience(self.set, self.holder, slices, seconds), None)
-        else:
-            await holding.release(await self._least_used(len(holding.held) - slices))
-        if len(holding.held) >= slices:
-            holding.lost = {}
+        if arguments.whole("slices", slices) > len(self._slices) or slices < 1:
+            patience = Patience(self.set, self.holder, slices, seconds)
+            self._check(slices, await patience.through_outage(self._store.record))
+            try:
+                await self._grow(patience, since=self._store.clock.latest())
+            except BaseException:
+                await asyncio.shield(self._withdraw())
+                raise
+        elif spare := sorted(self.pools, key=self._worth, reverse=True)[slices:]:
+            await self._give_up(spare)
+        if len(self._slices) >= slices:
+            self._lost = {}
 
     async def release(self, pools: str | Iterable[str] | None = None) -> None:
         """Give these pools back, or all of them and end the lease. Their TTL starts now.
 
         If it fails, it can be called again.
         """
-        holding = self._holding
         if pools is None:
-            await self.detach()
-            await holding.release(self.pools)
-            return
-        chosen = arguments.among("pools", pools, [*self.pools, *holding.unreleased, *holding.lost])
-        holding.lost = {pool: why for pool, why in holding.lost.items() if pool not in chosen}
-        await holding.release(chosen)
+            self._has_ended = True
+            self._hold({})
+            return await self._asking.finish(has=())
+        chosen = arguments.among("pools", pools, [*self.pools, *self._unreleased, *self._lost])
+        self._lost = {pool: why for pool, why in self._lost.items() if pool not in chosen}
+        return await self._give_up(chosen)
 
     async def detach(self) -> None:
         """Stop renewing but do not release, so that `acquire` can re-attach until it expires."""
-        await self._holding.stop()
+        self._has_ended = True
+        self._hosts.stop()
+        await self._asking.stop()
 
     async def __aenter__(self) -> "AsyncLease":
         return self
 
     async def __aexit__(self, *error: object) -> None:
         try:
-            await (self._holding.release(()) if self._holding.stopped else self.release())
+            if not self._has_ended or self._asking.ask.done:
+                await self.release()
         except CloudError as failure:
             log.warning(
                 "cannot release the lease of %s, which will expire: %s", self.holder, failure
@@ -167,51 +184,116 @@ class AsyncLease:
 
         Retained pools can be re-attached even if their set has since shrunk or been removed.
         """
-        reader, slices, patient = self._reader, patience.slices, patience.timeout != 0
-        shared = patient and reader.is_shared
-
-        async def take_up() -> Availability:
-            seen = await reader.look(record, cached=patient)
-            seen = await reader.with_own(seen, self.holder) if shared else seen
-            await self._add(await reattach(reader, self._terms, slices, seen), seen.nodes)
-            return seen
-
         try:
-            with reader.following() if patient else nullcontext():
-                seen = await patience.through_outage(take_up)
-                if len(self.pools) < slices or slices < 1:
-                    record.live_set(self.set)
-                    await self._grow(patience, None if self.pools else seen)
+            self._check(patience.slices, record)
+        except SpecError:
+            pools = (await self._store.leases(self.set)).pools.values()
+            if (
+                not 0
+                < patience.slices
+                <= sum(self.holder in (it.holder, it.expired_holder) for it in pools)
+            ):
+                raise
+        try:
+            # Otherwise a job that died while it waited would be granted pools for a long time.
+            await self._grow(patience, duration=min(self._duration, LIFETIME))
+            if self._asking.ask.duration != self._duration:
+                await patience.through_outage(lambda: self._asking.last_for(self._duration))
         except BaseException:
-            # A job may be running on re-attached pools, so a failure here does not release them.
-            await self.detach()
+            await asyncio.shield(self._give_in())
             raise
 
-    async def _grow(self, patience: Patience, seen: Availability | None) -> None:
-        """`seen` saves the first look."""
-        slices, look = patience.slices, partial(self._reader.look, cached=False)
-        seen = seen or await patience.through_outage(look)
-        arguments.within("slices", slices, self.set, seen.spec, least=1)
-        if seen.quotas:
-            fleet = seen.quotas.record.spec
-            arguments.within_cap("slices", slices, seen.spec, self._terms.team, fleet)
+    def _check(self, slices: int, record: Record) -> None:
+        spec = record.live_set(self.set)
+        arguments.within("slices", slices, self.set, spec, least=1)
+        arguments.within_cap("slices", slices, spec, self._asking.ask.team, record.spec)
+
+    async def _grow(self, patience: Patience, **terms: Any) -> None:
+        asking, slices, once = self._asking, patience.slices, patience.timeout == 0
+        terms |= {"min": slices, "max": slices, "once": once, "done": False, "cancelled": None}
+
+        def is_closed() -> bool:
+            """A process that has the holder's name may have asked for something else."""
+            ask = asking.ask
+            is_over = not ask.is_open or ask.max < slices
+            return (
+                asking.is_sent
+                and is_over
+                and (ask.reply is not None or ask.done or bool(ask.cancelled))
+            )
+
         while True:
-            claim = Claim(self._reader, self._terms, slices, self.pools)
-            await self._add(await claim.win(patience, seen), claim.nodes)
-            if len(self._holding.held) >= slices:
+            await patience.through_outage(lambda: asking.put(**terms))
+            await asking.until(is_closed, patience.deadline)
+            await asking.answered(_FOR_A_FIRST_ANSWER if once else _FOR_A_LAST_ANSWER)
+            if len(self._slices) >= slices and asking.ask.reply:
                 return
-            seen = await patience.through_outage(look)
+            if asking.ask.cancelled:
+                raise LeaseCancelled(asking.ask.cancelled)
+            if self._has_ended:
+                raise LeaseLost(f"the lease of {self.holder} has ended; acquire a new one")
+            if self._clock() >= patience.deadline:
+                raise patience.exhausted(self._reasons())
 
-    async def _add(self, won: Sequence[PoolLease], nodes: Mapping[str, Sequence[Node]]) -> None:
-        self._selectors = self._selectors.knowing(nodes, (lease.pool for lease in won))
-        await self._holding.add(won, nodes)
+    def _reasons(self) -> list[Explained]:
+        reply, trouble = self._asking.ask.reply, self._asking.trouble
+        if trouble or reply is None:
+            why = reasons.Unreachable(str(trouble)) if trouble else reasons.Unseen()
+            return [Explained.of(why, self.set)]
+        return [Explained.told(told, self.set) for told in reply.waiting]
 
-    async def _least_used(self, count: int) -> list[str]:
-        if not count:
-            return []
-        pools, trouble = self.pools, self.trouble
-        nodes = [node for pool in pools for node in self._holding.nodes.get(pool, ())]
-        pods = pods_by_pool(await pods_on(self._store.api, nodes), nodes)
-        busy = {pool for pool in pools if any(pod.finished is None for pod in pods[pool])}
-        noticed = {pool for pool, lease in self._holding.held.items() if lease.notice}
-        return sorted(pools, key=lambda p: (p in noticed, p in trouble, p not in busy))[-count:]
+    async def _withdraw(self) -> None:
+        """If that fails, the next renewal does it."""
+        if self._asking.ask.is_open and not self._has_ended:
+            with suppress(CloudError, FleetError):
+                await self._asking.put(min=0, max=0)
+
+    async def _give_in(self) -> None:
+        """A job may be running on re-attached pools, so those are left to expire."""
+        ask, self._has_ended = self._asking.ask, True
+        self._hosts.stop()
+        old = tuple(pool for pool, each in self._slices.items() if not each.is_new)
+        try:
+            await self._asking.finish(
+                has=old if ask.reply else ask.has, duration=self._duration if old else ask.duration
+            )
+        except (CloudError, FleetError) as error:
+            log.debug("cannot withdraw the ask of %s, which will expire: %s", self.holder, error)
+
+    async def _give_up(self, pools: Sequence[str]) -> None:
+        self._unreleased |= set(pools)
+        self._hold({pool: each for pool, each in self._slices.items() if pool not in pools})
+        await self._asking.put(has=tuple(self._slices))
+        self._unreleased.clear()
+        await (self.detach() if self._has_ended else self._asking.answered(_FOR_A_LAST_ANSWER))
+
+    def _worth(self, pool: str) -> tuple[object, ...]:
+        each = self._slices[pool]
+        return not each.deadline, pool not in self.trouble, each.has_pods, -self.pools.index(pool)
+
+    def _selectors(self) -> Selectors:
+        declared = node_selector(self._store.fleet, self.set, self._spec.shape)
+        slices = self._slices
+        ordered = {pool: slices[pool] for pool in sorted(slices, key=by_number)}
+        return Selectors(declared, fence_id(self.holder), ordered)
+
+    def _hear(self) -> None:
+        ask = self._asking.ask
+        if self._has_ended or not (ask.reply or (ask.done and ask.has == ())):
+            return
+        slices, losses = (ask.reply.slices, ask.reply.losses) if ask.reply else ({}, {})
+        gone = {pool: losses.get(pool, _ENDED) for pool in self._slices if pool not in slices}
+        for pool, loss in gone.items():
+            log.info("%s no longer has %s: %s", self.holder, pool, loss.why)
+        noticed = (pool for pool, loss in gone.items() if self._slices[pool].deadline)
+        gone |= {pool: gone[pool]._replace(way=Way.RECLAIMED) for pool in noticed}
+        self._lost = {**self._lost, **{p: it for p, it in gone.items() if it.way != Way.SWAPPED}}
+        self._hold(slices)
+
+    def _hold(self, slices: Mapping[str, Slice]) -> None:
+        self._slices = slices
+        self._hosts.follow(slices)
+
+    def _hear_of_hosts(self) -> None:
+        self._asking.wants_rounds = self._hosts.are_unfenced
+        self._asking.tell()

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import date
 from typing import Self
 
@@ -12,9 +13,13 @@ from tpu_pools.errors import Unavailable
 from tpu_pools.kube.archive import SEGMENT, Archive
 from tpu_pools.kube.changes import Changes
 from tpu_pools.kube.store import FleetStore, no_fleet
+from tpu_pools.leasing.holds import as_a_round_would_see
+from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.ledger import DAY, EPOCH, HistoryEvent, Ledger, date_of
+from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
 from tpu_pools.provisioner.cloud import Cloud
+from tpu_pools.provisioner.observer import Observer
 from tpu_pools.report.usage import By, UsageRow, usage_rows
 
 _PAUSE = 0.05
@@ -46,21 +51,13 @@ def _concerns(event: HistoryEvent, name: str | None) -> bool:
 
 
 async def _current(cloud: Cloud, archive: Archive) -> Ledger:
-    store = await cloud.store()
-    ledger, record = await archive.ledger(), (await store.documents(Record)).record
-    if record is None:
+    ledger, seen = await archive.ledger(), await Observer(cloud).of_kubernetes(with_pods=False)
+    if seen.record is None:
         if ledger.origin is None:
             raise no_fleet(cloud.fleet)
         return ledger
-    leases = await store.leases()
-    sight = Sight(
-        now=store.clock.now(),
-        fleet=record.spec,
-        leases=leases.pools,
-        heartbeats=leases.heartbeats,
-        pools=await cloud.gke.pools(lambda _: False),
-    )
-    return CatchUp.of(ledger, sight).result()
+    sight = Sight.of(replace(as_a_round_would_see(seen), pods=()))
+    return CatchUp.of(ledger, replace(sight, pools=await cloud.gke.pools(lambda _: False))).result()
 
 
 class AsyncWatch:
@@ -72,12 +69,12 @@ class AsyncWatch:
         self._place: int | None = None
         """How many events were on record at the last look."""
         self._early: set[HistoryEvent] = set()
-        """Those that were read from journals, and are not on record yet."""
+        """Those that were read from the pools' Leases, and are not on record yet."""
         self._ready: deque[HistoryEvent] = deque()
         self._is_open = True
 
     async def open(self) -> Self:
-        for source in (self._archive.ledger_source, self._store.lease_source()):
+        for source in (self._archive.ledger_source, self._store.lease_source):
             self._stack.enter_context(self._store.caches.following(source, self._changes.notify))
         try:
             await self._look()
@@ -113,13 +110,17 @@ class AsyncWatch:
 
     async def _look(self) -> None:
         store = self._store
-        ledger, leases = await self._archive.ledger(cached=True), await store.leases(cached=True)
+        ledger, leases = (
+            await self._archive.ledger(cached=True),
+            await store.caches.read(store.lease_source),
+        )
         events, end = list(ledger.events), ledger.segments * SEGMENT + len(ledger.events)
         new = 0 if self._place is None else max(0, end - self._place)
         if new > len(events):
             events[:0] = await self._archive.events(ledger, 0)
         recorded = events[-new:] if new else []
-        sight = Sight(now=store.clock.now(), fleet=self._record.spec, leases=leases.pools)
+        pools = {it.pool: it for it in leases if isinstance(it, PoolLease)}
+        sight = Sight.of(Snapshot(now=store.clock.now(), record=self._record, leases=pools))
         # An event that nobody has signed is only inferred, and its time is not settled yet.
         early = [it for it in CatchUp.of(ledger, sight).events if it.actor]
         fresh = (it for it in (*recorded, *early) if it not in self._early)

@@ -2,15 +2,19 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
-from tpu_pools.errors import FleetError, SpecError
+from tpu_pools.errors import FleetError, PermissionDenied, SpecError
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.leasing import transitions
 from tpu_pools.leasing.queue import by_number
 from tpu_pools.model.reasons import Frozen, WaitEnded
+from tpu_pools.model.stored.base import TICK
+from tpu_pools.model.stored.entry import RELEASED
 from tpu_pools.model.stored.freeze import Write, against
 from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.planner.disruption import guard
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.report.outcome import refused_by
@@ -23,34 +27,45 @@ log = logging.getLogger("tpu_pools")
 async def release(
     store: FleetStore, set_name: str, holder: str, ttl: transitions.Ttl, reason: str | None
 ) -> list[str]:
-    """Returns the pools that the holder had."""
+    """Returns the pools that the holder had. A job may do this only to its own ask."""
+    actor, found = await store.caller.actor(), await store.leases(set_name)
 
-    def released(lease: PoolLease) -> PoolLease | None:
-        return transitions.release(lease, holder, store.clock.now(), ttl)
+    def ended(lease: PoolLease) -> PoolLease | None:
+        if holder not in (lease.holder, lease.expired_holder) or not lease.is_open:
+            return None
+        return transitions.end(lease, RELEASED, now := store.clock.now(), now, ttl, reason)
 
-    found = (await store.leases(set_name)).pools
-    ended = [
-        p for p in sorted(found, key=by_number) if await store.change(found[p], released, reason)
-    ]
-    return [pool for pool in ended if found[pool].holder == holder]
+    def given_up(ask: SliceRequest) -> SliceRequest:
+        serial = max(store.clock.now(), ask.serial + TICK)
+        return replace(ask, serial=serial, has=(), done=True, actor=actor)
+
+    asks = [it for it in found.requests if it.serial and it.key == (set_name, holder, True)]
+    asks = [ask for ask in asks if ask.kept or not ask.cancelled]  # A waiter has to read why.
+    # The pools come first: the holder could undo a change to its ask.
+    with suppress(*[PermissionDenied] if asks else ()):
+        for lease in found.pools.values():
+            await store.change(lease, ended)
+    for ask in asks:
+        await store.change(ask, given_up)
+    return sorted((p for p, it in found.pools.items() if it.holder == holder), key=by_number)
 
 
 async def end_wait(store: FleetStore, set_name: str, holder: str) -> bool:
-    """False if the holder was not waiting."""
-    found = (await store.leases(set_name, holder)).requests
-    waiters = [it for it in found if it.waiter and it.is_live(store.clock.now())]
-    for waiter in waiters:
-        why = words(WaitEnded(await store.caller.name()))
-        await store.save(replace(waiter, cancelled=why))
-    return bool(waiters)
+    """End its `acquire`'s wait and its request. False if it had neither."""
+    why = words(WaitEnded(await store.caller.name()))
+
+    def ended(ask: SliceRequest) -> SliceRequest | None:
+        return replace(ask, cancelled=why) if ask.wants(store.clock.now()) else None
+
+    own = [it for it in (await store.leases(set_name)).requests if it.holder == holder]
+    return any([await store.change(ask, ended) for ask in own])
 
 
-async def drain(store: FleetStore, pool: str, reason: str | None, *, drained: bool) -> None:
-    await _mark(store, await _lease(store, pool), lambda it: replace(it, drained=drained), reason)
-
-
-async def condemn(store: FleetStore, pool: str, reason: str | None) -> None:
-    await _mark(store, await _lease(store, pool), lambda it: replace(it, condemned=True), reason)
+async def mark(store: FleetStore, pool: str, **orders: bool) -> PoolLease | None:
+    """Returns the pool's Lease, unless it had these orders already."""
+    found = await _lease(store, pool)
+    changed = await _change(store, found, lambda it: it.having(**orders))
+    return changed if changed.orders != found.orders else None
 
 
 async def evict(cloud: Cloud, name: str, reason: str | None) -> None:
@@ -66,9 +81,9 @@ async def evict(cloud: Cloud, name: str, reason: str | None) -> None:
     def forced(lease: PoolLease) -> PoolLease:
         if lease.is_held:
             log.warning("%s: forced, evicting %s", lease.pool, words(lease.user))
-        return guard.force_replacement(lease, pool.incarnation, words)
+        return guard.force_replacement(lease, pool.incarnation, words, store.clock.now(), reason)
 
-    await _mark(store, found, forced, reason)
+    await _change(store, found, forced)
 
 
 async def _lease(store: FleetStore, pool: str) -> PoolLease:
@@ -79,11 +94,12 @@ async def _lease(store: FleetStore, pool: str) -> PoolLease:
     return lease
 
 
-async def _mark(
-    store: FleetStore, lease: PoolLease, edit: Callable[[PoolLease], PoolLease], reason: str | None
-) -> None:
-    if await store.change(lease, edit, reason) is None:
+async def _change(
+    store: FleetStore, lease: PoolLease, edit: Callable[[PoolLease], PoolLease]
+) -> PoolLease:
+    if (changed := await store.change(lease, edit)) is None:
         raise _no_pool(store, lease.pool)
+    return changed
 
 
 def _no_pool(store: FleetStore, pool: str) -> SpecError:

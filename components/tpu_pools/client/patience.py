@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from tpu_pools.errors import LeaseTimeout, Unavailable
-from tpu_pools.model.reasons import Reason, Unreachable
+from tpu_pools.model.reasons import Unreachable
 from tpu_pools.report.explanation import Explained
 from tpu_pools.spec.durations import format_duration
 from tpu_pools.spec.values import counted
@@ -32,14 +32,15 @@ class Patience:
                 if self.timeout == 0:
                     raise
                 if self._clock() >= self.deadline:
-                    raise self.exhausted([Unreachable(str(error))]) from None
+                    raise self.exhausted(
+                        [Explained.of(Unreachable(str(error)), self._set)]
+                    ) from None
                 if not warned:
                     log.warning("%s waits for Kubernetes: %s", self._holder, error)
                     warned = True
             await asyncio.sleep(min(random.uniform(1, 2), self.deadline - self._clock()))
 
-    def exhausted(self, reasons: Sequence[Reason]) -> LeaseTimeout:
-        found = [Explained.of(reason, self._set) for reason in reasons]
+    def exhausted(self, found: Sequence[Explained]) -> LeaseTimeout:
         return LeaseTimeout(
             f"{self._holder} did not get {counted(self.slices, 'slice')} of set {self._set} within "
             f"{format_duration(self.timeout or 0)}: {'; '.join(it.message for it in found)}",

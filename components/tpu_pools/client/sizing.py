@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from tpu_pools.errors import FleetError, NodePoolCreationError, NodePoolDeletionError
 from tpu_pools.kube.store import FleetStore
+from tpu_pools.kube.swapping import swapping
 from tpu_pools.model.plan import Fate, PoolPlan, SetPlan, in_grace
 from tpu_pools.model.reasons import BeingDeleted, LeftAlone, Reason
 from tpu_pools.model.stored.pins import MOST_BOUNDS, Pin, Pins
@@ -19,7 +20,7 @@ from tpu_pools.spec.values import counted
 async def change_pin(run: Run, store: FleetStore, name: str, edit: Callable[[Pin], Pin]) -> bool:
     """False if there was nothing to change."""
 
-    async def swap() -> bool:
+    async def attempt(_: bool) -> bool:
         pins = (await store.documents(Pins)).pins
         pin = edit(pins.of(name, store.clock.now()))
         if len(pin.bounds) > MOST_BOUNDS:
@@ -28,7 +29,7 @@ async def change_pin(run: Run, store: FleetStore, name: str, edit: Callable[[Pin
             await store.save(pins.with_pin(name, pin))
         return changed
 
-    return await run.patiently(swap)
+    return await run.patiently(lambda: swapping(attempt))
 
 
 async def grow(run: Run, name: str, pools: int, *, wait: bool) -> int:
@@ -81,7 +82,7 @@ def _set(this: Round, name: str) -> SetPlan:
 def _goes_by_itself(pool: PoolPlan) -> bool:
     if pool.fate is Fate.RETAIN:
         return in_grace(pool.view, pool.verdict) or not pool.view.lease.is_held
-    return pool.fate is Fate.DELETE and pool.obstacle is None
+    return in_grace(pool.view, pool.verdict) or (pool.fate is Fate.DELETE and not pool.obstacle)
 
 
 def _has(each: SetPlan, pools: int) -> bool:

@@ -14,6 +14,7 @@ import msgspec
 
 from tpu_pools.errors import CloudError, FleetError, PermissionDenied, Unavailable
 from tpu_pools.kube.api import SHORTEST_OUTAGE, Expired, Json, KubeApi
+from tpu_pools.kube.changes import Changes
 from tpu_pools.kube.source import Item, Source
 from tpu_pools.kube.transport import CLOSED
 from tpu_pools.model.snapshot import Contact
@@ -28,7 +29,8 @@ _PASSING_REFUSALS = 5
 
 
 class Cache(Generic[Item]):
-    def __init__(self, api: KubeApi, source: Source[Item]) -> None:
+    def __init__(self, api: KubeApi, source: Source[Item], only: Json | None = None) -> None:
+        """`only` is the one object that the source selects, as just written. It saves the list."""
         self._api, self._source = api, source
         self.listeners: list[Callable[[Item | None], None]] = []
         """Each hears of the old and the new item, or of None if anything may have changed."""
@@ -44,6 +46,12 @@ class Cache(Generic[Item]):
         """Since a watch was last accepted."""
         self._written: list[tuple[str | None, bytes]] | None = None
         """The writes that were made during a list, which may or may not show them."""
+        self._moved = Changes()
+        if only:
+            (key, version, _), item = source.read(only)
+            self._position = self._versions[key] = int(version)
+            self._put(key, item)
+            self._go_live()
 
     @property
     def is_live(self) -> bool:
@@ -63,6 +71,12 @@ class Cache(Generic[Item]):
         if self._trouble:
             raise self._trouble.with_traceback(None)
 
+    async def caught_up(self, version: str) -> None:
+        """Returns once the watch has shown every change up to that version."""
+        while self._position < int(version):
+            await self.ready()
+            await self._moved.wait(1)
+
     def items(self) -> list[Item]:
         return list(self._items.values())
 
@@ -77,7 +91,7 @@ class Cache(Generic[Item]):
             self._put(deleted, None)
             return
         (key, version, labels), item = self._source.decode(reply)
-        selected = self._source.selects(labels)
+        selected = self._source.selects(key, labels)
         known = self._versions.get(key, 0)
         if (selected or known) and int(version) > max(self._position, known):
             self._versions[key] = int(version)
@@ -91,7 +105,7 @@ class Cache(Generic[Item]):
             self._lose(FleetError(CLOSED))
 
     async def _follow(self) -> None:
-        clock, failures, must_list = asyncio.get_running_loop().time, 0, True
+        clock, failures, must_list = asyncio.get_running_loop().time, 0, not self._position
         while True:
             began = clock()
             try:
@@ -119,14 +133,11 @@ class Cache(Generic[Item]):
         written: list[tuple[str | None, bytes]] = []
         self._written = written
         try:
-            if source.changes_only:
-                position, _ = await self._api.head(source.path)
-            else:
-                async for page in self._api.pages(source.path, **source.selectors):
-                    position = page.metadata.version
-                    for (key, version, _), item in map(source.decode, page.items or ()):
-                        if item is not None:
-                            items[key], versions[key] = item, int(version)
+            async for page in self._api.pages(source.path, **source.selectors):
+                position = page.metadata.version
+                for (key, version, _), item in map(source.decode, page.items or ()):
+                    if item is not None:
+                        items[key], versions[key] = item, int(version)
         finally:
             self._written = None
         self._items, self._versions, self._position = items, versions, int(position)
@@ -141,6 +152,7 @@ class Cache(Generic[Item]):
             if self._trouble:
                 self._go_live()
             async for event in events:
+                self._moved.notify()
                 if event.type == "BOOKMARK":
                     mark = msgspec.json.decode(event.object, type=Json)
                     self._position = int(mark["metadata"]["resourceVersion"])
@@ -155,8 +167,6 @@ class Cache(Generic[Item]):
                 elif self._position >= self._versions.get(key, 0):
                     self._versions.pop(key, None)
                     self._put(key, None)
-                    if source.changes_only and item is not None:
-                        self._tell(item)
 
     def _put(self, key: str, new: Item | None) -> None:
         old, gist = self._items.get(key), self._source.gist

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tpu_pools.kube.api import KubeApi
+from tpu_pools.kube.api import Json, KubeApi
 from tpu_pools.kube.cache import Cache
 from tpu_pools.kube.source import Item, Source, listed
 from tpu_pools.model.snapshot import Contact
@@ -26,10 +26,13 @@ class Caches:
 
     @contextmanager
     def following(
-        self, source: Source[Item], listener: Callable[[Item | None], None]
+        self,
+        source: Source[Item],
+        listener: Callable[[Item | None], None],
+        only: Json | None = None,
     ) -> Iterator[Cache[Item]]:
         if source not in self._open:
-            new = Cache(self._api, source)
+            new = Cache(self._api, source, only)
             self._open[source] = new, (task := asyncio.create_task(new.follow()))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
@@ -50,6 +53,10 @@ class Caches:
         with self.following(source, lambda _: None) as cache:
             await cache.ready()
             return cache.items()
+
+    async def caught_up(self, source: Source[Any], version: str) -> None:
+        if source in self._open:
+            await self._open[source][0].caught_up(version)
 
     def contact(self, source: Source[Any]) -> Contact | None:
         """None unless somebody follows it."""

@@ -9,7 +9,6 @@ import dataclasses
 import hashlib
 import json
 import math
-import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, TypeVar
@@ -18,38 +17,35 @@ import msgspec
 
 from tpu_pools.errors import FleetError, SpecError
 from tpu_pools.kube.api import Json
-from tpu_pools.kube.migrations import RETIRED, migrated
+from tpu_pools.kube.migrations import in_format_1, migrated
 from tpu_pools.kube.record_format import read_record, record_fields
 from tpu_pools.model.stored.backoff import Notes
 from tpu_pools.model.stored.base import Origin, Stored
+from tpu_pools.model.stored.granter import Granter
 from tpu_pools.model.stored.heartbeat import Heartbeat
+from tpu_pools.model.stored.hold import Hold
 from tpu_pools.model.stored.pins import Pins
-from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.model.stored.pool_lease import RECORDS, Phase, PoolLease, State
 from tpu_pools.model.stored.record import Record
-from tpu_pools.model.stored.request import SliceRequest
+from tpu_pools.model.stored.request import LONGEST_DURATION, SliceRequest
 from tpu_pools.model.stored.writer import Writer
 from tpu_pools.spec.fields import MAX_POOLS
-from tpu_pools.spec.names import SET_LABEL, set_name
+from tpu_pools.spec.names import HOLDER_LABEL, SET_LABEL, set_name
 from tpu_pools.spec.values import clipped, show
 
 Value = TypeVar("Value", bound=Stored)
-KeptInLease = PoolLease | SliceRequest | Writer | Heartbeat
+KeptInLease = PoolLease | SliceRequest | Writer | Granter | Heartbeat
 
 KIND_LABEL = "tpu-pools/kind"
-HOLDER_LABEL = "tpu-pools/holder"
+OWNER, TEAM = "tpu-pools/owner", "tpu-pools/team"
+"""An ask's annotations, which the admission policy checks."""
 POOL_PREFIX = "pool-"
-KINDS = (Record, Notes, Pins, Writer, PoolLease, SliceRequest, Heartbeat)
+KINDS = (Record, Notes, Pins, Writer, Granter, PoolLease, SliceRequest, Heartbeat)
 _ANNOTATION = "tpu-pools/state"
 _WRITTEN_TO = "tpu-pools/uid"
-"""The uid of the Lease that was written. In a copy, such as a restored backup, it is another's.
-
-A Lease that is being made has no uid yet, so it gets the time instead.
-"""
-_TIME_TO_ARRIVE = 2.0
+"""The uid of the Lease that was written. In a copy, such as a restored backup, it is another's."""
 _DATA = "state.json"
-_LARGEST_LEASE, _DEEPEST = 65_536, 80
-_GRACE_OF_A_COPY = 60.0
-"""A holder looks at its Leases at least three times in this long."""
+_DEEPEST = 80
 _IN_LEASE_SPEC = ("holder", "renewed", "duration")
 
 
@@ -83,7 +79,7 @@ def micro_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-def encode(value: Stored, now: float = 0.0) -> Json:
+def encode(value: Stored) -> Json:
     raw = value.origin.raw if value.origin else {}
     metadata = {**raw.get("metadata", {}), "name": name_of(value)}
     metadata.pop("managedFields", None)
@@ -97,16 +93,19 @@ def encode(value: Stored, now: float = 0.0) -> Json:
         return {**raw, "metadata": metadata, "data": {**raw.get("data", {}), _DATA: text}}
 
     metadata["annotations"] = {**metadata.get("annotations", {}), _ANNOTATION: text}
-    if isinstance(value, PoolLease):
-        metadata["annotations"][_WRITTEN_TO] = value.origin.uid if value.origin else f"@{now:.0f}"
-    labels[HOLDER_LABEL] = digest(value.holder) if value.holder else ""
+    if isinstance(value, PoolLease) and value.origin:
+        metadata["annotations"][_WRITTEN_TO] = value.origin.uid
+    if isinstance(value, SliceRequest):
+        metadata["annotations"] |= {OWNER: value.owner or "", TEAM: value.team}
     if isinstance(value, PoolLease | SliceRequest):
         labels[SET_LABEL] = value.set
+    term = value.use.hold or Hold(holder="") if isinstance(value, PoolLease) else value
+    labels[HOLDER_LABEL] = digest(term.holder) if term.holder else ""
     spec = {
         **raw.get("spec", {}),
-        "holderIdentity": value.holder,
-        "renewTime": micro_time(value.renewed) if value.renewed else None,
-        "leaseDurationSeconds": math.ceil(value.duration) or None,
+        "holderIdentity": term.holder or None,
+        "renewTime": micro_time(term.renewed) if term.renewed else None,
+        "leaseDurationSeconds": math.ceil(term.duration) or None,
     }
     return {**raw, "metadata": metadata, "spec": spec}
 
@@ -161,22 +160,37 @@ def decode_pool_lease(raw: Json) -> PoolLease:
         return PoolLease(
             pool=metadata["name"].removeprefix(POOL_PREFIX),
             set=metadata.get("labels", {}).get(SET_LABEL, ""),
-            state="unreadable",
+            phase=Phase(state="unreadable"),
             origin=_origin(raw),
             damage=str(error),
         )
-    if not _is_copy(metadata):
+    written_to = metadata["annotations"].get(_WRITTEN_TO, "")
+    # Format 1 has `@` and a time in a Lease that has not been written since it was made.
+    if written_to in ("", metadata["uid"]) or written_to.startswith("@") or lease.is_unreadable:
         return lease
-    # The pool may have got a holder since the backup was made, who has yet to put that right.
-    until = _seconds(metadata.get("creationTimestamp")) + _GRACE_OF_A_COPY
-    return dataclasses.replace(lease, grace_until=max(until, lease.grace_until or 0))
+    # The pool may have gone back to work since the backup, so orders to delete it are dropped.
+    lease = lease.having(state=State.OPEN, reason=None, tainted_at=None, awaited=False)
+    lease = lease.having(condemned=False, forced=False)
+    return dataclasses.replace(lease, restored_at=_seconds(metadata.get("creationTimestamp")))
 
 
-def _is_copy(metadata: Json) -> bool:
-    written_to = str(metadata["annotations"].get(_WRITTEN_TO, metadata["uid"]))
-    if sent := re.fullmatch(r"@([0-9]{1,12})", written_to):
-        return _seconds(metadata.get("creationTimestamp")) > int(sent[1]) + _TIME_TO_ARRIVE
-    return bool(written_to != metadata["uid"])
+def decode_ask(raw: Json) -> SliceRequest:
+    """A job wrote it, so it is believed only as far as Kubernetes bears it out."""
+    ask, metadata = decode(SliceRequest, raw), raw["metadata"]
+    vetted = (metadata["annotations"].get(key) for key in (OWNER, TEAM))
+    if (*vetted, metadata["name"]) != (ask.owner, ask.team, _own_name(ask)) or not ask.serial > 0:
+        where = f"{metadata.get('namespace')}/{metadata['name']}"
+        raise FleetError(_damaged(SliceRequest, where, "its name or annotations disagree with it"))
+    made = _seconds(metadata.get("creationTimestamp"))
+    return dataclasses.replace(
+        ask,
+        since=max(ask.since, made),
+        renewed=max(ask.renewed, made),
+        duration=min(ask.duration, LONGEST_DURATION),
+        cancelled="its Lease is being deleted"
+        if "deletionTimestamp" in metadata
+        else ask.cancelled,
+    )
 
 
 def _damaged(kind: type[Stored], where: str, how: str) -> str:
@@ -190,7 +204,7 @@ def _damaged(kind: type[Stored], where: str, how: str) -> str:
 
 
 def _check_place(value: Stored, metadata: Json) -> None:
-    """Any job may write a Lease, so what it says of itself has to agree with where it is."""
+    """What a Lease says of itself has to agree with where it is."""
     if isinstance(value, PoolLease) and metadata["name"] != _own_name(value):
         raise ValueError(f"it names the pool {show(value.pool)}")
     if isinstance(value, PoolLease | SliceRequest):
@@ -211,8 +225,6 @@ def _origin(raw: Json) -> Origin:
 def _document(raw: Mapping[str, Any]) -> Json | None:
     metadata = raw.get("metadata", {})
     text = raw.get("data", {}).get(_DATA) or metadata.get("annotations", {}).get(_ANNOTATION, "")
-    if "data" not in raw and metadata.get("name") != Writer.KIND and len(text) > _LARGEST_LEASE:
-        return None
     try:
         document = msgspec.json.decode(text, type=Json)
     except (msgspec.DecodeError, RecursionError):
@@ -229,7 +241,10 @@ def _is_within(value: object, levels: int) -> bool:
 
 
 def _updated(document: Json, value: Stored) -> Json:
-    document = {key: it for key, it in document.items() if key not in RETIRED.get(type(value), ())}
+    if isinstance(value, PoolLease):
+        if value.use.hold and value.use.hold.inherited:
+            return in_format_1(document, value)
+        document = document if document.get("format") == value.NEWEST_FORMAT else {}
     document["format"] = value.NEWEST_FORMAT
     if isinstance(value, Record):
         return document | record_fields(document, value)
@@ -238,5 +253,14 @@ def _updated(document: Json, value: Stored) -> Json:
         if field.name in ("origin", "damage", *_IN_LEASE_SPEC) or content == field.default:
             document.pop(field.name, None)
         else:
-            document[field.name] = msgspec.to_builtins(content)
+            document[field.name] = _without_defaults(content)
     return document
+
+
+def _without_defaults(content: Any) -> Any:
+    """Of a pool's records, which have many fields that are seldom set."""
+    if not isinstance(content, (Hold, *RECORDS.values())):
+        return msgspec.to_builtins(content)
+    record: Any = content
+    values = ((it, getattr(content, it.name)) for it in dataclasses.fields(record))
+    return {it.name: _without_defaults(value) for it, value in values if value != it.default}

@@ -1,6 +1,9 @@
-"""Reading nodes, and setting our taints on them."""
+"""Reading nodes, and setting our taints and fences on them."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -8,21 +11,30 @@ import msgspec
 from tpu_pools.kube.api import Json, KubeApi
 from tpu_pools.kube.decoding import timestamp
 from tpu_pools.kube.source import Identity, Source, listed_in_parts
+from tpu_pools.leasing.fences import marks
 from tpu_pools.model.snapshot import FleetTaint, Node, nodes_by_pool
+from tpu_pools.model.stored.hold import Hold
 from tpu_pools.spec.names import (
     ACCELERATOR_LABEL,
     DRA_LABEL,
     FLEET_LABEL,
+    HOLDER_LABEL,
     POOL_LABEL,
+    SET_LABEL,
     TOPOLOGY_LABEL,
     TPU_RESOURCE,
 )
 
 _POOLS_PER_LIST = 200
 _OURS = frozenset(FleetTaint)
+_FENCE = "tpu-pools/hold"
 _MAINTENANCE = frozenset(
     {"cloud.google.com/impending-node-termination", "cloud.google.com/maintenance-window-started"}
 )
+
+
+class _Annotations(msgspec.Struct, rename={"fence": _FENCE}):
+    fence: str = ""
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
@@ -31,6 +43,7 @@ class _Metadata(msgspec.Struct, rename="camel"):
     uid: str = ""
     creation_timestamp: str | None = None
     labels: dict[str, str] = {}
+    annotations: _Annotations = msgspec.field(default_factory=_Annotations)
 
 
 class _Spec(msgspec.Struct):
@@ -69,10 +82,34 @@ async def nodes_of(api: KubeApi, pools: Iterable[str]) -> dict[str, list[Node]]:
 
 
 async def taint_node(api: KubeApi, node: Node, ours: frozenset[FleetTaint]) -> None:
+    await _patch(api, replace(node, taints=ours), {})
+
+
+async def fence_node(api: KubeApi, node: Node, fence: Hold | None) -> None:
+    """It also gets the node's `taints`."""
+    label, taint = marks(fence)
+    copy = msgspec.json.encode(fence).decode() if fence else None
+    metadata = {"labels": {HOLDER_LABEL: label}, "annotations": {_FENCE: copy}}
+    await _patch(api, replace(node, fence_taint=taint), metadata)
+
+
+async def _patch(api: KubeApi, node: Node, metadata: Json) -> None:
     """Taints are replaced as one list, so this is a compare-and-swap on the node that was read."""
-    taints = [*node.other_taints, *({"key": m.value, "effect": m.effect} for m in sorted(ours))]
-    patch = {"metadata": {"resourceVersion": node.version}, "spec": {"taints": taints}}
+    taints = [
+        *node.other_taints,
+        *({"key": m.value, "effect": m.effect} for m in sorted(node.taints)),
+    ]
+    if node.fence_taint:
+        taints.append({"key": HOLDER_LABEL, "value": node.fence_taint, "effect": "NoSchedule"})
+    patch = {"metadata": metadata | {"resourceVersion": node.version}, "spec": {"taints": taints}}
     await api.write("PATCH", f"{NODES.path}/{node.name}", patch)
+
+
+@lru_cache(maxsize=4096)
+def _fence(text: str) -> Hold | None:
+    with suppress(msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(text, type=Hold)
+    return None
 
 
 def _read(node: _Node) -> tuple[Identity, Node]:
@@ -106,7 +143,7 @@ def _node(node: _Node) -> Node:
         uses_dra=uses_dra,
         since=timestamp(ready.last_transition_time) or timestamp(node.metadata.creation_timestamp),
         taints=frozenset(FleetTaint(taint["key"]) for taint in taints if taint["key"] in _OURS),
-        other_taints=tuple(taint for taint in taints if taint["key"] not in _OURS),
+        other_taints=tuple(taint for taint in taints if taint["key"] not in (*_OURS, HOLDER_LABEL)),
         version=node.metadata.resource_version,
         cordoned=node.spec.unschedulable,
         accelerator=labels.get(ACCELERATOR_LABEL, ""),
@@ -114,4 +151,8 @@ def _node(node: _Node) -> Node:
         fleet=labels.get(FLEET_LABEL),
         maintenance=maintenance,
         uid=node.metadata.uid,
+        set=labels.get(SET_LABEL, ""),
+        fence=_fence(node.metadata.annotations.fence),
+        fence_label=labels.get(HOLDER_LABEL),
+        fence_taint=next((it.get("value") for it in taints if it["key"] == HOLDER_LABEL), None),
     )

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -74,7 +75,7 @@ class _Spec(msgspec.Struct, rename="camel"):
     resource_claims: list[_Claim] = []
     node_selector: dict[str, str] = {}
     scheduling_gates: list[Any] = []
-    # Only pending pods need these, so they are decoded later.
+    # Most pods have the same as many others, or need none of these, so they are decoded later.
     volumes: msgspec.Raw = msgspec.Raw(b"[]")
     affinity: msgspec.Raw = msgspec.Raw(b"{}")
     tolerations: msgspec.Raw = msgspec.Raw(b"[]")
@@ -178,6 +179,7 @@ def _pod(pod: _Pod) -> Pod | None:
         claims=tuple(_path(metadata.namespace, claim) for claim in spec.resource_claims),
         group=_group(metadata, owner),
         job_set=job_set and f"{metadata.namespace}/{job_set}",
+        tolerations=_tolerations(bytes(spec.tolerations)),
     )
     if not spec.node_name:
         return _pending(found, pod, scheduled)
@@ -189,9 +191,9 @@ def _pod(pod: _Pod) -> Pod | None:
 
 
 def _pending(found: Pod, pod: _Pod, scheduled: _Condition) -> Pod | None:
-    spec, affinity = pod.spec, msgspec.json.decode(pod.spec.affinity)
-    tolerations = msgspec.json.decode(spec.tolerations, type=tuple[Toleration, ...])
-    found = replace(found, terms=_terms(spec, affinity), tolerations=tolerations)
+    found = replace(
+        found, terms=node_terms(pod.spec.node_selector, _affinity(bytes(pod.spec.affinity)))
+    )
     if not (
         found.chips or selects_a_slice(found) or (found.claims and found.tolerates(*TPU_TAINT))
     ):
@@ -206,14 +208,24 @@ def _pending(found: Pod, pod: _Pod, scheduled: _Condition) -> Pod | None:
     )
 
 
+@lru_cache(maxsize=256)
+def _tolerations(text: bytes) -> tuple[Toleration, ...]:
+    return msgspec.json.decode(text, type=tuple[Toleration, ...])
+
+
+@lru_cache(maxsize=16)
+def _affinity(text: bytes) -> Json:
+    return msgspec.json.decode(text, type=Json)
+
+
 def _template(pod: _Pod) -> str:
-    spec, affinity = pod.spec, msgspec.json.decode(pod.spec.affinity)
-    tolerations = msgspec.json.decode(spec.tolerations, type=tuple[Toleration, ...])
+    spec, affinity = pod.spec, _affinity(bytes(pod.spec.affinity))
+    tolerations = _tolerations(bytes(spec.tolerations))
     volumes = msgspec.json.decode(spec.volumes, type=list[_Volume])
     claims = [_path(pod.metadata.namespace, claim) for claim in spec.resource_claims]
     asks = [
         pod.metadata.namespace,
-        (_terms(spec, affinity), tolerations, claims, sorted(affinity)),
+        (node_terms(spec.node_selector, affinity), tolerations, claims, sorted(affinity)),
         (spec.containers, spec.init_containers),
         [volume for volume in volumes if volume.persistent_volume_claim],
     ]
@@ -274,8 +286,8 @@ def _finished(pod: _Pod) -> float:
     return _latest(pod.metadata.creation_timestamp, *(ends if any(ends) else changes))
 
 
-def _terms(spec: _Spec, affinity: dict[str, Any]) -> tuple[tuple[Requirement, ...], ...]:
-    always = tuple(Requirement(key, "In", (value,)) for key, value in spec.node_selector.items())
+def node_terms(selector: dict[str, str], affinity: Json) -> tuple[tuple[Requirement, ...], ...]:
+    always = tuple(Requirement(key, "In", (value,)) for key, value in selector.items())
     required = affinity.get("nodeAffinity", {}).get(
         "requiredDuringSchedulingIgnoredDuringExecution"
     )

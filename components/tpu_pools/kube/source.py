@@ -36,8 +36,8 @@ class Source(Generic[Item]):
     """The part of an item whose change is worth waking up for."""
     labels: tuple[tuple[str, tuple[str, ...]], ...] = ()
     """Each key with the values that it may have, or with none for any."""
-    changes_only: bool = False
-    """A cache of it starts empty, and makes no list."""
+    name: str | None = None
+    """If it is just the one object."""
     salvage: Callable[[Json], tuple[Identity, Item | None]] | None = None
     """What stands in for an object that cannot be read. Without this, it is left out."""
 
@@ -54,13 +54,16 @@ class Source(Generic[Item]):
     def where(self, key: str, *values: str) -> Self:
         return replace(self, labels=(*self.labels, (key, values)))
 
-    def selects(self, labels: Mapping[str, str]) -> bool:
+    def selects(self, key: str, labels: Mapping[str, str]) -> bool:
+        if self.name not in (None, key):
+            return False
         return all(labels.get(k) in values if values else k in labels for k, values in self.labels)
 
     @property
     def selectors(self) -> dict[str, str]:
         terms = (f"{key} in ({','.join(values)})" if values else key for key, values in self.labels)
-        return {"labelSelector": ",".join(terms)} if self.labels else {}
+        found = {"labelSelector": ",".join(terms)} if self.labels else {}
+        return found | ({"fieldSelector": f"metadata.name={self.name}"} if self.name else {})
 
     def items(self, page: Page) -> Iterator[Item]:
         return (item for _, item in map(self.decode, page.items or ()) if item is not None)

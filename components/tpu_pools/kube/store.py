@@ -1,8 +1,10 @@
-"""The fleet's own objects, in its namespace. Every write is a compare-and-swap."""
+"""The fleet's own objects, and its jobs' asks. Every write is a compare-and-swap."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import cast
 
 from tpu_pools.errors import FleetError
 from tpu_pools.kube import formats
@@ -10,22 +12,22 @@ from tpu_pools.kube.api import Conflict, Json, KubeApi, NotFound
 from tpu_pools.kube.caches import Caches
 from tpu_pools.kube.formats import KIND_LABEL, Value
 from tpu_pools.kube.identity import Caller
-from tpu_pools.kube.placed_pods import PlacedPods
 from tpu_pools.kube.source import Identity, Source, listed
-from tpu_pools.leasing.journal import Act, journal
-from tpu_pools.leasing.transitions import reprieved
+from tpu_pools.kube.swapping import swapping
 from tpu_pools.model.snapshot import Contact
 from tpu_pools.model.stored.backoff import Notes
 from tpu_pools.model.stored.base import Origin, Stored
+from tpu_pools.model.stored.granter import Granter
 from tpu_pools.model.stored.heartbeat import Heartbeat
 from tpu_pools.model.stored.pins import Pins
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
 from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.stored.writer import Writer
-from tpu_pools.spec.names import SET_LABEL, namespace
+from tpu_pools.spec.names import SET_LABEL, asks_namespace, namespace
+from tpu_pools.together import together
 
-_SWAPS = 20
+_LEASES = "/apis/coordination.k8s.io/v1/namespaces"
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,8 @@ class Documents:
         return last
 
 
-LeaseItem = PoolLease | SliceRequest | Heartbeat | Json | str
-"""The writer is kept as its JSON, since jobs never decode it. Text says what is unreadable."""
+LeaseItem = PoolLease | SliceRequest | Heartbeat | Granter | Json | str
+"""The writer is kept as its JSON, since not every reader needs it. Text says what is unreadable."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ class Leases:
     heartbeats: list[Heartbeat]
     unreadable: list[str]
     """What is wrong with each request that is left out."""
+    granter: Granter
     _writer: Json | None
     contact: Contact
 
@@ -80,12 +83,10 @@ class Leases:
             [it for it in items if isinstance(it, SliceRequest)],
             [it for it in items if isinstance(it, Heartbeat)],
             [it for it in items if isinstance(it, str)],
+            next((it for it in items if isinstance(it, Granter)), Granter()),
             next((it for it in items if isinstance(it, dict)), None),
             contact,
         )
-
-    def reprieved(self, now: float) -> list[PoolLease]:
-        return [reprieved(lease, self.contact, now) for lease in self.pools.values()]
 
     @property
     def writer(self) -> Writer:
@@ -108,21 +109,28 @@ def _read_lease(raw: Json) -> tuple[Identity, LeaseItem | None]:
         return identity, formats.decode_pool_lease(raw)
     if identity.key == Writer.KIND:
         return _read_document(raw)
-    kind = identity.labels.get(KIND_LABEL)
-    if kind not in (SliceRequest.KIND, Heartbeat.KIND) or "deletionTimestamp" in raw["metadata"]:
-        return identity, None
+    if identity.key == Granter.KIND:
+        return identity, formats.decode_or_empty(Granter, raw)
+    kind = {it.KIND: it for it in (SliceRequest, Heartbeat)}.get(
+        identity.labels.get(KIND_LABEL, "")
+    )
     try:
-        if kind == Heartbeat.KIND:
-            return identity, formats.decode(Heartbeat, raw)
-        return identity, formats.decode(SliceRequest, raw)
-    except FleetError as error:  # Any job can write one, so it must not stop the fleet.
+        return identity, kind and formats.decode(kind, raw)  # type: ignore[return-value]
+    except FleetError as error:
         return identity, str(error)
 
 
+def _read_ask(raw: Json) -> tuple[Identity, LeaseItem]:
+    try:
+        return _identity(raw), formats.decode_ask(raw)
+    except FleetError as error:  # Any job can write one, so it must not stop the fleet.
+        return _identity(raw), str(error)
+
+
 def _without_renewals(item: LeaseItem) -> object:
-    if isinstance(item, PoolLease):
-        return replace(item, renewed=0, claim=None)
-    return replace(item, renewed=0) if isinstance(item, SliceRequest | Heartbeat) else item
+    return (
+        replace(item, renewed=0) if isinstance(item, SliceRequest | Heartbeat | Granter) else item
+    )
 
 
 def no_fleet(name: str) -> FleetError:
@@ -138,26 +146,18 @@ class FleetStore:
         self.clock = api.clock
         self.namespace = namespace(fleet)
         self.config_maps_path = f"/api/v1/namespaces/{self.namespace}/configmaps"
-        self.leases_path = f"/apis/coordination.k8s.io/v1/namespaces/{self.namespace}/leases"
+        self.leases_path = f"{_LEASES}/{self.namespace}/leases"
+        self.asks_path = f"{_LEASES}/{asks_namespace(fleet)}/leases"
         self.caller = Caller(api, command)
-        self.recorded: Mapping[str, float] = {}
-        """How far each pool's journal is known to be on record."""
         self.caches = Caches(api)
-        self.placed_pods = PlacedPods(api, self.caches)
         self.config_maps = Source(self.config_maps_path, dict, _read_document)
-        self._leases = Source(self.leases_path, dict, _read_lease, _without_renewals)
+        self.lease_source = Source(self.leases_path, dict, _read_lease, _without_renewals)
+        self.ask_source = Source(self.asks_path, dict, _read_ask, _without_renewals)
         self._decoded: dict[str, Stored] = {}
 
     def document_source(self, *kinds: type[Stored]) -> Source[Json]:
         names = (kind.KIND for kind in kinds or (Record, Notes, Pins))
         return self.config_maps.where(KIND_LABEL, *names)
-
-    def lease_source(
-        self, set_name: str | None = None, holder: str | None = None
-    ) -> Source[LeaseItem]:
-        """Every Lease, or the leases and requests of one set, or of one holder in it."""
-        source = self._leases if set_name is None else self._leases.where(SET_LABEL, set_name)
-        return source.where(formats.HOLDER_LABEL, formats.digest(holder)) if holder else source
 
     async def writer(self) -> Writer:
         raw = await self.api.get(f"{self.leases_path}/{Writer.KIND}")
@@ -173,55 +173,56 @@ class FleetStore:
             raise no_fleet(self.fleet)
         return record
 
-    async def leases(
-        self, set_name: str | None = None, holder: str | None = None, *, cached: bool = False
-    ) -> Leases:
-        """`cached` allows an answer from a cache, if one is being followed."""
-        source = self.lease_source(set_name, holder)
-        found = await (self.caches.read(source) if cached else listed(self.api, source))
-        return Leases.of(found, self.caches.contact(source) or Contact(self.clock.latest()))
+    async def leases(self, set_name: str | None = None, *, cached: bool = False) -> Leases:
+        """With the asks. `cached` allows an answer from caches, if they are being followed."""
+        sources = [self.lease_source, self.ask_source]
+        sources = [it.where(SET_LABEL, set_name) for it in sources] if set_name else sources
+        read = self.caches.read if cached else partial(listed, self.api)
+        async with together() as group:
+            asks = group.create_task(read(sources[1]))
+            found = await read(sources[0])
+        now = Contact(self.clock.latest())
+        contacts = (self.caches.contact(source) or now for source in sources)
+        return Leases.of([*found, *asks.result()], max(contacts, key=lambda it: it.since))
 
-    async def heartbeats(self) -> list[Heartbeat]:
-        source = self._leases.where(KIND_LABEL, Heartbeat.KIND)
-        return [it for it in await listed(self.api, source) if isinstance(it, Heartbeat)]
-
-    async def pool_lease(self, pool: str) -> PoolLease | None:
-        raw = await self.api.get(f"{self.leases_path}/{formats.POOL_PREFIX}{pool}")
-        return formats.decode_pool_lease(raw) if raw else None
+    async def servers(self) -> Leases:
+        """Only the heartbeats, and the granter."""
+        source = self.lease_source.where(KIND_LABEL, Heartbeat.KIND, Granter.KIND)
+        return Leases.of(await listed(self.api, source), Contact())
 
     async def reread(self, value: Value) -> Value | None:
-        raw = await self.api.get(self._path(value))
-        return formats.decode(type(value), raw) if raw else None
+        """An ask that is damaged comes back as `value` would if it asked nothing."""
+        if (raw := await self.api.get(self._path(value))) is None:
+            return None
+        try:
+            return self._decode(value, raw)
+        except FleetError as error:
+            if not isinstance(value, SliceRequest):
+                raise
+            return replace(value, origin=Origin.of(raw), damage=str(error), done=True, has=None)
 
-    async def save(
-        self, value: Value, reason: str | None = None, *, creates: bool = False
-    ) -> Value:
-        """Create the object, or replace exactly the version that was read. Raises `Conflict`.
-
-        `reason` and `creates` are for a pool's journal.
-        """
-        if isinstance(value, PoolLease):
-            raw = dict(value.origin.raw) if value.origin else {}
-            recorded = self.recorded.get(value.pool, 0.0)
-            act = Act(await self.caller.actor(), self.clock.now(), reason, creates, recorded)
-            old = formats.decode_pool_lease(raw) if raw else None
-            value = replace(value, journal=journal(old, value, act))
-        body = formats.encode(value, self.clock.latest())
+    async def save(self, value: Value) -> Value:
+        """Create the object, or replace exactly the version that was read. Raises `Conflict`."""
+        if isinstance(value, PoolLease) and value.signed("anyone") is not value:
+            value = cast(Value, value.signed(await self.caller.actor()))
+        body = formats.encode(value)
         if value.origin:
             raw = await self.api.write("PUT", self._path(value), body)
         else:
             raw = await self.api.write("POST", self._collection(value), body)
-        return formats.decode(type(value), raw)
+        return self._decode(value, raw)
 
     async def save_anywhere(self, value: Value) -> Value:
         """`save`, first making the namespace if it is missing."""
         try:
             return await self.save(value)
         except NotFound:
-            with suppress(Conflict):
-                body = {"metadata": {"name": self.namespace}}
-                await self.api.write("POST", "/api/v1/namespaces", body)
-            return await self.save(value)
+            if value.origin:
+                raise
+        with suppress(Conflict):
+            body = {"metadata": {"name": self._collection(value).split("/")[-2]}}
+            await self.api.write("POST", "/api/v1/namespaces", body)
+        return await self.save(value)
 
     async def remove(self, value: Stored) -> None:
         """Delete exactly the version that was read. Raises `Conflict` if it has changed since."""
@@ -230,27 +231,25 @@ class FleetStore:
             with suppress(NotFound):
                 await self.api.write("DELETE", self._path(value), {"preconditions": preconditions})
 
-    async def change(
-        self,
-        lease: PoolLease,
-        edit: Callable[[PoolLease], PoolLease | None],
-        reason: str | None = None,
-    ) -> PoolLease | None:
-        """Apply `edit` to a lease, reading it again after each lost swap.
+    async def change(self, known: Value, edit: Callable[[Value], Value | None]) -> Value | None:
+        """Apply `edit` to an object. Returns None if that has gone, or if `edit` returns None."""
 
-        Returns None if the lease has gone, or if `edit` declines by returning None.
-        """
-        current: PoolLease | None = lease
-        for _ in range(_SWAPS):
-            if current is None or (edited := edit(current)) is None:
-                return None
-            try:
-                return await self.save(edited, reason)
-            except Conflict:
-                current = await self.pool_lease(lease.pool)
-        raise Conflict(f"the lease of {lease.pool} keeps changing")
+        async def attempt(is_repeat: bool) -> Value | None:
+            found = await self.reread(known) if is_repeat or not known.origin else known
+            edited = found and edit(found)
+            return edited and await self.save(edited)
+
+        return await swapping(attempt)
+
+    def _decode(self, like: Value, raw: Json) -> Value:
+        if isinstance(like, PoolLease):
+            return cast(Value, formats.decode_pool_lease(raw))
+        is_ask = self._collection(like) == self.asks_path
+        return cast(Value, formats.decode_ask(raw)) if is_ask else formats.decode(type(like), raw)
 
     def _collection(self, value: Stored) -> str:
+        if isinstance(value, SliceRequest) and value.serial:
+            return self.asks_path
         return self.leases_path if isinstance(value, formats.KeptInLease) else self.config_maps_path
 
     def _path(self, value: Stored) -> str:

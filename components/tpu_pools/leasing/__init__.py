@@ -1,1 +1,1 @@
-"""Who may have which pool. A job needs only this much of the fleet's logic."""
+"""Who may have which pool. It rests on Kubernetes alone; start at `holds` and `granting`."""

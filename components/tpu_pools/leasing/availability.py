@@ -1,15 +1,13 @@
-"""Which of a set's pools are on offer, to a round and to a job alike."""
+"""Which of a set's pools are on offer, and who in its line would get them."""
 
-import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
+from functools import cached_property
 
-from tpu_pools.leasing.comeback import can_regain
-from tpu_pools.leasing.queue import by_number, grants, promise
-from tpu_pools.leasing.transitions import Ttl, observe, reprieved
-from tpu_pools.model.pods import Pod
-from tpu_pools.model.quotas import Quotas, is_same
-from tpu_pools.model.snapshot import Contact, FleetTaint, Node, is_ready
+from tpu_pools.leasing.queue import by_number, grants, in_line, promise
+from tpu_pools.model.quotas import Quotas
+from tpu_pools.model.snapshot import FleetTaint, Node, is_ready
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.spec.pool_set import PoolSet
@@ -24,37 +22,20 @@ def is_on_offer(lease: PoolLease, nodes: Iterable[Node]) -> bool:
 
 @dataclass(frozen=True)
 class Availability:
-    """One set as a job sees it, from Kubernetes alone."""
+    """One set, from Kubernetes alone. What all its waiters share is worked out once."""
 
     now: float
     spec: PoolSet
     leases: Mapping[str, PoolLease]
+    """Up to date with the time and the pods."""
     requests: Sequence[SliceRequest]
+    """Those that their teams' caps admit."""
     nodes: Mapping[str, Sequence[Node]]
-    pods: Mapping[str, Sequence[Pod]]
-    """By pool, for the pools that have been looked at."""
     quotas: Quotas | None = None
-    """None in a fleet without teams."""
-    contact: Contact = field(default_factory=Contact)
 
-    @property
+    @cached_property
     def bounds(self) -> tuple[int, int]:
         return self.spec.scaling.at(self.now).bounds
-
-    def line(self, me: SliceRequest) -> list[SliceRequest]:
-        """The set's live requests and `me`, less those that are over their teams' caps."""
-        if self.quotas:
-            return [it for it in self.quotas.line_with(me).admitted if it.set == me.set]
-        return [*(it for it in self.live_requests() if not is_same(it, me)), me]
-
-    def current(self, lease: PoolLease) -> PoolLease:
-        lease = reprieved(lease, self.contact, self.now)
-        return observe(lease, self.pods.get(lease.pool, ()), self.now, Ttl.of(self.spec))
-
-    def ready(self) -> list[PoolLease]:
-        """The leases of whole pools, up to date and in name order."""
-        pools = sorted(self.leases, key=by_number)
-        return [self.current(self.leases[pool]) for pool in pools if self.is_ready(pool)]
 
     def is_ready(self, pool: str) -> bool:
         """A pool that a round has yet to untaint would keep a new holder's pods off."""
@@ -65,48 +46,53 @@ class Availability:
     def can_take(self, lease: PoolLease) -> bool:
         return is_on_offer(lease, self.nodes.get(lease.pool, ()))
 
-    def regainable(self, holder: str, expired: Iterable[str], short: int) -> list[str]:
-        """Those of its expired pools that have its pods, and empty ones if they make it whole."""
-        pools = [
-            pool
-            for pool in sorted(expired, key=by_number)
-            if can_regain(self.leases[pool], holder, self.pods[pool], self.now)
-        ]
-        busy = [pool for pool in pools if any(pod.finished is None for pod in self.pods[pool])]
-        empty = [
-            pool
-            for pool in pools
-            if pool not in busy and self.leases[pool].zone == self.leases[(busy or pools)[0]].zone
-            if self.is_ready(pool) and self.can_take(self.current(self.leases[pool]))
-        ]
-        short = max(0, short - len(busy))
-        return busy + (empty[:short] if len(empty) >= short else [])
+    @cached_property
+    def offered(self) -> list[PoolLease]:
+        """The ready pools that the next job may take, in name order."""
+        takeable = (pool for pool, lease in self.leases.items() if self.can_take(lease))
+        return [self.leases[it] for it in sorted(filter(self.is_ready, takeable), key=by_number)]
 
-    def last_in_line(self, me: SliceRequest) -> SliceRequest:
-        """A newcomer's reading of the clock may be a second behind that of those already here."""
-        others = (r.since + 1e-3 for r in self.live_requests() if r.holder != me.holder)
-        return replace(me, since=max([me.since, *others]))
+    @cached_property
+    def free_by_zone(self) -> Counter[str]:
+        return Counter(lease.facts.zone for lease in self.offered)
 
-    def shares(self, me: SliceRequest) -> dict[str, list[PoolLease]]:
-        """What each waiter may claim, with `me` among them."""
-        waiters = (request for request in self.line(me) if request.waiter)
-        held = (lease for lease in map(self.current, self.leases.values()) if lease.holder)
-        offered = list(filter(self.can_take, self.ready()))
-        return promise(waiters, offered, held, self.bounds[1])
+    @cached_property
+    def holdings(self) -> Counter[str | None]:
+        return Counter(lease.holder for lease in self.leases.values())
 
-    def granted(self, me: SliceRequest) -> int:
-        usable = [lease for lease in self.ready() if lease.is_held or self.can_take(lease)]
-        return grants(self.line(me), usable).get(me.holder, 0)
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """Each waiter's place in line, from 0. One that is too large for the set has none."""
+        waiters = (it for it in self.requests if it.waiter and it.max <= self.bounds[1])
+        return {waiter.holder: place for place, waiter in enumerate(in_line(waiters))}
 
-    def next_expiry(self) -> float:
-        """When the passing of time alone could next change what is on offer."""
-        fleet = self.quotas
-        times = [request.expires for request in (fleet or self).requests]
-        times.append(self.spec.scaling.next_change(self.now) or 0)
-        for lease in fleet.leases if fleet else self.leases.values():
-            held_until = reprieved(lease, self.contact, self.now).held_until
-            times += (held_until if lease.holder else 0, lease.grace_until or 0)
-        return min((time for time in times if time > self.now), default=math.inf)
+    @cached_property
+    def shares(self) -> dict[str, list[PoolLease]]:
+        """What each waiter gets, or has set aside."""
+        waiters = (request for request in self.requests if request.waiter)
+        held = (lease for lease in self.leases.values() if lease.holder)
+        return promise(waiters, self.offered, held, self.bounds[1]) if self.offered else {}
 
-    def live_requests(self) -> list[SliceRequest]:
-        return [request for request in self.requests if request.is_live(self.now)]
+    def serves(self, waiter: SliceRequest) -> bool:
+        return self.holdings[waiter.holder] + len(self.shares.get(waiter.holder, ())) >= waiter.max
+
+    @cached_property
+    def granted(self) -> Mapping[str, int]:
+        """What each request could have now, by holder."""
+        held = (it for it in self.leases.values() if it.is_held and self.is_ready(it.pool))
+        return grants(self.requests, [*held, *self.offered])
+
+    @cached_property
+    def standing(self) -> tuple[tuple[str, int], ...]:
+        """The pools, counted by what they are to a job."""
+        return tuple(Counter(map(self._state, sorted(self.leases))).items())
+
+    def _state(self, pool: str) -> str:
+        lease = self.leases[pool]
+        if lease.is_held:
+            return "held"
+        if not lease.is_open:
+            return "being returned"
+        if not lease.accepts_work:
+            return "drained" if lease.orders.drained else "draining"
+        return "free" if self.is_ready(pool) and self.can_take(lease) else "not ready"

@@ -35,10 +35,10 @@ def promise(
     """
     by_zone: dict[str, list[PoolLease]] = defaultdict(list)
     for lease in offered:
-        by_zone[lease.zone].append(lease)
+        by_zone[lease.facts.zone].append(lease)
     holdings: dict[str | None, list[str]] = defaultdict(list)
     for lease in held:
-        holdings[lease.holder].append(lease.zone)
+        holdings[lease.holder].append(lease.facts.zone)
 
     shares: dict[str, list[PoolLease]] = {}
     for waiter in sorted(in_line(waiters), key=lambda waiter: waiter.max > largest):
@@ -77,7 +77,9 @@ def grants(requests: Sequence[SliceRequest], ready: Sequence[PoolLease]) -> Mapp
     """
     held = [lease for lease in ready if lease.is_held]
     in_all, _ = usage(requests, held)
-    used, _ = usage(requests, (lease for lease in held if lease.outdated or lease.accepts_work))
+    used, _ = usage(
+        requests, (lease for lease in held if lease.phase.outdated or lease.accepts_work)
+    )
     capacity = sum(used.values()) + sum(lease.is_takeable for lease in ready)
     # A holder that is also waiting to acquire counts once, by its standing request.
     asks = {

@@ -1,25 +1,26 @@
-"""A pool's lease, as a state machine.
+"""A pool's use, as a state machine. Each function gives the next value of its Lease.
 
     free ◄──► held ──► cooling ──► free ──► returning ──► deleting
                ▲          │                     │
                └──────────┴──── a pod lands ────┘
 
-Each function here gives the next value; the store writes it by compare-and-swap. Taking a pool and
-returning it change the same object, so only one of them can win. *Assigned* is not stored: it
-follows from the queue. The step to *deleting* is the guard's, in `planner.disruption.guard`.
+A grant and a return both swap that Lease, so only one of them can win. The step to *deleting* is
+the guard's, in `planner.disruption.guard`.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tpu_pools.model.pods import Pod
-from tpu_pools.model.snapshot import Contact
-from tpu_pools.model.stored.pool_lease import Cooling, Hold, PoolLease, State
+from tpu_pools.model.stored.base import TICK
+from tpu_pools.model.stored.entry import EXPIRED, WRITER, Entry
+from tpu_pools.model.stored.hold import Hold
+from tpu_pools.model.stored.pool_lease import Cooling, PoolLease, State
+from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.spec.durations import parse_go_duration
-from tpu_pools.spec.names import DEFAULT_TEAM
 from tpu_pools.spec.pool_set import PoolSet
+from tpu_pools.spec.values import clipped
 
-_TICK = 1e-3
 CLOCK_ERROR = 1.0
 """How far two processes' readings of the API server's clock can differ."""
 
@@ -39,96 +40,70 @@ class Ttl:
         return self.default if asked is None else min(max(asked, 0.0), self.most)
 
 
-def reprieved(lease: PoolLease, contact: Contact, now: float) -> PoolLease:
-    """A hold expires only once Kubernetes is known to have been in reach for one `duration`.
-
-    A process that has just started cannot know that. It stores its reprieve for the next one.
-    """
-    is_due = lease.holder and now >= lease.expires and (contact.after_outage or not lease.reprieve)
-    until = contact.since + lease.duration
-    return replace(lease, reprieve=until) if is_due and until > max(now, lease.reprieve) else lease
-
-
 def observe(lease: PoolLease, pods: Sequence[Pod], now: float, ttl: Ttl) -> PoolLease:
-    """Bring an open lease up to date with the time and with the pods on the pool's nodes."""
+    """Bring an open Lease up to date with the time and with the pods on the pool's nodes."""
     if not lease.is_open:
         return lease
-    if lease.holder and now >= lease.held_until:
-        hold = lease.hold and replace(lease.hold, expired=True)
-        lease = replace(_vacated(lease, lease.expires, ttl, Cooling.JOB), hold=hold)
-    if lease.grace_until is not None and now >= lease.grace_until:
-        lease = replace(lease, grace_until=None)
     if running := [pod for pod in pods if pod.finished is None]:
         return _occupied(lease, running, ttl)
     if lease.holder:
-        return replace(lease, pod=None) if lease.pod else lease
+        return lease.having(pod=None)
     lease = _cooled(lease, pods, now, ttl)
-    if lease.cooling_until is not None and now >= lease.cooling_until:
-        lease = replace(lease, cooling=None, cooling_until=None)
-    if lease.grace_until is not None:
-        state = State.HELD
-    else:
-        state = State.COOLING if lease.cooling else State.FREE
-    return lease if lease.state == state else replace(lease, state=state)
+    if lease.use.cooling_until is not None and now >= lease.use.cooling_until:
+        return lease.having(cooling=None, cooling_until=None)
+    return lease
 
 
-def take(
+def grant(lease: PoolLease, ask: SliceRequest, now: float, *, taints: bool) -> PoolLease:
+    stamp = lease.stamp(now)
+    hold = Hold(holder=ask.holder, team=ask.team, since=stamp, granted=stamp, taints=taints)
+    return _held(lease.having(pod_ttl=None), replace(hold, is_new=True), ask, now)
+
+
+def regain(lease: PoolLease, ask: SliceRequest, now: float) -> PoolLease:
+    """Give an expired holder its pool back, with its age."""
+    assert lease.use.former
+    hold = replace(lease.use.former, granted=lease.stamp(now), is_new=False, end=None)
+    return _held(lease, hold, ask, now)
+
+
+def confirm(lease: PoolLease, ask: SliceRequest, now: float) -> PoolLease:
+    """Always a change, so that its swap defeats an end of the hold that is still on its way."""
+    hold = lease.use.hold
+    assert hold
+    is_new = hold.is_new and hold.serial == ask.serial
+    granted = hold.granted or lease.stamp(now)
+    return _held(lease, replace(hold, is_new=is_new, granted=granted), ask, now)
+
+
+def end(
     lease: PoolLease,
-    holder: str,
+    kind: str,
+    at: float,
     now: float,
-    duration: float,
-    ttl: float | None,
-    priority: int = 0,
-    team: str | None = None,
+    ttl: Ttl,
+    reason: str | None = None,
+    actor: str | None = WRITER,
 ) -> PoolLease:
-    """Give the pool to a holder, or renew it. A holder that is back after expiry keeps its age."""
-    # Readings of the clock differ, and `renewed` has to rise: it is how a rollback is told.
-    now = round(min(max(now, lease.renewed + _TICK), now + CLOCK_ERROR), 6)
-    since = (
-        lease.hold.since if lease.hold and holder in (lease.holder, lease.expired_holder) else now
+    """End the hold as of `at`. Only one that has expired can be regained."""
+    hold, expired = lease.use.hold, kind == EXPIRED
+    if hold is None or not hold.holder:
+        return lease.having(hold=None, may_return=False)
+    at, why = max(at, hold.granted + TICK), reason and clipped(reason, 300)
+    entry = Entry(
+        lease.stamp(now), at, kind, None if expired else actor, hold.holder, hold.team, why
     )
-    return replace(
-        lease,
-        state=State.HELD,
-        holder=holder,
-        renewed=now,
-        duration=duration,
-        reprieve=0.0,
-        claim=None,
-        ttl=ttl,
-        hold=Hold(holder=holder, since=since, priority=priority, team=team or DEFAULT_TEAM),
-        pod_ttl=lease.pod_ttl if lease.holder == holder else None,
-        cooling=None,
-        cooling_until=None,
+    keep = ttl.bound(hold.ttl if hold.ttl is not None else lease.use.pod_ttl)
+    return lease.having(
+        hold=None,
+        former=replace(hold, reprieve=0.0, end=entry),
+        may_return=expired,
+        pod=lease.use.pod if expired else None,
+        ended=at,
+        cooling=Cooling.JOB if expired else Cooling.RELEASED,
+        # Two processes' readings of the clock can differ by a second, and no wait must mean none.
+        cooling_until=at + keep if keep else 0.0,
     )
-
-
-def untake(lease: PoolLease, before: PoolLease) -> PoolLease:
-    """Undo `take`, and keep what rounds and operators have written since."""
-    return replace(
-        lease,
-        state=before.state,
-        holder=before.holder,
-        renewed=before.renewed,
-        duration=before.duration,
-        claim=None,
-        ttl=before.ttl,
-        hold=before.hold,
-        cooling=before.cooling,
-        cooling_until=before.cooling_until,
-    )
-
-
-def release(lease: PoolLease, holder: str, now: float, ttl: Ttl) -> PoolLease | None:
-    """End a holder's hold, for the holder itself or for an operator. None if it has none.
-
-    If the hold has expired, this ends the holder's right to come back to the pool.
-    """
-    if lease.expired_holder == holder:
-        return replace(lease, hold=None)
-    if not lease.is_held_by(holder):
-        return None
-    return replace(_vacated(lease, now, ttl, Cooling.RELEASED), pod=None)
 
 
 def holders_pods(lease: PoolLease, pods: Sequence[Pod]) -> list[Pod]:
@@ -137,13 +112,13 @@ def holders_pods(lease: PoolLease, pods: Sequence[Pod]) -> list[Pod]:
 
 
 def start_return(lease: PoolLease, reason: str, now: float) -> PoolLease:
-    return replace(
-        lease, state=State.RETURNING, reason=reason, cooling=None, cooling_until=None, ended=now
+    return lease.having(
+        state=State.RETURNING, reason=reason, cooling=None, cooling_until=None, ended=now
     )
 
 
 def undo_return(lease: PoolLease) -> PoolLease:
-    return replace(lease, state=State.FREE, reason=None, tainted_at=None)
+    return lease.having(state=State.OPEN, reason=None, tainted_at=None)
 
 
 def annotated_ttl(pod: Pod) -> float | None:
@@ -154,38 +129,38 @@ def annotated_ttl(pod: Pod) -> float | None:
         return None
 
 
-def _vacated(lease: PoolLease, at: float, ttl: Ttl, cooling: Cooling) -> PoolLease:
-    keep = ttl.bound(lease.ttl if lease.ttl is not None else lease.pod_ttl)
-    # Two processes' readings of the clock can differ by a second, and no wait must mean none.
-    until = at + keep if keep else 0.0
-    return replace(
-        lease,
-        state=State.COOLING,
-        holder=None,
+def _held(lease: PoolLease, hold: Hold, ask: SliceRequest, now: float) -> PoolLease:
+    hold = replace(
+        hold,
+        owner=ask.owner,
+        actor=ask.actor,
+        priority=ask.priority,
+        ttl=ask.ttl,
+        duration=ask.duration,
+        serial=ask.serial,
+        renewed=round(max(now, hold.renewed + TICK), 6),
         reprieve=0.0,
-        ended=at,
-        cooling=cooling,
-        cooling_until=until,
+        inherited=False,
     )
+    return lease.having(hold=hold, may_return=False, cooling=None, cooling_until=None)
 
 
 def _is_holders(lease: PoolLease, pod: Pod) -> bool:
-    return lease.holder is not None or pod.started <= lease.ended
+    return lease.holder is not None or pod.started <= lease.use.ended
 
 
 def _ttl_after(lease: PoolLease, pod: Pod, ttl: Ttl) -> float:
-    own = lease.ttl if _is_holders(lease, pod) else None
+    hold = lease.use.hold or lease.use.former
+    own = hold.ttl if hold and _is_holders(lease, pod) else None
     return ttl.bound(own if own is not None else annotated_ttl(pod))
 
 
 def _occupied(lease: PoolLease, running: Sequence[Pod], ttl: Ttl) -> PoolLease:
-    names = {pod.name for pod in running}
+    use, names = lease.use, {pod.name for pod in running}
     # Pods that are still shutting down when their holder releases do not undo the release.
-    released = lease.cooling == Cooling.RELEASED and all(_is_holders(lease, p) for p in running)
-    return replace(
-        lease,
-        state=State.HELD,
-        pod=lease.pod if lease.pod in names else min(names),
+    released = use.cooling == Cooling.RELEASED and all(_is_holders(lease, p) for p in running)
+    return lease.having(
+        pod=use.pod if use.pod in names else min(names),
         pod_ttl=max(_ttl_after(lease, pod, ttl) for pod in running),
         cooling=Cooling.RELEASED if released else None,
         cooling_until=None,
@@ -194,20 +169,18 @@ def _occupied(lease: PoolLease, running: Sequence[Pod], ttl: Ttl) -> PoolLease:
 
 def _cooled(lease: PoolLease, pods: Sequence[Pod], now: float, ttl: Ttl) -> PoolLease:
     """Start or extend the TTL for pods that have finished or vanished."""
-    finished = [(pod, pod.finished) for pod in pods if pod.finished and pod.finished > lease.ended]
-    if lease.pod:
-        in_sight = any(pod.name == lease.pod for pod, _ in finished)
-        end = max(at for _, at in finished) if in_sight else now
-        return replace(
-            lease,
-            pod=None,
-            ended=end,
-            cooling=lease.cooling or Cooling.JOB,
-            cooling_until=end + ttl.bound(lease.pod_ttl),
+    use = lease.use
+    finished = [(pod, pod.finished) for pod in pods if pod.finished and pod.finished > use.ended]
+    if use.pod:
+        in_sight = any(pod.name == use.pod for pod, _ in finished)
+        at = max(at for _, at in finished) if in_sight else now
+        until = at + ttl.bound(use.pod_ttl)
+        return lease.having(
+            pod=None, ended=at, cooling=use.cooling or Cooling.JOB, cooling_until=until
         )
     if finished:
         until = max(at + _ttl_after(lease, pod, ttl) for pod, at in finished)
-        if until > now or lease.cooling == Cooling.NEW:
-            until = until if lease.cooling == Cooling.NEW else max(until, lease.cooling_until or 0)
-            return replace(lease, cooling=Cooling.JOB, cooling_until=until)
+        if until > now or use.cooling == Cooling.NEW:
+            until = until if use.cooling == Cooling.NEW else max(until, use.cooling_until or 0)
+            return lease.having(cooling=Cooling.JOB, cooling_until=until)
     return lease

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from tpu_pools.model.quotas import Quotas
-from tpu_pools.model.reasons import Frozen, Reason, Undeclared
+from tpu_pools.model.reasons import Frozen, Reason, Recovering, Undeclared
 from tpu_pools.model.steps import Step
 from tpu_pools.model.stored.backoff import Backoff, Notes
 from tpu_pools.model.stored.pins import Pins
@@ -106,9 +106,9 @@ class PoolPlan:
         return self.verdict.obstacle or self.update.obstacle
 
     @property
-    def is_frozen(self) -> bool:
-        """Whether a freeze keeps it from going."""
-        return isinstance(self.verdict.waits, Frozen)
+    def is_paused(self) -> bool:
+        """Whether a freeze, or the fleet's recovery, keeps it from going."""
+        return isinstance(self.verdict.waits, Frozen | Recovering)
 
     @property
     def state(self) -> str:
@@ -118,17 +118,15 @@ class PoolPlan:
             return State.DELETING if view.deleting else State.RETURNING
         if view.creating and self.waiter:
             return "assigned"
-        return State.HELD if view.lease.is_held else view.lease.state
+        return "held" if view.lease.is_held else "cooling" if view.lease.use.cooling else "free"
 
 
 def in_grace(view: PoolView, verdict: Verdict) -> bool:
-    """Whether all that retains a pool is the short time that a holder gets to show itself."""
-    lease = view.lease
-    if verdict.fate is not Fate.RETAIN or lease.pod or lease.cooling == Cooling.JOB:
-        return False
-    if lease.holder:
-        return bool(lease.reprieve) and lease.duration <= _SHORT_LEASE
-    return lease.grace_until is not None
+    """Whether all that keeps a pool is the short time that a holder gets to show itself."""
+    use = view.lease.use
+    if verdict.fate is not Fate.RETAIN or use.pod or use.cooling == Cooling.JOB:
+        return isinstance(verdict.waits, Recovering)
+    return use.hold is not None and bool(use.hold.reprieve) and use.hold.duration <= _SHORT_LEASE
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,8 +181,6 @@ class Bookkeeping:
     record: Record | None = None
     notes: Notes | None = None
     pins: Pins | None = None
-    cancelled: Sequence[SliceRequest] = ()
-    expired: Sequence[SliceRequest] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -35,16 +35,16 @@ class Quotas:
     def team_on(self, lease: PoolLease) -> str | None:
         if not lease.is_open:
             return None
-        if lease.holder and self.now < lease.held_until:
-            return self.record.spec.team_named(lease.holders_team)
-        return self.record.spec.team_of(lease.pod.partition("/")[0]) if lease.pod else None
+        if lease.holder and lease.use.hold:
+            return self.record.spec.team_named(lease.use.hold.team)
+        return self.record.spec.team_of(lease.use.pod.partition("/")[0]) if lease.use.pod else None
 
     def charge(self, lease: PoolLease) -> tuple[Account, int] | None:
         """Whose the pool's chips are, if it is in use."""
         team, spec = self.team_on(lease), self.record.last_spec(lease.set)
         if team is None or spec is None:
             return None
-        return (team, spec.shape.generation), lease.chips or spec.shape.chips
+        return (team, spec.shape.generation), lease.facts.chips or spec.shape.chips
 
     @cached_property
     def used(self) -> Counter[Account]:
@@ -57,9 +57,11 @@ class Quotas:
     def line(self) -> Line:
         return self._judge(self.requests)
 
-    def line_with(self, me: SliceRequest) -> Line:
-        others = (it for it in self.requests if not is_same(it, me))
-        return self._judge([*others, replace(me, renewed=self.now)])
+    def is_within_cap(self, lease: PoolLease) -> bool:
+        """Whether the team that has the pool is, with it."""
+        account, _ = self.charge(lease) or (None, 0)
+        cap = account and self.record.spec.cap(*account)
+        return account is None or cap is None or self.used[account] <= cap
 
     def cap_on(self, team: str, set_name: str) -> OverCap:
         generation = self.record.spec.sets[set_name].shape.generation
@@ -73,7 +75,7 @@ class Quotas:
     def _judge(self, requests: Iterable[SliceRequest]) -> Line:
         """Minimums are counted by priority and age, and then what elastic jobs would like too."""
         fleet = self.record.spec
-        live = [it for it in requests if it.is_live(self.now) and it.set in fleet.sets]
+        live = [it for it in requests if it.wants(self.now) and it.set in fleet.sets]
         if not fleet.teams:
             return Line(live, (), Counter())
         live = [replace(it, team=fleet.team_named(it.team)) for it in live]
@@ -104,14 +106,10 @@ class Quotas:
 
     def _slices_had(self, requests: Sequence[SliceRequest]) -> Counter[tuple[str, str | None]]:
         """By set and holder. A requester that runs without leases is credited its team's pods."""
-        had = Counter((it.set, it.holder) for it in self.leases if self.now < it.held_until)
+        had = Counter((it.set, it.holder) for it in self.leases)
         unleased = Counter((it.set, self.team_on(it)) for it in self.leases if not it.holder)
         for it in requests:
             credit = it.credit(had[it.set, it.holder], unleased[it.set, it.team])
             had[it.set, it.holder] += credit
             unleased[it.set, it.team] -= credit
         return had
-
-
-def is_same(one: SliceRequest, other: SliceRequest) -> bool:
-    return (one.set, one.holder, one.waiter) == (other.set, other.holder, other.waiter)

@@ -26,7 +26,11 @@ class Reason:
         dataclass(frozen=True)(cls)
 
     def to_json(self) -> dict[str, Any]:
-        return {"kind": self.kind} | {name: _plain(value) for name, value in vars(self).items()}
+        return {"kind": self.kind} | self.details
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return {name: _plain(value) for name, value in vars(self).items()}
 
 
 def _plain(value: Any) -> Any:
@@ -229,6 +233,25 @@ class DeletedByHand(Reason, kind="deleted-by-hand"):
     pass
 
 
+class Stranger(Reason, kind="stranger"):
+    """A pod that does not tolerate the fence was bound just as that went up."""
+
+    pod: str
+
+
+# Why a holder no longer has a pool.
+
+
+class PoolGone(Reason, kind="pool-gone"):
+    pass
+
+
+class HoldEnded(Reason, kind="hold-ended"):
+    claimant: str | None = None
+    deleting: str | None = None
+    holder: str | None = None
+
+
 # Who or what keeps a pool.
 
 
@@ -265,6 +288,12 @@ class Outage(Reason, kind="outage"):
 
     unready: int
     running: int
+
+
+class Recovering(Reason, kind="recovering"):
+    """The fleet's objects were restored or lost, and holders get time to show themselves."""
+
+    until: float
 
 
 class TaintRefused(Reason, kind="taint-refused"):
@@ -394,6 +423,21 @@ class AimedAtPools(Reason, kind="aimed-at-pools"):
     pools: tuple[str, ...]
 
 
+class AimedAtLease(Reason, kind="aimed-at-lease"):
+    """It selects a fence, which no new pool would have."""
+
+    holder: str
+    is_held: bool
+
+
+class Fenced(Reason, kind="fenced"):
+    """It is aimed at a leased pool, and does not tolerate the fence."""
+
+    pool: str
+    key: str
+    value: str
+
+
 class Refused(Reason, kind="refused"):
     """The scheduler would not place the pods on an idle pool, and there is no other to try."""
 
@@ -419,6 +463,15 @@ class Pinned(Reason, kind="pinned"):
 
 class NoAutoscaler(Reason, kind="no-autoscaler"):
     pass
+
+
+class Unseen(Reason, kind="unseen"):
+    """No round has answered the ask."""
+
+
+class FenceRefused(Reason, kind="fence-refused"):
+    pool: str
+    message: str
 
 
 class BehindInLine(Reason, kind="behind-in-line"):

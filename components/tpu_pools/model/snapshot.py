@@ -3,14 +3,17 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import Damaged, ShortOfHosts
 from tpu_pools.model.stored.backoff import Failure, Notes
+from tpu_pools.model.stored.granter import Granter
 from tpu_pools.model.stored.heartbeat import Heartbeat
+from tpu_pools.model.stored.hold import Hold
 from tpu_pools.model.stored.pins import Pins
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
@@ -96,6 +99,12 @@ class Node:
     starting: bool = False
     """Whether it is Ready, and only its chips are missing."""
     uses_dra: bool = False
+    set: str = ""
+    fence: Hold | None = None
+    """The hold that it was fenced for."""
+    fence_label: str | None = None
+    fence_taint: str | None = None
+    """The values that it has now. Others can remove either."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,6 +141,7 @@ class Snapshot:
     """A pool that has a Lease or nodes is absent only if a direct read has said so."""
     leases: Mapping[str, PoolLease] = field(default_factory=dict)
     requests: Sequence[SliceRequest] = ()
+    granter: Granter = field(default_factory=Granter)
     heartbeats: Sequence[Heartbeat] = ()
     nodes: Sequence[Node] = ()
     pods: Sequence[Pod] = ()
@@ -142,6 +152,41 @@ class Snapshot:
     """Dates by minor version. Only `status` reads them."""
     damaged: Sequence[Damaged] = ()
     """The stored objects that could not be read, and are done without."""
+    sees_pods: bool = True
+    """Otherwise `pods` has only those that the Leases name, and nothing may act on it."""
+
+    @cached_property
+    def asks(self) -> Mapping[tuple[str, str, bool], SliceRequest]:
+        """The requests that get an answer, by `SliceRequest.key`."""
+        return {request.key: request for request in self.requests if request.serial}
+
+    @cached_property
+    def nodes_of(self) -> dict[str, list[Node]]:
+        return nodes_by_pool(self.nodes)
+
+    @cached_property
+    def fenced(self) -> Mapping[str, Sequence[Node]]:
+        """All the nodes of each pool of the fleet that has any part of a fence."""
+        fleet = self.record and self.record.spec.fleet
+        marked = (it for it in self.nodes if it.fence or it.fence_label or it.fence_taint)
+        return {it.pool: self.nodes_of[it.pool] for it in marked if it.fleet == fleet}
+
+    def pods_on(self, pool: str) -> Sequence[Pod]:
+        return self._pods_by_pool.get(pool, ())
+
+    @cached_property
+    def _pods_by_pool(self) -> Mapping[str, Sequence[Pod]]:
+        return pods_by_pool(self.pods, self.nodes)
+
+
+def with_noted_pods(snapshot: Snapshot) -> Snapshot:
+    """For a reader who may not list pods: those that rounds have noted in the Leases."""
+    noted = (
+        Pod(use.pod, nodes[0].name, started=use.ended, ttl=f"{use.pod_ttl or 0}s")
+        for pool, lease in snapshot.leases.items()
+        if (use := lease.use).pod and (nodes := snapshot.nodes_of.get(pool))
+    )
+    return replace(snapshot, pods=list(noted), sees_pods=False)
 
 
 def nodes_by_pool(nodes: Iterable[Node]) -> dict[str, list[Node]]:
@@ -162,16 +207,12 @@ def pods_by_pool(pods: Iterable[Pod], nodes: Iterable[Node]) -> dict[str, list[P
 
 def is_ready(lease: PoolLease, nodes: Iterable[Node]) -> bool:
     """Whether a job could run on the pool: all its hosts are Ready, or come when pods ask."""
-    return lease.dormant or 0 < lease.hosts <= sum(node.ready for node in nodes)
-
-
-def has_lost_hosts(lease: PoolLease, before: Iterable[Node], nodes: Sequence[Node]) -> bool:
-    """Whether a node has gone, or was made anew. A flex-start pool's come and go with its pods."""
-    replaced = not {node.uid for node in before} <= {node.uid for node in nodes}
-    return not lease.dormant and (replaced or len(nodes) < lease.hosts)
+    return lease.facts.dormant or 0 < lease.facts.hosts <= sum(node.ready for node in nodes)
 
 
 def short_of_hosts(lease: PoolLease, nodes: Sequence[Node]) -> ShortOfHosts:
     maintenance = any(node.maintenance for node in nodes)
     ready = sum(node.ready for node in nodes)
-    return ShortOfHosts(ready, lease.hosts, maintenance=maintenance, preempted=lease.preempted)
+    return ShortOfHosts(
+        ready, lease.facts.hosts, maintenance=maintenance, preempted=lease.facts.preempted
+    )

@@ -64,6 +64,7 @@ class Step:
     nodes: Sequence[Node] = ()
     taints: frozenset[FleetTaint] = frozenset()
     """Those that `nodes` are to have."""
+    unfences: bool = False
     start_settling: PoolLease | None = None
     """The lease to stamp with the time by which every node was tainted."""
     evict: Sequence[Pod] = ()

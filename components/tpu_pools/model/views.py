@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.quotas import Quotas
-from tpu_pools.model.reasons import Frozen, Outage, Reason, Unready
+from tpu_pools.model.reasons import Frozen, Outage, Reason, Recovering, Unready
 from tpu_pools.model.snapshot import Node, Pool, Snapshot
 from tpu_pools.model.stored.backoff import Backoff, Failure, Notes, is_invalid
 from tpu_pools.model.stored.freeze import Write, against
@@ -57,8 +57,8 @@ class PoolView:
     @property
     def awaits_nodes(self) -> bool:
         """Whether GKE has yet to find it hosts: it is being created, or is a flex-start pool."""
-        coming = self.provisioning or (self.running and self.lease.dormant)
-        return coming and len(self.nodes) < self.lease.hosts
+        coming = self.provisioning or (self.running and self.lease.facts.dormant)
+        return coming and len(self.nodes) < self.lease.facts.hosts
 
     @property
     def hung(self) -> bool:
@@ -68,9 +68,9 @@ class PoolView:
     @property
     def returning(self) -> bool:
         stored = self.stored
-        if stored is None or stored.state != State.RETURNING:
+        if stored is None or stored.phase.state != State.RETURNING:
             return False
-        return stored.incarnation in (None, self.lease.incarnation)
+        return stored.facts.incarnation in (None, self.lease.facts.incarnation)
 
     @property
     def stopping(self) -> bool:
@@ -80,21 +80,23 @@ class PoolView:
     @property
     def deleting(self) -> bool:
         """Whether its delete may have been sent."""
-        return self.stopping or self.lease.state == State.DELETING
+        return self.stopping or self.lease.phase.state == State.DELETING
 
     @property
     def newly_failed(self) -> bool:
         """Whether it has failed, and its Lease does not say so yet."""
-        return self.failure is not None and not (self.stored and self.stored.failure)
+        return self.failure is not None and not (self.stored and self.stored.facts.failure)
 
     @property
     def newly_preempted(self) -> bool:
-        return self.lease.preempted and not (self.stored and self.stored.preempted)
+        return self.lease.facts.preempted and not (self.stored and self.stored.facts.preempted)
 
     @property
     def failed_call(self) -> Failure | None:
         """What our last update or delete ended in. If GKE turned that away, an earlier one."""
-        ended = self.stored is not None and self.stored.awaited and not self.lease.awaited
+        ended = (
+            self.stored is not None and self.stored.phase.awaited and not self.lease.phase.awaited
+        )
         if self.pool is None or not ended or self.returning:
             return None
         return self.pool.failed_delete if self.deleting else self.pool.failed_update
@@ -102,7 +104,7 @@ class PoolView:
     @property
     def cordoned(self) -> bool:
         """Whether an operator, or an upgrade, has closed it to new work."""
-        return self.lease.drained or any(node.cordoned for node in self.nodes)
+        return self.lease.orders.drained or any(node.cordoned for node in self.nodes)
 
     @property
     def in_use(self) -> bool:
@@ -185,6 +187,7 @@ class FleetView:
     missing: Mapping[str, PoolLease]
     """Those among them that are kept all the same: the pool is in use, and its nodes are there."""
     outage: Outage | None
+    recovering: Recovering | None
     quotas: Quotas
     budgets: Mapping[str, Budget]
     """By `Offer.budget`."""

@@ -15,7 +15,7 @@ from tpu_pools.model.plan import (
     Target,
     Verdict,
 )
-from tpu_pools.model.reasons import Reason, Wording
+from tpu_pools.model.reasons import Reason
 from tpu_pools.model.steps import Create, Step
 from tpu_pools.model.stored.backoff import Cause, Notes, is_invalid
 from tpu_pools.model.stored.request import SliceRequest
@@ -96,7 +96,6 @@ def assemble(
     wanted: FleetDemand,
     sets: Mapping[str, SetPlan],
     admitted: Admission,
-    words: Wording,
 ) -> Plan:
     now, limits = fleet.now, fleet.spec.limits
     going = (pool.view for each in sets.values() for pool in each.having(Fate.DELETE))
@@ -104,6 +103,7 @@ def assemble(
     missing = {name: reasons.PoolMissing(name, it.user) for name, it in fleet.missing.items()}
     refused = (why for why in wanted.routes.unplaced.values() if isinstance(why, reasons.Refused))
     notes = replace(_notes(fleet, sets, admitted.steps), refusals=wanted.routes.refusals)
+    notes = replace(notes, pending=_nonzero({n: it.slices for n, it in wanted.routes.sets.items()}))
     deadlines = (*_deadlines(fleet), *wanted.routes.deadlines)
     return Plan(
         now=now,
@@ -116,7 +116,7 @@ def assemble(
         warnings=[*_warnings(fleet, sets.values()), *missing.values(), *dict.fromkeys(refused)],
         steps=admitted.steps,
         held_back=admitted.held_back,
-        bookkeeping=_bookkeeping(fleet, notes, words),
+        bookkeeping=_bookkeeping(fleet, notes),
         wake_at=min((at for at in deadlines if at and at > now), default=None),
         settling=settling or any(step.start_settling for step in admitted.steps),
     )
@@ -129,7 +129,9 @@ def _left_alone(each: SetView, spec: PoolSet | None, why: Reason) -> SetPlan:
 
 
 def _notes(fleet: FleetView, sets: Mapping[str, SetPlan], steps: Sequence[Step]) -> Notes:
-    drawn = {step.lease.budget for step in steps if isinstance(step.call, Create) and step.lease}
+    drawn = {
+        step.lease.applied.budget for step in steps if isinstance(step.call, Create) and step.lease
+    }
     others = {key: chips for key, chips in fleet.notes.others.items() if key in fleet.budgets}
     others |= {key: fleet.budgets[key].others or 0 for key in drawn if key}
     rolling = {
@@ -152,30 +154,21 @@ def _nonzero(counts: Mapping[str, int]) -> dict[str, int]:
     return {key: count for key, count in counts.items() if count}
 
 
-def _bookkeeping(fleet: FleetView, notes: Notes, words: Wording) -> Bookkeeping:
+def _bookkeeping(fleet: FleetView, notes: Notes) -> Bookkeeping:
     snapshot, record = fleet.snapshot, fleet.record
     pins = {name: pin for name, pin in snapshot.pins.sets.items() if name in fleet.declared}
     remaining = {*fleet.removed, *(lease.set for lease in fleet.orphans)}
     removed = {name: spec for name, spec in record.removed.items() if name in remaining}
-    unknown = {name for name, each in fleet.removed.items() if each.left_alone}
     return Bookkeeping(
         record=replace(record, removed=removed) if removed != record.removed else None,
         notes=notes.bounded() if notes != snapshot.notes else None,
         pins=replace(snapshot.pins, sets=pins) if pins != snapshot.pins.sets else None,
-        cancelled=[
-            replace(request, cancelled=words(reasons.SetGone(request.set)))
-            for request in snapshot.requests
-            if request.is_live(fleet.now)
-            and request.set not in fleet.declared
-            and request.set not in unknown
-        ],
-        expired=[request for request in snapshot.requests if fleet.now >= request.expires],
     )
 
 
 def _warnings(fleet: FleetView, sets: Iterable[SetPlan]) -> Iterator[Reason]:
     yield from map(reasons.Frozen, fleet.snapshot.writer.frozen(fleet.now))
-    yield from filter(None, [fleet.outage])
+    yield from filter(None, [fleet.outage, fleet.recovering])
     yield from fleet.snapshot.damaged
     yield from fleet.quotas.exceeded()
     unusable = dict.fromkeys(why for it in fleet.declared.values() for why in it.unusable.values())
@@ -196,21 +189,21 @@ def _deadlines(fleet: FleetView) -> Iterator[float | None]:
     snapshot = fleet.snapshot
     for view in fleet.pools():
         lease = view.lease
-        yield from (lease.cooling_until, lease.grace_until, late_at(view))
+        yield from (lease.use.cooling_until, late_at(view))
+        yield lease.use.hold.reprieve if lease.use.hold else None
         yield settles_at(view, fleet.spec.limits)
-        if lease.holder:
-            yield lease.held_until
-        if lease.notice:
-            yield lease.notice.deadline
-        if lease.unready_since is not None:
+        if lease.phase.notice:
+            yield lease.phase.notice.deadline
+        if lease.facts.unready_since is not None:
             yield down_at(fleet.spec, view)
             yield overdue_at(fleet.spec, view, fleet.notes.calm_since)
     for each in fleet.declared.values():
         yield each.spec.scaling.next_change(fleet.now)
         if terms := each.spec.preemption:
-            holds = (view.lease.hold for view in each.pools)
+            holds = (view.lease.use.hold for view in each.pools)
             yield from (hold.since + terms.min_runtime for hold in holds if hold)
-    yield from (request.expires for request in snapshot.requests)
+    yield fleet.recovering.until if fleet.recovering else None
+    yield from (request.expires for request in snapshot.requests if request.is_open)
     yield from (backoff.retry_at for backoff in fleet.notes.failures)
     yield from (bound.until for pin in snapshot.pins.sets.values() for bound in pin.bounds)
     yield from (freeze.until for freeze in snapshot.writer.freezes)

@@ -43,8 +43,9 @@ def demand(fleet: FleetView) -> FleetDemand:
         {name: most[name] - uses[name].total for name in declared},
         {name: each.waiters for name, each in promised.items()},
     )
+    noted = {} if fleet.snapshot.sees_pods else fleet.notes.pending
     for name, each in declared.items():
-        pending = routes.sets.get(name, Pending())
+        pending = routes.sets.get(name) or Pending(slices=noted.get(name, 0))
         floor = min(max(each.spec.scaling.bounds[0], pins[name].floor or 0), most[name])
         # Pools that a waiter or a pod cannot use do not stand in for those that it can.
         stranded = promised[name].stranded + min(len(pending.unfit), floor)
@@ -107,7 +108,7 @@ class _Use:
 
 def _use(each: DeclaredSet, outage: bool) -> _Use:
     live = [view for view in each.pools if not view.deleting]
-    held = [view for view in live if view.lease.holder or view.lease.pod]
+    held = [view for view in live if view.lease.holder or view.lease.use.pod]
     used, others = usage(each.requests, (view.lease for view in held))
     asked = dict(used)
     for request in each.requests:
@@ -118,7 +119,9 @@ def _use(each: DeclaredSet, outage: bool) -> _Use:
         unmet=asked != used,
         others=others,
         # In an outage a new pool would be no readier than the others.
-        closed=sum(bool(v.cordoned or v.lease.draining or (v.down and not outage)) for v in idle),
+        closed=sum(
+            bool(v.cordoned or v.lease.phase.draining or (v.down and not outage)) for v in idle
+        ),
         highest=max(((view.index or 0) + 1 for view in held), default=0),
     )
 

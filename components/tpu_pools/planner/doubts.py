@@ -24,8 +24,8 @@ def doubts(
                 yield name
         elif (
             set_name is None
-            or lease.incarnation not in (None, incarnation_of(body))
-            or (lease.awaited and body.get("status") not in _AT_WORK)
+            or lease.facts.incarnation not in (None, incarnation_of(body))
+            or (lease.phase.awaited and body.get("status") not in _AT_WORK)
         ):
             yield name
 
@@ -41,7 +41,9 @@ def doubts_of_nodes(
     return _unlisted(fleet, listed, by_pool) | {
         name
         for name, lease in leases.items()
-        if lease.is_open and lease.unready_since is None and not is_ready(lease, by_pool[name])
+        if lease.is_open
+        and lease.facts.unready_since is None
+        and not is_ready(lease, by_pool[name])
         if listed.get(name, {}).get("status") == "RUNNING"
     }
 
@@ -62,7 +64,7 @@ def doubts_of_pools(
     return ours | {
         name
         for name in leases.keys() & listed.keys()
-        if leases[name].incarnation is None and name not in by_pool
+        if leases[name].facts.incarnation is None and name not in by_pool
         if incarnation_of(listed[name]) and listed[name].get("status") != "PROVISIONING"
     }
 

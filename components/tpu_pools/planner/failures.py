@@ -27,8 +27,8 @@ def with_failed_pools(
     now: float,
 ) -> Notes:
     """Count each pool that has failed since the last round. Its lease then says that it has."""
-    known = [view for view in pools if view.stored and view.stored.failure]
-    tries = {(view.lease.set, view.lease.entry) for view in known}
+    known = [view for view in pools if view.stored and view.stored.facts.failure]
+    tries = {(view.lease.set, view.lease.facts.entry) for view in known}
     forgiven = []
     for view in pools:
         if not (view.failure and view.newly_failed) or view.deleting:
@@ -43,8 +43,8 @@ def with_failed_pools(
             tries.add(where)
     counted = {pool for backoff in notes.failures for pool in backoff.pools}
     for lease in gone:
-        if (lease.failure or lease.preempted) and lease.pool in counted:
-            notes = notes.restarted(fleet, lease.set, lease.entry, now)
+        if (lease.facts.failure or lease.facts.preempted) and lease.pool in counted:
+            notes = notes.restarted(fleet, lease.set, lease.facts.entry, now)
     sets = {*fleet.sets, *(view.lease.set for view in pools)}
     return replace(notes.only(sets), forgiven=tuple(forgiven))
 
@@ -55,16 +55,18 @@ def with_preemptions(
     """One preemption says little of an entry. Two short lives in a row start its back-off."""
     row = dict(notes.short_lived)
     for view in (view for view in pools if view.ready or view.newly_preempted):
-        lease, life = view.lease, (view.name, view.lease.ready_at or now)
-        last = row.get(key := f"{lease.set}/{lease.entry}")
+        lease, life = view.lease, (view.name, view.lease.facts.ready_at or now)
+        last = row.get(key := f"{lease.set}/{lease.facts.entry}")
         if now - life[1] >= SHORT_LIFE:
-            if last and (lease.preempted or life[1] > last[1]):
+            if last and (lease.facts.preempted or life[1] > last[1]):
                 del row[key]
-        elif lease.preempted:
+        elif lease.facts.preempted:
             row[key] = life
             if last not in (None, life):
                 failure = Failure(Cause.SPOT_PREEMPTED, words(ShortLived(SHORT_LIFE)))
-                notes = notes.with_failure(fleet, lease.set, lease.entry, view.name, failure, now)
+                notes = notes.with_failure(
+                    fleet, lease.set, lease.facts.entry, view.name, failure, now
+                )
     return replace(notes, short_lived=row)
 
 
@@ -85,8 +87,8 @@ def in_force(
     """A set's back-offs. None runs out while the set is still trying the entries after it."""
     extended: set[str] = set()
     for view in pools:
-        if view.lease.failure and (view.deleting or not view.in_use):
-            extended.update(up_to(fleet, set_name, view.lease.entry))
+        if view.lease.facts.failure and (view.deleting or not view.in_use):
+            extended.update(up_to(fleet, set_name, view.lease.facts.entry))
         elif view.creating:
-            extended.update(up_to(fleet, set_name, view.lease.entry)[:-1])
+            extended.update(up_to(fleet, set_name, view.lease.facts.entry)[:-1])
     return notes.in_force(set_name, now, extended)

@@ -83,7 +83,7 @@ def _moving(each: SetPlan) -> Iterator[tuple[str, Reason]]:
     """A move that is left half done would pay for two pools."""
     yield from ((new.name, reasons.NotAccepted()) for new in each.creates if new.supersedes)
     for view in (pool.view for pool in each.having(Fate.KEEP)):
-        if view.lease.supersedes and not (view.ready or view.down):
+        if view.lease.applied.supersedes and not (view.ready or view.down):
             yield view.name, reasons.BeingCreated()
 
 
@@ -105,7 +105,7 @@ def _under_way(plan: PoolPlan) -> Reason | None:
     if plan.fate is Fate.DELETE:
         return reasons.BeingDeleted()
     # An update of ours is waited for. GKE's own repairs and upgrades are not.
-    updating = view.lease.awaited and view.running and not view.ready
+    updating = view.lease.phase.awaited and view.running and not view.ready
     if plan.update.changes or plan.fate is Fate.ABANDON or updating:
         return reasons.BeingUpdated()
     return None
@@ -114,13 +114,13 @@ def _under_way(plan: PoolPlan) -> Reason | None:
 def hosts_awaited(plan: Plan) -> dict[str, int]:
     """The pools whose nodes are still coming or going, with how many each will have."""
     found = {
-        step.pool: step.lease.hosts
+        step.pool: step.lease.facts.hosts
         for step in plan.steps
         if step.verb is Verb.CREATE and step.lease
     }
     for view in (pool.view for pool in plan.pools()):
         if view.deleting and view.nodes:
             found[view.name] = 0
-        elif view.creating and not view.deleting and len(view.nodes) < view.lease.hosts:
-            found[view.name] = view.lease.hosts
+        elif view.creating and not view.deleting and len(view.nodes) < view.lease.facts.hosts:
+            found[view.name] = view.lease.facts.hosts
     return found

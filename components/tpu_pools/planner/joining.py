@@ -3,21 +3,20 @@
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
-from tpu_pools.leasing import transitions
+from tpu_pools.leasing import recovery, transitions
 from tpu_pools.leasing.transitions import Ttl
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import CapacityChanged, Reason, SettingChanged
-from tpu_pools.model.snapshot import Contact, FleetTaint, Node, Pool, is_ready
+from tpu_pools.model.snapshot import Node, Pool, is_ready
 from tpu_pools.model.stored.pool_lease import Cooling, PoolLease, State
 from tpu_pools.model.stored.record import Record
-from tpu_pools.model.stored.writer import TIMEOUTS_PER_TURN
 from tpu_pools.model.views import PoolView
 from tpu_pools.planner.adoption import index_of
 from tpu_pools.planner.identity import is_for
 from tpu_pools.planner.readiness import with_readiness
 from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.drift import label_reasons, recreate_reasons, settings_fingerprint
-from tpu_pools.spec.fleet import FleetSpec, Limits
+from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.live import budget_of
 from tpu_pools.spec.names import pool_index
 
@@ -30,7 +29,6 @@ def listed_pool(
     nodes: Sequence[Node],
     pods: Sequence[Pod],
     now: float,
-    contact: Contact,
     unanswered: Container[str],
 ) -> PoolView:
     fleet, ttl = record.spec, Ttl.of(record.last_spec(set_name))
@@ -43,16 +41,17 @@ def listed_pool(
     if stored and (stored.is_open or not adopting) and is_for(stored, pool, nodes, unanswered):
         lease = stored
     else:
-        lease = _new_lease(fleet, set_name, pool, stored, now + _grace(fleet.limits, nodes))
-    if lease.state == State.RETURNING:
+        lease = _new_lease(fleet, set_name, pool, stored, nodes, now)
+    if lease.phase.state == State.RETURNING:
         lease = transitions.undo_return(lease)
-    if lease.awaited and not (pool.busy or lease.is_unreadable):
-        lease = replace(lease, awaited=False)
+    if lease.phase.awaited and not (pool.busy or lease.is_unreadable):
+        lease = lease.having(awaited=False)
+    lease = recovery.with_fenced_hold(lease, nodes, now)
     if lease.is_open:
         lease = with_readiness(
             _describing(lease, set_name, pool, offer, ttl, now), pool, nodes, now
         )
-        lease = transitions.observe(transitions.reprieved(lease, contact, now), pods, now, ttl)
+        lease = transitions.observe(lease, pods, now, ttl)
 
     return PoolView(
         name=pool.name,
@@ -75,9 +74,9 @@ def listed_pool(
 def unanswered_create(fleet: FleetSpec, lease: PoolLease) -> PoolView:
     spec = fleet.sets.get(lease.set)
     offers = fleet.offers(lease.set) if spec else ()
-    offer = next((offer for offer in offers if offer.key == lease.entry), None)
+    offer = next((offer for offer in offers if offer.key == lease.facts.entry), None)
     # Sending it again with other settings could leave us unsure which of the two had landed.
-    current = spec is not None and lease.settings == settings_fingerprint(fleet, lease.set)
+    current = spec is not None and lease.applied.settings == settings_fingerprint(fleet, lease.set)
     return PoolView(
         name=lease.pool,
         pool=None,
@@ -85,8 +84,8 @@ def unanswered_create(fleet: FleetSpec, lease: PoolLease) -> PoolView:
         lease=lease,
         offer=offer,
         index=pool_index(fleet.fleet, lease.set, lease.pool),
-        chips=lease.chips,
-        budget=offer.budget if offer else lease.budget,
+        chips=lease.facts.chips,
+        budget=offer.budget if offer else lease.applied.budget,
         outdated=() if current and offer else (SettingChanged(None),),
     )
 
@@ -99,30 +98,20 @@ def _as_its_nodes_show(pool: Pool, nodes: Sequence[Node]) -> Pool:
     return pool
 
 
-def _grace(limits: Limits, nodes: Sequence[Node]) -> float:
-    """Long enough for a holder to show itself, and for a delete that was on its way to arrive."""
-    going = any(FleetTaint.RETURNING in node.taints for node in nodes)
-    return max(limits.lease_duration, going * TIMEOUTS_PER_TURN * limits.request_timeout)
-
-
 def _new_lease(
-    fleet: FleetSpec, set_name: str, pool: Pool, stored: PoolLease | None, grace_until: float
+    fleet: FleetSpec,
+    set_name: str,
+    pool: Pool,
+    stored: PoolLease | None,
+    nodes: Sequence[Node],
+    now: float,
 ) -> PoolLease:
     spec = fleet.sets.get(set_name)
     # Adoption re-creates no node, so a pool of the right shape is taken as it is.
     as_it_is = spec and pool.name in spec.adopt and pool.live.shape == spec.shape
-    new = PoolLease(
-        origin=stored.origin if stored else None,
-        pool=pool.name,
-        set=set_name,
-        grace_until=grace_until,
-        settings=settings_fingerprint(fleet, set_name) if as_it_is else None,
-    )
-    if stored is None or not stored.is_open:
-        return new
-    # A holder may be on this pool by now. It finds that out for itself.
-    kept = ("state", "holder", "renewed", "duration", "ttl", "hold")
-    return replace(new, **{field: getattr(stored, field) for field in kept})
+    new = recovery.found_without_lease(pool.name, set_name, nodes, fleet.limits, now)
+    new = new.having(settings=settings_fingerprint(fleet, set_name) if as_it_is else None)
+    return replace(new, origin=stored.origin, restored_at=stored.restored_at) if stored else new
 
 
 def _describing(
@@ -130,16 +119,17 @@ def _describing(
 ) -> PoolLease:
     """With what jobs need to know of the pool."""
     live = pool.live
-    starts_cooling = pool.running and lease.cooling == Cooling.NEW and not lease.cooling_until
-    return lease.having(
-        set=set_name,
-        incarnation=pool.incarnation or lease.incarnation,
-        zone=live.zones[0] if live.zones else lease.zone,
-        hosts=live.shape.hosts if live.shape else lease.hosts,
-        chips=live.shape.chips if live.shape else lease.chips,
-        entry=offer.key if offer else lease.entry,
+    starts_cooling = (
+        pool.running and lease.use.cooling == Cooling.NEW and not lease.use.cooling_until
+    )
+    return (lease if lease.set == set_name else replace(lease, set=set_name)).having(
+        incarnation=pool.incarnation or lease.facts.incarnation,
+        zone=live.zones[0] if live.zones else lease.facts.zone,
+        hosts=live.shape.hosts if live.shape else lease.facts.hosts,
+        chips=live.shape.chips if live.shape else lease.facts.chips,
+        entry=offer.key if offer else lease.facts.entry,
         dormant=pool.running and live.capacity == "flex-start",
-        cooling_until=now + ttl.default if starts_cooling else lease.cooling_until,
+        cooling_until=now + ttl.default if starts_cooling else lease.use.cooling_until,
     )
 
 
@@ -147,10 +137,10 @@ def _outdated(
     fleet: FleetSpec, set_name: str, pool: Pool, lease: PoolLease, offer: Offer | None
 ) -> tuple[Reason, ...]:
     if offer is None:
-        return (CapacityChanged(lease.entry, fleet.offers(set_name)[0].key),)
-    differences = label_reasons(fleet, set_name, pool.live.labels, lease.labels)
+        return (CapacityChanged(lease.facts.entry, fleet.offers(set_name)[0].key),)
+    differences = label_reasons(fleet, set_name, pool.live.labels, lease.applied.labels)
     # The Lease says what its create asked for. One that was sent for a lost Lease can win instead.
     misshapen = pool.live.shape not in (None, fleet.sets[set_name].shape)
-    if misshapen or lease.settings != settings_fingerprint(fleet, set_name):
+    if misshapen or lease.applied.settings != settings_fingerprint(fleet, set_name):
         differences = recreate_reasons(fleet, set_name, pool.body) + differences
     return tuple(map(SettingChanged, differences))

@@ -24,7 +24,7 @@ def under_way(each: DeclaredSet) -> Move | None:
         return None
     sound = {view.name: view for view in each.pools if fault(each, view) is None}
     for new in sound.values():
-        old = sound.get(new.lease.supersedes or "")
+        old = sound.get(new.lease.applied.supersedes or "")
         if old and new.offer in _better(each, old) and not (new.down or new.cordoned):
             return Move(old, new)
     return None

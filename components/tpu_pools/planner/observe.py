@@ -4,13 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from tpu_pools.leasing import transitions
+from tpu_pools.leasing import recovery, transitions
 from tpu_pools.leasing.transitions import Ttl
 from tpu_pools.model.plan import Options
-from tpu_pools.model.pods import Pod
 from tpu_pools.model.quotas import Quotas
-from tpu_pools.model.reasons import Frozen, Reason, ReservationUnusable, VersionWithdrawn, Wording
-from tpu_pools.model.snapshot import Node, Snapshot, nodes_by_pool, pods_by_pool
+from tpu_pools.model.reasons import (
+    Frozen,
+    Reason,
+    Recovering,
+    ReservationUnusable,
+    VersionWithdrawn,
+    Wording,
+)
+from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.backoff import Backoff
 from tpu_pools.model.stored.freeze import Freeze, Write, against
 from tpu_pools.model.stored.pool_lease import PoolLease
@@ -33,14 +39,13 @@ from tpu_pools.spec.fleet import FleetSpec
 
 def observe(snapshot: Snapshot, record: Record, words: Wording, options: Options) -> FleetView:
     fleet, now = record.spec, snapshot.now
-    nodes, pods = nodes_by_pool(snapshot.nodes), pods_by_pool(snapshot.pods, snapshot.nodes)
-    joined = list(_our_pools(snapshot, record, nodes, pods))
+    joined = list(_our_pools(snapshot, record))
     outage = readiness.outage(fleet, [view for _, view in joined], now)
     calm_since = snapshot.notes.calm_since
     calm_since = None if outage else now if calm_since is None else calm_since
 
     by_set: dict[str, list[PoolView]] = defaultdict(list)
-    pending = sorted((it for it in snapshot.pods if it.node is None), key=lambda it: it.started)
+    pending = [pod for pod in snapshot.pods if pod.node is None]
     for set_name, view in joined:
         view = readiness.still_wanted(fleet, view, pending)
         by_set[set_name].append(readiness.judged(fleet, view, calm_since, now, words))
@@ -59,7 +64,9 @@ def observe(snapshot: Snapshot, record: Record, words: Wording, options: Options
         return in_force(notes, fleet, name, by_set.get(name, ()), as_of)
 
     freezes, requests = snapshot.writer.frozen(now), defaultdict(list)
-    quotas = Quotas(record, [view.lease for view in views.values()], snapshot.requests, now)
+    asks = [request for request in snapshot.requests if not request.once]
+    quotas = Quotas(record, [view.lease for view in views.values()], asks, now)
+    recovering = recovery.recovering_until(snapshot.leases.values(), fleet.limits, now)
     for request in quotas.line.admitted:
         requests[request.set].append(request)
     declared = {
@@ -95,30 +102,24 @@ def observe(snapshot: Snapshot, record: Record, words: Wording, options: Options
         missing={
             lease.pool: current
             for lease in orphans
-            if nodes[lease.pool] and lease.pool not in snapshot.pools
+            if snapshot.nodes_of.get(lease.pool) and lease.pool not in snapshot.pools
             if options.force.isdisjoint((lease.pool, lease.set))
-            if (current := _current(lease, snapshot, record, pods[lease.pool])).in_use
+            if (current := _current(lease, snapshot, record)).in_use
         },
         outage=outage,
+        recovering=Recovering(recovering) if recovering else None,
         quotas=quotas,
         budgets=chips,
         notes=notes,
     )
 
 
-def _current(
-    lease: PoolLease, snapshot: Snapshot, record: Record, pods: Sequence[Pod]
-) -> PoolLease:
-    lease = transitions.reprieved(lease, snapshot.contact, snapshot.now)
-    return transitions.observe(lease, pods, snapshot.now, Ttl.of(record.last_spec(lease.set)))
+def _current(lease: PoolLease, snapshot: Snapshot, record: Record) -> PoolLease:
+    ttl = Ttl.of(record.last_spec(lease.set))
+    return transitions.observe(lease, snapshot.pods_on(lease.pool), snapshot.now, ttl)
 
 
-def _our_pools(
-    snapshot: Snapshot,
-    record: Record,
-    nodes: Mapping[str, Sequence[Node]],
-    pods: Mapping[str, Sequence[Pod]],
-) -> Iterator[tuple[str, PoolView]]:
+def _our_pools(snapshot: Snapshot, record: Record) -> Iterator[tuple[str, PoolView]]:
     """Each with its set's name. A set that the record does not know can appear."""
     fleet, now = record.spec, snapshot.now
     calls = {call.pool for call in snapshot.writer.in_the_air(now) if not call.creates}
@@ -128,8 +129,12 @@ def _our_pools(
         if not set_name and name in adopters and not adoption_refusal(fleet, adopters[name], pool):
             set_name = adopters[name]
         if set_name is not None:
-            seen = snapshot.leases.get(name), nodes[name], pods[name]
-            yield set_name, listed_pool(record, set_name, pool, *seen, now, snapshot.contact, calls)
+            seen = (
+                snapshot.leases.get(name),
+                snapshot.nodes_of.get(name, ()),
+                snapshot.pods_on(name),
+            )
+            yield set_name, listed_pool(record, set_name, pool, *seen, now, calls)
 
     unanswered = {call.pool for call in snapshot.writer.in_the_air(now) if call.creates}
     for name in sorted((unanswered & snapshot.leases.keys()) - snapshot.pools.keys()):

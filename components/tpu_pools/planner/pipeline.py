@@ -45,4 +45,4 @@ def plan(snapshot: Snapshot, words: Wording, options: Options | None = None) -> 
     sets = set_plans(fleet, wanted, verdicts, growth)
     admitted = admit(fleet, sets.values(), words, options)
 
-    return assemble(fleet, wanted, sets, admitted, words)
+    return assemble(fleet, wanted, sets, admitted)

@@ -147,7 +147,7 @@ def _asks(
                 continue
             entry, pools = (bid.set, offer.key), bid.on(offer)
             # Surplus pools that are in use or cooling keep their chips until somebody needs them.
-            lingering = sum(bool(view.in_use or view.lease.cooling) for view in pools)
+            lingering = sum(bool(view.in_use or view.lease.use.cooling) for view in pools)
             need = slots[: bid.target.need].count(offer)
             asks[offer.budget].append(
                 Ask(

@@ -28,11 +28,11 @@ TIME_TO_START = 900.0
 
 def with_readiness(lease: PoolLease, pool: Pool, nodes: Sequence[Node], now: float) -> PoolLease:
     """With the times at which the pool became ready, open to pods, or short of hosts."""
-    if pool.running and 0 < lease.hosts <= sum(node.ready for node in nodes):
-        lives_on = None if lease.preempted else lease.ready_at
+    if pool.running and 0 < lease.facts.hosts <= sum(node.ready for node in nodes):
+        lives_on = None if lease.facts.preempted else lease.facts.ready_at
         return lease.having(
             ready_at=lives_on or min(max(node.since for node in nodes), now) or now,
-            open_at=None if _has_startup_taint(pool, nodes) else lease.open_at or now,
+            open_at=None if _has_startup_taint(pool, nodes) else lease.facts.open_at or now,
             unready_since=None,
             preempted=False,
         )
@@ -40,9 +40,9 @@ def with_readiness(lease: PoolLease, pool: Pool, nodes: Sequence[Node], now: flo
     # The clock stands at zero while GKE is at work on the pool, as it is in a repair.
     if pool.status == "RUNNING" and not is_ready(lease, nodes):
         # Rounds can be days apart. If a host has changed since, this is a new spell.
-        since = max([lease.unready_since or now, *(min(node.since, now) for node in nodes)])
-    taken = bool(lease.ready_at) and pool.running and _lacks_spot_hosts(pool, lease, nodes)
-    return lease.having(open_at=None, unready_since=since, preempted=lease.preempted or taken)
+        since = max([lease.facts.unready_since or now, *(min(node.since, now) for node in nodes)])
+    taken = bool(lease.facts.ready_at) and pool.running and _lacks_spot_hosts(pool, lease, nodes)
+    return lease.having(open_at=None, unready_since=since, preempted=lease.facts.preempted or taken)
 
 
 def _has_startup_taint(pool: Pool, nodes: Sequence[Node]) -> bool:
@@ -75,11 +75,11 @@ def _is_down(fleet: FleetSpec, view: PoolView, now: float) -> bool:
 def down_at(fleet: FleetSpec, view: PoolView) -> float | None:
     """Only a pool that has never been ready gets time to start."""
     lease = view.lease
-    if lease.unready_since is None or lease.ready_at:
-        return lease.unready_since
-    joined = sum(node.ready or node.starting for node in view.nodes) >= lease.hosts
+    if lease.facts.unready_since is None or lease.facts.ready_at:
+        return lease.facts.unready_since
+    joined = sum(node.ready or node.starting for node in view.nodes) >= lease.facts.hosts
     allowed = TIME_TO_START if joined else _TIME_TO_JOIN
-    return lease.unready_since + min(allowed, patience(fleet, view) or 0)
+    return lease.facts.unready_since + min(allowed, patience(fleet, view) or 0)
 
 
 def patience(fleet: FleetSpec, view: PoolView) -> float | None:
@@ -89,20 +89,18 @@ def patience(fleet: FleetSpec, view: PoolView) -> float | None:
 
 def late_at(view: PoolView) -> float | None:
     """When its entry's `maxWait` runs out."""
-    since, offer = view.lease.waiting_since, view.offer
+    since, offer = view.lease.facts.waiting_since, view.offer
     return since + offer.max_wait if since and offer and view.awaits_nodes else None
 
 
 def still_wanted(fleet: FleetSpec, view: PoolView, pending: Sequence[Pod]) -> PoolView:
-    """Rounds can be days apart, so a flex-start pool has waited no longer than its pods have.
-
-    `pending` has the oldest first.
-    """
-    if not (view.offer and view.lease.dormant and (since := view.lease.waiting_since)):
+    """Rounds can be days apart, so a flex-start pool has waited no longer than its pods have."""
+    if not (view.offer and view.lease.facts.dormant and (since := view.lease.facts.waiting_since)):
         return view
     host = host_of(fleet, view)
     own = (it for it in pending if view.name in it.selected(POOL_LABEL) or not host.misfit(it))
-    since = max(since, oldest.started) if (oldest := next(own, None)) else None
+    oldest = min((pod.started for pod in own), default=None)
+    since = None if oldest is None else max(since, oldest)
     return replace(view, lease=view.lease.having(waiting_since=since))
 
 
@@ -113,7 +111,7 @@ def no_nodes(view: PoolView, now: float) -> NoNodes | None:
 
 def overdue_at(fleet: FleetSpec, view: PoolView, calm_since: float | None) -> float | None:
     """Time in an outage does not count, or its last pools to recover would be replaced at once."""
-    since = view.lease.unready_since
+    since = view.lease.facts.unready_since
     if since is None or (limit := patience(fleet, view)) is None:
         return None
     if _is_preempted(view):
@@ -137,9 +135,9 @@ def judged(
             failure = Failure(Cause.UNREADY, words(short))
         else:
             overdue = Unready(short)
-    if lease.is_open and bool(failure) != bool(lease.failure):
+    if lease.is_open and bool(failure) != bool(lease.facts.failure):
         # The first message stands: what the operation said is fuller than what the pool says later.
-        lease = replace(lease, failure=str(failure) if failure else None)
+        lease = lease.having(failure=str(failure) if failure else None)
     if view.ready and not failure and lease is view.lease:
         return view
     down = _is_down(fleet, view, now)
@@ -151,4 +149,4 @@ def _is_preempted(view: PoolView) -> bool:
 
 
 def _lacks_spot_hosts(pool: Pool, lease: PoolLease, nodes: Sequence[Node]) -> bool:
-    return pool.live.capacity == "spot" and len(nodes) < lease.hosts
+    return pool.live.capacity == "spot" and len(nodes) < lease.facts.hosts

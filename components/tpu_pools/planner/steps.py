@@ -14,7 +14,8 @@ from tpu_pools.model.plan import Fate, NewPool, Options, PoolPlan, Verdict
 from tpu_pools.model.reasons import Reason, Wording
 from tpu_pools.model.snapshot import FleetTaint, Node, Pool, nodes_by_pool
 from tpu_pools.model.steps import Create, Delete, Step, Update, Verb
-from tpu_pools.model.stored.pool_lease import Cooling, Notice, PoolLease, State
+from tpu_pools.model.stored.entry import CREATING, DELETING, UPDATING
+from tpu_pools.model.stored.pool_lease import Applied, Cooling, Facts, Notice, PoolLease, Use
 from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.views import FleetView, PoolView
 from tpu_pools.planner.disruption import guard
@@ -29,7 +30,7 @@ _RETURNING = frozenset({FleetTaint.RETURNING})
 
 
 def settles_at(view: PoolView, limits: Limits) -> float | None:
-    tainted_at = view.stored.tainted_at if view.returning and view.stored else None
+    tainted_at = view.stored.phase.tainted_at if view.returning and view.stored else None
     return None if tainted_at is None else tainted_at + limits.settle
 
 
@@ -43,7 +44,7 @@ class Steps:
         # An update and a delete never race: the update could abandon the pool, and land first.
         self._updating = {call.pool for call in in_the_air if call.updates}
         self._deleting = {call.pool for call in in_the_air if not (call.updates or call.creates)}
-        self._tainted = nodes_by_pool(node for node in fleet.snapshot.nodes if node.taints)
+        self._tainted = nodes_by_pool(it for it in fleet.snapshot.nodes if it.taints or it.fence)
         pending = (pod for pod in fleet.snapshot.pods if pod.node is None)
         self._aimed_at = {pool for pod in pending for pool in pod.selected(POOL_LABEL)}
 
@@ -58,7 +59,7 @@ class Steps:
             return bool(plan.update.changes) and pool.name not in self._deleting
         if view.stopping or plan.obstacle or pool.name in self._updating:
             return False
-        if plan.verdict.forced or view.lease.forced:
+        if plan.verdict.forced or view.lease.orders.forced:
             return True
         tainted = all(node.taints == _RETURNING for node in view.nodes)
         return tainted and (view.deleting or self._has_settled(view))
@@ -73,7 +74,7 @@ class Steps:
     def _patchable(self, view: PoolView, step: Step) -> Sequence[Node]:
         nodes = [it for it in step.nodes if not against_patch(self._fleet, view, it, step.taints)]
         # An update that is under way may be the one that abandons the pool.
-        updating = view.lease.awaited and view.pool and view.pool.status == "RECONCILING"
+        updating = view.lease.phase.awaited and view.pool and view.pool.status == "RECONCILING"
         if updating or view.name in self._updating:
             return [node for node in nodes if step.taints < node.taints]
         return nodes
@@ -84,7 +85,7 @@ class Steps:
             # The name is GKE's only idempotency key, so the create is repeated as it was.
             assert view.index is not None
             assert view.offer
-            again = NewPool(view.name, view.index, view.offer, view.lease.supersedes)
+            again = NewPool(view.name, view.index, view.offer, view.lease.applied.supersedes)
             return self.create(view.lease.set, again, reasons.Repeated())
         if pool is None or self._is_untouchable(plan):
             return Step(pool=view.name, set=view.lease.set)
@@ -100,26 +101,27 @@ class Steps:
         """The lease goes first, so that no pool of ours ever exists without one."""
         fleet = self._fleet.spec
         spec = fleet.sets[set_name]
-        cooling = Cooling.NEW if spec.scaling.follows_demand else None
-        leftover = self._fleet.snapshot.leases.get(new.name)
+        leftover, why = self._fleet.snapshot.leases.get(new.name), self._words(reason)
         lease = PoolLease(
             pool=new.name,
             set=set_name,
-            state=State.COOLING if cooling else State.FREE,
-            cooling=cooling,
-            zone=new.offer.zone,
-            hosts=spec.shape.hosts,
-            entry=new.offer.key,
-            chips=spec.shape.chips,
-            budget=new.offer.budget,
-            supersedes=new.supersedes,
-            waiting_since=self._fleet.now,
-            settings=settings_fingerprint(fleet, set_name),
+            use=Use(cooling=Cooling.NEW if spec.scaling.follows_demand else None),
+            facts=Facts(
+                zone=new.offer.zone,
+                hosts=spec.shape.hosts,
+                entry=new.offer.key,
+                chips=spec.shape.chips,
+                waiting_since=self._fleet.now,
+            ),
             # An earlier try may be the one that lands, with keys that the spec has since dropped.
-            labels=leftover.labels if leftover else (),
-            taints=leftover.taints if leftover else (),
+            applied=replace(
+                leftover.applied if leftover else Applied(),
+                budget=new.offer.budget,
+                supersedes=new.supersedes,
+                settings=settings_fingerprint(fleet, set_name),
+            ),
             origin=replace(leftover.origin, raw={}) if leftover and leftover.origin else None,
-        )
+        ).calling(CREATING, max(self._fleet.now, leftover.last_stamp if leftover else 0), why)
         body = node_pool_body(fleet, set_name, new.index, new.offer, self._fleet.snapshot.traits)
         return Step(
             pool=new.name,
@@ -135,7 +137,7 @@ class Steps:
         pool = self._fleet.snapshot.pools.get(lease.pool)
         abandoned = pool is not None and FLEET_LABEL not in pool.live.labels
         tainted = self._tainted.get(lease.pool, ()) if abandoned else ()
-        return Step(pool=lease.pool, set=lease.set, nodes=tainted, forget=lease)
+        return Step(pool=lease.pool, set=lease.set, nodes=tainted, unfences=True, forget=lease)
 
     def _is_untouchable(self, plan: PoolPlan) -> bool:
         view = plan.view
@@ -149,24 +151,27 @@ class Steps:
         draining = plan.reason if plan.fate is Fate.RETAIN and not supply else None
         why = draining and self._words(draining)
         outdated = isinstance(draining, reasons.Outdated | reasons.Superseded)
-        if (why, outdated) != (lease.draining, lease.outdated):
-            lease = replace(lease, draining=why or None, outdated=outdated)
-        if lease.supersedes and lease.supersedes not in self._fleet.snapshot.pools:
-            lease = replace(lease, supersedes=None)
+        lease = lease.having(draining=why or None, outdated=outdated)
+        if lease.applied.supersedes and lease.applied.supersedes not in self._fleet.snapshot.pools:
+            lease = lease.having(supersedes=None)
         lease = self._with_notice(lease, plan.verdict)
-        wanted = not lease.dormant or plan.awaited or view.failure or pool.name in self._aimed_at
-        since = (lease.waiting_since or self._fleet.now) if wanted and view.awaits_nodes else None
+        wanted = (
+            not lease.facts.dormant or plan.awaited or view.failure or pool.name in self._aimed_at
+        )
+        since = (
+            (lease.facts.waiting_since or self._fleet.now) if wanted and view.awaits_nodes else None
+        )
         lease = lease.having(waiting_since=since)
-        if plan.awaited and lease.dormant and lease.cooling in (None, Cooling.NEW):
+        if plan.awaited and lease.facts.dormant and lease.use.cooling in (None, Cooling.NEW):
             # Its nodes can take hours to come. It starts to cool when the pods stop waiting.
-            lease = replace(lease, state=State.COOLING, cooling=Cooling.NEW, cooling_until=None)
+            lease = lease.having(cooling=Cooling.NEW, cooling_until=None)
         if lease.set in self._fleet.spec.sets:
             # An update that is still under way may yet bring a key that the spec has dropped.
             at_rest = not pool.busy and pool.name not in self._unanswered
             lease = with_declared_keys(
                 self._fleet.spec, lease, view.index, pool if at_rest else None
             )
-        closed = lease.drained or plan.verdict.evicts
+        closed = lease.orders.drained or plan.verdict.evicts
         taints = {FleetTaint.DRAINING: draining, FleetTaint.DRAINED: closed}
         step = _step(view, lease, frozenset(taint for taint in taints if taints[taint] and ours))
         if plan.verdict.evicts:
@@ -177,49 +182,52 @@ class Steps:
             verb = Verb.ADOPT if view.adopting else Verb.UPDATE if ours else Verb.ABANDON
             kind, value = next(iter(plan.update.changes.items()))  # GKE takes one kind at a time.
             call = Update({kind: value}, pool.body.get("etag", ""))
-            return replace(step, verb=verb, lease=replace(lease, awaited=True), call=call)
+            if not ours:
+                marked = [node for node in view.nodes if node.taints or node.fence]
+                step = replace(step, nodes=marked, unfences=True)
+            lease = lease.calling(UPDATING, self._fleet.now).having(awaited=True)
+            return replace(step, verb=verb, lease=lease, call=call)
         if view.returning:
             return replace(step, verb=Verb.KEEP, reason=lease.user if view.in_use else None)
-        noticed = lease.notice and view.stored and not view.stored.notice
-        if draining and view.stored and (noticed or not view.stored.draining):
+        noticed = lease.phase.notice and view.stored and not view.stored.phase.notice
+        if draining and view.stored and (noticed or not view.stored.phase.draining):
             return replace(step, verb=Verb.RETAIN, reason=draining)
         return step
 
     def _with_notice(self, lease: PoolLease, verdict: Verdict) -> PoolLease:
         reason = verdict.reason
         if not (verdict.fate is Fate.RETAIN and isinstance(reason, reasons.Reclaimed)):
-            return replace(lease, notice=None) if lease.notice else lease
+            return lease.having(notice=None)
         notice = Notice(claimant=reason.claimant, deadline=reason.deadline)
-        lease = replace(lease, notice=notice)
+        lease = lease.having(notice=notice)
         if not verdict.evicts:
             return lease
         ttl = transitions.Ttl.of(self._fleet.spec.sets[lease.set])
         return guard.preempt(lease, verdict, self._fleet.now, ttl)
 
     def _claimant(self, lease: PoolLease) -> SliceRequest | None:
-        assert lease.notice
-        waiters = (it for it in self._fleet.snapshot.requests if it.waiter and it.set == lease.set)
-        return next((it for it in waiters if it.holder == lease.notice.claimant), None)
+        assert lease.phase.notice
+        return self._fleet.snapshot.asks.get((lease.set, lease.phase.notice.claimant, True))
 
     def _return(self, plan: PoolPlan, pool: Pool) -> Step:
         view = plan.view
         assert plan.reason
         if view.returning and view.stored:
-            seen, verb = view.lease, None
+            seen, verb = view.lease.facts, None
             facts = ("failure", "preempted", "incarnation")
-            lease = replace(view.stored, **{fact: getattr(seen, fact) for fact in facts})
+            lease = view.stored.having(**{fact: getattr(seen, fact) for fact in facts})
         else:
             why, verb = self._words(plan.reason), Verb.RETURN
             lease = transitions.start_return(view.lease, why, self._fleet.now)
         # An operation can bring nodes that this snapshot has missed.
         if pool.busy or any(node.taints != _RETURNING for node in view.nodes):
-            lease = replace(lease, tainted_at=None)
+            lease = lease.having(tainted_at=None)
         return replace(
             _step(view, lease, _RETURNING),
             verb=verb,
             reason=plan.reason,
             cancel=self._cancellation(plan),
-            start_settling=lease if lease.tainted_at is None and not pool.busy else None,
+            start_settling=lease if lease.phase.tainted_at is None and not pool.busy else None,
         )
 
     def _has_settled(self, view: PoolView) -> bool:
@@ -236,7 +244,9 @@ class Steps:
         if verdict.forced and view.in_use:
             reason = reasons.Evicting(reason, lease.user)
         if verdict.forced or not view.deleting:
-            lease = guard.start_delete(lease, verdict, self._words(reason))
+            lease = guard.start_delete(lease, verdict, self._words(reason), self._fleet.now)
+        elif with_call:
+            lease = lease.calling(DELETING, self._fleet.now, lease.phase.reason)
         step = replace(
             _step(view, lease, _RETURNING), reason=reason, cancel=self._cancellation(plan)
         )
@@ -245,7 +255,7 @@ class Steps:
                 step,
                 verb=Verb.DELETE,
                 confirm=view.pool,
-                lease=replace(lease, awaited=True),
+                lease=lease.having(awaited=True),
                 call=Delete(),
             )
         return step if view.deleting else replace(step, verb=Verb.DELETE)
@@ -254,7 +264,7 @@ class Steps:
         """Warn jobs off a pool that somebody else is deleting. If that fails, it is ours again."""
         lease = view.stored if view.returning and view.stored else view.lease
         if lease.is_open:
-            lease = replace(lease, draining=self._words(reasons.DeletedByHand()))
+            lease = lease.having(draining=self._words(reasons.DeletedByHand()))
         return Step(pool=view.name, set=lease.set, lease=lease if lease != view.stored else None)
 
     def _cancellation(self, plan: PoolPlan) -> SliceRequest | None:

@@ -13,7 +13,8 @@ def against_patch(
 ) -> Reason | None:
     if refused := fleet.backoffs(view.lease.set).get(taint_entry(view.name)):
         return TaintRefused(refused)
-    if FleetTaint.RETURNING in node.taints - wanted and view.lease.is_in_grace(fleet.now):
+    is_unsure = fleet.recovering or view.lease.has_unknown_holder
+    if FleetTaint.RETURNING in node.taints - wanted and is_unsure:
         return InGrace()  # The Lease that was lost may have said that a delete is on its way.
     return None
 

@@ -55,8 +55,10 @@ def with_declared_keys(
     """Add the keys that the spec declares, and forget old ones that a `pool` at rest has lost."""
     labels = set(pool_labels(fleet, lease.set, index))
     taints = {_id(gke_taint(taint)) for taint in pool_taints(fleet, lease.set)}
-    labels.update(key for key in lease.labels if pool is None or key in pool.live.labels)
-    taints.update(key for key in lease.taints if pool is None or key in map(_id, _taints(pool)))
+    labels.update(key for key in lease.applied.labels if pool is None or key in pool.live.labels)
+    taints.update(
+        key for key in lease.applied.taints if pool is None or key in map(_id, _taints(pool))
+    )
     return lease.having(labels=tuple(sorted(labels)), taints=tuple(sorted(taints)))
 
 
@@ -65,7 +67,9 @@ def _needed_changes(
 ) -> dict[str, Any]:
     """Each kind of setting that is out of date, with its whole new value."""
     changes: dict[str, Any] = {}
-    labels = {key: value for key, value in pool.live.labels.items() if key not in lease.labels}
+    labels = {
+        key: value for key, value in pool.live.labels.items() if key not in lease.applied.labels
+    }
     labels |= pool_labels(fleet, lease.set, index)
     # A roll brings these. The old values have to stay, since they are what shows that it is due.
     labels = {key: value for key, value in labels.items() if key not in CREATE_TIME_LABELS}
@@ -73,7 +77,9 @@ def _needed_changes(
     if labels != pool.live.labels:
         changes["labels"] = labels
 
-    taints = {_id(taint): taint for taint in _taints(pool) if _id(taint) not in lease.taints}
+    taints = {
+        _id(taint): taint for taint in _taints(pool) if _id(taint) not in lease.applied.taints
+    }
     taints |= {_id(taint): taint for taint in map(gke_taint, pool_taints(fleet, lease.set))}
     if _comparable(taints.values()) != _comparable(_taints(pool)):
         changes["taints"] = list(taints.values())

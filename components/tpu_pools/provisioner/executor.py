@@ -1,7 +1,6 @@
 """Carrying out one plan. Whatever does not get done is found again by the next round."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
 from tpu_pools.errors import CloudError, PermissionDenied, Unavailable
@@ -9,7 +8,7 @@ from tpu_pools.gke.errors import Busy, Refused
 from tpu_pools.gke.wire import WRITERS
 from tpu_pools.kube.api import Conflict, Throttled
 from tpu_pools.kube.eviction import evict
-from tpu_pools.kube.nodes import taint_node
+from tpu_pools.kube.nodes import fence_node, taint_node
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.plan import Plan
 from tpu_pools.model.snapshot import Snapshot
@@ -26,7 +25,6 @@ from tpu_pools.model.stored.backoff import (
 from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.provisioner.last_look import LastLook
 from tpu_pools.provisioner.turn import Turn
-from tpu_pools.report.reasons import words
 from tpu_pools.together import together
 
 
@@ -64,8 +62,8 @@ class Executor:
         notes = await store.save(books.notes) if books.notes else snapshot.notes
         waiters = {step.cancel: None for step in plan.steps if step.cancel}
         async with together() as group:
-            for request in (*waiters, *books.cancelled):
-                group.create_task(self._settle(request, store.save))
+            for request in waiters:
+                group.create_task(self._cancel(request))
         async with together() as group:
             last_look = LastLook(store.api, snapshot, plan.steps)
             for step in plan.steps:
@@ -73,20 +71,15 @@ class Executor:
         if self._results.refused:
             await store.save(self._with_refusals(notes, snapshot).bounded())
 
-        async with together() as group:
-            for request in books.expired:
-                group.create_task(self._settle(request, store.remove))
         for document in filter(None, (books.pins, books.record)):
             await store.save(document)
         if self._fatal:
             raise next(iter(self._fatal.values()))
 
-    async def _settle(
-        self, request: SliceRequest, write: Callable[[SliceRequest], Awaitable[object]]
-    ) -> None:
-        """Any job can write a request, so one that cannot be written back stops nothing else."""
+    async def _cancel(self, request: SliceRequest) -> None:
+        """Any job can write an ask, so one that cannot be written back stops nothing else."""
         try:
-            await write(request)
+            await self._store.save(request)
         except CloudError as error:
             passing = error if isinstance(error, Unavailable) else Unavailable(str(error))
             self._results.setbacks.append(passing)
@@ -129,16 +122,14 @@ class Executor:
             await self._turn.confirm(step.confirm)
         if step.claimant:
             found = await store.reread(step.claimant)
-            if not (found and found.is_live(store.clock.now())):
+            if not (found and found.wants(store.clock.now())):
                 raise Conflict(f"{step.claimant.holder} no longer waits for {step.pool}")
         lease = step.start_settling
         if step.lease:
-            creates = isinstance(step.call, Create)
-            why = words(step.reason) if creates and step.reason else None
-            lease = await store.save(step.lease, why, creates=creates)
+            lease = await store.save(step.lease)
         await self._taint(step)
         if step.start_settling and lease:
-            await store.save(replace(lease, tainted_at=store.clock.latest()))
+            await store.save(lease.having(tainted_at=store.clock.latest()))
         await self._evict(step)
         if step.call:
             await self._turn.send(step.pool, step.call)
@@ -149,7 +140,11 @@ class Executor:
         try:
             async with together() as group:
                 for node in step.nodes:
-                    group.create_task(taint_node(self._store.api, node, step.taints))
+                    group.create_task(
+                        fence_node(self._store.api, replace(node, taints=step.taints), None)
+                        if step.unfences
+                        else taint_node(self._store.api, node, step.taints)
+                    )
         except Unavailable:
             raise
         except CloudError as error:

@@ -13,13 +13,14 @@ from tpu_pools.kube.pods import PODS
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.snapshot import Node
+from tpu_pools.model.stored.granter import Granter
 
 _BETWEEN_COUNTS = 0.05
 
 
 class Following:
     def __init__(self, fleet: str) -> None:
-        self.changes = Changes()
+        self.changes, self.for_grants = Changes(), Changes()
         self._fleet, self._users = fleet, 0
         self._stack = ExitStack()
         self._nodes: Cache[Node] | None = None
@@ -46,8 +47,9 @@ class Following:
             self._nodes = enter(follow(GKE_NODES, self._hear_of_node))
             enter(follow(Archive(store).ledger_source, lambda _: None))
             self._others = (
-                enter(follow(store.lease_source(), self.changes.notify)),
-                enter(follow(store.document_source(), self.changes.notify)),
+                enter(follow(store.lease_source, self._wake)),
+                enter(follow(store.ask_source, self._wake)),
+                enter(follow(store.document_source(), self._wake)),
                 enter(follow(PODS, self._hear_of_pod)),
             )
         for cache in (*self._others, self._nodes):
@@ -71,15 +73,20 @@ class Following:
         await asyncio.sleep(0 if arrived else latest - clock())
         return arrived > 0
 
+    def _wake(self, item: object = None) -> None:
+        self.for_grants.notify()
+        if not isinstance(item, Granter):
+            self.changes.notify()
+
     def _hear_of_node(self, node: Node | None) -> None:
         if node is None or self._may_be_ours(node):
-            self.changes.notify()
+            self._wake()
             self._node_changes.notify()
 
     def _hear_of_pod(self, pod: Pod | None) -> None:
         node = self._nodes.get(pod.node) if self._nodes and pod and pod.node else None
         if pod is None or pod.node is None or (node and self._may_be_ours(node)):
-            self.changes.notify()
+            self._wake()
 
     def _may_be_ours(self, node: Node) -> bool:
         return node.fleet == self._fleet if node.fleet else bool(node.topology)

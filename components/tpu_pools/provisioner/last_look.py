@@ -29,7 +29,9 @@ class LastLook:
 
     def __init__(self, api: KubeApi, snapshot: Snapshot, steps: Iterable[Step]) -> None:
         self._api, self._snapshot = api, snapshot
-        self._pools = {it.pool for it in steps if it.confirm and it.lease and not it.lease.forced}
+        self._pools = {
+            it.pool for it in steps if it.confirm and it.lease and not it.lease.orders.forced
+        }
         self._lock = asyncio.Lock()
         self._changed: set[str] | CloudError | None = None
 

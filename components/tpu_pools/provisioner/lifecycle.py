@@ -208,6 +208,7 @@ async def _forget(provisioner: Provisioner, token: str) -> None:
                 for value in (
                     *snapshot.leases.values(),
                     *snapshot.heartbeats,
+                    snapshot.granter,
                     snapshot.pins,
                     snapshot.notes,
                 ):

@@ -3,9 +3,11 @@
 import asyncio
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 
-from tpu_pools.errors import FleetError
+from tpu_pools.errors import FleetError, PermissionDenied
 from tpu_pools.gke.reading import FAILED, Json
 from tpu_pools.kube.claims import ResourceClaims
 from tpu_pools.kube.nodes import GKE_NODES, nodes_of
@@ -13,7 +15,7 @@ from tpu_pools.kube.pods import PODS
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import Damaged
-from tpu_pools.model.snapshot import Pool, ReservationUse, Snapshot
+from tpu_pools.model.snapshot import Pool, ReservationUse, Snapshot, with_noted_pods
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
 from tpu_pools.planner.doubts import doubts, doubts_of_nodes, doubts_of_pools
@@ -35,9 +37,15 @@ class Observer:
         self.following = Following(cloud.fleet)
 
     async def snapshot(
-        self, declaring: FleetSpec | None = None, read_reservations: bool = True
+        self,
+        declaring: FleetSpec | None = None,
+        read_reservations: bool = True,
+        only_reads: bool = False,
     ) -> Snapshot:
-        """`declaring` is a spec that is not in the record yet, whose reservations matter too."""
+        """`declaring` is a spec that is not in the record yet, whose reservations matter too.
+
+        A caller that `only_reads` can do without the right to list pods.
+        """
         cloud = self._cloud
         store = await cloud.store()
         cached = await self.following.fill(store)
@@ -46,7 +54,7 @@ class Observer:
         leases = await store.leases(cached=cached)
         writer, now = leases.writer, store.clock.now()
         async with together() as group:
-            pods = group.create_task(self._pods(store))
+            pods = group.create_task(self._pods(store, only_reads))
             documents = await store.documents(cached=cached)
             record, notes, pins = documents.record, documents.notes, documents.pins
             _check_usable(record, cloud.fleet, declaring is not None)
@@ -74,7 +82,7 @@ class Observer:
                 if not await self._confirm(bodies, doubted):
                     break
         damage = [notes.damage, pins.damage, *(lease.damage for lease in leases.pools.values())]
-        return Snapshot(
+        snapshot = Snapshot(
             now=now,
             record=record,
             contact=leases.contact,
@@ -84,17 +92,44 @@ class Observer:
             pools=pools,
             leases=leases.pools,
             requests=leases.requests,
+            granter=leases.granter,
             heartbeats=leases.heartbeats,
             nodes=nodes,
-            pods=pods.result(),
+            pods=pods.result() or (),
             reservations=reservations.result(),
             traits=traits.result(),
             damaged=[Damaged(text) for text in (*damage, *leases.unreadable) if text],
         )
+        return with_noted_pods(snapshot) if pods.result() is None else snapshot
 
-    async def _pods(self, store: FleetStore) -> Sequence[Pod]:
+    async def of_kubernetes(self, *, with_pods: bool = True) -> Snapshot:
+        """Without GKE's pools. A record that is partly unreadable will do for that."""
+        store = await self._cloud.store()
+        cached = await self.following.fill(store)
+        leases, now = await store.leases(cached=cached), store.clock.now()
+        documents = await store.documents(cached=cached)
+        snapshot = Snapshot(
+            now=now,
+            record=documents.record,
+            contact=leases.contact,
+            leases=leases.pools,
+            requests=leases.requests,
+            granter=leases.granter,
+            heartbeats=leases.heartbeats,
+            nodes=await store.caches.read(GKE_NODES),
+            pods=await store.caches.read(PODS) if with_pods else (),
+        )
+        with suppress(FleetError):  # These only put reasons for waiting into words.
+            snapshot = replace(
+                snapshot, writer=leases.writer, notes=documents.notes, pins=documents.pins
+            )
+        return snapshot if with_pods else with_noted_pods(snapshot)
+
+    async def _pods(self, store: FleetStore, optional: bool) -> Sequence[Pod] | None:
         self._claims = self._claims or ResourceClaims(store.api)
-        return await self._claims.without_other_devices(await store.caches.read(PODS))
+        with suppress(*[PermissionDenied] * optional):
+            return await self._claims.without_other_devices(await store.caches.read(PODS))
+        return None
 
     async def _confirm(self, bodies: dict[str, Json], names: Collection[str]) -> bool:
         """Put what a direct read says of each in place of the list's word.
@@ -164,9 +199,9 @@ def _needs_operations(body: Json, lease: PoolLease | None, due: bool) -> bool:
     """Only its operation says why a pool or a call failed, or that a create has given up."""
     if lease is None:
         return False
-    if lease.awaited and body.get("status") not in ("RECONCILING", "STOPPING"):
+    if lease.phase.awaited and body.get("status") not in ("RECONCILING", "STOPPING"):
         return True
     if body.get("status") in FAILED:
-        return lease.failure is None and lease.is_open
+        return lease.facts.failure is None and lease.is_open
     provisioning = body.get("status") == "PROVISIONING"
-    return provisioning and (due or lease.failure is not None or not lease.is_open)
+    return provisioning and (due or lease.facts.failure is not None or not lease.is_open)

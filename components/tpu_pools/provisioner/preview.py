@@ -8,10 +8,13 @@ from dataclasses import dataclass, field, replace
 from tpu_pools.errors import CloudError, Problem, SpecError
 from tpu_pools.gke.wire import body_problem
 from tpu_pools.kube.store import no_fleet
+from tpu_pools.leasing.granting import grants
+from tpu_pools.leasing.holds import as_a_round_would_see
 from tpu_pools.model.plan import Fate, Options, Plan
 from tpu_pools.model.reasons import ReservationShort
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.steps import Step
+from tpu_pools.model.stored.heartbeat import is_autoscaled
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.planner.declaring import (
     closed,
@@ -66,9 +69,10 @@ async def preview(
     """`token` is None while it is unknown, which is not taken to mean another stack."""
     observer = Observer(cloud)
     try:
-        before = await observer.snapshot(spec)
+        stored = await observer.snapshot(spec)
     except CloudError as error:
         return await _without_kubernetes(cloud, observer, spec, options, error)
+    before = as_a_round_would_see(stored)
     ours = token or (before.record.token if before.record else "")
     after = declared(before, spec, ours, words, take_over=take_over)
     options = replace(options, strays=strays(after))
@@ -92,7 +96,7 @@ async def preview(
         before.record is not None and before.record.says(spec) and before.record.token == ours
     )
     settled = not (Goal().remaining(outlook) or failure_of_up(outlook, {}, waited=True))
-    mends = any(_mends(step, before) for step in outlook.steps)
+    mends = any(_mends(step, before) for step in outlook.steps) or _awaits_a_pass(stored, before)
     if recorded and mends and not lines:
         lines.append("No pool changes; leases and taints are brought up to date.")
     in_sync = recorded and settled and not (mends or frozen)
@@ -101,7 +105,7 @@ async def preview(
 
 async def preview_of_destroy(cloud: Cloud) -> Preview:
     """Pulumi calls no provider when it previews a delete, so this is asked for apart from it."""
-    before = await Observer(cloud).snapshot()
+    before = as_a_round_would_see(await Observer(cloud).snapshot())
     if before.record is None:
         raise no_fleet(cloud.fleet)
     record, as_it_is = closed(before.record), plan(before, words)
@@ -137,9 +141,20 @@ def _mends(step: Step, snapshot: Snapshot) -> bool:
     """Whether a step is more than a note of how things stand, which is not worth an update."""
     if step.verb or step.nodes or step.start_settling or step.forget or not step.lease:
         return True
-    old = snapshot.leases.get(step.pool)
-    new = step.lease
-    return old is None or (bool(old.draining), old.dormant) != (bool(new.draining), new.dormant)
+    old, new = snapshot.leases.get(step.pool), step.lease
+    if old is None:
+        return True
+    return (
+        bool(old.phase.draining) != bool(new.phase.draining)
+        or old.facts.dormant != new.facts.dormant
+    )
+
+
+def _awaits_a_pass(stored: Snapshot, revised: Snapshot) -> bool:
+    """Whether holds or fences are out of date, and no autoscaler is there to see to that."""
+    return grants(stored, revised, words).has_work and not is_autoscaled(
+        stored.heartbeats, stored.now
+    )
 
 
 async def _without_kubernetes(

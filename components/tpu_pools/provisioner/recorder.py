@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
@@ -13,11 +13,11 @@ from tpu_pools.errors import CloudError, FleetError
 from tpu_pools.kube.api import Conflict
 from tpu_pools.kube.archive import Archive
 from tpu_pools.kube.store import FleetStore
+from tpu_pools.kube.swapping import swapping
 from tpu_pools.model.stored.ledger import HistoryEvent
 from tpu_pools.provisioner.announcer import Announcer
 
 log = logging.getLogger("tpu_pools")
-_SWAPS = 5
 _LONGEST_TRY, _AFTER_FAILURE = 5.0, 60.0
 
 
@@ -41,40 +41,39 @@ class Recorder:
             return news if news.is_due else None
         return None
 
-    async def record(self, news: CatchUp) -> None:
-        """Only in the writer's turn, which shows that no round has recorded a later sight."""
-        store = self._store
-        async with self._harmlessly():
-            try:
-                await self.archive.save(news.ledger, ledger := news.result())
-            except Conflict:
-                news = CatchUp.of(await self.archive.ledger(), news.sight)
-                await self.archive.save(news.ledger, ledger := news.result())
-            store.recorded = {name: pool.cursor for name, pool in ledger.pools.items()}
-            self._emptied = {}
-            self.announcer.add(news.events)
-            for heartbeat in news.sight.heartbeats:
-                if not heartbeat.is_live(news.sight.now):
-                    await store.remove(heartbeat)
+    async def record(self, news: CatchUp, is_current: Callable[[], bool]) -> None:
+        """`is_current` says whether the turn in which the news were seen still lasts."""
 
-    async def note(self, kind: str, set_name: str | None = None, reason: str | None = None) -> None:
-        """Something that this process has just done, and that concerns no one pool."""
-        actor = await self._store.caller.actor()
-        await self.add(
-            [HistoryEvent(self._store.clock.now(), kind, set_name, actor=actor, reason=reason)]
-        )
+        async def attempt(is_repeat: bool) -> CatchUp | None:
+            latest = CatchUp.of(await self.archive.ledger(), news.sight) if is_repeat else news
+            if not is_current():
+                return None
+            await self.archive.save(latest.ledger, latest.result())
+            return latest
+
+        async with self._harmlessly():
+            if recorded := await swapping(attempt):
+                self._emptied = {}
+                self.announcer.add(recorded.events)
+                for heartbeat in news.sight.cluster.heartbeats:
+                    if not heartbeat.is_live(news.sight.now):
+                        await self._store.remove(heartbeat)
+
+    async def note(
+        self, kind: str, set_name: str | None, reason: str | None, pool: str | None = None
+    ) -> None:
+        """Something that this process has just done."""
+        actor, now = await self._store.caller.actor(), self._store.clock.now()
+        await self.add([HistoryEvent(now, kind, set_name, pool, actor=actor, reason=reason)])
         await self.announcer.post()
 
     async def add(self, events: Sequence[HistoryEvent]) -> None:
+        async def attempt(_: bool) -> None:
+            old = await self.archive.ledger()
+            await self.archive.save(old, replace(old, events=[*old.events, *events]))
+
         async with self._harmlessly():
-            for left in reversed(range(_SWAPS)):
-                old = await self.archive.ledger()
-                try:
-                    await self.archive.save(old, replace(old, events=[*old.events, *events]))
-                    break
-                except Conflict:
-                    if not left:
-                        raise
+            await swapping(attempt)
             self.announcer.add(events)
 
     @asynccontextmanager

@@ -12,13 +12,16 @@ from dataclasses import dataclass
 from tpu_pools.accounting.sight import Sight
 from tpu_pools.errors import Unavailable
 from tpu_pools.kube.api import Conflict
-from tpu_pools.model.plan import Options, Plan
+from tpu_pools.leasing.holds import revisions
+from tpu_pools.model.plan import Fate, Options, Plan
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.steps import Create
+from tpu_pools.model.stored.backoff import Cause
 from tpu_pools.model.stored.ledger import HistoryEvent
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.executor import Executor, Results
+from tpu_pools.provisioner.granting import Granting
 from tpu_pools.provisioner.last_look import check_documents
 from tpu_pools.provisioner.observer import Observer
 from tpu_pools.provisioner.recorder import Recorder
@@ -61,11 +64,12 @@ class Round:
 class Provisioner:
     def __init__(self, cloud: Cloud, name: str | None = None) -> None:
         self.cloud = cloud
-        self._observer = Observer(cloud)
+        self.observer = Observer(cloud)
         self._recorder: Recorder | None = None
-        self.following = self._observer.following
+        self.following = self.observer.following
         self.name = name or f"{socket.gethostname()}/{os.getpid()}/{secrets.token_hex(4)}"
         self._turns = Turns(self.name)
+        self.granting = Granting(cloud, self.observer, self.recorder, self.name)
         self.lock = asyncio.Lock()
         """Held from a snapshot to the end of its turn, since all our turns bear one name."""
 
@@ -82,7 +86,7 @@ class Provisioner:
     async def snapshot(
         self, declaring: FleetSpec | None = None, *, reservations: bool = True
     ) -> Snapshot:
-        return self._turns.as_seen(await self._observer.snapshot(declaring, reservations))
+        return self._turns.as_seen(await self.observer.snapshot(declaring, reservations))
 
     @asynccontextmanager
     async def turn(self, snapshot: Snapshot, limits: Limits) -> AsyncIterator[Turn]:
@@ -94,9 +98,11 @@ class Provisioner:
         """Raises for a lack of rights, or if there is no snapshot: then nothing is deleted."""
         async with self.lock:
             snapshot = await self.snapshot()
+            if await self.granting.tend(snapshot):
+                snapshot = await self.snapshot()
             this = Round(snapshot, plan(snapshot, words, options), Results())
             recorder = await self.recorder()
-            news = snapshot.record and await recorder.pending(Sight.of_round(snapshot, this.plan))
+            news = snapshot.record and await recorder.pending(Sight.of(snapshot, this.plan))
             try:
                 if this.plan.has_work or self.holds_the_turn or (news and not recorder.is_failing):
                     async with self.turn(snapshot, this.limits) as turn:
@@ -104,22 +110,40 @@ class Provisioner:
                         await check_documents(store, snapshot)
                         # First, since the steps remove the Leases of pools that have gone.
                         if news:
-                            await recorder.record(news)
+                            await recorder.record(news, lambda: not turn.over)
                         await Executor(store, turn, this.results).run(snapshot, this.plan)
             except Unavailable as error:
                 this.results.setbacks.append(error)
             finally:
                 _log(this.results)
-            if refused := list(_refused_creates(this)):
-                await recorder.add(refused)
+            if failures := list(_failures(this)):
+                await recorder.add(failures)
+            await self._follow_up(this)
             recorder.announcer.add_pods(snapshot, this.plan)
             await recorder.announcer.post()
             if this.plan.settling:
                 self.cloud.gke.wire.expect_writes()
             return this
 
+    async def _follow_up(self, this: Round) -> None:
+        """Jobs hear what the round has changed. A hold that has yet to be ended is work left."""
+        snapshot, results = this.snapshot, this.results
+        if results.done and (snapshot.requests or snapshot.fenced):
+            await self.granting.tend()
+        retained = {pool.name for pool in this.plan.pools() if pool.fate is Fate.RETAIN}
+        ending = (it.lease for it in revisions(snapshot) if not it.lease.use.hold)
+        if retained and any(lease.pool in retained for lease in ending):
+            results.setbacks.append(Conflict("a lease has ended, and is yet to be closed"))
 
-def _refused_creates(this: Round) -> Iterator[HistoryEvent]:
+
+def _failures(this: Round) -> Iterator[HistoryEvent]:
+    written = {step.pool: step.set for step in this.results.done if step.lease}
+    for view in (pool.view for pool in this.plan.pools() if pool.name in written):
+        about = written[view.name], view.name
+        if view.newly_failed and (why := view.lease.facts.failure):
+            yield HistoryEvent(this.plan.now, "failed", *about, reason=clipped(why, 300))
+        if view.newly_preempted:
+            yield HistoryEvent(this.plan.now, Cause.SPOT_PREEMPTED.value, *about)
     for step, failure in this.results.refused:
         if isinstance(step.call, Create):
             yield HistoryEvent(

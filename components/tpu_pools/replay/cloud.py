@@ -62,8 +62,10 @@ class ModelCloud:
             if (pool := self._pools.pop(name)).status == "PROVISIONING":
                 lease = self.leases[name]
                 self._pools[name] = replace(pool, status="RUNNING", busy=False)
-                self.nodes[name] = [Node(f"{name}/{host}", name) for host in range(lease.hosts)]
-                self.running[lease.set, lease.entry] += 1
+                self.nodes[name] = [
+                    Node(f"{name}/{host}", name) for host in range(lease.facts.hosts)
+                ]
+                self.running[lease.set, lease.facts.entry] += 1
                 started = True
         return started
 
@@ -74,7 +76,7 @@ class ModelCloud:
         if step.nodes:
             self.nodes[name] = [replace(node, taints=step.taints) for node in self.nodes[name]]
         if step.start_settling:
-            self.leases[name] = replace(step.start_settling, tainted_at=now)
+            self.leases[name] = step.start_settling.having(tainted_at=now)
         if isinstance(step.call, Create):
             live = read_pool(step.call.body, self.record.spec.cluster.project)
             self._pools[name] = Pool(name, "PROVISIONING", step.call.body, live, busy=True)
@@ -83,7 +85,7 @@ class ModelCloud:
         elif isinstance(step.call, Delete):
             self._pools[name] = replace(self._pools[name], status="STOPPING", busy=True)
             self.operations[name] = now + self._timings.delete
-            self.running[step.set, self.leases[name].entry] -= 1
+            self.running[step.set, self.leases[name].facts.entry] -= 1
             del self.nodes[name]
         if step.forget:
             del self.leases[name]

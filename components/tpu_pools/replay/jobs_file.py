@@ -18,7 +18,7 @@ from typing import Any
 import msgspec
 
 from tpu_pools.errors import SpecError
-from tpu_pools.model.stored.journal import ENDS
+from tpu_pools.model.stored.entry import ENDS
 from tpu_pools.replay.job import Job
 from tpu_pools.spec.durations import seconds
 from tpu_pools.spec.fields import MAX_POOLS

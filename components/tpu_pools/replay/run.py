@@ -9,6 +9,7 @@ from tpu_pools.errors import SpecError
 from tpu_pools.leasing import transitions
 from tpu_pools.leasing.availability import Availability
 from tpu_pools.model.quotas import Quotas
+from tpu_pools.model.stored.entry import RELEASED
 from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.replay.cloud import ModelCloud, Timings
@@ -99,16 +100,17 @@ class _Replay:
             priority=job.priority,
             team=job.team,
             since=job.submit,
+            renewed=self._now,
             duration=_FOR_EVER,
         )
 
     def _serve(self) -> None:
-        for name, first in {it.set: it for it in self._waiting.values()}.items():
-            seen = self._availability(name)
-            for holder, share in seen.shares(first).items():
+        for name in {it.set: None for it in self._waiting.values()}:
+            for holder, share in self._availability(name).shares.items():
                 if len(share) == (live := self._live[holder]).job.slices:
-                    terms = holder, self._now, _FOR_EVER, None, live.job.priority, live.job.team
-                    self._cloud.leases |= {it.pool: transitions.take(it, *terms) for it in share}
+                    ask, now = self._waiting[holder], self._now
+                    granted = (transitions.grant(it, ask, now, taints=True) for it in share)
+                    self._cloud.leases |= {lease.pool: lease for lease in granted}
                     live.pools = [lease.pool for lease in share]
                     live.waited += self._now - live.queued
                     self._ends[holder] = self._now + live.left
@@ -123,10 +125,8 @@ class _Replay:
             spec=self._fleet.sets[name],
             # No job here adds to what it holds, so only the idle pools matter to the queue.
             leases={p: it for p, it in cloud.leases.items() if it.set == name and not it.holder},
-            requests=[request for request in requests if request.set == name],
+            requests=[request for request in quotas.line.admitted if request.set == name],
             nodes=cloud.nodes,
-            pods={},
-            quotas=quotas if self._fleet.teams else None,
         )
 
     def _finish_jobs(self) -> bool:
@@ -140,7 +140,8 @@ class _Replay:
         live, leases = self._live[holder], self._cloud.leases
         ttl = transitions.Ttl.of(self._fleet.sets[live.job.set])
         for pool in live.pools:
-            leases[pool] = transitions.release(leases[pool], holder, self._now, ttl) or leases[pool]
+            if leases[pool].holder == holder:
+                leases[pool] = transitions.end(leases[pool], RELEASED, self._now, self._now, ttl)
         self._held[live.job.set] -= len(live.pools)
         live.left, self._last_event = self._ends.pop(holder) - self._now, self._now
 
@@ -157,7 +158,7 @@ class _Replay:
         self._serve()
         limits = self._fleet.limits
         # The first two set deadlines that only the next plan shows.
-        noticed = any(step.lease and step.lease.notice for step in this.steps)
+        noticed = any(step.lease and step.lease.phase.notice for step in this.steps)
         settling = any(step.start_settling for step in this.steps)
         soon = limits.poll if noticed else limits.settle if settling else math.inf
         self._wake = min(this.wake_at or math.inf, now + soon)

@@ -6,6 +6,7 @@ from typing import Any
 
 from tpu_pools.model import reasons as r
 from tpu_pools.model.reasons import Reason
+from tpu_pools.model.stored.answer import Told
 from tpu_pools.report.reasons import words
 
 _NEXT_STEPS: dict[type[Reason], str] = {
@@ -22,7 +23,11 @@ _NEXT_STEPS: dict[type[Reason], str] = {
     r.BehindInLine: "wait, or ask with a higher priority; `tpu-pools lease release` ends a wait",
     r.ZoneSplit: "wait for pools in one zone, or ask for fewer",
     r.PoolsClosed: "`tpu-pools status` names them",
-    r.PoolsFree: "if it does not take them, its process has died: `tpu-pools lease release`",
+    r.PoolsFree: "the next round grants them",
+    r.Unseen: "check that `tpu-pools autoscale` is running",
+    r.FenceRefused: "let the autoscaler patch nodes; `tpu-pools doctor` checks its rights",
+    r.Fenced: "give the pod `lease.tolerations`, or aim it elsewhere",
+    r.AimedAtLease: "check that the lease is still held, and is large enough",
     r.NoSetFits: "mend the pod's selectors, tolerations or chips, or declare a set for it",
     r.AimedAtPools: "check that the lease on those pools is still held",
     r.Refused: "mend what the scheduler names, and submit the pod again",
@@ -44,14 +49,18 @@ class Explained:
 
     @classmethod
     def of(cls, reason: Reason, set_name: str | None = None, lead: str = "") -> "Explained":
-        details = {key: value for key, value in reason.to_json().items() if key != "kind"}
         return cls(
             kind=reason.kind,
             message=lead + words(reason),
             set=set_name,
             next_step=_NEXT_STEPS.get(type(reason)),
-            details=details,
+            details=reason.details,
         )
+
+    @classmethod
+    def told(cls, told: Told, set_name: str) -> "Explained":
+        step = next((it for reason, it in _NEXT_STEPS.items() if reason.kind == told.kind), None)
+        return cls(**told._asdict(), set=set_name, next_step=step)
 
     def to_json(self) -> dict[str, Any]:
         own = {"kind": self.kind, "message": self.message, "set": self.set}

@@ -18,7 +18,7 @@ def leftovers(each: SetPlan, now: float) -> dict[str, str]:
     """The pools that a set should be rid of and is not, with what is in the way."""
     found = {pool.name: holding(pool, now) for pool in each.having(Fate.RETAIN)}
     found |= {p.name: words(p.obstacle or BeingDeleted()) for p in each.having(Fate.DELETE)}
-    found |= {pool.name: wanted_back(pool) for pool in each.pools if pool.is_frozen}
+    found |= {pool.name: wanted_back(pool) for pool in each.pools if pool.is_paused}
     if each.left_alone and each.spec is None:
         found |= dict.fromkeys((pool.name for pool in each.pools), words(each.left_alone))
     for pool in each.having(Fate.ABANDON):

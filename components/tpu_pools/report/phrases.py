@@ -17,9 +17,9 @@ def holding(pool: PoolPlan, now: float) -> str:
     lease = pool.view.lease
     if lease.is_held:
         return f"held by {words(lease.user)}"
-    if lease.cooling_until:
-        return f"cooling for {format_duration(max(1, round(lease.cooling_until - now)))} more"
-    return "cooling" if lease.cooling else "idle"
+    if lease.use.cooling_until:
+        return f"cooling for {format_duration(max(1, round(lease.use.cooling_until - now)))} more"
+    return "cooling" if lease.use.cooling else "idle"
 
 
 def in_the_way(each: SetPlan) -> list[str]:

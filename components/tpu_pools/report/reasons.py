@@ -70,6 +70,14 @@ def _standing(it: r.Standing) -> str:
     return f"the set has {total} ({states})" if states else f"the set has {total}"
 
 
+def _hold_ended(it: r.HoldEnded) -> str:
+    if it.claimant:
+        return f"it was reclaimed for {it.claimant}"
+    if it.deleting:
+        return f"the pool is being deleted: {it.deleting}"
+    return f"it is now held by {it.holder}" if it.holder else "the lease expired or was released"
+
+
 def moment(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
 
@@ -131,6 +139,11 @@ _say(
 _say(r.Draining, lambda it: it.why)
 _say(r.Drained, "an operator drained it")
 _say(r.DeletedByHand, "it is being deleted outside tpu-pools")
+_say(r.Stranger, lambda it: f"pod {it.pod} is on it, and is not the holder's")
+
+# Why a holder no longer has a pool.
+_say(r.PoolGone, "the pool is gone")
+_say(r.HoldEnded, _hold_ended)
 
 # Who or what keeps a pool. Each completes "held by".
 _say(r.Leased, lambda it: it.holder)
@@ -146,6 +159,13 @@ _say(
     lambda it: (
         f"outage: {it.unready} of {it.running} running pools are unready together, "
         "so none is replaced"
+    ),
+)
+_say(
+    r.Recovering,
+    lambda it: (
+        "the fleet's objects were restored or lost, so nothing is deleted or newly granted until "
+        + moment(it.until)
     ),
 )
 _say(r.TaintRefused, lambda it: f"its nodes' taints cannot be changed: {it.backoff.message}")
@@ -189,6 +209,14 @@ _say(
 )
 _say(r.TaintNotTolerated, lambda it: f"it does not tolerate the taint {it.key}")
 _say(r.AimedAtPools, lambda it: f"it can only run on {clipped(', '.join(it.pools), 200)}")
+_say(
+    r.AimedAtLease,
+    lambda it: (
+        f"it can only run on the slices of holder {it.holder}, which has "
+        + ("no free host that fits it" if it.is_held else "none")
+    ),
+)
+_say(r.Fenced, lambda it: f"{it.pool} is leased, and it does not tolerate {it.key}={it.value}")
 _say(r.Refused, _refused)
 _say(
     r.ZoneSplit,
@@ -203,6 +231,8 @@ _say(
     ),
 )
 _say(r.NoAutoscaler, "no autoscaler is alive, and a set grows only while something runs rounds")
+_say(r.Unseen, "no round has seen the ask yet")
+_say(r.FenceRefused, lambda it: f"the nodes of {it.pool} cannot be fenced: {it.message}")
 _say(
     r.BehindInLine,
     lambda it: (

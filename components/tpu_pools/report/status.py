@@ -219,7 +219,7 @@ def price_of(fleet: FleetSpec, view: PoolView) -> float | None:
     live = view.pool and view.pool.live
     if not live or not live.shape:
         return None
-    return price_per_hour(live.shape, live.capacity, view.lease.zone, fleet.prices)
+    return price_per_hour(live.shape, live.capacity, view.lease.facts.zone, fleet.prices)
 
 
 def _set(fleet: FleetSpec, each: SetPlan, snapshot: Snapshot, now: float) -> SetStatus:
@@ -274,7 +274,7 @@ def _pool(fleet: FleetSpec, pool: PoolPlan, ends: Mapping[str, str], now: float)
     view, lease = pool.view, pool.view.lease
     waiter = pool.waiter.holder if pool.waiter else None
     reason, next_step = _explain(pool, now)
-    if lease.preempted and not view.deleting:
+    if lease.facts.preempted and not view.deleting:
         lost = words(short_of_hosts(lease, view.nodes))
         reason = f"{lost}; {reason}" if pool.reason else lost
     return PoolStatus(
@@ -282,14 +282,14 @@ def _pool(fleet: FleetSpec, pool: PoolPlan, ends: Mapping[str, str], now: float)
         phase=_phase(view),
         lease=str(pool.state),
         holder=words(lease.user) if lease.is_held else waiter,
-        zone=lease.zone,
+        zone=lease.facts.zone,
         capacity=view.pool.live.capacity if view.pool else None,
-        hosts=lease.hosts,
+        hosts=lease.facts.hosts,
         hosts_ready=sum(node.ready for node in view.nodes),
         chips=view.chips,
         price_per_hour=price_of(fleet, view),
         retained=pool.fate is Fate.RETAIN,
-        drained=lease.drained,
+        drained=lease.orders.drained,
         reason=reason,
         next_step=next_step,
         wanted_back=pool.reason.kind if pool.reason else None,
@@ -328,7 +328,7 @@ def _explain(pool: PoolPlan, now: float) -> tuple[str | None, str | None]:
         return why, None if view.stopping else "the next rounds see to it: `tpu-pools reconcile`"
     if view.adopting:
         return "it is named in `adopt`", "run `pulumi up`"
-    if lease.drained:
+    if lease.orders.drained:
         why = words(lease.why_no_work or Drained())
         return why, f"`tpu-pools replace {view.name}`, or `drain --undo`"
     if pool.reason and not isinstance(pool.reason, Outdated):

@@ -1,17 +1,17 @@
 """Why a pod, a holder, a pool or a set is as it is."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 
 from tpu_pools.leasing.availability import Availability
 from tpu_pools.leasing.queue import by_number
-from tpu_pools.leasing.waiting import Outlook, standing, why_no_more, why_waiting
+from tpu_pools.leasing.waiting import Outlook, why_no_more, why_waiting
 from tpu_pools.model import reasons as r
 from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import Reason
 from tpu_pools.model.snapshot import Snapshot, short_of_hosts
-from tpu_pools.model.stored.heartbeat import is_autoscaled
 from tpu_pools.planner.pending.fit import hosts
 from tpu_pools.report.explanation import Explained, Explanation
 
@@ -84,7 +84,7 @@ class Explainer:
             yield Explained.of(r.LeftAlone(name, each.left_alone), name)
         yield Explained.of(r.Targeted(each.target.pools, each.target.basis), name)
         if each.spec:
-            yield Explained.of(standing(self._seen(each)), name)
+            yield Explained.of(r.Standing(self._seen(each).standing), name)
         for pool in each.having(Fate.RETAIN):
             yield Explained.of(
                 pool.view.lease.user, name, f"{pool.name} is wanted back, and kept by "
@@ -106,9 +106,9 @@ class Explainer:
         for waits in (pool.verdict.waits, pool.obstacle, self._plan.held_back.get(pool.name)):
             if waits:
                 yield "it stays for now: " if pool.reason else "", waits
-        if lease.is_held or (lease.cooling and not view.creating):
+        if lease.is_held or (lease.use.cooling and not view.creating):
             yield "it is kept by ", lease.user
-        if lease.drained:
+        if lease.orders.drained:
             yield "", r.Drained()
         if view.creating:
             yield "", r.BeingCreated()
@@ -122,13 +122,18 @@ class Explainer:
             own = {it.name: it.view.lease for it in each.pools if it.view.lease.holder == name}
             for request in (it for it in (*each.requests, *each.over_cap) if it.holder == name):
                 seen = self._seen(each)
+                if request.serial and not request.reply:
+                    yield Explained.of(r.Unseen(), each.name)
                 if request.waiter:
-                    yield from _in(each, why_waiting(seen, request, self._outlook(each)))
+                    found = why_waiting(seen, request, self._outlook(each))
+                    yield from _in(
+                        each, (it for it in found if request.reply or it != r.NotAccepted())
+                    )
                     continue
                 if seen.quotas and request in each.over_cap:
                     yield Explained.of(seen.quotas.cap_on(request.team, each.name), each.name)
                     continue
-                granted = seen.granted(request)
+                granted = seen.granted.get(name, 0)
                 yield Explained.of(r.Granted(granted, request.max), each.name)
                 yield from _in(each, self._why_short(each) if granted < request.max else ())
             if own:
@@ -152,7 +157,6 @@ class Explainer:
             },
             requests=each.requests,
             nodes={name: view.nodes for name, view in views.items()},
-            pods={name: view.pods for name, view in views.items()},
             quotas=self._plan.quotas,
         )
 
@@ -166,12 +170,9 @@ class Explainer:
             r.AwaitingDeletes(each.deferred) if each.deferred else None,
             plan.outage if any(pool.view.down for pool in each.pools) else None,
         ]
-        return Outlook(
-            set=each.name,
+        return replace(
+            Outlook.of(snapshot, each.name),
             notes=plan.bookkeeping.notes or snapshot.notes,
-            pin=snapshot.pins.of(each.name, plan.now),
-            freezes=snapshot.writer.frozen(plan.now),
-            is_autoscaled=is_autoscaled(snapshot.heartbeats, plan.now),
             obstacles=list(dict.fromkeys(filter(None, obstacles))),
         )
 

@@ -64,7 +64,7 @@ class Progress(Listener):
         # A swap can have won although its step then met a setback.
         leases = (*(step.lease for step in this.results.done), *this.snapshot.leases.values())
         for lease in leases:
-            if lease and lease.forced and (step := self._evictions.get(lease.pool)):
+            if lease and lease.orders.forced and (step := self._evictions.get(lease.pool)):
                 about = {"set": step.set, "pool": step.pool, "reason": Evicting.kind}
                 self._once(step.pool, f"{step.pool}: {step_line(step)}", **about)
 

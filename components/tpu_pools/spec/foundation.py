@@ -6,22 +6,17 @@ from typing import Annotated
 from pydantic import Field, WithJsonSchema
 
 from tpu_pools.spec.cluster import AS_CONTROL_PLANE, read_control_plane
-from tpu_pools.spec.fields import AS_STRING, STRING, Range, one_or_more
+from tpu_pools.spec.fields import AS_STRING, Range
 from tpu_pools.spec.model import Reads, ReadsNested, Spec
 from tpu_pools.spec.pool_set import ObjectName
-from tpu_pools.spec.values import dns_name, flag, list_of, matching, one_of
+from tpu_pools.spec.sharing import Subjects
+from tpu_pools.spec.values import dns_name, flag, matching, one_of
 
-_subject = matching(
-    r"(user|group):\S+|serviceAccount:[a-z0-9-]+/[a-z0-9.-]+",
-    "an RBAC subject",
-    "write user:NAME, group:NAME or serviceAccount:NAMESPACE/NAME",
-)
 _image = matching(r"\S+", "a container image", "write REGISTRY/NAME:TAG")
 _network = matching(r"\S+", "a network", "give its name, or its path in a Shared VPC")
 _machine_type = dns_name("a machine type", 63)
 _Network = Annotated[str, Reads(_network), AS_STRING]
 _CHANNELS = ("rapid", "regular", "stable", "extended")
-_Subjects = Annotated[tuple[str, ...], Reads(list_of(_subject)), one_or_more(STRING)]
 
 
 class Part(Spec):
@@ -44,9 +39,9 @@ class NewCluster(Part):
 class Roles(Part):
     """Least-privilege roles, and who is bound to each."""
 
-    provisioners: _Subjects = Field(default=(), description="Who runs `up` and rounds.")
-    jobs: _Subjects = Field(default=(), description="Who requests and leases slices.")
-    viewers: _Subjects = Field(default=(), description="Who previews and reads status.")
+    provisioners: Subjects = Field(default=(), description="Who runs `up` and rounds.")
+    jobs: Subjects = Field(default=(), description="Who requests and leases slices.")
+    viewers: Subjects = Field(default=(), description="Who previews and reads status.")
 
 
 class Kueue(Part):

@@ -1,5 +1,6 @@
 """Label keys, and the names derived from a fleet's and a set's. Changing one orphans pools."""
 
+import re
 from functools import lru_cache
 from hashlib import sha1, sha256
 from typing import Protocol
@@ -9,6 +10,8 @@ from tpu_pools.spec.values import dns_name
 OUR_PREFIX = "tpu-pools/"
 FLEET_LABEL = "tpu-pools/fleet"
 SET_LABEL = "tpu-pools/set"
+HOLDER_LABEL = "tpu-pools/holder"
+"""The key of the fence, as a label and as a taint."""
 LEASE_ONLY_TAINT = "tpu-pools/lease-only"
 FLEET_RESOURCE_LABEL = "tpu-pools-fleet"
 SET_RESOURCE_LABEL = "tpu-pools-set"
@@ -50,6 +53,19 @@ class _Job(Protocol):
 
 def namespace(fleet: str) -> str:
     return f"tpu-pools-{fleet}"
+
+
+def asks_namespace(fleet: str) -> str:
+    """The only one in which jobs may write. No other fleet's `namespace` can equal it."""
+    return f"tpu-asks-{fleet}"
+
+
+@lru_cache(maxsize=8192)
+def fence_id(holder: str) -> str:
+    """The holder's name if that is a valid label value, and otherwise a hash of it."""
+    if re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?", holder):
+        return holder
+    return sha256(holder.encode(errors="backslashreplace")).hexdigest()[:40]
 
 
 @lru_cache(maxsize=1024)

@@ -18,6 +18,12 @@ _namespace_name = matching(
     "a namespace",
     "use up to 63 lower-case letters, digits and hyphens",
 )
+_subject = matching(
+    r"(user|group):\S+|serviceAccount:[a-z0-9-]+/[a-z0-9.-]+",
+    "an RBAC subject",
+    "write user:NAME, group:NAME or serviceAccount:NAMESPACE/NAME",
+)
+Subjects = Annotated[tuple[str, ...], Reads(list_of(_subject)), one_or_more(STRING)]
 
 
 def _namespace(value: object) -> str:
@@ -51,6 +57,9 @@ class Team(Spec):
     namespaces: Annotated[tuple[str, ...], Reads(list_of(_namespace)), one_or_more(STRING)] = Field(
         default=(), description="The namespaces whose pods are the team's."
     )
+    members: Subjects = Field(
+        default=(), description="Who may ask in its name. By default, anyone."
+    )
     guaranteed: _Chips = Field(default_factory=dict, description="Chips that it is served first.")
     max: _Chips = Field(default_factory=dict, description="The most chips that it may have.")
 
@@ -60,6 +69,7 @@ class Team(Spec):
             self,
             *,
             namespaces: Sequence[str] = (),
+            members: Sequence[str] = (),
             guaranteed: Mapping[str, int] | None = None,
             max: Mapping[str, int] | None = None,
         ) -> None: ...

@@ -1,30 +1,30 @@
-"""The doctor's checks of Kubernetes. An access review is a question, although it is a POST."""
+"""The doctor's checks of Kubernetes."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 
 from tpu_pools.cli.doctor.findings import Check, Finding
+from tpu_pools.cli.doctor.jobs import POLICY_KINDS, check_jobs
 from tpu_pools.cli.doctor.queues import check_kueue
 from tpu_pools.errors import CloudError, FleetError, PermissionDenied, SpecError
-from tpu_pools.kube.identity import username
+from tpu_pools.kube.identity import is_allowed, username
 from tpu_pools.kube.nodes import NODES
 from tpu_pools.kube.source import listed
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.report.status import lacks_autoscaler
-from tpu_pools.resources.foundation import kueue, rbac
+from tpu_pools.resources.foundation import admission, kueue, rbac
 from tpu_pools.resources.foundation.rbac import Resource, Right
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.foundation import FoundationSpec
-from tpu_pools.spec.names import FLEET_LABEL
+from tpu_pools.spec.names import FLEET_LABEL, namespace
 from tpu_pools.together import together
 
 KUBERNETES, RIGHTS = Check("kubernetes"), Check("rights")
 IDENTITY, MAINTENANCE = Check("identity"), Check("maintenance")
 
 AUTOSCALER = Check("autoscaler")
-_MAKE_NAMESPACE = Right(Resource("namespaces", "", False), "create")
-_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_MAKE_NAMESPACE = Right(Resource("namespaces", ""), "create")
 
 
 async def check_kubernetes(cloud: Cloud, spec: FleetSpec, parts: FoundationSpec) -> list[Finding]:
@@ -39,6 +39,7 @@ async def check_kubernetes(cloud: Cloud, spec: FleetSpec, parts: FoundationSpec)
             *await _rights(store, spec, parts, caller),
             *await _maintenance(store),
             *await _autoscaler(store),
+            *await check_jobs(store, spec, parts),
             *await check_kueue(store.api, store.fleet, parts),
         ]
     except SpecError as error:
@@ -74,7 +75,7 @@ def _identity(caller: str) -> Iterator[Finding]:
 async def _autoscaler(store: FleetStore) -> list[Finding]:
     with suppress(PermissionDenied, FleetError):  # Other checks say so, and a new fleet has none.
         spec = (await store.record()).spec
-        if lacks_autoscaler(spec, await store.heartbeats(), store.clock.now()):
+        if lacks_autoscaler(spec, (await store.servers()).heartbeats, store.clock.now()):
             fix = "Run `tpu-pools autoscale`, or turn on foundation.autoscaler."
             detail = "a set has demand, a schedule or preemption, and no autoscaler is alive"
             return [AUTOSCALER.warning(detail, fix)]
@@ -132,15 +133,17 @@ def _of_foundation(parts: FoundationSpec) -> set[Right]:
     if parts.roles or parts.autoscaler:
         for kind in ("roles", "rolebindings"):
             resources += (
-                Resource(kind, rbac.RBAC, True),
-                Resource(f"cluster{kind}", rbac.RBAC, False),
+                Resource(kind, rbac.RBAC, namespace),
+                Resource(f"cluster{kind}", rbac.RBAC),
             )
+    if parts.roles:
+        resources += (Resource(kind, admission.GROUP) for kind in POLICY_KINDS)
     if parts.kueue:
         kinds = ["resourceflavors", *(["clusterqueues"] if parts.kueue.cluster_queue else [])]
-        resources += (Resource(kind, kueue.GROUP, False) for kind in kinds)
+        resources += (Resource(kind, kueue.GROUP) for kind in kinds)
     if parts.autoscaler:
         groups = {"serviceaccounts": "", "deployments": "apps", "poddisruptionbudgets": "policy"}
-        resources += (Resource(kind, group, True) for kind, group in groups.items())
+        resources += (Resource(kind, group, namespace) for kind, group in groups.items())
     return {Right(resource, verb) for resource in resources for verb in ("create", "patch")}
 
 
@@ -148,9 +151,8 @@ async def _denied(store: FleetStore, rights: set[Right]) -> set[Right]:
     async def allowed(resource: Resource, verb: str) -> bool:
         name, _, part = resource.name.partition("/")
         asked = {"group": resource.group, "resource": name, "subresource": part, "verb": verb}
-        asked["namespace"] = store.namespace if resource.namespaced else ""
-        review = await store.api.write("POST", _REVIEWS, {"spec": {"resourceAttributes": asked}})
-        return bool(review["status"]["allowed"])
+        asked["namespace"] = resource.namespace(store.fleet) if resource.namespace else ""
+        return await is_allowed(store.api, **asked)
 
     async with together() as group:
         answers = {right: group.create_task(allowed(*right)) for right in rights}
@@ -165,4 +167,5 @@ async def _has_no_namespace(store: FleetStore) -> bool:
 
 def _spell(rights: set[Right]) -> str:
     verbs = rbac.by_resource(rights)
-    return "; ".join(f"{', '.join(each)} {resource.name}" for resource, each in verbs.items())
+    names = {it: "the Leases of asks" if it == rbac.ASKS else it.name for it in verbs}
+    return "; ".join(f"{', '.join(each)} {names[resource]}" for resource, each in verbs.items())

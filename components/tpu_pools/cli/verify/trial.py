@@ -217,9 +217,10 @@ async def clean_up(provisioner: Provisioner, spec: FleetSpec) -> None:
     if not await lifecycle.destroy(run, TOKEN):
         return  # It only has a name like ours.
     await remove_pods(store)
-    for lease in await store.api.items(store.leases_path):
-        await _remove(store, f"{store.leases_path}/{lease['metadata']['name']}")
-    await _remove(store, f"/api/v1/namespaces/{store.namespace}")
+    for path in (store.asks_path, store.leases_path):
+        for lease in await store.api.items(path):
+            await _remove(store, f"{path}/{lease['metadata']['name']}")
+        await _remove(store, f"/api/v1/namespaces/{path.split('/')[-2]}")
 
 
 async def _check_alone(store: FleetStore) -> None:

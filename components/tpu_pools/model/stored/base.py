@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+TICK = 1e-3
+"""What a stored time that has to rise does so by, if the clock has not."""
+
 
 @dataclass(frozen=True, slots=True)
 class Origin:

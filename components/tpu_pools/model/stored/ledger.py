@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from typing import ClassVar, NamedTuple
 
 from tpu_pools.model.stored.base import Stored
-from tpu_pools.model.stored.journal import Entry
+from tpu_pools.model.stored.entry import Entry
 
 DAY = 86_400
 NOBODY, UNKNOWN = "", "?"
@@ -45,7 +45,7 @@ class Tracked(NamedTuple):
 
     set: str
     cursor: float
-    """The stamp up to which its journal is on record."""
+    """The stamp up to which its entries are on record."""
     incarnation: str | None = None
     """None while GKE shows no such pool."""
     was_ready: bool = False
@@ -73,7 +73,7 @@ Days = Mapping[int, Sequence[Sums]]
 
 @dataclass(frozen=True, kw_only=True)
 class Ledger(Stored):
-    """Its sums and its place in each journal change in one swap, so all is counted once."""
+    """Its sums and its place in each pool's entries change together, so all is counted once."""
 
     KIND: ClassVar[str] = "ledger"
     NEWEST_FORMAT: ClassVar[int] = 1

@@ -1,32 +1,19 @@
-"""A pool's Lease: the one object that jobs, rounds and operators all swap.
+"""A pool's state, as five records in one Lease. Only rounds and operators write it."""
 
-Each field's type names who writes it. Everyone else carries it through unchanged, with one
-exception: anyone may end a job's hold, when it has expired, is released or is forced.
-"""
-
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from tpu_pools.model import reasons
 from tpu_pools.model.reasons import Reason
-from tpu_pools.model.stored.base import Stored
-from tpu_pools.model.stored.journal import Entry
-from tpu_pools.spec.names import DEFAULT_TEAM
+from tpu_pools.model.stored.base import TICK, Stored
+from tpu_pools.model.stored.entry import LEASED, WRITER, Entry
+from tpu_pools.model.stored.hold import Hold
 from tpu_pools.spec.values import clipped
-
-T = TypeVar("T")
-ByJob = Annotated[T, "job"]
-ByOperator = Annotated[T, "operator"]
-ByRound = Annotated[T, "round"]
-ByAnyone = Annotated[T, "anyone"]
-"""It follows from the time and the pods, so whoever looks works out the same value."""
 
 
 class State(StrEnum):
-    FREE = "free"
-    HELD = "held"
-    COOLING = "cooling"
+    OPEN = "open"
     RETURNING = "returning"
     DELETING = "deleting"
 
@@ -43,17 +30,6 @@ class Cooling(StrEnum):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Hold:
-    """One holder's time on a pool, from its win until it is released or expires."""
-
-    holder: str
-    since: float
-    priority: int = 0
-    team: str = DEFAULT_TEAM
-    expired: bool = False
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
 class Notice:
     """A pool is being reclaimed. This stays until its job's pods have gone."""
 
@@ -64,173 +40,211 @@ class Notice:
     """Whether a round has ended the lease."""
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Use:
+    """Who has the pool, and who had it last."""
+
+    hold: Hold | None = None
+    former: Hold | None = None
+    may_return: bool = False
+    """The former hold expired, and nobody has had the pool since."""
+    pod: str | None = None
+    """A workload's pod that was seen here. Deleted pods leave no other trace."""
+    pod_ttl: float | None = None
+    ended: float = 0.0
+    """When its last job ended. Pods that finished by then have been accounted for."""
+    cooling: str | None = None
+    cooling_until: float | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Phase:
+    """How far its return, or a call on it, has come."""
+
+    state: str = State.OPEN
+    draining: str | None = None
+    """Why it is wanted back."""
+    outdated: bool = False
+    """It is draining only in order to be rolled or moved, which can wait."""
+    notice: Notice | None = None
+    reason: str | None = None
+    """Why it is being returned or deleted."""
+    tainted_at: float | None = None
+    call: Entry | None = None
+    """The last call that was about to be sent to GKE."""
+    awaited: bool = False
+    """An update or a delete may have been sent, and no round has seen how it ended."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Orders:
+    """What an operator has asked for."""
+
+    drained: bool = False
+    condemned: bool = False
+    """It is to be replaced once it is free."""
+    forced: bool = False
+    """It is being deleted whatever is on it."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Facts:
+    """What rounds have seen of the pool, so that a grant need not ask GKE."""
+
+    incarnation: str | None = None
+    """Which pool of that name it is. None until a round has seen the pool."""
+    zone: str = ""
+    hosts: int = 0
+    chips: int = 0
+    entry: str = ""
+    """The key of its capacity entry."""
+    dormant: bool = False
+    """It is a running flex-start pool, which gets its nodes only when pods ask."""
+    failure: str | None = None
+    waiting_since: float | None = None
+    """Since when it has been without its nodes while work waited for them."""
+    ready_at: float | None = None
+    """When its hosts came up, at first or after a preemption. None until it has been ready."""
+    open_at: float | None = None
+    """Since when it has been ready with no start-up taint, so that pods could land."""
+    unready_since: float | None = None
+    preempted: bool = False
+    """It is a spot pool that was ready, and Google has taken its hosts."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Applied:
+    """What was declared when the pool was made or last updated."""
+
+    budget: str | None = None
+    settings: str | None = None
+    labels: tuple[str, ...] = ()
+    taints: tuple[str, ...] = ()
+    supersedes: str | None = None
+    """The pool on a fall-back that it was made to take the place of."""
+
+
+RECORDS = {"use": Use, "phase": Phase, "orders": Orders, "facts": Facts, "applied": Applied}
+RECORD_OF = {it.name: name for name, record in RECORDS.items() for it in fields(record)}
+"""No two records have a field of the same name."""
 _KNOWN = frozenset(State)
-_OPEN = frozenset({State.FREE, State.HELD, State.COOLING})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PoolLease(Stored):
     KIND: ClassVar[str] = "pool"
-    NEWEST_FORMAT: ClassVar[int] = 1
+    NEWEST_FORMAT: ClassVar[int] = 2
 
-    pool: ByRound[str]
-    set: ByRound[str]
-    incarnation: ByRound[str | None] = None
-    """Which pool of that name it is for. None until a round has seen the pool."""
+    pool: str
+    set: str
+    use: Use = Use()
+    phase: Phase = Phase()
+    orders: Orders = Orders()
+    facts: Facts = Facts()
+    applied: Applied = Applied()
+    restored_at: float = 0.0
+    """When it turned out to be from a backup, or to have lost a hold."""
+    journal: tuple[Entry, ...] = field(default=(), compare=False)
+    """The entries of format 1, which may not be in the ledger yet. Nothing adds to them."""
 
-    # The hold.
-    holder: ByJob[str | None] = None
-    renewed: ByJob[float] = 0.0
-    duration: ByJob[float] = 0.0
-    claim: ByJob[str | None] = None
-    """Which `acquire` won it, until it is renewed. Only that one may undo the win."""
-    ttl: ByJob[float | None] = None
-    """The TTL that the present or last holder asked for."""
-    hold: ByJob[Hold | None] = None
-    """The present or last holder's."""
-
-    # Whether it is in use.
-    state: ByAnyone[str] = State.FREE
-    pod: ByAnyone[str | None] = None
-    """A workload's pod that was seen here. Deleted pods leave no other trace."""
-    pod_ttl: ByAnyone[float | None] = None
-    grace_until: ByAnyone[float | None] = None
-    """The pool was found without a Lease, or with a copy of one."""
-    reprieve: ByAnyone[float] = 0.0
-    """The hold is overdue, perhaps through an outage, and lasts until then all the same."""
-    ended: ByAnyone[float] = 0.0
-    """When its last job ended. Pods that finished by then have been accounted for."""
-    cooling: ByAnyone[str | None] = None
-    cooling_until: ByAnyone[float | None] = None
-
-    journal: ByAnyone[tuple[Entry, ...]] = field(default=(), compare=False)
-    """The store writes it, from what each swap changes."""
-
-    # Orders.
-    drained: ByOperator[bool] = False
-    condemned: ByOperator[bool] = False
-    """It is to be replaced once it is free."""
-    forced: ByOperator[bool] = False
-    """It is being deleted whatever is on it. A round writes this for `TPU_POOLS_FORCE`."""
-
-    # What jobs need to know of the pool, since they do not ask GKE.
-    zone: ByRound[str] = ""
-    hosts: ByRound[int] = 0
-    chips: ByRound[int] = 0
-    entry: ByRound[str] = ""
-    """The key of its capacity entry."""
-    dormant: ByRound[bool] = False
-    """It is a running flex-start pool, which gets its nodes only when pods ask."""
-    draining: ByRound[str | None] = None
-    """Why it is wanted back."""
-    outdated: ByRound[bool] = False
-    """It is draining only in order to be rolled or moved, which can wait."""
-    notice: ByRound[Notice | None] = None
-    supersedes: ByRound[str | None] = None
-    """The pool on a fall-back that it was made to take the place of."""
-    failure: ByRound[str | None] = None
-    waiting_since: ByRound[float | None] = None
-    """Since when it has been without its nodes while work waited for them."""
-    ready_at: ByRound[float | None] = None
-    """When its hosts came up, at first or after a preemption. None until it has been ready."""
-    open_at: ByRound[float | None] = None
-    """Since when it has been ready with no start-up taint, so that pods could land."""
-    unready_since: ByRound[float | None] = None
-    preempted: ByRound[bool] = False
-    """It is a spot pool that was ready, and Google has taken its hosts."""
-
-    # How far its return, or a call on it, has come.
-    reason: ByRound[str | None] = None
-    """Why it is being returned or deleted. `replace --force` gives its own."""
-    tainted_at: ByRound[float | None] = None
-    awaited: ByRound[bool] = False
-    """An update or a delete may have been sent, and no round has seen how it ended."""
-
-    # What was declared when it was made or last updated.
-    budget: ByRound[str | None] = None
-    settings: ByRound[str | None] = None
-    labels: ByRound[tuple[str, ...]] = ()
-    taints: ByRound[tuple[str, ...]] = ()
-
-    def having(self, **fields: Any) -> "PoolLease":
-        """Like `replace`, but with no copy if nothing differs, as for most pools in most rounds."""
-        same = all(getattr(self, name) == value for name, value in fields.items())
-        return self if same else replace(self, **fields)
+    def having(self, **values: Any) -> "PoolLease":
+        """With these values, each in its own record. No copy is made if nothing differs."""
+        changed: dict[str, Any] = {}
+        for name, value in values.items():
+            record = changed.get(key := RECORD_OF[name]) or getattr(self, key)
+            if getattr(record, name) != value:
+                changed[key] = replace(record, **{name: value})
+        return replace(self, **changed) if changed else self
 
     @property
-    def expires(self) -> float:
-        return self.renewed + self.duration
+    def entries(self) -> list[Entry]:
+        """The last call, and the start and end of the last two holds, oldest first."""
+        holds = [it for it in (self.use.former, self.use.hold) if it and it.granted]
+        starts = (Entry(h.granted, h.granted, LEASED, h.actor, h.holder, h.team) for h in holds)
+        others = filter(None, (*(hold.end for hold in (self.use.former,) if hold), self.phase.call))
+        return sorted([*self.journal, *starts, *others], key=lambda entry: entry.stamp)
 
     @property
-    def held_until(self) -> float:
-        return max(self.expires, self.reprieve)
+    def last_stamp(self) -> float:
+        return max((entry.stamp for entry in self.entries), default=0.0)
+
+    def stamp(self, now: float) -> float:
+        """For its next entry. Two processes' readings of the clock can differ by a second."""
+        return round(max(now, self.last_stamp) + TICK, 3)
+
+    def calling(self, kind: str, now: float, reason: str | None = None) -> "PoolLease":
+        stamp = self.stamp(now)
+        why = reason and clipped(reason, 300)
+        return self.having(call=Entry(stamp, stamp, kind, WRITER, reason=why))
+
+    def signed(self, actor: str) -> "PoolLease":
+        """With a name in place of each `WRITER`."""
+        lease, call, former = self, self.phase.call, self.use.former
+        if call and call.actor == WRITER:
+            lease = lease.having(call=call._replace(actor=actor))
+        if former and former.end and former.end.actor == WRITER:
+            lease = lease.having(former=replace(former, end=former.end._replace(actor=actor)))
+        return lease
 
     @property
-    def holders_team(self) -> str:
-        return self.hold.team if self.hold else DEFAULT_TEAM
+    def holder(self) -> str | None:
+        return (self.use.hold and self.use.hold.holder) or None
+
+    @property
+    def has_unknown_holder(self) -> bool:
+        return self.use.hold is not None and not self.use.hold.holder
 
     @property
     def expired_holder(self) -> str | None:
         """The last holder, if it neither gave the pool up nor had it taken away."""
-        return self.hold.holder if self.hold and self.hold.expired else None
+        return self.use.former.holder if self.use.former and self.use.may_return else None
 
     @property
     def is_open(self) -> bool:
         """Whether jobs can still have it."""
-        return self.state in _OPEN
+        return self.phase.state == State.OPEN
 
     @property
     def is_unreadable(self) -> bool:
         """Whether it is damaged, or a later release's. It counts as held."""
-        return self.state not in _KNOWN
-
-    @property
-    def is_restored_order(self) -> bool:
-        """Whether it is a copy that says `deleting`. The pool may have gone back to work since."""
-        return self.state == State.DELETING and self.grace_until is not None
+        return self.phase.state not in _KNOWN
 
     @property
     def is_held(self) -> bool:
-        return self.state == State.HELD or self.is_unreadable
+        return bool(self.use.hold or self.use.pod) or self.is_unreadable
 
     @property
     def in_use(self) -> bool:
-        return self.is_held or self.cooling == Cooling.JOB
-
-    def is_in_grace(self, now: float) -> bool:
-        """Whether it may have a holder that it does not show."""
-        return self.grace_until is not None and now < self.grace_until
-
-    def is_held_by(self, holder: str) -> bool:
-        return self.holder == holder and self.is_open
+        return self.is_held or self.use.cooling == Cooling.JOB
 
     @property
     def accepts_work(self) -> bool:
-        return not (self.condemned or self.failure or self.draining or self.drained)
+        orders = self.orders
+        return not (orders.condemned or orders.drained or self.facts.failure or self.phase.draining)
 
     @property
     def why_no_work(self) -> Reason | None:
-        if self.condemned:
+        if self.orders.condemned:
             return reasons.Condemned()
-        if self.failure:
-            return reasons.Failed(self.failure)
-        if self.draining:
-            return reasons.Draining(self.draining)
-        return reasons.Drained() if self.drained else None
+        if self.facts.failure:
+            return reasons.Failed(self.facts.failure)
+        if self.phase.draining:
+            return reasons.Draining(self.phase.draining)
+        return reasons.Drained() if self.orders.drained else None
 
     @property
     def is_takeable(self) -> bool:
-        return self.state in (State.FREE, State.COOLING) and self.accepts_work
+        return self.is_open and not self.is_held and self.accepts_work
 
     @property
     def user(self) -> Reason:
         """Who or what keeps the pool, given that something does."""
         if self.is_unreadable:
-            return reasons.UnreadableLease(clipped(self.state))
+            return reasons.UnreadableLease(clipped(self.phase.state))
         if self.holder:
             return reasons.Leased(self.holder)
-        if self.pod:
-            return reasons.PodRunning(self.pod)
-        if self.grace_until is not None:
+        if self.use.pod:
+            return reasons.PodRunning(self.use.pod)
+        if self.has_unknown_holder:
             return reasons.FoundWithoutLease()
-        return reasons.CoolingDown(new=self.cooling == Cooling.NEW)
+        return reasons.CoolingDown(new=self.use.cooling == Cooling.NEW)

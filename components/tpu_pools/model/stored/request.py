@@ -1,45 +1,101 @@
-"""A job's ask for slices, as it is stored."""
+"""An ask: the one object that a job writes, and in which it reads its answer."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from tpu_pools.model.stored.base import Stored
+from tpu_pools.model.stored.answer import Answer
+from tpu_pools.model.stored.base import TICK, Stored
 from tpu_pools.spec.names import DEFAULT_TEAM
 
 LIFETIME = 180.0
-RENEWALS_PER_LIFETIME = 9
+"""How long an ask that holds nothing outlives its job, at most or by default."""
+LONGEST_DURATION = 7 * 86_400.0
+_AHEAD = 60.0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SliceRequest(Stored):
-    """An expiring ask. It holds nothing."""
+    """The ask of an `acquire`, or of a `request`, which holds nothing."""
 
     KIND: ClassVar[str] = "request"
     NEWEST_FORMAT: ClassVar[int] = 1
 
     set: str
     holder: str
+    owner: str | None = None
+    """The Kubernetes user who made it, as the admission policy makes sure."""
+    actor: str | None = None
     waiter: bool = False
-    """Whether this is an `acquire` that waits for exactly `max` pools in all."""
+    """Whether it is an `acquire`'s, which waits for `max` pools in all, and then keeps them."""
+    serial: float = 0.0
+    """The time of the question: each change but a renewal is a new one."""
     min: int
     max: int
+    has: tuple[str, ...] | None = None
+    """The pools that it means to keep. None for whichever bear its name."""
+    once: bool = False
+    """It takes the first answer for the last, so it is no demand."""
+    done: bool = False
+    """Nobody renews it any more."""
     priority: int = 0
     team: str = DEFAULT_TEAM
+    ttl: float | None = None
     borrows: bool = False
-    """Whether it goes beyond its team's guarantee. Each reader works that out for itself."""
+    """Whether it goes beyond its team's guarantee. Each round works that out for itself."""
     since: float = 0.0
     renewed: float = 0.0
     duration: float = LIFETIME
     running: int = 0
     """The slices that the requester's job last said it was running on."""
     cancelled: str | None = None
+    answer: Answer | None = None
+
+    @property
+    def key(self) -> tuple[str, str, bool]:
+        return self.set, self.holder, self.waiter
 
     @property
     def expires(self) -> float:
         return self.renewed + self.duration
 
+    @property
+    def reply(self) -> Answer | None:
+        """The answer, if it is to the present question."""
+        return self.answer if self.answer and self.answer.serial == self.serial else None
+
+    @property
+    def answered_at(self) -> float:
+        return self.answer.at if self.answer else 0.0
+
+    @property
+    def is_void(self) -> bool:
+        """Whether a round has found it expired. Only a new question brings it back."""
+        return self.reply is not None and self.reply.expired
+
+    @property
+    def kept(self) -> Collection[str] | None:
+        """Which of the pools that it holds it still wants. None for all."""
+        return self.reply.slices.keys() if self.reply else self.has
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it still asks for something."""
+        if self.done or self.cancelled:
+            return False
+        closed = self.reply is not None and (self.reply.served or self.once)
+        return not self.waiter or (self.max > 0 and not closed)
+
     def is_live(self, now: float) -> bool:
-        return self.cancelled is None and now < self.expires
+        """A renewal from the future would keep a dead job's ask for ever."""
+        return self.renewed - _AHEAD < now < self.expires
+
+    def wants(self, now: float) -> bool:
+        return self.is_open and self.is_live(now)
+
+    def answered(self, answer: Answer, now: float) -> "SliceRequest":
+        at = max(now, self.answered_at + TICK)
+        return replace(self, answer=replace(answer, at=round(at, 6)))
 
     def credit(self, leased: int, unleased: int) -> int:
         """How many of the `unleased` pools in use are taken to be its job's.

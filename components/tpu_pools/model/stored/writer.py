@@ -29,7 +29,8 @@ class Unanswered:
 @dataclass(frozen=True, kw_only=True)
 class Writer(Stored):
     KIND: ClassVar[str] = "writer"
-    NEWEST_FORMAT: ClassVar[int] = 2
+    NEWEST_FORMAT: ClassVar[int] = 3
+    """Format 3 has the layout of 2. It stops the rounds of a release that cannot see asks."""
 
     holder: str | None = None
     renewed: float = 0.0

@@ -17,11 +17,11 @@ def fault(each: DeclaredSet, view: PoolView) -> Unusable | None:
     if view.adopting:
         return None
     if view.failure:
-        return Failed(view.lease.failure or str(view.failure))
+        return Failed(view.lease.facts.failure or str(view.failure))
     if view.deleting:
         return Deleting(None)
-    if view.lease.condemned:
+    if view.lease.orders.condemned:
         return Condemned()
-    if view.pool is None and (view.outdated or view.lease.entry in each.blocked):
+    if view.pool is None and (view.outdated or view.lease.facts.entry in each.blocked):
         return CreateUnanswered()
     return None

@@ -12,6 +12,7 @@ from tpu_pools.model import reasons
 from tpu_pools.model.plan import Fate, Verdict
 from tpu_pools.model.reasons import Reason, Wording
 from tpu_pools.model.stored.backoff import delete_entry, evict_entry, taint_entry
+from tpu_pools.model.stored.entry import DELETING, EVICTED, PREEMPTED
 from tpu_pools.model.stored.freeze import Write
 from tpu_pools.model.stored.pool_lease import Cooling, PoolLease, State
 from tpu_pools.model.views import FleetView, PoolView
@@ -31,31 +32,39 @@ def is_protected(view: PoolView, reason: Reason, force: Collection[str]) -> bool
         return False
     if view.in_use:
         return True
-    if view.lease.cooling == Cooling.RELEASED:
+    if view.lease.use.cooling == Cooling.RELEASED:
         return not _cannot_wait(reason)
-    return view.lease.cooling == Cooling.NEW and isinstance(reason, reasons.DemandDropped)
+    return view.lease.use.cooling == Cooling.NEW and isinstance(reason, reasons.DemandDropped)
 
 
-def start_delete(lease: PoolLease, verdict: Verdict, why: str) -> PoolLease:
-    """From here on the lease names no holder, and is never opened again."""
+def start_delete(
+    lease: PoolLease, verdict: Verdict, why: str, now: float, note: str | None = None
+) -> PoolLease:
+    """From here on the Lease names no holder, and is never opened again."""
     assert verdict.fate is Fate.DELETE
-    vacant = replace(lease, holder=None, pod=None, grace_until=None)
-    return replace(vacant, state=State.DELETING, reason=why, forced=verdict.forced)
+    if lease.phase.state != State.DELETING:
+        lease = transitions.end(lease, EVICTED, now, now, transitions.Ttl(0, 0), why)
+        lease = lease.having(pod=None, cooling=None, cooling_until=None)
+    lease = lease.having(state=State.DELETING, reason=why, forced=verdict.forced)
+    return lease.calling(DELETING, now, ": ".join(filter(None, [why, note])))
 
 
 def preempt(lease: PoolLease, verdict: Verdict, now: float, ttl: transitions.Ttl) -> PoolLease:
     """End the hold, and the holder's right to come back. The pool stays."""
     assert verdict.evicts
-    assert lease.notice
-    ended = transitions.release(lease, lease.holder or lease.expired_holder or "", now, ttl)
-    return replace(ended or lease, notice=replace(lease.notice, served=True))
+    notice = lease.phase.notice
+    assert notice
+    ended = transitions.end(lease, PREEMPTED, now, now, ttl, f"for {notice.claimant}")
+    return ended.having(notice=replace(notice, served=True))
 
 
-def force_replacement(lease: PoolLease, incarnation: str, words: Wording) -> PoolLease:
+def force_replacement(
+    lease: PoolLease, incarnation: str, words: Wording, now: float, note: str | None
+) -> PoolLease:
     """An operator's `replace --force`. It is stored at once, so that any round can finish it."""
     reason = reasons.Condemned(forced=True)
-    lease = replace(lease, incarnation=incarnation or None)
-    return start_delete(lease, Verdict(Fate.DELETE, reason, forced=True), words(reason))
+    lease = lease.having(incarnation=incarnation or None)
+    return start_delete(lease, Verdict(Fate.DELETE, reason, forced=True), words(reason), now, note)
 
 
 def _verdict(fleet: FleetView, proposal: Proposal, force: Collection[str]) -> Verdict:
@@ -64,6 +73,9 @@ def _verdict(fleet: FleetView, proposal: Proposal, force: Collection[str]) -> Ve
         return Verdict(Fate.KEEP, reason, waits=proposal.waits)
     if proposal.asks is not Fate.ABANDON and (hold := _hold(fleet, view, reason)):
         return Verdict(Fate.KEEP, reason, waits=hold)
+    is_optional = proposal.asks is not Fate.ABANDON and not _is_forced(view, force)
+    if fleet.recovering and is_optional and view.pool and not view.deleting:
+        return Verdict(Fate.KEEP, reason, waits=fleet.recovering)
     if isinstance(reason, reasons.Reclaimed) and _has_had_notice(fleet, view):
         backoff = fleet.backoffs(view.lease.set).get(evict_entry(view.name))
         refused = reasons.EvictionRefused(view.name, backoff) if backoff else None
@@ -72,15 +84,15 @@ def _verdict(fleet: FleetView, proposal: Proposal, force: Collection[str]) -> Ve
         return Verdict(proposal.asks, reason)
     if is_protected(view, reason, force):
         return Verdict(Fate.RETAIN, reason)
-    if view.deleting and view.lease.reason:
-        reason = reasons.Deleting(view.lease.reason)
+    if view.deleting and view.lease.phase.reason:
+        reason = reasons.Deleting(view.lease.phase.reason)
     forced = _is_forced(view, force)
-    obstacle = _obstacle(fleet, view, forced or view.lease.forced)
+    obstacle = _obstacle(fleet, view, forced or view.lease.orders.forced)
     return Verdict(Fate.DELETE, reason, forced=forced, obstacle=obstacle)
 
 
 def _has_had_notice(fleet: FleetView, view: PoolView) -> bool:
-    notice, allowed = view.lease.notice, fleet.declared[view.lease.set].spec.preemption
+    notice, allowed = view.lease.phase.notice, fleet.declared[view.lease.set].spec.preemption
     return bool(allowed and notice and fleet.now >= notice.deadline)
 
 

@@ -37,8 +37,8 @@ def propose(
 
 
 def _deadline(fleet: FleetView, view: PoolView) -> float:
-    if view.lease.notice:
-        return view.lease.notice.deadline
+    if view.lease.phase.notice:
+        return view.lease.phase.notice.deadline
     terms = fleet.declared[view.lease.set].spec.preemption
     assert terms
     return math.ceil(fleet.now + terms.grace + CLOCK_ERROR)
@@ -78,7 +78,10 @@ class _Preemption:
 
         Once notices are out, another try at an entry that has failed does not withdraw them.
         """
-        growth, noticed = self._growth[each.name], any(view.lease.notice for view in each.pools)
+        growth, noticed = (
+            self._growth[each.name],
+            any(view.lease.phase.notice for view in each.pools),
+        )
         failures = self._fleet.notes.failures
         doubted = {it.entry for it in failures if noticed and it.set == each.name}
         creates = (new.offer for new in growth.creates if not new.supersedes)
@@ -93,21 +96,23 @@ class _Preemption:
             verdict = self._verdicts.get(view.name, Verdict())
             if verdict.fate is Fate.DELETE and isinstance(verdict.reason, Outdated | Unready):
                 yield None
-            idle = self._stays(view) and not (view.lease.holder or view.lease.pod or view.down)
-            if idle and (view.ready or view.lease.entry not in doubted):
-                yield view.lease.zone
+            idle = self._stays(view) and not (view.lease.holder or view.lease.use.pod or view.down)
+            if idle and (view.ready or view.lease.facts.entry not in doubted):
+                yield view.lease.facts.zone
 
     def _stays(self, view: PoolView) -> bool:
         verdict = self._verdicts.get(view.name, Verdict())
         idle = verdict.fate is Fate.RETAIN and isinstance(verdict.reason, DemandDropped)
         kept = verdict.fate is Fate.KEEP or idle
-        return kept and not (view.cordoned or view.deleting or view.failure or view.lease.condemned)
+        return kept and not (
+            view.cordoned or view.deleting or view.failure or view.lease.orders.condemned
+        )
 
     def _serve(
         self, each: DeclaredSet, waiter: SliceRequest, supply: Counter[str | None]
     ) -> dict[str, int]:
         """If the waiter cannot be served, returns what it lacks in each zone that it could use."""
-        own = [view.lease.zone for view in each.pools if view.lease.holder == waiter.holder]
+        own = [view.lease.facts.zone for view in each.pools if view.lease.holder == waiter.holder]
         needs, zones = waiter.max - len(own), own[:1] or sorted({it.zone for it in each.offers})
         best = max(zones, key=supply.__getitem__)
         short = {zone: needs - supply[zone] - supply[None] for zone in zones}
@@ -119,7 +124,9 @@ class _Preemption:
             }
             if not ways:
                 return short
-            best = min(ways, key=lambda zone: sum(not view.lease.notice for view in ways[zone]))
+            best = min(
+                ways, key=lambda zone: sum(not view.lease.phase.notice for view in ways[zone])
+            )
             self._take(ways[best], waiter.holder)
             supply[best] += len(ways[best])
         at_hand = max(0, min(needs, supply[best]))
@@ -139,7 +146,7 @@ class _Preemption:
         pools = (
             view
             for view in each.pools
-            if view.lease.zone == zone and view.ready and self._stays(view)
+            if view.lease.facts.zone == zone and view.ready and self._stays(view)
             if view.lease.holder != waiter.holder
         )
         found = filter(may_take, victims(self._fleet, each, pools, self.taken))

@@ -29,19 +29,17 @@ def victims(
     if (terms := each.spec.preemption) is None:
         return
     gangs: dict[str, list[PoolView]] = defaultdict(list)
-    for view in (
-        it for it in pools if it.lease.is_open and not (it.lease.grace_until or it in taken)
-    ):
+    for view in (it for it in pools if it.lease.is_open and it not in taken):
         lease, running = view.lease, [pod for pod in view.pods if pod.finished is None]
         if lease.holder:
             gangs[lease.holder].append(view)
-        elif lease.notice and running and running == holders_pods(lease, running):
+        elif lease.phase.notice and running and running == holders_pods(lease, running):
             yield Victim(frozenset([view]), None)
     holding = Counter(view.lease.holder for view in each.pools if view not in taken)
     for holder, own in gangs.items():
-        holds = {view: view.lease.hold for view in own if view.lease.hold}
+        holds = {view: view.lease.use.hold for view in own if view.lease.use.hold}
         asks = [request for request in each.requests if request.holder == holder]
-        team = fleet.spec.team_named(own[0].lease.holders_team)
+        team = fleet.spec.team_named(holds[own[0]].team)
         priority = max([*(it.priority for it in holds.values()), *(it.priority for it in asks)])
         aged = [view for view in own if fleet.now >= holds[view].since + terms.min_runtime]
         least = min((max(it.min, 1) for it in asks if not it.waiter), default=holding[holder])
@@ -62,7 +60,7 @@ def choose(
     """The pools to take for `team`, or none if all that may be taken would not be enough."""
 
     def order(victim: Victim) -> tuple[object, ...]:
-        fresh = not all(view.lease.notice for view in victim.pools)
+        fresh = not all(view.lease.phase.notice for view in victim.pools)
         kind = victim.team is not None, fresh, victim.is_gang, victim.team == team
         return *kind, victim.priority, -victim.since
 
@@ -101,4 +99,4 @@ def _pools(chosen: Iterable[Victim]) -> frozenset[PoolView]:
 
 
 def _dispensable(view: PoolView) -> tuple[object, ...]:
-    return view.lease.notice is not None, view.lease.pod is None, by_number(view.name)
+    return view.lease.phase.notice is not None, view.lease.use.pod is None, by_number(view.name)

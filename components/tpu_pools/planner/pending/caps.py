@@ -6,7 +6,9 @@ from dataclasses import replace
 
 from tpu_pools.model.views import FleetView
 from tpu_pools.planner.pending.needs import Need
-from tpu_pools.spec.names import POOL_LABEL
+from tpu_pools.spec.names import HOLDER_LABEL, POOL_LABEL
+
+_AIMS = (POOL_LABEL, HOLDER_LABEL)
 
 
 class Caps:
@@ -21,8 +23,8 @@ class Caps:
         It is charged in each generation that could serve it, since the scheduler may choose any.
         """
         team = self._fleet.team_of(need.pod.namespace)
-        # Pods that name their pools, as a lease's do, buy nothing.
-        if team not in self._fleet.teams or need.pod.selected(POOL_LABEL):
+        # Pods that name their pools or their lease buy nothing.
+        if team not in self._fleet.teams or any(map(need.pod.selected, _AIMS)):
             return need, sets
         fitting = {name: pods for name in sets if (pods := self._fitting(team, need, name))}
         need = replace(need, pods=need.pods[: min(fitting.values(), default=None)])

@@ -78,7 +78,7 @@ def _hosts(fleet: FleetSpec, set_name: str) -> dict[str, Host]:
 def host_of(fleet: FleetSpec, view: PoolView) -> Host:
     """A pool that is up to date is taken to be as declared, so one that is bought always fits."""
     declared = hosts(fleet, view.lease.set)
-    host = declared.get(view.lease.entry) or next(iter(declared.values()))
+    host = declared.get(view.lease.facts.entry) or next(iter(declared.values()))
     shape = view.pool.live.shape if view.outdated and view.pool else None
     if shape is None:
         return host
@@ -88,4 +88,4 @@ def host_of(fleet: FleetSpec, view: PoolView) -> Host:
 
 def place_of(view: PoolView) -> str:
     """What a refusal on this pool applies to: its entry, unless new pools there would differ."""
-    return f"{view.lease.entry} (outdated)" if view.outdated else view.lease.entry
+    return f"{view.lease.facts.entry} (outdated)" if view.outdated else view.lease.facts.entry

@@ -66,13 +66,13 @@ def _last_placed(fleet: FleetView) -> dict[tuple[str, str, str], float]:
 
 def _is_open(view: PoolView) -> bool:
     """A flex-start pool with no nodes is ready, and pods wait beside it for a long time."""
-    whole = view.ready and len(view.nodes) >= view.lease.hosts
+    whole = view.ready and len(view.nodes) >= view.lease.facts.hosts
     return whole and not any(node.taints for node in view.nodes)
 
 
 def _idle_since(view: PoolView) -> float:
     """From when it could first take pods. Nodes do not show when a DRA driver has started."""
     lease = view.lease
-    opened = None if any(node.uses_dra for node in view.nodes) else lease.open_at
-    started = max([lease.ready_at or 0, *(node.since for node in view.nodes)]) + TIME_TO_START
-    return max(opened or started, lease.ended, *(pod.finished or 0 for pod in view.pods))
+    opened = None if any(node.uses_dra for node in view.nodes) else lease.facts.open_at
+    started = max([lease.facts.ready_at or 0, *(node.since for node in view.nodes)]) + TIME_TO_START
+    return max(opened or started, lease.use.ended, *(pod.finished or 0 for pod in view.pods))

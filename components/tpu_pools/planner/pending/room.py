@@ -63,7 +63,9 @@ class Room:
     def __post_init__(self) -> None:
         self._hosts = hosts(self.fleet.spec, self.set.name)
         self._size = self.set.spec.shape.hosts
-        self._on_entry = Counter(view.lease.entry for view in self.set.pools if not view.deleting)
+        self._on_entry = Counter(
+            view.lease.facts.entry for view in self.set.pools if not view.deleting
+        )
         self._vacancies: dict[tuple[str, Host], list[_Vacancy]] = defaultdict(list)
         for view in sorted(self.set.pools, key=lambda view: (view.returning, not view.ready)):
             if view.name not in self.promised and (vacancy := _vacancy(view)):
@@ -192,10 +194,10 @@ def _vacancy(view: PoolView) -> _Vacancy | None:
     if not running:
         # A pool whose nodes are still joining will do; one that has lost them will not.
         coming = not view.down and is_on_offer(lease, view.nodes)
-        return _Vacancy(lease.hosts, view, counted=False) if coming else None
+        return _Vacancy(lease.facts.hosts, view, counted=False) if coming else None
     heads = {pod.job_set for pod in running if pod.job_set and not pod.takes_a_host}
     shared = all(pod.group is None or (pod.job_set and not pod.takes_a_host) for pod in running)
     if not (shared and lease.accepts_work):
         return None
-    free = lease.hosts - sum(pod.takes_a_host for pod in running)
+    free = lease.facts.hosts - sum(pod.takes_a_host for pod in running)
     return _Vacancy(max(0, free), view, min(heads, default=None))

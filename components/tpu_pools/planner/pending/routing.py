@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tpu_pools.model.reasons import AimedAtPools, NoSetFits, Reason, Refused
+from tpu_pools.leasing import fences
+from tpu_pools.model.reasons import AimedAtLease, AimedAtPools, Fenced, NoSetFits, Reason, Refused
 from tpu_pools.model.stored.refusal import Refusal
 from tpu_pools.model.views import FleetView
 from tpu_pools.planner.pending.caps import Caps
@@ -12,7 +13,7 @@ from tpu_pools.planner.pending.fit import hosts
 from tpu_pools.planner.pending.needs import Need, needs
 from tpu_pools.planner.pending.refusals import Refusals
 from tpu_pools.planner.pending.room import Pending, Room
-from tpu_pools.spec.names import POOL_LABEL
+from tpu_pools.spec.names import HOLDER_LABEL, POOL_LABEL, fence_id
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,12 @@ def _why_not(fleet: FleetView, need: Need, sets: Sequence[str], refusals: Refusa
         return Refused(
             need.pod.name, len(need.pods), refusal, refusal.ends(fleet.spec.limits.retry_after)
         )
-    if pools := need.pod.selected(POOL_LABEL):
+    pools, holders = need.pod.selected(POOL_LABEL), need.pod.selected(HOLDER_LABEL)
+    leases = fleet.snapshot.leases.values() if pools or holders else ()
+    aimed_at = [it for it in leases if it.pool in pools or fences.marks(it.use.hold)[0] in holders]
+    for lease in aimed_at:
+        if lease.holder and fences.strangers(lease, [need.pod]):
+            return Fenced(lease.pool, HOLDER_LABEL, fence_id(lease.holder))
+    if pools:
         return AimedAtPools(tuple(pools))
-    return NoSetFits(need.pod.chips)
+    return AimedAtLease(holders[0], bool(aimed_at)) if holders else NoSetFits(need.pod.chips)

@@ -80,7 +80,12 @@ class Foundation(Component):
         if parts.roles:
             evicts = rbac.needs_eviction(self.fleet)
             kubernetes.FleetRoles(
-                name, cluster=cluster, settings=parts.roles, preemption=evicts, **shared
+                name,
+                cluster=cluster,
+                settings=parts.roles,
+                preemption=evicts,
+                teams=self.fleet.teams,
+                **shared,
             )
         if parts.kueue:
             kubernetes.KueueQuota(name, **self._sets(), settings=parts.kueue, **shared)

@@ -10,20 +10,27 @@ import pulumi
 from pydantic.alias_generators import to_snake
 
 from tpu_pools.errors import TpuPoolsError
-from tpu_pools.resources.foundation import kueue, rbac, sdks, workload
+from tpu_pools.resources.foundation import admission, kueue, rbac, sdks, workload
 from tpu_pools.resources.foundation.base import Component, Config, fleet_spec
 from tpu_pools.resources.foundation.kubeconfig import kubeconfig
-from tpu_pools.resources.foundation.plain import Manifest, namespace_object
+from tpu_pools.resources.foundation.plain import Manifest, namespace_objects
 from tpu_pools.spec.capacity import Reservation
 from tpu_pools.spec.cluster import Cluster
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.foundation import Autoscaler, Kueue, Roles
 from tpu_pools.spec.pool_set import PoolSet
+from tpu_pools.spec.sharing import Team
 
 if TYPE_CHECKING:
     from pulumi_kubernetes import Provider
 
-_PACKAGES = {"v1": "core", "apps/v1": "apps", "policy/v1": "policy", f"{rbac.RBAC}/v1": "rbac"}
+_PACKAGES = {
+    "v1": "core",
+    "apps/v1": "apps",
+    "policy/v1": "policy",
+    f"{rbac.RBAC}/v1": "rbac",
+    f"{admission.GROUP}/v1": "admissionregistration",
+}
 
 
 def provider_for(
@@ -83,7 +90,7 @@ def _class_of(manifest: Manifest) -> Any:
 
 
 class FleetNamespace(_Objects):
-    """The namespace of the record and the leases. It may exist already, and is never deleted."""
+    """The fleet's namespace and that of its asks. They may exist already, and are never deleted."""
 
     def __init__(
         self, name: str, *, cluster: Cluster | Config, opts: pulumi.ResourceOptions | None = None
@@ -92,13 +99,13 @@ class FleetNamespace(_Objects):
         self._register("FleetNamespace", name, opts)
         # A provider of its own: any other object that was taken over would be deleted one day.
         provider = provider_for(fleet, self._child(), upsert=True)
-        self._declare(fleet, [namespace_object(name)], provider, retain_on_delete=True)
+        self._declare(fleet, namespace_objects(name), provider, retain_on_delete=True)
 
 
 class FleetRoles(_Objects):
-    """The provisioner's, the jobs' and the viewers' roles. The namespace must come first.
+    """The provisioner's, the jobs' and the viewers' roles, and the admission policy for asks.
 
-    With `preemption`, the provisioner may evict pods.
+    The namespaces must come first. With `preemption`, the provisioner may evict pods.
     """
 
     def __init__(
@@ -108,13 +115,14 @@ class FleetRoles(_Objects):
         cluster: Cluster | Config,
         settings: Roles | Config | None = None,
         preemption: bool = False,
+        teams: Mapping[str, Team | Config] | None = None,
         provider: Provider | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        fleet = fleet_spec(fleet=name, cluster=cluster)
-        manifests = rbac.role_objects(
-            name, fleet.cluster.project, Roles.parse(settings or {}), preemption
-        )
+        fleet = fleet_spec(fleet=name, cluster=cluster, teams=teams)
+        project, roles = fleet.cluster.project, Roles.parse(settings or {})
+        manifests = admission.policy_objects(name, project, fleet.teams)
+        manifests += rbac.role_objects(name, project, roles, preemption)
         self._register("FleetRoles", name, opts)
         self._declare(fleet, manifests, provider)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tpu_pools.spec.deferred import is_deferred
-from tpu_pools.spec.names import FLEET_LABEL, namespace
+from tpu_pools.spec.names import FLEET_LABEL, asks_namespace, namespace
 
 Manifest = dict[str, Any]
 
@@ -19,13 +19,13 @@ def derive(make: Callable[..., Any], *values: Any) -> Any:
 
 
 def manifest(
-    fleet: str, api_version: str, kind: str, name: str, *, namespaced: bool = False, **fields: Any
+    fleet: str, api_version: str, kind: str, name: str, within: str | None = None, **fields: Any
 ) -> Manifest:
     metadata = {"name": name, "labels": {FLEET_LABEL: fleet}}
-    if namespaced:
-        metadata["namespace"] = namespace(fleet)
+    if within:
+        metadata["namespace"] = within
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
 
 
-def namespace_object(fleet: str) -> Manifest:
-    return manifest(fleet, "v1", "Namespace", namespace(fleet))
+def namespace_objects(fleet: str) -> list[Manifest]:
+    return [manifest(fleet, "v1", "Namespace", it(fleet)) for it in (namespace, asks_namespace)]

@@ -1,12 +1,13 @@
 """What each role may do in Kubernetes: exactly the calls that its code makes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from tpu_pools.resources.foundation.identities import workload_identity
 from tpu_pools.resources.foundation.plain import Manifest, manifest
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.foundation import Roles
+from tpu_pools.spec.names import asks_namespace, namespace
 
 RBAC = "rbac.authorization.k8s.io"
 
@@ -14,8 +15,8 @@ RBAC = "rbac.authorization.k8s.io"
 class Resource(NamedTuple):
     name: str
     group: str
-    namespaced: bool
-    """Whether the right is needed in the fleet's namespace only."""
+    namespace: Callable[[str], str] | None = None
+    """Gives the one namespace of a fleet in which the right is needed. None for everywhere."""
 
 
 class Right(NamedTuple):
@@ -23,12 +24,11 @@ class Right(NamedTuple):
     verb: str
 
 
-CONFIG_MAPS = Resource("configmaps", "", True)
-LEASES = Resource("leases", "coordination.k8s.io", True)
-NODES = Resource("nodes", "", False)
-PODS = Resource("pods", "", False)
-EVENTS = Resource("events", "", False)
-CLAIMS = Resource("resourceclaims", "resource.k8s.io", False)
+CONFIG_MAPS = Resource("configmaps", "", namespace)
+LEASES = Resource("leases", "coordination.k8s.io", namespace)
+ASKS = LEASES._replace(namespace=asks_namespace)
+NODES, PODS, EVENTS = (Resource(name, "") for name in ("nodes", "pods", "events"))
+CLAIMS = Resource("resourceclaims", "resource.k8s.io")
 CLAIM_TEMPLATES = CLAIMS._replace(name="resourceclaimtemplates")
 
 
@@ -36,19 +36,25 @@ def _may(verbs: str, *resources: Resource) -> frozenset[Right]:
     return frozenset(Right(resource, verb) for resource in resources for verb in verbs.split())
 
 
-VIEWER = (
-    _may("list", CONFIG_MAPS, LEASES, NODES, PODS)
-    | _may("get", LEASES, CLAIMS, CLAIM_TEMPLATES)
-    | _may("watch", CONFIG_MAPS, PODS)
+_READER = (
+    _may("list", CONFIG_MAPS, LEASES, ASKS, NODES)
+    | _may("get", LEASES)
+    | _may("watch", CONFIG_MAPS, LEASES)
 )
-# A request is a Lease that the job makes and removes.
-JOB = VIEWER | _may("create update delete watch", LEASES) | _may("watch", NODES)
+VIEWER = _READER | _may("list", PODS) | _may("get", CLAIMS, CLAIM_TEMPLATES)
+JOB = _READER | _may("get create update watch", ASKS) | _may("watch", NODES)
 AUTOSCALER = (
-    JOB | _may("create update", CONFIG_MAPS) | _may("patch", NODES) | _may("create", EVENTS)
+    VIEWER
+    | JOB
+    | _may("create update", CONFIG_MAPS, LEASES)
+    | _may("delete", LEASES, ASKS)
+    | _may("watch", PODS)
+    | _may("patch", NODES)
+    | _may("create", EVENTS)
 )
 PROVISIONER = AUTOSCALER | _may("delete", CONFIG_MAPS)
 
-FOR_PREEMPTION = _may("create", Resource("pods/eviction", "", False))
+FOR_PREEMPTION = _may("create", Resource("pods/eviction", ""))
 RIGHTS = {"provisioner": PROVISIONER, "autoscaler": AUTOSCALER, "job": JOB, "viewer": VIEWER}
 
 
@@ -66,7 +72,7 @@ def role_objects(fleet: str, project: str, roles: Roles, evicts: bool = False) -
         each
         for role, written in bound.items()
         for each in grant(
-            fleet, role, [s for it in written for s in _subjects(it, project)], evicts
+            fleet, role, [s for it in written for s in subjects_of(it, project)], evicts
         )
     ]
 
@@ -74,41 +80,45 @@ def role_objects(fleet: str, project: str, roles: Roles, evicts: bool = False) -
 def grant(
     fleet: str, role: str, subjects: list[Manifest], evicts: bool = False
 ) -> Iterator[Manifest]:
-    """A Role and a ClusterRole, and their bindings if there is anyone to bind."""
+    """A Role in each namespace and a ClusterRole, and their bindings if there is anyone to bind."""
     name, version = role_name(fleet, role), f"{RBAC}/v1"
     rights = RIGHTS[role]
     if evicts and rights >= AUTOSCALER:
         rights |= FOR_PREEMPTION
-    for kind, namespaced in (("Role", True), ("ClusterRole", False)):
+    for within in (namespace, asks_namespace, None):
+        kind, where = ("Role", within(fleet)) if within else ("ClusterRole", None)
         rules = [
             {"apiGroups": [resource.group], "resources": [resource.name], "verbs": verbs}
             for resource, verbs in by_resource(rights).items()
-            if resource.namespaced == namespaced
+            if resource.namespace is within
         ]
-        yield manifest(fleet, version, kind, name, namespaced=namespaced, rules=rules)
+        called = f"{name}-asks" if within is asks_namespace else name
+        yield manifest(fleet, version, kind, called, where, rules=rules)
         if subjects:
-            binding = {"roleRef": subject(kind, name), "subjects": subjects}
-            yield manifest(fleet, version, f"{kind}Binding", name, namespaced=namespaced, **binding)
+            binding = {"roleRef": subject(kind, called), "subjects": subjects}
+            yield manifest(fleet, version, f"{kind}Binding", called, where, **binding)
 
 
 def subject(kind: str, name: str) -> Manifest:
     return {"apiGroup": RBAC, "kind": kind, "name": name}
 
 
-def _subjects(text: str, project: str) -> list[Manifest]:
+def subjects_of(text: str, project: str) -> list[Manifest]:
     kind, _, name = text.partition(":")
     if kind != "serviceAccount":
         return [subject(kind.capitalize(), name)]
-    namespace, _, name = name.partition("/")
+    where, _, name = name.partition("/")
     # A pod signs in with its Google token, unless it is given a kubeconfig with its own.
     return [
-        subject("User", workload_identity(project, namespace, name)),
-        {"kind": "ServiceAccount", "namespace": namespace, "name": name},
+        subject("User", workload_identity(project, where, name)),
+        {"kind": "ServiceAccount", "namespace": where, "name": name},
     ]
 
 
 def by_resource(rights: Iterable[Right]) -> dict[Resource, list[str]]:
     verbs: dict[Resource, list[str]] = {}
-    for resource, verb in sorted(rights):
+    for resource, verb in sorted(
+        rights, key=lambda it: (it.resource.name, it.resource is ASKS, it.verb)
+    ):
         verbs.setdefault(resource, []).append(verb)
     return verbs

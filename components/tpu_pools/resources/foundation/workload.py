@@ -5,6 +5,7 @@ from tpu_pools.resources.foundation.identities import account_email
 from tpu_pools.resources.foundation.plain import Manifest, derive, manifest
 from tpu_pools.spec.cluster import Cluster
 from tpu_pools.spec.foundation import Autoscaler
+from tpu_pools.spec.names import namespace
 
 NAME = "autoscaler"
 
@@ -17,7 +18,7 @@ def autoscaler_objects(
     fleet: str, cluster: Cluster, settings: Autoscaler, evicts: bool = False
 ) -> list[Manifest]:
     email = account_email("scaler", fleet, cluster.project)
-    account = manifest(fleet, "v1", "ServiceAccount", NAME, namespaced=True)
+    account = manifest(fleet, "v1", "ServiceAccount", NAME, namespace(fleet))
     account["metadata"]["annotations"] = {"iam.gke.io/gcp-service-account": email}
     selector = {"matchLabels": _LABELS}
     deployment = {
@@ -30,8 +31,8 @@ def autoscaler_objects(
         account,
         # It signs in to Kubernetes with its Google token, so the ServiceAccount gets no rights.
         *rbac.grant(fleet, NAME, [rbac.subject("User", email)], evicts),
-        manifest(fleet, "policy/v1", "PodDisruptionBudget", NAME, namespaced=True, spec=budget),
-        manifest(fleet, "apps/v1", "Deployment", NAME, namespaced=True, spec=deployment),
+        manifest(fleet, "policy/v1", "PodDisruptionBudget", NAME, namespace(fleet), spec=budget),
+        manifest(fleet, "apps/v1", "Deployment", NAME, namespace(fleet), spec=deployment),
     ]
 
 

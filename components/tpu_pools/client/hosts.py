@@ -1,0 +1,87 @@
+"""A holder's watch of its own nodes."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+from tpu_pools.client.desk import MOST_NARROW_WATCHES, Desk
+from tpu_pools.errors import FleetError
+from tpu_pools.kube.changes import Changes
+from tpu_pools.kube.nodes import NODES
+from tpu_pools.model.reasons import ShortOfHosts
+from tpu_pools.model.snapshot import Node, nodes_by_pool
+from tpu_pools.model.stored.answer import Slice
+from tpu_pools.report.reasons import words
+from tpu_pools.spec.names import FLEET_LABEL, POOL_LABEL, SET_LABEL
+
+_BEFORE_WATCHING = 0.25
+"""A lease that is shorter than this costs no watch."""
+_SHORTEST_PAUSE, _DAY = 0.05, 86_400.0
+
+
+class Hosts:
+    def __init__(self, desk: Desk, set_name: str, hear: Callable[[], None]) -> None:
+        self._desk, self._set, self._hear = desk, set_name, hear
+        # These are replaced, never changed, so that other threads see them whole.
+        self.short: dict[str, str] = {}
+        """Why pools are not whole."""
+        self.lost: set[str] = set()
+        """The pools of which a node has gone, or was made anew."""
+        self.are_unfenced = False
+        self._slices: Mapping[str, Slice] = {}
+        self._uids: dict[str, set[str]] = {}
+        self._changes = Changes()
+        self._watch: asyncio.Task[None] | None = None
+
+    def follow(self, slices: Mapping[str, Slice]) -> None:
+        before, self._slices = self._slices, slices
+        if slices.keys() != before.keys():
+            self.stop()
+            self.short = {pool: why for pool, why in self.short.items() if pool in slices}
+            self.lost, self.are_unfenced = self.lost & slices.keys(), False
+            self._uids = {pool: uids for pool, uids in self._uids.items() if pool in slices}
+            self._watch = asyncio.create_task(self._run()) if slices else None
+        elif slices != before:
+            self._changes.notify()
+
+    def stop(self) -> None:
+        if self._watch:
+            self._watch.cancel()
+
+    async def _run(self) -> None:
+        await asyncio.sleep(_BEFORE_WATCHING)
+        desk, store = self._desk, self._desk.store
+        source = NODES.where(FLEET_LABEL, store.fleet).where(SET_LABEL, self._set)
+        if desk.holders < MOST_NARROW_WATCHES:
+            source = NODES.where(POOL_LABEL, *sorted(self._slices))
+        desk.holders += 1
+        try:
+            with suppress(FleetError), store.caches.following(source, self._notice) as nodes:
+                while True:
+                    if nodes.is_live:
+                        self._judge([node for node in nodes.items() if node.pool in self._slices])
+                    await asyncio.sleep(_SHORTEST_PAUSE)
+                    await self._changes.wait(_DAY)
+        finally:
+            desk.holders -= 1
+
+    def _notice(self, node: Node | None) -> None:
+        if node is None or node.pool in self._slices:
+            self._changes.notify()
+
+    def _judge(self, nodes: Sequence[Node]) -> None:
+        """A flex-start pool's nodes come and go with its pods."""
+        by_pool, short, lost = nodes_by_pool(nodes), {}, set(self.lost)
+        for pool, each in self._slices.items():
+            own, uids = by_pool[pool], {node.uid for node in by_pool[pool]}
+            if not each.dormant and (len(own) < each.hosts or self._uids.get(pool, uids) - uids):
+                lost.add(pool)
+            if not each.dormant and (ready := sum(node.ready for node in own)) < each.hosts:
+                maintenance = any(node.maintenance for node in own)
+                short[pool] = words(
+                    ShortOfHosts(ready, each.hosts, None, maintenance, each.preempted)
+                )
+            self._uids[pool] = uids
+        self.short, self.lost = short, lost
+        self.are_unfenced = any(node.fleet and not node.fence_label for node in nodes)
+        self._hear()

@@ -1,0 +1,327 @@
+"""The second half of a grant pass: who gets which pools, their fences, and each ask's answer.
+
+A pool enters an answer only after a swap of its Lease in the same pass, and once it is fenced.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+from tpu_pools.leasing import answers, fences, holds, recovery, transitions
+from tpu_pools.leasing.availability import Availability
+from tpu_pools.leasing.queue import by_number
+from tpu_pools.leasing.transitions import Ttl
+from tpu_pools.leasing.waiting import Outlook, why_waiting
+from tpu_pools.model import reasons
+from tpu_pools.model.quotas import Quotas
+from tpu_pools.model.reasons import Reason, Wording
+from tpu_pools.model.snapshot import Node, Snapshot, is_ready, nodes_by_pool
+from tpu_pools.model.stored.answer import Answer, Loss, Told, Way
+from tpu_pools.model.stored.base import TICK
+from tpu_pools.model.stored.hold import Hold
+from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.model.stored.request import SliceRequest
+from tpu_pools.spec.names import POOL_LABEL
+
+_RECHECK = 2.0
+_MOST_COURTESIES = 64
+"""Writes that give nobody a pool. A crowd's first answers must not hold up the next grant."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A write of an ask, once the writes of these pools have succeeded."""
+
+    ask: SliceRequest
+    pools: Sequence[str] = ()
+    removes: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grants:
+    """A pass's writes, in their order."""
+
+    leases: Sequence[PoolLease] = ()
+    fences: Mapping[str, tuple[Sequence[Node], Hold | None]] = field(default_factory=dict)
+    replies: Sequence[Reply] = ()
+    wake_at: float | None = None
+    """When the passing of time alone could next call for a pass."""
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.leases or self.fences or self.replies)
+
+
+def grants(
+    stored: Snapshot, revised: Snapshot, words: Wording, refused: Mapping[str, str] = {}
+) -> Grants:
+    """`revised` lacks the holds that have ended. `refused` has the pools that took no fence."""
+    return _Pass(stored, revised, words, refused).grants() if stored.record else Grants()
+
+
+class _Pass:
+    def __init__(
+        self, stored: Snapshot, snapshot: Snapshot, words: Wording, refused: Mapping[str, str]
+    ) -> None:
+        assert snapshot.record
+        self._stored, self._snapshot, self._record = stored, snapshot, snapshot.record
+        self._words, self._refused, self._now = words, refused, snapshot.now
+        self._leases, fleet = dict(snapshot.leases), self._record.spec.fleet
+        self._nodes = nodes_by_pool(node for node in snapshot.nodes if node.fleet == fleet)
+        """A pool that is being adopted has none yet, and no other's node is ever fenced."""
+        self._changed = {p for p, it in self._leases.items() if it is not stored.leases.get(p)}
+        self._recovering = recovery.recovering_until(
+            self._leases.values(), self._record.spec.limits, self._now
+        )
+        self._own = holds.by_holder(self._leases.values())
+        self._asks = _in_order_of_arrival(list(filter(self._is_heard, snapshot.asks.values())))
+        self._swapped: dict[str, str] = {}
+        """The pools that their holders lose to a stranger's pod, with the reason."""
+
+    def grants(self) -> Grants:
+        asked = {ask.set for ask in self._asks}
+        for pool, lease in self._leases.items():
+            if lease.set in asked:
+                ttl, pods = Ttl.of(self._record.last_spec(lease.set)), self._snapshot.pods_on(pool)
+                self._leases[pool] = transitions.observe(lease, pods, self._now, ttl)
+        self._give_back_to_the_expired()
+        sets = self._availability()
+        if not self._recovering and any([*map(self._serve, sets.values())]):
+            sets = self._availability()
+        self._own = holds.by_holder(self._leases.values())
+        outlooks = {name: Outlook.of(self._snapshot, name) for name in sets}
+        replies = (self._reply(ask, sets.get(ask.set), outlooks.get(ask.set)) for ask in self._asks)
+        found = [*filter(None, replies), *self._removals()]
+        urgent = [it for it in found if it.pools]
+        return Grants(
+            leases=[self._leases[pool] for pool in sorted(self._changed)],
+            fences=dict(self._fences({pool for it in urgent for pool in it.pools})),
+            replies=[*urgent, *islice((it for it in found if not it.pools), _MOST_COURTESIES)],
+            wake_at=min((at for at in self._deadlines() if at and at > self._now), default=None),
+        )
+
+    def _is_heard(self, ask: SliceRequest) -> bool:
+        """One that has expired, or has no say over the holds in its name, gets no answer."""
+        own = self._own.get((ask.set, ask.holder), ()) if ask.waiter else ()
+        has_a_say = all(holds.speaks_for(ask, it.use.hold) for it in own if it.use.hold)
+        return has_a_say and not (ask.done or ask.is_void) and ask.is_live(self._now)
+
+    def _put(self, lease: PoolLease) -> None:
+        self._leases[lease.pool] = lease
+        self._changed.add(lease.pool)
+
+    def _quotas(self) -> Quotas:
+        inherited = (it for it in self._snapshot.requests if not it.serial)
+        leases = list(self._leases.values())
+        return Quotas(self._record, leases, [*self._asks, *inherited], self._now)
+
+    def _availability(self) -> dict[str, Availability]:
+        quotas, specs = self._quotas(), self._record.spec.sets
+        requests: dict[str, list[SliceRequest]] = defaultdict(list)
+        leases: dict[str, dict[str, PoolLease]] = defaultdict(dict)
+        for request in quotas.line.admitted:
+            requests[request.set].append(request)
+        for pool, lease in self._leases.items():
+            leases[lease.set][pool] = lease
+        return {
+            name: Availability(
+                self._now, specs[name], leases[name], requests[name], self._nodes, quotas
+            )
+            for name in sorted({ask.set for ask in self._asks} & specs.keys())
+        }
+
+    def _give_back_to_the_expired(self) -> None:
+        expired = defaultdict(list)
+        for lease in self._leases.values():
+            if (holder := lease.expired_holder) and lease.is_open and not lease.use.hold:
+                expired[lease.set, holder, True].append(lease)
+        for ask in (it for it in self._asks if it.key in expired and not it.reply):
+            for lease in self._regainable(ask, expired[ask.key]):
+                regained = self._leases[lease.pool] = transitions.regain(lease, ask, self._now)
+                if lease.use.pod or self._quotas().is_within_cap(regained):
+                    self._put(regained)
+                else:
+                    self._leases[lease.pool] = lease
+
+    def _regainable(self, ask: SliceRequest, expired: Sequence[PoolLease]) -> list[PoolLease]:
+        """A restarted job gets those that have its pods, and empty ones if they make it whole."""
+
+        def is_its(lease: PoolLease) -> bool:
+            pods, former = self._snapshot.pods_on(lease.pool), lease.use.former
+            undisturbed = not lease.use.pod or bool(transitions.holders_pods(lease, pods))
+            return undisturbed and former is not None and former.owner in (None, ask.owner)
+
+        own = sorted(filter(is_its, expired), key=lambda it: (not it.use.pod, by_number(it.pool)))
+        if ask.has is not None:
+            return [lease for lease in own if lease.pool in ask.has]
+        busy = [lease for lease in own if lease.use.pod]
+        empty = [
+            lease
+            for lease in own
+            if lease.is_takeable and lease.facts.zone == own[0].facts.zone
+            if is_ready(lease, self._nodes[lease.pool])
+        ]
+        short = max(0, ask.max - len(busy) - len(self._own.get((ask.set, ask.holder), ())))
+        return busy + (empty[:short] if len(empty) >= short else [])
+
+    def _serve(self, seen: Availability) -> bool:
+        """Grant each whole gang, and swap spoilt pools for what is left. False if nothing is."""
+        free = {lease.pool: lease for lease in seen.offered}
+        if not free:
+            return False
+        taints, is_served = seen.spec.job is None, False
+        for waiter in (it for it in seen.requests if it.waiter and seen.shares.get(it.holder)):
+            for lease in seen.shares[waiter.holder]:
+                del free[lease.pool]
+                if seen.serves(waiter):
+                    self._put(transitions.grant(lease, waiter, self._now, taints=taints))
+                    is_served = True
+        for ask, spoilt in self._spoilt(seen) if free else ():
+            near = (it for it in free.values() if it.facts.zone == spoilt.facts.zone)
+            if other := next((it for it in near if it.pool not in self._refused), None):
+                self._put(transitions.grant(free.pop(other.pool), ask, self._now, taints=taints))
+                stranger = self._snapshot.pods_on(spoilt.pool)[0].name
+                self._swapped[spoilt.pool] = self._words(reasons.Stranger(stranger))
+        return is_served or bool(self._swapped)
+
+    def _spoilt(self, seen: Availability) -> Iterator[tuple[SliceRequest, PoolLease]]:
+        """The pools that have only strangers' pods, and that no pending pod names."""
+        for lease in (it for it in seen.leases.values() if it.holder and it.use.pod):
+            pods = [pod for pod in self._snapshot.pods_on(lease.pool) if pod.finished is None]
+            ask = holds.ask_of(self._snapshot, lease)
+            if not (ask and ask.reply and self._is_heard(ask) and not ask.is_open):
+                continue
+            named = (
+                p for it in self._snapshot.pods if not it.node for p in it.selected(POOL_LABEL)
+            )
+            if fences.strangers(lease, pods) == pods and lease.pool not in named:
+                yield ask, lease
+
+    def _reply(
+        self, ask: SliceRequest, seen: Availability | None, outlook: Outlook | None
+    ) -> Reply | None:
+        own = self._own.get((ask.set, ask.holder), [])
+        if ask.waiter:
+            answer, entering = self._to_holder(ask, own, seen, outlook)
+        else:
+            spared = sum(not lease.phase.notice for lease in own)
+            granted = seen.granted.get(ask.holder, 0) if seen else 0
+            answer, entering = Answer(serial=ask.serial, granted=granted), []
+            answer = replace(answer, spared=spared if spared < len(own) else None)
+        if ask.is_open and not answer.served and self._is_removed(ask.set):
+            ask = replace(ask, cancelled=self._words(reasons.SetGone(ask.set)))
+        elif not entering and ask.answer and ask.answer.is_like(answer):
+            return None
+        return Reply(ask.answered(answer, self._now), entering)
+
+    def _to_holder(
+        self,
+        ask: SliceRequest,
+        own: Sequence[PoolLease],
+        seen: Availability | None,
+        outlook: Outlook | None,
+    ) -> tuple[Answer, list[str]]:
+        told = ask.reply.slices if ask.reply else {}
+        own = [lease for lease in own if lease.pool not in self._swapped]
+        served = len(own) >= ask.max or bool(ask.reply and ask.reply.served)
+        untold = [lease for lease in own if lease.pool not in told]
+        new = [lease.pool for lease in untold if holds.is_grant_to(ask, lease)]
+        refused = next((pool for pool in new if pool in self._refused), None)
+        why: list[Reason] = (
+            [reasons.FenceRefused(refused, self._refused[refused])] if refused else []
+        )
+        if why or not served:
+            own, served = [it for it in own if it.pool not in new], served and not ask.is_open
+        entering = [lease.pool for lease in own if lease.pool not in told]
+        for pool in entering:
+            self._put(transitions.confirm(self._leases[pool], ask, self._now))
+        if not (served or why) and seen and outlook and ask.is_open:
+            why += why_waiting(seen, ask, outlook, briefly=True)
+        lost = (
+            answers.losses(ask, own, self._leases, self._words)
+            if own or ask.kept or ask.reply
+            else {}
+        )
+        lost |= {
+            pool: Loss(Way.SWAPPED, self._swapped[pool]) for pool in lost.keys() & self._swapped
+        }
+        answer = Answer(
+            serial=ask.serial,
+            served=served,
+            groups=answers.groups(
+                self._snapshot, (self._leases[it.pool] for it in own), self._words
+            ),
+            losses=lost,
+            waiting=self._told(ask, why),
+        )
+        return answer, entering
+
+    def _told(self, ask: SliceRequest, why: Sequence[Reason]) -> tuple[Told, ...]:
+        if ask.reply and [it.kind for it in ask.reply.waiting] == [it.kind for it in why]:
+            return ask.reply.waiting
+        return tuple(Told(it.kind, self._words(it), it.details) for it in why)
+
+    def _is_removed(self, set_name: str) -> bool:
+        """A record that is damaged, or from a backup, may only have lost the set."""
+        record = self._record
+        if set_name in record.spec.sets or record.damage:
+            return False
+        return record.knows(set_name) or all(it.set != set_name for it in self._leases.values())
+
+    def _removals(self) -> Iterator[Reply]:
+        """Asks that are done with. After an outage, their jobs get time to renew them."""
+        contact, before = self._snapshot.contact, holds.by_holder(self._stored.leases.values())
+        for ask in self._snapshot.requests:
+            is_spared = contact.after_outage and self._now < contact.since + ask.duration
+            if not ask.done and (ask.is_live(self._now) or is_spared):
+                continue
+            if not (ask.waiter and self._own.get((ask.set, ask.holder))):
+                ended = before.get((ask.set, ask.holder), ()) if ask.waiter else ()
+                yield Reply(ask, [lease.pool for lease in ended], removes=True)
+
+    def _fences(self, entering: set[str]) -> Iterator[tuple[str, tuple[list[Node], Hold | None]]]:
+        snapshot, record = self._snapshot, self._record
+        waiting = defaultdict(set)
+        for ask in (it for it in self._asks if it.waiter and it.is_open):
+            waiting[ask.set].add(ask.holder)
+        for pool, lease in self._leases.items():
+            if not (lease.holder or lease.phase.notice or lease.use.pod or pool in snapshot.fenced):
+                continue
+            last = record.removed.get(lease.set)
+            if lease.is_unreadable or (last and last.deletion_policy == "abandon"):
+                continue  # The round that abandons it lifts its fence.
+            nodes = self._nodes[pool]
+            fence = fences.wanted(lease, nodes, snapshot.pods_on(pool), waiting[lease.set])
+            # In a recovery, the swap of each node proves that it has no newer fence.
+            if not (self._recovering and pool in entering):
+                nodes = [node for node in nodes if not fences.is_up(node, fence)]
+            if nodes:
+                yield pool, (nodes, fence)
+
+    def _deadlines(self) -> Iterator[float | None]:
+        yield self._recovering
+        for lease in self._leases.values():
+            if hold := lease.use.hold:
+                yield from (hold.reprieve, hold.renewed + hold.duration if hold.inherited else None)
+                yield (
+                    hold.renewed + hold.duration
+                    if not holds.ask_of(self._snapshot, lease)
+                    else None
+                )
+        for ask in self._snapshot.requests:
+            # A renewal wakes nobody, so an ask that is overdue is looked at again soon.
+            yield ask.expires if ask.expires > self._now else self._now + _RECHECK
+        for name in {ask.set for ask in self._asks} & self._record.spec.sets.keys():
+            yield self._record.spec.sets[name].scaling.next_change(self._now)
+
+
+def _in_order_of_arrival(asks: Sequence[SliceRequest]) -> list[SliceRequest]:
+    """Jobs' readings of the clock differ by up to a second, so a newcomer goes to the back."""
+    known = [ask for ask in asks if ask.answer]
+    last = max((ask.since for ask in known), default=0.0)
+    new = (ask for ask in asks if not ask.answer)
+    for ask in sorted(new, key=lambda it: int(it.origin.version) if it.origin else 0):
+        last = max(last + TICK, ask.since)
+        known.append(replace(ask, since=round(last, 6)))
+    return known

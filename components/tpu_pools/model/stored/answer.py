@@ -1,0 +1,72 @@
+"""What a round has told a job. The job could have written it too, so no round believes it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+
+class Slice(NamedTuple):
+    """What a holder knows of one of its pools."""
+
+    hosts: int
+    accelerator: str = ""
+    topology: str = ""
+    """Both are empty while the pool has no nodes."""
+    dormant: bool = False
+    is_new: bool = False
+    """Whether it was granted for the present question."""
+    preempted: bool = False
+    has_pods: bool = False
+    draining: bool = False
+    trouble: str | None = None
+    deadline: float | None = None
+
+
+class Way(StrEnum):
+    LOST = "lost"
+    RECLAIMED = "reclaimed"
+    SWAPPED = "swapped"
+
+
+class Loss(NamedTuple):
+    way: str
+    why: str
+
+
+class Told(NamedTuple):
+    """A reason for waiting, with its words."""
+
+    kind: str
+    message: str
+    details: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Answer:
+    serial: float
+    """The question that it answers."""
+    at: float = 0.0
+    """It rises with each write, so that none is a no-op to Kubernetes."""
+    attended: bool = False
+    """Whether an autoscaler gave it, and so will keep it current."""
+    expired: bool = False
+    served: bool = False
+    groups: tuple[tuple[Slice, tuple[str, ...]], ...] = ()
+    """The holder's pools. Those that are alike are grouped, so that 2,000 fit a Lease."""
+    losses: Mapping[str, Loss] = field(default_factory=dict)
+    waiting: tuple[Told, ...] = ()
+    granted: int = 0
+    """For a request: the slices that it could have now."""
+    spared: int | None = None
+    """For a request, while some of its holder's pools have notice: how many have none."""
+
+    @property
+    def slices(self) -> dict[str, Slice]:
+        return {pool: each for each, pools in self.groups for pool in pools}
+
+    def is_like(self, other: "Answer") -> bool:
+        """Whether they differ only in their reasons' numbers, which are not worth a write."""
+        kinds = ([told.kind for told in it.waiting] for it in (self, other))
+        same = replace(other, at=self.at, attended=self.attended, waiting=self.waiting)
+        return next(kinds) == next(kinds) and self == same

@@ -1,0 +1,246 @@
+"""Grant passes: ending holds, granting pools, fencing them and answering asks.
+
+A pass needs only Kubernetes. It runs under the granter's Lease, so that one process at a time
+counts the teams' caps. Each write is a compare-and-swap as well, so a late one does no harm.
+"""
+
+import asyncio
+import logging
+import math
+import random
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TypeVar
+
+from tpu_pools.accounting.sight import Sight
+from tpu_pools.errors import CloudError, FleetError, TpuPoolsError, Unavailable
+from tpu_pools.kube.api import Conflict
+from tpu_pools.kube.nodes import fence_node, nodes_of
+from tpu_pools.kube.store import FleetStore
+from tpu_pools.leasing.granting import Grants, Reply, grants
+from tpu_pools.leasing.holds import Revision, revised, revisions
+from tpu_pools.model.snapshot import Node, Snapshot
+from tpu_pools.model.stored.granter import TERM, Granter
+from tpu_pools.model.stored.hold import Hold
+from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.model.stored.request import SliceRequest
+from tpu_pools.provisioner.cloud import Cloud
+from tpu_pools.provisioner.observer import Observer
+from tpu_pools.provisioner.recorder import Recorder
+from tpu_pools.report.reasons import words
+from tpu_pools.spec.values import clipped
+
+log = logging.getLogger("tpu_pools")
+Key = TypeVar("Key")
+Result = TypeVar("Result")
+
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 60.0
+_MOST_PASSES = 50
+
+
+class Granting:
+    def __init__(
+        self,
+        cloud: Cloud,
+        observer: Observer,
+        recorder: Callable[[], Awaitable[Recorder]],
+        name: str,
+    ) -> None:
+        self._cloud, self._observer, self._recorder, self._name = cloud, observer, recorder, name
+        self._lock = asyncio.Lock()
+        self._term = Granter()
+        self._loops, self._is_autoscaler = 0, False
+        self._wake_at = math.inf
+        self._errors: list[TpuPoolsError] = []
+        """Of the last pass."""
+        self._refused: dict[str, str] = {}
+        """Why pools could not be fenced."""
+
+    async def run(self, until: Callable[[], bool], *, as_autoscaler: bool = False) -> None:
+        """A pass for each change. An autoscaler keeps the Lease between them, until it lapses."""
+        following, clock = self._observer.following, asyncio.get_running_loop().time
+        self._loops, self._is_autoscaler = self._loops + 1, self._is_autoscaler or as_autoscaler
+        troubled, told = 0, set[str]()
+        try:
+            with following():
+                while not until():
+                    began = clock()
+                    pause = await self._pass_and_pause()
+                    news = {str(it) for it in self._errors if not isinstance(it, Conflict)}
+                    for line in sorted(news - told)[:1]:
+                        log.warning("cannot grant for now: %s", line)
+                    troubled, told = min(troubled + 1, 8) if self._errors else 0, news
+                    if not until():
+                        # Changes come in bursts, so the process is left time for its other work.
+                        rest = max(_SHORTEST_PAUSE * 2**troubled, min(clock() - began, 0.2) / 4)
+                        await asyncio.sleep(rest * random.uniform(0.5, 1))
+                        await following.for_grants.wait(pause)
+        finally:
+            self._loops -= 1
+            if as_autoscaler:
+                async with self._lock:
+                    self._is_autoscaler = False
+                    await self._let_go()
+
+    def wake(self) -> None:
+        self._observer.following.for_grants.notify()
+
+    async def tend(self, snapshot: Snapshot | None = None) -> bool:
+        """Passes until nothing is left, unless another process grants. True if any wrote."""
+        passes = 0
+        with suppress(Unavailable):
+            while passes < _MOST_PASSES and not self._is_autoscaler:
+                if not await self._pass(None if passes or self._loops else snapshot):
+                    break
+                passes += _MOST_PASSES // 2 if self._errors else 1
+        return passes > 0
+
+    async def _pass_and_pause(self) -> float:
+        """Returns how long it may be until the next, if nothing changes."""
+        try:
+            if await self._pass(None):
+                return 0
+        except (CloudError, FleetError) as error:
+            self._errors = [error]
+            return 0
+        now = (await self._cloud.store()).clock.now()
+        return min(self._wake_at - now + _SHORTEST_PAUSE, _LONGEST_PAUSE)
+
+    async def _pass(self, snapshot: Snapshot | None) -> bool:
+        """False if there was nothing to write, or if that is another process's to do."""
+        store = await self._cloud.store()
+        async with self._lock:
+            snapshot, self._errors = snapshot or await self._observer.of_kubernetes(), []
+            term = snapshot.granter
+            if term.holder != self._name and snapshot.now < term.free_at:
+                self._wake_at = term.free_at
+                return False
+            endings = list(revisions(snapshot))
+            planned = None if endings else self._grants(snapshot, snapshot)
+            if planned and not planned.has_work:
+                return False
+            try:
+                self._term = term
+                await self._keep_term(store)
+                if term.holder not in (None, self._name):
+                    # It did not let go, so its last grants may be later than the Lease that we saw.
+                    assert self._term.origin
+                    await store.caches.caught_up(store.lease_source, self._term.origin.version)
+                    snapshot, planned = await self._observer.of_kubernetes(), None
+                    endings = list(revisions(snapshot))
+                planned = planned or self._grants(
+                    snapshot, await self._end(store, snapshot, endings)
+                )
+                await self._carry_out(store, snapshot, planned)
+            finally:
+                await asyncio.shield(self._let_go())
+            return True
+
+    def _grants(self, stored: Snapshot, after: Snapshot) -> Grants:
+        planned = grants(stored, after, words, self._refused)
+        self._wake_at = planned.wake_at or math.inf
+        return planned
+
+    async def _end(
+        self, store: FleetStore, seen: Snapshot, endings: Sequence[Revision]
+    ) -> Snapshot:
+        """The snapshot with those revisions that their asks have not overtaken."""
+
+        async def check(key: tuple[str, str]) -> None:
+            blank = SliceRequest(set=key[0], holder=key[1], waiter=True, serial=1, min=0, max=0)
+            found, known = await store.reread(blank), seen.asks.get(blank.key)
+            if found and not found.damage and found.origin != (known and known.origin):
+                raise Conflict(f"{key[1]} has asked again")
+
+        swaps = {it.swap.key: it.swap for it in endings if it.swap}
+        swapped = await self._each({key: store.save(ask) for key, ask in swaps.items()})
+        unasked = {(it.lease.set, it.unasked) for it in endings if it.unasked}
+        checked = await self._each({key: check(key) for key in sorted(unasked)})
+        # A cache can still show the nodes of a pool that has gone with its Lease.
+        fresh = await nodes_of(store.api, [it.lease.pool for it in endings if not it.lease.origin])
+        sure = (
+            it
+            for it in endings
+            if (it.swap is None or it.swap.key in swapped)
+            and (it.unasked is None or (it.lease.set, it.unasked) in checked)
+            and (it.lease.origin or fresh[it.lease.pool] == seen.nodes_of[it.lease.pool])
+        )
+        asks = [swapped.get(it.key, it) if it.serial else it for it in seen.requests]
+        return revised(replace(seen, requests=asks), sure)
+
+    async def _carry_out(self, store: FleetStore, seen: Snapshot, planned: Grants) -> None:
+        await self._keep_term(store)
+        saved = await self._each({lease.pool: store.save(lease) for lease in planned.leases})
+        failed = {lease.pool for lease in planned.leases} - saved.keys()
+        fences = {pool: it for pool, it in planned.fences.items() if pool not in failed}
+        fenced = await self._each({p: self._fence(store, p, *it) for p, it in fences.items()})
+        unfenced = fences.keys() - fenced.keys()
+        await self._keep_term(store)
+        replies = (it for it in planned.replies if failed.isdisjoint(it.pools))
+        replies = (it for it in replies if it.removes or unfenced.isdisjoint(it.pools))
+        await self._each({place: self._reply(store, it) for place, it in enumerate(replies)})
+        _log(seen.leases, saved.values())
+        if saved:
+            await self._record(replace(seen, leases={**seen.leases, **saved}), store)
+
+    async def _fence(
+        self, store: FleetStore, pool: str, nodes: Iterable[Node], fence: Hold | None
+    ) -> None:
+        patches = (fence_node(store.api, node, fence) for node in nodes)
+        for error in filter(None, await asyncio.gather(*patches, return_exceptions=True)):
+            if isinstance(error, CloudError) and not isinstance(error, Unavailable):
+                self._refused[pool] = clipped(str(error), 300)
+            raise error
+        self._refused.pop(pool, None)
+
+    async def _reply(self, store: FleetStore, reply: Reply) -> None:
+        if reply.removes:
+            return await store.remove(reply.ask)
+        assert reply.ask.answer
+        answer = replace(reply.ask.answer, attended=self._is_autoscaler)
+        await store.save(replace(reply.ask, answer=answer))
+        return None
+
+    async def _record(self, after: Snapshot, store: FleetStore) -> None:
+        """A Lease keeps only its last two holds, so they are recorded before the next pass."""
+        recorder = await self._recorder()
+        if not recorder.is_failing and (news := await recorder.pending(Sight.of(after))):
+            await recorder.record(news, lambda: store.clock.latest() < self._term.free_at)
+            if not self._is_autoscaler:  # Its next round does that, beside the passes.
+                await recorder.announcer.post()
+
+    async def _each(self, writes: Mapping[Key, Awaitable[Result]]) -> dict[Key, Result]:
+        """Those that succeed. One ask's or one pool's trouble stops no other."""
+        done: dict[Key, Result] = {}
+        outcomes = await asyncio.gather(*writes.values(), return_exceptions=True)
+        for key, outcome in zip(writes, outcomes, strict=True):
+            if isinstance(outcome, CloudError):
+                self._errors.append(outcome)
+            elif isinstance(outcome, BaseException):
+                raise outcome
+            else:
+                done[key] = outcome
+        return done
+
+    async def _keep_term(self, store: FleetStore) -> None:
+        """Take the Lease, or renew it if it is half over. Raises `Conflict` if another has it."""
+        term, now = self._term, store.clock.latest()
+        if term.holder != self._name or now > term.renewed + TERM / 2:
+            self._term = Granter()
+            self._term = await store.save(
+                Granter(holder=self._name, renewed=now, origin=term.origin)
+            )
+
+    async def _let_go(self) -> None:
+        if self._term.holder == self._name and not self._is_autoscaler:
+            term, self._term = self._term, Granter()
+            with suppress(CloudError, FleetError):  # It lapses by itself.
+                await (await self._cloud.store()).save(replace(term, holder=None))
+
+
+def _log(before: Mapping[str, PoolLease], saved: Iterable[PoolLease]) -> None:
+    for lease in saved:
+        known = before[lease.pool].last_stamp if lease.pool in before else 0.0
+        for entry in (it for it in lease.entries if it.stamp > known and it.holder):
+            log.info("%s: %s, holder %s", lease.pool, entry.kind, entry.holder)
