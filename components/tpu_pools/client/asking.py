@@ -22,6 +22,7 @@ from tpu_pools.model.stored.request import SliceRequest
 log = logging.getLogger("tpu_pools")
 
 _RENEWALS_PER_DURATION, _LONGEST_PAUSE = 3, 20.0
+_HOUR = 3600.0
 _FOR_A_RELEASE = 3.0
 """How long a release waits for a round to carry it out. One that comes later still does."""
 
@@ -78,7 +79,9 @@ class Asking:
         """Returns by `deadline` in any case."""
         while not is_met() and self._keeper and self._clock() < deadline:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), min(deadline - self._clock(), 3600))
+                await asyncio.wait_for(
+                    self._news.wait(), min(deadline - self._clock() + TICK, _HOUR)
+                )
 
     async def answered(self, patience: float) -> None:
         """Wait for the answer to the present question, unless none is coming."""
@@ -190,7 +193,9 @@ class Asking:
             while True:
                 self.tell()
                 was_live = cache.is_live
-                await self._changes.wait(self._due - self._clock() if self._is_renewed() else 3600)
+                await self._changes.wait(
+                    self._due - self._clock() + TICK if self._is_renewed() else _HOUR
+                )
                 async with self._lock:
                     self._look(cache, was_live)
                 if not self.is_sent or (self._clock() >= self._due and self._is_renewed()):

@@ -1,7 +1,7 @@
 """An ask: the one object that a job writes, and in which it reads its answer."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from tpu_pools.model.stored.answer import Answer
@@ -49,7 +49,7 @@ class SliceRequest(Stored):
     running: int = 0
     """The slices that the requester's job last said it was running on."""
     cancelled: str | None = None
-    answer: Answer | None = None
+    answer: Answer | None = field(default=None, hash=False)
 
     @property
     def key(self) -> tuple[str, str, bool]:
