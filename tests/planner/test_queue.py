@@ -8,7 +8,9 @@ from tpu_pools.model.stored.pool_lease import PoolLease
 
 
 def pools(zones, **fields):
-    return [PoolLease(pool=f"{z}{i}", set="a", zone=z, **fields) for i, z in enumerate(zones)]
+    return [
+        PoolLease(pool=f"{z}{i}", set="a").having(zone=z, **fields) for i, z in enumerate(zones)
+    ]
 
 
 def waiter(holder, slices, **fields):
@@ -64,7 +66,7 @@ def test_a_gang_grows_in_the_zone_that_it_has():
         ([request("a", 1, 8)], pools("x") + pools("yy", **held("other")), {"a": 1}),
         ([request("a", 1, 8)], pools("x") + pools("yy", **held("a")), {"a": 3}),
         ([request("a", 1, 8)], pools("x") + pools("y", draining="surplus"), {"a": 1}),
-        ([request("a", 1, 8, running=2)], pools("xx", state="held", pod="p"), {"a": 2}),
+        ([request("a", 1, 8, running=2)], pools("xx", pod="p"), {"a": 2}),
         ([request("a", 1, 8, priority=5), request("b", 2, 8)], pools("xxxxx"), {"a": 3, "b": 2}),
     ],
 )
@@ -73,5 +75,5 @@ def test_requests_share_the_ready_slices_that_are_free_or_their_own(requests, re
 
 
 def test_a_request_lives_for_180_seconds_unless_it_is_cancelled():
-    assert [request("a", 1, 1).is_live(NOW + age) for age in (179.9, 180)] == [True, False]
-    assert not request("a", 1, 1, cancelled="removed").is_live(NOW)
+    assert [request("a", 1, 1).wants(NOW + age) for age in (179.9, 180)] == [True, False]
+    assert not request("a", 1, 1, cancelled="removed").wants(NOW)

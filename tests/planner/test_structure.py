@@ -3,20 +3,15 @@
 import ast
 import dataclasses
 import re
-import typing
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import tpu_pools
 from tests.support.specs import ZONE, demand, fixed, name
-from tests.support.world import NOW, World, held, request
-from tpu_pools.leasing import transitions
-from tpu_pools.leasing.transitions import Ttl
+from tests.support.world import World, held, request
 from tpu_pools.model import reasons
-from tpu_pools.model.pods import Pod
-from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.model.stored.pool_lease import RECORD_OF, RECORDS
 from tpu_pools.report.reasons import _WORDS
 
 SOURCE = Path(tpu_pools.__file__).parent
@@ -48,29 +43,10 @@ def test_only_the_guard_makes_a_verdict_or_starts_a_delete():
     assert found == {"guard.py"}
 
 
-def writers(before, after):
-    hints = typing.get_type_hints(PoolLease, include_extras=True)
-    fields = (
-        field.name
-        for field in dataclasses.fields(PoolLease)
-        if field.name not in ("origin", "damage")
-    )
-    owners = {field: hints[field].__metadata__[0] for field in fields}
-    return {owners[field] for field in owners if getattr(before, field) != getattr(after, field)}
-
-
-def test_a_job_changes_nothing_that_is_a_rounds_or_an_operators():
-    lease = (
-        World({"a": fixed(1)})
-        .pool("a", 0, drained=True, draining="x")
-        .snapshot.leases[name("a", 0)]
-    )
-    taken = transitions.take(lease, "job", NOW, 60, 5)
-    busy = transitions.observe(taken, [Pod("default/train", node="n")], NOW, Ttl())
-    released = transitions.release(busy, "job", NOW, Ttl())
-    undone = transitions.untake(replace(taken, claim="x"), lease)
-    assert writers(lease, taken) == writers(busy, released) == {"job", "anyone"}
-    assert (writers(taken, busy), writers(lease, undone)) == ({"anyone"}, set())
+def test_a_pools_state_is_five_small_records_whose_fields_have_names_of_their_own():
+    sizes = [len(dataclasses.fields(record)) for record in RECORDS.values()]
+    assert (len(sizes), sum(sizes)) == (5, len(RECORD_OF))
+    assert max(sizes) <= 12
 
 
 @pytest.mark.parametrize(

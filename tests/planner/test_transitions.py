@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.support.world import request
 from tpu_pools.leasing import transitions
 from tpu_pools.leasing.transitions import Ttl
 from tpu_pools.model.pods import Pod
@@ -13,8 +14,15 @@ from tpu_pools.report.reasons import words
 
 TTL = Ttl(default=300, most=3600)
 FREE = PoolLease(pool="p", set="a")
-HELD = transitions.take(FREE, "job", now=1000, duration=60, ttl=None)
 POD = Pod("default/train", node="n", started=1000)
+
+
+def granted(lease, holder, now, **terms):
+    return transitions.grant(lease, request(holder, 1, 1, **terms), now - 0.001, taints=True)
+
+
+def released(lease, now):
+    return transitions.end(lease, "released", now, now, TTL)
 
 
 def seen(lease, now, *pods):
@@ -22,24 +30,30 @@ def seen(lease, now, *pods):
 
 
 def states(lease, *times):
-    return [seen(lease, now).state for now in times]
+    leases = (seen(lease, now) for now in times)
+    return ["held" if it.is_held else "cooling" if it.use.cooling else "free" for it in leases]
 
 
-def test_a_lease_that_is_not_renewed_cools_from_its_expiry():
-    assert states(HELD, 1059, 1060, 1359, 1360) == ["held", "cooling", "cooling", "free"]
+HELD = granted(FREE, "job", 1000)
+EXPIRED = transitions.end(HELD, "expired", 1060, 1100, TTL)
+FORCED = force_replacement(FREE, "group", words, 1000, None)
+
+
+def test_only_a_round_ends_a_hold_and_one_that_expires_cools_from_its_expiry():
+    assert states(HELD, 10**9) + states(EXPIRED, 1359, 1360) == ["held", "cooling", "free"]
 
 
 @pytest.mark.parametrize(("asked", "lasts"), [(None, 300), (10, 10), (9999, 3600)])
 def test_a_release_starts_the_holders_ttl_up_to_the_sets_most(asked, lasts):
-    released = transitions.release(replace(HELD, ttl=asked), "job", 1010, TTL)
-    assert released.is_takeable
-    assert states(released, 1009 + lasts, 1010 + lasts) == ["cooling", "free"]
+    lease = released(granted(FREE, "job", 1000, ttl=asked), 1010)
+    assert lease.is_takeable
+    assert states(lease, 1009 + lasts, 1010 + lasts) == ["cooling", "free"]
 
 
 def test_a_pod_holds_a_pool_after_its_lease_has_run_out():
-    lease = seen(HELD, 9000, POD)
-    assert (lease.state, words(lease.user), lease.is_takeable) == (
-        "held",
+    lease = seen(EXPIRED, 9000, POD)
+    assert (lease.is_held, words(lease.user), lease.is_takeable) == (
+        True,
         "pod default/train",
         False,
     )
@@ -57,47 +71,50 @@ def test_a_vanished_pods_ttl_starts_when_the_pool_is_first_seen_empty(annotation
 def test_a_finished_pods_ttl_starts_at_its_finish(before):
     done = replace(POD, finished=2000)
     lease = seen(before, 2100, done)
-    assert (lease.state, lease.cooling_until) == ("cooling", 2300)
-    assert seen(lease, 2300, done).state == "free"
+    assert (lease.is_held, lease.use.cooling_until) == (False, 2300)
+    assert states(seen(lease, 2300, done), 2300) == ["free"]
 
 
 def test_the_leases_own_ttl_beats_the_pods():
-    lease = seen(replace(HELD, ttl=20), 1010, replace(POD, ttl="10m"))
-    assert transitions.release(lease, "job", 1020, TTL).cooling_until == 1040
+    lease = seen(granted(FREE, "job", 1000, ttl=20), 1010, replace(POD, ttl="10m"))
+    assert released(lease, 1020).use.cooling_until == 1040
 
 
 def test_the_next_job_does_not_inherit_the_last_ones_ttl():
-    cooling = transitions.release(replace(HELD, ttl=3000), "job", 1010, TTL)
-    taken = transitions.take(cooling, "next", 1020, 60, None)
-    assert transitions.release(taken, "next", 1030, TTL).cooling_until == 1330
+    cooling = released(granted(FREE, "job", 1000, ttl=3000), 1010)
+    assert released(granted(cooling, "next", 1020), 1030).use.cooling_until == 1330
 
 
-def test_a_claim_that_is_undone_leaves_the_ttl_running_and_keeps_an_operators_drain():
-    cooling = transitions.release(HELD, "job", 1010, TTL)
-    taken = replace(transitions.take(cooling, "next", 1020, 60, 5), drained=True)
-    assert transitions.untake(taken, cooling) == replace(cooling, drained=True)
+def test_a_hold_keeps_its_start_when_confirmed_or_regained_and_the_next_one_has_its_own():
+    urgent = request("job", 1, 1, priority=5)
+    for lease in (
+        transitions.confirm(HELD, urgent, 1020),
+        transitions.regain(EXPIRED, urgent, 1200),
+    ):
+        assert (lease.use.hold.since, lease.use.hold.priority) == (1000, 5)
+    again = granted(released(HELD, 1030), "job", 1040)
+    assert (again.use.hold.since, again.use.hold.priority) == (1040, 0)
 
 
-def test_a_hold_keeps_its_start_through_renewals_and_the_next_one_has_its_own():
-    renewed = transitions.take(HELD, "job", 1020, 60, None, priority=5)
-    assert (renewed.hold.since, renewed.hold.priority) == (1000, 5)
-    again = transitions.take(transitions.release(renewed, "job", 1030, TTL), "job", 1040, 60, None)
-    assert (again.hold.since, again.hold.priority) == (1040, 0)
+def test_confirming_a_hold_always_changes_its_lease():
+    once = transitions.confirm(HELD, request("job", 1, 1), 900)
+    assert HELD != once != transitions.confirm(once, request("job", 1, 1), 900)
 
 
 def test_an_expiry_is_told_from_a_release():
-    expired, released = seen(HELD, 9000), transitions.release(HELD, "job", 1010, TTL)
-    assert expired.expired_holder == "job"
-    assert seen(released, 9000).expired_holder is None
-    assert transitions.release(expired, "job", 9000, TTL).expired_holder is None
+    assert EXPIRED.expired_holder == "job"
+    assert released(HELD, 1010).expired_holder is None
+    assert released(EXPIRED, 9000).expired_holder is None
 
 
-def test_a_pool_found_without_a_lease_is_held_for_its_grace():
-    assert states(replace(FREE, grace_until=1060), 1059, 1060) == ["held", "free"]
+def test_a_pools_entries_rise_even_if_the_clock_does_not():
+    lease = granted(released(HELD, 999), "next", 998).calling("updating", 997)
+    assert [entry.kind for entry in lease.entries] == ["leased", "released", "leased", "updating"]
+    assert len({entry.stamp for entry in lease.entries}) == 4
 
 
 def test_an_unknown_state_is_held_for_ever():
-    lease = seen(replace(FREE, state="hibernating"), 10**9)
+    lease = seen(FREE.having(state="hibernating"), 10**9)
     assert (lease.is_held, lease.is_takeable) == (True, False)
 
 
@@ -106,11 +123,11 @@ def test_an_unknown_state_is_held_for_ever():
     [
         HELD,
         transitions.start_return(FREE, "surplus", 1000),
-        force_replacement(FREE, "group", words),
-        replace(FREE, draining="surplus"),
-        replace(FREE, drained=True),
-        replace(FREE, condemned=True),
-        replace(FREE, failure="stockout"),
+        FORCED,
+        FREE.having(draining="surplus"),
+        FREE.having(drained=True),
+        FREE.having(condemned=True),
+        FREE.having(failure="stockout"),
     ],
 )
 def test_a_pool_that_is_spoken_for_cannot_be_taken(lease):
@@ -119,4 +136,4 @@ def test_a_pool_that_is_spoken_for_cannot_be_taken(lease):
 
 def test_a_return_can_be_undone_and_a_delete_outlasts_a_pod():
     assert transitions.undo_return(transitions.start_return(FREE, "surplus", 1000)).is_takeable
-    assert seen(force_replacement(FREE, "group", words), 1001, POD).state == "deleting"
+    assert seen(FORCED, 1001, POD).phase.state == "deleting"

@@ -273,7 +273,8 @@ class Actors:
                     world.restore({kind: {} for kind in kinds.split()})
                 case "remake" if pool and world.nodes_of(pool):
                     world.tally["remade nodes"] += 1
-                    world.remake_node(dice.choice(world.nodes_of(pool)))
+                    world.remake_node(node := dice.choice(world.nodes_of(pool)))
+                    asyncio.get_running_loop().call_later(3, self._expect_a_fence, pool, node)
                 case "break" if pool:
                     gke.break_pool(pool)
                     gke.preempt(pool, dice.choice([0, 1, 1]))
@@ -316,6 +317,12 @@ class Actors:
                 world.kube.put("pods", pod | {"spec": spec, "status": {"phase": "Running"}})
                 world.referee.pod_placed(holder, called)
                 return
+
+    def _expect_a_fence(self, pool, node):
+        """Only where nothing but the cloud could keep an autoscaler from its work."""
+        is_calm = self.weather == Weather() and self.events == ["remake"] and self.autoscalers
+        if is_calm and self.acting:
+            self.world.referee.fenced_again(pool, node)
 
     def _reconnect(self, pools):
         world = self.world

@@ -206,6 +206,12 @@ class Referee:
         if others and capacity_of(world.pools[pool]) != "flex-start":
             world.violated(f"a pod of {holder} landed on {pool}, which is leased to {others[0]}")
 
+    def fenced_again(self, pool, node):
+        world = self._world
+        is_settled = node in world.nodes_of(pool) and world.joined[node] < now() - 1
+        if is_settled and (holders := self.believers(pool)) and not world.fence_on(node):
+            world.violated(f"{node} came back, and is still without its fence for {holders[0]}")
+
     def node_written(self, sender, pool, marks):
         ours = set_of(self._world.pools[pool])
         if not (ours or self._adopts(sender, pool) or (pool in self.without_a_past and not marks)):

@@ -4,24 +4,28 @@ Where the fault is rare, each returns a way to narrow the history, so that a few
 """
 
 from dataclasses import replace
-
-from tpu_pools.client.claiming import Claim
+from functools import partial
 
 from tests.simulation.scenario import LIMITS, Declarations, Weather
 from tests.simulation.sharing import Sharing
 from tests.support import specs
+from tpu_pools.client.asking import Asking
 from tpu_pools.client.lease import AsyncLease
 from tpu_pools.kube import formats
-from tpu_pools.leasing import comeback, transitions
+from tpu_pools.kube.api import Conflict
+from tpu_pools.kube.store import FleetStore
+from tpu_pools.leasing import fences, granting, holds, recovery, selectors, transitions
 from tpu_pools.model.snapshot import Pool
-from tpu_pools.model.stored.pool_lease import State
+from tpu_pools.model.stored.pool_lease import PoolLease, State, Use
 from tpu_pools.model.stored.record import Record
+from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.planner import bounds, joining, observe, readiness
 from tpu_pools.planner.budgets import budgets
 from tpu_pools.planner.declaring import thawed
 from tpu_pools.planner.disruption import guard, outdated, reclaimed, removed, victims
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner import lifecycle, rounds
+from tpu_pools.provisioner.granting import Granting
 from tpu_pools.provisioner.last_look import LastLook
 from tpu_pools.provisioner.observer import Observer
 from tpu_pools.spec.fleet import FleetSpec
@@ -93,8 +97,8 @@ def trusting_caches(patch):
 def no_deleting_state(patch):
     """A pool whose delete has been sent stays `returning`, which can be undone."""
 
-    def still_returning(lease, verdict, why):
-        return replace(lease, state=State.RETURNING, reason=why, tainted_at=1.0)
+    def still_returning(lease, verdict, why, *_):
+        return lease.having(state=State.RETURNING, reason=why, tainted_at=1.0)
 
     def prepare(actors):
         churn(actors)
@@ -185,31 +189,138 @@ def trusting_lists(patch):
         actors.weather.short = 0.3
 
     patch.setattr(Observer, "_confirm", unread)
-    patch.setattr(observe, "_current", lambda lease, *_: replace(lease, state="free", cooling=None))
-    patch.setattr(comeback, "restored", lambda *_: None)
+    patch.setattr(observe, "_current", lambda lease, *_: replace(lease, use=Use()))
+    patch.setattr(recovery, "with_fenced_hold", lambda lease, *_: lease)
     return prepare
 
 
-def leases_by_name(patch):
-    """A Lease is for whichever pool has its name."""
+def trusting_old_orders(patch):
+    """A Lease from a backup keeps its order, for whichever pool has its name."""
     patch.setattr(joining, "is_for", lambda *_: True)
+    patch.setattr(formats, "decode_pool_lease", partial(formats.decode, PoolLease))
     return only("rollback", acts=["force"], pool_set=specs.fixed(2))
 
 
-def no_comeback(patch):
-    """A holder does not put back a Lease that was deleted or rolled back."""
-    patch.setattr(comeback, "restored", lambda *_: None)
+def no_hold_from_a_fence(patch):
+    """A fence that no Lease knows of means nothing."""
+    patch.setattr(recovery, "with_fenced_hold", lambda lease, *_: lease)
     return only("wipe", "rollback")
 
 
-def trusting_copies(patch):
-    """A Lease from a backup is believed at once."""
+def no_recovering_period(patch):
+    """After a restore, rounds go on at once."""
 
     def prepare(actors):
-        only("rollback", pool_set=specs.fixed(1))(actors)
-        actors.weather.stall = 0.03
+        only("rollback", pool_set=specs.demand(0, 2))(actors)
+        actors.weather.stall, actors.weather.late, actors.weather.lag = 0.02, 0.6, 4
 
-    patch.setattr(formats, "_GRACE_OF_A_COPY", -1)
+    patch.setattr(recovery, "recovering_until", lambda *_: None)
+    return prepare
+
+
+def no_putting_back(patch):
+    """A holder does not make its ask again once that has gone."""
+    see = Asking._see
+    patch.setattr(Asking, "_see", lambda asking, found: found and see(asking, found))
+    patch.setattr(FleetStore, "save_anywhere", _unless_gone(FleetStore.save_anywhere))
+    return only("wipe")
+
+
+def _unless_gone(save):
+    async def pretending(store, value):
+        try:
+            return await save(store, value)
+        except Conflict:
+            if not (isinstance(value, SliceRequest) and value.origin) or await store.reread(value):
+                raise
+            return value
+
+    return pretending
+
+
+def trusting_answers(patch):
+    """What an ask says it was granted becomes a hold."""
+    recovered = holds._Review._recovered
+
+    def as_told(review):
+        leases = dict(recovered(review))
+        for ask in review._snapshot.asks.values():
+            for pool in leases.keys() & (ask.reply.slices if ask.reply and not ask.done else ()):
+                if leases[pool].holder != ask.holder and leases[pool].set == ask.set:
+                    leases[pool] = transitions.grant(leases[pool], ask, review._now, taints=True)
+        return leases
+
+    def prepare(actors):
+        only("busy", pool_set=specs.fixed(2))(actors)
+        actors.forgers = 2
+
+    patch.setattr(holds._Review, "_recovered", as_told)
+    return prepare
+
+
+def no_swap_of_the_ask(patch):
+    """A hold expires on the word of a cache, though its ask may have been renewed."""
+
+    async def at_once(granting, store, seen, endings):
+        return holds.revised(seen, endings)
+
+    def prepare(actors):
+        only("busy")(actors)
+        actors.weather.stall, actors.jobs_have_pods, actors.is_scrambling = 0.03, True, True
+
+    patch.setattr(Granting, "_end", at_once)
+    return prepare
+
+
+def no_fence(patch):
+    """A job is told of its pools, and nobody fences them."""
+    patch.setattr(fences, "wanted", lambda *_: None)
+    return only("busy")
+
+
+def no_new_fence(patch):
+    """Nodes that come back without the fence stay so."""
+    put_up = granting._Pass._fences
+
+    def only_at_first(self, entering):
+        return ((pool, it) for pool, it in put_up(self, entering) if pool in entering or not it[1])
+
+    patch.setattr(granting._Pass, "_fences", only_at_first)
+
+    def prepare(actors):
+        only("remake")(actors)
+        actors.jobs_have_pods = actors.is_scrambling = True
+
+    return prepare
+
+
+def one_fence_for_all(patch):
+    """A holder's pods select the set, and tolerate any holder's fence."""
+
+    def tolerations(lease):
+        return [{"key": "google.com/tpu"}, {"key": "tpu-pools/holder"}]
+
+    def prepare(actors):
+        only("busy")(actors)
+        actors.jobs_have_pods = True
+
+    patch.setattr(selectors.Selectors, "_own", lambda *_: ("any", []))
+    patch.setattr(AsyncLease, "tolerations", property(tolerations))
+    return prepare
+
+
+def no_granter(patch):
+    """Any number of processes grant at once, each by its own view."""
+
+    async def no_lease(*_):
+        pass
+
+    def prepare(actors):
+        actors.world.sharing.teams = {"x": {"max": {"v6e": 8}}}
+        actors.set_weather(Weather(latency=0.2, lag=4))
+        actors.events, actors.autoscalers = ["busy"], 3
+
+    patch.setattr(Granting, "_keep_term", no_lease)
     return prepare
 
 
@@ -221,7 +332,6 @@ def no_unknown_sets(patch):
         actors.events, actors.autoscalers = ["rollback"], 1
 
     patch.setattr(Record, "knows", lambda *_: True)
-    patch.setattr(formats, "_GRACE_OF_A_COPY", 9)
     return prepare
 
 
@@ -232,7 +342,7 @@ def no_repair_guard(patch):
 
 def no_reprieve(patch):
     """A lease expires on time, though an outage kept its holder from renewing."""
-    patch.setattr(transitions, "reprieved", lambda lease, *_: lease)
+    patch.setattr(holds._Review, "_reprieve", lambda *_: 0)
     return only("outage")
 
 
@@ -243,20 +353,20 @@ def no_freeze(patch):
 
 
 def hasty_resize(patch):
-    """`resize` returns after one claim, whatever was lost meanwhile."""
+    """`resize` takes the first answer for a grant."""
+    whole = AsyncLease._grow
 
-    async def grow(lease, patience, seen):
-        seen = seen or await lease._reader.look(cached=False)
-        claim = Claim(lease._reader, lease._terms, patience.slices, lease.pools)
-        await lease._add(await claim.win(patience, seen), claim.nodes)
-        lease._holding.lost = {}
-
-    patch.setattr(AsyncLease, "_grow", grow)
+    async def grow(lease, patience, **terms):
+        if not lease.pools:
+            return await whole(lease, patience, **terms)
+        await lease._asking.put(max=patience.slices)
+        return await lease._asking.answered(5)
 
     def prepare(actors):
-        only("remove", acts=["force"], pool_set=specs.demand(0, 6))(actors)
+        only("busy", pool_set=specs.demand(0, 6))(actors)
         actors.resizing = 1
 
+    patch.setattr(AsyncLease, "_grow", grow)
     return prepare
 
 

@@ -16,9 +16,7 @@ FIRST_SEEDS = {
     sabotage.no_deleting_state: 3,
     sabotage.no_maximum: 3,
     sabotage.no_max_unavailable: 12,
-    sabotage.leases_by_name: 13,
-    sabotage.no_comeback: 18,
-    sabotage.trusting_copies: 104,
+    sabotage.trusting_old_orders: 13,
     sabotage.no_unknown_sets: 13,
     sabotage.no_reprieve: 4,
     sabotage.no_guarantees: 120,
@@ -39,6 +37,8 @@ def test_the_promises_hold_through_a_storm():
         "stalls",
         "bad lists",
         "dropped watches",
+        "forgeries",
+        "holders' pods",
     ):
         assert sum(world.tally[event] for world in worlds.values()) > 10
     for rarer in (
@@ -52,6 +52,8 @@ def test_the_promises_hold_through_a_storm():
         "expired watches",
         "explained",
         "contests",
+        "remade nodes",
+        "expiries",
     ):
         assert any(world.tally[rarer] for world in worlds.values()), rarer
 
@@ -61,7 +63,7 @@ def test_the_promises_hold_through_a_storm():
     [
         (
             sabotage.no_compare_and_swap,
-            ("at once", "under its holder", "is being deleted", "held by"),
+            ("at once", "under its holder", "is being deleted", "held by", "early"),
         ),
         (sabotage.no_second_look, ("under pod",)),
         (sabotage.trusting_caches, ("under pod",)),
@@ -74,9 +76,15 @@ def test_the_promises_hold_through_a_storm():
         (sabotage.always_forcing, ("unasked",)),
         (sabotage.always_abandoning, ("was leaked",)),
         (sabotage.trusting_lists, ("for nothing", "at once", "under its holder", "its maximum")),
-        (sabotage.leases_by_name, ("under pod", "under its holder", "unasked", "for nothing")),
-        (sabotage.no_comeback, ("for nothing",)),
-        (sabotage.trusting_copies, ("at once", "under its holder")),
+        (sabotage.trusting_old_orders, ("under pod", "under its holder", "unasked", "for nothing")),
+        (sabotage.no_hold_from_a_fence, ("for nothing", "at once", "early")),
+        (sabotage.no_recovering_period, ("at once", "under its holder", "early", "being deleted")),
+        (sabotage.no_putting_back, ("early", "for nothing", "at once")),
+        (sabotage.trusting_answers, ("early",)),
+        (sabotage.no_swap_of_the_ask, ("early",)),
+        (sabotage.no_fence, ("was fenced",)),
+        (sabotage.no_new_fence, ("without its fence",)),
+        (sabotage.one_fence_for_all, ("landed on",)),
         (sabotage.no_unknown_sets, ("knows no set",)),
         (sabotage.no_repair_guard, ("in an outage",)),
         (sabotage.no_reprieve, ("s early",)),
@@ -98,13 +106,14 @@ def test_without_a_safeguard_the_simulation_finds_the_fault(breakage, signs, mon
         (sabotage.no_notice, ("no notice", "before its deadline")),
         (sabotage.no_guarantees, ("below its guarantee",)),
         (sabotage.no_caps, ("a cap of",)),
+        (sabotage.no_granter, ("a cap of",)),
         (sabotage.preempting_before_growing, ("was given notice",)),
     ],
 )
 def test_without_a_rule_of_sharing_the_simulation_finds_the_fault(breakage, signs, monkeypatch):
-    breakage(monkeypatch)
+    prepare = breakage(monkeypatch)
     seeds = range(FIRST_SEEDS.get(breakage, 0), 200)
-    found = (run_history(seed, shares=True).violations for seed in seeds)
+    found = (run_history(seed, prepare, True).violations for seed in seeds)
     first = next(filter(None, found), [""])[0]
     assert any(sign in first for sign in signs), first
 

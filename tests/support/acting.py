@@ -9,7 +9,7 @@ import pytest
 from google.oauth2.credentials import Credentials
 
 from tests.support import specs
-from tests.support.fleet import LEASES, TOKEN
+from tests.support.fleet import ASKS, LEASES, TOKEN
 from tests.support.waiting import eventually
 from tpu_pools.provisioner import lifecycle
 from tpu_sandbox import Timings
@@ -37,15 +37,23 @@ def in_background(work, *args, **kwargs):
     return future
 
 
+def asks(fleet):
+    return {raw["spec"]["holderIdentity"]: stored(raw) for raw in fleet.sandbox.kube.list(ASKS)}
+
+
 def waiters(fleet):
-    found = fleet.sandbox.kube.list(LEASES, labelSelector="tpu-pools/kind=request")
-    return {raw["spec"]["holderIdentity"]: stored(raw) for raw in found}
+    """The asks, less those that have got their pools."""
+    return {
+        holder: ask
+        for holder, ask in asks(fleet).items()
+        if not (ask.get("answer", {}).get("served") and ask["answer"]["serial"] == ask["serial"])
+    }
 
 
 def queue_up(fleet, client, set_name, holder, **terms):
     """Start an `acquire` that has to wait, and return its future once it is in line."""
     future = in_background(client.acquire, set_name, holder=holder, timeout=DEADLINE, **terms)
-    eventually(lambda: holder in waiters(fleet) or future.done())
+    eventually(lambda: "answer" in waiters(fleet).get(holder, ()) or future.done())
     assert not future.done(), future.result().pools
     return future
 

@@ -1,8 +1,8 @@
 """The provider's own code, run in this process against the sandbox, with no engine to start."""
 
 import asyncio
-import json
 
+from tests.simulation.referee import FENCE, holder_of, state_of
 from tests.support import specs
 from tpu_pools import FleetClient
 from tpu_pools.model.plan import Options
@@ -15,6 +15,13 @@ from tpu_pools.spec.fleet import FleetSpec
 
 TOKEN = "the-stack"
 LEASES = f"/apis/coordination.k8s.io/v1/namespaces/tpu-pools-{specs.FLEET}/leases"
+ASKS = LEASES.replace("tpu-pools-", "tpu-asks-")
+
+
+def flattened(raw):
+    lease = state_of(raw) | {"holder": holder_of(raw)}
+    idle = "cooling" if lease.get("cooling") else "free"
+    return {"state": "held" if lease.get("hold") or lease.get("pod") else idle} | lease
 
 
 class Fleet:
@@ -81,20 +88,26 @@ class Fleet:
         return {name for name in found if not name.startswith(("history-", "usage-"))}
 
     def leases(self):
-        """Each pool's lease: its stored fields, and `holder`."""
-        return {
-            raw["metadata"]["name"].removeprefix("pool-"): {"state": "free"}
-            | json.loads(raw["metadata"]["annotations"]["tpu-pools/state"])
-            | {"holder": raw["spec"].get("holderIdentity")}
-            for raw in self.sandbox.kube.list(LEASES, labelSelector="tpu-pools/kind=pool")
-        }
+        """Each pool's Lease: its stored fields, `holder`, and `state` as the manual has it."""
+        found = self.sandbox.kube.list(LEASES, labelSelector="tpu-pools/kind=pool")
+        return {raw["metadata"]["name"].removeprefix("pool-"): flattened(raw) for raw in found}
 
     def marks(self, pool=None):
-        """The keys of our taints on a pool's nodes, or on any."""
+        """The keys of our taints on a pool's nodes, or on any, less the fence."""
         taints = (
             t for node in self.sandbox.kube.nodes(pool) for t in node["spec"].get("taints", ())
         )
-        return {taint["key"] for taint in taints if taint["key"].startswith("tpu-pools/")}
+        return {it["key"] for it in taints if it["key"].startswith("tpu-pools/")} - {FENCE}
+
+    def fences(self, pool=None):
+        """The fence's label and taint on each of a pool's nodes, or of any."""
+        return {
+            (
+                node["metadata"]["labels"].get(FENCE),
+                next((t["value"] for t in node["spec"]["taints"] if t["key"] == FENCE), None),
+            )
+            for node in self.sandbox.kube.nodes(pool)
+        }
 
     def close(self):
         for client in self._clients:

@@ -8,10 +8,12 @@ import random
 
 from tests.simulation.history import abandon
 from tests.simulation.process import CLUSTER, Process
+from tests.simulation.referee import holder_of, state_of
 from tests.simulation.scenario import Weather
 from tests.simulation.virtual_time import VirtualLoop
 from tests.simulation.world import World
 from tests.support import specs
+from tests.support.fleet import flattened
 from tpu_pools import AsyncFleetClient
 from tpu_pools.client.autoscale import Autoscaler
 from tpu_pools.model.plan import Options
@@ -64,8 +66,10 @@ class Stage:
         self._dice, self._processes = random.Random(0), 0
 
     def process(self, role):
+        """One in the role `job` has only that role's rights."""
         self._processes += 1
-        return Process(f"{role}{self._processes}", self.world, self.weather, self._dice)
+        name = f"{role}{self._processes}"
+        return Process(name, self.world, self.weather, self._dice, is_job=role == "job")
 
     def client(self, process=None):
         return AsyncFleetClient.over((process or self.process("script")).provisioner)
@@ -112,19 +116,31 @@ class Stage:
         return [it.pool for it in writes if method in (None, it.method) and it.status == 200]
 
     def stored(self, name):
-        kind = "configmaps" if name in self.kube.objects["configmaps"] else "leases"
-        item = self.kube.objects[kind][name]
-        return json.loads(
-            item.get("data", {}).get("state.json")
-            or item["metadata"]["annotations"]["tpu-pools/state"]
-        )
+        if item := self.kube.objects["configmaps"].get(name):
+            return json.loads(item["data"]["state.json"])
+        item = self.kube.objects["leases"].get(name) or self.kube.objects["asks"][name]
+        return flattened(item) if name.startswith("pool-") else state_of(item)
+
+    def holders(self):
+        leases = self.kube.objects["leases"].items()
+        found = {name[5:]: holder_of(it) for name, it in leases if name.startswith("pool-")}
+        return {pool: holder for pool, holder in found.items() if holder}
+
+    def ask_of(self, holder):
+        """The name of its one ask."""
+        [name] = [name for name, it in self.kube.objects["asks"].items() if holder_of(it) == holder]
+        return name
+
+    def fences(self, pool):
+        return set(map(self.world.fence_on, self.world.nodes_of(pool)))
 
     def overwrite(self, name, document):
         """Put JSON, or any text, in place of a stored document."""
         text = document if isinstance(document, str) else json.dumps(document)
-        if item := self.kube.objects["leases"].get(name):
+        kind = "asks" if name in self.kube.objects["asks"] else "leases"
+        if item := self.kube.objects[kind].get(name):
             notes = item["metadata"]["annotations"] | {"tpu-pools/state": text}
-            self.kube.put("leases", item | {"metadata": item["metadata"] | {"annotations": notes}})
+            self.kube.put(kind, item | {"metadata": item["metadata"] | {"annotations": notes}})
         else:
             metadata = {"name": name, "labels": {"tpu-pools/kind": name}}
             self.kube.put("configmaps", {"metadata": metadata, "data": {"state.json": text}})

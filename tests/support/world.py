@@ -8,6 +8,7 @@ from tpu_pools.model.plan import Fate, Options
 from tpu_pools.model.pods import Pod, Requirement, Toleration
 from tpu_pools.model.snapshot import FleetTaint, Node, Snapshot
 from tpu_pools.model.steps import Delete
+from tpu_pools.model.stored.hold import Hold
 from tpu_pools.model.stored.pins import Bound, Pin
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
@@ -24,12 +25,12 @@ TRAITS = ClusterTraits(workload_identity=True)
 TPU = Toleration("google.com/tpu", "Exists")
 
 
-def held(holder="job"):
-    return {"state": "held", "holder": holder, "renewed": NOW, "duration": 60}
+def held(holder="job", **terms):
+    return {"hold": Hold(holder=holder, **{"renewed": NOW, "duration": 60} | terms)}
 
 
 def cooling(why, left=100):
-    return {"state": "cooling", "cooling": why, "cooling_until": NOW + left}
+    return {"cooling": why, "cooling_until": NOW + left}
 
 
 def returning(tainted_ago):
@@ -37,7 +38,8 @@ def returning(tainted_ago):
 
 
 def request(holder, low, high, set_name="a", **fields):
-    return SliceRequest(set=set_name, holder=holder, min=low, max=high, **{"renewed": NOW} | fields)
+    fields = {"renewed": NOW, "serial": 1.0} | fields
+    return SliceRequest(set=set_name, holder=holder, min=low, max=high, **fields)
 
 
 class World:
@@ -60,12 +62,12 @@ class World:
         body = node_pool_body(self.spec, set_name, index, offer, TRAITS) | {"status": status}
         name, hosts = body["name"], 0 if status in ("PROVISIONING", "ERROR") else shape.hosts
         nodes = [
-            Node(f"{name}/{i}", name, ready is None or i < ready, frozenset(marks))
+            Node(
+                f"{name}/{i}", name, ready is None or i < ready, frozenset(marks), fleet=specs.FLEET
+            )
             for i in range(hosts)
         ]
-        stored = PoolLease(
-            pool=name,
-            set=set_name,
+        stored = PoolLease(pool=name, set=set_name).having(
             zone=offer.zone,
             hosts=shape.hosts,
             entry=offer.key,

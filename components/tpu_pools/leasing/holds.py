@@ -150,7 +150,8 @@ class _Review:
             kept = kept if wanted is None else {it.pool for it in own}.intersection(wanted)
             whole = kept.union(it.pool for it in new)
             is_whole = len(whole) >= ask.max and all(map(self._quotas.is_within_cap, new[:1]))
-            self._kept_by[ask.key] = whole if ask.wants(self._now) and is_whole else kept
+            is_wanted = ask.wants(self._now) and ask.set in self._record.spec.sets
+            self._kept_by[ask.key] = whole if is_wanted and is_whole else kept
         return self._kept_by[ask.key]
 
     def _reprieve(self, hold: Hold, ask: SliceRequest | None) -> float:
