@@ -143,8 +143,10 @@ class AsyncLease:
             except BaseException:
                 await asyncio.shield(self._withdraw())
                 raise
-        elif spare := sorted(self.pools, key=self._worth, reverse=True)[slices:]:
-            await self._give_up(spare)
+        elif slices < len(self._slices):
+            await self._asking.put()  # A new answer says which pools have pods.
+            await self._asking.answered(_FOR_A_LAST_ANSWER)
+            await self._give_up(sorted(self.pools, key=self._need)[slices:])
         if len(self._slices) >= slices:
             self._lost = {}
 
@@ -224,7 +226,9 @@ class AsyncLease:
 
         while True:
             await patience.through_outage(lambda: asking.put(**terms))
-            await asking.until(is_closed, patience.deadline)
+            await asking.until(lambda: is_closed() or asking.refusal, patience.deadline)
+            if asking.refusal:
+                raise asking.refusal
             await asking.answered(_FOR_A_FIRST_ANSWER if once else _FOR_A_LAST_ANSWER)
             if len(self._slices) >= slices and asking.ask.reply:
                 return
@@ -267,9 +271,14 @@ class AsyncLease:
         self._unreleased.clear()
         await (self.detach() if self._has_ended else self._asking.answered(_FOR_A_LAST_ANSWER))
 
-    def _worth(self, pool: str) -> tuple[object, ...]:
+    def _need(self, pool: str) -> tuple[bool, ...]:
+        """Sorts the pools that the job needs most to the front."""
         each = self._slices[pool]
-        return not each.deadline, pool not in self.trouble, each.has_pods, -self.pools.index(pool)
+        return (
+            bool(each.deadline),
+            bool(each.trouble or pool in self._hosts.short),
+            not each.has_pods,
+        )
 
     def _selectors(self) -> Selectors:
         declared = node_selector(self._store.fleet, self.set, self._spec.shape)

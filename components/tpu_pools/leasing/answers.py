@@ -35,7 +35,7 @@ def losses(
 
 def _slice(snapshot: Snapshot, lease: PoolLease, words: Wording) -> Slice:
     node = next((it for it in snapshot.nodes_of.get(lease.pool, ()) if it.topology), None)
-    strangers = sorted(it.name for it in fences.strangers(lease, snapshot.pods_on(lease.pool)))
+    strangers = sorted(it.name for it in fences.trespassers(lease, snapshot.pods_on(lease.pool)))
     why = lease.why_no_work or next(map(reasons.Stranger, strangers), None)
     return Slice(
         hosts=lease.facts.hosts,

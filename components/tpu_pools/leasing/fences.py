@@ -40,13 +40,13 @@ def is_up(node: Node, fence: Hold | None) -> bool:
     return (node.fence_label, node.fence_taint) == marks(fence) and next(copies) == next(copies)
 
 
-def tolerates(pod: Pod, holder: str) -> bool:
-    return pod.tolerates(HOLDER_LABEL, fence_id(holder), "NoSchedule")
+def strangers(holder: str, pods: Iterable[Pod]) -> list[Pod]:
+    """Those that have not finished, and do not tolerate the holder's fence."""
+    taint = HOLDER_LABEL, fence_id(holder), "NoSchedule"
+    return [pod for pod in pods if pod.finished is None and not pod.tolerates(*taint)]
 
 
-def strangers(lease: PoolLease, pods: Sequence[Pod]) -> list[Pod]:
-    """The pods on a held pool that its fence should have kept off."""
+def trespassers(lease: PoolLease, pods: Iterable[Pod]) -> list[Pod]:
+    """Those of the pods that the pool's fence keeps off, or should have."""
     hold = lease.use.hold
-    if not (hold and hold.holder and hold.taints):
-        return []
-    return [pod for pod in pods if pod.finished is None and not tolerates(pod, hold.holder)]
+    return strangers(hold.holder, pods) if hold and hold.holder and hold.taints else []

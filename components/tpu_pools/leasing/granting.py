@@ -195,7 +195,7 @@ class _Pass:
             named = (
                 p for it in self._snapshot.pods if not it.node for p in it.selected(POOL_LABEL)
             )
-            if fences.strangers(lease, pods) == pods and lease.pool not in named:
+            if fences.trespassers(lease, pods) == pods and lease.pool not in named:
                 yield ask, lease
 
     def _reply(

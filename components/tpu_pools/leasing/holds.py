@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 
-from tpu_pools.leasing import recovery, transitions
+from tpu_pools.leasing import fences, recovery, transitions
 from tpu_pools.leasing.transitions import Ttl
 from tpu_pools.model.quotas import Quotas
 from tpu_pools.model.snapshot import Contact, Snapshot
@@ -151,6 +151,10 @@ class _Review:
             whole = kept.union(it.pool for it in new)
             is_whole = len(whole) >= ask.max and all(map(self._quotas.is_within_cap, new[:1]))
             is_wanted = ask.wants(self._now) and ask.set in self._record.spec.sets
+            pods = (
+                pod for it in new if it.pool not in kept for pod in self._snapshot.pods_on(it.pool)
+            )
+            is_whole &= not fences.strangers(ask.holder, pods)
             self._kept_by[ask.key] = whole if is_wanted and is_whole else kept
         return self._kept_by[ask.key]
 

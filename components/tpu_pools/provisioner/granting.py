@@ -17,7 +17,9 @@ from tpu_pools.accounting.sight import Sight
 from tpu_pools.errors import CloudError, FleetError, TpuPoolsError, Unavailable
 from tpu_pools.kube.api import Conflict
 from tpu_pools.kube.nodes import fence_node, nodes_of
+from tpu_pools.kube.pods import PODS
 from tpu_pools.kube.store import FleetStore
+from tpu_pools.leasing.fences import strangers
 from tpu_pools.leasing.granting import Grants, Reply, grants
 from tpu_pools.leasing.holds import Revision, revised, revisions
 from tpu_pools.model.snapshot import Node, Snapshot
@@ -175,7 +177,7 @@ class Granting:
         failed = {lease.pool for lease in planned.leases} - saved.keys()
         fences = {pool: it for pool, it in planned.fences.items() if pool not in failed}
         fenced = await self._each({p: self._fence(store, p, *it) for p, it in fences.items()})
-        unfenced = fences.keys() - fenced.keys()
+        unfenced = (fences.keys() - fenced.keys()) | await self._spoilt(store, seen, saved)
         await self._keep_term(store)
         replies = (it for it in planned.replies if failed.isdisjoint(it.pools))
         replies = (it for it in replies if it.removes or unfenced.isdisjoint(it.pools))
@@ -183,6 +185,20 @@ class Granting:
         _log(seen.leases, saved.values())
         if saved:
             await self._record(replace(seen, leases={**seen.leases, **saved}), store)
+
+    async def _spoilt(
+        self, store: FleetStore, seen: Snapshot, saved: Mapping[str, PoolLease]
+    ) -> set[str]:
+        """The pools just granted that a stranger's pod has reached first, if a cache shows that."""
+        new = {
+            node.name: (pool, lease.holder)
+            for pool, lease in saved.items()
+            if lease.holder and pool in seen.leases and lease.holder != seen.leases[pool].holder
+            for node in seen.nodes_of.get(pool, ())
+        }
+        pods = await store.caches.read(PODS) if new and PODS in store.caches else ()
+        found = ((*new[pod.node], pod) for pod in pods if pod.node in new)
+        return {pool for pool, holder, pod in found if strangers(holder, [pod])}
 
     async def _fence(
         self, store: FleetStore, pool: str, nodes: Iterable[Node], fence: Hold | None

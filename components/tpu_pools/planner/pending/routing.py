@@ -105,7 +105,7 @@ def _why_not(fleet: FleetView, need: Need, sets: Sequence[str], refusals: Refusa
     leases = fleet.snapshot.leases.values() if pools or holders else ()
     aimed_at = [it for it in leases if it.pool in pools or fences.marks(it.use.hold)[0] in holders]
     for lease in aimed_at:
-        if lease.holder and fences.strangers(lease, [need.pod]):
+        if lease.holder and fences.trespassers(lease, [need.pod]):
             return Fenced(lease.pool, HOLDER_LABEL, fence_id(lease.holder))
     if pools:
         return AimedAtPools(tuple(pools))
