@@ -11,6 +11,7 @@ from tests.foundation import mocks
 from tests.foundation.test_kueue import define
 from tests.policies.test_no_flag import OWN_RULE
 from tests.support import specs
+from tests.support.acting import rewrite
 from tests.support.fleet import LEASES
 from tests.support.waiting import eventually
 from tpu_pools.cli.app import main
@@ -287,3 +288,38 @@ def test_kueue_settings_that_hide_demand_are_named(sandbox, doctor):
     said = doctor.only("warning kueue")
     assert "flavor ours is topology-aware" in said
     assert "ClusterQueue tpu wait for the ProvisioningRequest of admission check dws" in said
+
+
+def test_it_says_whether_the_admission_policy_is_in_force(sandbox, doctor, fleet):
+    teams = {"lab": {"members": ["group:lab@example.com"]}}
+    assert "`members` have no effect" in doctor.only("warning asks", teams=teams)
+    fleet.up(SETS)
+    assert "any job's ask" in doctor.only("warning asks", foundation={"roles": True})
+    mocks.declare(specs.config(sandbox.cluster, SETS, foundation={"roles": True})).apply(sandbox)
+    assert doctor(foundation={"roles": True}) == {}
+    assert [it["status"] for it in doctor.checks if it["check"] == "asks"] == ["ok"]
+
+
+def test_daemon_sets_that_the_fence_would_keep_off_are_named(sandbox, doctor):
+    tpu = {"key": "google.com/tpu", "operator": "Exists"}
+    for called, spec in {
+        "metrics": {"tolerations": [tpu]},
+        "tolerant": {"tolerations": [{"operator": "Exists"}]},
+        "fenced": {"tolerations": [tpu, {"key": "tpu-pools/holder", "operator": "Exists"}]},
+        "elsewhere": {"tolerations": [tpu], "nodeSelector": {"gpu": "true"}},
+        "cpu-only": {},
+    }.items():
+        pod = {"metadata": {"labels": {"app": called}}, "spec": spec}
+        spec["containers"] = [{"name": "main", "image": "agent"}]
+        body = {"selector": {"matchLabels": {"app": called}}, "template": pod}
+        path = "/apis/apps/v1/namespaces/default/daemonsets"
+        sandbox.kube.create(path, {"metadata": {"name": called}, "spec": body})
+    assert "DaemonSet default/metrics | " in doctor.only("warning fence")
+
+
+def test_the_holds_that_still_need_the_wider_job_role_are_named(sandbox, doctor, fleet):
+    fleet.up({"a": specs.fixed(1)})
+    path = f"{LEASES}/pool-{specs.name('a', 0)}"
+    rewrite(sandbox, path, format=1, state="held")
+    sandbox.kube.patch(path, {"spec": {"holderIdentity": "trainer", "leaseDurationSeconds": 60}})
+    assert "wider role: trainer | " in doctor.only("warning holds")

@@ -5,13 +5,17 @@ import time
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from tests.support.fleet import LEASES
+from tests.support.fleet import ASKS, LEASES
 from tests.support.specs import FLEET
 from tpu_pools.kube.formats import KINDS
 
 HERE = Path(__file__).parent
 NAMESPACE = f"tpu-pools-{FLEET}"
-COLLECTIONS = {"configmaps": f"/api/v1/namespaces/{NAMESPACE}/configmaps", "leases": LEASES}
+COLLECTIONS = {
+    "configmaps": f"/api/v1/namespaces/{NAMESPACE}/configmaps",
+    "leases": LEASES,
+    "asks": ASKS,
+}
 HOLDER = "trainer"
 FORMER = "former"
 """A holder and a team that only the archive knows, from format 2 on."""
@@ -42,8 +46,10 @@ def restore(folder, project):
     then, now = about["time"], time.time()
     for pool in read(folder, "pools", sandbox):
         sandbox.gke.add_pool(pool)
-    sandbox.kube.create("/api/v1/namespaces", {"metadata": {"name": NAMESPACE}})
-    for name, path in COLLECTIONS.items():
+    recorded = {name: it for name, it in COLLECTIONS.items() if (folder / f"{name}.json").exists()}
+    for namespace in {path.split("/")[-2] for path in recorded.values()}:
+        sandbox.kube.create("/api/v1/namespaces", {"metadata": {"name": namespace}})
+    for name, path in recorded.items():
         for stored in read(folder, name, sandbox):
             sandbox.kube.create(path, _moved(stored, then, now))
 
@@ -62,7 +68,7 @@ def _moved(stored, then, now):
         return value + now - then if abs(value - then) < _YEAR else value
 
     for documents in (stored.get("data", {}), stored["metadata"].get("annotations", {})):
-        for key, text in documents.items():
+        for key, text in ((key, it) for key, it in documents.items() if it.startswith("{")):
             documents[key] = json.dumps(json.loads(text, parse_float=number))
     if renewed := stored.get("spec", {}).get("renewTime"):
         moved = datetime.fromisoformat(renewed) + timedelta(seconds=now - then)

@@ -45,6 +45,20 @@ def test_a_recorded_fleet_opens_unchanged_keeps_its_holder_and_can_be_destroyed(
     (note,) = fleet.run(lambda run: run.provisioner.snapshot()).notes.failures
     assert (note.set, note.cause) == ("sweeps", "stockout")
 
+    history, usage = client.history(since=None), client.usage(since="2000-01-01")
+    if folder.name != "format-1":
+        leased = [(it.kind, it.holder) for it in history if it.holder not in (None, FORMER)]
+        assert leased == [("leased", HOLDER), ("leased", "finished"), ("released", "finished")]
+
+    # A job that restarts gets its pool back, with the label that its selector needs.
+    lease = client.acquire("train", holder=HOLDER, timeout=0, duration="1h")
+    taint = HOLDER if folder.name == "format-3" else None
+    assert (lease.pools, fleet.fences(held.name)) == ([held.name], {(HOLDER, taint)})
+    lease.detach()
+    assert client.history(since=None) == history
+    used = {row.key: row.used_chip_hours for row in client.usage(since="2000-01-01")}
+    assert all(used[row.key] >= row.used_chip_hours for row in usage if row.key != "(idle)")
+
     client.thaw()
     assert HOLDER in project.destroy(ok=False)
     assert fleet.pools() == {held.name}

@@ -1,17 +1,14 @@
 """Each change is on record once, with whoever made it."""
 
 from asyncio import create_task, sleep
-from dataclasses import replace
 
 import pytest
-from tpu_pools.leasing.journal import Act, journal
 
 from tests.support.specs import demand, fixed, name
 from tests.support.stage import staged
 from tpu_pools import FleetError
 from tpu_pools.kube import archive
 from tpu_pools.model.stored.ledger import HistoryEvent
-from tpu_pools.model.stored.pool_lease import PoolLease
 
 POOL = name("a", 0)
 
@@ -159,12 +156,3 @@ async def test_an_owners_unpin_leaves_the_pins_of_others(stage):
     assert await floor() == 1
     await client.unpin("a")
     assert await floor() is None
-
-
-def test_a_writer_whose_clock_is_behind_stamps_after_what_is_on_record():
-    lease = PoolLease(pool="p", set="a")
-    lease = replace(lease, journal=journal(None, lease, Act("round", 100.0, creates=True)))
-    recorded = lease.journal[-1].stamp
-    lease = replace(lease, journal=journal(lease, lease, Act("round", 100.1, recorded=recorded)))
-    *_, last = journal(lease, replace(lease, drained=True), Act("operator", 99.5))
-    assert (last.kind, last.stamp > recorded) == ("drained", True)

@@ -10,7 +10,7 @@ import pytest
 from tests.simulation.referee import EPOCH, hosts_of
 from tests.simulation.virtual_time import now
 from tests.support.specs import ZONE, demand, fixed, name
-from tests.support.stage import staged
+from tests.support.stage import staged, until
 from tpu_pools import SpecError, TpuPoolsError
 from tpu_pools.client.autoscale import Autoscaler
 
@@ -131,8 +131,9 @@ async def test_through_crashes_it_is_within_a_percent_of_the_referees_count(stag
     def count():
         for pool, body in world.ours().items():
             if body["status"] == "RUNNING":
-                spec = world.kube.objects["leases"][f"pool-{pool}"]["spec"]
-                held = spec.get("holderIdentity") and is_live(spec)
+                holder = world.kube.objects["leases"][f"pool-{pool}"]["spec"].get("holderIdentity")
+                asks = (it["spec"] for it in world.kube.objects["asks"].values())
+                held = any(it["holderIdentity"] == holder and is_live(it) for it in asks)
                 busy = world.pods_on(world.nodes_of(pool))
                 truth["default" if held else "research" if busy else "(idle)"] += (
                     4 * hosts_of(body) / HOUR
@@ -151,3 +152,42 @@ async def test_through_crashes_it_is_within_a_percent_of_the_referees_count(stag
     counted = {row.key: row.used_chip_hours + row.idle_chip_hours for row in rows}
     assert world.tally["crashes"] > 10
     assert {key: counted[key] for key in truth} == pytest.approx(truth, rel=0.01)
+
+
+@staged
+async def test_a_pool_that_no_round_has_seen_is_counted_while_it_is_leased(stage):
+    await stage.up({"a": fixed(1, accelerator="v6e-16")}, wait=False)
+    await sleep(10)
+    async with stage.client().acquire("a", holder="job"):
+        await sleep(2 * HOUR)
+    for _ in range(2):
+        used = {row.key: row.used_chip_hours for row in await stage.client().usage()}
+        assert used["default"] == pytest.approx(32, abs=0.02)
+        await stage.client().reconcile()
+
+
+@staged
+async def test_an_autoscaler_that_was_stopped_in_its_turn_leaves_the_ledger_as_it_is(stage):
+    await stage.up({"a": demand(1, 2)})
+    stage.autoscale(stopped := stage.process("autoscaler"))
+    await sleep(5)
+    send = stopped.send
+
+    async def stopping(method, path, *rest):
+        if method == "PUT" and path.endswith("/ledger") and stage.stored("pins"):
+            stopped.send, stopped.stalled_until = send, now() + 600
+        return await send(method, path, *rest)
+
+    await stage.client().delete_pools_above("a", 2, wait=False)
+    stopped.send = stopping
+    stage.run_pod("train", name("a", 0), "research")
+    await until(lambda: stopped.stalled_until)
+    stage.autoscale()
+    async with stage.client().acquire("a", holder="job"):
+        began = now()
+        await sleep(1200)
+        used = 8 * (now() - began) / HOUR
+    rows = {row.key: row.used_chip_hours for row in await stage.client().usage()}
+    assert rows["default"] == pytest.approx(used, abs=0.02)
+    kinds = [event.kind for event in await stage.client().history(name("a", 1))]
+    assert kinds == ["created", "ready", "leased", "released"]

@@ -43,7 +43,9 @@ def test_an_unknown_key_in_the_record_stops_rounds_and_no_job(fleet, path):
     assert stored(fleet.sandbox.kube.get(RECORD)) == record
 
 
-@pytest.mark.parametrize("fields", [{"state": "hibernating"}, {"format": 2}, {"hosts": "two"}])
+@pytest.mark.parametrize(
+    "fields", [{"phase": {"state": "hibernating"}}, {"format": 3}, {"facts": {"hosts": "two"}}]
+)
 def test_a_lease_that_cannot_be_read_counts_as_held_and_is_left_as_it_is(fleet, fields):
     fleet.up({"a": fixed(1)})
     rewrite(fleet.sandbox, LEASE, **fields)

@@ -66,8 +66,8 @@ async def test_a_holder_sends_only_its_renewals(stage):
     process = stage.process("holder")
     await stage.client(process).acquire("a", holder="job", slices=2)
     sent = await spent(stage, process)
-    assert sent.keys() == {("PUT", "leases")}
-    assert 58 <= sent["PUT", "leases"] <= 60
+    assert sent.keys() == {("PUT", "asks")}
+    assert 29 <= sent["PUT", "asks"] <= 30
 
 
 @staged
@@ -85,21 +85,23 @@ async def test_many_holders_of_one_client_share_their_watches_and_each_hears_its
 
 @pytest.mark.parametrize("waiters", [1, 30])
 @staged
-async def test_waiters_list_once_between_them_and_then_only_renew(stage, waiters):
+async def test_waiters_read_no_pool_node_or_pod_and_only_renew(stage, waiters):
     await stage.up({"a": fixed(2)})
     await stage.client().acquire("a", holder="first")
     stage.run_pod("train", name("a", 1))
-    process = stage.process("holder")
-    client = stage.client(process)
+    stage.autoscale()
+    client = stage.client(process := stage.process("job"))
 
     async def wait(index):
         return await client.acquire("a", holder=f"job-{index}", timeout=None, priority=-index)
 
     waits = [create_task(wait(index)) for index in range(waiters)]
     await sleep(5)
-    assert process.requests["LIST", "nodes"] == 1
-    assert {process.requests["WATCH", kind] for kind in KINDS} == {1}
-    assert (await spent(stage, process)).keys() == {("PUT", "leases")}
+    assert {kind for _, kind in process.requests} <= {"asks", "configmaps", "v1"}
+    assert process.requests["WATCH", "asks"] <= 4
+    sent = await spent(stage, process)
+    assert sent.pop(("LIST", "leases")) <= 30, "whether an autoscaler is still alive"
+    assert sent.keys() == {("PUT", "asks")}
 
     stage.kube.drop("pods", "train")
     await sleep(0.5)
@@ -205,7 +207,7 @@ def test_the_real_server_is_followed_through_a_cut(fleet, sandbox, tap):
         with sandbox.kube.down():
             eventually(lambda: "cannot reach Kubernetes" in str(autoscaling.errors))
             tap.calls.clear()
-        sandbox.kube.run_pod("train", POOL)
+        sandbox.kube.run_pod("train", POOL, tolerations=lease.tolerations)
         eventually(lambda: fleet.leases()[POOL].get("pod"))
         assert "/api/v1/pods" not in {call.path for call in tap.calls}
         sandbox.gke.preempt(POOL)
@@ -218,7 +220,8 @@ def test_the_servers_cache_answers_a_fresh_read_only_once_it_has_caught_up(
     monkeypatch.setattr(source, "_SHORT_SCAN", 0)
     fleet.up({"a": fixed(2)})
     sandbox.kube.run_pod("train", POOL)
-    assert fleet.client().acquire("a", holder="job", timeout=0).pools == [name("a", 1)]
+    fleet.up({"a": fixed(0)})
+    assert fleet.pools() == {POOL}
     assert {
         call.params.get("resourceVersionMatch")
         for call in tap.calls

@@ -157,14 +157,14 @@ async def test_a_node_whose_status_cannot_be_read_is_unready_and_keeps_its_pods(
 
 @pytest.mark.parametrize("time", [YEAR_0, YEAR_9999])
 @staged
-async def test_a_pool_lease_with_an_odd_time_counts_as_held(stage, time):
+async def test_a_dead_jobs_ask_with_an_odd_time_keeps_no_pool(stage, time):
     await stage.up({"a": fixed(2)})
     await (await stage.client().acquire("a", holder="job")).detach()
-    rewrite(stage, "leases", f"pool-{POOL}", spec={"renewTime": time})
+    rewrite(stage, "asks", stage.ask_of("job"), spec={"renewTime": time})
     errors = []
     stage.autoscale(on_error=errors.append)
     await asyncio.sleep(300)
-    assert (errors, (await stage.client().status()).sets["a"].held) == ([], 1)
+    assert (errors, (await stage.client().status()).sets["a"].held) == ([], 0)
 
 
 @staged
@@ -184,9 +184,14 @@ async def test_a_pod_that_finished_in_the_year_9999_stops_no_round(stage):
 
 
 @staged
-async def test_a_holder_whose_lease_gets_the_year_0_is_told(stage):
+async def test_a_holder_whose_ask_gets_the_year_0_mends_it(stage):
     await stage.up({"a": fixed(1)})
     lease = await stage.client().acquire("a", holder="job")
-    rewrite(stage, "leases", f"pool-{POOL}", spec={"renewTime": YEAR_0})
-    assert POOL in await lease.wait_for_trouble(5)
-    assert "is damaged" in await stage.warnings()
+    stage.autoscale()
+    rewrite(stage, "asks", stage.ask_of("job"), spec={"renewTime": YEAR_0})
+    assert await lease.wait_for_trouble(300) == {}
+    assert (stage.holders(), lease.unconfirmed, await stage.warnings()) == (
+        {POOL: "job"},
+        False,
+        "",
+    )

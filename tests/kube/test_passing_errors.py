@@ -93,8 +93,8 @@ async def test_a_job_that_may_not_watch_is_told_so(stage):
     await stage.up({"a": fixed(1)})
     await stage.client().acquire("a", holder="first")
     process = stage.process("holder")
-    process.refusals = {("WATCH", "configmaps"): 403}
-    with pytest.raises(PermissionDenied, match=r"403 to a watch of .*/configmaps"):
+    process.refusals = {("WATCH", "asks"): 403}
+    with pytest.raises(PermissionDenied, match=r"403 to a watch of .*/tpu-asks-test/leases"):
         await stage.client(process).acquire("a", holder="job", timeout=70)
 
 
@@ -102,15 +102,15 @@ async def test_a_job_that_may_not_watch_is_told_so(stage):
 async def test_a_waiter_outlasts_a_few_refusals_of_its_watch_but_not_the_loss_of_the_right(stage):
     await stage.up({"a": fixed(1)})
     stage.run_pod("train", name("a", 0))
-    process = stage.process("holder")
+    process = stage.process("job")
     waiting = ensure_future(stage.client(process).acquire("a", holder="job"))
     await sleep(1)
-    process.refusals = {("WATCH", "nodes"): 403}
-    await until(lambda: process.requests["WATCH", "nodes"] == 4)
+    process.refusals = {("WATCH", "asks"): 403}
+    await until(lambda: process.requests["WATCH", "asks"] == 4)
     process.refusals = {}
     await sleep(60)
     assert not waiting.done()
-    process.refusals = {("WATCH", "nodes"): 403}
+    process.refusals = {("WATCH", "asks"): 403}
     await sleep(60)
     assert isinstance(waiting.exception(), PermissionDenied)
 
@@ -148,10 +148,10 @@ async def test_the_callers_name_is_asked_for_until_it_is_known(stage):
     process = stage.process("script")
     refuse_once(process, "/selfsubjectreviews", 503)
     client = stage.client(process)
-    for holder in ("first", "second"):
-        await (await client.acquire("a", holder=holder)).release()
-    leased = [it.actor for it in await client.history() if it.kind == "leased"]
-    assert [actor.split()[0] for actor in leased] == ["somebody", "operator"]
+    for undo in (False, True):
+        await client.drain(name("a", 0), undo=undo)
+    drains = [it.actor for it in await client.history() if "drained" in it.kind]
+    assert [actor.split()[0] for actor in drains] == ["somebody", "operator"]
 
 
 @staged

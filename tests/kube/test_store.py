@@ -9,8 +9,10 @@ from tests.support.acting import holders, states
 from tests.support.fleet import LEASES
 from tests.support.specs import fixed, name, names
 from tests.support.tap import refusal
+from tests.support.world import held
 from tpu_pools.errors import Unavailable
 from tpu_pools.kube.api import Conflict
+from tpu_pools.model.stored.pool_lease import PoolLease
 
 POOL = name("a", 0)
 PATH = f"{LEASES}/pool-{POOL}"
@@ -24,7 +26,7 @@ def with_lease(fleet):
     def call(work):
         async def main(run):
             store = await run.provisioner.cloud.store()
-            return await work(store, await store.pool_lease(POOL))
+            return await work(store, await store.reread(PoolLease(pool=POOL, set="a")))
 
         return fleet.run(main)
 
@@ -32,7 +34,7 @@ def with_lease(fleet):
 
 
 def test_a_time_on_a_whole_second_is_written_with_six_digits(sandbox, with_lease):
-    with_lease(lambda store, lease: store.save(replace(lease, renewed=1_767_225_600.0)))
+    with_lease(lambda store, lease: store.save(lease.having(**held(renewed=1_767_225_600.0))))
     assert sandbox.kube.get(PATH)["spec"]["renewTime"] == "2026-01-01T00:00:00.000000Z"
 
 
@@ -40,10 +42,10 @@ def test_a_late_write_neither_revives_a_deleted_lease_nor_reaches_its_successor(
     async def write_late(store, lease):
         fleet.sandbox.kube.delete(PATH)
         with pytest.raises(Conflict):
-            await store.save(replace(lease, holder="late"))
+            await store.save(lease.having(**held("late")))
         assert fleet.leases() == {}
         await store.save(replace(lease, origin=None))
-        for late in (store.save(replace(lease, holder="late")), store.remove(lease)):
+        for late in (store.save(lease.having(**held("late"))), store.remove(lease)):
             with pytest.raises(Conflict):
                 await late
 
@@ -53,8 +55,8 @@ def test_a_late_write_neither_revives_a_deleted_lease_nor_reaches_its_successor(
 
 def test_a_lease_that_changed_since_it_was_read_is_neither_replaced_nor_removed(fleet, with_lease):
     async def write_stale(store, lease):
-        await store.save(replace(lease, holder="winner"))
-        for stale in (store.save(replace(lease, holder="loser")), store.remove(lease)):
+        await store.save(lease.having(**held("winner")))
+        for stale in (store.save(lease.having(**held("loser"))), store.remove(lease)):
             with pytest.raises(Conflict):
                 await stale
 

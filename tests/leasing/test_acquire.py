@@ -1,18 +1,17 @@
 """Waiting for slices: all or none, in order, and cancelled with a reason."""
 
 import asyncio
-import time
 from contextlib import suppress
 
 import pytest
 
 from tests.support.acting import (
     DEADLINE,
-    credentials_with,
     declare,
     holders,
     in_background,
     queue_up,
+    rewrite,
     waiters,
 )
 from tests.support.fleet import LEASES
@@ -20,15 +19,6 @@ from tests.support.specs import FLEET, ZONE, demand, elastic, fixed, name, names
 from tests.support.waiting import eventually
 from tpu_pools import AsyncFleetClient
 from tpu_pools.errors import FleetError, LeaseCancelled, LeaseTimeout, SpecError, Unavailable
-from tpu_pools.kube.formats import decode_pool_lease, encode
-from tpu_pools.leasing.transitions import take
-
-
-def give(fleet, pool, holder):
-    """Write a holder's name straight into a pool's Lease."""
-    path = f"{LEASES}/pool-{pool}"
-    lease = decode_pool_lease(fleet.sandbox.kube.get(path))
-    fleet.sandbox.kube.replace(path, encode(take(lease, holder, time.time(), 60, None)))
 
 
 def test_a_gang_that_does_not_fit_holds_nothing_and_leaves_nothing(fleet):
@@ -42,19 +32,21 @@ def test_a_gang_that_does_not_fit_holds_nothing_and_leaves_nothing(fleet):
 
 def test_a_gang_that_loses_one_swap_gives_back_the_rest(fleet, tap):
     fleet.up({"a": fixed(2)})
-    rival = fleet.client()
-    tap.once_before(lambda call: call.pool == name("a", 1), lambda: rival.acquire("a", holder="b"))
-    with pytest.raises(LeaseTimeout):
-        fleet.client().acquire("a", holder="gang", slices=2, ttl="1h", timeout=0)
-    assert holders(fleet) == {name("a", 1): "b"}
-    assert fleet.leases()[name("a", 0)]["state"] == "free"
+    path = f"{LEASES}/pool-{name('a', 1)}"
+    tap.once_before(
+        lambda call: call.pool == name("a", 1),
+        lambda: rewrite(fleet.sandbox, path, orders={"drained": True}),
+    )
+    with pytest.raises(LeaseTimeout, match="drained"):
+        fleet.client().acquire("a", holder="gang", slices=2, timeout=0)
+    assert (holders(fleet), fleet.fences()) == ({}, {(None, None)})
 
 
 @pytest.mark.parametrize("timeout", [0, 60])
 def test_two_acquires_at_once_by_one_holder_share_one_lease(fleet, tap, timeout):
     fleet.up({"a": fixed(2)})
     twin, won = fleet.client(), []
-    tap.once_before(lambda call: call.holder, lambda: won.append(twin.acquire("a", holder="job")))
+    tap.once_before(lambda call: call.asker, lambda: won.append(twin.acquire("a", holder="job")))
     with suppress(LeaseTimeout):
         won.append(fleet.client().acquire("a", holder="job", timeout=timeout))
     assert holders(fleet) == {name("a", 0): "job"}
@@ -74,68 +66,36 @@ def test_a_scheduler_and_its_successor_that_both_wait_get_one_gang(fleet):
     assert old.result(30).pools == new.result(30).pools == list(holders(fleet))
 
 
-def test_a_waiter_gives_its_win_back_if_its_twin_has_won_another_pool(fleet, tap):
-    fleet.up({"a": fixed(2)})
-    running = fleet.client().acquire("a", holder="running", slices=2)
-    waiting = queue_up(fleet, fleet.client(), "a", "job")
+@pytest.mark.parametrize("write", ["ask", "grant", "fence", "answer"])
+@pytest.mark.parametrize("arrives", ["at once", "late"])
+def test_a_write_whose_reply_is_lost_still_ends_with_exactly_the_gang(fleet, tap, write, arrives):
+    matches = {
+        "ask": lambda call: call.asker,
+        "grant": lambda call: call.holder,
+        "fence": lambda call: call.method == "PATCH",
+        "answer": lambda call: call.asker and b"groups" in call.body,
+    }[write]
+    late = []
 
-    def twin_wins():
-        running.release(name("a", 1))
-        give(fleet, name("a", 1), "job")
-
-    tap.once_before(lambda call: call.holder == "job" and call.pool, twin_wins)
-    running.release(name("a", 0))
-    assert waiting.result(30).pools == list(holders(fleet)) == [name("a", 1)]
-
-
-def test_a_claim_whose_reply_is_lost_still_ends_with_exactly_its_gang(fleet, tap):
     async def lose_a_reply(call, forward):
-        reply = await forward()
-        if call.holder:
+        if not matches(call):
+            return await forward()
+        if late:
             tap.intercept = None
-            raise Unavailable("the reply was lost")
-        return reply
+            await late.pop()()
+            return await forward()
+        if arrives == "late":
+            late.append(forward)
+        else:
+            tap.intercept = None
+            await forward()
+        raise Unavailable("the connection broke")
 
     fleet.up({"a": fixed(3)})
     tap.intercept = lose_a_reply
     lease = fleet.client().acquire("a", holder="gang", slices=2)
     assert (len(lease.pools), holders(fleet)) == (2, dict.fromkeys(lease.pools, "gang"))
-
-
-def delay_the_first_claim(tap, until, meanwhile):
-    """Its connection breaks, and it arrives just before the first call that `until` matches."""
-    late = []
-
-    async def intercept(call, forward):
-        if call.holder and not late:
-            late.append(forward)
-            raise Unavailable("the connection broke")
-        if late and until(call):
-            tap.intercept = None
-            await late[0]()
-            meanwhile()
-        return await forward()
-
-    tap.intercept = intercept
-
-
-def test_a_claim_that_arrives_late_is_checked_like_any_other(fleet, tap):
-    fleet.up({"a": fixed(2)})
-    kube = fleet.sandbox.kube
-    delay_the_first_claim(tap, lambda call: call.holder, lambda: kube.run_pod("p", name("a", 0)))
-    lease = fleet.client().acquire("a", holder="job", timeout=DEADLINE)
-    assert lease.pools == list(holders(fleet)) == [name("a", 1)]
-
-
-def test_a_claim_that_arrives_late_is_not_kept_while_its_gang_waits(fleet, tap):
-    fleet.up({"a": fixed(2)})
-    delay_the_first_claim(
-        tap, lambda call: call.method == "POST", lambda: give(fleet, name("a", 1), "other")
-    )
-    waiting = queue_up(fleet, fleet.client(), "a", "gang", slices=2)
-    eventually(lambda: holders(fleet) == {name("a", 1): "other"})
-    fleet.client().acquire("a", holder="other").release()
-    assert waiting.result(DEADLINE).pools == [name("a", 0), name("a", 1)]
+    assert [fleet.fences(pool) for pool in lease.pools] == [{("gang", "gang")}] * 2
 
 
 def test_a_gang_lies_in_one_zone_and_only_on_ready_pools(fleet):
@@ -201,15 +161,6 @@ def test_two_holders_that_grow_at_once_are_not_handed_each_others_pools(fleet):
         each.result(DEADLINE)
     assert holders(fleet) == dict.fromkeys(loser.pools, loser.holder)
     assert len(loser.pools) == 2
-
-
-def test_a_job_needs_no_gke_write_and_may_only_update_leases(fleet):
-    fleet.up({"a": fixed(1)})
-    reads = dict.fromkeys(["configmaps", "nodes", "pods"], "list watch")
-    rights = credentials_with(fleet.sandbox, reads | {"leases": "get list watch update"}, "viewer")
-    with fleet.client(credentials=rights).acquire("a", holder="job") as lease:
-        assert holders(fleet) == {lease.pools[0]: "job"}
-    assert holders(fleet) == {}
 
 
 def test_a_waiter_is_demand_and_gets_the_pool_made_for_it(fleet):
@@ -278,14 +229,13 @@ def test_a_dead_waiter_blocks_nobody_once_its_request_expires(fleet, tap):
     client, dying = fleet.client(), fleet.client()
     client.acquire("a", holder="running", duration="1h")
     queue_up(fleet, dying, "a", "dead", slices=2)
-    tap.refuse(lambda call: call.method == "DELETE", 403)
+    tap.refuse(lambda call: call.asker == "dead", 403)
     dying.close()
     tap.intercept = None
     assert waiters(fleet).keys() == {"dead"}
 
     tap.skip(182)
     assert client.acquire("a", holder="next", timeout=0).pools == [name("a", 1)]
-    fleet.round()
     assert waiters(fleet) == {}
 
 
@@ -306,6 +256,7 @@ def test_bad_arguments_are_named_before_anything_is_written(fleet):
         ({"timeout": "soon"}, "timeout: .*soon"),
         ({"ttl": "1d"}, "ttl: .*1d"),
         ({"duration": 0}, "duration: 0"),
+        ({"duration": "169h"}, "duration: '169h' .* 2s to 168h"),
     ]:
         with pytest.raises(SpecError, match=message):
             client.acquire(**{"set": "train", "holder": "job"} | bad)
@@ -315,7 +266,9 @@ def test_bad_arguments_are_named_before_anything_is_written(fleet):
 def test_a_holders_name_is_only_text(fleet):
     holder = "ünï/code, x!=y (a b) " + "z" * 200
     fleet.up({"a": fixed(1)})
-    with fleet.client().acquire("a", holder=holder):
+    with fleet.client().acquire("a", holder=holder) as lease:
         raw = fleet.sandbox.kube.get(f"{LEASES}/pool-{name('a', 0)}")
         assert raw["spec"]["holderIdentity"] == holder
+        [(label, taint)] = fleet.fences()
+        assert lease.node_selector["tpu-pools/holder"] == label == taint != holder
     assert holders(fleet) == {}

@@ -3,8 +3,9 @@
 import pytest
 
 from tests.support.acting import holders, states
-from tests.support.fleet import LEASES
+from tests.support.fleet import ASKS
 from tests.support.specs import fixed, name, names
+from tests.support.stage import staged
 from tests.support.waiting import eventually
 from tpu_pools.errors import LeaseLost, LeaseTimeout
 
@@ -17,7 +18,7 @@ def test_a_lease_is_renewed_in_the_background(fleet):
     renewals = set()
 
     def renewed_twice():
-        renewals.add(fleet.sandbox.kube.get(f"{LEASES}/pool-{POOL}")["spec"]["renewTime"])
+        renewals.update(ask["spec"]["renewTime"] for ask in fleet.sandbox.kube.list(ASKS))
         return len(renewals) > 2
 
     eventually(renewed_twice)
@@ -27,7 +28,9 @@ def test_a_restarted_scheduler_re_attaches_to_its_pools_and_their_pods(fleet):
     fleet.up({"a": fixed(4), "b": fixed(1)})
     before = fleet.client()
     with before.acquire("a", holder="other"), before.acquire("a", holder="job", slices=2) as lease:
-        fleet.sandbox.kube.run_pod("train", affinity=lease.node_affinity)
+        fleet.sandbox.kube.run_pod(
+            "train", affinity=lease.node_affinity, tolerations=lease.tolerations
+        )
         lease.detach()
     before.close()
 
@@ -115,13 +118,15 @@ def test_a_holder_hears_of_a_release_from_outside_and_cannot_undo_the_next_lease
     assert holders(fleet) == {POOL: "next"}
 
 
-def test_a_holder_that_cannot_renew_knows_so_before_anyone_may_take_its_pool(fleet, tap):
-    fleet.up({"a": fixed(1)})
-    lease = fleet.client().acquire("a", holder="job", duration=2)
-    tap.refuse(lambda call: call.holder == "job", 503)
-    fleet.client().acquire("a", holder="next", timeout=60)
-    assert lease.unconfirmed or lease.lost
-    eventually(lambda: lease.lost)
+@staged
+async def test_a_holder_that_cannot_renew_knows_so_before_anyone_may_take_its_pool(stage):
+    await stage.up({"a": fixed(1)})
+    lease = await stage.client(process := stage.process("holder")).acquire("a", holder="job")
+    process.refusals = {("PUT", "asks"): 503, ("WATCH", "asks"): 503}
+    await stage.client().acquire("a", holder="next", timeout=200)
+    assert (lease.unconfirmed, lease.lost) == (True, False)
+    process.refusals = {}
+    assert await lease.wait_for_trouble(60) == {POOL: "it is now held by next"}
 
 
 def test_the_next_job_may_take_a_cooling_pool(fleet):

@@ -58,7 +58,7 @@ def test_the_ttl_is_the_leases_or_else_the_pods_or_else_the_sets(fleet, tap):
     fleet.up({key: fixed(1, ttlAfterFinished="20m") for key in cases})
     lease = client.acquire("leased", holder="job", ttl="40m")
     for key, (annotations, _) in cases.items():
-        kube.run_pod(key, name(key, 0), annotations=annotations)
+        kube.run_pod(key, name(key, 0), annotations=annotations, tolerations=lease.tolerations)
     fleet.up()
     (warning,) = fleet.warnings
     assert "default/bad" in warning
@@ -78,8 +78,8 @@ def test_the_ttl_is_the_leases_or_else_the_pods_or_else_the_sets(fleet, tap):
 
 def test_a_pod_holds_its_pool_after_the_lease_it_ran_under_has_ended(fleet):
     fleet.up({"a": fixed(1)})
-    with fleet.client().acquire("a", holder="job"):
-        fleet.sandbox.kube.run_pod("train", POOL)
+    with fleet.client().acquire("a", holder="job") as lease:
+        fleet.sandbox.kube.run_pod("train", POOL, tolerations=lease.tolerations)
     fleet.up({})
     assert (fleet.pools(), states(fleet)) == ({POOL}, {POOL: "held"})
 
@@ -158,7 +158,7 @@ def test_a_return_is_undone_when_the_pool_is_wanted_again(fleet):
     assert fleet.sent("DELETE") == []
 
 
-def test_acquire_passes_over_a_pool_with_a_pod_even_one_that_lands_as_it_claims(fleet, tap):
+def test_acquire_passes_over_a_pool_with_a_pod_even_one_that_lands_as_it_is_granted(fleet, tap):
     kube = fleet.sandbox.kube
     fleet.up({"a": fixed(3)})
     kube.run_pod("early", name("a", 0))

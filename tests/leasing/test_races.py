@@ -1,13 +1,14 @@
-"""`acquire` against a shrink, in compare-and-swap races on the real API server."""
+"""A grant against a shrink, in compare-and-swap races on the real API server."""
 
 import asyncio
 import random
 from collections import defaultdict
+from dataclasses import replace
 
 from tests.support.fleet import TOKEN
 from tests.support.specs import FLEET, fixed, name
 from tpu_pools import AsyncFleetClient
-from tpu_pools.errors import LeaseTimeout
+from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.provisioner import lifecycle
 
 HEATS, LANES = 4, 50
@@ -46,13 +47,10 @@ class StartingGate:
         return reply
 
 
-async def acquire(client, set_name):
-    try:
-        lease = await client.acquire(set_name, holder="job", timeout=0, duration="1h")
-    except LeaseTimeout:
-        return None
-    await lease.detach()
-    return lease
+async def ask(store, set_name):
+    terms = {"serial": store.clock.now(), "renewed": store.clock.now(), "duration": 3600}
+    terms |= {"owner": "job", "waiter": True, "once": True, "min": 1, "max": 1}
+    await store.save_anywhere(SliceRequest(set=set_name, holder="job", **terms))
 
 
 def test_in_200_races_no_holder_loses_its_pool_and_both_sides_win_some(fleet, tap, capsys):
@@ -65,21 +63,28 @@ def test_in_200_races_no_holder_loses_its_pool_and_both_sides_win_some(fleet, ta
         await lifecycle.up(run, full, TOKEN)
         gke.clear_log()
         tap.calls.clear()
+        store = await client.provisioner.cloud.store()
+        await store.record()
+        await asyncio.gather(*(ask(store, key) for key in full.sets))
         tap.intercept = gate = StartingGate(chance)
-        jobs = asyncio.gather(*(acquire(client, key) for key in full.sets))
+        granting = asyncio.create_task(client.provisioner.granting.tend())
         await gate.jobs_ready.wait()
         await lifecycle.up(run, empty, TOKEN)
-        leases = list(filter(None, await jobs))
+        await granting
         tap.intercept = None
 
-        held = {pool for lease in leases for pool in lease.pools}
+        await client.provisioner.granting.tend()
+        asks = (await store.leases()).requests
+        held = {pool for it in asks for pool in it.reply.slices}
         assert gate.statuses == {
             pool: {"job": 200, "round": 409} if pool in held else {"job": 409, "round": 200}
             for pool in everyone
         }
         assert fleet.pools() == held
         assert set(fleet.sent("DELETE")) == everyone - held
-        await asyncio.gather(*(lease.release() for lease in leases))
+        await asyncio.gather(
+            *(store.save(replace(it, answer=None, done=True, has=())) for it in asks)
+        )
         return len(held)
 
     async def heats(run):
@@ -89,6 +94,6 @@ def test_in_200_races_no_holder_loses_its_pool_and_both_sides_win_some(fleet, ta
     fleet.spec = full
     jobs_won = sum(fleet.run(heats))
     with capsys.disabled():
-        print(f"\nof {HEATS * LANES} races, acquire won {jobs_won}", end=" ")
+        print(f"\nof {HEATS * LANES} races, a grant won {jobs_won}", end=" ")
         print(f"and delete won {HEATS * LANES - jobs_won}")
     assert 0 < jobs_won < HEATS * LANES

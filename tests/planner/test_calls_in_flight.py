@@ -109,12 +109,12 @@ def test_a_repeated_create_remembers_the_labels_of_the_try_that_may_still_land()
     world.having(pools={}, nodes=[], writer=Writer(unanswered=(Unanswered(POOL, True, NOW + 5),)))
     [step] = world.plan().steps
     assert "team" not in step.call.body["config"]["labels"]
-    assert "team" in step.lease.labels
+    assert "team" in step.lease.applied.labels
 
 
 def test_a_pool_is_rolled_if_the_create_of_a_lost_lease_won_with_another_shape():
     winner = World({"a": fixed(1)}).pool("a", 0).snapshot
     world = World({"a": fixed(1, accelerator="v6e-16")}).pool("a", 0)
     (pool,) = world.having(pools=winner.pools, nodes=winner.nodes).plan().pools()
-    assert (pool.fate, pool.view.lease.chips) == (Fate.DELETE, 8)
+    assert (pool.fate, pool.view.lease.facts.chips) == (Fate.DELETE, 8)
     assert "shape v6e-8 → v6e-16" in words(pool.reason)

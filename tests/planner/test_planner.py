@@ -75,7 +75,7 @@ def test_a_delete_is_sent_only_after_every_node_has_been_tainted_for_the_settle_
 def test_a_pod_that_lands_on_a_returning_pool_undoes_the_return():
     world = World({"a": fixed(0)}).pool("a", 0, **returning(60)).running_pod("a", 0)
     (step,) = world.plan().steps
-    assert (step.lease.state, step.taints, step.call) == ("held", {FleetTaint.DRAINING}, None)
+    assert (step.lease.is_open, step.taints, step.call) == (True, {FleetTaint.DRAINING}, None)
 
 
 def test_force_sends_the_delete_of_just_the_named_pool_at_once():

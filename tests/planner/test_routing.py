@@ -130,7 +130,7 @@ def test_a_flex_start_pool_cools_from_the_last_demand():
     [step] = world.plan().steps
     assert world.having(leases={step.pool: step.lease}, now=NOW + 3600).plan().steps == []
     [pool] = world.having(pods=[]).plan().pools()
-    assert (pool.fate, pool.view.lease.cooling_until) == (Fate.RETAIN, NOW + 3900)
+    assert (pool.fate, pool.view.lease.use.cooling_until) == (Fate.RETAIN, NOW + 3900)
 
 
 def test_a_pod_that_is_aimed_at_a_pool_says_so():

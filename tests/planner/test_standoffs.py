@@ -7,7 +7,7 @@ from tests.support.specs import demand, elastic, fixed
 from tests.support.world import NOW, World, cooling, held, request
 from tpu_pools.leasing.availability import Availability
 from tpu_pools.leasing.queue import grants, in_line
-from tpu_pools.leasing.transitions import Ttl, observe, release
+from tpu_pools.leasing.transitions import Ttl, end, observe
 from tpu_pools.model.plan import Fate
 from tpu_pools.model.reasons import NoReplacement
 from tpu_pools.model.snapshot import FleetTaint, ReservationUse
@@ -80,7 +80,7 @@ def test_a_rolling_set_keeps_its_chips_from_its_equal():
 def test_a_roll_does_not_shrink_an_elastic_job():
     world = World({"a": fixed(8, diskSizeGb=100)}).pools("a", 8, **held())
     leases = [step.lease for step in world.declare({"a": fixed(8, diskSizeGb=200)}).plan().steps]
-    assert all(lease.draining for lease in leases)
+    assert all(lease.phase.draining for lease in leases)
     assert grants([request("job", 2, 8, running=8)], leases) == {"job": 8}
 
 
@@ -115,7 +115,7 @@ def test_an_old_deleting_lease_does_not_doom_an_adopted_pool_of_its_name():
     pool = world.snapshot.pools[name]
     world.having(pools={name: replace(pool, live=replace(pool.live, labels={}))})
     [step] = world.plan(adopt=True).steps
-    assert (step.lease.state, type(step.call)) == ("held", Update)
+    assert (step.lease.has_unknown_holder, type(step.call)) == (True, Update)
 
 
 def test_a_gang_split_over_zones_gets_more_pools_until_one_zone_has_it_all():
@@ -175,7 +175,9 @@ def test_an_old_sighting_of_missing_hosts_does_not_count_against_a_new_spell():
 
 def test_no_ttl_means_no_wait_even_to_a_process_whose_clock_reads_earlier():
     lease = World({"a": fixed(1)}).pool("a", 0, **held()).snapshot.leases[specs.name("a", 0)]
-    assert observe(release(lease, "job", NOW, Ttl(0)), (), NOW - 0.9, Ttl(0)).state == "free"
+    assert (
+        observe(end(lease, "released", NOW, NOW, Ttl(0)), (), NOW - 0.9, Ttl(0)).use.cooling is None
+    )
 
 
 def test_a_newcomer_whose_clock_reads_earlier_does_not_jump_the_line():
@@ -210,9 +212,9 @@ def test_a_label_stays_ours_while_an_update_that_brings_it_is_under_way():
     def labels(status):
         world = World({"a": fixed(1)}).pool("a", 0, status=status)
         [(name, lease)] = world.snapshot.leases.items()
-        lease = replace(lease, labels=("team", *lease.labels))
+        lease = lease.having(labels=("team", *lease.applied.labels))
         steps = world.having(leases={name: lease}).plan().steps
-        return (steps[0].lease if steps else lease).labels
+        return (steps[0].lease if steps else lease).applied.labels
 
     assert "team" in labels("RECONCILING")
     assert "team" not in labels("RUNNING")

@@ -4,6 +4,7 @@ from asyncio import create_task, sleep
 
 import pytest
 
+from tests.simulation.virtual_time import now
 from tests.support.specs import demand, fixed, name, names
 from tests.support.stage import staged, until
 from tpu_pools import FleetError, LeaseTimeout
@@ -142,8 +143,8 @@ async def test_a_holder_with_no_node_to_know_its_pool_by_is_told_and_can_acquire
     await stage.up({"a": fixed(1, capacity="flex-start")})
     lease = await stage.client().acquire("a", holder="job")
     stage.world.restore({"leases": {}})
-    assert (await lease.wait_for_trouble(60)).keys() == {POOL}
     stage.autoscale()
+    assert (await lease.wait_for_trouble(60)).keys() == {POOL}
     assert (await stage.client().acquire("a", holder="job", timeout=300)).pools == [POOL]
 
 
@@ -181,3 +182,35 @@ async def test_a_copy_of_a_lease_that_was_written_only_once_is_known_for_a_copy(
     stage.world.restore(backup)
     with pytest.raises(LeaseTimeout):
         await stage.client().acquire("a", holder="first", timeout=0)
+
+
+@pytest.mark.parametrize("emptied", ["leases", "asks", "leases asks"])
+@staged
+async def test_a_fence_keeps_the_pool_of_a_holder_that_is_away_for_as_long_as_its_lease(
+    stage, emptied
+):
+    await stage.up({"a": demand(0, 1, ttlAfterFinished=0)})
+    stage.autoscale()
+    client = stage.client(process := stage.process("job"))
+    lease = await client.acquire("a", holder="job", duration="1h")
+    process.stalled_until = now() + 3000
+    stage.world.restore({kind: {} for kind in emptied.split()})
+    with pytest.raises(LeaseTimeout):
+        await stage.client().acquire("a", holder="next", timeout=3100)
+    assert (lease.pools, lease.unconfirmed, stage.holders()) == ([POOL], False, {POOL: "job"})
+
+
+@staged
+async def test_while_the_fleet_recovers_nothing_is_deleted_or_newly_granted(stage):
+    await stage.up({"a": fixed(1), "b": demand(0, 1, ttlAfterFinished=0)})
+    client = stage.client()
+    await client.create_pools_to("b", 1)
+    await client.unpin("b")
+    stage.world.restore(stage.world.backup())
+    stage.autoscale()
+    with pytest.raises(LeaseTimeout, match="restored or lost"):
+        await client.acquire("a", holder="job", timeout=55)
+    assert (stage.sent("DELETE"), "newly granted until" in await stage.warnings()) == ([], True)
+    assert (await client.acquire("a", holder="job", timeout=10)).pools == [POOL]
+    await sleep(20)
+    assert (stage.pools(), await stage.warnings()) == ({POOL}, "")

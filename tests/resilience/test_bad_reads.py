@@ -134,12 +134,13 @@ def test_a_forced_delete_is_for_one_incarnation_even_if_its_lease_names_none(lea
     assert world.running_pod("a", 0).deletes_sent() == ({POOL} if deleted else set())
 
 
-def test_a_lease_of_another_incarnation_keeps_its_holder_and_loses_its_orders():
+def test_a_lease_of_another_incarnation_loses_its_orders_and_the_pool_is_held_for_a_while():
     world = World({"a": fixed(1)}).pool("a", 0, incarnation="old", condemned=True, **held())
     world.snapshot.pools[POOL].body["instanceGroupUrls"] = ["new"]
     [step] = world.plan().steps
-    assert (step.lease.holder, step.lease.condemned, step.lease.incarnation) == (
-        "job",
+    lease = step.lease
+    assert (lease.has_unknown_holder, lease.orders.condemned, lease.facts.incarnation) == (
+        True,
         False,
         "new",
     )

@@ -1,31 +1,35 @@
 """One damaged, hostile or oversized object harms only what depends on it."""
 
 import json
-from asyncio import sleep
+from asyncio import create_task, sleep
 
 import pytest
 
+from tests.simulation.referee import EPOCH
 from tests.simulation.virtual_time import now
 from tests.support.specs import demand, fixed, name, names
 from tests.support.stage import staged
 from tests.support.world import NOW
-from tpu_pools import FleetError, SpecError
+from tpu_pools import FleetError, LeaseTimeout, SpecError
 from tpu_pools.client.monitor import Monitor
 from tpu_pools.kube import formats
 from tpu_pools.model.stored.backoff import Backoff, Notes
 from tpu_pools.model.stored.request import SliceRequest
 
 POOL = name("a", 0)
-REQUEST = {"format": 1, "set": "a", "min": 1, "max": 1}
+REQUEST = {"format": 1, "set": "a", "min": 1, "max": 1, "owner": "operator", "serial": 1}
 
 
 def nested(depth):
     return json.dumps(REQUEST)[:-1] + ', "x": ' + "[" * depth + "]" * depth + "}"
 
 
-def put_request(stage, called, renewed):
-    body = formats.encode(SliceRequest(set="a", holder="h", min=1, max=1, renewed=renewed))
-    stage.kube.put("leases", body | {"metadata": body["metadata"] | {"name": called}})
+def put_request(stage, renewed=0, called=None):
+    """Returns its name."""
+    terms = {"owner": "operator", "serial": 1, "renewed": EPOCH + now() + renewed, "duration": 9000}
+    body = formats.encode(SliceRequest(set="a", holder="h", min=1, max=1, **terms))
+    body["metadata"]["name"] = called or body["metadata"]["name"]
+    return stage.kube.put("asks", body)["metadata"]["name"]
 
 
 @pytest.mark.parametrize(
@@ -35,17 +39,23 @@ def put_request(stage, called, renewed):
         nested(500),
         REQUEST | {"max": 10**30},
         REQUEST | {"set": "no label"},
-        REQUEST | {"x": "y" * 200_000},
+        REQUEST | {"team": "another"},
         "",
     ],
-    ids=["too deep to read", "too deep to write", "huge", "bad set", "long", "empty"],
+    ids=[
+        "too deep to read",
+        "too deep to write",
+        "huge",
+        "bad set",
+        "a team that was not vetted",
+        "empty",
+    ],
 )
 @staged
 async def test_a_bad_request_is_ignored_and_reported(stage, document):
     await stage.up({"a": demand(1, 3)})
-    put_request(stage, "request-bad", 2e9)
-    stage.overwrite("request-bad", document)
-    assert "/request-bad is damaged" in (said := await stage.warnings())
+    stage.overwrite(called := put_request(stage), document)
+    assert f"/{called} is damaged" in (said := await stage.warnings())
     assert len(said) < 400
     await stage.client().reconcile()
     await (await stage.client().acquire("a", holder="job", timeout=0)).release()
@@ -54,12 +64,13 @@ async def test_a_bad_request_is_ignored_and_reported(stage, document):
 
 
 @staged
-async def test_an_expired_request_under_another_name_is_removed_once(stage):
-    await stage.up({"a": fixed(0)})
-    put_request(stage, "misnamed", 1.0)
-    client = stage.client()
-    assert [(await client.provisioner.round()).plan.has_work for _ in range(2)] == [True, False]
-    assert "misnamed" not in stage.kube.objects["leases"]
+async def test_an_ask_under_another_name_or_renewed_in_the_future_is_no_demand(stage):
+    await stage.up({"a": demand(0, 1)})
+    put_request(stage, called="misnamed")
+    put_request(stage, renewed=10**6)
+    await stage.client().reconcile()
+    assert (stage.pools(), list(stage.kube.objects["asks"])) == (set(), ["misnamed"])
+    assert "/misnamed is damaged" in await stage.warnings()
 
 
 @staged
@@ -143,18 +154,20 @@ async def test_refused_node_patches_starve_no_other_set_and_are_named(stage):
     await client.unpin("a")
     stage.world.patches_refused_until = now() + 100
     stage.autoscale()
-    assert (await client.acquire("b", holder="job", timeout=15)).pools == [name("b", 0)]
+    with pytest.raises(LeaseTimeout, match=r"b-\w+-0 cannot be fenced: .* a webhook denied"):
+        await client.acquire("b", holder="job", timeout=15)
+    waiting = create_task(client.acquire("b", holder="job").__aenter__())
     assert all(
         "a webhook denied" in pool.reason for pool in (await client.status()).sets["a"].pools
     )
     await sleep(300)
-    assert stage.pools() == names("b", 0)
+    assert stage.pools() == set(waiting.result().pools) == names("b", 0)
 
 
 @staged
 async def test_an_autoscaler_whose_every_write_fails_is_unhealthy(stage, monkeypatch):
     await stage.up({"a": demand(0, 1)})
-    put_request(stage, "request-x", 2e9)
+    put_request(stage)
     handle = stage.kube.handle
 
     def reads_only(method, *rest):

@@ -1,124 +1,71 @@
-"""Renewal, the grant cache and the resize interval, in virtual time."""
+"""A request's renewal and its resize interval, in virtual time."""
 
-import asyncio
-from contextlib import nullcontext
-from types import SimpleNamespace
+from asyncio import sleep
 
-import looptime
 import pytest
-from tpu_pools.client.renewed_request import RenewedRequest
 
-from tpu_pools import AsyncRequest, Elastic, Noop, Resize, Unavailable
-from tpu_pools.model.stored.request import SliceRequest
-
-
-class Cluster:
-    """Stands for a job's store and its view of the set."""
-
-    def __init__(self):
-        self.clock = SimpleNamespace(now=lambda: asyncio.get_running_loop().time())
-        self.ready, self.down = 0, False
-        self.stored, self.renewals, self.cancels = None, [], 0
-
-    async def save(self, request):
-        self._reach()
-        self.stored = request
-        self.renewals.append(request.renewed)
-        return request
-
-    async def reread(self, request):
-        self._reach()
-        return self.stored
-
-    async def remove(self, request):
-        self._reach()
-        self.stored, self.cancels = None, self.cancels + 1
-
-    def following_all(self):
-        return nullcontext()
-
-    def follow_pods(self):
-        pass
-
-    async def look(self):
-        self._reach()
-        ready, spec = self.ready, SimpleNamespace(preemption=None)
-        return SimpleNamespace(spec=spec, leases={}, current=None, granted=lambda _: ready)
-
-    async def with_pods(self, seen, pools):
-        return seen
-
-    def _reach(self):
-        if self.down:
-            raise Unavailable("no reply")
+from tests.support.specs import fixed
+from tests.support.stage import staged
+from tpu_pools import Elastic, Noop, Resize
 
 
-@pytest.fixture
-def run():
-    """Calls `job(cluster, request)`, with a request for 4 to 64 slices sent at time 0."""
-
-    async def main(job):
-        cluster = Cluster()
-        asking = RenewedRequest(cluster, SliceRequest(set="a", holder="job", min=4, max=64))
-        await asking.open()
-        async with AsyncRequest(cluster, asking, Elastic(4, 64)) as request:
-            await job(cluster, request)
-        return cluster
-
-    loop = looptime.new_event_loop(start=0)
-    with asyncio.Runner(loop_factory=lambda: loop) as runner:
-        yield lambda job: runner.run(main(job))
+async def opened(stage, slices=1):
+    """A job's process, and its request for 4 to 64 slices. Flex-start pools need no nodes."""
+    await stage.up({"a": fixed(max(slices, 4), capacity="flex-start")})
+    stage.autoscale()
+    client = stage.client(process := stage.process("job"))
+    return process, await client.request("a", holder="job", scaling=Elastic(4, 64))
 
 
-def test_a_request_is_renewed_every_20_seconds_and_cancelled_once(run):
-    async def job(cluster, request):
-        await asyncio.sleep(50)
-        assert cluster.stored.expires == 40 + 180
+@staged
+async def test_a_request_is_renewed_every_minute_and_cancelled_once(stage):
+    process, request = await opened(stage)
+    await sleep(150)
+    assert process.requests["PUT", "asks"] == 2
+    for _ in range(2):
         await request.cancel()
-        await asyncio.sleep(100)
-
-    cluster = run(job)
-    assert (cluster.renewals, cluster.cancels) == ([0, 20, 40], 1)
+    await sleep(100)
+    assert (process.requests["PUT", "asks"], stage.kube.objects["asks"]) == (3, {})
 
 
-def test_a_failed_renewal_or_cancel_only_warns(run, caplog):
-    async def job(cluster, request):
-        for cluster.down in (True, False):
-            await asyncio.sleep(25)
-        cluster.down = True
-
-    assert run(job).renewals == [0, 40]
-    assert caplog.messages == [
-        "cannot renew the request of job: no reply",
-        "cannot cancel the request of job: no reply",
+@staged
+async def test_a_failed_renewal_or_cancel_only_warns(stage, caplog):
+    process, request = await opened(stage)
+    for process.refusals in ({("PUT", "asks"): 500}, {}):
+        await sleep(100)
+    assert await request.granted() == 4
+    process.refusals = {("PUT", "asks"): 500}
+    await request.cancel()
+    assert [message.partition(":")[0] for message in caplog.messages] == [
+        "cannot renew the ask of job for now",
+        "cannot cancel the request of job",
     ]
 
 
-def test_a_grant_is_cached_for_a_second(run):
-    async def job(cluster, request):
-        seen = []
-        for cluster.ready in (4, 5, 6):
-            seen.append(await request.granted())
-            await asyncio.sleep(0.5)
-        assert seen == [4, 4, 6]
-
-    run(job)
+@staged
+async def test_a_grant_is_read_from_the_answer_and_costs_no_request(stage):
+    process, request = await opened(stage, 6)
+    assert await request.granted() == 6
+    process.requests.clear()
+    await stage.client().acquire("a", holder="other")
+    await sleep(0.1)
+    assert (await request.granted(), process.requests) == (5, {})
 
 
 @pytest.mark.parametrize(
     "script",
     [
         pytest.param([(1, 3, 0, Noop()), (1, 4, 0, Resize(4))], id="starts on its minimum"),
-        pytest.param([(1, None, 0, Noop()), (1, 64, 0, Resize(64))], id="grant unknown"),
+        pytest.param([(1, None, 0, Noop()), (30, 9, 0, Resize(9))], id="grant unknown"),
         pytest.param(
-            [(0, 4, 4, Noop()), (30, 63, 4, Noop()), (30, 63, 4, Resize(63))], id="just started"
+            [(0, 4, 4, Noop()), (30, 8, 4, Noop()), (30, 8, 4, Resize(8))], id="just started"
         ),
         pytest.param(
-            [(0, 4, 4, Noop()), (3600, 4, 4, Noop()), (30, 64, 4, Noop()), (30, 64, 4, Resize(64))],
+            [(0, 4, 4, Noop()), (3600, 4, 4, Noop()), (30, 9, 4, Noop()), (30, 9, 4, Resize(9))],
             id="an unchanged look costs an interval",
         ),
         pytest.param(
-            [(0, 4, 4, Noop()), (60, None, 4, Noop()), (59, 9, 4, Noop()), (1, 9, 4, Resize(9))],
+            [(0, 4, 4, Noop()), (60, None, 4, Noop()), (50, 9, 4, Noop()), (10, 9, 4, Resize(9))],
             id="so does a failed one",
         ),
         pytest.param(
@@ -130,11 +77,16 @@ def test_a_grant_is_cached_for_a_second(run):
         ),
     ],
 )
-def test_a_running_job_reconsiders_once_an_interval(run, script):
-    async def job(cluster, request):
-        for pause, ready, running, decision in script:
-            await asyncio.sleep(pause)
-            cluster.ready, cluster.down = ready, ready is None
-            assert await request.decide(running) == decision
-
-    run(job)
+@staged
+async def test_a_running_job_reconsiders_once_an_interval(stage, script):
+    _, request = await opened(stage, 9)
+    other = None
+    for pause, ready, running, decision in script:
+        await (other.release() if other else sleep(0))
+        if 0 < (ready or 9) < 9:
+            other = await stage.client().acquire("a", holder="other", slices=9 - ready)
+        if ready is None:
+            stage.world.take_kubernetes_down(pause + 0.1)
+        await sleep(pause + 0.01)
+        assert await request.decide(running) == decision
+        await sleep(0 if ready else 0.1)

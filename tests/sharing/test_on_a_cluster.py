@@ -37,7 +37,7 @@ def test_a_disruption_budget_holds_an_eviction_up_until_it_is_gone(fleet, sandbo
     fleet.up({"a": specs.fixed(1, **TERMS)}, limits={"retryAfter": 1})
     client, kube = fleet.client(), sandbox.kube
     low = client.acquire("a", holder="low")
-    kube.run_pod("train", low.pools[0], labels={"app": "train"})
+    kube.run_pod("train", low.pools[0], labels={"app": "train"}, tolerations=low.tolerations)
     spec = {"minAvailable": 1, "selector": {"matchLabels": {"app": "train"}}}
     budget = kube.create(BUDGETS, {"metadata": {"name": "train"}, "spec": spec})
     status = {"observedGeneration": 1, "currentHealthy": 1, "desiredHealthy": 1, "expectedPods": 1}

@@ -54,6 +54,17 @@ class Process:
 
         return noted
 
+    def limit_connections(self, count, latency):
+        """As the real transport does, so that requests queue."""
+        slots, send = asyncio.Semaphore(count), self.send
+
+        async def queued(*request):
+            async with slots:
+                await asyncio.sleep(latency)
+                return await send(*request)
+
+        self.send = queued
+
     def may_force(self, names):
         self._sender = replace(self._sender, forces=frozenset(names))
 

@@ -1,6 +1,7 @@
 """The cloud in a simulation: GKE, Kubernetes, and the Nodes that tie the two together."""
 
 import asyncio
+import json
 import math
 from collections import Counter, deque
 from datetime import UTC, datetime
@@ -109,7 +110,12 @@ class World:
         self._sync_nodes(pool)
 
     def fence_on(self, node):
-        return self.kube.objects["nodes"][node]["metadata"]["labels"].get(FENCE)
+        """The holder that it is fenced for."""
+        metadata = self.kube.objects["nodes"][node]["metadata"]
+        is_fenced = FENCE in metadata["labels"]
+        return (
+            json.loads(metadata["annotations"]["tpu-pools/hold"])["holder"] if is_fenced else None
+        )
 
     def take_kubernetes_down(self, seconds):
         """Requests fail, and every watch breaks, even a quiet one."""

@@ -156,7 +156,7 @@ class Stage:
         base = {"containers": [container], "tolerations": [{"operator": "Exists"}]}
         return self.kube.put("pods", {"metadata": metadata, "spec": base | spec})
 
-    def run_pod(self, name, pool, namespace="default"):
+    def run_pod(self, name, pool, namespace="default", **spec):
         self.world.sync()
-        pod = self.submit(name, namespace=namespace, nodeName=self.world.nodes_of(pool)[0])
+        pod = self.submit(name, namespace=namespace, nodeName=self.world.nodes_of(pool)[0], **spec)
         self.kube.put("pods", pod | {"status": {"phase": "Running"}})

@@ -23,6 +23,12 @@ class Call:
         return self.path.partition("/leases/pool-")[2] if self.method == "PUT" else ""
 
     @property
+    def asker(self):
+        """The holder whose ask this call writes, if it does."""
+        is_write = "/tpu-asks-" in self.path and self.method in ("POST", "PUT")
+        return json.loads(self.body)["spec"]["holderIdentity"] if is_write else None
+
+    @property
     def holder(self):
         return json.loads(self.body)["spec"].get("holderIdentity") if self.pool else None
 

@@ -38,6 +38,8 @@ class Asking:
         self.is_sent = False
         self.trouble: CloudError | None = None
         """Why the last write failed, if it did."""
+        self.refusal: PermissionDenied | None = None
+        """Set while it may not be watched, so that an answer would be heard late."""
         self.valid_until = -math.inf
         """No round ends its holds before then, by the event loop's clock."""
         self.wants_rounds = False
@@ -204,6 +206,7 @@ class Asking:
     def _look(self, cache: Cache[LeaseItem], was_live: bool) -> None:
         """A cache may be behind, so only a write finds out that the ask has gone."""
         found, known = cache.get(name_of(self.ask)) if cache.is_live else None, self._origin
+        self.refusal = cache.trouble if isinstance(cache.trouble, PermissionDenied) else None
         if isinstance(found, SliceRequest):
             if found.origin and (known is None or int(found.origin.version) > int(known.version)):
                 self._see(found)

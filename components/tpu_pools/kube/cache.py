@@ -39,7 +39,7 @@ class Cache(Generic[Item]):
         """Also of objects that we have removed, until the watch has come to that."""
         self._position = 0
         self._tried = asyncio.Event()
-        self._trouble: Exception | None = None
+        self.trouble: Exception | None = None
         self._contact: Contact | None = None
         self._lost_at = math.inf
         self._refusals = math.inf
@@ -55,7 +55,7 @@ class Cache(Generic[Item]):
 
     @property
     def is_live(self) -> bool:
-        return self._tried.is_set() and self._trouble is None
+        return self._tried.is_set() and self.trouble is None
 
     @property
     def contact(self) -> Contact | None:
@@ -68,8 +68,8 @@ class Cache(Generic[Item]):
     async def ready(self) -> None:
         """Raises if it has not been filled, or has lost its watch."""
         await self._tried.wait()
-        if self._trouble:
-            raise self._trouble.with_traceback(None)
+        if self.trouble:
+            raise self.trouble.with_traceback(None)
 
     async def caught_up(self, version: str) -> None:
         """Returns once the watch has shown every change up to that version."""
@@ -149,7 +149,7 @@ class Cache(Generic[Item]):
         source = self._source
         async with self._api.watch(str(self._position), source.path, **source.selectors) as events:
             self._refusals = 0
-            if self._trouble:
+            if self.trouble:
                 self._go_live()
             async for event in events:
                 self._moved.notify()
@@ -183,7 +183,7 @@ class Cache(Generic[Item]):
         was_cut_off = asyncio.get_running_loop().time() - self._lost_at > SHORTEST_OUTAGE
         if was_cut_off or self._contact is None:
             self._contact = Contact(self._api.clock.latest(), was_cut_off)
-        self._trouble, self._lost_at = None, math.inf
+        self.trouble, self._lost_at = None, math.inf
         self._tried.set()
         self._tell(None)
 
@@ -192,9 +192,9 @@ class Cache(Generic[Item]):
         if self._refusals <= _PASSING_REFUSALS and isinstance(error, CloudError):
             kind = self._source.path.rpartition("/")[2]
             error = Unavailable(f"the cache of {kind} has lost its watch: {error}")
-        was_live, self._trouble = self.is_live, error
+        was_live, self.trouble = self.is_live, error
         self._tried.set()
-        if was_live:
+        if was_live or isinstance(error, PermissionDenied):
             self._tell(None)
 
     def _tell(self, item: Item | None) -> None:

@@ -122,7 +122,7 @@ class Explainer:
             own = {it.name: it.view.lease for it in each.pools if it.view.lease.holder == name}
             for request in (it for it in (*each.requests, *each.over_cap) if it.holder == name):
                 seen = self._seen(each)
-                if request.serial and not request.reply:
+                if request.waiter and not request.reply:
                     yield Explained.of(r.Unseen(), each.name)
                 if request.waiter:
                     found = why_waiting(seen, request, self._outlook(each))

@@ -10,6 +10,7 @@ from tpu_pools.kube.api import Json
 from tpu_pools.kube.pods import node_terms
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.pods import Pod, Toleration
+from tpu_pools.model.stored.writer import Writer
 from tpu_pools.planner.pending.fit import hosts
 from tpu_pools.resources.foundation import admission
 from tpu_pools.spec.fleet import FleetSpec
@@ -44,9 +45,9 @@ async def _policy(store: FleetStore, spec: FleetSpec, parts: FoundationSpec) -> 
     if policy and binding and "Deny" in binding["spec"].get("validationActions", ()):
         return ASKS.ok("the admission policy is in force: a job may change only its own asks")
     detail = "no admission policy is in force, so whoever may ask may change any job's ask"
-    if parts.roles:
+    if parts.roles and await store.api.get(f"{store.leases_path}/{Writer.KIND}"):
         return ASKS.warning(detail, "Have an administrator run `pulumi up`.")
-    if any(team.members for team in spec.teams.values()):
+    if not parts.roles and any(team.members for team in spec.teams.values()):
         fix = "Turn on foundation.roles, which declares the policy."
         return ASKS.warning(f"{detail}, and the teams' `members` have no effect", fix)
     return ASKS.skipped(f"{detail}; foundation.roles declares one")
