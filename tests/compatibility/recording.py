@@ -1,7 +1,9 @@
 """A fleet's stored state as files, with the emulator's address and the time of day factored out."""
 
+import gzip
 import json
 import time
+from base64 import b64decode, b64encode
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -70,6 +72,12 @@ def _moved(stored, then, now):
     for documents in (stored.get("data", {}), stored["metadata"].get("annotations", {})):
         for key, text in ((key, it) for key, it in documents.items() if it.startswith("{")):
             documents[key] = json.dumps(json.loads(text, parse_float=number))
+    if stored["metadata"]["name"] == "ledger":
+        for key, packed in stored["binaryData"].items():
+            ledger = json.loads(gzip.decompress(b64decode(packed)), parse_float=number)
+            stored["binaryData"][key] = b64encode(
+                gzip.compress(json.dumps(ledger).encode())
+            ).decode()
     if renewed := stored.get("spec", {}).get("renewTime"):
         moved = datetime.fromisoformat(renewed) + timedelta(seconds=now - then)
         stored["spec"]["renewTime"] = moved.isoformat(timespec="microseconds")

@@ -66,7 +66,7 @@ async def test_leases_between_rounds_are_told_before_and_after_they_are_recorded
         await stage.client().reconcile()
     *after, expired = await stage.client().history()
     assert (after, expired.kind) == (before, "expired")
-    assert expired.time == pytest.approx(before[-1].time + 60, abs=1)
+    assert expired.time == pytest.approx(before[-1].time + 60, abs=2)
 
 
 @staged

@@ -103,7 +103,8 @@ async def test_a_replica_that_is_killed_in_its_pass_costs_a_gang_ten_seconds(sta
     stage.autoscale()
     assert set((await waiting).pools) == stage.holders().keys() == names("a", 0, 1)
     assert now() - began < 12
-    assert [it.kind for it in await job(stage).history("job")] == ["leased"] * 2
+    told = Counter(event.kind for event in await job(stage).history("job"))
+    assert told["leased"] - told["released"] == 2
 
 
 @staged

@@ -183,13 +183,10 @@ class Referee:
 
     def ask_written(self, sender, before, after):
         spec, ask = after["spec"], state_of(after)
-        if ask.get("waiter") and (before is None or before["spec"] != spec):
+        if ask.get("waiter") and (before is None or before["spec"] != spec) and not is_void(after):
             renewed = datetime.fromisoformat(spec["renewTime"]).timestamp() - EPOCH
-            self._renewed[holder_of(after)] = renewed, spec["leaseDurationSeconds"]
-        was_void, is_void = (
-            state_of(it).get("answer", {}).get("expired") for it in (before, after)
-        )
-        if is_void and not was_void and before:
+            self._renewed[holder_of(after)] = min(renewed, now()), spec["leaseDurationSeconds"]
+        if before and is_void(after) and not is_void(before):
             self._check_expiry(sender, holder_of(after))
         told = pools_in(after) - pools_in(before)
         for pool in sorted(told) if before and before["spec"] == spec and not sender.is_job else ():
@@ -476,6 +473,10 @@ def state_of(lease):
 
 def holder_of(lease):
     return lease["spec"].get("holderIdentity")
+
+
+def is_void(ask):
+    return state_of(ask).get("answer", {}).get("expired")
 
 
 def pools_in(ask):

@@ -49,7 +49,6 @@ class Asking:
         self._origin: Origin | None = None
         self._is_first = True
         self._due = 0.0
-        self._duration: float | None = None
         self._changes, self._news = Changes(), asyncio.Event()
         self._lock = asyncio.Lock()
         self._keeper: asyncio.Task[None] | None = None
@@ -57,10 +56,6 @@ class Asking:
     async def put(self, **fields: Any) -> None:
         """Ask anew. If the write fails, it is tried again for as long as the ask is renewed."""
         self._restate(**fields)
-        await self.send()
-
-    async def last_for(self, duration: float) -> None:
-        self._duration = duration
         await self.send()
 
     async def send(self) -> None:
@@ -140,15 +135,15 @@ class Asking:
             self._see(await self._store.reread(self.ask))
         if self.is_sent and not self._is_renewed():
             return
-        ask, began, duration = self.ask, self._clock(), self._duration or self.ask.duration
+        ask, began = self.ask, self._clock()
         try:
             renewed = replace(
                 ask, renewed=self._store.clock.now(), origin=self._origin, damage=None
             )
-            saved = await self._store.save_anywhere(replace(renewed, duration=duration))
+            saved = await self._store.save_anywhere(renewed)
         except PermissionDenied as error:
             raise PermissionDenied(f"{ask.holder} may not ask for set {ask.set}: {error}") from None
-        interval = duration / _RENEWALS_PER_DURATION
+        interval = ask.duration / _RENEWALS_PER_DURATION
         self._due = began + (min(interval, _LONGEST_PAUSE) if ask.kept else interval)
         self._origin, self._is_first, self.trouble = saved.origin, False, None
         if self.ask is ask:  # Otherwise a newer question waits for its turn to be sent.

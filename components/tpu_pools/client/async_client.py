@@ -25,6 +25,7 @@ from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.freeze import Freeze, Write
 from tpu_pools.model.stored.ledger import HistoryEvent
 from tpu_pools.model.stored.pins import Bound, Pin, Pins
+from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
 from tpu_pools.model.stored.request import LIFETIME, SliceRequest
 from tpu_pools.planner.goal import Goal
@@ -261,7 +262,8 @@ class AsyncFleetClient:
 
         async def send() -> AsyncRequest:
             policy = parse_policy(scaling)
-            store, record = await self._open()
+            desk, record = await self._open_to_ask()
+            store = desk.store
             spec, (least, most) = record.live_set(arguments.name_of("set", set)), policy.bounds
             if policy.windows:
                 raise SpecError.at("scaling.schedule", "is for a set, not a request; remove it")
@@ -270,7 +272,7 @@ class AsyncFleetClient:
             draft = await self._draft(store, set, holder, priority, known, duration)
             wanted = policy.ask(Load(requested=most, time=store.clock.now()))
             arguments.within("scaling.min", least, set, spec, least=0)
-            asking = Asking(self._desk_of(store), draft)
+            asking = Asking(desk, draft)
             await asking.put(min=least, max=min(max(wanted, least), most))
             return AsyncRequest(asking, policy, spec.preemption is not None)
 
@@ -301,15 +303,15 @@ class AsyncFleetClient:
                 arguments.whole("slices", slices),
                 arguments.optional_duration("timeout", timeout),
             )
-            store, record = await patience.through_outage(self._open)
+            desk, record = await patience.through_outage(self._open_to_ask)
             spec = record.last_spec(set) or record.live_set(set)
             lasts = record.spec.limits.lease_duration if duration is None else duration
             known = arguments.team(team, record.spec)
             draft = await patience.through_outage(
-                lambda: self._draft(store, set, holder, priority, known, lasts)
+                lambda: self._draft(desk.store, set, holder, priority, known, lasts)
             )
             draft = replace(draft, waiter=True, ttl=arguments.optional_duration("ttl", ttl))
-            lease = AsyncLease(self._desk_of(store), spec, draft)
+            lease = AsyncLease(desk, spec, draft)
             await lease.attach(patience, record)
             return lease
 
@@ -350,7 +352,7 @@ class AsyncFleetClient:
         arguments.optional_reason(reason)
         store, _ = await self._open()
         if lease := await orders.mark(store, pool, drained=drained):
-            await self._note("drained" if drained else "undrained", lease.set, reason, pool)
+            await self._note("drained" if drained else "undrained", lease.set, reason, lease)
         await self.reconcile(wait=False)
 
     async def replace(
@@ -370,7 +372,7 @@ class AsyncFleetClient:
         if force:
             await orders.evict(self.provisioner.cloud, pool, reason)
         elif lease := await orders.mark(store, pool, condemned=True):
-            await self._note("condemned", lease.set, reason, pool)
+            await self._note("condemned", lease.set, reason, lease)
         return await self.reconcile(wait=wait, timeout=timeout)
 
     async def aclose(self) -> None:
@@ -400,13 +402,15 @@ class AsyncFleetClient:
         return snapshot, plan(snapshot, words)
 
     async def _note(
-        self, kind: str, set: str | None, reason: str | None, pool: str | None = None
+        self, kind: str, set: str | None, reason: str | None, lease: PoolLease | None = None
     ) -> None:
-        await (await self.provisioner.recorder()).note(kind, set, reason, pool)
+        await (await self.provisioner.recorder()).note(kind, set, reason, lease)
 
-    def _desk_of(self, store: FleetStore) -> Desk:
-        self._desk = self._desk or Desk(store, self.provisioner.granting)
-        return self._desk
+    async def _open_to_ask(self) -> tuple[Desk, Record]:
+        store = await self.provisioner.cloud.store()
+        desk = self._desk = self._desk or Desk(store, self.provisioner.granting)
+        async with desk.waiters_slots:
+            return desk, await store.record()
 
     async def _draft(
         self,

@@ -200,7 +200,8 @@ class AsyncLease:
             # Otherwise a job that died while it waited would be granted pools for a long time.
             await self._grow(patience, duration=min(self._duration, LIFETIME))
             if self._asking.ask.duration != self._duration:
-                await patience.through_outage(lambda: self._asking.last_for(self._duration))
+                await patience.through_outage(lambda: self._asking.put(duration=self._duration))
+                await self._asking.answered(_FOR_A_LAST_ANSWER)
         except BaseException:
             await asyncio.shield(self._give_in())
             raise

@@ -17,12 +17,12 @@ from tpu_pools.accounting.sight import Sight
 from tpu_pools.errors import CloudError, FleetError, TpuPoolsError, Unavailable
 from tpu_pools.kube.api import Conflict
 from tpu_pools.kube.nodes import fence_node, nodes_of
-from tpu_pools.kube.pods import PODS
+from tpu_pools.kube.pods import PODS, pods_on
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.leasing.fences import strangers
 from tpu_pools.leasing.granting import Grants, Reply, grants
 from tpu_pools.leasing.holds import Revision, revised, revisions
-from tpu_pools.model.snapshot import Node, Snapshot
+from tpu_pools.model.snapshot import Node, Snapshot, pods_by_pool
 from tpu_pools.model.stored.granter import TERM, Granter
 from tpu_pools.model.stored.hold import Hold
 from tpu_pools.model.stored.pool_lease import PoolLease
@@ -177,7 +177,7 @@ class Granting:
         failed = {lease.pool for lease in planned.leases} - saved.keys()
         fences = {pool: it for pool, it in planned.fences.items() if pool not in failed}
         fenced = await self._each({p: self._fence(store, p, *it) for p, it in fences.items()})
-        unfenced = (fences.keys() - fenced.keys()) | await self._spoilt(store, seen, saved)
+        unfenced = (fences.keys() - fenced.keys()) | await self._spoilt(store, seen, saved.values())
         await self._keep_term(store)
         replies = (it for it in planned.replies if failed.isdisjoint(it.pools))
         replies = (it for it in replies if it.removes or unfenced.isdisjoint(it.pools))
@@ -187,18 +187,18 @@ class Granting:
             await self._record(replace(seen, leases={**seen.leases, **saved}), store)
 
     async def _spoilt(
-        self, store: FleetStore, seen: Snapshot, saved: Mapping[str, PoolLease]
+        self, store: FleetStore, seen: Snapshot, saved: Iterable[PoolLease]
     ) -> set[str]:
-        """The pools just granted that a stranger's pod has reached first, if a cache shows that."""
-        new = {
-            node.name: (pool, lease.holder)
-            for pool, lease in saved.items()
-            if lease.holder and pool in seen.leases and lease.holder != seen.leases[pool].holder
-            for node in seen.nodes_of.get(pool, ())
-        }
-        pods = await store.caches.read(PODS) if new and PODS in store.caches else ()
-        found = ((*new[pod.node], pod) for pod in pods if pod.node in new)
-        return {pool for pool, holder, pod in found if strangers(holder, [pod])}
+        """The pools just granted that a stranger's pod has reached first.
+
+        An autoscaler stays to swap those that its cache misses. Any other process looks afresh.
+        """
+        new = {it.pool: it.use.hold.holder for it in saved if it.use.hold and it.use.hold.is_new}
+        if not (nodes := [node for pool in new for node in seen.nodes_of.get(pool, ())]):
+            return set()
+        reading = store.caches.read(PODS) if self._is_autoscaler else pods_on(store.api, nodes)
+        pods = pods_by_pool(await reading, nodes)
+        return {pool for pool, holder in new.items() if strangers(holder, pods[pool])}
 
     async def _fence(
         self, store: FleetStore, pool: str, nodes: Iterable[Node], fence: Hold | None

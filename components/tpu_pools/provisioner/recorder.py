@@ -15,6 +15,7 @@ from tpu_pools.kube.archive import Archive
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.kube.swapping import swapping
 from tpu_pools.model.stored.ledger import HistoryEvent
+from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.provisioner.announcer import Announcer
 
 log = logging.getLogger("tpu_pools")
@@ -60,10 +61,11 @@ class Recorder:
                         await self._store.remove(heartbeat)
 
     async def note(
-        self, kind: str, set_name: str | None, reason: str | None, pool: str | None = None
+        self, kind: str, set_name: str | None, reason: str | None, lease: PoolLease | None = None
     ) -> None:
         """Something that this process has just done."""
         actor, now = await self._store.caller.actor(), self._store.clock.now()
+        now, pool = (lease.stamp(now), lease.pool) if lease else (now, None)
         await self.add([HistoryEvent(now, kind, set_name, pool, actor=actor, reason=reason)])
         await self.announcer.post()
 
