@@ -39,19 +39,22 @@ def load(box: Sandbox, sizes: Sizes) -> Runs:
                 box.kube.patch(_status(node["metadata"]["name"]), {"status": {"images": _IMAGES}})
 
     grow(sizes.waited_for)
-    yield "16 hosts, no pods", ours.probed("acquire_wide")
+    with ours.autoscaling():
+        yield "16 hosts, no pods", ours.probed("acquire_wide")
     pods.fill_elsewhere(box, range(sizes.other_pods // 10))
-    with _heartbeats(box):
+    with _heartbeats(box), ours.autoscaling():
         yield "1 waiter, few nodes", ours.probed("wait", window, 1, sizes.waited_for)
         yield "100 waiters, few nodes", ours.probed("wait", window, 100, sizes.waited_for)
         yield "decide, a tenth of the pods", ours.probed("decide", window, sizes.waited_for)
     pods.fill_elsewhere(box, range(sizes.other_pods // 10, sizes.other_pods))
-    yield "16 hosts, all pods", ours.probed("acquire_wide")
+    with ours.autoscaling():
+        yield "16 hosts, all pods", ours.probed("acquire_wide")
     grow(sizes.fleet // 2)
     with _heartbeats(box):
         yield "idle autoscaler", ours.probed("idle", window)
-        yield "1 holder", ours.probed("hold", window)
-        yield "1 waiter", ours.probed("wait", window, 1, sizes.fleet // 2)
+        with ours.autoscaling():
+            yield "1 holder", ours.probed("hold", window)
+            yield "1 waiter", ours.probed("wait", window, 1, sizes.fleet // 2)
 
 
 def largest(box: Sandbox, sizes: Sizes) -> Runs:

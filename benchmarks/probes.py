@@ -6,6 +6,7 @@ it is no part of the others' memory.
 
 import asyncio
 import json
+import signal
 import statistics
 import sys
 import time
@@ -18,6 +19,7 @@ from tpu_pools import AsyncFleetClient, Elastic
 from tpu_pools.client.autoscale import Autoscaler
 from tpu_pools.client.monitor import Monitor
 from tpu_pools.errors import LeaseTimeout
+from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.report.reasons import words
 
@@ -62,6 +64,7 @@ async def acquire(client: AsyncFleetClient, times: int) -> dict[str, float]:
 async def compete(client: AsyncFleetClient, holders: int, shared: int) -> dict[str, float]:
     """All ask at once. Unless the client is `shared`, every holder has its own connections."""
     in_use: list[str] = []
+    traffic = Traffic()
     figures = {"holders": holders, "unserved": 0, "clashes": 0}
 
     async def job(own: AsyncFleetClient, holder: str) -> None:
@@ -84,12 +87,58 @@ async def compete(client: AsyncFleetClient, holders: int, shared: int) -> dict[s
         ]
         began = time.perf_counter()
         await asyncio.gather(*(job(own, f"rival-{i}") for i, own in enumerate(clients)))
-        return {**figures, "seconds": time.perf_counter() - began}
+        return {
+            **figures,
+            "seconds": time.perf_counter() - began,
+            "each": traffic.requests / holders,
+        }
+
+
+async def hand_over(client: AsyncFleetClient, waiters: int, autoscaler: int) -> dict[str, float]:
+    """What one release costs the autoscaler with that process ID. The waiters need no renewal."""
+    import psutil
+
+    async def answers() -> dict[str, float]:
+        return {it.holder: it.answered_at for it in (await store.leases()).requests}
+
+    async def until_quiet() -> float:
+        """The autoscaler's CPU time, once it has used next to none for two seconds."""
+        last = -1.0
+        while (used := sum(psutil.Process(autoscaler).cpu_times()[:2])) > last + 0.02:
+            last = used
+            await asyncio.sleep(2)
+        return used
+
+    pools = len((await client.status()).sets[SET].pools)
+    held = [await client.acquire(SET, holder=f"running-{index}") for index in range(pools)]
+    store = await client.provisioner.cloud.store()
+    terms: dict[str, Any] = {
+        "owner": await store.caller.user(),
+        "duration": 3600,
+        "min": 1,
+        "max": 1,
+    }
+    terms |= {"serial": store.clock.now(), "renewed": store.clock.now(), "waiter": True}
+    asks = (SliceRequest(set=SET, holder=f"waiter-{index}", **terms) for index in range(waiters))
+    await asyncio.gather(*map(store.save, asks))
+    await until_quiet()
+    before, began = await answers(), await until_quiet()
+    assert all(before.values())
+    await held[0].release()
+    cpu, after = await until_quiet() - began, await answers()
+    assert any(it.holder.startswith("waiter-") for it in await client.leases())
+    return {
+        "waiters": waiters,
+        "hand_over": cpu,
+        "answers": sum(at != before[holder] for holder, at in after.items()),
+    }
 
 
 async def autoscale(client: AsyncFleetClient) -> None:
     """Prints a line after each round, until it is ended."""
-    await Autoscaler(client.provisioner, on_round=lambda _: print("round", flush=True)).run()
+    autoscaler = Autoscaler(client.provisioner, on_round=lambda _: print("round", flush=True))
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, autoscaler.stop)
+    await autoscaler.run()
 
 
 async def acquire_wide(client: AsyncFleetClient) -> dict[str, float]:

@@ -2,8 +2,9 @@
 
 import math
 import shutil
+import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from benchmarks.probes import SET
 from benchmarks.sizes import Sizes
 from benchmarks.tools import DEFAULT_PARALLELISM, Ours, Terraform, fixed_sets
 from tests.support import specs
+from tests.support.fleet import LEASES
 from tests.support.waiting import eventually
 from tpu_pools import Fixed, FleetClient
 from tpu_sandbox import Sandbox, Timings
@@ -103,9 +105,33 @@ def acquire(box: Sandbox, sizes: Sizes) -> Runs:
     ours = Ours(box).declare(fixed_sets(_WARM_POOLS))
     measure(box, ours.up)
     box.gke.timings = sizes.timings
-    yield "one at a time", ours.probed("acquire", sizes.acquires) | {"pools": _WARM_POOLS}
-    for name, shared in (("competing", 0), ("competing on one client", 1)):
-        yield name, ours.probed("compete", sizes.holders, shared) | {"pools": _WARM_POOLS}
+    with ours.autoscaling() as autoscaler:
+        yield "one at a time", ours.probed("acquire", sizes.acquires) | {"pools": _WARM_POOLS}
+        for name, holders, shared in (
+            ("competing", sizes.holders, 0),
+            ("competing on one client", sizes.holders, 1),
+            ("six times as many", 6 * sizes.holders, 1),
+        ):
+            yield name, ours.probed("compete", holders, shared) | {"pools": _WARM_POOLS}
+        with ours.autoscaling() as other:
+            yield "a granter is killed", _fail_over(box, (autoscaler, other))
+    box.reset()
+    box.gke.timings = _INSTANT
+    measure(box, (ours := Ours(box).declare(fixed_sets(_WARM_POOLS))).up)
+    with ours.autoscaling() as autoscaler:
+        yield "one hand-over", ours.probed("hand_over", 100 * sizes.holders, autoscaler.pid)
+
+
+def _fail_over(box: Sandbox, replicas: Sequence["subprocess.Popen[str]"]) -> Figures:
+    """The replica that has just granted is killed while it holds the granter's Lease."""
+    with FleetClient(specs.FLEET, cluster=box.cluster, credentials=_token(box)) as client:
+        with client.acquire(SET, holder="before"):
+            granter = box.kube.get(f"{LEASES}/granter")["spec"]["holderIdentity"]
+            [victim] = [each for each in replicas if f"/{each.pid}/" in granter]
+            victim.kill()
+            began = time.monotonic()
+            client.acquire(SET, holder="after").release()
+            return {"slowest": time.monotonic() - began}
 
 
 def autoscale(box: Sandbox, sizes: Sizes) -> Runs:

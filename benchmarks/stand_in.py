@@ -82,7 +82,7 @@ class StandIn:
 
     @asynccontextmanager
     async def stream(self, path: str, params: Mapping[str, str]) -> AsyncIterator[Any]:
-        events = self._kube.watch(path.rpartition("/")[2], params)
+        events = self._kube.watch(self._kube.locate(path)[0], params)
         yield Reply(200, b""), (msgspec.json.encode(event) async for _, event in events)
 
     def expect_writes(self) -> None:

@@ -126,9 +126,9 @@ TARGETS = [
     Target(f"{_FLEET}: largest process", "400 MB", _largest_process),
     Target(f"{_FLEET}: snapshot and plan", "10 times a tenth of the fleet", _growth),
     Target(
-        "`acquire` of a warm slice, p95",
-        "100 ms",
-        lambda m: Score(1000 * m["acquire"]["one at a time"]["p95"], 100, "ms"),
+        "`acquire` of a warm slice, fence included, p95",
+        "250 ms",
+        lambda m: Score(1000 * m["acquire"]["one at a time"]["p95"], 250, "ms"),
     ),
     Target("50 competing holders", "none unserved, no pool shared", _failed_holders),
     Target(
@@ -136,11 +136,23 @@ TARGETS = [
         "2 s",
         lambda m: Score(m["autoscale"]["request to create"]["slowest"], 2, "s"),
     ),
-    Target("50 competing holders", "3 s", _most("acquire", "competing", "seconds", 3, "s")),
+    Target("50 competing holders", "6 s", _most("acquire", "competing", "seconds", 6, "s")),
+    Target("50 competing holders", "5 requests each", _most("acquire", "competing", "each", 5)),
     Target(
         "The same, on one client",
-        "3 s",
-        _most("acquire", "competing on one client", "seconds", 3, "s"),
+        "4 s",
+        _most("acquire", "competing on one client", "seconds", 4, "s"),
+    ),
+    Target("300 on one client", "25 s", _most("acquire", "six times as many", "seconds", 25, "s")),
+    Target(
+        "One hand-over, 5,000 waiters",
+        "1 CPU s",
+        _most("acquire", "one hand-over", "hand_over", 1, "s"),
+    ),
+    Target(
+        "A grant when one of two autoscalers is killed",
+        "15 s",
+        _most("acquire", "a granter is killed", "slowest", 15, "s"),
     ),
     Target(
         "`up` of 64 pools that take 240 s",

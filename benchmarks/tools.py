@@ -55,15 +55,15 @@ class Ours:
         return _start(command, ROOT, os.environ | self.box.env)
 
     @contextmanager
-    def autoscaling(self) -> Iterator[None]:
+    def autoscaling(self) -> Iterator["subprocess.Popen[str]"]:
         """Keep an autoscaler running, from the moment when it says that it is ready."""
         with self.probe("autoscale") as scaler:
             try:
                 assert scaler.stdout
                 scaler.stdout.readline()
-                yield
+                yield scaler
             finally:
-                scaler.kill()
+                scaler.terminate()  # So that it leaves no turn for the next to wait out.
 
     def probed(self, name: str, *arguments: int) -> Figures:
         """A probe's own figures, with its process's memory and requests."""

@@ -42,6 +42,10 @@ class Traffic:
         mock.patch.object(httpx2.AsyncClient, "send", counting_send).start()
         mock.patch.object(httpx2.Response, "aiter_bytes", counting_chunks).start()
 
+    @property
+    def requests(self) -> int:
+        return sum(self._counts[kind] for kind in ("watches", "reads", "writes"))
+
     async def a_minute(self, window: float) -> dict[str, float]:
         await asyncio.sleep(_WARM_UP)
         self._counts.clear()

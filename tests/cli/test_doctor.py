@@ -163,7 +163,7 @@ def test_missing_rights_are_named_with_the_user_to_bind(sandbox, doctor, monkeyp
     monkeypatch.setenv(TOKEN, tokens["ada"])
     said = doctor.only("failed rights")
     assert "user:ada may not" in said
-    assert "patch, watch nodes (a preview will work)" in said
+    assert "watch the Leases of asks; patch, watch nodes; watch pods (a preview will work)" in said
     monkeypatch.setenv(TOKEN, tokens["nobody"])
     assert "preview" not in doctor.only("failed rights")
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import specs
 from tests.support.command import naming, run, started
-from tests.support.fleet import LEASES
+from tests.support.fleet import ASKS
 from tests.support.waiting import eventually
 
 POOLS = [specs.name("a", 0), specs.name("a", 1)]
@@ -37,19 +37,20 @@ def holders(fleet):
     return [lease["holder"] for lease in fleet.leases().values() if lease["holder"]]
 
 
-def test_the_command_gets_what_lands_a_pod_and_gives_its_status(fleet, sandbox, tmp_path):
-    script = f"env > {tmp_path}/env; exit 7"
-    words = ("lease", "run", "a", "--slices", 2, *naming(sandbox))
-    assert run(*words, "--", "sh", "-c", script).status == 7
+def test_the_command_gets_what_lands_a_pod_and_gives_its_status(fleet, sandbox, leased, tmp_path):
+    done, saved = tmp_path / "done", tmp_path / "env"
+    script = f"env > {saved}.new; mv {saved}.new {saved}; until test -e {done}; do sleep 0.1; done"
+    with leased(f"{script}; exit 7", "--slices", "2") as process:
+        eventually(saved.exists)
+        env = dict(line.partition("=")[::2] for line in saved.read_text().splitlines())
+        assert env["TPU_POOLS_POOLS"] == ",".join(POOLS)
+        tolerations = json.loads(env["TPU_POOLS_TOLERATIONS"])
+        for aim in ("affinity", "node_selector"):
+            value = json.loads(env[f"TPU_POOLS_NODE_{aim.removeprefix('node_').upper()}"])
+            sandbox.kube.run_pod(aim[:4], tolerations=tolerations, **{aim: value})
+        done.touch()
+        assert process.wait(60) == 7
     assert holders(fleet) == []
-    env = dict(line.partition("=")[::2] for line in (tmp_path / "env").read_text().splitlines())
-    assert env["TPU_POOLS_POOLS"] == ",".join(POOLS)
-    pod = sandbox.kube.run_pod(
-        "train",
-        affinity=json.loads(env["TPU_POOLS_NODE_AFFINITY"]),
-        tolerations=json.loads(env["TPU_POOLS_TOLERATIONS"]),
-    )
-    assert pod["spec"]["nodeName"]
 
 
 def test_a_command_that_cannot_start_leaves_no_lease(fleet, sandbox, tmp_path):
@@ -114,7 +115,7 @@ def test_a_command_can_choose_to_be_told_instead(fleet, leased, log):
 
 def test_the_command_outlives_a_restart_of_the_api_server(fleet, sandbox, leased, log):
     def renewed():
-        return sandbox.kube.get(f"{LEASES}/pool-{POOLS[0]}")["spec"]["renewTime"]
+        return sandbox.kube.list(ASKS)[0]["spec"]["renewTime"]
 
     with leased(f"echo ready; {LOOP}", "--duration", "2s") as process:
         eventually(lambda: "ready" in log.read_text())

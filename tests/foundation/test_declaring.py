@@ -50,10 +50,10 @@ def test_the_fleet_is_created_after_every_part_and_removed_before_it(sandbox):
     assert program.needs(owner) == parts
     assert len(parts) == len(program) - 2
 
-    namespace, cluster = program.one(":Namespace"), program.one(":Cluster")
+    namespaces = {it.inputs["metadata"]["name"]: it.urn for it in program.all(":Namespace")}
     for each in program:
-        if each.inputs.get("metadata", {}).get("namespace"):
-            assert {namespace.urn, cluster.urn} <= program.needs(each)
+        if within := each.inputs.get("metadata", {}).get("namespace"):
+            assert {namespaces[within], program.one(":Cluster").urn} <= program.needs(each)
     grants = {each.urn for each in program.all(":IAMMember")}
     assert grants <= program.needs(program.one(":Deployment"))
     flavors = {each.urn for each in program.all(":ResourceFlavor")}
@@ -75,7 +75,7 @@ def test_only_the_namespace_may_take_over_an_object_that_exists(sandbox):
     program = declare(sandbox.cluster, EVERYTHING)
     (taker,) = (p for p in program.all(PROVIDER) if p.inputs["upsertExistingObjects"] == "true")
     users = [each.type for each in program if each.request.provider.startswith(f"{taker.urn}::")]
-    assert users == ["kubernetes:core/v1:Namespace"]
+    assert users == ["kubernetes:core/v1:Namespace"] * 2
 
 
 def test_the_first_preview_of_a_new_cluster_calls_nothing(sandbox):
@@ -287,7 +287,7 @@ def test_parts_stand_alone_and_depends_on_reaches_the_fleets_resources(sandbox):
     declared = mocks.run(program)
     ours = [*declared.all(OWNER), *declared.all(BATCH)]
     parts = {each.urn for each in declared if each not in ours}
-    assert (len(ours), len(parts)) == (4, 9)
+    assert (len(ours), len(parts)) == (4, 14)
     assert all(parts <= set(each.request.dependencies) for each in ours)
 
 

@@ -5,13 +5,14 @@ from dataclasses import replace
 from tests.support import specs
 from tests.support.specs import demand, elastic, fixed
 from tests.support.world import NOW, World, cooling, held, request
-from tpu_pools.leasing.availability import Availability
-from tpu_pools.leasing.queue import grants, in_line
+from tpu_pools.leasing import granting
+from tpu_pools.leasing.queue import grants
 from tpu_pools.leasing.transitions import Ttl, end, observe
 from tpu_pools.model.plan import Fate
 from tpu_pools.model.reasons import NoReplacement
 from tpu_pools.model.snapshot import FleetTaint, ReservationUse
 from tpu_pools.model.steps import Create, Update
+from tpu_pools.model.stored.answer import Answer
 from tpu_pools.model.stored.backoff import Cause, Failure, Notes
 from tpu_pools.model.stored.writer import Unanswered, Writer
 from tpu_pools.planner.declaring import closed, declared
@@ -182,10 +183,10 @@ def test_no_ttl_means_no_wait_even_to_a_process_whose_clock_reads_earlier():
 
 def test_a_newcomer_whose_clock_reads_earlier_does_not_jump_the_line():
     world = World({"a": fixed(1)})
-    first = request("first", 1, 1, waiter=True, since=NOW)
-    seen = Availability(NOW, world.spec.sets["a"], {}, [first], {}, {})
-    second = seen.last_in_line(request("second", 1, 1, waiter=True, since=NOW - 0.9))
-    assert in_line([second, first]) == [first, second]
+    first = request("first", 1, 1, waiter=True, since=NOW, answer=Answer(serial=1))
+    second = request("second", 1, 1, waiter=True, since=NOW - 0.9)
+    snapshot = world.pool("a", 0).requests(second, first).snapshot
+    assert [it.holder for it in granting.grants(snapshot, snapshot, words).leases] == ["first"]
 
 
 def test_the_preview_of_a_shrink_says_which_pools_it_spares_and_for_whom():

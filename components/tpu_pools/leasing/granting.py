@@ -57,7 +57,11 @@ def grants(
     stored: Snapshot, revised: Snapshot, words: Wording, refused: Mapping[str, str] = {}
 ) -> Grants:
     """`revised` lacks the holds that have ended. `refused` has the pools that took no fence."""
-    return _Pass(stored, revised, words, refused).grants() if stored.record else Grants()
+    leases = (*stored.leases.values(), *revised.leases.values())
+    has_jobs = stored.requests or any(it.use.hold for it in leases) or stored.fenced
+    return (
+        _Pass(stored, revised, words, refused).grants() if stored.record and has_jobs else Grants()
+    )
 
 
 class _Pass:

@@ -37,8 +37,8 @@ log = logging.getLogger("tpu_pools")
 Key = TypeVar("Key")
 Result = TypeVar("Result")
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 60.0
-_MOST_PASSES = 50
+_SHORTEST_PAUSE, _LONGEST_REST, _LONGEST_PAUSE = 0.005, 0.5, 60.0
+_MOST_PASSES, _MOST_SETBACKS = 50, 2
 
 
 class Granting:
@@ -75,7 +75,8 @@ class Granting:
                     troubled, told = min(troubled + 1, 8) if self._errors else 0, news
                     if not until():
                         # Changes come in bursts, so the process is left time for its other work.
-                        rest = max(_SHORTEST_PAUSE * 2**troubled, min(clock() - began, 0.2) / 4)
+                        spent = min(clock() - began, _LONGEST_REST)
+                        rest = max(_SHORTEST_PAUSE * 2**troubled, spent if pause else spent / 8)
                         await asyncio.sleep(rest * random.uniform(0.5, 1))
                         await following.for_grants.wait(pause)
         finally:
@@ -89,13 +90,17 @@ class Granting:
         self._observer.following.for_grants.notify()
 
     async def tend(self, snapshot: Snapshot | None = None) -> bool:
-        """Passes until nothing is left, unless another process grants. True if any wrote."""
-        passes = 0
+        """Passes until nothing is left, unless an autoscaler grants. False if none was needed."""
+        passes = setbacks = 0
         with suppress(Unavailable):
-            while passes < _MOST_PASSES and not self._is_autoscaler:
-                if not await self._pass(None if passes or self._loops else snapshot):
-                    break
-                passes += _MOST_PASSES // 2 if self._errors else 1
+            while not self._is_autoscaler and passes < _MOST_PASSES and setbacks < _MOST_SETBACKS:
+                try:
+                    if not await self._pass(None if passes or self._loops else snapshot):
+                        break
+                    setbacks += bool(self._errors)
+                except Conflict:  # Another process is in a pass, or died in one.
+                    await asyncio.sleep(min(_SHORTEST_PAUSE * 2**passes, TERM / 20))
+                passes += 1
         return passes > 0
 
     async def _pass_and_pause(self) -> float:
@@ -115,13 +120,16 @@ class Granting:
         async with self._lock:
             snapshot, self._errors = snapshot or await self._observer.of_kubernetes(), []
             term = snapshot.granter
-            if term.holder != self._name and snapshot.now < term.free_at:
+            is_taken = term.holder != self._name and snapshot.now < term.free_at
+            if is_taken and (term.is_autoscaler or self._loops):
                 self._wake_at = term.free_at
                 return False
             endings = list(revisions(snapshot))
             planned = None if endings else self._grants(snapshot, snapshot)
             if planned and not planned.has_work:
                 return False
+            if is_taken:
+                raise Conflict(f"{term.holder} is granting")
             try:
                 self._term = term
                 await self._keep_term(store)
@@ -243,10 +251,8 @@ class Granting:
         """Take the Lease, or renew it if it is half over. Raises `Conflict` if another has it."""
         term, now = self._term, store.clock.latest()
         if term.holder != self._name or now > term.renewed + TERM / 2:
-            self._term = Granter()
-            self._term = await store.save(
-                Granter(holder=self._name, renewed=now, origin=term.origin)
-            )
+            self._term, new = Granter(), Granter(holder=self._name, renewed=now, origin=term.origin)
+            self._term = await store.save(replace(new, is_autoscaler=self._is_autoscaler))
 
     async def _let_go(self) -> None:
         if self._term.holder == self._name and not self._is_autoscaler:

@@ -16,6 +16,8 @@ class Granter(Stored):
     holder: str | None = None
     renewed: float = 0.0
     duration: float = TERM
+    is_autoscaler: bool = False
+    """Otherwise its holder may leave after any pass, and others have to see to their own work."""
 
     @property
     def free_at(self) -> float:
