@@ -8,6 +8,7 @@ it, since it is restarted whenever its slices change. Needs `tpu-pools autoscale
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -31,7 +32,11 @@ args = parser.parse_args()
 
 def train(lease: Lease, request: Request) -> int | None:
     """Return the command's exit status, or None once it has been stopped for a restart."""
-    env = os.environ | {"TPU_POOLS": ",".join(lease.pools)}
+    env = os.environ | {
+        "TPU_POOLS": ",".join(lease.pools),
+        "TPU_POOLS_NODE_AFFINITY": json.dumps(lease.node_affinity),
+        "TPU_POOLS_TOLERATIONS": json.dumps(lease.tolerations),
+    }
     with subprocess.Popen(args.command, env=env) as trainer:
         try:
             while trainer.poll() is None:

@@ -9,6 +9,7 @@ set has `preemption`, a job that is given notice gets SIGTERM to save its work, 
 
 import argparse
 import asyncio
+import json
 import os
 import sys
 from contextlib import suppress
@@ -28,7 +29,11 @@ args = parser.parse_args()
 
 async def attempt(lease: AsyncLease, command: list[str]) -> int | None:
     """The command's exit status, or None if it was stopped to give its slices back."""
-    env = os.environ | {"TPU_POOLS": ",".join(lease.pools)}
+    env = os.environ | {
+        "TPU_POOLS": ",".join(lease.pools),
+        "TPU_POOLS_NODE_AFFINITY": json.dumps(lease.node_affinity),
+        "TPU_POOLS_TOLERATIONS": json.dumps(lease.tolerations),
+    }
     process = await asyncio.create_subprocess_exec(*command, env=env)
     ending = asyncio.ensure_future(process.wait())
     while not (lease.reclaimed or lease.lost):

@@ -2,10 +2,11 @@
 
     python set_per_job.py jobs.yaml --cluster acme-ml/us-east5/training --zone us-east5-b
 
-Any number of copies can run at once. None needs an autoscaler.
+Any number of copies can run at once. With the provisioner's role, none needs an autoscaler.
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -42,7 +43,11 @@ def run(job: dict) -> int:
         stack.put_set(name, spec, wait=False)
         fleet.create_pools_to(name, slices)
         with fleet.acquire(name, holder=name, slices=slices) as lease:
-            env = os.environ | {"TPU_POOLS": ",".join(lease.pools)}
+            env = os.environ | {
+                "TPU_POOLS": ",".join(lease.pools),
+                "TPU_POOLS_NODE_AFFINITY": json.dumps(lease.node_affinity),
+                "TPU_POOLS_TOLERATIONS": json.dumps(lease.tolerations),
+            }
             return subprocess.run(job["command"], env=env).returncode
     except TpuPoolsError as error:
         print(f"{name}: {error}", file=sys.stderr)
