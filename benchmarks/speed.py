@@ -124,13 +124,15 @@ def acquire(box: Sandbox, sizes: Sizes) -> Runs:
 
 def _fail_over(box: Sandbox, replicas: Sequence["subprocess.Popen[str]"]) -> Figures:
     """The replica that has just granted is killed while it holds the granter's Lease."""
-    with FleetClient(specs.FLEET, cluster=box.cluster, credentials=_token(box)) as client:
-        with client.acquire(SET, holder="before"):
-            granter = box.kube.get(f"{LEASES}/granter")["spec"]["holderIdentity"]
-            [victim] = [each for each in replicas if f"/{each.pid}/" in granter]
-            victim.kill()
-            began = time.monotonic()
-            client.acquire(SET, holder="after").release()
+    with (
+        FleetClient(specs.FLEET, cluster=box.cluster, credentials=_token(box)) as client,
+        client.acquire(SET, holder="before"),
+    ):
+        granter = box.kube.get(f"{LEASES}/granter")["spec"]["holderIdentity"]
+        [victim] = [each for each in replicas if f"/{each.pid}/" in granter]
+        victim.kill()
+        began = time.monotonic()
+        with client.acquire(SET, holder="after"):
             return {"slowest": time.monotonic() - began}
 
 

@@ -9,7 +9,7 @@ from tests.simulation.referee import EPOCH
 from tests.simulation.virtual_time import now
 from tests.support.specs import demand, fixed, name, names
 from tests.support.stage import staged, until
-from tpu_pools import Elastic, LeaseCancelled, LeaseTimeout, PermissionDenied
+from tpu_pools import Elastic, FleetError, LeaseCancelled, LeaseTimeout, PermissionDenied
 
 POOL = name("a", 0)
 
@@ -51,6 +51,21 @@ async def test_while_no_round_runs_leases_go_on_and_none_expires(stage):
     stage.autoscale()
     await sleep(62)
     assert stage.holders() == {POOL: "living"}
+
+
+@staged
+async def test_closing_a_client_ends_its_renewals_and_its_waits(stage):
+    await stage.up({"a": fixed(1)})
+    stage.autoscale()
+    client = job(stage)
+    await client.acquire("a", holder="holding")
+    waiting = ensure_future(client.acquire("a", holder="waiting"))
+    await sleep(1)
+    await client.aclose()
+    with pytest.raises(FleetError, match="is closed"):
+        await waiting
+    await sleep(300)
+    assert stage.holders() == {}
 
 
 @staged

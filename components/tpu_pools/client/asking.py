@@ -59,13 +59,15 @@ class Asking:
         await self.send()
 
     async def send(self) -> None:
+        self._desk.check_open()
         async with self._lock, nullcontext() if self.ask.kept else self._desk.waiters_slots:
             try:
                 await swapping(self._write)
                 if self._keeper is None and self._origin:
-                    self._keeper = asyncio.create_task(
+                    self._keeper = self._desk.start(
                         self._keep(replace(self.ask, origin=self._origin))
                     )
+                    self._keeper.add_done_callback(lambda _: self.tell())
             except CloudError as error:
                 self.trouble = error
                 raise
@@ -75,6 +77,7 @@ class Asking:
     async def until(self, is_met: Callable[[], object], deadline: float = math.inf) -> None:
         """Returns by `deadline` in any case."""
         while not is_met() and self._keeper and self._clock() < deadline:
+            self._desk.check_open()
             with suppress(TimeoutError):
                 await asyncio.wait_for(
                     self._news.wait(), min(deadline - self._clock() + TICK, _HOUR)

@@ -376,6 +376,8 @@ class AsyncFleetClient:
         return await self.reconcile(wait=wait, timeout=timeout)
 
     async def aclose(self) -> None:
+        if self._desk:
+            await self._desk.aclose()
         await self.provisioner.cloud.aclose()
 
     async def __aenter__(self) -> Self:

@@ -4,9 +4,10 @@ import asyncio
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
 from tpu_pools.errors import CloudError, FleetError
 from tpu_pools.kube.cache import Cache
@@ -14,6 +15,7 @@ from tpu_pools.kube.changes import Changes
 from tpu_pools.kube.formats import name_of
 from tpu_pools.kube.identity import is_allowed
 from tpu_pools.kube.store import FleetStore, LeaseItem
+from tpu_pools.kube.transport import CLOSED
 from tpu_pools.model.stored.heartbeat import is_autoscaled
 from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.provisioner.granting import Granting
@@ -44,6 +46,24 @@ class Desk:
         self._deputy: asyncio.Task[None] | None = None
         self._may_grant: bool | None = None
         self._head_start = _HEAD_START
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._is_closed = False
+
+    def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run it in the background, until the client closes."""
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def check_open(self) -> None:
+        if self._is_closed:
+            raise FleetError(CLOSED)
+
+    async def aclose(self) -> None:
+        self._is_closed = True
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     @contextmanager
     def following(self, ask: SliceRequest, changes: Changes) -> Iterator[Cache[LeaseItem]]:
@@ -77,8 +97,8 @@ class Desk:
         since = min(self._needs.get(who, math.inf), self._clock())
         self._needs[who] = math.inf if attended else since
         self._satisfied.clear()
-        if self._deputy is None:
-            self._deputy = asyncio.create_task(self._deputise())
+        if self._deputy is None and not self._is_closed:
+            self._deputy = self.start(self._deputise())
 
     async def settled(self) -> None:
         """If no ask needs rounds any more, wait until this client has let the granter go."""

@@ -40,7 +40,7 @@ class Hosts:
             self.short = {pool: why for pool, why in self.short.items() if pool in slices}
             self.lost, self.are_unfenced = self.lost & slices.keys(), False
             self._uids = {pool: uids for pool, uids in self._uids.items() if pool in slices}
-            self._watch = asyncio.create_task(self._run()) if slices else None
+            self._watch = self._desk.start(self._run()) if slices else None
         elif slices != before:
             self._changes.notify()
 

@@ -176,7 +176,7 @@ class AsyncLease:
         try:
             if not self._has_ended or self._asking.ask.done:
                 await self.release()
-        except CloudError as failure:
+        except (CloudError, FleetError) as failure:
             log.warning(
                 "cannot release the lease of %s, which will expire: %s", self.holder, failure
             )
