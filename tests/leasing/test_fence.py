@@ -1,9 +1,10 @@
 """The fence, against the real scheduler and on virtual time."""
 
-from asyncio import sleep
+from asyncio import ensure_future, sleep
 
 import pytest
 
+from tests.simulation.virtual_time import now
 from tests.support import workloads
 from tests.support.acting import DEADLINE, in_background
 from tests.support.autoscaling import Autoscaling
@@ -194,3 +195,16 @@ async def test_why_and_the_pods_event_name_the_toleration_that_it_lacks(stage, a
     assert "lease.tolerations" in first.next_step
     assert any(first.message in event["message"] for event in stage.kube.notices)
     assert stage.pools() == names("a", 0)
+
+
+@staged
+async def test_a_job_hears_of_no_pool_that_cannot_be_fenced_and_why_says_so(stage):
+    await stage.up({"a": fixed(1)})
+    stage.autoscale()
+    stage.world.patches_refused_until = now() + 30
+    waiting = ensure_future(stage.client().acquire("a", holder="job"))
+    await sleep(20)
+    first = (await stage.client().why("job")).reasons[0]
+    assert (waiting.done(), first.kind) == (False, "fence-refused")
+    assert "a webhook denied the request" in first.message
+    assert (await waiting).pools == [A0]

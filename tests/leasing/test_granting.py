@@ -293,3 +293,24 @@ async def test_with_the_job_role_status_and_why_answer_from_what_rounds_have_wri
     assert [it.message for it in await job(stage).why(POOL)] == ["it is kept by pod default/train"]
     with pytest.raises(PermissionDenied, match="kubectl describe pod"):
         await job(stage).why("default/pending")
+
+
+@staged
+async def test_one_failure_to_keep_the_history_costs_no_later_hold(stage):
+    await stage.up({"a": fixed(1)})
+    stage.autoscale(process := stage.process("autoscaler"))
+    client, holders = job(stage), [f"job-{index}" for index in range(6)]
+    process.refusals["PUT", "configmaps"] = 403
+    for holder in holders:
+        async with client.acquire("a", holder=holder):
+            await sleep(1)
+        process.refusals.clear()
+    await sleep(120)
+    history = await stage.client().history()
+    assert [it.holder for it in history if it.kind == "leased"] == holders
+
+
+@staged
+async def test_a_fleets_lease_duration_that_is_too_long_for_an_ask_still_lets_jobs_acquire(stage):
+    await stage.up({"a": fixed(1)}, limits={"leaseDuration": "200h"})
+    assert (await stage.client().acquire("a", holder="job")).pools == [POOL]

@@ -27,7 +27,7 @@ from tpu_pools.model.stored.ledger import HistoryEvent
 from tpu_pools.model.stored.pins import Bound, Pin, Pins
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
-from tpu_pools.model.stored.request import LIFETIME, SliceRequest
+from tpu_pools.model.stored.request import LIFETIME, LONGEST_DURATION, SliceRequest
 from tpu_pools.planner.goal import Goal
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner.cloud import Cloud
@@ -305,7 +305,8 @@ class AsyncFleetClient:
             )
             desk, record = await patience.through_outage(self._open_to_ask)
             spec = record.last_spec(set) or record.live_set(set)
-            lasts = record.spec.limits.lease_duration if duration is None else duration
+            usual = min(record.spec.limits.lease_duration, LONGEST_DURATION)
+            lasts = usual if duration is None else duration
             known = arguments.team(team, record.spec)
             draft = await patience.through_outage(
                 lambda: self._draft(desk.store, set, holder, priority, known, lasts)

@@ -229,7 +229,7 @@ class Granting:
     async def _record(self, after: Snapshot, store: FleetStore) -> None:
         """A Lease keeps only its last two holds, so they are recorded before the next pass."""
         recorder = await self._recorder()
-        if not recorder.is_failing and (news := await recorder.pending(Sight.of(after))):
+        if news := await recorder.pending(Sight.of(after)):
             await recorder.record(news, lambda: store.clock.latest() < self._term.free_at)
             if not self._is_autoscaler:  # Its next round does that, beside the passes.
                 await recorder.announcer.post()

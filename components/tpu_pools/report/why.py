@@ -124,6 +124,10 @@ class Explainer:
                 seen = self._seen(each)
                 if request.waiter and not request.reply:
                     yield Explained.of(r.Unseen(), each.name)
+                waiting = request.reply.waiting if request.reply else ()
+                if refused := [it for it in waiting if it.kind == r.FenceRefused.kind]:
+                    yield from (Explained.told(it, each.name) for it in refused)
+                    continue
                 if request.waiter:
                     found = why_waiting(seen, request, self._outlook(each))
                     yield from _in(

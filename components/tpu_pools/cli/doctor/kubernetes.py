@@ -11,13 +11,14 @@ from tpu_pools.kube.identity import is_allowed, username
 from tpu_pools.kube.nodes import NODES
 from tpu_pools.kube.source import listed
 from tpu_pools.kube.store import FleetStore
+from tpu_pools.model.stored.heartbeat import is_autoscaled
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.report.status import lacks_autoscaler
 from tpu_pools.resources.foundation import admission, kueue, rbac
 from tpu_pools.resources.foundation.rbac import Resource, Right
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.foundation import FoundationSpec
-from tpu_pools.spec.names import FLEET_LABEL, namespace
+from tpu_pools.spec.names import FLEET_LABEL, asks_namespace, namespace
 from tpu_pools.together import together
 
 KUBERNETES, RIGHTS = Check("kubernetes"), Check("rights")
@@ -38,7 +39,7 @@ async def check_kubernetes(cloud: Cloud, spec: FleetSpec, parts: FoundationSpec)
             *_identity(caller),
             *await _rights(store, spec, parts, caller),
             *await _maintenance(store),
-            *await _autoscaler(store),
+            *await _autoscaler(store, parts),
             *await check_jobs(store, spec, parts),
             *await check_kueue(store.api, store.fleet, parts),
         ]
@@ -72,12 +73,15 @@ def _identity(caller: str) -> Iterator[Finding]:
         )
 
 
-async def _autoscaler(store: FleetStore) -> list[Finding]:
+async def _autoscaler(store: FleetStore, parts: FoundationSpec) -> list[Finding]:
     with suppress(PermissionDenied, FleetError):  # Other checks say so, and a new fleet has none.
-        spec = (await store.record()).spec
-        if lacks_autoscaler(spec, (await store.servers()).heartbeats, store.clock.now()):
-            fix = "Run `tpu-pools autoscale`, or turn on foundation.autoscaler."
+        spec, beats = (await store.record()).spec, (await store.servers()).heartbeats
+        fix = "Run `tpu-pools autoscale`, or turn on foundation.autoscaler."
+        if lacks_autoscaler(spec, beats, store.clock.now()):
             detail = "a set has demand, a schedule or preemption, and no autoscaler is alive"
+            return [AUTOSCALER.warning(detail, fix)]
+        if parts.roles and parts.roles.jobs and not is_autoscaled(beats, store.clock.now()):
+            detail = "callers with the job role get no lease while no autoscaler is alive"
             return [AUTOSCALER.warning(detail, fix)]
     return []
 
@@ -109,13 +113,11 @@ async def _rights(
                 " `pulumi up`.",
             )
         )
-    if _MAKE_NAMESPACE in denied and await _has_no_namespace(store):
-        findings.append(
-            RIGHTS.failed(
-                f"there is no namespace {store.namespace}, and no right to create it",
-                f"Have an administrator run `kubectl create namespace {store.namespace}`.",
-            )
-        )
+    for name in (store.namespace, asks_namespace(store.fleet)):
+        if _MAKE_NAMESPACE in denied and await _lacks_namespace(store, name):
+            fix = f"Have an administrator run `kubectl create namespace {name}`."
+            detail = f"there is no namespace {name}, and no right to create it"
+            findings.append(RIGHTS.failed(detail, fix))
     if lacking := denied & of_foundation:
         findings.append(
             RIGHTS.warning(
@@ -159,9 +161,9 @@ async def _denied(store: FleetStore, rights: set[Right]) -> set[Right]:
     return {right for right, answer in answers.items() if not answer.result()}
 
 
-async def _has_no_namespace(store: FleetStore) -> bool:
+async def _lacks_namespace(store: FleetStore, name: str) -> bool:
     with suppress(PermissionDenied):
-        return await store.api.get(f"/api/v1/namespaces/{store.namespace}") is None
+        return await store.api.get(f"/api/v1/namespaces/{name}") is None
     return False
 
 
