@@ -300,6 +300,12 @@ def test_it_says_whether_the_admission_policy_is_in_force(sandbox, doctor, fleet
     assert [it["status"] for it in doctor.checks if it["check"] == "asks"] == ["ok"]
 
 
+def test_the_job_role_needs_an_autoscaler(sandbox, doctor, fleet):
+    fleet.up(SETS)
+    found = doctor(foundation={"roles": {"jobs": ["user:ada"]}})
+    assert "the job role get no lease" in found["warning autoscaler"]
+
+
 def test_daemon_sets_that_the_fence_would_keep_off_are_named(sandbox, doctor):
     tpu = {"key": "google.com/tpu", "operator": "Exists"}
     for called, spec in {

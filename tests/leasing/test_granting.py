@@ -203,8 +203,9 @@ async def test_each_job_costs_the_same_requests_however_many_compete(stage):
 async def test_2000_waiters_of_one_client_neither_cost_it_its_lease_nor_hold_up_its_renewals(stage):
     await stage.up({"a": fixed(1)}, teams={"lab": {"max": {"v6e": 800}}})
     client = stage.client(process := stage.process("job"))
-    stage.autoscale()
+    stage.autoscale(scaler := stage.process("autoscaler"))
     lease = await client.acquire("a", holder="running", team="lab", duration=3)
+    scaler.limit_connections(64, latency=0.5)  # A pass takes no virtual time by itself.
     process.limit_connections(12, latency=0.05)
     waits = [ensure_future(client.acquire("a", holder=f"job-{i}", team="lab")) for i in range(2000)]
     while len(stage.kube.objects["asks"]) <= 2000:

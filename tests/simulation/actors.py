@@ -45,7 +45,7 @@ class Actors:
             self.acts += ["freeze", "freeze", "thaw"]
         self.acting = True
         self.wanted, self.jobs_have_pods = "aab", dice.random() < 0.4
-        self.is_scrambling = False
+        self.is_scrambling, self.long_job = False, 12
         self._serial = itertools.count()
         self._running = []
 
@@ -157,7 +157,7 @@ class Actors:
             async with client.acquire(name, holder=holder, **terms) as lease:
                 self.world.referee.handed(lease, began)
                 if self.jobs_have_pods and not process.crashed.is_set():
-                    await self._run_a_pod(lease, 12 if self.is_scrambling else 3)
+                    await self._run_a_pod(lease, self.long_job if self.is_scrambling else 3)
                 else:
                     await self._about(3)
                 # A crashed process hangs at its next request, and a resize may need none.

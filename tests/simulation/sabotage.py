@@ -208,14 +208,9 @@ def no_hold_from_a_fence(patch):
 
 
 def no_recovering_period(patch):
-    """After a restore, rounds go on at once."""
-
-    def prepare(actors):
-        only("rollback", pool_set=specs.demand(0, 2))(actors)
-        actors.weather.stall, actors.weather.late, actors.weather.lag = 0.02, 0.6, 4
-
+    """After a restore, rounds go on at once, and take an old copy of an ask for an overdue one."""
     patch.setattr(recovery, "recovering_until", lambda *_: None)
-    return prepare
+    return _under_long_jobs("rollback", lag=4)
 
 
 def no_putting_back(patch):
@@ -223,7 +218,16 @@ def no_putting_back(patch):
     see = Asking._see
     patch.setattr(Asking, "_see", lambda asking, found: found and see(asking, found))
     patch.setattr(FleetStore, "save_anywhere", _unless_gone(FleetStore.save_anywhere))
-    return only("wipe")
+    return _under_long_jobs("wipe")
+
+
+def _under_long_jobs(event, lag=0):
+    def prepare(actors):
+        only(event, pool_set=specs.fixed(3))(actors)
+        actors.weather.lag, actors.long_job = lag, 25
+        actors.jobs_have_pods = actors.is_scrambling = True
+
+    return prepare
 
 
 def _unless_gone(save):
