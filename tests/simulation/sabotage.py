@@ -210,7 +210,7 @@ def no_hold_from_a_fence(patch):
 def no_recovering_period(patch):
     """After a restore, rounds go on at once, and take an old copy of an ask for an overdue one."""
     patch.setattr(recovery, "recovering_until", lambda *_: None)
-    return _under_long_jobs("rollback", lag=4)
+    return _under_long_jobs("rollback", *["busy"] * 3, lag=4)
 
 
 def no_putting_back(patch):
@@ -221,9 +221,9 @@ def no_putting_back(patch):
     return _under_long_jobs("wipe")
 
 
-def _under_long_jobs(event, lag=0):
+def _under_long_jobs(*events, lag=0):
     def prepare(actors):
-        only(event, pool_set=specs.fixed(3))(actors)
+        only(*events, pool_set=specs.fixed(3))(actors)
         actors.weather.lag, actors.long_job = lag, 25
         actors.jobs_have_pods = actors.is_scrambling = True
 
@@ -379,7 +379,13 @@ def no_notice(monkeypatch):
 
 
 def no_guarantees(monkeypatch):
+    def prepare(actors):
+        chips = {"x": 4, "y": 64}  # So x borrows with its first slice, and cannot spare it.
+        actors.world.sharing.teams = {it: {"guaranteed": {"v6e": n}} for it, n in chips.items()}
+        actors.events = ["busy"]
+
     monkeypatch.setattr(victims, "_leaves_guarantees", lambda *_: True)
+    return prepare
 
 
 def no_caps(monkeypatch):

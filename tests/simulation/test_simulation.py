@@ -11,16 +11,24 @@ from tests.simulation.history import run_history
 from tests.support.project import ROOT
 
 FIRST_SEEDS = {
-    sabotage.no_second_look: 23,
-    sabotage.trusting_caches: 32,
-    sabotage.no_deleting_state: 3,
-    sabotage.no_maximum: 3,
-    sabotage.no_max_unavailable: 12,
-    sabotage.trusting_old_orders: 13,
-    sabotage.no_unknown_sets: 13,
-    sabotage.no_reprieve: 4,
-    sabotage.no_guarantees: 120,
-    sabotage.no_caps: 6,
+    sabotage.no_compare_and_swap: 15,
+    sabotage.no_second_look: 65,
+    sabotage.trusting_caches: 9,
+    sabotage.no_deleting_state: 5,
+    sabotage.no_budget: 3,
+    sabotage.no_max_unavailable: 7,
+    sabotage.no_failed_pools: 2,
+    sabotage.trusting_old_orders: 22,
+    sabotage.no_hold_from_a_fence: 9,
+    sabotage.no_recovering_period: 2,
+    sabotage.no_putting_back: 13,
+    sabotage.no_swap_of_the_ask: 45,
+    sabotage.one_fence_for_all: 17,
+    sabotage.hasty_resize: 2,
+    sabotage.no_guarantees: 4,
+    sabotage.no_caps: 2,
+    sabotage.no_granter: 6,
+    sabotage.preempting_before_growing: 23,
 }
 """Where the search for a rare fault starts. A seed that no longer shows it only costs time."""
 
@@ -78,7 +86,7 @@ def test_the_promises_hold_through_a_storm():
         (sabotage.trusting_lists, ("for nothing", "at once", "under its holder", "its maximum")),
         (sabotage.trusting_old_orders, ("under pod", "under its holder", "unasked", "for nothing")),
         (sabotage.no_hold_from_a_fence, ("for nothing", "at once", "early")),
-        (sabotage.no_recovering_period, ("at once", "under its holder", "early", "being deleted")),
+        (sabotage.no_recovering_period, ("early", "for nothing")),
         (sabotage.no_putting_back, ("early", "for nothing", "at once")),
         (sabotage.trusting_answers, ("early",)),
         (sabotage.no_swap_of_the_ask, ("early",)),
