@@ -4,6 +4,7 @@ import asyncio
 import random
 from collections import defaultdict
 from dataclasses import replace
+from unittest import mock
 
 from tests.support.fleet import TOKEN
 from tests.support.specs import FLEET, fixed, name
@@ -69,8 +70,10 @@ def test_in_200_races_no_holder_loses_its_pool_and_both_sides_win_some(fleet, ta
         tap.intercept = gate = StartingGate(chance)
         granting = asyncio.create_task(client.provisioner.granting.tend())
         await gate.jobs_ready.wait()
-        await lifecycle.up(run, empty, TOKEN)
-        await granting
+        # On a slow machine the held granter's Lease lapses, and `up` would grant instead of racing.
+        with mock.patch.object(run.provisioner.granting, "tend", return_value=False):
+            await lifecycle.up(run, empty, TOKEN)
+        await asyncio.wait_for(granting, 30)
         tap.intercept = None
 
         await client.provisioner.granting.tend()
@@ -85,6 +88,8 @@ def test_in_200_races_no_holder_loses_its_pool_and_both_sides_win_some(fleet, ta
         await asyncio.gather(
             *(store.save(replace(it, answer=None, done=True, has=())) for it in asks)
         )
+        await client.provisioner.granting.tend()
+        assert not (await store.leases()).requests
         return len(held)
 
     async def heats(run):
