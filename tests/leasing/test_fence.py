@@ -112,6 +112,19 @@ async def test_a_slice_that_a_stranger_reached_is_trouble_and_is_swapped_if_one_
 
 
 @staged
+async def test_a_swapped_slice_stays_its_holders_until_the_holder_has_heard(stage):
+    await stage.up({"a": fixed(3)})
+    stage.autoscale()
+    lease = await stage.client(process := stage.process("job")).acquire("a", holder="job")
+    process.stalled_until = now() + 20
+    stage.run_pod("late", A0, tolerations=[])
+    await sleep(15)
+    assert (lease.pools, stage.holders()) == ([A0], {A0: "job", A1: "job"})
+    await sleep(10)
+    assert (lease.pools, lease.lost, stage.holders()) == ([A1], False, {A1: "job"})
+
+
+@staged
 async def test_a_slice_that_has_its_holders_pod_is_never_swapped(stage):
     await stage.up({"a": fixed(2)})
     stage.autoscale()

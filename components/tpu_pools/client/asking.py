@@ -58,6 +58,11 @@ class Asking:
         self._restate(**fields)
         await self.send()
 
+    def acknowledge(self) -> None:
+        """Ask anew in the background, for just what the answer lists."""
+        self._restate()
+        self._changes.notify()
+
     async def send(self) -> None:
         self._desk.check_open()
         async with self._lock, nullcontext() if self.ask.kept else self._desk.waiters_slots:

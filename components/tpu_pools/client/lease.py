@@ -299,6 +299,8 @@ class AsyncLease:
         gone |= {pool: gone[pool]._replace(way=Way.RECLAIMED) for pool in noticed}
         self._lost = {**self._lost, **{p: it for p, it in gone.items() if it.way != Way.SWAPPED}}
         self._hold(slices)
+        if ask.reply and ask.reply.swapped:
+            self._asking.acknowledge()
 
     def _hold(self, slices: Mapping[str, Slice]) -> None:
         self._slices = slices

@@ -80,7 +80,13 @@ class _Pass:
         )
         self._own = holds.by_holder(self._leases.values())
         self._asks = _in_order_of_arrival(list(filter(self._is_heard, snapshot.asks.values())))
-        self._swapped: dict[str, str] = {}
+        self._swapped = {
+            pool: why
+            for ask in self._asks
+            for pool, why in (ask.reply.swapped.items() if ask.reply else ())
+            if pool in self._leases
+            and (self._leases[pool].set, self._leases[pool].holder, True) == ask.key
+        }
         """The pools that their holders lose to a stranger's pod, with the reason."""
 
     def grants(self) -> Grants:
@@ -195,6 +201,8 @@ class _Pass:
             pods = [pod for pod in self._snapshot.pods_on(lease.pool) if pod.finished is None]
             ask = holds.ask_of(self._snapshot, lease)
             if not (ask and ask.reply and self._is_heard(ask) and not ask.is_open):
+                continue
+            if lease.pool in self._swapped:
                 continue
             named = (
                 p for it in self._snapshot.pods if not it.node for p in it.selected(POOL_LABEL)

@@ -148,6 +148,7 @@ class _Review:
             new = [it for it in own if is_grant_to(ask, it)]
             kept = {it.pool for it in own} - {it.pool for it in new}
             kept = kept if wanted is None else {it.pool for it in own}.intersection(wanted)
+            kept |= ask.reply.swapped.keys() if ask.reply and not ask.done else set()
             whole = kept.union(it.pool for it in new)
             is_whole = len(whole) >= ask.max and all(map(self._quotas.is_within_cap, new[:1]))
             is_wanted = ask.wants(self._now) and ask.set in self._record.spec.sets

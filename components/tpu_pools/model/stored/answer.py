@@ -65,6 +65,11 @@ class Answer:
     def slices(self) -> dict[str, Slice]:
         return {pool: each for each, pools in self.groups for pool in pools}
 
+    @property
+    def swapped(self) -> dict[str, str]:
+        """With the reasons. Each stays held until the holder has heard, and asks anew."""
+        return {pool: loss.why for pool, loss in self.losses.items() if loss.way == Way.SWAPPED}
+
     def is_like(self, other: "Answer") -> bool:
         """Whether they differ only in their reasons' numbers, which are not worth a write."""
         kinds = ([told.kind for told in it.waiting] for it in (self, other))
