@@ -97,7 +97,7 @@ def whole_stack(fleets: Sequence[Fleet]) -> Fleet:
 class DeclaredSet:
     """A set of a fleet. Its `nodePool` and its pins cannot change anything that is read here.
 
-    Its bounds are those of its largest window, with the extra pool of `returnToPreferred`.
+    Its bounds are those of its largest window, with the pools of a surge.
     """
 
     def __init__(self, fleet: FleetSpec, name: str) -> None:
@@ -110,7 +110,7 @@ class DeclaredSet:
         self.kinds = list(dict.fromkeys(offer.type for offer in self.offers))
         self.reservations = list(dict.fromkeys(o.reservation for o in self.offers if o.reservation))
         least, most = spec.scaling.largest
-        self.bounds = least, most + (spec.return_to_preferred and len(self.offers) > 1 and most > 0)
+        self.bounds = least, most + min(spec.surge, most)
         self.at_rest = most if type(spec.scaling) is Elastic else least
         self.priority = spec.priority
         self.job = spec.job.name if spec.job else None

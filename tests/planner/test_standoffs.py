@@ -5,8 +5,7 @@ from dataclasses import replace
 from tests.support import specs
 from tests.support.specs import demand, elastic, fixed
 from tests.support.world import NOW, World, cooling, held, request
-from tpu_pools.leasing import granting
-from tpu_pools.leasing.queue import grants
+from tpu_pools.granting import grants as granting
 from tpu_pools.leasing.transitions import Ttl, end, observe
 from tpu_pools.model.plan import Fate
 from tpu_pools.model.reasons import NoReplacement

@@ -441,7 +441,7 @@ class Referee:
 def _most(spec):
     bounds = (spec["scaling"], *spec["scaling"].get("schedule", ()))
     most = max(each.get("size", each.get("max", 0)) for each in bounds)
-    return most + spec.get("returnToPreferred", False)
+    return most + max(spec.get("maxSurge", 0), spec.get("returnToPreferred", False))
 
 
 def _entry_of(pool):

@@ -9,20 +9,23 @@ from functools import partial
 from tests.simulation.scenario import LIMITS, Declarations, Weather
 from tests.simulation.sharing import Sharing
 from tests.support import specs
+from tpu_pools.allocator import line, victims
 from tpu_pools.client.asking import Asking
 from tpu_pools.client.lease import AsyncLease
+from tpu_pools.granting import grants as granting
 from tpu_pools.kube import formats
 from tpu_pools.kube.api import Conflict
 from tpu_pools.kube.store import FleetStore
-from tpu_pools.leasing import fences, granting, holds, recovery, selectors, transitions
+from tpu_pools.leasing import fences, holds, recovery, selectors, transitions
 from tpu_pools.model.snapshot import Pool
 from tpu_pools.model.stored.pool_lease import PoolLease, State, Use
 from tpu_pools.model.stored.record import Record
 from tpu_pools.model.stored.request import SliceRequest
+from tpu_pools.model.views import RemovedSet
 from tpu_pools.planner import bounds, joining, observe, readiness
 from tpu_pools.planner.budgets import budgets
 from tpu_pools.planner.declaring import thawed
-from tpu_pools.planner.disruption import guard, outdated, reclaimed, removed, victims
+from tpu_pools.planner.disruption import guard, rolls
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner import lifecycle, rounds
 from tpu_pools.provisioner.granting import Granting
@@ -139,7 +142,7 @@ def no_budget(patch):
 
 def no_max_unavailable(patch):
     """A roll does not count the pools that are down already."""
-    patch.setattr(outdated, "_is_down", lambda *_: False)
+    patch.setattr(rolls, "_is_down", lambda *_: False)
 
 
 def no_failed_pools(patch):
@@ -163,7 +166,7 @@ def always_forcing(patch):
 
 def always_abandoning(patch):
     """A removed set's pools are let go, whatever its `deletionPolicy`."""
-    patch.setattr(removed, "_abandons", lambda _: True)
+    patch.setattr(RemovedSet, "is_abandoned", True)
 
 
 def only(*events, acts=("unpin",), pool_set=None):
@@ -393,4 +396,12 @@ def no_caps(monkeypatch):
 
 
 def preempting_before_growing(monkeypatch):
-    monkeypatch.setattr(reclaimed._Preemption, "_supply", lambda *_: iter(()))
+    complete = line._Line._complete
+
+    def preempt_first(self, outcome):
+        needs = [it._replace(slices=it.slices + 1) for it in self._needs(outcome.ask, 1)]
+        if found := self.victims.take(outcome, needs, self.stock, ()):
+            self.stock.add(found[1])
+        return complete(self, outcome)
+
+    monkeypatch.setattr(line._Line, "_complete", preempt_first)

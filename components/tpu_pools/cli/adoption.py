@@ -11,7 +11,6 @@ from tpu_pools.cli.shapes import shape_keys
 from tpu_pools.cli.undeclared import undeclared
 from tpu_pools.errors import SpecError
 from tpu_pools.gke import reading
-from tpu_pools.leasing.queue import by_number
 from tpu_pools.model.snapshot import Pool
 from tpu_pools.planner.adoption import adoption_refusal
 from tpu_pools.spec.body import node_pool_body
@@ -24,7 +23,7 @@ from tpu_pools.spec.labels import (
     read_resource_labels,
 )
 from tpu_pools.spec.live import budget_of
-from tpu_pools.spec.names import FLEET_LABEL
+from tpu_pools.spec.names import FLEET_LABEL, by_number
 
 Json = dict[str, Any]
 

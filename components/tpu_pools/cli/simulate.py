@@ -88,7 +88,7 @@ def _title(runs: _Runs) -> str:
 def _show(runs: _Runs) -> None:
     from tpu_pools.spec.durations import format_duration
 
-    numbers = ("USED", "IDLE", "COST", "WAIT", "P95", "CREATES", "PREEMPTED")
+    numbers = ("USED", "IDLE", "COST", "WAIT", "P95", "MAX", "CREATES", "PREEMPTED")
     rows = table("", *numbers, numbers=numbers)
     for settings, it in runs:
         rows.add_row(
@@ -96,7 +96,7 @@ def _show(runs: _Runs) -> None:
             f"{it.used_chip_hours:,.0f}",
             Text(f"{it.idle_chip_hours:,.0f}", "yellow"),
             f"${it.cost:,.0f}",
-            *(format_duration(round(wait)) for wait in (it.mean_wait, it.p95_wait)),
+            *(format_duration(round(wait)) for wait in (it.mean_wait, it.p95_wait, it.max_wait)),
             f"{it.creates:,}",
             f"{it.preemptions:,}",
         )

@@ -455,7 +455,8 @@ class AsyncFleetClient:
         store, record = await self._open_patiently(arguments.switch("wait", wait), timeout)
         arguments.within("pools", bound.pools, set, record.live_set(arguments.name_of("set", set)))
         lasts, run = arguments.optional_duration("ttl", ttl), self._run(record, timeout)
-        bound = replace(bound, until=None if lasts is None else store.clock.latest() + lasts)
+        now = store.clock.latest()
+        bound = replace(bound, since=now, until=None if lasts is None else now + lasts)
         before = (await store.documents(Pins)).pins.of(set, store.clock.now())
         await sizing.change_pin(run, store, set, lambda pin: pin.plus(bound))
         # A script that renews its pin every minute makes no history.

@@ -14,7 +14,6 @@ from tpu_pools.client.desk import Desk
 from tpu_pools.client.hosts import Hosts
 from tpu_pools.client.patience import Patience
 from tpu_pools.errors import CloudError, FleetError, LeaseCancelled, LeaseLost, SpecError
-from tpu_pools.leasing.queue import by_number
 from tpu_pools.leasing.selectors import Selectors
 from tpu_pools.model import reasons
 from tpu_pools.model.stored.answer import Loss, Slice, Way
@@ -24,7 +23,7 @@ from tpu_pools.report.explanation import Explained
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.body import node_selector, set_taints
 from tpu_pools.spec.labels import Taint
-from tpu_pools.spec.names import HOLDER_LABEL, TPU_RESOURCE, fence_id
+from tpu_pools.spec.names import HOLDER_LABEL, TPU_RESOURCE, by_number, fence_id
 from tpu_pools.spec.pool_set import PoolSet
 
 log = logging.getLogger("tpu_pools")

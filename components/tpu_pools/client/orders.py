@@ -8,7 +8,6 @@ from dataclasses import replace
 from tpu_pools.errors import FleetError, PermissionDenied, SpecError
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.leasing import transitions
-from tpu_pools.leasing.queue import by_number
 from tpu_pools.model.reasons import Frozen, WaitEnded
 from tpu_pools.model.stored.base import TICK
 from tpu_pools.model.stored.entry import RELEASED
@@ -19,6 +18,7 @@ from tpu_pools.planner.disruption import guard
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.report.outcome import refused_by
 from tpu_pools.report.reasons import words
+from tpu_pools.spec.names import by_number
 from tpu_pools.spec.values import show
 
 log = logging.getLogger("tpu_pools")

@@ -173,6 +173,7 @@ def _pod(pod: _Pod) -> Pod | None:
             metadata.creation_timestamp, scheduled.last_transition_time if spec.node_name else None
         ),
         finished=_finished(pod) if done else None,
+        ends=_latest(metadata.deletion_timestamp) if metadata.deletion_timestamp else None,
         ttl=next((clipped(notes[key]) for key in TTL_ANNOTATIONS if key in notes), None),
         chips=chips,
         uid=metadata.uid,

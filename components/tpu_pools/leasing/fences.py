@@ -1,6 +1,6 @@
 """The fence: a label and a taint that keep a holder's nodes to its own pods."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from tpu_pools.leasing.transitions import holders_pods
 from tpu_pools.model.pods import Pod
@@ -10,23 +10,25 @@ from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.spec.names import HOLDER_LABEL, fence_id
 
 
-def wanted(
-    lease: PoolLease, nodes: Iterable[Node], pods: Sequence[Pod], waiting: Container[str]
-) -> Hold | None:
-    """Whom the pool is to be fenced for. `waiting` has the waiters for its set."""
-    use, notice = lease.use, lease.phase.notice
+def wanted(lease: PoolLease, pods: Sequence[Pod], waiter: str | None) -> Hold | None:
+    """Whom the pool is to be fenced for. It may be set aside for a `waiter`."""
+    use = lease.use
     if use.hold and use.hold.holder:
         return None if use.hold.inherited else use.hold
     if not lease.is_open:
         return None
-    # It passes straight from a victim to the winner, whose grant follows when the pods have gone.
-    claimants = [node.fence.holder for node in nodes if node.fence and not node.fence.granted]
-    for claimant in [notice.claimant] if notice else claimants:
-        if claimant in waiting:
-            return Hold(holder=claimant)
+    if waiter:  # So it also passes straight from a victim to the winner.
+        return Hold(holder=waiter)
     # A holder that is only cut off keeps it for its pods.
     is_running = use.may_return and holders_pods(lease, pods)
     return use.former if is_running and use.former and not use.former.inherited else None
+
+
+def early(lease: PoolLease, nodes: Iterable[Node], pods: Sequence[Pod]) -> str | None:
+    """The waiter whose own pods have landed on a pool that is set aside for it."""
+    fence = next((it.fence for it in nodes if it.fence and not it.fence.granted), None)
+    is_its = fence and not (strangers(fence.holder, pods) or holders_pods(lease, pods))
+    return fence.holder if fence and is_its and not lease.use.hold else None
 
 
 def marks(fence: Hold | None) -> tuple[str | None, str | None]:

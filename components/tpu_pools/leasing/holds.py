@@ -96,7 +96,7 @@ class _Review:
         self.leases = self._recovered()
         limits, restored = self._record.spec.limits, recovery.restored_at(self.leases.values())
         self._is_recovering = recovery.recovering_until(self.leases.values(), limits, self._now)
-        self._quotas = Quotas(self._record, list(self.leases.values()), (), self._now)
+        self._quotas = Quotas(self._record, list(self.leases.values()))
         self._by_holder = by_holder(self.leases.values())
         self._kept_by: dict[object, Set[str]] = {}
         self._contact = snapshot.contact

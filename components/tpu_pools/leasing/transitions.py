@@ -142,7 +142,9 @@ def _held(lease: PoolLease, hold: Hold, ask: SliceRequest, now: float) -> PoolLe
         reprieve=0.0,
         inherited=False,
     )
-    return lease.having(hold=hold, may_return=False, cooling=None, cooling_until=None)
+    return lease.having(
+        hold=hold, may_return=False, cooling=None, cooling_until=None, kept_for=None
+    )
 
 
 def _is_holders(lease: PoolLease, pod: Pod) -> bool:

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from tpu_pools.model.quotas import Quotas
-from tpu_pools.model.reasons import Frozen, Reason, Recovering, Undeclared
+from tpu_pools.model.asks import Assignment, Outcome
+from tpu_pools.model.reasons import Reason, Undeclared
 from tpu_pools.model.steps import Step
 from tpu_pools.model.stored.backoff import Backoff, Notes
 from tpu_pools.model.stored.pins import Pins
-from tpu_pools.model.stored.pool_lease import Cooling, State
+from tpu_pools.model.stored.pool_lease import PODS, Cooling, State
 from tpu_pools.model.stored.record import Record
 from tpu_pools.model.stored.request import SliceRequest
-from tpu_pools.model.views import Budget, PoolView
+from tpu_pools.model.views import Budget, FleetView, PoolView
 from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.pool_set import PoolSet
 
@@ -86,8 +86,12 @@ class PoolPlan:
     update: InPlace
     waiter: SliceRequest | None = None
     """The waiting `acquire` that it is promised to."""
-    awaited: bool = False
-    """Whether pending pods count on it."""
+    kept_for: str | None = None
+
+    @property
+    def awaited(self) -> bool:
+        """Whether pending pods count on it."""
+        return self.kept_for == PODS
 
     @property
     def name(self) -> str:
@@ -108,7 +112,7 @@ class PoolPlan:
     @property
     def is_paused(self) -> bool:
         """Whether a freeze, or the fleet's recovery, keeps it from going."""
-        return isinstance(self.verdict.waits, Frozen | Recovering)
+        return self.verdict.waits is not None and self.verdict.waits.is_pause
 
     @property
     def state(self) -> str:
@@ -125,7 +129,7 @@ def in_grace(view: PoolView, verdict: Verdict) -> bool:
     """Whether all that keeps a pool is the short time that a holder gets to show itself."""
     use = view.lease.use
     if verdict.fate is not Fate.RETAIN or use.pod or use.cooling == Cooling.JOB:
-        return isinstance(verdict.waits, Recovering)
+        return verdict.waits is not None and verdict.waits.is_brief
     return use.hold is not None and bool(use.hold.reprieve) and use.hold.duration <= _SHORT_LEASE
 
 
@@ -145,12 +149,8 @@ class SetPlan:
     target: Target = field(default_factory=Target)
     pools: Sequence[PoolPlan] = ()
     requests: Sequence[SliceRequest] = ()
-    over_cap: Sequence[SliceRequest] = ()
-    """Further requests, which count for nothing until their teams have room."""
     pods: Sequence[str] = ()
     """The pending pods that count towards it."""
-    stalled: Mapping[str, Reason] = field(default_factory=dict)
-    """The waiters that free pools cannot serve, by holder."""
     creates: Sequence[NewPool] = ()
     deferred: int = 0
     """Further creates that wait for a delete to make room."""
@@ -186,14 +186,18 @@ class Bookkeeping:
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     now: float
+    fleet: FleetView | None = None
+    """What it was made from. None if no fleet is declared."""
+    assignment: Assignment = field(default_factory=Assignment)
     sets: Mapping[str, SetPlan] = field(default_factory=dict)
     budgets: Mapping[str, Budget] = field(default_factory=dict)
     unplaced: Mapping[str, Reason] = field(default_factory=dict)
     """The pending pods that count towards no set."""
+    pod_outcomes: Mapping[str, Outcome] = field(default_factory=dict)
+    """By pending pod, that of its ask."""
     missing: Mapping[str, Reason] = field(default_factory=dict)
     """The pools that GKE denies, and whose Leases are kept."""
     outage: Reason | None = None
-    quotas: Quotas | None = None
     warnings: Sequence[Reason] = ()
     steps: Sequence[Step] = ()
     held_back: Mapping[str, Reason] = field(default_factory=dict)

@@ -64,6 +64,8 @@ class Pod:
     started: float = 0.0
     """When it was placed, or if it is pending, made."""
     finished: float | None = None
+    ends: float | None = None
+    """If it is being deleted, when its grace period is over."""
     ttl: str | None = None
     """Its TTL annotation, as written."""
     chips: int = 0

@@ -21,6 +21,36 @@ class Reason:
 
     kind: ClassVar[str]
 
+    # What follows if it is the reason to want a pool back.
+    follows_demand: ClassVar[bool] = False
+    """The next job may still take the pool."""
+    honours_new: ClassVar[bool] = False
+    """It waits for a new pool's TTL."""
+    is_optional: ClassVar[bool] = False
+    """It is not acted on in an outage."""
+    can_wait: ClassVar[bool] = False
+    """It is no reason to restart the job that has the pool."""
+    is_replaced: ClassVar[bool] = False
+    may_serve: ClassVar[bool] = True
+    still_counts: ClassVar[bool] = True
+    """While the pool stays, it counts towards its set's target."""
+
+    # What follows if it is the reason why a pool stays.
+    is_turn: ClassVar[bool] = False
+    """It waits for other pools of a roll."""
+    is_pause: ClassVar[bool] = False
+    is_brief: ClassVar[bool] = False
+    """A run waits it out."""
+
+    is_warning: ClassVar[bool] = False
+    needs_gke: ClassVar[bool] = False
+    """A grant pass cannot find it out, so rounds note it. Its fields are plain numbers and text."""
+
+    @property
+    def is_urgent(self) -> bool:
+        """Whether it cuts short the TTL after a release."""
+        return False
+
     def __init_subclass__(cls, kind: str = "") -> None:
         cls.kind = kind
         dataclass(frozen=True)(cls)
@@ -102,6 +132,8 @@ class Surplus(Unneeded, kind="surplus"):
     target: int
     basis: Reason
 
+    may_serve = False
+
 
 class DemandDropped(Unneeded, kind="demand-dropped"):
     """Surplus for now. Demand could rise again."""
@@ -109,9 +141,13 @@ class DemandDropped(Unneeded, kind="demand-dropped"):
     target: int
     basis: Reason
 
+    follows_demand = honours_new = True
+
 
 class Unfit(Unneeded, kind="unfit"):
-    """It is idle, and makes way for a pool that the pending pods can use."""
+    """It is idle, and the jobs that wait cannot use it."""
+
+    follows_demand, may_serve = True, False
 
 
 class CreateLapsed(Unneeded, kind="create-lapsed"):
@@ -122,6 +158,8 @@ class CreateLapsed(Unneeded, kind="create-lapsed"):
 
 class Unusable(Reason):
     """The pool will never serve the set again, so it counts towards no target."""
+
+    is_replaced, may_serve, still_counts = True, False, False
 
 
 class Failed(Unusable, kind="failed"):
@@ -148,9 +186,15 @@ class Unready(Reason, kind="unready"):
 
     short: Reason
 
+    is_optional = is_replaced = True
+
 
 class OverBudget(Reason, kind="over-budget"):
     reservation: str
+
+    @property
+    def is_urgent(self) -> bool:
+        return True
 
 
 class Reclaimed(Reason, kind="reclaimed"):
@@ -159,13 +203,17 @@ class Reclaimed(Reason, kind="reclaimed"):
 
 
 class Superseded(Reason, kind="superseded"):
-    """It is on a fall-back, and its successor on a better entry is ready."""
+    """Its successor is ready."""
 
     by: str
+
+    is_optional = can_wait = True
 
 
 class Outdated(Reason, kind="outdated"):
     changes: tuple[Reason, ...]
+
+    is_optional = can_wait = is_replaced = True
 
 
 class Removed(Reason, kind="removed"):
@@ -173,6 +221,10 @@ class Removed(Reason, kind="removed"):
     """Whether the whole fleet is being destroyed."""
     owed: bool
     """Whether another set waits for its chips."""
+
+    @property
+    def is_urgent(self) -> bool:
+        return self.closing or self.owed
 
 
 class Abandoned(Reason, kind="abandoned"):
@@ -282,6 +334,8 @@ class CoolingDown(Reason, kind="cooling"):
 class Frozen(Reason, kind="frozen"):
     freeze: Freeze
 
+    is_pause = True
+
 
 class Outage(Reason, kind="outage"):
     """So many pools are unready together that the fault is not theirs."""
@@ -295,6 +349,8 @@ class Recovering(Reason, kind="recovering"):
 
     until: float
 
+    is_pause = is_brief = True
+
 
 class TaintRefused(Reason, kind="taint-refused"):
     backoff: Backoff
@@ -305,15 +361,23 @@ class RollingOff(Reason, kind="rolling-off"):
 
 
 class NoReplacement(Reason, kind="no-replacement"):
-    pass
+    is_turn = True
 
 
-class NoRoomOnNewCapacity(Reason, kind="no-room-on-new-capacity"):
-    pass
+class NoRoomForSuccessor(Reason, kind="no-room-on-new-capacity"):
+    is_turn = True
 
 
 class MaxUnavailable(Reason, kind="max-unavailable"):
     most: int
+
+    is_turn = True
+
+
+class Dip(Reason, kind="dip"):
+    """Demand has only just fallen."""
+
+    is_brief = True
 
 
 class DeleteFailed(Reason, kind="delete-failed"):
@@ -340,49 +404,50 @@ class BackingOff(Reason, kind="backing-off"):
     backoff: Backoff
 
 
-class Limit(Reason):
-    """Its fields are plain numbers and text, so that it can be stored and read back."""
-
-    @classmethod
-    def of(cls, stored: Mapping[str, Any]) -> "Limit | None":
-        for each in cls.__subclasses__():
-            if each.kind == stored.get("kind"):
-                with suppress(TypeError):
-                    return each(**{key: it for key, it in stored.items() if key != "kind"})
-        return None
+def noted(stored: Mapping[str, Any]) -> Reason | None:
+    """Read back a reason that `needs_gke`."""
+    for each in Reason.__subclasses__():
+        if each.needs_gke and each.kind == stored.get("kind"):
+            with suppress(TypeError):
+                return each(**{key: it for key, it in stored.items() if key != "kind"})
+    return None
 
 
-class SetFull(Limit, kind="set-full"):
+class SetFull(Reason, kind="set-full"):
     max: int
 
 
-class EntryFull(Limit, kind="entry-full"):
+class EntryFull(Reason, kind="entry-full"):
     entry: str
     max: int
 
 
-class EntryLimited(Limit, kind="entry-limited"):
+class EntryLimited(Reason, kind="entry-limited"):
     entry: str
     max: int
 
 
-class BudgetFull(Limit, kind="budget-full"):
+class BudgetFull(Reason, kind="budget-full"):
     reservation: str
     chips: int
     used: int
 
 
-class ReservationUnusable(Limit, kind="reservation-unusable"):
+class ReservationUnusable(Reason, kind="reservation-unusable"):
     problem: str
 
 
-class VersionWithdrawn(Limit, kind="version-withdrawn"):
+class VersionWithdrawn(Reason, kind="version-withdrawn"):
     set: str
     problem: str
 
+    needs_gke = True
 
-class NameTaken(Limit, kind="name-taken"):
+
+class NameTaken(Reason, kind="name-taken"):
     pool: str
+
+    needs_gke = True
 
 
 class AwaitingDeletes(Reason, kind="awaiting-deletes"):
@@ -446,6 +511,8 @@ class Refused(Reason, kind="refused"):
     refusal: Refusal
     until: float
 
+    is_warning = True
+
 
 class ZoneSplit(Reason, kind="zone-split"):
     """A gang lies in one zone, and the pools that it could have do not."""
@@ -488,6 +555,28 @@ class OverCap(Reason, kind="over-cap"):
     max: int
 
 
+class Borrowing(Reason, kind="borrowing"):
+    team: str
+    generation: str
+    guaranteed: int
+
+
+class NoVictims(Reason, kind="no-victims"):
+    pass
+
+
+class BoughtWhole(Reason, kind="bought-whole"):
+    slices: int
+
+
+class OutOfPatience(Reason, kind="out-of-patience"):
+    """It does not fit beside holds that it has waited on for `limits.patience`."""
+
+    patience: float
+
+    is_warning = True
+
+
 class Reclaiming(Reason, kind="reclaiming"):
     pools: int
     deadline: float
@@ -496,6 +585,8 @@ class Reclaiming(Reason, kind="reclaiming"):
 class TooLarge(Reason, kind="too-large"):
     slices: int
     max: int
+
+    is_warning = True
 
 
 class PoolsClosed(Reason, kind="pools-closed"):
@@ -607,6 +698,16 @@ class PromiseWithdrawn(Reason, kind="promise-withdrawn"):
 class LeftAlone(Reason, kind="left-alone"):
     set: str
     reason: Reason
+
+
+class StandsAside(Reason, kind="stands-aside"):
+    owner: str
+    why: Reason
+
+
+class VictimStuck(Reason, kind="victim-stuck"):
+    pool: str
+    pod: str
 
 
 class UnknownSet(Reason, kind="unknown-set"):

@@ -1,12 +1,12 @@
 """The fleet as a round sees it: each pool joined with its lease, nodes and pods."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.quotas import Quotas
 from tpu_pools.model.reasons import Frozen, Outage, Reason, Recovering, Unready
-from tpu_pools.model.snapshot import Node, Pool, Snapshot
+from tpu_pools.model.snapshot import FleetTaint, Node, Pool, Snapshot
 from tpu_pools.model.stored.backoff import Backoff, Failure, Notes, is_invalid
 from tpu_pools.model.stored.freeze import Write, against
 from tpu_pools.model.stored.pool_lease import PoolLease, State
@@ -16,12 +16,16 @@ from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.pool_set import PoolSet
 
+_KEEPING_OFF = frozenset({FleetTaint.RETURNING, FleetTaint.DRAINED})
+
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
 class PoolView:
     name: str
     pool: Pool | None
-    """None while a create that went unanswered may still land."""
+    """None while a create that went unanswered may still land, and in a grant pass."""
+    status: str
+    """GKE's. Empty for such a create."""
     stored: PoolLease | None
     lease: PoolLease
     """The lease brought up to date. One that is being returned is shown as if that were undone."""
@@ -44,15 +48,15 @@ class PoolView:
 
     @property
     def running(self) -> bool:
-        return self.pool is not None and self.pool.running
+        return self.status in ("RUNNING", "RECONCILING")
 
     @property
     def provisioning(self) -> bool:
-        return self.pool is not None and self.pool.status == "PROVISIONING"
+        return self.status == "PROVISIONING"
 
     @property
     def creating(self) -> bool:
-        return not self.failure and (self.pool is None or self.provisioning)
+        return not self.failure and self.status in ("", "PROVISIONING")
 
     @property
     def awaits_nodes(self) -> bool:
@@ -75,7 +79,7 @@ class PoolView:
     @property
     def stopping(self) -> bool:
         """Whether GKE is deleting it, for us or for somebody else."""
-        return self.pool is not None and self.pool.status == "STOPPING"
+        return self.status == "STOPPING"
 
     @property
     def deleting(self) -> bool:
@@ -105,6 +109,12 @@ class PoolView:
     def cordoned(self) -> bool:
         """Whether an operator, or an upgrade, has closed it to new work."""
         return self.lease.orders.drained or any(node.cordoned for node in self.nodes)
+
+    @property
+    def is_on_offer(self) -> bool:
+        """Whether a job could be given it now. A taint that is yet to be lifted forbids that."""
+        is_free = self.ready and self.lease.is_takeable and not self.returning
+        return is_free and not any(it.cordoned or it.taints & _KEEPING_OFF for it in self.nodes)
 
     @property
     def in_use(self) -> bool:
@@ -145,7 +155,7 @@ class DeclaredSet(SetView):
     """With the bounds that its schedule gives it now."""
     offers: Sequence[Offer]
     requests: Sequence[SliceRequest]
-    """The live ones, as far as their teams' caps allow."""
+    """The live ones that still ask for something."""
     unusable: Mapping[str, Reason]
     """Entries whose reservation cannot be used, or all of them under a freeze."""
     rolling_from: int
@@ -174,6 +184,10 @@ class RemovedSet(SetView):
     left_alone: bool = False
     """The record may be out of date, and nobody in this round knows better."""
 
+    @property
+    def is_abandoned(self) -> bool:
+        return self.last is not None and self.last.deletion_policy == "abandon"
+
 
 @dataclass(frozen=True, kw_only=True)
 class FleetView:
@@ -182,11 +196,11 @@ class FleetView:
     declared: Mapping[str, DeclaredSet]
     """By priority, and then by name: the order in which sets are served."""
     removed: Mapping[str, RemovedSet]
-    orphans: Sequence[PoolLease]
+    orphans: Sequence[PoolLease] = ()
     """Leases that have no pool of ours."""
-    missing: Mapping[str, PoolLease]
+    missing: Mapping[str, PoolLease] = field(default_factory=dict)
     """Those among them that are kept all the same: the pool is in use, and its nodes are there."""
-    outage: Outage | None
+    outage: Outage | None = None
     recovering: Recovering | None
     quotas: Quotas
     budgets: Mapping[str, Budget]

@@ -1,122 +1,182 @@
-"""Which pools fill each set's target, and on which capacity entries its new ones go."""
+"""Putting the fleet to the allocator. Rounds and grant passes both do so here."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+from tpu_pools.allocator.line import assign
+from tpu_pools.model.asks import Ask, Assignment, Fit, Outcome
 from tpu_pools.model.plan import Target
-from tpu_pools.model.views import DeclaredSet, FleetView, PoolView
-from tpu_pools.planner import moves
-from tpu_pools.planner.demand import FleetDemand, SetDemand
-from tpu_pools.planner.placement import Bid, Placement, place
-from tpu_pools.planner.ranking import ranked
+from tpu_pools.model.reasons import Reason
+from tpu_pools.model.stored.freeze import Write
+from tpu_pools.model.supply import Entry, SetSupply, Slice, Supply
+from tpu_pools.model.views import DeclaredSet, FleetView, RemovedSet
+from tpu_pools.planner import asks, slices
+from tpu_pools.planner.disruption import surge
+from tpu_pools.planner.pending.asks import PodAsks, of_pods
+from tpu_pools.planner.pending.refusals import Refusals
+from tpu_pools.planner.targets import Sizing
+from tpu_pools.spec.scaling import Load
 
-
-@dataclass(frozen=True)
-class SetAllocation:
-    set: DeclaredSet
-    target: Target
-    ranked: Sequence[PoolView]
-    """Its sound pools, from the most worth keeping to the least."""
-    within_target: frozenset[str]
-    placement: Placement
-    unfit: frozenset[str]
-    """The idle pools that its pending pods cannot use."""
-    move: moves.Move | None
+_LOWEST = -(2**63)
 
 
 @dataclass(frozen=True)
 class Allocation:
-    sets: Mapping[str, SetAllocation]
-    crowded: frozenset[str]
-    """The budgets that have less room left than the new pools placed on them need."""
+    """The allocator's answer, with what the later stages need to read it."""
+
+    assignment: Assignment
+    sizing: Mapping[str, Sizing]
+    pairs: Mapping[str, Sequence[surge.Pair]]
+    pods: PodAsks
+    refusals: Refusals
+
+    @cached_property
+    def left_alone(self) -> dict[str, Reason]:
+        return {name: it.failure for name, it in self.sizing.items() if it.failure}
+
+    @cached_property
+    def targets(self) -> dict[str, Target]:
+        """Of the other declared sets."""
+        loose = Counter[str]()
+        for ask in (it for it in self.pods.asks if not it.is_gang):
+            if (outcome := self.assignment.outcomes[ask.key]).slices or outcome.demand:
+                loose[_sets_of(outcome)[0]] += sum(need.hosts for need in self.pods.asks[ask])
+        shares = self.assignment.shares
+        return {
+            name: it.target(
+                shares[name].target, shares[name].load, loose[name] * it.spec.shape.chips_per_host
+            )
+            for name, it in self.sizing.items()
+            if not it.failure
+        }
+
+    @cached_property
+    def claims(self) -> dict[str, Outcome]:
+        """By pool, the ask that counts on it."""
+        outcomes = self.assignment.outcomes.values()
+        return {it.name: each for each in outcomes for it in (*each.slices, *each.extras)}
+
+    @cached_property
+    def pod_outcomes(self) -> dict[str, Outcome]:
+        outcomes, asks = self.assignment.outcomes, self.pods.asks
+        return {
+            it.name: outcomes[ask.key] for ask in asks for need in asks[ask] for it in need.pods
+        }
+
+    @cached_property
+    def pending(self) -> tuple[dict[str, list[str]], dict[str, Reason]]:
+        """The pods that count towards each set, and the reasons why others count towards none."""
+        counted = defaultdict(list, {name: [*pods] for name, pods in self.pods.aboard.items()})
+        unplaced = dict(self.pods.unplaced)
+        for pod, outcome in self.pod_outcomes.items():
+            if outcome.why and not (outcome.slices or outcome.demand):
+                unplaced[pod] = outcome.why
+            else:
+                for name in _sets_of(outcome):
+                    counted[name].append(pod)
+        return counted, unplaced
 
 
-def allocate(fleet: FleetView, wanted: FleetDemand) -> Allocation:
-    moving = {name: moves.under_way(each.set) for name, each in wanted.sets.items()}
-    extra = {move.extra for move in moving.values() if move}
-    pools = {name: _ranked(each, extra) for name, each in wanted.sets.items()}
-    bids = [_bid(each, pools[name]) for name, each in wanted.sets.items()]
-    placements = place(bids, _chips_to_share(fleet, wanted, bids, extra))
-    sets = {
-        name: SetAllocation(
-            each.set,
-            each.target,
-            pools[name],
-            _within_target(each, pools[name], placements[name]),
-            placements[name],
-            each.pending.unfit,
-            moving[name],
+def allocate(fleet: FleetView, *, judges_pods: bool = False) -> Allocation:
+    """With `judges_pods`, those that do not land on the pools that they are given move on."""
+    refusals = Refusals(fleet)
+    allocation = _allocate(fleet, refusals)
+    if judges_pods and refusals.judge(allocation.pods.asks, allocation.assignment):
+        return _allocate(fleet, refusals)
+    return allocation
+
+
+def _allocate(fleet: FleetView, refusals: Refusals) -> Allocation:
+    pods, spec = of_pods(fleet, refusals), fleet.spec
+    sizing, pairs, sets = {}, {}, {}
+    every_slice: list[Slice] = []
+    every_ask, fitting = list(pods.asks), defaultdict(list)
+    for ask in pods.asks:
+        for fit in ask.fits:
+            fitting[fit.set].append((ask, fit))
+    for name, each in fleet.declared.items():
+        size = sizing[name] = Sizing(
+            each.spec, fleet.snapshot.pins.of(name, fleet.now), len(each.pools)
         )
-        for name, each in wanted.sets.items()
-    }
-    return Allocation(sets, _crowded(fleet, sets.values()))
+        most, pairs[name] = (
+            size.most(_utmost_load(each, fitting[name], fleet.now)),
+            surge.pairs(each),
+        )
+        may_preempt = not (fleet.outage or size.failure)
+        own = list(slices.of_declared(fleet, each, pairs[name], most, may_preempt=may_preempt))
+        sets[name] = _declared(fleet, each, size, most)
+        every_slice += own
+        every_ask += asks.of_jobs(fleet, each, own)
+        if not size.failure:
+            every_ask += (*asks.of_set(each, size.pin), *surge.asks(each, pairs[name]))
+    for name, gone in fleet.removed.items():
+        sets[name] = _removed(gone)
+        every_slice += slices.of_removed(fleet, gone)
+
+    teams = spec.teams.items()
+    supply = Supply(
+        now=fleet.now,
+        sets=sets,
+        slices=every_slice,
+        budgets={key: budget.chips for key, budget in fleet.budgets.items()},
+        guarantees={(name, key): n for name, it in teams for key, n in it.guaranteed.items() if n},
+        caps={(name, key): n for name, it in teams for key, n in it.max.items()},
+        patience=spec.limits.patience,
+        retry_after=spec.limits.retry_after,
+        fleet=spec.fleet,
+    )
+    return Allocation(assign(supply, every_ask), sizing, pairs, pods, refusals)
 
 
-def _ranked(each: SetDemand, extra: Container[PoolView]) -> list[PoolView]:
-    pools = ranked(each.set, {*each.promises.waiters, *each.pending.pools}, each.pending.unfit)
-    return [view for view in pools if view not in extra]
+def _utmost_load(each: DeclaredSet, pods: Sequence[tuple[Ask, Fit]], now: float) -> Load:
+    """The set's load if it got every ask that it fits."""
+    in_use = [view for view in each.pools if view.lease.holder or view.lease.use.pod]
+    leased, asked = Counter(view.lease.holder for view in in_use), Counter[str]()
+    for request in each.requests:
+        asked[request.holder] = max(asked[request.holder], request.max, leased[request.holder])
+    held = len(in_use) - sum(leased[holder] for holder in asked)
+    pending = sum(ask.need(fit) for ask, fit in pods)
+    if each.spec.job:
+        highest = max(
+            [0, *((it.index or 0) + 1 for it in in_use), *(it.replicas for it, _ in pods)]
+        )
+        pending = max(pending, highest - asked.total() - held)
+    return Load(asked.total(), held, pending, now)
 
 
-def _bid(wanted: SetDemand, pools: Sequence[PoolView]) -> Bid:
-    each = wanted.set
-    return Bid(
-        set=each.name,
-        priority=each.spec.priority,
+def _declared(fleet: FleetView, each: DeclaredSet, sizing: Sizing, most: int) -> SetSupply:
+    return SetSupply(
+        name=each.name,
         chips=each.spec.shape.chips,
-        target=wanted.target,
-        offers=each.offers,
-        blocked=each.blocked,
-        pools=[view for view in pools if view.offer and _in_range(wanted, view)],
-        keep=_most_to_keep(wanted, pools),
-        floor=wanted.floor if each.spec.scaling.follows_demand else wanted.target.pools,
-        wishes=wanted.pending.new,
-        rolled_out=max(0, each.rolling_from - len(pools)),
+        generation=each.spec.shape.generation,
+        most=most,
+        policy=sizing.pools,
+        entries=[] if sizing.failure else list(_entries(fleet, each)),
+        priority=each.spec.priority,
+        follows_demand=each.spec.scaling.follows_demand,
+        is_indexed=each.spec.job is not None,
+        is_rolling=each.rolling_from > 0,
+        can_shrink=not (sizing.failure or fleet.frozen(each.name, Write.DELETES)),
     )
 
 
-def _within_target(
-    wanted: SetDemand, pools: Sequence[PoolView], placement: Placement
-) -> frozenset[str]:
-    placed = {view.name for view in placement.kept}
-    # A pool on an entry that the set no longer has stands in for a new one until it is rolled.
-    eligible = [v for v in pools if v.name in placed or (not v.offer and _in_range(wanted, v))]
-    return frozenset(view.name for view in eligible[: _most_to_keep(wanted, pools)])
+def _entries(fleet: FleetView, each: DeclaredSet) -> Iterator[Entry]:
+    blocked = each.blocked
+    for it in each.offers:
+        refusals = each.backoffs[it.key].counted if it.key in each.backoffs else 0
+        is_shared = bool(it.budget and fleet.budgets[it.budget].others)
+        yield Entry(it.key, it.zone, it.budget, it.max, it.key not in blocked, refusals, is_shared)
 
 
-def _most_to_keep(wanted: SetDemand, pools: Sequence[PoolView]) -> int:
-    """Above its floor, a set's idle pools make way for those that its pending pods can use."""
-    target, pending = wanted.target.pools, wanted.pending
-    if not (pending.unfit and wanted.set.spec.scaling.follows_demand) or wanted.set.spec.job:
-        return target
-    needed = sum(view.name not in pending.unfit for view in pools)
-    return min(target, max(target - len(pending.new), wanted.floor, needed))
+def _removed(each: RemovedSet) -> SetSupply:
+    generation = each.last.shape.generation if each.last else ""
+    return SetSupply(
+        name=each.name, chips=1, generation=generation, most=0, policy=lambda _: 0, priority=_LOWEST
+    )
 
 
-def _in_range(wanted: SetDemand, view: PoolView) -> bool:
-    """A job-bound set owns exactly the indices below its target."""
-    if wanted.set.spec.job is None:
-        return True
-    return view.index is not None and view.index < wanted.target.pools
-
-
-def _chips_to_share(
-    fleet: FleetView, wanted: FleetDemand, bids: Iterable[Bid], extra: Container[PoolView]
-) -> dict[str, int]:
-    """Each budget, less the pools that are in no bid for it and yet cannot be deleted."""
-    bidding = {view.name for bid in bids for view in bid.pools}
-    chips = {key: budget.chips for key, budget in fleet.budgets.items()}
-    left_alone = {*wanted.left_alone, *(it.name for it in fleet.removed.values() if it.left_alone)}
-    for view in fleet.pools():
-        stays = view.in_use or view in extra or view.lease.set in left_alone
-        if stays and view.name not in bidding and view.budget in chips:
-            chips[view.budget] -= view.chips
-    return chips
-
-
-def _crowded(fleet: FleetView, sets: Iterable[SetAllocation]) -> frozenset[str]:
-    needed: dict[str, int] = {}
-    for each in sets:
-        for offer in each.placement.new:
-            if offer.budget:
-                needed[offer.budget] = needed.get(offer.budget, 0) + each.set.spec.shape.chips
-    return frozenset(key for key, chips in needed.items() if chips > fleet.budgets[key].free)
+def _sets_of(outcome: Outcome) -> list[str]:
+    lacks = [outcome.ask.set] if outcome.lacking or not outcome.slices else []
+    return list(dict.fromkeys([*(it.lot.set for it in outcome.slices), *lacks]))

@@ -1,10 +1,11 @@
 """Putting the stages' results together as a plan, with the bookkeeping that follows from them."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tpu_pools.leasing.transitions import annotated_ttl
 from tpu_pools.model import reasons
+from tpu_pools.model.asks import Kind
 from tpu_pools.model.plan import (
     Bookkeeping,
     Fate,
@@ -18,13 +19,15 @@ from tpu_pools.model.plan import (
 from tpu_pools.model.reasons import Reason
 from tpu_pools.model.steps import Create, Step
 from tpu_pools.model.stored.backoff import Cause, Notes, is_invalid
-from tpu_pools.model.stored.request import SliceRequest
-from tpu_pools.model.views import DeclaredSet, FleetView, SetView
+from tpu_pools.model.stored.pool_lease import PODS
+from tpu_pools.model.views import DeclaredSet, FleetView, PoolView, SetView
 from tpu_pools.planner.admit import Admission
-from tpu_pools.planner.demand import FleetDemand
-from tpu_pools.planner.disruption.outdated import rolling_from
+from tpu_pools.planner.allocate import Allocation
+from tpu_pools.planner.deadlines import wake_at
+from tpu_pools.planner.disruption.reclaimed import stuck
+from tpu_pools.planner.disruption.rolls import rolling_from
 from tpu_pools.planner.grow import Growth
-from tpu_pools.planner.readiness import down_at, late_at, no_nodes, overdue_at
+from tpu_pools.planner.readiness import no_nodes
 from tpu_pools.planner.steps import settles_at
 from tpu_pools.planner.updates import in_place
 from tpu_pools.spec.pool_set import PoolSet
@@ -35,50 +38,48 @@ _SCARCITY = (Cause.STOCKOUT, Cause.QUOTA, Cause.RESERVATION)
 
 def set_plans(
     fleet: FleetView,
-    wanted: FleetDemand,
+    allocation: Allocation,
     verdicts: Mapping[str, Verdict],
     growth: Mapping[str, Growth],
 ) -> dict[str, SetPlan]:
-    def pools(
-        each: SetView, waiters: Mapping[str, SliceRequest], awaited: Container[str] = ()
-    ) -> list[PoolPlan]:
-        judged = ((view, verdicts.get(view.name, _KEPT)) for view in each.pools)
-        return [
-            PoolPlan(
-                view,
-                verdict,
-                in_place(fleet, view, verdict.fate),
-                waiters.get(view.name),
-                view.name in awaited,
-            )
-            for view, verdict in judged
-        ]
+    def pool(view: PoolView) -> PoolPlan:
+        verdict, kept_for = verdicts.get(view.name, _KEPT), None
+        waiter, outcome = None, allocation.claims.get(view.name)
+        if outcome and outcome.ask.kind is Kind.PODS:
+            kept_for = PODS
+        elif outcome:
+            waiter = waiters.get((outcome.ask.set, outcome.ask.owner))
+            # A pool that is about to be granted needs no write first.
+            is_due = waiter and outcome.is_ready
+            kept_for = view.lease.use.kept_for if is_due else outcome.ask.owner
+        return PoolPlan(view, verdict, in_place(fleet, view, verdict.fate), waiter, kept_for)
 
+    requests = (it for each in fleet.declared.values() for it in each.requests)
+    waiters = {(it.set, it.holder): it for it in requests if it.waiter}
     plans = {
         name: _left_alone(fleet.declared[name], fleet.declared[name].spec, why)
-        for name, why in wanted.left_alone.items()
+        for name, why in allocation.left_alone.items()
     }
     for name, gone in fleet.removed.items():
         if gone.left_alone:
             plans[name] = _left_alone(gone, None, reasons.UnknownSet())
         else:
             backoffs = [*gone.backoffs.values()]
-            plans[name] = SetPlan(name=name, pools=pools(gone, {}), backoffs=backoffs)
-    for name, each in wanted.sets.items():
+            plans[name] = SetPlan(name=name, pools=[*map(pool, gone.pools)], backoffs=backoffs)
+    for name, target in allocation.targets.items():
+        each = fleet.declared[name]
         plans[name] = SetPlan(
             name=name,
-            spec=each.set.spec,
-            target=each.target,
-            pools=pools(each.set, each.promises.waiters, each.pending.pools),
-            pods=each.pending.pods,
-            requests=each.set.requests,
-            over_cap=[it for it in fleet.quotas.line.over_cap if it.set == name],
-            stalled=each.promises.stalled,
+            spec=each.spec,
+            target=target,
+            pools=[*map(pool, each.pools)],
+            pods=allocation.pending[0].get(name, ()),
+            requests=each.requests,
             creates=growth[name].creates,
             deferred=growth[name].deferred,
-            backoffs=[*each.set.backoffs.values()],
+            backoffs=[*each.backoffs.values()],
             obstacles=growth[name].obstacles,
-            awaits_capacity=_awaited_capacity(fleet, each.set, growth[name]),
+            awaits_capacity=_awaited_capacity(fleet, each, growth[name]),
         )
     return plans
 
@@ -93,7 +94,7 @@ def _awaited_capacity(fleet: FleetView, each: DeclaredSet, growth: Growth) -> Re
 
 def assemble(
     fleet: FleetView,
-    wanted: FleetDemand,
+    allocation: Allocation,
     sets: Mapping[str, SetPlan],
     admitted: Admission,
 ) -> Plan:
@@ -101,23 +102,30 @@ def assemble(
     going = (pool.view for each in sets.values() for pool in each.having(Fate.DELETE))
     settling = any((settles_at(view, limits) or now) > now for view in going)
     missing = {name: reasons.PoolMissing(name, it.user) for name, it in fleet.missing.items()}
-    refused = (why for why in wanted.routes.unplaced.values() if isinstance(why, reasons.Refused))
-    notes = replace(_notes(fleet, sets, admitted.steps), refusals=wanted.routes.refusals)
-    notes = replace(notes, pending=_nonzero({n: it.slices for n, it in wanted.routes.sets.items()}))
-    deadlines = (*_deadlines(fleet), *wanted.routes.deadlines)
+    assignment, (_, unplaced) = allocation.assignment, allocation.pending
+    refused = dict.fromkeys(why for why in unplaced.values() if why.is_warning)
+    jobs = (it for it in assignment.outcomes.values() if it.ask.kind is not Kind.PODS)
+    aside = (
+        reasons.StandsAside(it.ask.owner, it.why) for it in jobs if it.why and it.why.is_warning
+    )
+    pending = _nonzero({name: it.load.pending for name, it in assignment.shares.items()})
+    notes = _notes(fleet, sets, admitted.steps)
+    notes = replace(notes, refusals=allocation.refusals.to_store(), pending=pending)
     return Plan(
         now=now,
+        fleet=fleet,
+        assignment=assignment,
         sets=sets,
         budgets=fleet.budgets,
-        unplaced=wanted.routes.unplaced,
+        unplaced=unplaced,
+        pod_outcomes=allocation.pod_outcomes,
         missing=missing,
         outage=fleet.outage,
-        quotas=fleet.quotas if fleet.spec.teams else None,
-        warnings=[*_warnings(fleet, sets.values()), *missing.values(), *dict.fromkeys(refused)],
+        warnings=[*_warnings(fleet, sets.values()), *missing.values(), *refused, *aside],
         steps=admitted.steps,
         held_back=admitted.held_back,
         bookkeeping=_bookkeeping(fleet, notes),
-        wake_at=min((at for at in deadlines if at and at > now), default=None),
+        wake_at=wake_at(fleet, allocation, admitted.steps),
         settling=settling or any(step.start_settling for step in admitted.steps),
     )
 
@@ -140,13 +148,21 @@ def _notes(fleet: FleetView, sets: Mapping[str, SetPlan], steps: Sequence[Step])
         if not sets[name].left_alone
     }
     obstacles = {
-        name: limits
+        name: found
         for name, each in sets.items()
-        if any(request.waiter for request in each.requests)
-        if (limits := [it.to_json() for it in each.obstacles if isinstance(it, reasons.Limit)])
+        if (found := [it.to_json() for it in each.obstacles if it.needs_gke])
+    }
+    budgets = {
+        k: (it.chips, it.others, it.problem)
+        for k, it in fleet.budgets.items()
+        if it.others is not None
     }
     return replace(
-        fleet.notes, others=_nonzero(others), rolling=_nonzero(rolling), obstacles=obstacles
+        fleet.notes,
+        others=_nonzero(others),
+        rolling=_nonzero(rolling),
+        obstacles=obstacles,
+        budgets=budgets,
     )
 
 
@@ -174,7 +190,9 @@ def _warnings(fleet: FleetView, sets: Iterable[SetPlan]) -> Iterator[Reason]:
     unusable = dict.fromkeys(why for it in fleet.declared.values() for why in it.unusable.values())
     yield from (why for why in unusable if isinstance(why, reasons.VersionWithdrawn))
     for view in fleet.pools():
-        yield from filter(None, [no_nodes(view, fleet.now)])
+        yield from filter(
+            None, [no_nodes(view, fleet.now), stuck(view, fleet.spec.limits, fleet.now)]
+        )
         bad = (pod for pod in view.pods if pod.ttl is not None and annotated_ttl(pod) is None)
         if pod := next(bad, None):
             yield reasons.BadTtl(pod.name, pod.ttl or "", view.lease.set)
@@ -183,28 +201,3 @@ def _warnings(fleet: FleetView, sets: Iterable[SetPlan]) -> Iterator[Reason]:
             yield reasons.LeftAlone(each.name, each.left_alone)
         yield from (pool.update.warning for pool in each.pools if pool.update.warning)
         yield from filter(None, (it.verdict.obstacle for it in each.pools if it.verdict.evicts))
-
-
-def _deadlines(fleet: FleetView) -> Iterator[float | None]:
-    snapshot = fleet.snapshot
-    for view in fleet.pools():
-        lease = view.lease
-        yield from (lease.use.cooling_until, late_at(view))
-        yield lease.use.hold.reprieve if lease.use.hold else None
-        yield settles_at(view, fleet.spec.limits)
-        if lease.phase.notice:
-            yield lease.phase.notice.deadline
-        if lease.facts.unready_since is not None:
-            yield down_at(fleet.spec, view)
-            yield overdue_at(fleet.spec, view, fleet.notes.calm_since)
-    for each in fleet.declared.values():
-        yield each.spec.scaling.next_change(fleet.now)
-        if terms := each.spec.preemption:
-            holds = (view.lease.use.hold for view in each.pools)
-            yield from (hold.since + terms.min_runtime for hold in holds if hold)
-    yield fleet.recovering.until if fleet.recovering else None
-    yield from (request.expires for request in snapshot.requests if request.is_open)
-    yield from (backoff.retry_at for backoff in fleet.notes.failures)
-    yield from (bound.until for pin in snapshot.pins.sets.values() for bound in pin.bounds)
-    yield from (freeze.until for freeze in snapshot.writer.freezes)
-    yield from (call.until for call in snapshot.writer.unanswered)

@@ -4,7 +4,9 @@ Every pool that exists counts, even one on its way out, so deletes go before the
 their room. The one exception is a create that hangs: see `DeclaredSet.size`.
 """
 
-from tpu_pools.model.reasons import BudgetFull, EntryFull, Reason, SetFull
+from collections.abc import Iterator
+
+from tpu_pools.model.reasons import BudgetFull, EntryFull, EntryLimited, Reason, SetFull
 from tpu_pools.model.views import DeclaredSet, FleetView
 from tpu_pools.spec.capacity import Offer
 
@@ -21,3 +23,16 @@ def at_maximum(each: DeclaredSet, offer: Offer, pools: int, on_entry: int) -> Re
 
 def budget_full(fleet: FleetView, key: str) -> BudgetFull:
     return BudgetFull(key, fleet.budgets[key].chips, fleet.budgets[key].used)
+
+
+def limits_on(fleet: FleetView, each: DeclaredSet) -> Iterator[Reason]:
+    """What may be keeping a set below its target."""
+    yield from each.unusable.values()
+    if each.size >= (most := each.spec.scaling.bounds[1]):
+        yield SetFull(most)
+        return
+    for offer in (offer for offer in each.offers if offer.key not in each.blocked):
+        if offer.max is not None:
+            yield EntryLimited(offer.key, offer.max)
+        if offer.budget:
+            yield budget_full(fleet, offer.budget)

@@ -22,7 +22,10 @@ def budgets(fleet: FleetSpec, snapshot: Snapshot, pools: Iterable[PoolView]) -> 
         if offer.chips is not None:
             found[key] = Budget(offer.chips, used, price=price)
             continue
-        reservation = snapshot.reservations[key]
+        if (reservation := snapshot.reservations.get(key)) is None:  # This is a grant pass.
+            chips, others, problem = snapshot.notes.budgets.get(key, (0, 0, None))
+            found[key] = Budget(max(chips, used), used, others, problem, price=price)
+            continue
         others = max(0, reservation.in_use - used)
         if not all(view.running for view in on[key]):
             # Compute may or may not count a pool that is coming or going, so subtracting ours

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from tpu_pools.errors import FleetError, Problem, SpecError
 from tpu_pools.model.plan import Fate, Options, Plan, SetPlan
-from tpu_pools.model.reasons import DemandDropped, Frozen, Outdated, Wording
+from tpu_pools.model.reasons import Frozen, Outdated, Wording
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.backoff import Notes, is_invalid
 from tpu_pools.model.stored.freeze import Write, against
@@ -97,7 +97,7 @@ def _writes(each: SetPlan, *, changed: bool) -> Iterator[Write]:
             yield Write.UPDATES
         if pool.fate is Fate.ABANDON or pool.reason is None or pool.view.stopping:
             continue
-        if changed or (pool.fate is Fate.DELETE and not isinstance(pool.reason, DemandDropped)):
+        if changed or (pool.fate is Fate.DELETE and not pool.reason.follows_demand):
             yield Write.DELETES
             if isinstance(pool.reason, Outdated):
                 yield Write.CREATES

@@ -5,10 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from tpu_pools.model import reasons
 from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan, in_grace
-from tpu_pools.model.reasons import DemandDropped, Reason
+from tpu_pools.model.reasons import Reason
 from tpu_pools.model.steps import Verb
-
-_TURNS = (reasons.MaxUnavailable, reasons.NoReplacement, reasons.NoRoomOnNewCapacity)
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Goal:
         }
         idle = self.idle_at_first
         if idle is None:
-            idle = frozenset(p.name for p in plan.pools() if isinstance(p.reason, DemandDropped))
+            idle = frozenset(p.name for p in plan.pools() if p.reason and p.reason.follows_demand)
         return replace(self, sizes={**self.sizes, **sizes}, idle_at_first=idle)
 
     def remaining(self, plan: Plan, sets: Iterable[str] | None = None) -> dict[str, Reason]:
@@ -53,7 +51,9 @@ class Goal:
     def _covers(self, pool: PoolPlan) -> bool:
         if pool.view.adopting and not self.adopts:
             return False
-        return not isinstance(pool.reason, DemandDropped) or pool.name in (self.idle_at_first or ())
+        return not (pool.reason and pool.reason.follows_demand) or pool.name in (
+            self.idle_at_first or ()
+        )
 
 
 def outstanding(plan: Plan) -> list[str]:
@@ -66,8 +66,7 @@ def outstanding(plan: Plan) -> list[str]:
 def _growing(
     each: SetPlan, size: int, held_back: Mapping[str, Reason]
 ) -> Iterator[tuple[str, Reason]]:
-    leaving = reasons.Surplus | reasons.Unfit | reasons.Unusable
-    kept = sum(pool.view.running for pool in each.pools if not isinstance(pool.reason, leaving))
+    kept = sum(it.view.running for it in each.pools if not it.reason or it.reason.may_serve)
     if min(kept, each.running) >= size:
         return
     for pool in each.having(Fate.KEEP):
@@ -90,7 +89,7 @@ def _moving(each: SetPlan) -> Iterator[tuple[str, Reason]]:
 def _holding_up_a_roll(each: SetPlan) -> Iterator[tuple[str, Reason]]:
     """A replacement runs before its nodes are Ready. `replaceUnreadyAfter` bounds the wait."""
     kept = each.having(Fate.KEEP)
-    if any(isinstance(pool.verdict.waits, _TURNS) for pool in kept):
+    if any(pool.verdict.waits and pool.verdict.waits.is_turn for pool in kept):
         for pool in kept:
             if pool.reason is None and not pool.view.ready:
                 yield pool.name, reasons.HoldingUpRoll()
@@ -99,7 +98,9 @@ def _holding_up_a_roll(each: SetPlan) -> Iterator[tuple[str, Reason]]:
 def _under_way(plan: PoolPlan) -> Reason | None:
     view = plan.view
     if in_grace(view, plan.verdict) or isinstance(plan.obstacle, reasons.InGrace):
-        return reasons.InGrace()
+        return (
+            plan.verdict.waits if isinstance(plan.verdict.waits, reasons.Dip) else reasons.InGrace()
+        )
     if plan.obstacle or view.hung:
         return None
     if plan.fate is Fate.DELETE:

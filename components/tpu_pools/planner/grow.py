@@ -1,168 +1,158 @@
-"""Naming the pools to create, as far as bounds and budgets have room for them right now."""
+"""Naming the pools to create, as far as bounds and budgets have room for them right now.
+
+The allocator counts the room of pools that are going as free. Here a create waits for it.
+"""
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 
+from tpu_pools.model.asks import Kind
 from tpu_pools.model.plan import Fate, NewPool, Verdict, in_grace
-from tpu_pools.model.reasons import EntryLimited, NameTaken, OverBudget, Reason, Unusable
+from tpu_pools.model.reasons import NameTaken, Reason
 from tpu_pools.model.views import DeclaredSet, FleetView, PoolView
-from tpu_pools.planner import bounds, moves
-from tpu_pools.planner.allocate import Allocation, SetAllocation
+from tpu_pools.planner import bounds
+from tpu_pools.planner.allocate import Allocation
+from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.names import pool_name
 
 
-@dataclass(frozen=True)
+@dataclass
 class Growth:
-    creates: Sequence[NewPool] = ()
+    creates: list[NewPool] = field(default_factory=list)
     deferred: int = 0
     """Further creates that wait for a delete to make room."""
-    obstacles: Sequence[Reason] = ()
-    spare: int = 0
-    """Room that is placed but not needed yet, because pools on dropped entries stand in."""
-
-
-@dataclass(frozen=True)
-class _Surroundings:
-    """What every set's growth has to reckon with."""
-
-    fleet: FleetView
-    verdicts: Mapping[str, Verdict]
-    leaving: frozenset[str]
-    freeing: frozenset[str | None]
-    """The budgets that those pools are on."""
-    taken: frozenset[str]
-    in_doubt: frozenset[str]
-    """Names to avoid for now: a delete that went unanswered could still hit a new pool, and nodes
-    that have outlived their pool would pass for its own."""
+    obstacles: list[Reason] = field(default_factory=list)
 
 
 def grow(
     fleet: FleetView, allocation: Allocation, verdicts: Mapping[str, Verdict]
 ) -> dict[str, Growth]:
-    """Sets draw on the budgets' free chips in order of priority."""
-    leaving = [v for v in fleet.pools() if v.name in verdicts and _is_leaving(v, verdicts[v.name])]
-    around = _Surroundings(
-        fleet,
-        verdicts,
-        leaving=frozenset(view.name for view in leaving),
-        freeing=frozenset(view.budget for view in leaving),
-        taken=frozenset((*fleet.snapshot.pools, *(view.name for view in fleet.pools()))),
-        in_doubt=frozenset(call.pool for call in fleet.snapshot.writer.in_the_air(fleet.now))
-        | ({node.pool for node in fleet.snapshot.nodes} - fleet.snapshot.pools.keys()),
-    )
-    free = Counter({key: budget.free for key, budget in fleet.budgets.items()})
-    grown = {}
-    for name, each in allocation.sets.items():
-        grown[name] = _grow(each, around, free)
-        free.subtract(_chips_drawn(each.set, grown[name].creates))
-    for name, each in allocation.sets.items():
-        if successor := _successor(each, allocation, around, grown, free):
-            grown[name] = Growth([successor])
-            free.subtract(_chips_drawn(each.set, [successor]))
-    return grown
+    """Sets draw on the budgets' free chips in the order of the line."""
+    grower = _Grower(fleet, allocation, verdicts)
+    for new in allocation.assignment.new:
+        if new.lot.set in allocation.targets:
+            grower.create(fleet.declared[new.lot.set], new.lot.entry)
+    for outcome in allocation.assignment.outcomes.values():
+        ask = outcome.ask
+        if ask.kind is Kind.SUCCESSOR and outcome.slices and ask.set in allocation.targets:
+            grower.surge(fleet.declared[ask.set], outcome.slices[0].lot.entry, ask.owner)
+    return {name: grower.finish(fleet.declared[name]) for name in allocation.targets}
 
 
-def _successor(
-    allocated: SetAllocation,
-    allocation: Allocation,
-    around: _Surroundings,
-    grown: Mapping[str, Growth],
-    free: Mapping[str, int],
-) -> NewPool | None:
-    """Only for a set at rest, and only from chips that no other set is short of."""
-    each = allocated.set
-    if not each.spec.return_to_preferred or allocated.move or allocated.unfit:
-        return None
-    settled = all(v.ready and not v.outdated and v.name not in around.verdicts for v in each.pools)
-    if not settled or len(each.pools) != allocated.target.pools or around.fleet.outage:
-        return None
-    awaited = {
-        offer.budget
-        for name, other in allocation.sets.items()
-        if len(other.set.pools) + len(grown[name].creates) < other.target.pools
-        for offer in other.set.offers
-    }
-    for view, offer in moves.wanted(each):
-        budget = offer.budget
-        if budget is None or (budget not in awaited and free[budget] >= each.spec.shape.chips):
-            return NewPool(*next(_unused_names(allocated, around)), offer, supersedes=view.name)
-    return None
+class _Grower:
+    def __init__(
+        self, fleet: FleetView, allocation: Allocation, verdicts: Mapping[str, Verdict]
+    ) -> None:
+        self._fleet, self._allocation, self._verdicts = fleet, allocation, verdicts
+        self._grown = {name: Growth() for name in allocation.targets}
+        self._free = Counter({key: budget.free for key, budget in fleet.budgets.items()})
+        self._counts: dict[str, tuple[Counter[Offer | None], Iterator[tuple[str, int]]]] = {}
 
-
-def _grow(allocated: SetAllocation, around: _Surroundings, free: Mapping[str, int]) -> Growth:
-    each, target, fleet = allocated.set, allocated.target.pools, around.fleet
-    staying = sum(_fills_target(around.verdicts.get(view.name)) for view in each.pools)
-    wanted = allocated.placement.new[: max(0, target - staying)]
-    obstacles = list(_full_entries(fleet, each)) if staying + len(wanted) < target else []
-
-    shrinking = any(view.name in around.leaving for view in each.pools)
-    on_entry, chips = Counter(view.offer for view in each.pools), dict(free)
-    names = _unused_names(allocated, around)
-    creates: list[NewPool] = []
-    deferred = 0
-    for offer in wanted:
-        if full := bounds.at_maximum(each, offer, each.size + len(creates), on_entry[offer]):
-            soon = shrinking
-        elif offer.budget and chips[offer.budget] < each.spec.shape.chips:
-            full, soon = bounds.budget_full(fleet, offer.budget), offer.budget in around.freeing
-        elif unused := next(names, None):
-            creates.append(NewPool(*unused, offer))
-            on_entry[offer] += 1
-            if offer.budget:
-                chips[offer.budget] -= each.spec.shape.chips
-            continue
+    def create(self, each: DeclaredSet, entry: str) -> None:
+        growth, offer = self._grown[each.name], _offer(each, entry)
+        shrinks = any(view.lease.set == each.name for view in self._leaving)
+        if full := self._full(each, offer, len(self._allocation.pairs[each.name])):
+            soon = shrinks
+        elif offer.budget and self._free[offer.budget] < each.spec.shape.chips:
+            full = bounds.budget_full(self._fleet, offer.budget)
+            soon = any(view.budget == offer.budget for view in self._leaving)
+        elif self._add(each, offer):
+            return
         else:  # Only a job-bound set runs out of names.
-            own = [pool_name(fleet.spec.fleet, each.name, index) for index in range(target)]
-            obstacles += _foreign(each, own, around)
-            soon = shrinking or not around.in_doubt.isdisjoint(own)
-        if soon:
-            deferred += 1
-        elif full:
-            obstacles.append(full)
-    spare = len(allocated.placement.new) - len(wanted)
-    return Growth(creates, deferred, list(dict.fromkeys(obstacles)), spare)
+            ours, target = {it.index for it in each.pools}, self._allocation.targets[each.name]
+            own = [self._name(each, index) for index in range(target.pools) if index not in ours]
+            foreign = (it for it in own if it in self._taken and it not in self._in_doubt)
+            growth.obstacles += map(NameTaken, foreign)
+            soon = shrinks or not self._in_doubt.isdisjoint(own)
+        if offer.budget:  # What comes free first is not for those behind it.
+            self._free[offer.budget] -= each.spec.shape.chips * soon
+        growth.deferred += soon
+        growth.obstacles += [full] if full and not soon else []
+
+    def surge(self, each: DeclaredSet, entry: str, old: str) -> None:
+        growth, offer, pairs = self._grown[each.name], _offer(each, entry), self._allocation.pairs
+        paired = {view for pair in pairs[each.name] for view in pair}
+        if is_roll := any(view.outdated for view in each.pools if view.name == old):
+            is_due = old not in self._verdicts
+        else:  # A move can wait until its set is at rest.
+            others = [view for view in each.pools if view not in paired]
+            size = len(others) + len(pairs[each.name])
+            is_due = size == self._allocation.targets[each.name].pools and all(
+                view.ready and not (view.outdated or view.name in self._verdicts) for view in others
+            )
+        surging = len(pairs[each.name]) + sum(bool(new.supersedes) for new in growth.creates)
+        most = each.spec.max_surge if is_roll else each.spec.surge
+        has_chips = not offer.budget or self._free[offer.budget] >= each.spec.shape.chips
+        has_room = has_chips and surging < most and not self._full(each, offer, most)
+        if is_due and has_room and not self._fleet.outage:
+            self._add(each, offer, old)
+
+    def finish(self, each: DeclaredSet) -> Growth:
+        growth = self._grown[each.name]
+        going = (it for it in each.pools if not _fills_target(self._verdicts.get(it.name)))
+        coming = len(each.pools) - sum(1 for _ in going) + len(growth.creates) + growth.deferred
+        if coming < self._allocation.targets[each.name].pools and not growth.obstacles:
+            growth.obstacles += bounds.limits_on(self._fleet, each)
+        growth.obstacles[:] = dict.fromkeys(growth.obstacles)
+        return growth
+
+    def _full(self, each: DeclaredSet, offer: Offer, surge: int) -> Reason | None:
+        size = each.size + len(self._grown[each.name].creates) - surge
+        return bounds.at_maximum(each, offer, size, self._count(each)[0][offer])
+
+    def _add(self, each: DeclaredSet, offer: Offer, supersedes: str | None = None) -> bool:
+        on_entry, names = self._count(each)
+        if unused := next(names, None):
+            self._grown[each.name].creates.append(NewPool(*unused, offer, supersedes))
+            on_entry[offer] += 1
+            self._free[offer.budget or ""] -= each.spec.shape.chips
+        return unused is not None
+
+    def _count(self, each: DeclaredSet) -> tuple[Counter[Offer | None], Iterator[tuple[str, int]]]:
+        if each.name not in self._counts:
+            self._counts[each.name] = Counter(it.offer for it in each.pools), self._unused(each)
+        return self._counts[each.name]
+
+    def _unused(self, each: DeclaredSet) -> Iterator[tuple[str, int]]:
+        ours, target = {view.index for view in each.pools}, self._allocation.targets[each.name]
+        for index in range(target.pools) if each.spec.job else itertools.count():
+            if index not in ours:
+                name = self._name(each, index)
+                if not (name in self._taken or name in self._in_doubt):
+                    yield name, index
+
+    def _name(self, each: DeclaredSet, index: int) -> str:
+        return pool_name(self._fleet.spec.fleet, each.name, index)
+
+    @cached_property
+    def _leaving(self) -> list[PoolView]:
+        judged = (view for view in self._fleet.pools() if view.name in self._verdicts)
+        return [view for view in judged if _is_leaving(view, self._verdicts[view.name])]
+
+    @cached_property
+    def _taken(self) -> set[str]:
+        return {*self._fleet.snapshot.pools, *(view.name for view in self._fleet.pools())}
+
+    @cached_property
+    def _in_doubt(self) -> set[str]:
+        """Names to avoid for now. A delete that went unanswered could still hit a new pool, and
+        nodes that have outlived their pool would pass for its own."""
+        snapshot = self._fleet.snapshot
+        unanswered = {call.pool for call in snapshot.writer.in_the_air(snapshot.now)}
+        return unanswered | ({node.pool for node in snapshot.nodes} - snapshot.pools.keys())
 
 
-def _unused_names(allocated: SetAllocation, around: _Surroundings) -> Iterator[tuple[str, int]]:
-    each = allocated.set
-    ours = {view.index for view in each.pools}
-    for index in range(allocated.target.pools) if each.spec.job else itertools.count():
-        name = pool_name(around.fleet.spec.fleet, each.name, index)
-        if not (index in ours or name in around.in_doubt or name in around.taken):
-            yield name, index
-
-
-def _foreign(each: DeclaredSet, names: Sequence[str], around: _Surroundings) -> Iterator[Reason]:
-    ours = {view.index for view in each.pools}
-    for index, name in enumerate(names):
-        if index not in ours and name in around.taken and name not in around.in_doubt:
-            yield NameTaken(name)
-
-
-def _full_entries(fleet: FleetView, each: DeclaredSet) -> Iterator[Reason]:
-    yield from each.unusable.values()
-    for offer in each.offers:
-        if offer.key in each.blocked:
-            continue
-        if offer.max is not None:
-            yield EntryLimited(offer.key, offer.max)
-        if offer.budget:
-            yield bounds.budget_full(fleet, offer.budget)
-
-
-def _chips_drawn(each: DeclaredSet, creates: Sequence[NewPool]) -> Mapping[str, int]:
-    pools = Counter(new.offer.budget for new in creates if new.offer.budget)
-    return {key: count * each.spec.shape.chips for key, count in pools.items()}
+def _offer(each: DeclaredSet, entry: str) -> Offer:
+    return next(offer for offer in each.offers if offer.key == entry)
 
 
 def _fills_target(verdict: Verdict | None) -> bool:
-    if verdict is None:
+    if verdict is None or verdict.reason is None:
         return True
-    if verdict.fate is Fate.KEEP:
-        return not isinstance(verdict.reason, Unusable)
-    return verdict.fate is Fate.RETAIN and isinstance(verdict.reason, OverBudget)
+    return verdict.fate is not Fate.DELETE and verdict.reason.still_counts
 
 
 def _is_leaving(view: PoolView, verdict: Verdict) -> bool:

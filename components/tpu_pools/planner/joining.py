@@ -35,7 +35,8 @@ def listed_pool(
     spec = fleet.sets.get(set_name)
     offer = next(filter(pool.live.fits, fleet.offers(set_name) if spec else ()), None)
     adopting = pool.set_in(fleet.fleet) is None
-    pool = _as_its_nodes_show(pool, nodes)
+    pool, index = _as_its_nodes_show(pool, nodes), index_of(fleet, set_name, pool)
+    budget = offer.budget if offer else budget_of(fleet, pool.live)
 
     # A pool without our labels is not the one whose delete an old lease of its name records.
     if stored and (stored.is_open or not adopting) and is_for(stored, pool, nodes, unanswered):
@@ -52,16 +53,20 @@ def listed_pool(
             _describing(lease, set_name, pool, offer, ttl, now), pool, nodes, now
         )
         lease = transitions.observe(lease, pods, now, ttl)
+        # Grant passes know a pool's reservation and index only from here.
+        is_named = pool_index(fleet.fleet, set_name, pool.name) is not None
+        lease = lease.having(budget=budget, index=None if is_named else index)
 
     return PoolView(
         name=pool.name,
         pool=pool,
+        status=pool.status,
         stored=stored,
         lease=lease,
         offer=offer,
-        index=index_of(fleet, set_name, pool),
+        index=index,
         chips=pool.live.shape.chips if pool.live.shape else 0,
-        budget=offer.budget if offer else budget_of(fleet, pool.live),
+        budget=budget,
         nodes=nodes,
         pods=pods,
         ready=pool.running and is_ready(lease, nodes),
@@ -80,6 +85,7 @@ def unanswered_create(fleet: FleetSpec, lease: PoolLease) -> PoolView:
     return PoolView(
         name=lease.pool,
         pool=None,
+        status="",
         stored=lease,
         lease=lease,
         offer=offer,

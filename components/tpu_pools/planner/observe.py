@@ -1,7 +1,7 @@
 """The first stage: from a snapshot to one view of each pool and each set."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tpu_pools.leasing import recovery, transitions
@@ -17,10 +17,11 @@ from tpu_pools.model.reasons import (
     Wording,
 )
 from tpu_pools.model.snapshot import Snapshot
-from tpu_pools.model.stored.backoff import Backoff
+from tpu_pools.model.stored.backoff import Backoff, Notes
 from tpu_pools.model.stored.freeze import Freeze, Write, against
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
+from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.views import Budget, DeclaredSet, FleetView, PoolView, RemovedSet
 from tpu_pools.planner import readiness
 from tpu_pools.planner.adoption import adoption_refusal
@@ -40,18 +41,14 @@ from tpu_pools.spec.fleet import FleetSpec
 def observe(snapshot: Snapshot, record: Record, words: Wording, options: Options) -> FleetView:
     fleet, now = record.spec, snapshot.now
     joined = list(_our_pools(snapshot, record))
-    outage = readiness.outage(fleet, [view for _, view in joined], now)
+    outage = readiness.outage(fleet, joined, now)
     calm_since = snapshot.notes.calm_since
     calm_since = None if outage else now if calm_since is None else calm_since
 
-    by_set: dict[str, list[PoolView]] = defaultdict(list)
     pending = [pod for pod in snapshot.pods if pod.node is None]
-    for set_name, view in joined:
-        view = readiness.still_wanted(fleet, view, pending)
-        by_set[set_name].append(readiness.judged(fleet, view, calm_since, now, words))
-    views = {view.name: view for group in by_set.values() for view in group}
+    wanted = (readiness.still_wanted(fleet, view, pending) for view in joined)
+    views = {it.name: readiness.judged(fleet, it, calm_since, now, words) for it in wanted}
     orphans = [lease for name, lease in snapshot.leases.items() if name not in views]
-    chips = budgets(fleet, snapshot, views.values())
 
     tended = (view for view in views.values() if options.adopt or not view.adopting)
     notes = replace(snapshot.notes, calm_since=calm_since, damage=None)
@@ -59,45 +56,10 @@ def observe(snapshot: Snapshot, record: Record, words: Wording, options: Options
     notes = with_preemptions(notes, fleet, views.values(), now, words)
     notes = with_failed_pools(notes, fleet, views.values(), orphans, now)
 
-    def backoffs(name: str) -> Mapping[str, Backoff]:
-        as_of = now if fleet.wait_for_capacity else options.backoffs_as_of or now
-        return in_force(notes, fleet, name, by_set.get(name, ()), as_of)
-
-    freezes, requests = snapshot.writer.frozen(now), defaultdict(list)
     asks = [request for request in snapshot.requests if not request.once]
-    quotas = Quotas(record, [view.lease for view in views.values()], asks, now)
-    recovering = recovery.recovering_until(snapshot.leases.values(), fleet.limits, now)
-    for request in quotas.line.admitted:
-        requests[request.set].append(request)
-    declared = {
-        name: DeclaredSet(
-            name=name,
-            spec=fleet.sets[name].at(now),
-            offers=fleet.offers(name),
-            pools=by_set.get(name, ()),
-            requests=requests[name],
-            backoffs=backoffs(name),
-            unusable=_unusable(fleet, name, snapshot.traits, chips, freezes),
-            rolling_from=notes.rolling.get(name, 0),
-        )
-        for name in sorted(fleet.sets, key=lambda name: (-fleet.sets[name].priority, name))
-    }
-    removed = {
-        name: RemovedSet(
-            name=name,
-            pools=pools,
-            backoffs=backoffs(name),
-            last=record.removed.get(name),
-            left_alone=not (record.knows(name) or name in options.strays),
-        )
-        for name, pools in by_set.items()
-        if name not in declared
-    }
-    return FleetView(
-        snapshot=snapshot,
-        record=record,
-        declared=declared,
-        removed=removed,
+    chips = budgets(fleet, snapshot, views.values())
+    return replace(
+        by_set(snapshot, record, views.values(), asks, chips, notes, options),
         orphans=orphans,
         missing={
             lease.pool: current
@@ -107,8 +69,61 @@ def observe(snapshot: Snapshot, record: Record, words: Wording, options: Options
             if (current := _current(lease, snapshot, record)).in_use
         },
         outage=outage,
+    )
+
+
+def by_set(
+    snapshot: Snapshot,
+    record: Record,
+    views: Collection[PoolView],
+    asks: Iterable[SliceRequest],
+    chips: Mapping[str, Budget],
+    notes: Notes,
+    options: Options,
+) -> FleetView:
+    fleet, now = record.spec, snapshot.now
+    pools, requests = defaultdict(list), defaultdict(list)
+    for view in views:
+        pools[view.lease.set].append(view)
+    for request in (it for it in asks if it.wants(now)):
+        requests[request.set].append(request)
+
+    def backoffs(name: str) -> Mapping[str, Backoff]:
+        as_of = now if fleet.wait_for_capacity else options.backoffs_as_of or now
+        return in_force(notes, fleet, name, pools[name], as_of) if notes.failures else {}
+
+    declared = {
+        name: DeclaredSet(
+            name=name,
+            spec=fleet.sets[name].at(now),
+            offers=fleet.offers(name),
+            pools=pools[name],
+            requests=requests[name],
+            backoffs=backoffs(name),
+            unusable=_unusable(fleet, name, snapshot.traits, chips, snapshot.writer.frozen(now)),
+            rolling_from=notes.rolling.get(name, 0),
+        )
+        for name in sorted(fleet.sets, key=lambda name: (-fleet.sets[name].priority, name))
+    }
+    removed = {
+        name: RemovedSet(
+            name=name,
+            pools=pools[name],
+            backoffs=backoffs(name),
+            last=record.removed.get(name),
+            left_alone=not (record.knows(name) or name in options.strays),
+        )
+        for name in pools
+        if name not in declared
+    }
+    recovering = recovery.recovering_until(snapshot.leases.values(), fleet.limits, now)
+    return FleetView(
+        snapshot=snapshot,
+        record=record,
+        declared=declared,
+        removed=removed,
         recovering=Recovering(recovering) if recovering else None,
-        quotas=quotas,
+        quotas=Quotas(record, [view.lease for view in views]),
         budgets=chips,
         notes=notes,
     )
@@ -119,8 +134,8 @@ def _current(lease: PoolLease, snapshot: Snapshot, record: Record) -> PoolLease:
     return transitions.observe(lease, snapshot.pods_on(lease.pool), snapshot.now, ttl)
 
 
-def _our_pools(snapshot: Snapshot, record: Record) -> Iterator[tuple[str, PoolView]]:
-    """Each with its set's name. A set that the record does not know can appear."""
+def _our_pools(snapshot: Snapshot, record: Record) -> Iterator[PoolView]:
+    """A set that the record does not know can appear."""
     fleet, now = record.spec, snapshot.now
     calls = {call.pool for call in snapshot.writer.in_the_air(now) if not call.creates}
     adopters = {pool: name for name, spec in fleet.sets.items() for pool in spec.adopt}
@@ -134,12 +149,11 @@ def _our_pools(snapshot: Snapshot, record: Record) -> Iterator[tuple[str, PoolVi
                 snapshot.nodes_of.get(name, ()),
                 snapshot.pods_on(name),
             )
-            yield set_name, listed_pool(record, set_name, pool, *seen, now, calls)
+            yield listed_pool(record, set_name, pool, *seen, now, calls)
 
     unanswered = {call.pool for call in snapshot.writer.in_the_air(now) if call.creates}
     for name in sorted((unanswered & snapshot.leases.keys()) - snapshot.pools.keys()):
-        lease = snapshot.leases[name]
-        yield lease.set, unanswered_create(fleet, lease)
+        yield unanswered_create(fleet, snapshot.leases[name])
 
 
 def _unusable(

@@ -9,10 +9,9 @@ from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.planner.admit import admit
 from tpu_pools.planner.allocate import allocate
 from tpu_pools.planner.assemble import assemble, set_plans
-from tpu_pools.planner.demand import demand
-from tpu_pools.planner.disruption import reclaimed
+from tpu_pools.planner.disruption import reclaimed, rolls
 from tpu_pools.planner.disruption.guard import guard
-from tpu_pools.planner.disruption.propose import propose, propose_rolls
+from tpu_pools.planner.disruption.propose import propose
 from tpu_pools.planner.grow import grow
 from tpu_pools.planner.observe import observe
 
@@ -25,24 +24,21 @@ def plan(snapshot: Snapshot, words: Wording, options: Options | None = None) -> 
 
     # Each pool, joined with its lease, nodes and pods.
     fleet = observe(snapshot, snapshot.record, words, options)
-    # Each set's target.
-    wanted = demand(fleet)
-    # The targets, spread over capacity entries and budgets.
-    allocation = allocate(fleet, wanted)
-    # The pools that are wanted back, each with its reason.
-    proposals = propose(fleet, allocation)
-    # A verdict on each. Nothing else decides a delete.
-    verdicts = guard(fleet, proposals, options.force)
-    # The new pools.
+    # Who gets which slices, which are to be bought, and which can go.
+    allocation = allocate(fleet, judges_pods=True)
+    # A verdict on each pool that is wanted back. Nothing else decides a delete.
+    verdicts = guard(fleet, propose(fleet, allocation), options.force)
+    # The new pools that there is room for.
     growth = grow(fleet, allocation, verdicts)
     # Rolls come later and pass the same guard, since new pools count against `maxUnavailable`.
-    rolls = propose_rolls(allocation, verdicts, growth, options.force)
-    verdicts = verdicts | guard(fleet, rolls, options.force)
-    # So does preemption, which is only for waiters whom none of the above will serve.
-    claims = reclaimed.propose(fleet, allocation, verdicts, growth)
-    verdicts = verdicts | guard(fleet, claims, options.force)
+    for name, grown in growth.items():
+        turns = rolls.propose(fleet.declared[name], allocation, verdicts, grown, options.force)
+        verdicts = verdicts | guard(fleet, turns, options.force)
+    # A notice of preemption outranks any reason that would wait for the job.
+    notices = reclaimed.propose(fleet, allocation.assignment, verdicts)
+    verdicts = verdicts | guard(fleet, notices, options.force)
     # The steps that the limits allow, and a reason for each call that they hold back.
-    sets = set_plans(fleet, wanted, verdicts, growth)
+    sets = set_plans(fleet, allocation, verdicts, growth)
     admitted = admit(fleet, sets.values(), words, options)
 
-    return assemble(fleet, wanted, sets, admitted)
+    return assemble(fleet, allocation, sets, admitted)

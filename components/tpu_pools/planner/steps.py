@@ -147,14 +147,18 @@ class Steps:
     def _keep(self, plan: PoolPlan, pool: Pool, with_call: bool) -> Step:
         view, lease, ours = plan.view, plan.view.lease, plan.fate is not Fate.ABANDON
         # A pool that merely outlasts demand is still supply for the next job.
-        supply = isinstance(plan.reason, reasons.DemandDropped) and not lease.is_held
+        supply = plan.reason and plan.reason.follows_demand and not lease.is_held
         draining = plan.reason if plan.fate is Fate.RETAIN and not supply else None
         why = draining and self._words(draining)
-        outdated = isinstance(draining, reasons.Outdated | reasons.Superseded)
+        outdated = draining is not None and draining.can_wait
         lease = lease.having(draining=why or None, outdated=outdated)
         if lease.applied.supersedes and lease.applied.supersedes not in self._fleet.snapshot.pools:
             lease = lease.having(supersedes=None)
         lease = self._with_notice(lease, plan.verdict)
+        kept_for = plan.kept_for if view.running and not lease.is_held else None
+        if kept_for != lease.use.kept_for:
+            until = self._fleet.now if lease.use.kept_for else lease.use.kept_until
+            lease = lease.having(kept_for=kept_for, kept_until=until)
         wanted = (
             not lease.facts.dormant or plan.awaited or view.failure or pool.name in self._aimed_at
         )
@@ -175,7 +179,12 @@ class Steps:
         taints = {FleetTaint.DRAINING: draining, FleetTaint.DRAINED: closed}
         step = _step(view, lease, frozenset(taint for taint in taints if taints[taint] and ours))
         if plan.verdict.evicts:
-            pods = () if plan.verdict.obstacle else transitions.holders_pods(view.lease, view.pods)
+            pods = (
+                ()
+                if plan.verdict.obstacle
+                else transitions.holders_pods(view.lease if view.lease.holder else lease, view.pods)
+            )
+            pods = [pod for pod in pods if pod.ends is None]
             step = replace(step, claimant=self._claimant(lease), evict=pods)
 
         if with_call:
@@ -198,7 +207,8 @@ class Steps:
         reason = verdict.reason
         if not (verdict.fate is Fate.RETAIN and isinstance(reason, reasons.Reclaimed)):
             return lease.having(notice=None)
-        notice = Notice(claimant=reason.claimant, deadline=reason.deadline)
+        served = lease.phase.notice is not None and lease.phase.notice.served and not lease.holder
+        notice = Notice(claimant=reason.claimant, deadline=reason.deadline, served=served)
         lease = lease.having(notice=notice)
         if not verdict.evicts:
             return lease
@@ -207,7 +217,8 @@ class Steps:
 
     def _claimant(self, lease: PoolLease) -> SliceRequest | None:
         assert lease.phase.notice
-        return self._fleet.snapshot.asks.get((lease.set, lease.phase.notice.claimant, True))
+        asks = (it for each in self._fleet.declared.values() for it in each.requests if it.serial)
+        return next((it for it in asks if it.holder == lease.phase.notice.claimant), None)
 
     def _return(self, plan: PoolPlan, pool: Pool) -> Step:
         view = plan.view
@@ -269,8 +280,12 @@ class Steps:
 
     def _cancellation(self, plan: PoolPlan) -> SliceRequest | None:
         """A waiter loses an assigned pool only if no replacement is coming."""
-        replaced = isinstance(plan.reason, reasons.Unusable | reasons.Outdated)
-        if plan.waiter is None or plan.reason is None or replaced or not plan.view.creating:
+        if (
+            plan.waiter is None
+            or plan.reason is None
+            or plan.reason.is_replaced
+            or not plan.view.creating
+        ):
             return None
         why = self._words(reasons.PromiseWithdrawn(plan.name, plan.reason))
         return replace(plan.waiter, cancelled=why)

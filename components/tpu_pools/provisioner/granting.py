@@ -15,12 +15,12 @@ from typing import TypeVar
 
 from tpu_pools.accounting.sight import Sight
 from tpu_pools.errors import CloudError, FleetError, TpuPoolsError, Unavailable
+from tpu_pools.granting.grants import Grants, Reply, grants
 from tpu_pools.kube.api import Conflict
 from tpu_pools.kube.nodes import fence_node, nodes_of
 from tpu_pools.kube.pods import PODS, pods_on
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.leasing.fences import strangers
-from tpu_pools.leasing.granting import Grants, Reply, grants
 from tpu_pools.leasing.holds import Revision, revised, revisions
 from tpu_pools.model.snapshot import Node, Snapshot, pods_by_pool
 from tpu_pools.model.stored.granter import TERM, Granter

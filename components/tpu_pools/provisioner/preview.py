@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 
 from tpu_pools.errors import CloudError, Problem, SpecError
 from tpu_pools.gke.wire import body_problem
+from tpu_pools.granting.grants import grants
 from tpu_pools.kube.store import no_fleet
-from tpu_pools.leasing.granting import grants
 from tpu_pools.leasing.holds import as_a_round_would_see
 from tpu_pools.model.plan import Fate, Options, Plan
 from tpu_pools.model.reasons import ReservationShort

@@ -54,9 +54,7 @@ class ModelCloud:
         for step in plan.steps:
             self._perform(step, plan.now)
 
-    def finish_operations(self, now: float) -> bool:
-        """Whether any pool has begun to run."""
-        started = False
+    def finish_operations(self, now: float) -> None:
         for name in [name for name, end in self.operations.items() if end <= now]:
             del self.operations[name]
             if (pool := self._pools.pop(name)).status == "PROVISIONING":
@@ -66,8 +64,6 @@ class ModelCloud:
                     Node(f"{name}/{host}", name) for host in range(lease.facts.hosts)
                 ]
                 self.running[lease.set, lease.facts.entry] += 1
-                started = True
-        return started
 
     def _perform(self, step: Step, now: float) -> None:
         name = step.pool

@@ -1,7 +1,8 @@
 """What a replay cost, and how long its jobs waited."""
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -12,16 +13,24 @@ _HOUR = 3600
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
-    """From the first job's submission to the last one's end. Waits are in seconds."""
+class Waits:
+    """In seconds."""
+
+    mean_wait: float
+    p95_wait: float
+    max_wait: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome(Waits):
+    """From the first job's submission to the last one's end."""
 
     used_chip_hours: float
     idle_chip_hours: float
     cost: float
-    mean_wait: float
-    p95_wait: float
     creates: int
     preemptions: int
+    sets: Mapping[str, Waits]
 
 
 class Tally:
@@ -37,8 +46,13 @@ class Tally:
                 self._prices[name, offer.key] = price * spec.shape.chips * (offer.chips is None)
                 budgets[offer.budget] = price * (offer.chips or 0)
         self._reserved = sum(budgets.values())
-        self.waits: list[float] = []
+        self.waits: dict[str, list[float]] = defaultdict(list)
+        """By set."""
         self.preemptions = 0
+
+    @property
+    def finished(self) -> int:
+        return sum(map(len, self.waits.values()))
 
     def advance(
         self, to: float, running: Mapping[tuple[str, str], int], held: Mapping[str, int]
@@ -56,8 +70,16 @@ class Tally:
             used_chip_hours=round(self._used, 2),
             idle_chip_hours=round(max(0.0, self._running - self._used), 2),
             cost=round(self._cost, 2),
-            mean_wait=round(fmean(self.waits), 1),
-            p95_wait=round(sorted(self.waits)[math.ceil(0.95 * len(self.waits)) - 1], 1),
             creates=creates,
             preemptions=self.preemptions,
+            sets={name: _waits(self.waits[name]) for name in sorted(self.waits)},
+            **vars(_waits([wait for each in self.waits.values() for wait in each])),
         )
+
+
+def _waits(waits: Sequence[float]) -> Waits:
+    return Waits(
+        mean_wait=round(fmean(waits), 1),
+        p95_wait=round(sorted(waits)[math.ceil(0.95 * len(waits)) - 1], 1),
+        max_wait=round(max(waits), 1),
+    )

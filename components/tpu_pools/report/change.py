@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tpu_pools.model.plan import Fate, Plan, SetPlan
-from tpu_pools.model.reasons import Outdated, Unready, Unusable
+from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
 from tpu_pools.model.views import Budget, PoolView
 from tpu_pools.report.plan_data import Change
 from tpu_pools.report.status import price_of
@@ -35,17 +34,29 @@ def change_of(fleet: FleetSpec, plan: Plan, without_change: Plan) -> Change:
 
 def eventual(each: SetPlan) -> int:
     """How many pools the set will have."""
-    rolling = sum(isinstance(p.reason, Outdated | Unready) for p in each.having(Fate.DELETE))
-    kept = (*each.having(Fate.KEEP), *each.having(Fate.RETAIN))
-    staying = sum(not isinstance(pool.reason, Unusable) for pool in kept)
-    return staying + rolling + len(each.creates) + each.deferred
+    rolling = sum(
+        bool(p.reason and p.reason.is_replaced) for p in each.having(Fate.DELETE) if _counts(p)
+    )
+    staying = sum(map(_counts, (*each.having(Fate.KEEP), *each.having(Fate.RETAIN))))
+    surge = sum(bool(it.supersedes) for it in each.creates) + len(_superseded(each))
+    return staying + rolling + len(each.creates) + each.deferred - surge
+
+
+def _counts(pool: PoolPlan) -> bool:
+    return pool.reason is None or pool.reason.still_counts
+
+
+def _superseded(each: SetPlan) -> set[str]:
+    """The pools that stay until their successors are ready, or their jobs are done."""
+    staying = [it for it in each.pools if it.fate is not Fate.DELETE]
+    return {it.name for it in staying} & {it.view.lease.applied.supersedes for it in staying}
 
 
 def _in_the_end(fleet: FleetSpec, each: SetPlan) -> Iterator[_Slice]:
-    count = eventual(each)
+    count, old = eventual(each), _superseded(each) | {it.supersedes for it in each.creates}
     for pool in each.pools:
         stays = pool.fate is Fate.RETAIN or (pool.fate is Fate.KEEP and not pool.view.outdated)
-        if stays and not isinstance(pool.reason, Unusable):
+        if stays and _counts(pool) and pool.name not in old:
             yield _existing(fleet, pool.view)
             count -= 1
     if each.spec:

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tpu_pools.leasing.holds import by_holder, expires
-from tpu_pools.leasing.queue import by_number
 from tpu_pools.model.snapshot import Snapshot
-from tpu_pools.spec.names import DEFAULT_TEAM
+from tpu_pools.spec.names import DEFAULT_TEAM, by_number
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from tpu_pools.errors import NodePoolCreationError, NodePoolDeletionError, NodePoolError
 from tpu_pools.model.plan import Fate, Plan, SetPlan
-from tpu_pools.model.reasons import BeingDeleted, DemandDropped, Frozen, Outdated, UpdateFailed
+from tpu_pools.model.reasons import BeingDeleted, Frozen, Outdated, UpdateFailed
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.backoff import is_invalid
 from tpu_pools.model.stored.heartbeat import is_autoscaled
@@ -70,7 +70,7 @@ def warnings_of_up(snapshot: Snapshot, plan: Plan) -> Iterator[str]:
             first = f"{stale[0][0]}: {words(stale[0][1])}"
             yield f"set {each.name} has {counted(len(stale))} not updated in place; {first}"
         for pool in each.pools:
-            if pool.fate is Fate.RETAIN and not isinstance(pool.reason, DemandDropped):
+            if pool.fate is Fate.RETAIN and not (pool.reason and pool.reason.follows_demand):
                 yield f"{pool.name} is retained, {holding(pool, plan.now)}: {wanted_back(pool)}"
             elif pool.fate is Fate.KEEP and isinstance(pool.reason, Outdated):
                 yield f"{pool.name} is outdated: {wanted_back(pool)}"

@@ -1,7 +1,7 @@
 """What status, previews and outcomes all say of a pool or a set."""
 
 from tpu_pools.model.plan import Fate, PoolPlan, SetPlan
-from tpu_pools.model.reasons import BackingOff, Unusable
+from tpu_pools.model.reasons import BackingOff
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.durations import format_duration
 
@@ -31,7 +31,7 @@ def shortfall(each: SetPlan) -> dict[str, str]:
     """Why a set has fewer pools running than its target, by pool or set."""
     causes = {pool: words(BackingOff(it)) for it in each.backoffs for pool in it.pools}
     for pool in each.having(Fate.RETAIN):
-        if isinstance(pool.reason, Unusable):
+        if pool.reason and not pool.reason.still_counts:
             lease = pool.view.lease
             kept = f"held by {words(lease.user)}" if lease.is_held else "it is cooling"
             causes[pool.name] = f"{words(pool.reason)}; {kept}"

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tpu_pools.leasing.queue import by_number
 from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
 from tpu_pools.model.reasons import Outdated, Scaled, Targeted, Unneeded, Unready, Unusable
 from tpu_pools.report.change import change_of, eventual
@@ -12,7 +11,9 @@ from tpu_pools.report.plan_data import Action, Change
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.body import ClusterTraits, node_pool_body
 from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.names import by_number
 from tpu_pools.spec.prices import PRICES_AS_OF
+from tpu_pools.spec.values import counted
 
 _NAMES_SHOWN = 4
 
@@ -44,6 +45,8 @@ def describe_sets(plan: Plan, without_change: Plan) -> list[str]:
             basis = words(each.target.basis)
             lines.append(f"{name}{shape}: {running} → {each.target.pools} pools; {basis}")
             lines += (f"  {verb} {_names(pools)}{why}" for (verb, why), pools in groups.items())
+        if groups and (surge := _surge(each)):
+            lines.append(f"  surge: {surge}")
         if short > 0:
             reasons = [words(each.left_alone)] if each.left_alone else in_the_way(each)
             lines.append(f"  short of {short}: {'; '.join(reasons)}")
@@ -89,6 +92,15 @@ def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str
             yield key
 
 
+def _surge(each: SetPlan) -> str | None:
+    outdated = sum(bool(pool.view.outdated) for pool in each.pools)
+    moving = sum(bool(new.supersedes) for new in each.creates)
+    if each.spec is None or not (pools := max(min(each.spec.max_surge, outdated), moving)):
+        return None
+    chips = pools * each.spec.shape.chips
+    return f"up to {counted(pools)} more ({chips:,} chips) while new pools replace old ones"
+
+
 def _is_pinned(each: SetPlan) -> bool:
     basis = each.target.basis
     return isinstance(basis, Scaled) and (basis.floor, basis.ceiling) != (None, None)
@@ -97,7 +109,8 @@ def _is_pinned(each: SetPlan) -> bool:
 def _lines(each: SetPlan, now: float) -> Iterator[tuple[str, str, str]]:
     """(pool, verb, the rest of the line)."""
     for new in each.creates:
-        yield new.name, "create", f" on {new.offer.key}"
+        successor = f", to take the place of {new.supersedes}" if new.supersedes else ""
+        yield new.name, "create", f" on {new.offer.key}{successor}"
     if each.deferred:
         yield f"{each.deferred} more", "create", " once deletes have made room"
     yield from _of_existing(each, now)

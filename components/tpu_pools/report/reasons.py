@@ -93,13 +93,13 @@ _say(r.Undeclared, "the set is removed")
 _say(r.PolicyMissing, lambda it: f"its scaling policy {it.policy!r} is not installed here")
 _say(r.PolicyRaised, lambda it: f"its scaling policy {it.policy!r} raised {it.error}")
 _say(r.Targeted, lambda it: _target(it.pools, it.basis))
-_say(r.Returning, lambda it: f"it takes the place of {it.pool}, which is on a fall-back")
+_say(r.Returning, lambda it: f"it takes the place of {it.pool}")
 _say(r.Repeated, "the last try went unanswered")
 
 # Why a pool is wanted back.
 _say(r.Surplus, lambda it: _target(it.target, it.basis))
 _say(r.DemandDropped, lambda it: _target(it.target, it.basis))
-_say(r.Unfit, "the pending pods cannot run on it")
+_say(r.Unfit, "the jobs that wait cannot run on it")
 _say(r.CreateLapsed, lambda it: words(it.limit))
 _say(r.Failed, lambda it: it.message)
 _say(
@@ -118,7 +118,7 @@ _say(
     lambda it: f"its chips are over the budget of {it.reservation}, or owed to another set",
 )
 _say(r.Reclaimed, lambda it: f"reclaimed for {it.claimant}, due at {moment(it.deadline)}")
-_say(r.Superseded, lambda it: f"{it.by} takes its place, on preferred capacity")
+_say(r.Superseded, lambda it: f"{it.by} takes its place")
 _say(r.Outdated, lambda it: "; ".join(map(words, it.changes)))
 _say(r.Removed, lambda it: "the fleet is being destroyed" if it.closing else "its set is removed")
 _say(r.Abandoned, "its deletionPolicy is abandon")
@@ -171,7 +171,8 @@ _say(
 _say(r.TaintRefused, lambda it: f"its nodes' taints cannot be changed: {it.backoff.message}")
 _say(r.RollingOff, "maxUnavailable is 0")
 _say(r.NoReplacement, "waits until a replacement can be created")
-_say(r.NoRoomOnNewCapacity, "waits for room on the new capacity")
+_say(r.NoRoomForSuccessor, "waits for room for the pool that is to take its place")
+_say(r.Dip, "demand has only just fallen, and its job may be restarting")
 _say(r.MaxUnavailable, "waits its turn")
 _say(r.DeleteFailed, _delete_failed)
 _say(r.UpdateFailed, lambda it: it.backoff.message)
@@ -246,6 +247,22 @@ _say(
     lambda it: f"{counted(it.pools)} will be reclaimed for it by {moment(it.deadline)}",
 )
 _say(r.TooLarge, lambda it: f"it needs {it.slices} slices, and the set's maximum is {it.max}")
+_say(
+    r.Borrowing,
+    lambda it: (
+        f"team {it.team} is guaranteed {it.guaranteed} {it.generation} chips, so it borrows, and "
+        "jobs within their guarantees go first"
+    ),
+)
+_say(r.NoVictims, "preemption cannot serve it: too few jobs rank behind it and are past minRuntime")
+_say(r.BoughtWhole, lambda it: f"nothing is bought for it until all {it.slices} slices can be had")
+_say(
+    r.OutOfPatience,
+    lambda it: (
+        f"it does not fit beside jobs that it has waited on for {format_duration(it.patience)} "
+        "(limits.patience), so others may pass it until those end"
+    ),
+)
 _say(r.PoolsClosed, lambda it: f"{counted(it.pools, 'idle pool')} cannot be had: {words(it.why)}")
 _say(r.PoolsFree, "enough pools are free for it")
 _say(r.Standing, _standing)
@@ -299,6 +316,13 @@ _say(
 _say(
     r.TeamOverCap,
     lambda it: f"team {it.team} has {it.used} {it.generation} chips, and its max is {it.max}",
+)
+_say(r.StandsAside, lambda it: f"{it.owner} cannot be served: {words(it.why)}")
+_say(
+    r.VictimStuck,
+    lambda it: (
+        f"{it.pool} is reclaimed, but pod {it.pod} has not gone, so another victim is sought"
+    ),
 )
 _say(r.Damaged, lambda it: it.message)
 _say(

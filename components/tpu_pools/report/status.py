@@ -1,13 +1,13 @@
 """A fleet at a glance. `FleetStatus.to_json` is a stable format: fields are only ever added."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from tpu_pools.leasing.queue import by_number, in_line
+from tpu_pools.model.asks import Kind, Status
 from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
-from tpu_pools.model.reasons import DemandDropped, Drained, Outdated, Reclaimed
+from tpu_pools.model.reasons import Drained, Outdated, OverCap, Reclaimed
 from tpu_pools.model.snapshot import Snapshot, short_of_hosts
 from tpu_pools.model.stored.freeze import Freeze
 from tpu_pools.model.stored.heartbeat import Heartbeat, is_autoscaled
@@ -19,7 +19,7 @@ from tpu_pools.report.support import support_ends
 from tpu_pools.report.teams import TeamStatus, team_statuses
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.live import is_exposed_to_upgrades
-from tpu_pools.spec.names import DEFAULT_TEAM
+from tpu_pools.spec.names import DEFAULT_TEAM, by_number
 from tpu_pools.spec.prices import PRICES_AS_OF, price_per_hour
 
 _RUNNING = ("ready", "degraded")
@@ -173,7 +173,7 @@ def status_of(snapshot: Snapshot, plan: Plan) -> FleetStatus:
         time=plan.now,
         closing=snapshot.record.closing,
         prices_as_of=str(PRICES_AS_OF),
-        sets={name: _set(fleet, plan.sets[name], snapshot, plan.now) for name in sorted(plan.sets)},
+        sets={name: _set(fleet, plan.sets[name], snapshot, plan) for name in sorted(plan.sets)},
         reservations={
             key: _reservation(budget, billed[key]) for key, budget in plan.budgets.items()
         },
@@ -185,7 +185,7 @@ def status_of(snapshot: Snapshot, plan: Plan) -> FleetStatus:
             UnplacedPods(pods=pods, kind=why.kind, reason=words(why))
             for why, pods in unplaced.items()
         ],
-        teams=team_statuses(plan.quotas) if plan.quotas else (),
+        teams=team_statuses(plan.fleet.quotas) if plan.fleet and fleet.teams else (),
         lacks_autoscaler=lacks_autoscaler(fleet, snapshot.heartbeats, plan.now)
         or bool(unattended(snapshot, plan)),
     )
@@ -222,7 +222,8 @@ def price_of(fleet: FleetSpec, view: PoolView) -> float | None:
     return price_per_hour(live.shape, live.capacity, view.lease.facts.zone, fleet.prices)
 
 
-def _set(fleet: FleetSpec, each: SetPlan, snapshot: Snapshot, now: float) -> SetStatus:
+def _set(fleet: FleetSpec, each: SetPlan, snapshot: Snapshot, plan: Plan) -> SetStatus:
+    now = plan.now
     pin = snapshot.pins.of(each.name, now)
     plans = sorted(each.pools, key=lambda it: by_number(it.name))
     pools = [_pool(fleet, it, snapshot.end_of_support, now) for it in plans]
@@ -253,21 +254,31 @@ def _set(fleet: FleetSpec, each: SetPlan, snapshot: Snapshot, now: float) -> Set
         idle_price_per_hour=round(sum(pool.price_per_hour or 0 for pool in idle), 2),
         problems=list(dict.fromkeys(shortfall(each).values())) if short else [],
         retry_in=min(retries, default=None),
-        requests=[
-            RequestStatus(
+        requests=list(_requests(fleet, each, plan)),
+        pools=pools,
+    )
+
+
+def _requests(fleet: FleetSpec, each: SetPlan, plan: Plan) -> Iterator[RequestStatus]:
+    """In the order of the line."""
+    own = defaultdict(list)
+    for request in each.requests:
+        own[request.holder].append(request)
+    jobs = (
+        it for it in plan.assignment.outcomes.values() if it.ask.key[:2] == (Kind.JOB, each.name)
+    )
+    for outcome in sorted(jobs, key=lambda it: it.status >= Status.CAPPED):
+        for request in own[outcome.ask.owner]:
+            yield RequestStatus(
                 holder=request.holder,
                 waiting=request.waiter,
                 min=request.min,
                 max=request.max,
                 priority=request.priority,
-                age=max(0.0, now - request.since),
-                team=request.team,
-                over_cap=request in each.over_cap,
+                age=max(0.0, plan.now - request.since),
+                team=fleet.team_named(request.team) if fleet.teams else request.team,
+                over_cap=isinstance(outcome.why, OverCap),
             )
-            for request in (*in_line(each.requests), *in_line(each.over_cap))
-        ],
-        pools=pools,
-    )
 
 
 def _pool(fleet: FleetSpec, pool: PoolPlan, ends: Mapping[str, str], now: float) -> PoolStatus:
@@ -319,7 +330,7 @@ def _explain(pool: PoolPlan, now: float) -> tuple[str | None, str | None]:
             return reason, "wait for its holder, or end the lease with `tpu-pools lease release`"
         if lease.is_held:
             return reason, f"wait for its job, or evict it: `tpu-pools replace {view.name} --force`"
-        if isinstance(pool.reason, DemandDropped):
+        if pool.reason and pool.reason.follows_demand:
             return f"{holding(pool, now)}; the next job may take it", None
         return reason, "it goes in the first round after that"
     if pool.verdict.obstacle:

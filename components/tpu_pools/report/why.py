@@ -1,19 +1,21 @@
 """Why a pod, a holder, a pool or a set is as it is."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
-from tpu_pools.leasing.availability import Availability
-from tpu_pools.leasing.queue import by_number
-from tpu_pools.leasing.waiting import Outlook, why_no_more, why_waiting
+from tpu_pools.granting.answers import granted
+from tpu_pools.granting.waiting import Waiting
 from tpu_pools.model import reasons as r
+from tpu_pools.model.asks import Outcome, Status
 from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import Reason
 from tpu_pools.model.snapshot import Snapshot, short_of_hosts
+from tpu_pools.model.stored.request import SliceRequest
+from tpu_pools.model.views import DeclaredSet
 from tpu_pools.planner.pending.fit import hosts
 from tpu_pools.report.explanation import Explained, Explanation
+from tpu_pools.spec.names import by_number
 
 
 class Explainer:
@@ -63,6 +65,8 @@ class Explainer:
         fleet, counted = self._snapshot.record.spec, self._sets_of.get(pod.name, ())
         if unplaced := self._plan.unplaced.get(pod.name):
             yield Explained.of(unplaced)
+        if counted and (outcome := self._plan.pod_outcomes.get(pod.name)) and outcome.lacking:
+            yield from _in(self._plan.sets[counted[-1]], self._waiting.in_line(outcome))
         for each in map(self._plan.sets.__getitem__, counted):
             if any(pool.awaited and pool.view.ready for pool in each.pools) and _has_its_target(
                 each
@@ -84,7 +88,7 @@ class Explainer:
             yield Explained.of(r.LeftAlone(name, each.left_alone), name)
         yield Explained.of(r.Targeted(each.target.pools, each.target.basis), name)
         if each.spec:
-            yield Explained.of(r.Standing(self._seen(each).standing), name)
+            yield Explained.of(self._waiting.standing(name), name)
         for pool in each.having(Fate.RETAIN):
             yield Explained.of(
                 pool.view.lease.user, name, f"{pool.name} is wanted back, and kept by "
@@ -120,65 +124,50 @@ class Explainer:
     def _holder(self, name: str) -> Iterator[Explained]:
         for each in self._plan.sets.values():
             own = {it.name: it.view.lease for it in each.pools if it.view.lease.holder == name}
-            for request in (it for it in (*each.requests, *each.over_cap) if it.holder == name):
-                seen = self._seen(each)
-                if request.waiter and not request.reply:
-                    yield Explained.of(r.Unseen(), each.name)
-                waiting = request.reply.waiting if request.reply else ()
-                if refused := [it for it in waiting if it.kind == r.FenceRefused.kind]:
-                    yield from (Explained.told(it, each.name) for it in refused)
-                    continue
-                if request.waiter:
-                    found = why_waiting(seen, request, self._outlook(each))
-                    yield from _in(
-                        each, (it for it in found if request.reply or it != r.NotAccepted())
-                    )
-                    continue
-                if seen.quotas and request in each.over_cap:
-                    yield Explained.of(seen.quotas.cap_on(request.team, each.name), each.name)
-                    continue
-                granted = seen.granted.get(name, 0)
-                yield Explained.of(r.Granted(granted, request.max), each.name)
-                yield from _in(each, self._why_short(each) if granted < request.max else ())
+            outcome = self._plan.assignment.of_job(each.name, name)
+            for request in (it for it in each.requests if it.holder == name):
+                yield from self._ask(each, request, outcome) if outcome else ()
             if own:
                 yield Explained.of(r.Holding(tuple(sorted(own, key=by_number))), each.name)
             for pool, lease in own.items():
                 if why := lease.why_no_work:
                     yield Explained.of(why, each.name, f"{pool} is wanted back: ")
 
-    def _why_short(self, each: SetPlan) -> Iterator[Reason]:
-        return why_no_more(self._seen(each), self._outlook(each))
+    def _ask(self, each: SetPlan, request: SliceRequest, outcome: Outcome) -> Iterator[Explained]:
+        told = request.reply.waiting if request.reply else ()
+        if refused := [it for it in told if it.kind == r.FenceRefused.kind]:
+            yield from (Explained.told(it, each.name) for it in refused)
+        elif request.waiter:
+            found = self._waiting.why(outcome)
+            yield from _in(each, [] if request.reply else [r.Unseen()])
+            yield from _in(each, (it for it in found if request.reply or it != r.NotAccepted()))
+        elif outcome.why and outcome.status >= Status.CAPPED:
+            yield Explained.of(outcome.why, each.name)
+        else:
+            leases = {pool.name: pool.view.lease for pool in each.pools}
+            slices = granted(outcome, leases, self._snapshot.nodes_of)
+            yield Explained.of(r.Granted(slices, request.max), each.name)
+            if slices < request.max:
+                yield from _in(each, [*self._waiting.in_line(outcome), *self._why_short(each)])
 
-    def _seen(self, each: SetPlan) -> Availability:
-        assert each.spec
-        views = {pool.name: pool.view for pool in each.pools}
-        return Availability(
-            now=self._plan.now,
-            spec=each.spec,
-            leases={
-                name: view.stored if view.returning and view.stored else view.lease
-                for name, view in views.items()
-            },
-            requests=each.requests,
-            nodes={name: view.nodes for name, view in views.items()},
-            quotas=self._plan.quotas,
-        )
+    def _why_short(self, each: SetPlan) -> Sequence[Reason]:
+        return self._waiting.why_no_more(each.name)
 
-    def _outlook(self, each: SetPlan) -> Outlook:
-        snapshot, plan = self._snapshot, self._plan
+    @cached_property
+    def _waiting(self) -> Waiting:
+        assert self._plan.fleet
+        return Waiting(self._plan.fleet, self._plan.assignment, self._obstacles)
+
+    def _obstacles(self, declared: DeclaredSet) -> list[Reason]:
+        plan, each = self._plan, self._plan.sets[declared.name]
         obstacles = [
             each.left_alone and r.LeftAlone(each.name, each.left_alone),
-            *map(r.BackingOff, each.backoffs),
             *each.obstacles,
             *(plan.held_back.get(new.name) for new in each.creates),
             r.AwaitingDeletes(each.deferred) if each.deferred else None,
             plan.outage if any(pool.view.down for pool in each.pools) else None,
         ]
-        return replace(
-            Outlook.of(snapshot, each.name),
-            notes=plan.bookkeeping.notes or snapshot.notes,
-            obstacles=list(dict.fromkeys(filter(None, obstacles))),
-        )
+        return list(filter(None, obstacles))
 
 
 def _has_its_target(each: SetPlan) -> bool:

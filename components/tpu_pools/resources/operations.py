@@ -9,7 +9,6 @@ from typing import Any
 from tpu_pools.errors import CloudError, ClusterNotFound, FleetError
 from tpu_pools.gke.auth import stack_credentials
 from tpu_pools.gke.reading import Json
-from tpu_pools.leasing.queue import by_number
 from tpu_pools.model.plan import Fate, Options, Plan, SetPlan
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner import lifecycle
@@ -25,6 +24,7 @@ from tpu_pools.resources.progress import Progress
 from tpu_pools.resources.props import SIGN_IN, STACK, Props
 from tpu_pools.spec.deferred import has_unknowns
 from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.names import by_number
 
 
 @dataclass(frozen=True)

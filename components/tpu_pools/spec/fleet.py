@@ -43,6 +43,9 @@ class Limits(Spec):
     retry_after: PositiveDuration = Field(
         default=60.0, description="The first back-off after a stockout."
     )
+    patience: PositiveDuration = Field(
+        default=21_600.0, description="How long an ask keeps others waiting for one hold to end."
+    )
 
 
 def _named(read_name: Reader[str], spec: type[Spec]) -> Callable[[object, bool], object]:

@@ -85,6 +85,11 @@ def pool_index(fleet: str, set: str, name: str) -> int | None:
     return None
 
 
+def by_number(pool: str) -> tuple[int, str]:
+    """Sorts a set's pool names by their index."""
+    return len(pool), pool
+
+
 def default_workload_policy(fleet: str, topology: str) -> str:
     return f"tpu-pools-{_shorten(fleet, 40)}-{topology}"
 

@@ -126,7 +126,10 @@ class PoolSet(Spec):
         description="A pool short of Ready hosts for this long is replaced: 10m on spot, else 90m.",
     )
     max_unavailable: PoolCount = Field(
-        default=1, description="Running pools replaced at once when settings change."
+        default=1, description="How many pools a roll or a repair may take down at once."
+    )
+    max_surge: PoolCount = Field(
+        default=0, description="How many new pools a roll may create before it deletes old ones."
     )
     deletion_policy: Annotated[
         DeletionPolicy,
@@ -206,6 +209,7 @@ class PoolSet(Spec):
             lease_only: bool = False,
             replace_unready_after: str | float | timedelta | None = None,
             max_unavailable: int = 1,
+            max_surge: int = 0,
             deletion_policy: DeletionPolicy = "delete",
             job: Job | Mapping[str, object] | None = None,
             adopt: Sequence[str] = (),
@@ -236,6 +240,11 @@ class PoolSet(Spec):
     def version(self) -> str:
         """The GKE version that it names for its pools. Empty if it names none."""
         return str(self.node_pool.get("version", ""))
+
+    @property
+    def surge(self) -> int:
+        """How many pools it may have beyond its maximum."""
+        return max(self.max_surge, self.return_to_preferred and len(self.capacity) > 1)
 
     def at(self, now: float) -> "PoolSet":
         """With the bounds that its schedule gives it then."""

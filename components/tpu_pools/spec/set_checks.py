@@ -80,7 +80,7 @@ def _job(spec: "PoolSet") -> Iterator[Problem]:
                 f"labels.{key}", "is reserved in a set with a job, which sets it; remove it"
             )
     for key, on in (
-        ("preemption", spec.preemption),
+        ("maxSurge", spec.max_surge),
         ("returnToPreferred", spec.return_to_preferred),
     ):
         if on:

@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator, Mapping
 
 from tpu_pools.cli.doctor.findings import Check, Finding
 from tpu_pools.gke.api import Gke
-from tpu_pools.leasing.queue import by_number
 from tpu_pools.model.snapshot import Pool
 from tpu_pools.report.support import support_ends
 from tpu_pools.spec.body import ClusterTraits
 from tpu_pools.spec.durations import format_duration
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.live import is_exposed_to_upgrades
+from tpu_pools.spec.names import by_number
 from tpu_pools.spec.settings import explicit_fields
 
 UPGRADES, REPAIRS = Check("upgrades"), Check("repairs")

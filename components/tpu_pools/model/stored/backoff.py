@@ -117,7 +117,9 @@ class Notes(Stored):
     """When the last outage was found to be over. None during one."""
     refusals: tuple[Refusal, ...] = ()
     obstacles: Mapping[str, list[dict[str, Any]]] = field(default_factory=dict)
-    """The limits that keep each set with a waiter from growing, for grants, which make no plan."""
+    """What only GKE or Compute can tell of why each set cannot grow, for grant passes."""
+    budgets: Mapping[str, tuple[int, int, str | None]] = field(default_factory=dict)
+    """Likewise, of each budget that is Compute's: the fleet's chips, others', and any problem."""
     pending: Mapping[str, int] = field(default_factory=dict)
     """The slices that pending pods ask of each set, for readers who may not list pods."""
 

@@ -18,6 +18,8 @@ class Bound:
     until: float | None = None
     is_ceiling: bool = False
     owner: str | None = None
+    since: float = field(default=0.0, compare=False)
+    """A floor's age in the line."""
 
     @property
     def end(self) -> float:
@@ -71,10 +73,10 @@ class Pin:
         """Bounds that add nothing are left out, so a script can pin in a loop."""
         if any(part.covers(new) for part in self.in_effect):
             return self
-        kept = (
-            it for it, part in zip(self.bounds, self.in_effect, strict=True) if not new.covers(part)
-        )
-        return Pin((*kept, new))
+        covered = dict(zip(self.bounds, map(new.covers, self.in_effect), strict=True))
+        renewed = (it.since for it in covered if covered[it] and it.pools == new.pools)
+        new = replace(new, since=min(renewed, default=new.since))
+        return Pin((*(it for it in covered if not covered[it]), new))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,8 @@ from tpu_pools.model.stored.entry import LEASED, WRITER, Entry
 from tpu_pools.model.stored.hold import Hold
 from tpu_pools.spec.values import clipped
 
+PODS = "pending pods"
+
 
 class State(StrEnum):
     OPEN = "open"
@@ -34,7 +36,7 @@ class Notice:
     """A pool is being reclaimed. This stays until its job's pods have gone."""
 
     claimant: str
-    """A waiter's name, or `set NAME`."""
+    """A job's name, `pod NAMESPACE/NAME` or `set NAME`."""
     deadline: float
     served: bool = False
     """Whether a round has ended the lease."""
@@ -55,6 +57,10 @@ class Use:
     """When its last job ended. Pods that finished by then have been accounted for."""
     cooling: str | None = None
     cooling_until: float | None = None
+    kept_for: str | None = None
+    """The job that counts on it while it is idle, or `PODS`."""
+    kept_until: float = 0.0
+    """When an ask last stopped doing so."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -117,11 +123,13 @@ class Applied:
     """What was declared when the pool was made or last updated."""
 
     budget: str | None = None
+    index: int | None = None
+    """The replica that an adopted pool serves. Any other pool's index is in its name."""
     settings: str | None = None
     labels: tuple[str, ...] = ()
     taints: tuple[str, ...] = ()
     supersedes: str | None = None
-    """The pool on a fall-back that it was made to take the place of."""
+    """The pool that it was made to take the place of, in a surge."""
 
 
 RECORDS = {"use": Use, "phase": Phase, "orders": Orders, "facts": Facts, "applied": Applied}

@@ -41,8 +41,6 @@ class SliceRequest(Stored):
     priority: int = 0
     team: str = DEFAULT_TEAM
     ttl: float | None = None
-    borrows: bool = False
-    """Whether it goes beyond its team's guarantee. Each round works that out for itself."""
     since: float = 0.0
     renewed: float = 0.0
     duration: float = LIFETIME
@@ -96,11 +94,3 @@ class SliceRequest(Stored):
     def answered(self, answer: Answer, now: float) -> "SliceRequest":
         at = max(now, self.answered_at + TICK)
         return replace(self, answer=replace(answer, at=round(at, 6)))
-
-    def credit(self, leased: int, unleased: int) -> int:
-        """How many of the `unleased` pools in use are taken to be its job's.
-
-        Pods without a lease do not say whose they are, so they are credited to a requester who
-        reports running on more slices than it has leased. Otherwise such a job would count twice.
-        """
-        return min(unleased, max(0, self.running - leased))

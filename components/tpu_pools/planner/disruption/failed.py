@@ -22,6 +22,6 @@ def fault(each: DeclaredSet, view: PoolView) -> Unusable | None:
         return Deleting(None)
     if view.lease.orders.condemned:
         return Condemned()
-    if view.pool is None and (view.outdated or view.lease.facts.entry in each.blocked):
+    if not view.status and (view.outdated or view.lease.facts.entry in each.blocked):
         return CreateUnanswered()
     return None

@@ -33,8 +33,8 @@ def is_protected(view: PoolView, reason: Reason, force: Collection[str]) -> bool
     if view.in_use:
         return True
     if view.lease.use.cooling == Cooling.RELEASED:
-        return not _cannot_wait(reason)
-    return view.lease.use.cooling == Cooling.NEW and isinstance(reason, reasons.DemandDropped)
+        return not reason.is_urgent
+    return view.lease.use.cooling == Cooling.NEW and reason.honours_new
 
 
 def start_delete(
@@ -55,7 +55,10 @@ def preempt(lease: PoolLease, verdict: Verdict, now: float, ttl: transitions.Ttl
     notice = lease.phase.notice
     assert notice
     ended = transitions.end(lease, PREEMPTED, now, now, ttl, f"for {notice.claimant}")
-    return ended.having(notice=replace(notice, served=True))
+    # Its pods are those that have started by now, also where a job-bound set has no lease.
+    at = ended.use.ended if notice.served or lease.holder else now
+    cooling = ended.use.cooling if notice.served or lease.holder else Cooling.RELEASED
+    return ended.having(notice=replace(notice, served=True), ended=at, cooling=cooling)
 
 
 def force_replacement(
@@ -102,21 +105,15 @@ def _hold(fleet: FleetView, view: PoolView, reason: Reason) -> Reason | None:
         return None
     if frozen := fleet.frozen(view.lease.set, Write.DELETES):
         return frozen
-    if isinstance(reason, reasons.Unready | reasons.Outdated | reasons.Superseded):
+    if reason.is_optional:
         return fleet.outage
-    if isinstance(reason, reasons.DemandDropped) and (damage := fleet.snapshot.pins.damage):
+    if reason.follows_demand and (damage := fleet.snapshot.pins.damage):
         return reasons.Damaged(damage)  # A floor may have kept it.
     return None
 
 
 def _is_forced(view: PoolView, force: Collection[str]) -> bool:
     return view.name in force or view.lease.set in force
-
-
-def _cannot_wait(reason: Reason) -> bool:
-    if isinstance(reason, reasons.Removed):
-        return reason.closing or reason.owed
-    return isinstance(reason, reasons.OverBudget)
 
 
 def _obstacle(fleet: FleetView, view: PoolView, forced: bool) -> Reason | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tpu_pools.model.reasons import CreateLapsed, Reason
-from tpu_pools.model.views import DeclaredSet, FleetView
+from tpu_pools.model.views import DeclaredSet, FleetView, PoolView
 from tpu_pools.planner import bounds
 from tpu_pools.planner.disruption.proposal import Proposal
 from tpu_pools.spec.capacity import Offer
@@ -11,13 +11,14 @@ from tpu_pools.spec.capacity import Offer
 
 def propose(fleet: FleetView, each: DeclaredSet) -> Iterator[Proposal]:
     for view in each.pools:
-        if view.pool is None and view.offer and (limit := _passed(fleet, each, view.offer)):
+        if view.pool is None and view.offer and (limit := _passed(fleet, each, view.offer, view)):
             yield Proposal(view, CreateLapsed(limit))
 
 
-def _passed(fleet: FleetView, each: DeclaredSet, offer: Offer) -> Reason | None:
+def _passed(fleet: FleetView, each: DeclaredSet, offer: Offer, view: PoolView) -> Reason | None:
     if offer.budget and fleet.budgets[offer.budget].free < 0:
         return bounds.budget_full(fleet, offer.budget)
-    on_entry = sum(view.offer == offer for view in each.pools)
+    on_entry = sum(it.offer == offer for it in each.pools)
+    surge = each.spec.surge if view.lease.applied.supersedes else 0
     # The counts include the pool in question.
-    return bounds.at_maximum(each, offer, each.size - 1, on_entry - 1)
+    return bounds.at_maximum(each, offer, each.size - 1 - surge, on_entry - 1)

@@ -1,22 +1,11 @@
 """Gathering the pools that are wanted back. A pool gets the first reason that applies to it."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 
-from tpu_pools.model.plan import Verdict
 from tpu_pools.model.views import FleetView
 from tpu_pools.planner.allocate import Allocation
-from tpu_pools.planner.disruption import (
-    failed,
-    lapsed,
-    outdated,
-    over_budget,
-    removed,
-    superseded,
-    surplus,
-    unready,
-)
+from tpu_pools.planner.disruption import failed, lapsed, removed, surplus
 from tpu_pools.planner.disruption.proposal import Proposal
-from tpu_pools.planner.grow import Growth
 
 
 def propose(fleet: FleetView, allocation: Allocation) -> list[Proposal]:
@@ -27,27 +16,8 @@ def propose(fleet: FleetView, allocation: Allocation) -> list[Proposal]:
 
 
 def _every_reason(fleet: FleetView, allocation: Allocation) -> Iterator[Proposal]:
-    yield from removed.propose(fleet, allocation.crowded)
-    for each in allocation.sets.values():
-        yield from failed.propose(each.set)
-        yield from over_budget.propose(each)
-        yield from surplus.propose(each)
-        yield from superseded.propose(each)
-        yield from lapsed.propose(fleet, each.set)
-
-
-def propose_rolls(
-    allocation: Allocation,
-    verdicts: Mapping[str, Verdict],
-    growth: Mapping[str, Growth],
-    force: Collection[str],
-) -> list[Proposal]:
-    """The replacements that go a few at a time, among the pools that have no verdict yet."""
-    return [
-        proposal
-        for name, each in allocation.sets.items()
-        for proposal in (
-            *unready.propose(each, verdicts, force),
-            *outdated.propose(each, verdicts, growth[name], force),
-        )
-    ]
+    yield from removed.propose(fleet, allocation.assignment.given_up)
+    for each in map(fleet.declared.__getitem__, allocation.targets):
+        yield from failed.propose(each)
+        yield from surplus.propose(fleet, each, allocation)
+        yield from lapsed.propose(fleet, each)

@@ -1,21 +1,31 @@
-"""Pools beyond their set's target."""
+"""Pools that the allocator has no use for, or whose chips it gives to others."""
 
 from collections.abc import Iterator
 
-from tpu_pools.model.reasons import DemandDropped, Surplus, Unfit
-from tpu_pools.planner.allocate import SetAllocation
+from tpu_pools.model.plan import Fate
+from tpu_pools.model.reasons import DemandDropped, Dip, Reason, Surplus, Unfit
+from tpu_pools.model.views import DeclaredSet, FleetView
+from tpu_pools.planner.allocate import Allocation
 from tpu_pools.planner.disruption.proposal import Proposal
 
 
-def propose(each: SetAllocation) -> Iterator[Proposal]:
-    target = each.target
-    for rank, view in enumerate(each.ranked):
-        if view.name in each.within_target:
-            continue
-        if rank < target.pools and view.name in each.unfit:
-            yield Proposal(view, Unfit())
-        else:
-            place = (view.index or 0) if each.set.spec.job else rank
-            could_serve_again = target.pools <= place < target.limit and not view.outdated
-            reason = DemandDropped if could_serve_again else Surplus
-            yield Proposal(view, reason(target.pools, target.basis))
+def propose(fleet: FleetView, each: DeclaredSet, allocation: Allocation) -> Iterator[Proposal]:
+    assignment, target = allocation.assignment, allocation.targets[each.name]
+    share = assignment.shares[each.name]
+    for view in each.pools:
+        if reason := assignment.given_up.get(view.name):
+            yield Proposal(view, reason)
+        elif view.name in assignment.owed and view.budget and not view.adopting:
+            # Its chips alone may not make a slice for the other set, so it only takes no new work.
+            is_over = fleet.budgets[view.budget].free < 0
+            yield Proposal(
+                view, assignment.owed[view.name], Fate.DELETE if is_over else Fate.RETAIN
+            )
+        elif (place := share.surplus.get(view.name)) is not None:
+            why: Reason = Surplus(target.pools, target.basis)
+            if place < target.limit and not view.outdated:
+                why = Unfit() if place < target.pools else DemandDropped(target.pools, target.basis)
+            is_dip = (
+                why.follows_demand and view.name in share.dipping and not view.lease.use.cooling
+            )
+            yield Proposal(view, why, waits=Dip() if is_dip else None)

@@ -86,6 +86,6 @@ def host_of(fleet: FleetSpec, view: PoolView) -> Host:
     return replace(host, chips=shape.chips_per_host, labels=labels)
 
 
-def place_of(view: PoolView) -> str:
-    """What a refusal on this pool applies to: its entry, unless new pools there would differ."""
+def variant_of(view: PoolView) -> str:
+    """What pods are matched against: its entry, unless new pools there would differ."""
     return f"{view.lease.facts.entry} (outdated)" if view.outdated else view.lease.facts.entry

@@ -4,12 +4,14 @@ We do not copy the scheduler, so memory, volumes and affinities are judged by th
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from tpu_pools.model.asks import Ask, Assignment
+from tpu_pools.model.stored.pool_lease import PODS
 from tpu_pools.model.stored.refusal import MOST_REFUSALS, Refusal
 from tpu_pools.model.views import FleetView, PoolView
-from tpu_pools.planner.pending.fit import place_of
+from tpu_pools.planner.pending.fit import variant_of
 from tpu_pools.planner.pending.needs import Need
 from tpu_pools.planner.readiness import TIME_TO_START
 
@@ -18,7 +20,7 @@ class Refusals:
     """Those of earlier rounds, and the ones that this round finds."""
 
     def __init__(self, fleet: FleetView) -> None:
-        self._now, self._patience = fleet.now, fleet.spec.limits.retry_after
+        self._fleet, self._now, self._patience = fleet, fleet.now, fleet.spec.limits.retry_after
         placed = _last_placed(fleet) if fleet.notes.refusals else {}
         self._all = {
             (it.pods, it.set, it.entry): it
@@ -28,6 +30,9 @@ class Refusals:
         }
         self.deadlines: list[float] = []
 
+    def bears_on(self, need: Need) -> bool:
+        return any(key[0] == need.key for key in self._all)
+
     def against(self, need: Need, set_name: str, place: str) -> Refusal | None:
         refusal = self._all.get((need.key, set_name, place))
         if refusal is None or self._now >= (ends := refusal.ends(self._patience)):
@@ -35,11 +40,25 @@ class Refusals:
         self.deadlines.append(ends)
         return refusal
 
-    def judge(self, need: Need, idle: Iterable[PoolView]) -> None:
-        """`idle` are pools of one place that the need seems to fit."""
+    def judge(self, asks: Mapping[Ask, Sequence[Need]], assignment: Assignment) -> bool:
+        """Note the pods that have not landed on the pools that they were given. False if none."""
+        before, sets = dict(self._all), self._fleet.declared if asks else {}
+        # A gang scheduler places no pod until every slice is there.
+        whole = (it for it in sets.values() if not any(view.creating for view in it.pools))
+        idle = {view.name: view for it in whole for view in it.pools if not view.lease.is_held}
+        replicas = {(view.lease.set, view.index): view for view in idle.values()}
+        for ask, needs in asks.items():
+            views = [idle.get(it.name) for it in assignment.outcomes[ask.key].slices]
+            if ask.replicas:  # On a job-bound set, replica i can only use pool i.
+                views = [replicas.get((ask.set, ask.replicas - 1))]
+            for need in needs if views else ():
+                self._judge(need, filter(None, views))
+        return self._all != before
+
+    def _judge(self, need: Need, idle: Iterable[PoolView]) -> None:
         tried = [pod for pod in need.pods if pod.unschedulable_since is not None]
         view = min(filter(_is_open, idle), key=_idle_since, default=None) if tried else None
-        if view is None or self.against(need, view.lease.set, place_of(view)):
+        if view is None or self.against(need, view.lease.set, variant_of(view)):
             return
         pod = tried[0]
         if self._now < (
@@ -47,7 +66,7 @@ class Refusals:
         ):
             self.deadlines.append(due)
             return
-        key = need.key, view.lease.set, place_of(view)
+        key = need.key, view.lease.set, variant_of(view)
         new, last = Refusal(*key, pod.message, self._now), self._all.get(key)
         self._all[key] = replace(new, count=last.count + 1) if last else new
 
@@ -59,7 +78,7 @@ def _last_placed(fleet: FleetView) -> dict[tuple[str, str, str], float]:
     """When a pod last landed, by template, set and place. That ends a refusal from before."""
     placed = ((pod, view) for view in fleet.pools() for pod in view.pods)
     return {
-        (pod.template, view.lease.set, place_of(view)): pod.started
+        (pod.template, view.lease.set, variant_of(view)): pod.started
         for pod, view in sorted(placed, key=lambda it: it[0].started)
     }
 
@@ -67,7 +86,8 @@ def _last_placed(fleet: FleetView) -> dict[tuple[str, str, str], float]:
 def _is_open(view: PoolView) -> bool:
     """A flex-start pool with no nodes is ready, and pods wait beside it for a long time."""
     whole = view.ready and len(view.nodes) >= view.lease.facts.hosts
-    return whole and not any(node.taints for node in view.nodes)
+    is_for_pods = view.lease.use.kept_for in (None, PODS)
+    return whole and is_for_pods and not any(node.taints or node.fence for node in view.nodes)
 
 
 def _idle_since(view: PoolView) -> float:
@@ -75,4 +95,5 @@ def _idle_since(view: PoolView) -> float:
     lease = view.lease
     opened = None if any(node.uses_dra for node in view.nodes) else lease.facts.open_at
     started = max([lease.facts.ready_at or 0, *(node.since for node in view.nodes)]) + TIME_TO_START
-    return max(opened or started, lease.use.ended, *(pod.finished or 0 for pod in view.pods))
+    ends = lease.use.ended, lease.use.kept_until, *(pod.finished or 0 for pod in view.pods)
+    return max(opened or started, *ends)

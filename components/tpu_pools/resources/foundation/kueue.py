@@ -1,9 +1,10 @@
 """Kueue's view of a fleet: a flavor for each set, and quota for what the fleet can build."""
 
+from collections import Counter
 from collections.abc import Iterable
+from itertools import product
 
 from tpu_pools.errors import SpecError
-from tpu_pools.leasing.shares import Ask, share
 from tpu_pools.resources.foundation.plain import Manifest, manifest
 from tpu_pools.spec.body import node_selector, pool_taints
 from tpu_pools.spec.capacity import Offer
@@ -50,18 +51,18 @@ def quotas(fleet: FleetSpec) -> dict[str, int]:
     """Each set's chips when every set wants its maximum, so that all of it can exist at once."""
     offers = {name: fleet.offers(name) for name in sorted(fleet.sets)}
     budgets = {o.budget: o.chips for each in offers.values() for o in each if o.chips is not None}
-    reserved = dict.fromkeys(offers, 0)
+    reserved, on = Counter[str](), Counter[tuple[str, str | None]]()
     for budget, chips in budgets.items():
-        asks = []
-        for name, each in offers.items():
-            spec = fleet.sets[name]
-            low, high = (max(0, bound - reserved[name]) for bound in spec.scaling.largest)
-            most = _room((offer for offer in each if offer.budget == budget), high)
-            asks.append(
-                Ask(name, min(low, most), most, unit=spec.shape.chips, priority=spec.priority)
+        # Minimums first, and then the rest by priority.
+        for bound, name in product((0, 1), sorted(offers, key=lambda it: -fleet.sets[it].priority)):
+            spec, entries = fleet.sets[name], [it for it in offers[name] if it.budget == budget]
+            room = _room(entries, spec.scaling.largest[1]) - on[name, budget]
+            more = max(
+                0,
+                min(spec.scaling.largest[bound] - reserved[name], room, chips // spec.shape.chips),
             )
-        for name, pools in share(chips, asks).items():
-            reserved[name] += pools
+            reserved[name], on[name, budget] = reserved[name] + more, on[name, budget] + more
+            chips -= more * spec.shape.chips
 
     def chips_of(name: str) -> int:
         spec = fleet.sets[name]

@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from tpu_pools.leasing import fences
-from tpu_pools.leasing.queue import by_number
 from tpu_pools.model import reasons
+from tpu_pools.model.asks import Outcome
 from tpu_pools.model.reasons import Wording
-from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.model.snapshot import Node, Snapshot, is_ready
 from tpu_pools.model.stored.answer import Loss, Slice, Way
 from tpu_pools.model.stored.entry import PREEMPTED
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.request import SliceRequest
+from tpu_pools.spec.names import by_number
 from tpu_pools.spec.values import clipped
 
 
@@ -31,6 +32,21 @@ def losses(
     held, known = {lease.pool for lease in own}, ask.reply.losses if ask.reply else {}
     found = {pool: _loss(ask, leases.get(pool), words) for pool in set(ask.kept or ()) - held}
     return {pool: loss for pool, loss in sorted({**found, **known}.items()) if pool not in held}
+
+
+def granted(
+    outcome: Outcome, leases: Mapping[str, PoolLease], nodes: Mapping[str, Sequence[Node]]
+) -> int:
+    """The ready slices that a request could have now, those that it is using included.
+
+    A pool that is wanted back counts only as far as the job's minimum needs it, so an elastic job
+    is told to shrink. An outdated one does count: a roll is no reason to restart a job.
+    """
+    least, held = outcome.ask.least, (leases[pool] for pool in outcome.ask.held)
+    own = [lease for lease in held if is_ready(lease, nodes.get(lease.pool, ()))]
+    kept = sum(lease.phase.outdated or lease.accepts_work for lease in own)
+    more = sum(it.ready and not it.tenant for it in (*outcome.slices, *outcome.extras))
+    return max(kept + more if kept + more >= least else kept, min(least, len(own)))
 
 
 def _slice(snapshot: Snapshot, lease: PoolLease, words: Wording) -> Slice:

@@ -6,14 +6,16 @@ A pool enters an answer only after a swap of its Lease in the same pass, and onc
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 
-from tpu_pools.leasing import answers, fences, holds, recovery, transitions
-from tpu_pools.leasing.availability import Availability
-from tpu_pools.leasing.queue import by_number
+from tpu_pools.granting import answers
+from tpu_pools.granting.view import view_of
+from tpu_pools.granting.waiting import Waiting
+from tpu_pools.leasing import fences, holds, recovery, transitions
 from tpu_pools.leasing.transitions import Ttl
-from tpu_pools.leasing.waiting import Outlook, why_waiting
 from tpu_pools.model import reasons
+from tpu_pools.model.asks import Assignment, Outcome
 from tpu_pools.model.quotas import Quotas
 from tpu_pools.model.reasons import Reason, Wording
 from tpu_pools.model.snapshot import Node, Snapshot, is_ready, nodes_by_pool
@@ -22,7 +24,10 @@ from tpu_pools.model.stored.base import TICK
 from tpu_pools.model.stored.hold import Hold
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.request import SliceRequest
-from tpu_pools.spec.names import POOL_LABEL
+from tpu_pools.model.views import DeclaredSet, FleetView
+from tpu_pools.planner.allocate import allocate
+from tpu_pools.planner.bounds import limits_on
+from tpu_pools.spec.names import POOL_LABEL, by_number
 
 _RECHECK = 2.0
 _MOST_COURTESIES = 64
@@ -88,20 +93,21 @@ class _Pass:
             and (self._leases[pool].set, self._leases[pool].holder, True) == ask.key
         }
         """The pools that their holders lose to a stranger's pod, with the reason."""
+        self._assignment = Assignment()
+        self._aside: dict[str, str] = {}
+        """By pool, the waiter for whom it is set aside."""
 
     def grants(self) -> Grants:
-        asked = {ask.set for ask in self._asks}
-        for pool, lease in self._leases.items():
-            if lease.set in asked:
-                ttl, pods = Ttl.of(self._record.last_spec(lease.set)), self._snapshot.pods_on(pool)
-                self._leases[pool] = transitions.observe(lease, pods, self._now, ttl)
+        for pool, lease in self._leases.items() if self._asks else ():
+            ttl, pods = Ttl.of(self._record.last_spec(lease.set)), self._snapshot.pods_on(pool)
+            self._leases[pool] = transitions.observe(lease, pods, self._now, ttl)
         self._give_back_to_the_expired()
-        sets = self._availability()
-        if not self._recovering and any([*map(self._serve, sets.values())]):
-            sets = self._availability()
+        spoilt = list(self._spoilt())
+        if spoilt or any(ask.is_open for ask in self._asks):
+            self._assignment = allocate(self._view()).assignment
+            self._serve(spoilt)
         self._own = holds.by_holder(self._leases.values())
-        outlooks = {name: Outlook.of(self._snapshot, name) for name in sets}
-        replies = (self._reply(ask, sets.get(ask.set), outlooks.get(ask.set)) for ask in self._asks)
+        replies = map(self._reply, self._asks)
         found = [*filter(None, replies), *self._removals()]
         urgent = [it for it in found if it.pools]
         return Grants(
@@ -121,25 +127,23 @@ class _Pass:
         self._leases[lease.pool] = lease
         self._changed.add(lease.pool)
 
-    def _quotas(self) -> Quotas:
+    def _view(self) -> FleetView:
         inherited = (it for it in self._snapshot.requests if not it.serial)
-        leases = list(self._leases.values())
-        return Quotas(self._record, leases, [*self._asks, *inherited], self._now)
+        asks = (*self._asks, *inherited)
+        return view_of(self._snapshot, self._leases.values(), self._nodes, asks)
 
-    def _availability(self) -> dict[str, Availability]:
-        quotas, specs = self._quotas(), self._record.spec.sets
-        requests: dict[str, list[SliceRequest]] = defaultdict(list)
-        leases: dict[str, dict[str, PoolLease]] = defaultdict(dict)
-        for request in quotas.line.admitted:
-            requests[request.set].append(request)
-        for pool, lease in self._leases.items():
-            leases[lease.set][pool] = lease
-        return {
-            name: Availability(
-                self._now, specs[name], leases[name], requests[name], self._nodes, quotas
-            )
-            for name in sorted({ask.set for ask in self._asks} & specs.keys())
-        }
+    @cached_property
+    def _waiting(self) -> Waiting:
+        """Of the fleet as this pass's grants leave it."""
+        fleet = self._view()
+
+        def obstacles(each: DeclaredSet) -> list[Reason]:
+            noted = map(reasons.noted, fleet.notes.obstacles.get(each.name, ()))
+            outcomes = self._assignment.outcomes.values()
+            is_short = any(it.demand and it.ask.set == each.name for it in outcomes)
+            return [*filter(None, noted), *(limits_on(fleet, each) if is_short else ())]
+
+        return Waiting(fleet, self._assignment, obstacles)
 
     def _give_back_to_the_expired(self) -> None:
         expired = defaultdict(list)
@@ -149,7 +153,9 @@ class _Pass:
         for ask in (it for it in self._asks if it.key in expired and not it.reply):
             for lease in self._regainable(ask, expired[ask.key]):
                 regained = self._leases[lease.pool] = transitions.regain(lease, ask, self._now)
-                if lease.use.pod or self._quotas().is_within_cap(regained):
+                if lease.use.pod or Quotas(self._record, [*self._leases.values()]).is_within_cap(
+                    regained
+                ):
                     self._put(regained)
                 else:
                     self._leases[lease.pool] = lease
@@ -175,50 +181,64 @@ class _Pass:
         short = max(0, ask.max - len(busy) - len(self._own.get((ask.set, ask.holder), ())))
         return busy + (empty[:short] if len(empty) >= short else [])
 
-    def _serve(self, seen: Availability) -> bool:
-        """Grant each whole gang, and swap spoilt pools for what is left. False if nothing is."""
-        free = {lease.pool: lease for lease in seen.offered}
-        if not free:
-            return False
-        taints, is_served = seen.spec.job is None, False
-        for waiter in (it for it in seen.requests if it.waiter and seen.shares.get(it.holder)):
-            for lease in seen.shares[waiter.holder]:
-                del free[lease.pool]
-                if seen.serves(waiter):
-                    self._put(transitions.grant(lease, waiter, self._now, taints=taints))
-                    is_served = True
-        for ask, spoilt in self._spoilt(seen) if free else ():
-            near = (it for it in free.values() if it.facts.zone == spoilt.facts.zone)
-            if other := next((it for it in near if it.pool not in self._refused), None):
-                self._put(transitions.grant(free.pop(other.pool), ask, self._now, taints=taints))
-                stranger = self._snapshot.pods_on(spoilt.pool)[0].name
-                self._swapped[spoilt.pool] = self._words(reasons.Stranger(stranger))
-        return is_served or bool(self._swapped)
-
-    def _spoilt(self, seen: Availability) -> Iterator[tuple[SliceRequest, PoolLease]]:
-        """The pools that have only strangers' pods, and that no pending pod names."""
-        for lease in (it for it in seen.leases.values() if it.holder and it.use.pod):
-            pods = [pod for pod in self._snapshot.pods_on(lease.pool) if pod.finished is None]
-            ask = holds.ask_of(self._snapshot, lease)
-            if not (ask and ask.reply and self._is_heard(ask) and not ask.is_open):
+    def _serve(self, spoilt: Sequence[tuple[SliceRequest, PoolLease]]) -> None:
+        """Grant each whole gang, note what is set aside, and swap spoilt pools for free ones."""
+        for ask in (it for it in self._asks if it.waiter and it.is_open):
+            if (outcome := self._assignment.of_job(ask.set, ask.holder)) is None:
                 continue
-            if lease.pool in self._swapped:
-                continue
-            named = (
-                p for it in self._snapshot.pods if not it.node for p in it.selected(POOL_LABEL)
+            early = (pool for pool in outcome.ask.held if not self._leases[pool].holder)
+            own = [*early, *(it.name for it in outcome.slices if it.name in self._leases)]
+            if outcome.is_ready and not self._recovering:
+                for pool in own:
+                    self._grant(pool, ask)
+            elif not self._record.spec.sets[ask.set].job:
+                self._aside |= dict.fromkeys(own, ask.holder)
+        if not spoilt or self._recovering:
+            return
+        outcomes = self._assignment.outcomes.values()
+        taken = {it.name for each in outcomes for it in each.slices} | {
+            *self._assignment.given_up,
+            *self._refused,
+        }
+        views = (it for it in self._view().pools() if it.is_on_offer and it.name not in taken)
+        free = {view.name: view.lease for view in sorted(views, key=lambda it: by_number(it.name))}
+        for ask, lease in spoilt:
+            near = (
+                it
+                for it in free.values()
+                if (it.set, it.facts.zone) == (lease.set, lease.facts.zone)
             )
-            if fences.trespassers(lease, pods) == pods and lease.pool not in named:
+            if other := next(near, None):
+                self._grant(free.pop(other.pool).pool, ask)
+                stranger = self._snapshot.pods_on(lease.pool)[0].name
+                self._swapped[lease.pool] = self._words(reasons.Stranger(stranger))
+
+    def _grant(self, pool: str, ask: SliceRequest) -> None:
+        taints = self._record.spec.sets[ask.set].job is None
+        self._put(transitions.grant(self._leases[pool], ask, self._now, taints=taints))
+
+    def _spoilt(self) -> Iterator[tuple[SliceRequest, PoolLease]]:
+        """The pools that have only strangers' pods, and that no pending pod names."""
+        snapshot, named = self._snapshot, None
+        for lease in (it for it in self._leases.values() if it.holder and it.use.pod):
+            pods = [pod for pod in snapshot.pods_on(lease.pool) if pod.finished is None]
+            if lease.pool in self._swapped or fences.trespassers(lease, pods) != pods:
+                continue
+            if named is None:
+                named = {p for it in snapshot.pods if not it.node for p in it.selected(POOL_LABEL)}
+            ask = holds.ask_of(snapshot, lease)
+            is_served = ask and ask.reply and self._is_heard(ask) and not ask.is_open
+            if ask and is_served and lease.pool not in named and ask.set in self._record.spec.sets:
                 yield ask, lease
 
-    def _reply(
-        self, ask: SliceRequest, seen: Availability | None, outlook: Outlook | None
-    ) -> Reply | None:
+    def _reply(self, ask: SliceRequest) -> Reply | None:
         own = self._own.get((ask.set, ask.holder), [])
+        outcome = self._assignment.of_job(ask.set, ask.holder)
         if ask.waiter:
-            answer, entering = self._to_holder(ask, own, seen, outlook)
+            answer, entering = self._to_holder(ask, own, outcome)
         else:
             spared = sum(not lease.phase.notice for lease in own)
-            granted = seen.granted.get(ask.holder, 0) if seen else 0
+            granted = answers.granted(outcome, self._leases, self._nodes) if outcome else 0
             answer, entering = Answer(serial=ask.serial, granted=granted), []
             answer = replace(answer, spared=spared if spared < len(own) else None)
         if ask.is_open and not answer.served and self._is_removed(ask.set):
@@ -228,11 +248,7 @@ class _Pass:
         return Reply(ask.answered(answer, self._now), entering)
 
     def _to_holder(
-        self,
-        ask: SliceRequest,
-        own: Sequence[PoolLease],
-        seen: Availability | None,
-        outlook: Outlook | None,
+        self, ask: SliceRequest, own: Sequence[PoolLease], outcome: Outcome | None
     ) -> tuple[Answer, list[str]]:
         told = ask.reply.slices if ask.reply else {}
         own = [lease for lease in own if lease.pool not in self._swapped]
@@ -248,8 +264,8 @@ class _Pass:
         entering = [lease.pool for lease in own if lease.pool not in told]
         for pool in entering:
             self._put(transitions.confirm(self._leases[pool], ask, self._now))
-        if not (served or why) and seen and outlook and ask.is_open:
-            why += why_waiting(seen, ask, outlook, briefly=True)
+        if not (served or why) and outcome and ask.is_open:
+            why += self._waiting.why(outcome, briefly=True)
         lost = (
             answers.losses(ask, own, self._leases, self._words)
             if own or ask.kept or ask.reply
@@ -294,17 +310,16 @@ class _Pass:
 
     def _fences(self, entering: set[str]) -> Iterator[tuple[str, tuple[list[Node], Hold | None]]]:
         snapshot, record = self._snapshot, self._record
-        waiting = defaultdict(set)
-        for ask in (it for it in self._asks if it.waiter and it.is_open):
-            waiting[ask.set].add(ask.holder)
         for pool, lease in self._leases.items():
-            if not (lease.holder or lease.phase.notice or lease.use.pod or pool in snapshot.fenced):
+            if not (
+                lease.holder or lease.use.pod or pool in snapshot.fenced or pool in self._aside
+            ):
                 continue
             last = record.removed.get(lease.set)
             if lease.is_unreadable or (last and last.deletion_policy == "abandon"):
                 continue  # The round that abandons it lifts its fence.
             nodes = self._nodes[pool]
-            fence = fences.wanted(lease, nodes, snapshot.pods_on(pool), waiting[lease.set])
+            fence = fences.wanted(lease, snapshot.pods_on(pool), self._aside.get(pool))
             # In a recovery, the swap of each node proves that it has no newer fence.
             if not (self._recovering and pool in entering):
                 nodes = [node for node in nodes if not fences.is_up(node, fence)]
@@ -313,6 +328,8 @@ class _Pass:
 
     def _deadlines(self) -> Iterator[float | None]:
         yield self._recovering
+        yield from self._assignment.deadlines
+        yield from (backoff.retry_at for backoff in self._snapshot.notes.failures)
         for lease in self._leases.values():
             if hold := lease.use.hold:
                 yield from (hold.reprieve, hold.renewed + hold.duration if hold.inherited else None)

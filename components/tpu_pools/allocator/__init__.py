@@ -1,0 +1,12 @@
+"""Who gets which slices and chips. `docs/line.md` has the rules, and `line.assign` applies them.
+
+    line       the order of the asks, and what each gets
+    stock      idle slices and room for new ones, and the ways to meet a need from them
+    teams      guarantees and caps
+    prospects  whether an ask is worth waiting for
+    zones      where a gang is bought, and how long it keeps a part
+    victims    whom to preempt
+    rest       what the line leaves: elastic jobs' extras, spares and surplus
+
+Its types are in `model.asks` and `model.supply`. It knows nothing of pools, Leases or pods.
+"""

@@ -1,0 +1,232 @@
+"""One line for the fleet: each ask in turn gets its least, or sets aside what it waits for."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from tpu_pools.allocator import zones
+from tpu_pools.allocator.prospects import Prospects
+from tpu_pools.allocator.rest import Rest
+from tpu_pools.allocator.stock import Need, Stock, Way
+from tpu_pools.allocator.teams import AheadInTeam, Teams
+from tpu_pools.allocator.victims import Victims
+from tpu_pools.model import reasons
+from tpu_pools.model.asks import Ask, Assignment, Kind, Outcome, Status
+from tpu_pools.model.supply import Supply
+
+
+def assign(supply: Supply, asks: Iterable[Ask]) -> Assignment:
+    """The result does not depend on the order of the asks or of the slices."""
+
+    def rank(ask: Ask) -> tuple[object, ...]:
+        return -supply.sets[ask.set].priority, -ask.priority, ask.since, ask.key
+
+    asks = sorted(asks, key=rank)
+    line = _Line(supply, asks)
+    successors = [ask for ask in asks if ask.kind is Kind.SUCCESSOR]
+
+    line.meet_minimums([ask for ask in asks if ask.kind <= Kind.MINIMUM])
+    line.provide(ask for ask in successors if ask.least)
+    line.serve(ask for ask in asks if ask.kind in (Kind.PIN, Kind.JOB, Kind.PODS))
+    shares = Rest(supply, line.stock, line.teams, line.outcomes).share()
+    line.provide(ask for ask in successors if not ask.least)
+
+    return Assignment(
+        outcomes={outcome.ask.key: outcome for outcome in line.outcomes},
+        shares=shares,
+        new=list(line.stock.new),
+        given_up={it.name: why for it, why in line.stock.given_up.items() if why},
+        owed={it.name: why for it, why in line.stock.owed.items()},
+        victims={it.name: winner for it, winner in line.victims.taken.items()},
+        deadlines=line.deadlines,
+    )
+
+
+class _Line:
+    def __init__(self, supply: Supply, asks: Sequence[Ask]) -> None:
+        self._supply, self._sets = supply, supply.sets
+        self.stock = Stock(supply, {ask.set for ask in asks if ask.kind >= Kind.JOB})
+        self.teams = Teams(supply)
+        self.victims = Victims(supply, self.teams, asks)
+        self._prospects = Prospects(supply, self.stock, self.teams, self.victims)
+        self.outcomes: list[Outcome] = []
+        self._waiting: dict[str, list[str]] = defaultdict(list)
+        self.deadlines: list[float] = []
+        self._awaited: set[str | None] = set()
+        """The sets and budgets in which whatever comes free is spoken for."""
+        self._alike: dict[object, Outcome] = {}
+        """Asks that changed nothing. Others like them fare the same, so a crowd costs little."""
+
+    def meet_minimums(self, asks: Sequence[Ask]) -> None:
+        """Firm ones first, and then by set priority. Equals keep what they have from each other."""
+        self.stock.fit_budgets({ask.set: ask.least for ask in asks if ask.kind is Kind.MINIMUM})
+        ordered = sorted(asks, key=lambda ask: ask.kind)
+        for _, tier in groupby(ordered, key=lambda ask: (ask.kind, self._sets[ask.set].priority)):
+            equals = list(tier)
+            for ask in equals:
+                self.stock.raise_floor(ask.set, ask.least)
+            for ask in equals:
+                self._serve(Outcome(ask))
+        self._prospects = Prospects(self._supply, self.stock.copy(), self.teams, self.victims)
+
+    def serve(self, asks: Iterable[Ask]) -> None:
+        """Asks within their team's guarantee, and then borrowers."""
+        borrowers, ahead = [], AheadInTeam(self._supply, self.stock, self.teams)
+        for ask in asks:
+            has_guarantee = self.teams.has_guarantee(ask)
+            if has_guarantee and not (self.teams.borrows(ask) or ahead.holds_back(ask)):
+                self._serve(Outcome(ask))
+                continue
+            borrowers.append(outcome := Outcome(ask, borrows=True))
+            if has_guarantee and ask.waits:
+                needs = self._needs(ask, ask.least)
+                ahead.add(ask, (it for it in needs if self._prospects.is_in_sight(outcome, it)))
+        for outcome in borrowers:
+            self._serve(outcome)
+
+    def provide(self, successors: Iterable[Ask]) -> None:
+        for ask in successors:
+            found = self.stock.reserve(ask.fits[0])
+            self.outcomes.append(Outcome(ask, Status.WHOLE if found else Status.OUT, found))
+
+    def _serve(self, outcome: Outcome) -> None:
+        ask, stock = outcome.ask, self.stock
+        self.outcomes.append(outcome)
+        left = ask.least if ask.need(ask.fits[0]) else 0
+        if ask.kind.sizes_a_set:
+            stock.raise_floor(ask.set, ask.least)
+            self._prospects.raise_floor(ask.set, ask.least)
+            left -= stock.size[ask.set]
+        if left <= 0:
+            return
+        version, likeness = stock.version, self._likeness(outcome, left)
+        if alike := self._alike.get(likeness):
+            outcome.status, outcome.lacking, outcome.why = alike.status, alike.lacking, alike.why
+        elif (left := self._fill(outcome, left)) > 0:
+            outcome.status = Status.OUT
+            if ask.waits and not self._wait(outcome, left) and stock.version == version:
+                self._alike[likeness] = outcome
+        if outcome.status in (Status.WAITING, Status.CAPPED):
+            self.teams.charge(ask, ask.set, outcome.lacking)
+        if outcome.status <= Status.WAITING and not outcome.is_ready:
+            waiting = self._waiting[self._sets[ask.set].line]
+            outcome.place, outcome.line = len(waiting), waiting
+            waiting.append(ask.owner)
+
+    def _fill(self, outcome: Outcome, left: int) -> int:
+        """Serve a gang whole, and any other ask slice by slice. Returns what is left of it."""
+        ask = outcome.ask
+        while left > 0 and (way := self._complete(outcome)):
+            self._take(outcome, way)
+            left = 0 if ask.is_gang else left - way.need.fit.unit
+        return left
+
+    def _complete(self, outcome: Outcome) -> Way | None:
+        """A way to serve it now, if need be by preempting."""
+        ask, stock = outcome.ask, self.stock
+        needs = self._needs(ask, 1)
+        ways = [stock.way(need) for need in needs if self.teams.allows(ask, need)]
+        whole = [way for way in ways if not way.lacking]
+        if not ask.waits:
+            idle = (way for way in whole if not way.new)
+            return next((way for way in idle if all(it.ready for it in stock.best(way))), None)
+        if whole:
+            way = zones.best(self._supply, stock, ask, whole)
+            stays = way.new and any(zones.in_first_backoff(self._supply, it) for it in ways)
+            return None if stays else way
+        needs = [it for it in needs if it.fit.set not in self._awaited and self._fits_set(ask, it)]
+        if found := self.victims.take(outcome, needs, stock, self._awaited):
+            stock.add(found[1])
+            return stock.way(found[0])
+        return None
+
+    def _wait(self, outcome: Outcome, left: int) -> bool:
+        """Set aside what it can use, unless it cannot be served. True if it sees a part idle."""
+        ask, stock, supply = outcome.ask, self.stock, self._supply
+        # Of an ask that is no gang, the next slice decides.
+        needs = dict(zip(self._needs(ask, 1), self._needs(ask, left), strict=True))
+        needs = {it: whole for it, whole in needs.items() if self._fits_set(ask, it)}
+        ways = {it: stock.way(whole) for it, whole in needs.items() if self.teams.allows(ask, it)}
+        in_sight = [it for it in needs if self._prospects.is_in_sight(outcome, it)]
+
+        retrying = [way for way in ways.values() if zones.in_first_backoff(supply, way)]
+        if retrying:
+            self._keep_part(outcome, min(retrying, key=_lack))
+        elif hopeful := [ways[it] for it in in_sight if it in ways]:
+            self._set_aside(outcome, min(hopeful, key=_lack))
+        elif in_sight:
+            outcome.status, outcome.why = Status.CAPPED, self.teams.over_cap(ask)
+            outcome.lacking = needs[in_sight[0]].slices
+            self.deadlines.append(self._prospects.next_change(ask))
+        else:
+            ends = {way: zones.keeps_part_until(supply, stock, ask, way) for way in ways.values()}
+            if parts := [way for way in ends if supply.now < ends[way]]:
+                self._keep_part(outcome, way := min(parts, key=_lack))
+                self.deadlines.append(ends[way])
+            else:
+                self._stand_aside(outcome, list(needs), list(ways.values()))
+        return any(way.idle for way in ways.values())
+
+    def _keep_part(self, outcome: Outcome, way: Way) -> None:
+        """A gang is bought whole, unless its set wants the slices anyway."""
+        buys = not self._sets[way.need.fit.set].follows_demand
+        taken = self._take(outcome, way if buys else way._replace(new=()))
+        outcome.status, outcome.lacking = Status.WAITING, way.need.slices - taken
+
+    def _set_aside(self, outcome: Outcome, way: Way) -> None:
+        ask, stock, own = outcome.ask, self.stock, self._sets[way.need.fit.set]
+        version = stock.version
+        self._keep_part(outcome, way)
+        lacking = stock.set_aside(way.need._replace(slices=outcome.lacking))
+        self._awaited |= {own.name, *lacking}
+        others = (it for it in self._sets.values() if it is not own)
+        lower = [it.name for it in others if it.priority < own.priority or ask.kind <= Kind.MINIMUM]
+        for budget, chips in lacking.items():
+            stock.owe(budget, chips, lower)
+        if stock.version != version:
+            self.deadlines.append(self._prospects.next_change(ask))
+        if any(self._sets[name].line == own.line for name in self.victims.sets):
+            outcome.why = reasons.NoVictims()
+
+    def _stand_aside(self, outcome: Outcome, needs: Sequence[Need], ways: Sequence[Way]) -> None:
+        ask = outcome.ask
+        if not needs:
+            slices = len(ask.held) + ask.need(ask.fits[0])
+            outcome.why = reasons.TooLarge(slices, self._sets[ask.set].most)
+        elif any(self._prospects.is_possible(outcome, need) for need in needs):
+            outcome.why = reasons.OutOfPatience(self._supply.patience)
+        elif not ways:
+            outcome.why = self.teams.over_cap(ask)
+        else:  # There is no capacity for it. It still shows as demand.
+            outcome.lacking = ways[0].need.slices
+
+    def _take(self, outcome: Outcome, way: Way) -> int:
+        taken = self.stock.take(way)
+        if outcome.ask.kind.sizes_a_set:
+            self.stock.add(taken)
+        else:
+            outcome.slices += taken
+            self.teams.charge(outcome.ask, way.need.fit.set, len(taken))
+        return len(taken)
+
+    def _needs(self, ask: Ask, amount: int) -> list[Need]:
+        """For each set and zone in which it could be served: a gang, or so much of another ask."""
+        return [
+            Need(fit, zone, ask.need(fit) if ask.is_gang else -(-amount // fit.unit))
+            for fit in ask.fits
+            for zone in (self.stock.zones(fit.set, ask.held) if ask.one_zone else [None])
+        ]
+
+    def _fits_set(self, ask: Ask, need: Need) -> bool:
+        return len(ask.held) + need.slices <= self._sets[need.fit.set].most
+
+    def _likeness(self, outcome: Outcome, left: int) -> object:
+        ask, teams = outcome.ask, self.teams
+        what = ask.kind, ask.fits, left, ask.held, ask.is_gang, ask.waits, ask.team
+        rank = self.victims.sets and (ask.priority, outcome.borrows)
+        capped = teams.has_quotas and tuple(teams.allows(ask, it) for it in self._needs(ask, 1))
+        return what, rank or None, capped, self._prospects.lasting(ask), self.stock.version
+
+
+def _lack(way: Way) -> float:
+    return way.lacking / way.need.slices

@@ -1,0 +1,84 @@
+"""Whether an ask could be served once some holds have ended, and so may keep others waiting."""
+
+import math
+from bisect import bisect
+from collections.abc import Sequence
+from functools import cached_property
+
+from tpu_pools.allocator.stock import Need, Room
+from tpu_pools.allocator.teams import Freed, Teams
+from tpu_pools.allocator.victims import Victims
+from tpu_pools.model.asks import Ask, Kind, Outcome
+from tpu_pools.model.supply import Slice, Supply, When
+
+
+class Prospects:
+    def __init__(self, supply: Supply, room: Room, teams: Teams, victims: Victims) -> None:
+        """`room` is as the minimums have left it: those ahead in line will be served and gone."""
+        self._supply, self._room, self._teams, self._victims = supply, room, teams, victims
+        self._used = teams.held.copy()
+        self._freed: dict[object, Freed] = {}
+        self._known: dict[object, bool] = {}
+
+    def raise_floor(self, set_name: str, floor: int) -> None:
+        self._room.raise_floor(set_name, floor)
+        self._known.clear()
+
+    def is_possible(self, outcome: Outcome, need: Need) -> bool:
+        """Whether present limits would allow it, if every hold ended."""
+        return self._fits(outcome, need, 0)
+
+    def is_in_sight(self, outcome: Outcome, need: Need) -> bool:
+        """Whether it fits beside the holds that it has waited on for too long."""
+        if not (lasting := self.lasting(outcome.ask)):
+            return self._fits(outcome, need, 0)
+        # Most asks fit even beside all old holds, and that answer is the same for them all.
+        old = bisect(self._starts, self._supply.now - self._supply.patience)
+        return self._fits(outcome, need, old) or self._fits(outcome, need, lasting)
+
+    def lasting(self, ask: Ask) -> int:
+        """How many holds, oldest first, it no longer counts on.
+
+        It waits `patience` on each. On one that began later than itself, it also waits as long as
+        it had waited before. So each wait doubles, and in the end outlasts any stream of jobs.
+        """
+        now, patience = self._supply.now, self._supply.patience
+        if now < ask.since + patience or ask.kind <= Kind.MINIMUM:
+            return 0
+        return bisect(self._starts, min(now - patience, (now + ask.since) / 2))
+
+    def next_change(self, ask: Ask) -> float:
+        """When `lasting` next rises."""
+        if ask.kind <= Kind.MINIMUM:
+            return math.inf
+        later = self._starts[(lasting := self.lasting(ask)) : lasting + 1] or [self._supply.now]
+        start = max(ask.since, later[0])
+        return start + max(self._supply.patience, start - ask.since)
+
+    @cached_property
+    def _holds(self) -> Sequence[Slice]:
+        held = (it for it in self._supply.slices if it.tenant)
+        return sorted(held, key=lambda it: it.tenant.since if it.tenant else 0)
+
+    @cached_property
+    def _starts(self) -> list[float]:
+        return [it.tenant.since for it in self._holds if it.tenant]
+
+    def _fits(self, outcome: Outcome, need: Need, lasting: int) -> bool:
+        ask, victims = outcome.ask, self._victims
+        may_preempt = lasting and victims.sets
+        rank = (ask.kind, ask.set, ask.team, ask.priority, outcome.borrows)
+        ending = lasting, ask.held, rank if may_preempt else None
+        if (key := (need, ask.team, ending)) in self._known:
+            return self._known[key]
+        if ending not in self._freed:
+            old = self._holds[:lasting] if may_preempt else ()
+            old = [
+                it for it in old if it.tenant and victims.outranks(outcome, it.lot.set, it.tenant)
+            ]
+            holds, own = (*old, *self._holds[lasting:]), set(ask.held)
+            self._freed[ending] = self._teams.freed_by(it for it in holds if it.name not in own)
+        freed = self._freed[ending]
+        fits = self._teams.allows(ask, need, self._used - freed.chips)
+        self._known[key] = fits and not self._room.way(need, freed.lots, When.SOON).lacking
+        return self._known[key]

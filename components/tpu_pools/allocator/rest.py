@@ -1,0 +1,134 @@
+"""What the line leaves: elastic jobs' extras, each set's target and spares, and its surplus.
+
+Sets share it by priority. None of it is waited for, and a set takes nothing from its equal.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+
+from tpu_pools.allocator.stock import Need, Stock
+from tpu_pools.allocator.teams import Teams
+from tpu_pools.model.asks import Fit, Kind, Outcome, Share, Status
+from tpu_pools.model.supply import SetSupply, Slice, Supply, When
+from tpu_pools.spec.names import by_number
+from tpu_pools.spec.scaling import Load
+
+
+class Rest:
+    def __init__(
+        self, supply: Supply, stock: Stock, teams: Teams, outcomes: Iterable[Outcome]
+    ) -> None:
+        self._supply, self._stock, self._teams = supply, stock, teams
+        self._jobs: dict[str, list[Outcome]] = defaultdict(list)
+        self._slices: dict[str, list[Slice]] = defaultdict(list)
+        self._pending, self._replicas = Counter[str](), Counter[str]()
+        self._elastic: dict[str, list[tuple[Outcome, Need]]] = defaultdict(list)
+        self._spares = Counter[str]()
+        """What each set that follows demand has yet to buy beyond its asks."""
+        for each in (*supply.slices, *stock.new):
+            self._slices[each.lot.set].append(each)
+        for outcome in outcomes:
+            name = outcome.ask.set
+            if outcome.ask.kind is Kind.JOB:
+                self._jobs[name].append(outcome)
+            elif outcome.ask.kind is Kind.PODS and (outcome.slices or outcome.demand):
+                self._pending.update(
+                    [it.lot.set for it in outcome.slices] + [name] * outcome.demand
+                )
+                self._replicas[name] = max(self._replicas[name], outcome.ask.replicas)
+
+    def share(self) -> Mapping[str, Share]:
+        shares: dict[str, Share] = {}
+        # A set that is being rolled gets back the chips that it has just freed.
+        sets = sorted(
+            self._supply.sets.values(), key=lambda s: (-s.priority, -s.is_rolling, s.name)
+        )
+        for tier in (list(it) for _, it in groupby(sets, key=lambda each: each.priority)):
+            shares |= {each.name: self._size(each) for each in tier}
+            self._stock.keep(each.name for each in tier)
+            for each in tier:
+                self._buy(each, shares[each.name].target)
+        return shares
+
+    def _size(self, each: SetSupply) -> Share:
+        stock, slices, jobs = self._stock, self._slices[each.name], self._jobs[each.name]
+        held = {it.name: it for it in slices if it.tenant}
+        requested = sum(self._stretch(outcome, held) for outcome in jobs)
+        others = len(held) - sum(len(outcome.ask.held) for outcome in jobs)
+        load = Load(requested, others, self._pending[each.name], self._supply.now)
+        demand = requested + others + load.pending
+        if each.is_indexed:  # Replica i can only use slice i, so the highest replica decides.
+            highest = max(
+                [self._replicas[each.name], *((it.index or 0) + 1 for it in held.values())]
+            )
+            load = Load(requested, others, load.pending + max(0, highest - demand), load.time)
+        keep = target = each.policy(load)
+
+        slices = [it for it in slices if it not in stock.given_up and it.is_sound]
+        needed = {it for it in slices if it.tenant or not stock.is_idle(it)}
+        if each.follows_demand:
+            spare = max(0, target - demand)
+            keep = min(max(len(needed) + spare, min(stock.floor[each.name], target)), each.most)
+            wanted = sum(not it.is_extra for it in needed) + spare
+            self._spares[each.name] = min(wanted, keep) - stock.size[each.name]
+        return Share(load, target, *self._shed(each, slices, needed, keep, target))
+
+    def _stretch(self, outcome: Outcome, held: Mapping[str, Slice]) -> int:
+        """Give an elastic job idle slices beyond its least. Returns the job's part of the load."""
+        ask, fit = outcome.ask, outcome.ask.fits[0]
+        has = len(ask.held) + len(outcome.slices) + outcome.demand
+        if ask.most <= has or not (outcome.status is Status.WHOLE or outcome.demand):
+            return has
+        more = max(0, min(ask.most - has, self._teams.room(ask, fit.set)))
+        if outcome.status is Status.WHOLE:
+            own = outcome.slices[0] if outcome.slices else held[ask.held[0]]
+            way = self._stock.way(Need(fit, own.lot.zone if ask.one_zone else None, more))
+            outcome.extras += self._stock.take(way._replace(new=()))
+            self._teams.charge(ask, fit.set, more)
+            self._elastic[fit.set].append((outcome, way.need._replace(slices=more - way.idle)))
+        return has + more
+
+    def _shed(
+        self, each: SetSupply, slices: Sequence[Slice], needed: set[Slice], keep: int, target: int
+    ) -> tuple[dict[str, int], set[str]]:
+        """The surplus, and the part of it that a dip in demand spares."""
+        stock, surplus = self._stock, {}
+        if each.is_indexed:
+            existing = (it for it in slices if it not in stock.new)
+            surplus = {
+                it: it.index or 0 for it in existing if it.index is None or it.index >= target
+            }
+        counted = [it for it in slices if not (it.is_extra or it in surplus)]
+        if len(counted) > keep:
+            # A floor is kept on slices that exist, until those that take their place do.
+            floor = min(stock.floor[each.name], keep)
+            keep = max(keep, floor + sum(it in stock.new for it in needed))
+            counted.sort(
+                key=lambda it: (_standing(it, needed, stock), it.worth, by_number(it.name))
+            )
+            surplus |= {it: place for place, it in enumerate(counted) if place >= keep}
+        just_needed = sum(it.was_just_needed for it in slices if it not in needed)
+        dipping = set(list(surplus)[:just_needed] if each.follows_demand else ())
+        for it in surplus:
+            goes = it.lot.deletable is When.NOW and not (
+                it.is_cooling or it.tenant or it in dipping
+            )
+            if goes and each.can_shrink and stock.is_idle(it):
+                stock.give_up(it, None)
+        return {it.name: place for it, place in surplus.items()}, {it.name for it in dipping}
+
+    def _buy(self, each: SetSupply, target: int) -> None:
+        stock = self._stock
+        for outcome, need in self._elastic[each.name]:
+            outcome.extras += stock.take(
+                stock.way(need._replace(fit=Fit(each.name, only_new=True)))
+            )
+        short = self._spares[each.name] if each.follows_demand else target - stock.size[each.name]
+        if short > 0:
+            stock.take(stock.way(Need(Fit(each.name, only_new=True), None, short)))
+
+
+def _standing(each: Slice, needed: set[Slice], stock: Stock) -> tuple[bool, ...]:
+    """Slices in use are kept first, and then those that asks count on."""
+    return not each.tenant, each not in needed, each in stock.new

@@ -1,0 +1,315 @@
+"""Idle slices, and room for new ones under each maximum and budget. Asks use these up in turn."""
+
+import sys
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence, Set
+from copy import copy
+from heapq import merge
+from itertools import islice
+from typing import NamedTuple
+
+from tpu_pools.model.asks import Fit
+from tpu_pools.model.reasons import OverBudget, Reason, Unfit
+from tpu_pools.model.supply import Entry, Lot, Slice, Supply, When
+from tpu_pools.spec.names import by_number
+
+Lots = Mapping[Lot, int]
+
+
+class Need(NamedTuple):
+    """So many slices of one set."""
+
+    fit: Fit
+    zone: str | None
+    slices: int
+
+    def takes(self, variant: str, zone: str) -> bool:
+        variants = self.fit.variants
+        return self.zone in (None, zone) and (variants is None or variant in variants)
+
+
+class Way(NamedTuple):
+    """How far a need can be met: from idle slices first, and then by buying."""
+
+    need: Need
+    idle: int
+    new: tuple[tuple[Entry, int], ...]
+    lacking: int
+
+
+class Room:
+    """The stock as mere numbers, which is enough to find a way."""
+
+    def __init__(self, supply: Supply, asked_for: Set[str]) -> None:
+        self.sets, self._asked_for = supply.sets, asked_for
+        self.idle = Counter[Lot]()
+        self.size = Counter[str]()
+        self.floor = Counter[str]()
+        """No slice is given up that would take its set's size below this."""
+        self.in_set = {name: each.most for name, each in supply.sets.items()}
+        self.on_entry = Counter(
+            {
+                (name, entry.key): sys.maxsize if entry.max is None else entry.max
+                for name, each in supply.sets.items()
+                for entry in each.entries
+            }
+        )
+        self.chips = Counter[str | None](dict(supply.budgets.items()))
+        self._budgets = supply.budgets
+
+    def copy(self) -> "Room":
+        other = copy(self)
+        for name in ("idle", "size", "floor", "in_set", "on_entry", "chips"):
+            setattr(other, name, getattr(self, name).copy())
+        return other
+
+    def raise_floor(self, set_name: str, floor: int) -> None:
+        self.floor[set_name] = max(floor, self.floor[set_name])
+
+    def way(self, need: Need, freed: Lots | None = None, by: When = When.NOW) -> Way:
+        """As if the slices in `freed` were idle too, and `by` had come."""
+        name, lots = need.fit.set, self.idle + Counter(freed) if freed else self.idle
+        usable = self.usable(need, lots, by)
+        idle = sum(lots[lot] for lot in usable)
+        if freed:  # Of a set that is over its limits, the first slices to come free are deleted.
+            over = (
+                -(self.chips[it.budget] // it.chips)
+                for it in usable
+                if it.budget in self._budgets and not by
+            )
+            idle = max(0, idle - max(0, -self.in_set[name], *over))
+        idle = min(idle, need.slices)
+        if idle == need.slices:
+            return Way(need, idle, (), 0)
+        left = min(need.slices - idle, self.in_set[name] + sum(self.unfit(need, lots, by).values()))
+        size, new, chips, slack = self.sets[name].chips, [], {}, self.size - self.floor
+        for entry in self.entries(need):
+            count = min(left, self.on_entry[name, entry.key])
+            if count > 0 and entry.budget:
+                if entry.budget not in chips:
+                    donors = self.donors(need, entry.budget, lots, by, slack)
+                    chips[entry.budget] = self.chips[entry.budget] + _chips(donors)
+                count = max(0, min(count, chips[entry.budget] // size))
+                chips[entry.budget] -= count * size
+            if count > 0:
+                new.append((entry, count))
+                left -= count
+        return Way(need, idle, tuple(new), need.slices - idle - sum(count for _, count in new))
+
+    def entries(self, need: Need) -> Iterator[Entry]:
+        entries = self.sets[need.fit.set].entries
+        return (it for it in entries if it.is_open and need.takes(it.key, it.zone))
+
+    def usable(self, need: Need, lots: Iterable[Lot], by: When = When.NOW) -> list[Lot]:
+        own = (lot for lot in lots if lot.set == need.fit.set and not need.fit.only_new)
+        return [lot for lot in own if lot.usable <= by and need.takes(lot.variant, lot.zone)]
+
+    def unfit(self, need: Need, lots: Lots, by: When) -> Lots:
+        """The set's own idle slices that the need cannot use, and that may make way for others.
+
+        A set with no room above its floor stays as it is: the new slices might never come.
+        """
+        name = need.fit.set
+        if need.fit.only_new or self.floor[name] >= self.sets[name].most:
+            return {}
+        own = (lot for lot in lots if lot.set == name and lot.usable is When.NOW)
+        others = (it for it in own if it.deletable <= by and not need.takes(it.variant, it.zone))
+        return {lot: lots[lot] for lot in sorted(others, key=self._first_to_go)}
+
+    def donors(
+        self, need: Need | None, budget: str, lots: Lots, by: When, slack: Counter[str]
+    ) -> Lots:
+        """The idle slices whose chips could be had, first to go first. This uses up `slack`."""
+        found = {}
+        if need:
+            found = {it: n for it, n in self.unfit(need, lots, by).items() if it.budget == budget}
+        on_it = (lot for lot in lots if lot.budget == budget and lot.deletable <= by)
+        for lot in sorted(on_it, key=self._first_to_go):
+            if not (need and lot.set == need.fit.set) and (count := min(lots[lot], slack[lot.set])):
+                found[lot] = count
+                slack[lot.set] -= count
+        return found
+
+    def _first_to_go(self, lot: Lot) -> tuple[object, ...]:
+        in_demand = lot.usable is When.NOW, lot.set in self._asked_for
+        priority = self.sets[lot.set].priority
+        return not lot.wanted_back, lot.deletable, *in_demand, priority, lot.chips, lot
+
+
+class Stock(Room):
+    """With the slices themselves, to take, buy and give up."""
+
+    def __init__(self, supply: Supply, asked_for: Set[str]) -> None:
+        super().__init__(supply, asked_for)
+        self._all = {each.name: each for each in supply.slices}
+        self._slices: dict[Lot, dict[Slice, None]] = {}
+        self._zones: dict[str, list[str]] = {}
+        self.new: dict[Slice, None] = {}
+        self.given_up: dict[Slice, Reason | None] = {}
+        self.owed: dict[Slice, Reason] = {}
+        self.version = 0
+        """It rises with each change."""
+        for each in supply.slices:
+            self._count(each, 1)
+        self.add(sorted((it for it in supply.slices if not it.tenant), key=_first_to_take))
+        self.keep(name for name, each in supply.sets.items() if not each.can_shrink)
+
+    def keep(self, sets: Iterable[str]) -> None:
+        """From now on, these sets give up nothing."""
+        for name in sets:
+            self.raise_floor(name, sys.maxsize)
+
+    def zones(self, set_name: str, held: Sequence[str]) -> Sequence[str]:
+        """Where a gang that holds these slices could be."""
+        if held:
+            return [self._all[held[0]].lot.zone]
+        if set_name not in self._zones:
+            declared = (entry.zone for entry in self.sets[set_name].entries)
+            others = {it.lot.zone for it in self._all.values() if it.lot.set == set_name}
+            self._zones[set_name] = list(dict.fromkeys([*declared, *sorted(others)]))
+        return self._zones[set_name]
+
+    def fit_budgets(self, minimums: Mapping[str, int]) -> None:
+        """Where a budget has been lowered, idle slices go first, and minimums' last of those."""
+        floor, over = self.floor, sorted(key for key in self._budgets if self.chips[key] < 0)
+        for floors in (floor | Counter(minimums), floor) if over else ():
+            self.floor = floors
+            for budget in over:
+                self.free_chips(None, budget, 0)
+        for budget in over:
+            self.owe(budget, -self.chips[budget], self.sets)
+
+    def add(self, slices: Iterable[Slice]) -> None:
+        for each in slices:
+            self._slices.setdefault(each.lot, {})[each] = None
+            self.idle[each.lot] += 1
+            self.version += 1
+
+    def best(self, way: Way) -> list[Slice]:
+        """The idle slices that it would take."""
+        lots = (self._slices[lot] for lot in self.usable(way.need, self.idle))
+        return list(islice(merge(*lots, key=_first_to_take), way.idle))
+
+    def take(self, way: Way) -> list[Slice]:
+        """The way's idle slices, and its new ones. Whatever stands in their way is given up."""
+        taken = self.best(way)
+        for each in taken:
+            self._remove(each)
+        for entry, count in way.new:
+            name, chips = way.need.fit.set, self.sets[way.need.fit.set].chips
+            self._make_room(way.need, entry, count, count * chips, When.NOW)
+            lot = Lot(name, entry.key, entry.key, entry.zone, entry.budget, chips)
+            for _ in range(count):
+                self.version += 1
+                self.new[new := Slice(f"{name}/new/{self.version}", lot)] = None
+                self._count(new, 1)
+                taken.append(new)
+        return taken
+
+    def reserve(self, fit: Fit) -> list[Slice]:
+        """Room for one slice beyond the set's size and maximum, if there is any."""
+        before, self.in_set[fit.set] = (self.in_set[fit.set], self.size[fit.set]), 1
+        found = self.take(self.way(Need(fit, None, 1)))
+        self.in_set[fit.set], self.size[fit.set] = before
+        for each in found:
+            del self.new[each]
+        return found
+
+    def set_aside(self, need: Need) -> dict[str, int]:
+        """Keep room for new slices from those behind. Returns the chips that each budget lacks."""
+        name, size, lacking = need.fit.set, self.sets[need.fit.set].chips, {}
+        unfit = sum(self.unfit(need, self.idle, When.SOON).values())
+        left = most = min(need.slices, self.in_set[name] + unfit)
+        kept = 0
+        for entry in self.entries(need):
+            if (count := min(left, self.on_entry[name, entry.key])) <= 0:
+                continue
+            kept = min(most, kept + count)
+            self._make_room(need, entry, kept, chips := count * size, When.SOON)
+            if entry.budget:
+                if (free := max(0, self.chips[entry.budget])) < chips:
+                    lacking[entry.budget], chips = chips - free, free
+                self.chips[entry.budget] -= chips
+            self.on_entry[name, entry.key] -= count
+            self.version += 1
+            left -= chips // size
+        self.in_set[name] -= kept
+        return lacking
+
+    def owe(self, budget: str, chips: int, debtors: Container[str]) -> None:
+        """Mark slices in use as wanted back, so that an elastic job shrinks and its chips move."""
+        slack = self.size - self.floor - Counter(it.lot.set for it in self.owed)
+        is_over = self.chips[budget] < 0
+        found = [
+            it
+            for it in (self._all.values() if debtors else ())
+            if it.lot.budget == budget and it.lot.set in debtors
+            if not (it in self.owed or it in self.given_up)
+            if (it.lot.deletable is When.SOON if self.is_idle(it) else it.tenant)
+        ]
+        found.sort(key=lambda it: (it.worth, by_number(it.name)), reverse=True)
+        found.sort(key=lambda it: (self.sets[it.lot.set].priority, not it.lot.wanted_back))
+        for each in found:
+            if chips > 0 and (slack[each.lot.set] > 0 or is_over):
+                self.owed[each], chips = OverBudget(budget), chips - each.lot.chips
+                slack[each.lot.set] -= 1
+                self.version += 1
+
+    def free_chips(self, need: Need | None, budget: str, chips: int, by: When = When.NOW) -> None:
+        """Give up idle slices until the budget has so many chips free, and none beyond that."""
+        if (missing := chips - self.chips[budget]) <= 0:
+            return
+        chosen = Counter[Lot]()
+        for lot, count in self.donors(need, budget, self.idle, by, self.size - self.floor).items():
+            if missing > 0 and lot.chips:
+                chosen[lot] = min(count, -(-missing // lot.chips))
+                missing -= chosen[lot] * lot.chips
+        for lot in reversed(chosen):
+            spared = max(0, min(chosen[lot], -missing // lot.chips))
+            missing += spared * lot.chips
+            self._give_up_last(lot, chosen[lot] - spared, OverBudget(budget))
+
+    def give_up(self, idle: Slice, why: Reason | None) -> None:
+        self._remove(idle)
+        self._count(idle, -1)
+        if idle in self.new:
+            del self.new[idle]
+        else:
+            self.given_up[idle] = why
+
+    def is_idle(self, each: Slice) -> bool:
+        return each in self._slices.get(each.lot, ())
+
+    def _make_room(self, need: Need, entry: Entry, slices: int, chips: int, by: When) -> None:
+        for lot, count in self.unfit(need, self.idle, by).items():
+            self._give_up_last(lot, min(count, slices - self.in_set[lot.set]), Unfit())
+        if entry.budget:
+            self.free_chips(need, entry.budget, chips, by)
+
+    def _give_up_last(self, lot: Lot, count: int, why: Reason) -> None:
+        for each in list(islice(reversed(self._slices[lot]), max(0, count))):
+            self.give_up(each, why)
+
+    def _remove(self, idle: Slice) -> None:
+        del self._slices[idle.lot][idle]
+        self.idle[idle.lot] -= 1
+        self.version += 1
+        if not self.idle[idle.lot]:
+            del self.idle[idle.lot]
+
+    def _count(self, each: Slice, change: int) -> None:
+        lot = each.lot
+        self.chips[lot.budget] -= change * lot.chips
+        self.on_entry[lot.set, lot.entry] -= change
+        if not each.is_extra:
+            self.in_set[lot.set] -= change
+            self.size[lot.set] += change * each.is_sound
+
+
+def _first_to_take(each: Slice) -> tuple[object, ...]:
+    is_to_come = each.ready_at is None, each.index is None
+    return bool(each.tenant), not each.ready, *is_to_come, *by_number(each.name)
+
+
+def _chips(lots: Lots) -> int:
+    return sum(lot.chips * count for lot, count in lots.items())

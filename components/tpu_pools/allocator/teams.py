@@ -1,0 +1,116 @@
+"""Teams' guarantees and caps. Both count what a team holds, and its asks that are further ahead."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from tpu_pools.allocator.stock import Need, Room
+from tpu_pools.model.asks import Ask
+from tpu_pools.model.reasons import OverCap
+from tpu_pools.model.supply import Account, Lot, Slice, Supply
+
+
+@dataclass(frozen=True)
+class Freed:
+    """What would come free if some holds ended."""
+
+    lots: Counter[Lot] = field(default_factory=Counter)
+    chips: Counter[Account] = field(default_factory=Counter)
+
+    def __add__(self, other: "Freed") -> "Freed":
+        return Freed(self.lots + other.lots, self.chips + other.chips)
+
+
+class Teams:
+    def __init__(self, supply: Supply) -> None:
+        self._supply = supply
+        self.has_quotas = bool(supply.guarantees or supply.caps)
+        self.held = self.freed_by(it for it in supply.slices if it.tenant and self.has_quotas).chips
+        self.charged = self.held.copy()
+
+    def account(self, team: str, set_name: str) -> Account:
+        return team, self._supply.sets[set_name].generation
+
+    def freed_by(self, held: Iterable[Slice]) -> Freed:
+        freed = Freed()
+        for each in held:
+            freed.lots[each.lot] += 1
+            if each.tenant and self.has_quotas:
+                freed.chips[self.account(each.tenant.team, each.lot.set)] += each.lot.chips
+        return freed
+
+    def guarantee(self, account: Account) -> int:
+        return self._supply.guarantees.get(account, 0)
+
+    def has_guarantee(self, ask: Ask) -> bool:
+        return self.has_quotas and self.guarantee(self.account(ask.team, ask.set)) > 0
+
+    def borrows(self, ask: Ask) -> bool:
+        account, size = self.account(ask.team, ask.set), self._supply.sets[ask.set].chips
+        return self.charged[account] + ask.need(ask.fits[0]) * size > self.guarantee(account)
+
+    def room(self, ask: Ask, set_name: str, charged: Counter[Account] | None = None) -> int:
+        """How many more slices of a set the cap allows. It is negative if the team is over."""
+        account = self.account(ask.team, set_name)
+        if (cap := self._supply.caps.get(account)) is None:
+            return sys.maxsize
+        chips = (self.charged if charged is None else charged)[account]
+        return (cap - chips) // self._supply.sets[set_name].chips
+
+    def allows(self, ask: Ask, need: Need, charged: Counter[Account] | None = None) -> bool:
+        return need.slices <= self.room(ask, need.fit.set, charged)
+
+    def charge(self, ask: Ask, set_name: str, slices: int) -> None:
+        if self.has_quotas and not ask.kind.sizes_a_set:
+            size = self._supply.sets[set_name].chips
+            self.charged[self.account(ask.team, set_name)] += slices * size
+
+    def over_cap(self, ask: Ask) -> OverCap:
+        account = self.account(ask.team, ask.set)
+        return OverCap(*account, self._supply.caps.get(account, 0))
+
+
+class AheadInTeam:
+    """Borrowers that lack nothing but what their own team holds.
+
+    Their team's later asks wait behind them, though those are within its guarantee. Otherwise a
+    team's small jobs could keep its gang from the cap for ever, and a victim could take its slices
+    back from its team's urgent job.
+    """
+
+    def __init__(self, supply: Supply, room: Room, teams: Teams) -> None:
+        self._supply, self._room, self._teams = supply, room, teams
+        self._chips = Counter[Account]()
+        self._highest: dict[Account, tuple[int, int]] = {}
+        self._freed: dict[tuple[str, bool], Counter[Lot]] = {}
+
+    def add(self, ask: Ask, needs: Iterable[Need]) -> None:
+        account = self._teams.account(ask.team, ask.set)
+        is_capped = self._chips[account] < self._supply.caps.get(account, 0)
+        for need in (
+            (it for it in needs if it.slices) if is_capped or account not in self._highest else ()
+        ):
+            if self._fits(ask, need, has_notice=True):
+                self._highest.setdefault(account, self._rank(ask))
+            if self._fits(ask, need, has_notice=False):
+                self._chips[account] += need.slices * self._supply.sets[need.fit.set].chips
+                return
+
+    def holds_back(self, ask: Ask) -> bool:
+        teams, rank = self._teams, self._rank(ask)
+        if self._highest.get(teams.account(ask.team, ask.set), rank) > rank:
+            return True
+        need = ask.need(ask.fits[0])
+        return bool(self._chips) and teams.room(ask, ask.set, teams.charged + self._chips) < need
+
+    def _rank(self, ask: Ask) -> tuple[int, int]:
+        return self._supply.sets[ask.set].priority, ask.priority
+
+    def _fits(self, ask: Ask, need: Need, *, has_notice: bool) -> bool:
+        """With all that its team holds, or with only what has had notice."""
+        if (key := (ask.team, has_notice)) not in self._freed:
+            own = (it for it in self._supply.slices if it.tenant and it.tenant.team == ask.team)
+            found = (it for it in own if it.tenant and it.tenant.has_notice >= has_notice)
+            self._freed[key] = Counter(it.lot for it in found)
+        return not self._room.way(need, self._freed[key]).lacking

@@ -1,0 +1,49 @@
+"""Where an ask is served, and how long a gang keeps a part whose rest GKE refuses."""
+
+import random
+from collections.abc import Sequence
+
+from tpu_pools.allocator.stock import Stock, Way
+from tpu_pools.model.asks import Ask
+from tpu_pools.model.supply import Supply
+from tpu_pools.spec.names import by_number
+
+_JITTER = (2, 12)
+"""In multiples of `limits.retryAfter`."""
+
+
+def best(supply: Supply, stock: Stock, ask: Ask, whole: Sequence[Way]) -> Way:
+    """Ready slices, or else coming ones, or else the first set and entries that can complete it."""
+
+    def preference(way: Way) -> tuple[object, ...]:
+        idle, entries = stock.best(way), supply.sets[way.need.fit.set].entries
+        if not way.new:
+            return 0, sum(not it.ready for it in idle), by_number(idle[0].name)
+        # A gang that has begun in a later zone stays there when an earlier one recovers.
+        has_begun = any((it.ready_at or supply.now) >= ask.since for it in idle)
+        return 1, ask.fits.index(way.need.fit), not has_begun, entries.index(way.new[-1][0])
+
+    return min(whole, key=preference) if len(whole) > 1 else whole[0]
+
+
+def in_first_backoff(supply: Supply, way: Way) -> bool:
+    """Whether the gang has a part there, and GKE has refused the rest just once."""
+    return _refusals(supply, way) == 1
+
+
+def keeps_part_until(supply: Supply, stock: Stock, ask: Ask, way: Way) -> float:
+    """The time is jittered, so that of two fleets with a part each, one lets go first."""
+    if _refusals(supply, way) is None:
+        return 0.0
+    since = max(ask.since, *(it.ready_at or supply.now for it in stock.best(way)))
+    dice = random.Random(f"{supply.fleet} {ask.owner} {since:.0f}")
+    return since + dice.uniform(*_JITTER) * supply.retry_after
+
+
+def _refusals(supply: Supply, way: Way) -> int | None:
+    """0 if it is others' use of a reservation that leaves too little. None if there is no part."""
+    need, entries = way.need, supply.sets[way.need.fit.set].entries
+    short = [it for it in entries if need.takes(it.key, it.zone) and (it.refusals or it.is_shared)]
+    if not (short and way.idle and way.lacking):
+        return None
+    return min((it.refusals for it in short if it.refusals), default=0)

@@ -1,0 +1,1 @@
+"""A grant pass's decisions, from Kubernetes alone: grants, fences and answers."""

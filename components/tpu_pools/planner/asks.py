@@ -1,0 +1,63 @@
+"""Sets' minimums, pins, and jobs' requests and waits, as asks. Pods' are in `pending.asks`."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from tpu_pools.model.asks import Ask, Fit, Kind
+from tpu_pools.model.stored.pins import Pin
+from tpu_pools.model.stored.request import SliceRequest
+from tpu_pools.model.supply import Slice
+from tpu_pools.model.views import DeclaredSet, FleetView
+from tpu_pools.spec.capacity import left_over
+
+
+def of_set(each: DeclaredSet, pin: Pin) -> Iterator[Ask]:
+    (low, high), owner = each.spec.scaling.bounds, f"set {each.name}"
+    unreserved = (it for it in each.offers if it.budget is None and it.key not in each.blocked)
+    floors = [it for it in pin.in_effect if not it.is_ceiling and it.pools > low]
+    wishes = [
+        # Of equal minimums, the one with the fewest fall-backs goes first.
+        (Kind.FIRM_MINIMUM, left_over(low, unreserved), float(len(each.offers))),
+        (Kind.MINIMUM, low, float(len(each.offers))),
+    ]
+    if floor := max(floors, key=lambda it: it.pools, default=None):
+        wishes.append((Kind.PIN, min(floor.pools, pin.most(low, high)), floor.since))
+    for kind, least, since in (it for it in wishes if it[1]):
+        yield Ask(kind, owner, (Fit(each.name, only_new=True),), least, since=since, is_gang=False)
+
+
+def of_jobs(fleet: FleetView, each: DeclaredSet, slices: Sequence[Slice]) -> Iterator[Ask]:
+    """A holder's request and its `acquire` count once, with the age of the older."""
+    if not each.requests:
+        return
+    by_holder: dict[str, list[SliceRequest]] = defaultdict(list)
+    for request in sorted(each.requests, key=lambda it: (-it.priority, it.since, it.holder)):
+        by_holder[request.holder].append(request)
+    held: dict[str | None, list[str]] = defaultdict(list)
+    unleased: dict[str, list[str]] = defaultdict(list)
+    for it in (it for it in slices if it.tenant):
+        assert it.tenant
+        (held[it.tenant.job] if it.tenant.job else unleased[it.tenant.team]).append(it.name)
+
+    fits = (Fit(each.name),)
+    for holder, both in by_holder.items():
+        first = max(both, key=lambda it: it.waiter) if both[1:] else both[0]
+        own, team = held.get(holder, []), fleet.spec.team_named(first.team)
+        if not first.waiter:
+            # Pods without a lease do not say whose they are. They are credited to a requester of
+            # their team that runs on more slices than it has leased, or it would count twice.
+            credit = max(0, first.running - len(own))
+            own, unleased[team] = own + unleased[team][:credit], unleased[team][credit:]
+        yield Ask(
+            Kind.JOB,
+            holder,
+            fits,
+            least=first.max if first.waiter else min(max(first.min, 1), first.max),
+            most=max(it.max for it in both),
+            team=team,
+            priority=both[0].priority,
+            since=min(it.since for it in both),
+            held=tuple(own),
+            one_zone=True,
+            waits=not all(it.once for it in both),
+        )

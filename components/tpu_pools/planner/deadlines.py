@@ -1,0 +1,63 @@
+"""Every time at which a plan would change with nothing else changing."""
+
+from collections.abc import Iterator, Sequence
+
+from tpu_pools.model.steps import Step
+from tpu_pools.model.views import FleetView
+from tpu_pools.planner.allocate import Allocation
+from tpu_pools.planner.disruption.reclaimed import stuck_at
+from tpu_pools.planner.readiness import down_at, late_at, overdue_at
+from tpu_pools.planner.slices import needed_until
+from tpu_pools.planner.steps import settles_at
+
+
+def wake_at(fleet: FleetView, allocation: Allocation, steps: Sequence[Step]) -> float | None:
+    times = (*_of_pools(fleet, allocation), *_of_steps(fleet, steps), *_others(fleet, allocation))
+    return min((at for at in times if at and fleet.now < at < float("inf")), default=None)
+
+
+def _of_pools(fleet: FleetView, allocation: Allocation) -> Iterator[float | None]:
+    limits, now = fleet.spec.limits, fleet.now
+    for view in fleet.pools():
+        use, phase = view.lease.use, view.lease.phase
+        yield use.hold.reprieve if use.hold else use.cooling_until
+        if not view.ready or view.lease.facts.dormant:
+            yield late_at(view)
+            yield from (
+                down_at(fleet.spec, view),
+                overdue_at(fleet.spec, view, fleet.notes.calm_since),
+            )
+        if view.returning:
+            yield settles_at(view, limits)
+        if phase.notice:
+            yield from (phase.notice.deadline, stuck_at(view, limits))
+    for name, each in fleet.declared.items():
+        if allocation.assignment.shares[name].dipping:
+            yield from (needed_until(view, fleet) for view in each.pools)
+        if (terms := each.spec.preemption) and terms.min_runtime:
+            for view in each.pools:
+                hold, pods = view.lease.use.hold, (it.started for it in view.pods if it.is_running)
+                # One that is about to be granted starts to age now.
+                yield (hold.since if hold else min(pods, default=now)) + terms.min_runtime
+
+
+def _of_steps(fleet: FleetView, steps: Sequence[Step]) -> Iterator[float | None]:
+    """Those that this round's own writes set."""
+    limits, now = fleet.spec.limits, fleet.now
+    for step in steps:
+        if step.start_settling:
+            yield now + limits.settle
+        if step.lease and step.lease.phase.notice:
+            yield step.lease.phase.notice.deadline
+
+
+def _others(fleet: FleetView, allocation: Allocation) -> Iterator[float | None]:
+    snapshot = fleet.snapshot
+    yield from (*allocation.assignment.deadlines, *allocation.refusals.deadlines)
+    yield from (each.spec.scaling.next_change(fleet.now) for each in fleet.declared.values())
+    yield fleet.recovering.until if fleet.recovering else None
+    yield from (request.expires for request in snapshot.requests if request.is_open)
+    yield from (backoff.retry_at for backoff in fleet.notes.failures)
+    yield from (bound.until for pin in snapshot.pins.sets.values() for bound in pin.bounds)
+    yield from (freeze.until for freeze in snapshot.writer.freezes)
+    yield from (call.until for call in snapshot.writer.unanswered)

@@ -1,0 +1,118 @@
+"""Replacing pools a few at a time: repairs, rolls and moves, within one disruption budget.
+
+A pool whose successor is ready goes at once. Any other is deleted first, so that a roll works
+inside a full reservation, and counts against `maxUnavailable` until its replacement is ready.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from tpu_pools.model import reasons
+from tpu_pools.model.asks import Kind
+from tpu_pools.model.plan import Fate, PoolPlan, Verdict
+from tpu_pools.model.reasons import Outdated, Reason, Superseded, Unready
+from tpu_pools.model.views import DeclaredSet, PoolView
+from tpu_pools.planner.allocate import Allocation
+from tpu_pools.planner.disruption.guard import is_protected
+from tpu_pools.planner.disruption.proposal import Proposal
+from tpu_pools.planner.grow import Growth
+
+
+def propose(
+    each: DeclaredSet,
+    allocation: Allocation,
+    verdicts: Mapping[str, Verdict],
+    growth: Growth,
+    force: Collection[str],
+) -> Iterator[Proposal]:
+    """Among the pools that have no verdict yet."""
+    due: dict[PoolView, Reason] = {
+        view: view.overdue or Outdated(view.outdated)
+        for view in each.pools
+        if (view.overdue or view.outdated) and view.pool
+        if not (view.adopting or view.name in verdicts)
+    }
+    for old, new in allocation.pairs[each.name]:
+        if new.ready and old.name not in verdicts:
+            due.pop(old, None)
+            yield Proposal(old, Superseded(new.name))
+    # A pool in use takes no turn. It drains meanwhile.
+    idle = [view for view, reason in due.items() if not is_protected(view, reason, force)]
+    waits = dict(_waiting(each, idle, allocation, verdicts, growth)) if idle else {}
+    if not (each.spec.max_unavailable or each.spec.max_surge):
+        waits |= {view: reasons.RollingOff() for view in due if not view.overdue}
+    yield from (Proposal(view, reason, waits=waits.get(view)) for view, reason in due.items())
+
+
+def _waiting(
+    each: DeclaredSet,
+    idle: Sequence[PoolView],
+    allocation: Allocation,
+    verdicts: Mapping[str, Verdict],
+    growth: Growth,
+) -> Iterator[tuple[PoolView, Reason]]:
+    """Those that may not go in this round."""
+    most, target = each.spec.max_unavailable, allocation.targets[each.name].pools
+    pairs, blocked = allocation.pairs[each.name], each.blocked
+    surging = {pair.old.name for pair in pairs} | {new.supersedes for new in growth.creates}
+    pools = set(each.pools) - {pair.extra for pair in pairs}
+    fates = {view: verdicts.get(view.name, Verdict()).fate for view in pools}
+    size, creates = min(each.rolling_from, target), sum(not it.supersedes for it in growth.creates)
+
+    # Pools that earlier turns took, and that are not back. Somebody else may have their room.
+    missing = max(0, size - sum(map(is_in_place, pools)))
+    lost = max(0, size - len(pools) - creates)
+    outdated = {view for view in idle if not view.overdue}
+    down = sum(_is_down(view, fates[view]) for view in pools - outdated) + creates + lost
+    # A blocked entry means that a replacement has failed, or would.
+    is_short = sum(fate is not Fate.DELETE for fate in fates.values()) < target
+    is_halted = len(blocked) == len(each.offers) or (blocked and is_short)
+
+    # Those already being returned go first, and then those that serve nobody anyway.
+    for view in sorted(idle, key=lambda it: (not it.returning, not it.overdue, it.ready)):
+        room = allocation.assignment.outcomes.get((Kind.SUCCESSOR, each.name, view.name))
+        if view.overdue:
+            # It is down already, so the budget only bounds how many may never be had again.
+            if missing >= max(1, most) or (view.offer and view.offer.key in blocked):
+                yield (
+                    view,
+                    reasons.NoReplacement() if blocked else reasons.MaxUnavailable(max(1, most)),
+                )
+                continue
+        elif view.name in surging:
+            yield view, reasons.MaxUnavailable(most)
+            continue
+        elif is_halted or (lost and down >= most):
+            yield view, reasons.NoReplacement()
+            continue
+        elif (room and not room.slices and not most) or (
+            not view.offer and not (room and room.slices)
+        ):
+            yield view, reasons.NoRoomForSuccessor()
+            continue
+        elif view.running and down >= most:
+            yield view, reasons.MaxUnavailable(most)
+            continue
+        missing, down = missing + 1, down + (not view.overdue)
+
+
+def _is_down(view: PoolView, fate: Fate) -> bool:
+    return view.deleting or (fate is not Fate.RETAIN and not view.ready)
+
+
+def is_in_place(view: PoolView) -> bool:
+    """Whether it is a whole pool, or one whose repair has yet to come."""
+    return (view.ready or view.overdue is not None) and not view.deleting
+
+
+def rolling_from(each: DeclaredSet, target: int, pools: Sequence[PoolPlan]) -> int:
+    """The size to remember for a set, from its first replaced pool until it is whole again."""
+    if each.rolling_from:
+        size = min(each.rolling_from, target)
+        done = len(pools) >= size and not any(p.view.outdated or p.view.overdue for p in pools)
+        return 0 if done else size
+    going = {type(pool.reason) for pool in pools if pool.verdict.fate is Fate.DELETE}
+    if Unready in going:
+        return min(target, sum(is_in_place(pool.view) for pool in pools))
+    if Outdated not in going:
+        return 0
+    return min(target, sum(isinstance(pool.reason, Outdated | None) for pool in pools))

@@ -1,0 +1,67 @@
+"""Surges: a successor is created first, and the old pool goes once that is ready.
+
+`maxSurge` allows that for rolls. `returnToPreferred` does it for pools on a fall-back.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tpu_pools.model.asks import Ask, Fit, Kind
+from tpu_pools.model.views import DeclaredSet, PoolView
+from tpu_pools.planner.disruption.failed import fault
+from tpu_pools.spec.names import by_number
+
+
+class Pair(NamedTuple):
+    old: PoolView
+    new: PoolView
+
+    @property
+    def extra(self) -> PoolView:
+        """The one of the two that does not count towards the set's size."""
+        return self.old if self.new.ready else self.new
+
+
+def pairs(each: DeclaredSet) -> list[Pair]:
+    if not each.spec.surge:
+        return []
+    sound, found = {view.name: view for view in each.pools if fault(each, view) is None}, {}
+    for new in sound.values():
+        old = sound.get(new.lease.applied.supersedes or "")
+        is_better = old and (old.outdated or new.lease.facts.entry in _better(each, old))
+        if old and is_better and not (new.down or new.cordoned or new.outdated):
+            found[old] = Pair(old, new)
+    return list(found.values())
+
+
+def asks(each: DeclaredSet, under_way: Sequence[Pair]) -> Iterator[Ask]:
+    """Room for the next few successors, idle pools' and the worst placed first.
+
+    A pool on an entry that the set no longer has frees no room on the others. So it needs room for
+    a successor even if it is to be deleted first.
+    """
+    spec, paired, asked = each.spec, {view for pair in under_way for view in pair}, Counter[str]()
+    old = (it for it in each.pools if it.outdated or spec.return_to_preferred)
+    old = (it for it in old if not (it in paired or it.adopting or it.overdue or fault(each, it)))
+    for place, view in enumerate(sorted(old, key=lambda it: _turn(each, it))):
+        entries, slots = _better(each, view), spec.surge - len(under_way)
+        is_homeless = view.offer is None and not view.in_use
+        if view.outdated:
+            entries += [view.offer.key] if view.offer else []
+            slots = max(0, spec.max_surge - len(under_way)) + is_homeless * spec.max_unavailable
+        asked[view.lease.facts.entry] += 1
+        if entries and asked[view.lease.facts.entry] <= slots:
+            fit = Fit(each.name, frozenset(entries), only_new=True)
+            least = int(is_homeless and spec.scaling.bounds[0] > 0)
+            yield Ask(Kind.SUCCESSOR, view.name, (fit,), least, since=place)
+
+
+def _turn(each: DeclaredSet, view: PoolView) -> tuple[object, ...]:
+    return view.in_use, not view.returning, -len(_better(each, view)), by_number(view.name)
+
+
+def _better(each: DeclaredSet, view: PoolView) -> list[str]:
+    """The entries that the set prefers to the pool's."""
+    last = each.offers.index(view.offer) if view.offer else len(each.offers)
+    return [offer.key for offer in each.offers[:last]]

@@ -1,0 +1,183 @@
+"""Pending pods as asks. What fits on the free hosts of slices in use needs none."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+from tpu_pools.model.asks import Ask, Fit, Kind
+from tpu_pools.model.pods import Pod
+from tpu_pools.model.reasons import Reason
+from tpu_pools.model.views import FleetView, PoolView
+from tpu_pools.planner.pending.fit import Host, host_of, hosts, variant_of
+from tpu_pools.planner.pending.needs import Need, needs
+from tpu_pools.planner.pending.refusals import Refusals
+from tpu_pools.planner.pending.unplaced import why_unplaced
+
+_Fits = tuple[Fit, ...]
+
+
+@dataclass
+class _Vacancy:
+    """A slice in use that loose pods share, or on which a JobSet's head waits for its workers."""
+
+    view: PoolView
+    hosts: int
+    job_set: str | None
+
+
+@dataclass
+class PodAsks:
+    asks: dict[Ask, Sequence[Need]] = field(default_factory=dict)
+    aboard: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """By set, the pods that count towards it and need no further slice."""
+    unplaced: dict[str, Reason] = field(default_factory=dict)
+
+
+def of_pods(fleet: FleetView, refusals: Refusals) -> PodAsks:
+    if not fleet.snapshot.sees_pods:
+        return PodAsks(dict.fromkeys(_as_noted(fleet), ()))
+    found = needs(fleet.snapshot)
+    return _Sorter(fleet, refusals).sort(found) if found else PodAsks()
+
+
+def _as_noted(fleet: FleetView) -> Iterator[Ask]:
+    for name in fleet.notes.pending.keys() & fleet.declared.keys():
+        slices = fleet.notes.pending[name]
+        yield Ask(Kind.PODS, "pending pods", (Fit(name),), slices, since=fleet.now, is_gang=False)
+
+
+class _Sorter:
+    def __init__(self, fleet: FleetView, refusals: Refusals) -> None:
+        self._fleet, self._refusals, self._found = fleet, refusals, PodAsks()
+        self._known: dict[object, _Fits] = {}
+        self._held = {
+            it.name: it.lease.set for it in fleet.pools() if it.lease.is_held and not it.deleting
+        }
+        self._hosts, self._vacancies = cache(self._hosts_of), cache(self._vacancies_of)
+        self._loose: dict[tuple[_Fits, str], list[tuple[Pod, Need]]] = defaultdict(list)
+        self._asked = Counter[str]()
+
+    def sort(self, found: Sequence[Need]) -> PodAsks:
+        for need in found:
+            if not (fits := self._fits(need)):
+                why = why_unplaced(self._fleet, need, self._refusals)
+                self._found.unplaced |= {pod.name: why for pod in need.pods}
+            elif need.is_group:
+                self._group(need, fits)
+            else:
+                self._share(need, fits)
+        for (fits, _), loose in self._loose.items():
+            loose.sort(key=lambda it: (it[0].started, it[0].name))
+            # Each slice's worth is an ask of its own, so that it has its own age.
+            size = max(fit.unit for fit in fits)
+            for chunk in (loose[at : at + size] for at in range(0, len(loose), size)):
+                alike = defaultdict(list)
+                for pod, need in chunk:
+                    alike[id(need)].append(pod)
+                self._ask([Need(pods) for pods in alike.values()], fits, len(chunk))
+        return self._found
+
+    def _group(self, need: Need, fits: _Fits) -> None:
+        own = {self._held.get(pool) for pool in need.pools}
+        fits = tuple(sorted(fits, key=lambda fit: fit.set not in own))
+        if not need.slices(fits[0].unit):
+            return self._board(fits[0].set, need.pods)
+        for fit, vacancy in self._vacant(need, fits):
+            is_its = vacancy.job_set in (None, need.pod.job_set)
+            if is_its and vacancy.hosts >= fit.unit and need.slices(fit.unit) == 1:
+                vacancy.hosts = 0
+                return self._board(fit.set, need.pods)
+        fits = tuple(fit for fit in fits if need.slices(fit.unit))
+        held = len(need.pools - self._held.keys())  # Slices outside the fleet count as well.
+        return self._ask([need], fits, max(1, need.hosts + need.placed - held * fits[0].unit))
+
+    def _share(self, need: Need, fits: _Fits) -> None:
+        pods = list(need.pods)
+        for fit, vacancy in self._vacant(need, fits):
+            if pods and vacancy.job_set is None:
+                count = min(len(pods), vacancy.hosts) if need.hosts else len(pods)
+                vacancy.hosts -= count if need.hosts else 0
+                self._board(fit.set, pods[:count])
+                del pods[:count]
+        if pods and not need.hosts:
+            # It takes no host, so any slice that other pods get will do.
+            if shared := next((fit.set for fit in fits if self._asked[fit.set]), None):
+                return self._board(shared, pods)
+            self._asked[fits[0].set] += 1
+            return self._ask([Need(pods)], fits, 1)
+        self._asked[fits[0].set] += len(pods)
+        self._loose[fits, self._team(need)] += ((pod, need) for pod in pods)
+        return None
+
+    def _board(self, set_name: str, pods: Sequence[Pod]) -> None:
+        self._found.aboard[set_name] += (pod.name for pod in pods)
+
+    def _ask(self, parts: Sequence[Need], fits: _Fits, hosts: int) -> None:
+        need, oldest = parts[0], parts[0].pods[0]
+        ask = Ask(
+            Kind.PODS,
+            f"pod {oldest.name}",
+            fits,
+            hosts,
+            team=self._team(need),
+            since=oldest.started,
+            held=tuple(sorted(need.pools & self._held.keys())),
+            is_gang=need.is_group,
+        )
+        if self._fleet.declared[ask.set].spec.job:
+            host = next(iter(self._hosts(ask.set).values()))
+            ask.replicas = max(host.replicas_needed(it) or 0 for each in parts for it in each.pods)
+        self._found.asks[ask] = parts
+
+    def _team(self, need: Need) -> str:
+        return self._fleet.spec.team_named(self._fleet.spec.team_of(need.pod.namespace))
+
+    def _fits(self, need: Need) -> _Fits:
+        """A set counts only if a new slice of it would do."""
+        pod = need.pod
+        key = pod.chips, pod.terms, pod.tolerations, self._refusals.bears_on(need) and need.key
+        if key not in self._known:
+            fits = []
+            for name, each in self._fleet.declared.items():
+                fitting = (it for it, host in self._hosts(name).items() if not host.misfit(pod))
+                variants = frozenset(
+                    it for it in fitting if not self._refusals.against(need, name, it)
+                )
+                if not variants.isdisjoint(hosts(self._fleet.spec, name)):
+                    fits.append(Fit(name, variants, each.spec.shape.hosts))
+            self._known[key] = tuple(fits)
+        return self._known[key]
+
+    def _hosts_of(self, set_name: str) -> dict[str, Host]:
+        """By variant."""
+        spec, views = self._fleet.spec, self._fleet.declared[set_name].pools
+        others = (view for view in views if view.outdated or not view.offer)
+        return {**hosts(spec, set_name), **{variant_of(it): host_of(spec, it) for it in others}}
+
+    def _vacant(self, need: Need, fits: _Fits) -> Iterator[tuple[Fit, _Vacancy]]:
+        for fit in fits:
+            is_indexed = self._fleet.declared[fit.set].spec.job is not None
+            for vacancy in self._vacancies(fit.set):
+                view = vacancy.view
+                if (vacancy.hosts or not need.hosts) and variant_of(view) in (fit.variants or ()):
+                    replicas = is_indexed and host_of(self._fleet.spec, view).replicas_needed(
+                        need.pod
+                    )
+                    if not replicas or replicas - 1 == view.index:
+                        yield fit, vacancy
+
+    def _vacancies_of(self, set_name: str) -> list[_Vacancy]:
+        return list(filter(None, map(_vacancy, self._fleet.declared[set_name].pools)))
+
+
+def _vacancy(view: PoolView) -> _Vacancy | None:
+    lease, running = view.lease, [pod for pod in view.pods if pod.finished is None]
+    if not running or lease.holder or view.deleting or view.overdue or view.cordoned:
+        return None
+    heads = {pod.job_set for pod in running if pod.job_set and not pod.takes_a_host}
+    shared = all(pod.group is None or (pod.job_set and not pod.takes_a_host) for pod in running)
+    if not (shared and lease.accepts_work):
+        return None
+    free = lease.facts.hosts - sum(pod.takes_a_host for pod in running)
+    return _Vacancy(view, max(0, free), min(heads, default=None))

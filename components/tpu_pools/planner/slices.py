@@ -1,0 +1,152 @@
+"""Pools as the allocator's slices. This is the one place that says a slice is a pool."""
+
+from collections.abc import Iterator, Sequence
+
+from tpu_pools.leasing import fences
+from tpu_pools.leasing.transitions import holders_pods
+from tpu_pools.model.stored.backoff import delete_entry, taint_entry
+from tpu_pools.model.stored.freeze import Write
+from tpu_pools.model.stored.pool_lease import Cooling
+from tpu_pools.model.supply import Lot, Slice, Tenant, When
+from tpu_pools.model.views import DeclaredSet, FleetView, PoolView, RemovedSet
+from tpu_pools.planner.disruption.failed import fault
+from tpu_pools.planner.disruption.reclaimed import stuck_at
+from tpu_pools.planner.disruption.surge import Pair
+from tpu_pools.planner.pending.fit import variant_of
+
+_DIP = 3
+"""In multiples of `limits.settle`."""
+
+
+def needed_until(view: PoolView, fleet: FleetView) -> float:
+    """A pool counts as needed for a short while after a job has held it, or counted on it."""
+    use = view.lease.use
+    last = fleet.now if use.kept_for else max(use.ended, use.kept_until)
+    return last + _DIP * fleet.spec.limits.settle
+
+
+def of_declared(
+    fleet: FleetView, each: DeclaredSet, pairs: Sequence[Pair], most: int, *, may_preempt: bool
+) -> Iterator[Slice]:
+    """A job-bound set owns only the indices below `most`."""
+    extras, superseded = {it.extra for it in pairs}, {it.old for it in pairs if it.new.ready}
+    places = {offer.key: place for place, offer in enumerate(each.offers)}
+    is_frozen = fleet.frozen(each.name, Write.DELETES)
+    for view in each.pools:
+        use, is_sound = view.lease.use, fault(each, view) is None
+        deletable = _deletable(each, view)
+        if not is_sound and not (
+            deletable or is_frozen or view.in_use or use.cooling == Cooling.RELEASED
+        ):
+            continue
+        beyond = each.spec.job is not None and not (view.index is not None and view.index < most)
+        tenant = _tenant(fleet, each, view, may_preempt=may_preempt and not is_frozen)
+        usable = When.SOON if beyond or view in superseded or not is_sound else When.NOW
+        yield Slice(
+            view.name,
+            _lot(view, max(usable, _usable(view)), deletable),
+            tenant,
+            ready=view.ready if tenant else view.is_on_offer,
+            ready_at=view.lease.facts.ready_at,
+            index=view.index,
+            worth=_worth(view, places.get(view.lease.facts.entry, len(places))),
+            is_sound=is_sound,
+            is_extra=beyond or view in extras or view.hung,
+            is_cooling=use.cooling is not None,
+            was_just_needed=not (tenant or view.returning)
+            and fleet.now < needed_until(view, fleet),
+        )
+
+
+def of_removed(fleet: FleetView, each: RemovedSet) -> Iterator[Slice]:
+    """Only those that stay for now. They serve nobody."""
+    stays = each.left_alone or each.is_abandoned or fleet.frozen(each.name, Write.DELETES)
+    for view in each.pools:
+        deletable = When.NEVER if stays else _deletable(each, view)
+        if deletable or view.in_use or view.lease.use.cooling == Cooling.RELEASED:
+            lot, tenant = _lot(view, When.NEVER, deletable), _tenant(fleet, None, view)
+            yield Slice(view.name, lot, tenant, is_cooling=True)
+
+
+def _lot(view: PoolView, usable: When, deletable: When) -> Lot:
+    lease = view.lease
+    wanted_back = view.returning or lease.phase.draining is not None
+    where = lease.set, lease.facts.entry, variant_of(view), lease.facts.zone, view.budget
+    return Lot(*where, view.chips, usable, deletable, wanted_back)
+
+
+def _usable(view: PoolView) -> When:
+    """When the next job could have it, apart from its tenant."""
+    lease = view.lease
+    if view.cordoned or view.adopting or view.deleting or lease.is_unreadable:
+        return When.NEVER
+    # An outdated pool serves until its turn comes, unless a job or a TTL has had it drained.
+    drains = view.outdated and (lease.phase.draining or lease.is_held)
+    return When.SOON if view.down or drains or lease.has_unknown_holder else When.NOW
+
+
+def _deletable(each: DeclaredSet | RemovedSet, view: PoolView) -> When:
+    lease = view.lease
+    refused = each.backoffs and each.backoffs.keys() & {
+        delete_entry(view.name),
+        taint_entry(view.name),
+    }
+    has_pod = view.deleting and not lease.orders.forced and any(it.is_running for it in view.pods)
+    if (
+        view.hung
+        or view.adopting
+        or lease.is_unreadable
+        or ((refused or has_pod) and not view.stopping)
+    ):
+        return When.NEVER
+    in_use = lease.use.cooling == Cooling.JOB or lease.has_unknown_holder
+    return When.SOON if in_use and not view.deleting else When.NOW
+
+
+def _tenant(
+    fleet: FleetView, each: DeclaredSet | None, view: PoolView, *, may_preempt: bool = False
+) -> Tenant | None:
+    lease, now = view.lease, fleet.now
+    hold, notice = lease.use.hold, lease.phase.notice
+    if not (lease.holder or lease.use.pod) or view.deleting:
+        return None
+    team = fleet.spec.team_named(fleet.quotas.team_on(lease) or "")
+    terms = each.spec.preemption if each and may_preempt and not view.adopting else None
+    if hold and hold.holder:
+        is_aged = terms is not None and now >= hold.since + terms.min_runtime
+        about = hold.holder, team, hold.priority, hold.since, lease.use.pod is not None
+        return Tenant(*about, is_aged, notice is not None)
+
+    pods = [pod for pod in view.pods if pod.is_running]
+    since = min((pod.started for pod in pods), default=now)
+    if waiter := fences.early(lease, view.nodes, pods):
+        return Tenant(waiter, team, since=since, has_pods=True)
+    if notice and pods and pods == holders_pods(lease, pods):
+        in_time = terms is not None and now < stuck_at(view, fleet.spec.limits)
+        return Tenant(None, team, 0, since, True, in_time, True, is_leaving=True)
+    # Plain pods are never victims. A job-bound set's own JobSet is the job that it is there for.
+    job = each and each.spec.job and f"{each.spec.job.namespace}/{each.spec.job.name}"
+    is_its = bool(job and terms and now >= since + terms.min_runtime)
+    is_its = is_its and not hold and all(pod.job_set == job for pod in pods)
+    return Tenant(None, team, 0, since, True, is_its, notice is not None)
+
+
+def _worth(view: PoolView, place_in_capacity: int) -> tuple[int, ...]:
+    """Compared from the top. The pool of which a line is false, or lower, is kept first."""
+    lease = view.lease
+    return (
+        view.adopting,  # It can stand in for a new pool, but displaces none of ours.
+        not lease.is_held,
+        not lease.in_use,
+        view.returning,  # A choice once made stands, so that rounds do not undo each other.
+        lease.use.cooling != Cooling.RELEASED,
+        view.cordoned,
+        lease.phase.draining is not None,
+        not view.status,
+        view.creating,
+        not view.ready,
+        bool(view.outdated),
+        lease.use.cooling is None,
+        place_in_capacity,
+        -1 if view.index is None else view.index,
+    )

@@ -1,0 +1,57 @@
+"""How many pools each set should have: its policy's answer, within its pins and its bounds."""
+
+from dataclasses import dataclass, replace
+
+from tpu_pools.model.plan import Target
+from tpu_pools.model.reasons import PolicyMissing, PolicyRaised, Reason, Scaled
+from tpu_pools.model.stored.pins import Pin
+from tpu_pools.spec.pool_set import PoolSet
+from tpu_pools.spec.scaling import Load, UnloadedPolicy
+
+
+@dataclass
+class Sizing:
+    """One set's scaling policy. One that fails leaves its set alone, and the others carry on."""
+
+    spec: PoolSet
+    pin: Pin
+    size: int
+    failure: Reason | None = None
+
+    @property
+    def ceiling(self) -> int:
+        return self.pin.most(*self.spec.scaling.bounds)
+
+    def pools(self, load: Load) -> int:
+        policy = self.spec.scaling
+        if isinstance(policy, UnloadedPolicy):
+            self.failure = PolicyMissing(policy.name)
+        try:
+            asked = 0 if self.failure else int(policy.ask(load))
+        except Exception as error:  # A user's policy can raise anything.
+            self.failure = PolicyRaised(policy.policy, repr(error))
+        if self.failure:
+            return self.size
+        return min(max(asked, policy.bounds[0], self.pin.floor or 0), self.ceiling)
+
+    def most(self, load: Load) -> int:
+        """A set whose policy keeps up with this load may grow past pools that nobody can use."""
+        pools = self.pools(load)
+        keeps_up = pools >= load.requested + load.held + load.pending
+        follows = self.spec.scaling.follows_demand and not (self.spec.job or self.failure)
+        return self.ceiling if follows and keeps_up else pools
+
+    def target(self, pools: int, load: Load, loose_chips: int) -> Target:
+        policy, pin = self.spec.scaling, self.pin
+        low, high = policy.bounds
+        basis = Scaled(
+            policy=policy.policy,
+            min=low,
+            max=high,
+            load=replace(load, time=0.0) if policy.follows_demand else None,
+            loose_chips=loose_chips,
+            slice_chips=self.spec.shape.chips,
+            floor=None if pin.floor is None else min(max(pin.floor, low), high),
+            ceiling=None if pin.ceiling is None else self.ceiling,
+        )
+        return Target(pools, low, self.ceiling if policy.follows_demand else pools, basis)
