@@ -79,9 +79,11 @@ def test_a_rolling_set_keeps_its_chips_from_its_equal():
 
 def test_a_roll_does_not_shrink_an_elastic_job():
     world = World({"a": fixed(8, diskSizeGb=100)}).pools("a", 8, **held())
-    leases = [step.lease for step in world.declare({"a": fixed(8, diskSizeGb=200)}).plan().steps]
-    assert all(lease.phase.draining for lease in leases)
-    assert grants([request("job", 2, 8, running=8)], leases) == {"job": 8}
+    leases = {
+        it.pool: it.lease for it in world.declare({"a": fixed(8, diskSizeGb=200)}).plan().steps
+    }
+    assert all(lease.phase.draining for lease in leases.values())
+    assert world.having(leases=leases).requests(request("job", 2, 8)).granted() == {"job": 8}
 
 
 def test_up_tries_an_invalid_update_once_more():

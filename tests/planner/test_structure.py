@@ -68,8 +68,9 @@ def test_a_pod_that_fits_no_set_has_a_reason():
 def test_a_gang_that_is_split_over_zones_has_a_reason():
     zones = [{"type": "on-demand", "zone": zone} for zone in ("us-east5-a", ZONE)]
     world = World({"a": fixed(3, capacity=zones)}).pools("a", 2).pool("a", 2, entry=1)
-    stalled = world.requests(request("big", 3, 3, waiter=True)).plan().sets["a"].stalled
-    assert stalled == {"big": reasons.ZoneSplit(slices=3, best=2, elsewhere=1)}
+    told = world.requests(request("big", 3, 3, waiter=True)).why("big")
+    split = {it.kind: it.details for it in told}["zone-split"]
+    assert split == {"slices": 3, "best": 2, "elsewhere": 1}
 
 
 def test_the_worked_round_of_the_architecture_page():

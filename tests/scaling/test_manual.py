@@ -11,7 +11,7 @@ import yaml
 from tests.support.project import ROOT
 from tests.support.specs import ZONE, demand, name, names
 from tests.support.waiting import eventually
-from tpu_pools import Fixed, FleetError
+from tpu_pools import Elastic, Fixed, FleetError
 from tpu_pools.client.monitor import Monitor
 from tpu_pools.spec import scaling
 
@@ -61,7 +61,7 @@ def test_the_reservation_example_shares_as_it_says(fleet, sandbox):
     fleet.up(**config("Reservations"))
     assert fleet.pools() == names("filler", 0, 1, 2, 3)
     client = fleet.client()
-    with client.request("pretrain", holder="job", scaling=Fixed(2)):
+    with client.request("pretrain", holder="job", scaling=Elastic(1, 2)):
         client.reconcile()
     assert fleet.pools() == names("filler", 0, 1) | names("pretrain", 0)
 

@@ -84,7 +84,7 @@ async def test_a_running_job_reconsiders_once_an_interval(stage, script):
     for pause, ready, running, decision in script:
         await (other.release() if other else sleep(0))
         if 0 < (ready or 9) < 9:
-            other = await stage.client().acquire("a", holder="other", slices=9 - ready)
+            other = await stage.client().acquire("a", holder="other", slices=9 - ready, priority=1)
         if ready is None:
             stage.world.take_kubernetes_down(pause + 0.1)
         await sleep(pause + 0.01)

@@ -206,13 +206,13 @@ async def test_two_waiters_shrink_no_job_below_its_minimum(stage):
 
 
 @staged
-async def test_no_part_of_a_gang_is_taken(stage):
+async def test_a_gang_goes_whole_though_part_of_it_is_of_no_use(stage):
     client = await full(stage, {"a": fixed(2, **TERMS)})
     gang = await client.acquire("a", holder="gang", slices=2)
     await client.drain(gang.pools[0])
     waiting(stage)
     await sleep(60)
-    assert not gang.reclaimed
+    assert ["reclaimed for urgent" in why for why in gang.trouble.values()] == [True, True]
 
 
 @staged

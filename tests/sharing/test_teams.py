@@ -45,9 +45,9 @@ async def test_an_idle_guarantee_is_lent_and_given_back_when_its_owner_asks(stag
 
 
 @staged
-async def test_no_team_goes_below_its_guarantee_for_another(stage):
-    client = await fleet(stage, {"a": fixed(3, preemption={})})
-    gang = await client.acquire("a", holder="gang", team="research", slices=3)
+async def test_a_team_within_its_guarantee_loses_nothing_to_another(stage):
+    client = await fleet(stage, {"a": fixed(2, preemption={})})
+    gang = await client.acquire("a", holder="gang", team="research", slices=2)
     waiting(stage, "owner", "evals", priority=100)
     assert await gang.wait_for_trouble(900) == {}
 

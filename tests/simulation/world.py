@@ -93,9 +93,9 @@ class World:
             old = self.kube.objects["nodes"].get(name)
             self.joined.setdefault(name, now())
             node["spec"] = {"taints": [*node["spec"]["taints"], *self.marks_on(name)]}
-            if old and FENCE in old["metadata"]["labels"]:
-                labels = node["metadata"]["labels"] | {FENCE: old["metadata"]["labels"][FENCE]}
-                notes = old["metadata"]["annotations"]
+            if old and self.fence_on(name):
+                label = {key: it for key, it in old["metadata"]["labels"].items() if key == FENCE}
+                labels, notes = node["metadata"]["labels"] | label, old["metadata"]["annotations"]
                 node["metadata"] = node["metadata"] | {"labels": labels, "annotations": notes}
             if not old or _declared(old) != _declared(node):
                 self.kube.put("nodes", node)
@@ -112,7 +112,9 @@ class World:
     def fence_on(self, node):
         """The holder that it is fenced for."""
         metadata = self.kube.objects["nodes"][node]["metadata"]
-        is_fenced = FENCE in metadata["labels"]
+        is_fenced = (
+            any(it["key"] == FENCE for it in self.marks_on(node)) or FENCE in metadata["labels"]
+        )
         return (
             json.loads(metadata["annotations"]["tpu-pools/hold"])["holder"] if is_fenced else None
         )

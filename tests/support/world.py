@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from tests.support import specs
 from tpu_pools.gke import reading
+from tpu_pools.granting.grants import grants
 from tpu_pools.model.plan import Fate, Options
 from tpu_pools.model.pods import Pod, Requirement, Toleration
 from tpu_pools.model.snapshot import FleetTaint, Node, Snapshot
@@ -15,6 +16,7 @@ from tpu_pools.model.stored.record import Record
 from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.report.reasons import words
+from tpu_pools.report.why import Explainer
 from tpu_pools.spec.body import ClusterTraits, node_pool_body
 from tpu_pools.spec.drift import settings_fingerprint
 from tpu_pools.spec.fleet import FleetSpec
@@ -106,6 +108,16 @@ class World:
 
     def plan(self, **options):
         return plan(self.snapshot, words, Options(**options))
+
+    def grants(self):
+        return grants(self.snapshot, self.snapshot, words)
+
+    def granted(self):
+        """What each request is told that it could have."""
+        return {it.ask.holder: it.ask.answer.granted for it in self.grants().replies}
+
+    def why(self, name):
+        return Explainer(self.snapshot, self.plan()).explain(name)
 
     def target(self, set_name="a"):
         return self.plan().sets[set_name].target.pools

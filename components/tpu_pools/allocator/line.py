@@ -28,7 +28,8 @@ def assign(supply: Supply, asks: Iterable[Ask]) -> Assignment:
     line.meet_minimums([ask for ask in asks if ask.kind <= Kind.MINIMUM])
     line.provide(ask for ask in successors if ask.least)
     line.serve(ask for ask in asks if ask.kind in (Kind.PIN, Kind.JOB, Kind.PODS))
-    shares = Rest(supply, line.stock, line.teams, line.outcomes).share()
+    rest = Rest(supply, line.stock, line.teams, line.outcomes)
+    shares = rest.share()
     line.provide(ask for ask in successors if not ask.least)
 
     return Assignment(
@@ -38,7 +39,7 @@ def assign(supply: Supply, asks: Iterable[Ask]) -> Assignment:
         given_up={it.name: why for it, why in line.stock.given_up.items() if why},
         owed={it.name: why for it, why in line.stock.owed.items()},
         victims={it.name: winner for it, winner in line.victims.taken.items()},
-        deadlines=line.deadlines,
+        deadlines=[*line.deadlines, *rest.deadlines],
     )
 
 
@@ -165,6 +166,7 @@ class _Line:
                 self.deadlines.append(ends[way])
             else:
                 self._stand_aside(outcome, list(needs), list(ways.values()))
+        outcome.why = outcome.why or zones.split(ask, ways.values())
         return any(way.idle for way in ways.values())
 
     def _keep_part(self, outcome: Outcome, way: Way) -> None:
@@ -175,7 +177,7 @@ class _Line:
 
     def _set_aside(self, outcome: Outcome, way: Way) -> None:
         ask, stock, own = outcome.ask, self.stock, self._sets[way.need.fit.set]
-        version = stock.version
+        before = stock.version, len(self._awaited)
         self._keep_part(outcome, way)
         lacking = stock.set_aside(way.need._replace(slices=outcome.lacking))
         self._awaited |= {own.name, *lacking}
@@ -183,7 +185,7 @@ class _Line:
         lower = [it.name for it in others if it.priority < own.priority or ask.kind <= Kind.MINIMUM]
         for budget, chips in lacking.items():
             stock.owe(budget, chips, lower)
-        if stock.version != version:
+        if (stock.version, len(self._awaited)) != before:
             self.deadlines.append(self._prospects.next_change(ask))
         if any(self._sets[name].line == own.line for name in self.victims.sets):
             outcome.why = reasons.NoVictims()
@@ -207,6 +209,7 @@ class _Line:
         else:
             outcome.slices += taken
             self.teams.charge(outcome.ask, way.need.fit.set, len(taken))
+            outcome.awaits_cap |= self.teams.awaits_victims(outcome.ask, way.need.fit.set)
         return len(taken)
 
     def _needs(self, ask: Ask, amount: int) -> list[Need]:

@@ -5,7 +5,7 @@ Sets share it by priority. None of it is waited for, and a set takes nothing fro
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 
 from tpu_pools.allocator.stock import Need, Stock
 from tpu_pools.allocator.teams import Teams
@@ -26,10 +26,16 @@ class Rest:
         self._elastic: dict[str, list[tuple[Outcome, Need]]] = defaultdict(list)
         self._spares = Counter[str]()
         """What each set that follows demand has yet to buy beyond its asks."""
+        self._floor, self._lacking = stock.floor.copy(), Counter[str]()
+        self._just_needed: dict[str, list[float]] = defaultdict(list)
+        self.deadlines: list[float] = []
         for each in (*supply.slices, *stock.new):
             self._slices[each.lot.set].append(each)
+            if each.needed_until > supply.now and stock.is_idle(each):
+                self._just_needed[each.lot.set].append(each.needed_until)
         for outcome in outcomes:
             name = outcome.ask.set
+            self._lacking[name] += outcome.lacking * (outcome.status is Status.WAITING)
             if outcome.ask.kind is Kind.JOB:
                 self._jobs[name].append(outcome)
             elif outcome.ask.kind is Kind.PODS and (outcome.slices or outcome.demand):
@@ -40,6 +46,9 @@ class Rest:
 
     def share(self) -> Mapping[str, Share]:
         shares: dict[str, Share] = {}
+        for name, ends in self._just_needed.items():  # Only the line takes anything in a dip.
+            idle = sum(n for lot, n in self._stock.idle.items() if lot.set == name)
+            self._stock.raise_floor(name, self._stock.size[name] - idle + len(ends))
         # A set that is being rolled gets back the chips that it has just freed.
         sets = sorted(
             self._supply.sets.values(), key=lambda s: (-s.priority, -s.is_rolling, s.name)
@@ -67,11 +76,14 @@ class Rest:
 
         slices = [it for it in slices if it not in stock.given_up and it.is_sound]
         needed = {it for it in slices if it.tenant or not stock.is_idle(it)}
+        # An ask that waits may be waiting for a repair or a roll.
+        mending = (it for it in slices if it.lot.usable is When.SOON and not it.tenant)
+        needed |= set(islice(sorted(mending, key=_by_worth), self._lacking[each.name]))
         if each.follows_demand:
             spare = max(0, target - demand)
-            keep = min(max(len(needed) + spare, min(stock.floor[each.name], target)), each.most)
-            wanted = sum(not it.is_extra for it in needed) + spare
-            self._spares[each.name] = min(wanted, keep) - stock.size[each.name]
+            wanted = sum(not it.lot.is_extra for it in needed) + spare
+            keep = min(max(wanted, min(self._floor[each.name], target)), each.most)
+            self._spares[each.name] = keep - stock.size[each.name]
         return Share(load, target, *self._shed(each, slices, needed, keep, target))
 
     def _stretch(self, outcome: Outcome, held: Mapping[str, Slice]) -> int:
@@ -99,17 +111,19 @@ class Rest:
             surplus = {
                 it: it.index or 0 for it in existing if it.index is None or it.index >= target
             }
-        counted = [it for it in slices if not (it.is_extra or it in surplus)]
+        counted = [it for it in slices if not (it.lot.is_extra or it in surplus)]
         if len(counted) > keep:
             # A floor is kept on slices that exist, until those that take their place do.
-            floor = min(stock.floor[each.name], keep)
+            floor = min(self._floor[each.name], keep)
             keep = max(keep, floor + sum(it in stock.new for it in needed))
             counted.sort(
-                key=lambda it: (_standing(it, needed, stock), it.worth, by_number(it.name))
+                key=lambda it: (not it.tenant, it not in needed, it in stock.new, _by_worth(it))
             )
             surplus |= {it: place for place, it in enumerate(counted) if place >= keep}
-        just_needed = sum(it.was_just_needed for it in slices if it not in needed)
-        dipping = set(list(surplus)[:just_needed] if each.follows_demand else ())
+        # The dip spares as many as were just needed: those very slices, or else the spares.
+        ends = self._just_needed[each.name] if each.follows_demand else []
+        dipping = set(sorted(surplus, key=lambda it: -it.needed_until)[: len(ends)])
+        self.deadlines += ends if any(not it.is_cooling for it in dipping) else ()
         for it in surplus:
             goes = it.lot.deletable is When.NOW and not (
                 it.is_cooling or it.tenant or it in dipping
@@ -120,15 +134,17 @@ class Rest:
 
     def _buy(self, each: SetSupply, target: int) -> None:
         stock = self._stock
+        new, ways = Fit(each.name, only_new=True), []
         for outcome, need in self._elastic[each.name]:
-            outcome.extras += stock.take(
-                stock.way(need._replace(fit=Fit(each.name, only_new=True)))
-            )
+            ways.append(stock.way(need._replace(fit=new)))
+            outcome.extras += stock.take(ways[-1])
         short = self._spares[each.name] if each.follows_demand else target - stock.size[each.name]
         if short > 0:
-            stock.take(stock.way(Need(Fit(each.name, only_new=True), None, short)))
+            ways.append(stock.way(Need(new, None, short)))
+            stock.take(ways[-1])
+        if any(way.lacking for way in ways):
+            self.deadlines += (min(ends) for ends in self._just_needed.values() if ends)
 
 
-def _standing(each: Slice, needed: set[Slice], stock: Stock) -> tuple[bool, ...]:
-    """Slices in use are kept first, and then those that asks count on."""
-    return not each.tenant, each not in needed, each in stock.new
+def _by_worth(each: Slice) -> tuple[object, ...]:
+    return each.worth, by_number(each.name)

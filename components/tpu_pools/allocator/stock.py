@@ -124,16 +124,26 @@ class Room:
         if need:
             found = {it: n for it, n in self.unfit(need, lots, by).items() if it.budget == budget}
         on_it = (lot for lot in lots if lot.budget == budget and lot.deletable <= by)
+        on_it = (lot for lot in on_it if self.floor[lot.set] < sys.maxsize)
         for lot in sorted(on_it, key=self._first_to_go):
-            if not (need and lot.set == need.fit.set) and (count := min(lots[lot], slack[lot.set])):
+            count = lots[lot] if lot.is_extra else min(lots[lot], slack[lot.set])
+            if count and not (need and lot.set == need.fit.set):
                 found[lot] = count
-                slack[lot.set] -= count
+                slack[lot.set] -= count * (not lot.is_extra)
         return found
 
     def _first_to_go(self, lot: Lot) -> tuple[object, ...]:
         in_demand = lot.usable is When.NOW, lot.set in self._asked_for
         priority = self.sets[lot.set].priority
-        return not lot.wanted_back, lot.deletable, *in_demand, priority, lot.chips, lot
+        return (
+            not lot.wanted_back,
+            lot.deletable,
+            not lot.is_extra,
+            *in_demand,
+            priority,
+            lot.chips,
+            lot,
+        )
 
 
 class Stock(Room):
@@ -301,7 +311,7 @@ class Stock(Room):
         lot = each.lot
         self.chips[lot.budget] -= change * lot.chips
         self.on_entry[lot.set, lot.entry] -= change
-        if not each.is_extra:
+        if not lot.is_extra:
             self.in_set[lot.set] -= change
             self.size[lot.set] += change * each.is_sound
 

@@ -27,7 +27,17 @@ class Teams:
         self._supply = supply
         self.has_quotas = bool(supply.guarantees or supply.caps)
         self.held = self.freed_by(it for it in supply.slices if it.tenant and self.has_quotas).chips
-        self.charged = self.held.copy()
+        self.charged, self._leaving = self.held.copy(), Counter[Account]()
+
+    def preempt(self, victims: Iterable[Slice]) -> None:
+        chips = self.freed_by(victims).chips
+        self.held.subtract(chips)
+        self.charged.subtract(chips)
+        self._leaving += chips
+
+    def awaits_victims(self, ask: Ask, set_name: str) -> bool:
+        """Whether its team would be over its cap until the victims have gone."""
+        return bool(self._leaving) and self.room(ask, set_name, self.charged + self._leaving) < 0
 
     def account(self, team: str, set_name: str) -> Account:
         return team, self._supply.sets[set_name].generation

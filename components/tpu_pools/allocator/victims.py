@@ -64,9 +64,7 @@ class Victims:
         found = min((it for it in ways if it[1]), key=lambda it: _harm(it[1]), default=None)
         if found:
             self.taken |= dict.fromkeys(found[1], winner.ask)
-            chips = self._teams.freed_by(found[1]).chips
-            self._teams.held.subtract(chips)
-            self._teams.charged.subtract(chips)
+            self._teams.preempt(found[1])
         return found
 
     def _find(

@@ -1,10 +1,11 @@
 """Where an ask is served, and how long a gang keeps a part whose rest GKE refuses."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tpu_pools.allocator.stock import Stock, Way
 from tpu_pools.model.asks import Ask
+from tpu_pools.model.reasons import ZoneSplit
 from tpu_pools.model.supply import Supply
 from tpu_pools.spec.names import by_number
 
@@ -24,6 +25,13 @@ def best(supply: Supply, stock: Stock, ask: Ask, whole: Sequence[Way]) -> Way:
         return 1, ask.fits.index(way.need.fit), not has_begun, entries.index(way.new[-1][0])
 
     return min(whole, key=preference) if len(whole) > 1 else whole[0]
+
+
+def split(ask: Ask, ways: Collection[Way]) -> ZoneSplit | None:
+    """If the zones together have what no one of them has."""
+    found = sorted(way.need.slices - way.lacking for way in ways) if ask.one_zone else []
+    is_split = len(found) > 1 and found[-1] < ask.least <= sum(found)
+    return ZoneSplit(ask.least, found[-1], sum(found[:-1])) if is_split else None
 
 
 def in_first_backoff(supply: Supply, way: Way) -> bool:

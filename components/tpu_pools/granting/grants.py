@@ -186,8 +186,7 @@ class _Pass:
         for ask in (it for it in self._asks if it.waiter and it.is_open):
             if (outcome := self._assignment.of_job(ask.set, ask.holder)) is None:
                 continue
-            early = (pool for pool in outcome.ask.held if not self._leases[pool].holder)
-            own = [*early, *(it.name for it in outcome.slices if it.name in self._leases)]
+            own = [it.name for it in outcome.slices if it.name in self._leases]
             if outcome.is_ready and not self._recovering:
                 for pool in own:
                     self._grant(pool, ask)

@@ -26,8 +26,7 @@ class Waiting:
         obstacles: Callable[[DeclaredSet], Sequence[Reason]],
     ) -> None:
         self._fleet, self._assignment, self._obstacles = fleet, assignment, obstacles
-        self.standing, self._free = cache(self._standing), cache(self._free_by_zone)
-        self.why_no_more = cache(self._why_no_more)
+        self.standing, self.why_no_more = cache(self._standing), cache(self._why_no_more)
 
     def why(self, outcome: Outcome, *, briefly: bool = False) -> Iterator[Reason]:
         """`briefly` tells those far back only their place, so that few answers change."""
@@ -39,20 +38,21 @@ class Waiting:
             yield self._fleet.recovering
         elif outcome.is_ready:
             yield reasons.PoolsFree()
-        elif outcome.why and outcome.status >= Status.CAPPED:
-            yield from self._notices(outcome)
-            yield outcome.why
-            if isinstance(outcome.why, reasons.TooLarge):
-                yield from self._pinned(name)
+        elif outcome.why and not (outcome.slices or outcome.demand):
+            yield from self.why_not(outcome)
         else:
             yield from self.in_line(outcome)
-            has, free, least = len(outcome.ask.held), self._free(name), outcome.ask.least
-            if len(free) > 1 and has + free.total() >= least > has + (best := max(free.values())):
-                yield reasons.ZoneSplit(least, best, free.total() - best)
             is_bought = outcome.status is Status.WHOLE
             found = self.why_no_more(name)
             yield from (it for it in found if is_bought or it != reasons.NotAccepted())
         yield self.standing(name)
+
+    def why_not(self, outcome: Outcome) -> Iterator[Reason]:
+        """Why it counts as no demand."""
+        if isinstance(outcome.why, reasons.TooLarge):
+            yield from self._pinned(outcome.ask.set)
+        yield from self._notices(outcome)
+        yield from filter(None, [outcome.why])
 
     def in_line(self, outcome: Outcome) -> Iterator[Reason]:
         """What the rules of the line have against it."""
@@ -102,6 +102,7 @@ class Waiting:
         backoffs = fleet.notes.in_force(set_name, fleet.now, retrying) | dict(each.backoffs)
         frozen = filter(None, [fleet.frozen(set_name, Write.CREATES)])
         blocks = [*frozen, *map(reasons.BackingOff, backoffs.values()), *self._obstacles(each)]
+        blocks = [it for it in blocks if not isinstance(it, reasons.SetFull)]
         found = [*blocks, *(reasons.PoolsClosed(count, why) for why, count in closed.items())]
 
         (low, high), pin = each.spec.scaling.bounds, fleet.snapshot.pins.of(set_name, fleet.now)
@@ -126,10 +127,6 @@ class Waiting:
     def _standing(self, set_name: str) -> Reason:
         views = sorted(self._fleet.declared[set_name].pools, key=lambda view: view.name)
         return reasons.Standing(tuple(Counter(map(_state, views)).items()))
-
-    def _free_by_zone(self, set_name: str) -> Counter[str]:
-        views = self._fleet.declared[set_name].pools
-        return Counter(view.lease.facts.zone for view in views if view.is_on_offer)
 
 
 def _state(view: PoolView) -> str:

@@ -24,17 +24,14 @@ def wanted(lease: PoolLease, pods: Sequence[Pod], waiter: str | None) -> Hold | 
     return use.former if is_running and use.former and not use.former.inherited else None
 
 
-def early(lease: PoolLease, nodes: Iterable[Node], pods: Sequence[Pod]) -> str | None:
-    """The waiter whose own pods have landed on a pool that is set aside for it."""
-    fence = next((it.fence for it in nodes if it.fence and not it.fence.granted), None)
-    is_its = fence and not (strangers(fence.holder, pods) or holders_pods(lease, pods))
-    return fence.holder if fence and is_its and not lease.use.hold else None
-
-
 def marks(fence: Hold | None) -> tuple[str | None, str | None]:
-    """The values of the label and of the taint."""
-    label = fence_id(fence.holder) if fence else None
-    return label, label if fence and fence.taints else None
+    """The values of the label and of the taint.
+
+    A pool that is only set aside has no label. The waiter's pods would land on it, and two gangs
+    that had each begun so could wait for each other for ever.
+    """
+    value = fence_id(fence.holder) if fence else None
+    return value if fence and fence.granted else None, value if fence and fence.taints else None
 
 
 def is_up(node: Node, fence: Hold | None) -> bool:

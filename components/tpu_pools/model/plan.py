@@ -87,6 +87,7 @@ class PoolPlan:
     waiter: SliceRequest | None = None
     """The waiting `acquire` that it is promised to."""
     kept_for: str | None = None
+    supersedes: str | None = None
 
     @property
     def awaited(self) -> bool:
@@ -193,6 +194,8 @@ class Plan:
     budgets: Mapping[str, Budget] = field(default_factory=dict)
     unplaced: Mapping[str, Reason] = field(default_factory=dict)
     """The pending pods that count towards no set."""
+    at_rest: Mapping[str, PoolPlan] = field(default_factory=dict)
+    """What it took over from the plan before."""
     pod_outcomes: Mapping[str, Outcome] = field(default_factory=dict)
     """By pending pod, that of its ask."""
     missing: Mapping[str, Reason] = field(default_factory=dict)

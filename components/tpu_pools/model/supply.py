@@ -34,6 +34,8 @@ class Lot(NamedTuple):
     deletable: When = When.NOW
     wanted_back: bool = False
     """An earlier round chose it to go. That stands, so that rounds do not undo each other."""
+    is_extra: bool = False
+    """It lies beyond its set's size and maximum, as in a surge."""
 
 
 class Tenant(NamedTuple):
@@ -65,10 +67,9 @@ class Slice:
     """Of slices that nobody needs, a set keeps those with the lowest."""
     is_sound: bool = True
     """Otherwise it takes up room, and does not count towards its set's size."""
-    is_extra: bool = False
-    """It lies beyond its set's size and maximum, as in a surge."""
     is_cooling: bool = False
-    was_just_needed: bool = False
+    needed_until: float = 0.0
+    """It counts as needed for a short while after a job has held it, or counted on it."""
 
 
 @dataclass(frozen=True, slots=True)

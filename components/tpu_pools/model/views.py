@@ -216,6 +216,11 @@ class FleetView:
     def spec(self) -> FleetSpec:
         return self.record.spec
 
+    @property
+    def in_outage(self) -> bool:
+        """A grant pass knows this much."""
+        return self.notes.calm_since is None
+
     def frozen(self, set_name: str, write: Write) -> Frozen | None:
         freezes = self.snapshot.writer.freezes
         freeze = (

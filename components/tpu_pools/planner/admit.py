@@ -24,9 +24,15 @@ class Admission:
     """The pools whose call is left for a later round."""
 
 
-def admit(fleet: FleetView, sets: Iterable[SetPlan], words: Wording, options: Options) -> Admission:
+def admit(
+    fleet: FleetView,
+    sets: Iterable[SetPlan],
+    words: Wording,
+    options: Options,
+    known: Mapping[str, PoolPlan],
+) -> Admission:
     build = Steps(fleet, words, options)
-    line = _in_line([each for each in sets if not each.left_alone])
+    line = _in_line([each for each in sets if not each.left_alone], known)
     due = [pool.name for _, pool in line if isinstance(pool, NewPool) or build.is_due(pool)]
     allowed, limit = _calls_allowed(fleet)
     held_back = dict.fromkeys(due[allowed:], limit)
@@ -46,16 +52,28 @@ def admit(fleet: FleetView, sets: Iterable[SetPlan], words: Wording, options: Op
     return Admission(steps, held_back)
 
 
-def _in_line(sets: Sequence[SetPlan]) -> list[tuple[SetPlan, PoolPlan | NewPool]]:
+def _in_line(
+    sets: Sequence[SetPlan], known: Mapping[str, PoolPlan]
+) -> list[tuple[SetPlan, PoolPlan | NewPool]]:
     """Deletes, which stop the bill; then the sets' minimums; their other creates; the rest."""
     minimums: list[tuple[SetPlan, NewPool]] = []
     other_creates: list[tuple[SetPlan, NewPool]] = []
     for each in sets:
-        short = max(0, each.target.need - each.running - each.creating) if each.creates else 0
+        short = (
+            max(0, each.target.need - each.running - each.creating)
+            if each.creates and each.target.need
+            else 0
+        )
         minimums += ((each, new) for new in each.creates[:short])
         other_creates += ((each, new) for new in each.creates[short:])
-    deletes = [(each, pool) for each in sets for pool in each.having(Fate.DELETE)]
-    rest = [(each, pool) for each in sets for pool in each.pools if pool.fate is not Fate.DELETE]
+    pools = [
+        (each, pool)
+        for each in sets
+        for pool in each.pools
+        if pool is not known.get(pool.view.name)
+    ]
+    deletes = [(each, pool) for each, pool in pools if pool.fate is Fate.DELETE]
+    rest = [(each, pool) for each, pool in pools if pool.fate is not Fate.DELETE]
     return [*deletes, *minimums, *other_creates, *rest]
 
 

@@ -104,7 +104,7 @@ def _allocate(fleet: FleetView, refusals: Refusals) -> Allocation:
             size.most(_utmost_load(each, fitting[name], fleet.now)),
             surge.pairs(each),
         )
-        may_preempt = not (fleet.outage or size.failure)
+        may_preempt = not (fleet.in_outage or size.failure)
         own = list(slices.of_declared(fleet, each, pairs[name], most, may_preempt=may_preempt))
         sets[name] = _declared(fleet, each, size, most)
         every_slice += own

@@ -41,10 +41,13 @@ def set_plans(
     allocation: Allocation,
     verdicts: Mapping[str, Verdict],
     growth: Mapping[str, Growth],
+    known: Mapping[str, PoolPlan],
 ) -> dict[str, SetPlan]:
     def pool(view: PoolView) -> PoolPlan:
         verdict, kept_for = verdicts.get(view.name, _KEPT), None
         waiter, outcome = None, allocation.claims.get(view.name)
+        if view.name in known and verdict is _KEPT and not outcome:
+            return known[view.name]
         if outcome and outcome.ask.kind is Kind.PODS:
             kept_for = PODS
         elif outcome:
@@ -52,8 +55,10 @@ def set_plans(
             # A pool that is about to be granted needs no write first.
             is_due = waiter and outcome.is_ready
             kept_for = view.lease.use.kept_for if is_due else outcome.ask.owner
-        return PoolPlan(view, verdict, in_place(fleet, view, verdict.fate), waiter, kept_for)
+        update = in_place(fleet, view, verdict.fate)
+        return PoolPlan(view, verdict, update, waiter, kept_for, olds.get(view))
 
+    olds = {new: old.name for pairs in allocation.pairs.values() for old, new in pairs}
     requests = (it for each in fleet.declared.values() for it in each.requests)
     waiters = {(it.set, it.holder): it for it in requests if it.waiter}
     plans = {
@@ -97,6 +102,7 @@ def assemble(
     allocation: Allocation,
     sets: Mapping[str, SetPlan],
     admitted: Admission,
+    known: Mapping[str, PoolPlan],
 ) -> Plan:
     now, limits = fleet.now, fleet.spec.limits
     going = (pool.view for each in sets.values() for pool in each.having(Fate.DELETE))
@@ -115,6 +121,7 @@ def assemble(
         now=now,
         fleet=fleet,
         assignment=assignment,
+        at_rest=known,
         sets=sets,
         budgets=fleet.budgets,
         unplaced=unplaced,
@@ -189,7 +196,7 @@ def _warnings(fleet: FleetView, sets: Iterable[SetPlan]) -> Iterator[Reason]:
     yield from fleet.quotas.exceeded()
     unusable = dict.fromkeys(why for it in fleet.declared.values() for why in it.unusable.values())
     yield from (why for why in unusable if isinstance(why, reasons.VersionWithdrawn))
-    for view in fleet.pools():
+    for view in (it for it in fleet.pools() if it.pods or it.lease.facts.waiting_since):
         yield from filter(
             None, [no_nodes(view, fleet.now), stuck(view, fleet.spec.limits, fleet.now)]
         )

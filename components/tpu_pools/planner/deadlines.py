@@ -7,16 +7,15 @@ from tpu_pools.model.views import FleetView
 from tpu_pools.planner.allocate import Allocation
 from tpu_pools.planner.disruption.reclaimed import stuck_at
 from tpu_pools.planner.readiness import down_at, late_at, overdue_at
-from tpu_pools.planner.slices import needed_until
 from tpu_pools.planner.steps import settles_at
 
 
 def wake_at(fleet: FleetView, allocation: Allocation, steps: Sequence[Step]) -> float | None:
-    times = (*_of_pools(fleet, allocation), *_of_steps(fleet, steps), *_others(fleet, allocation))
+    times = (*_of_pools(fleet), *_of_steps(fleet, steps), *_others(fleet, allocation))
     return min((at for at in times if at and fleet.now < at < float("inf")), default=None)
 
 
-def _of_pools(fleet: FleetView, allocation: Allocation) -> Iterator[float | None]:
+def _of_pools(fleet: FleetView) -> Iterator[float | None]:
     limits, now = fleet.spec.limits, fleet.now
     for view in fleet.pools():
         use, phase = view.lease.use, view.lease.phase
@@ -31,9 +30,7 @@ def _of_pools(fleet: FleetView, allocation: Allocation) -> Iterator[float | None
             yield settles_at(view, limits)
         if phase.notice:
             yield from (phase.notice.deadline, stuck_at(view, limits))
-    for name, each in fleet.declared.items():
-        if allocation.assignment.shares[name].dipping:
-            yield from (needed_until(view, fleet) for view in each.pools)
+    for each in fleet.declared.values():
         if (terms := each.spec.preemption) and terms.min_runtime:
             for view in each.pools:
                 hold, pods = view.lease.use.hold, (it.started for it in view.pods if it.is_running)
@@ -46,7 +43,7 @@ def _of_steps(fleet: FleetView, steps: Sequence[Step]) -> Iterator[float | None]
     limits, now = fleet.spec.limits, fleet.now
     for step in steps:
         if step.start_settling:
-            yield now + limits.settle
+            yield now + (limits.settle or limits.poll)
         if step.lease and step.lease.phase.notice:
             yield step.lease.phase.notice.deadline
 

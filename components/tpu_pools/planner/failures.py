@@ -54,7 +54,9 @@ def with_preemptions(
 ) -> Notes:
     """One preemption says little of an entry. Two short lives in a row start its back-off."""
     row = dict(notes.short_lived)
-    for view in (view for view in pools if view.ready or view.newly_preempted):
+    for view in (
+        it for it in pools if (row or it.lease.facts.preempted) and (it.ready or it.newly_preempted)
+    ):
         lease, life = view.lease, (view.name, view.lease.facts.ready_at or now)
         last = row.get(key := f"{lease.set}/{lease.facts.entry}")
         if now - life[1] >= SHORT_LIFE:

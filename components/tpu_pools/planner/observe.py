@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tpu_pools.leasing import recovery, transitions
 from tpu_pools.leasing.transitions import Ttl
-from tpu_pools.model.plan import Options
+from tpu_pools.model.plan import Options, PoolPlan
 from tpu_pools.model.quotas import Quotas
 from tpu_pools.model.reasons import (
     Frozen,
@@ -38,19 +38,28 @@ from tpu_pools.spec.cluster_checks import version_problem
 from tpu_pools.spec.fleet import FleetSpec
 
 
-def observe(snapshot: Snapshot, record: Record, words: Wording, options: Options) -> FleetView:
+def observe(
+    snapshot: Snapshot,
+    record: Record,
+    words: Wording,
+    options: Options,
+    known: Mapping[str, PoolPlan],
+) -> FleetView:
     fleet, now = record.spec, snapshot.now
-    joined = list(_our_pools(snapshot, record))
+    joined = list(_our_pools(snapshot, record, known))
     outage = readiness.outage(fleet, joined, now)
     calm_since = snapshot.notes.calm_since
     calm_since = None if outage else now if calm_since is None else calm_since
 
     pending = [pod for pod in snapshot.pods if pod.node is None]
-    wanted = (readiness.still_wanted(fleet, view, pending) for view in joined)
-    views = {it.name: readiness.judged(fleet, it, calm_since, now, words) for it in wanted}
+    views = {view.name: view for view in joined}
+    fresh = [view for view in joined if view.name not in known]
+    for view in fresh:
+        view = readiness.still_wanted(fleet, view, pending)
+        views[view.name] = readiness.judged(fleet, view, calm_since, now, words)
     orphans = [lease for name, lease in snapshot.leases.items() if name not in views]
 
-    tended = (view for view in views.values() if options.adopt or not view.adopting)
+    tended = (view for view in fresh if options.adopt or not view.adopting)
     notes = replace(snapshot.notes, calm_since=calm_since, damage=None)
     notes = with_failed_calls(notes, fleet, tended, now)
     notes = with_preemptions(notes, fleet, views.values(), now, words)
@@ -134,12 +143,17 @@ def _current(lease: PoolLease, snapshot: Snapshot, record: Record) -> PoolLease:
     return transitions.observe(lease, snapshot.pods_on(lease.pool), snapshot.now, ttl)
 
 
-def _our_pools(snapshot: Snapshot, record: Record) -> Iterator[PoolView]:
+def _our_pools(
+    snapshot: Snapshot, record: Record, known: Mapping[str, PoolPlan]
+) -> Iterator[PoolView]:
     """A set that the record does not know can appear."""
     fleet, now = record.spec, snapshot.now
     calls = {call.pool for call in snapshot.writer.in_the_air(now) if not call.creates}
     adopters = {pool: name for name, spec in fleet.sets.items() for pool in spec.adopt}
     for name, pool in sorted(snapshot.pools.items()):
+        if name in known:
+            yield known[name].view
+            continue
         set_name = pool.set_in(fleet.fleet)
         if not set_name and name in adopters and not adoption_refusal(fleet, adopters[name], pool):
             set_name = adopters[name]

@@ -9,6 +9,7 @@ from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.planner.admit import admit
 from tpu_pools.planner.allocate import allocate
 from tpu_pools.planner.assemble import assemble, set_plans
+from tpu_pools.planner.at_rest import at_rest
 from tpu_pools.planner.disruption import reclaimed, rolls
 from tpu_pools.planner.disruption.guard import guard
 from tpu_pools.planner.disruption.propose import propose
@@ -16,14 +17,19 @@ from tpu_pools.planner.grow import grow
 from tpu_pools.planner.observe import observe
 
 
-def plan(snapshot: Snapshot, words: Wording, options: Options | None = None) -> Plan:
-    """`words` gives the text that Leases keep for jobs. No decision depends on what it says."""
+def plan(
+    snapshot: Snapshot, words: Wording, options: Options | None = None, last: Plan | None = None
+) -> Plan:
+    """`words` gives the text that Leases keep for jobs, and the `last` plan saves time.
+
+    No decision depends on either.
+    """
     if snapshot.record is None:
         return Plan(now=snapshot.now)
-    options = options or Options()
+    options, known = options or Options(), at_rest(last, snapshot)
 
     # Each pool, joined with its lease, nodes and pods.
-    fleet = observe(snapshot, snapshot.record, words, options)
+    fleet = observe(snapshot, snapshot.record, words, options, known)
     # Who gets which slices, which are to be bought, and which can go.
     allocation = allocate(fleet, judges_pods=True)
     # A verdict on each pool that is wanted back. Nothing else decides a delete.
@@ -38,7 +44,7 @@ def plan(snapshot: Snapshot, words: Wording, options: Options | None = None) -> 
     notices = reclaimed.propose(fleet, allocation.assignment, verdicts)
     verdicts = verdicts | guard(fleet, notices, options.force)
     # The steps that the limits allow, and a reason for each call that they hold back.
-    sets = set_plans(fleet, allocation, verdicts, growth)
-    admitted = admit(fleet, sets.values(), words, options)
+    sets = set_plans(fleet, allocation, verdicts, growth, known)
+    admitted = admit(fleet, sets.values(), words, options, known)
 
-    return assemble(fleet, allocation, sets, admitted)
+    return assemble(fleet, allocation, sets, admitted, known)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from tpu_pools.leasing import fences
 from tpu_pools.leasing.transitions import holders_pods
 from tpu_pools.model.stored.backoff import delete_entry, taint_entry
 from tpu_pools.model.stored.freeze import Write
@@ -15,14 +14,7 @@ from tpu_pools.planner.disruption.surge import Pair
 from tpu_pools.planner.pending.fit import variant_of
 
 _DIP = 3
-"""In multiples of `limits.settle`."""
-
-
-def needed_until(view: PoolView, fleet: FleetView) -> float:
-    """A pool counts as needed for a short while after a job has held it, or counted on it."""
-    use = view.lease.use
-    last = fleet.now if use.kept_for else max(use.ended, use.kept_until)
-    return last + _DIP * fleet.spec.limits.settle
+"""How long demand must stay low before a pool is returned, in multiples of `limits.settle`."""
 
 
 def of_declared(
@@ -32,6 +24,7 @@ def of_declared(
     extras, superseded = {it.extra for it in pairs}, {it.old for it in pairs if it.new.ready}
     places = {offer.key: place for place, offer in enumerate(each.offers)}
     is_frozen = fleet.frozen(each.name, Write.DELETES)
+    dip = _DIP * fleet.spec.limits.settle
     for view in each.pools:
         use, is_sound = view.lease.use, fault(each, view) is None
         deletable = _deletable(each, view)
@@ -42,19 +35,18 @@ def of_declared(
         beyond = each.spec.job is not None and not (view.index is not None and view.index < most)
         tenant = _tenant(fleet, each, view, may_preempt=may_preempt and not is_frozen)
         usable = When.SOON if beyond or view in superseded or not is_sound else When.NOW
+        is_extra = beyond or view in extras or view.hung
         yield Slice(
             view.name,
-            _lot(view, max(usable, _usable(view)), deletable),
+            _lot(view, max(usable, _usable(fleet, view)), deletable, is_extra=is_extra),
             tenant,
             ready=view.ready if tenant else view.is_on_offer,
             ready_at=view.lease.facts.ready_at,
             index=view.index,
             worth=_worth(view, places.get(view.lease.facts.entry, len(places))),
             is_sound=is_sound,
-            is_extra=beyond or view in extras or view.hung,
             is_cooling=use.cooling is not None,
-            was_just_needed=not (tenant or view.returning)
-            and fleet.now < needed_until(view, fleet),
+            needed_until=0.0 if tenant or view.returning else _last_needed(view, fleet.now) + dip,
         )
 
 
@@ -68,21 +60,27 @@ def of_removed(fleet: FleetView, each: RemovedSet) -> Iterator[Slice]:
             yield Slice(view.name, lot, tenant, is_cooling=True)
 
 
-def _lot(view: PoolView, usable: When, deletable: When) -> Lot:
+def _last_needed(view: PoolView, now: float) -> float:
+    use = view.lease.use
+    return now if use.kept_for else max(use.ended, use.kept_until)
+
+
+def _lot(view: PoolView, usable: When, deletable: When, *, is_extra: bool = False) -> Lot:
     lease = view.lease
     wanted_back = view.returning or lease.phase.draining is not None
     where = lease.set, lease.facts.entry, variant_of(view), lease.facts.zone, view.budget
-    return Lot(*where, view.chips, usable, deletable, wanted_back)
+    return Lot(*where, view.chips, usable, deletable, wanted_back, is_extra)
 
 
-def _usable(view: PoolView) -> When:
+def _usable(fleet: FleetView, view: PoolView) -> When:
     """When the next job could have it, apart from its tenant."""
     lease = view.lease
     if view.cordoned or view.adopting or view.deleting or lease.is_unreadable:
         return When.NEVER
     # An outdated pool serves until its turn comes, unless a job or a TTL has had it drained.
     drains = view.outdated and (lease.phase.draining or lease.is_held)
-    return When.SOON if view.down or drains or lease.has_unknown_holder else When.NOW
+    is_down = view.down and not fleet.in_outage  # A new pool would then be no readier.
+    return When.SOON if is_down or drains or lease.has_unknown_holder else When.NOW
 
 
 def _deletable(each: DeclaredSet | RemovedSet, view: PoolView) -> When:
@@ -119,8 +117,6 @@ def _tenant(
 
     pods = [pod for pod in view.pods if pod.is_running]
     since = min((pod.started for pod in pods), default=now)
-    if waiter := fences.early(lease, view.nodes, pods):
-        return Tenant(waiter, team, since=since, has_pods=True)
     if notice and pods and pods == holders_pods(lease, pods):
         in_time = terms is not None and now < stuck_at(view, fleet.spec.limits)
         return Tenant(None, team, 0, since, True, in_time, True, is_leaving=True)

@@ -152,6 +152,7 @@ class Steps:
         why = draining and self._words(draining)
         outdated = draining is not None and draining.can_wait
         lease = lease.having(draining=why or None, outdated=outdated)
+        lease = lease.having(supersedes=plan.supersedes or lease.applied.supersedes)
         if lease.applied.supersedes and lease.applied.supersedes not in self._fleet.snapshot.pools:
             lease = lease.having(supersedes=None)
         lease = self._with_notice(lease, plan.verdict)

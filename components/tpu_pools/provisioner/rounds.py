@@ -66,6 +66,7 @@ class Provisioner:
         self.cloud = cloud
         self.observer = Observer(cloud)
         self._recorder: Recorder | None = None
+        self._last: Plan | None = None
         self.following = self.observer.following
         self.name = name or f"{socket.gethostname()}/{os.getpid()}/{secrets.token_hex(4)}"
         self._turns = Turns(self.name)
@@ -100,7 +101,8 @@ class Provisioner:
             snapshot = await self.snapshot()
             if await self.granting.tend(snapshot):
                 snapshot = await self.snapshot()
-            this = Round(snapshot, plan(snapshot, words, options), Results())
+            self._last = plan(snapshot, words, options, self._last)
+            this = Round(snapshot, self._last, Results())
             recorder = await self.recorder()
             news = snapshot.record and await recorder.pending(Sight.of(snapshot, this.plan))
             try:

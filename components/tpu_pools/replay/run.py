@@ -54,7 +54,7 @@ class _Replay:
         self._held = Counter[str]()
         self._tally = Tally(fleet, jobs[0].submit)
         self._now = self._wake = jobs[0].submit - _HEAD_START - timings.create
-        self._last_event = jobs[0].submit
+        self._last_event, self._plan = jobs[0].submit, Plan(now=self._now)
 
     def run(self, on_progress: Callable[[int], None]) -> Outcome:
         while self._to_come or self._live:
@@ -128,7 +128,8 @@ class _Replay:
 
     def _round(self) -> bool:
         """True if it has freed or untainted a pool, which the next round at once could grant."""
-        this = plan(self._cloud.snapshot(self._now, list(self._waiting.values())), words)
+        snapshot = self._cloud.snapshot(self._now, list(self._waiting.values()))
+        this = self._plan = plan(snapshot, words, last=self._plan)
         self._cloud.apply(this)
         self._serve(this)
         ended = (pool.view.lease.holder for pool in this.pools() if pool.verdict.evicts)

@@ -9,7 +9,7 @@ from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.backoff import is_invalid
 from tpu_pools.model.stored.heartbeat import is_autoscaled
 from tpu_pools.planner.goal import outstanding
-from tpu_pools.report.phrases import holding, shortfall, wanted_back
+from tpu_pools.report.phrases import holding, in_the_way, shortfall, wanted_back
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.values import clipped, counted
 
@@ -73,7 +73,9 @@ def warnings_of_up(snapshot: Snapshot, plan: Plan) -> Iterator[str]:
             if pool.fate is Fate.RETAIN and not (pool.reason and pool.reason.follows_demand):
                 yield f"{pool.name} is retained, {holding(pool, plan.now)}: {wanted_back(pool)}"
             elif pool.fate is Fate.KEEP and isinstance(pool.reason, Outdated):
-                yield f"{pool.name} is outdated: {wanted_back(pool)}"
+                yield "; ".join(
+                    [f"{pool.name} is outdated: {wanted_back(pool)}", *in_the_way(each)]
+                )
             elif pool.fate is Fate.KEEP and pool.verdict.waits and not plan.outage:
                 yield f"{pool.name} stays for now: {wanted_back(pool)}"
     if left := unattended(snapshot, plan):

@@ -6,7 +6,7 @@ from functools import cached_property
 from tpu_pools.granting.answers import granted
 from tpu_pools.granting.waiting import Waiting
 from tpu_pools.model import reasons as r
-from tpu_pools.model.asks import Outcome, Status
+from tpu_pools.model.asks import Outcome
 from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import Reason
@@ -63,9 +63,10 @@ class Explainer:
     def _pending(self, pod: Pod) -> Iterator[Explained]:
         assert self._snapshot.record
         fleet, counted = self._snapshot.record.spec, self._sets_of.get(pod.name, ())
+        outcome = self._plan.pod_outcomes.get(pod.name)
         if unplaced := self._plan.unplaced.get(pod.name):
-            yield Explained.of(unplaced)
-        if counted and (outcome := self._plan.pod_outcomes.get(pod.name)) and outcome.lacking:
+            yield from map(Explained.of, self._waiting.why_not(outcome) if outcome else [unplaced])
+        if counted and outcome and outcome.lacking:
             yield from _in(self._plan.sets[counted[-1]], self._waiting.in_line(outcome))
         for each in map(self._plan.sets.__getitem__, counted):
             if any(pool.awaited and pool.view.ready for pool in each.pools) and _has_its_target(
@@ -141,8 +142,8 @@ class Explainer:
             found = self._waiting.why(outcome)
             yield from _in(each, [] if request.reply else [r.Unseen()])
             yield from _in(each, (it for it in found if request.reply or it != r.NotAccepted()))
-        elif outcome.why and outcome.status >= Status.CAPPED:
-            yield Explained.of(outcome.why, each.name)
+        elif outcome.why and not (outcome.slices or outcome.demand):
+            yield from _in(each, self._waiting.why_not(outcome))
         else:
             leases = {pool.name: pool.view.lease for pool in each.pools}
             slices = granted(outcome, leases, self._snapshot.nodes_of)

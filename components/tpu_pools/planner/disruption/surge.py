@@ -20,7 +20,7 @@ class Pair(NamedTuple):
     @property
     def extra(self) -> PoolView:
         """The one of the two that does not count towards the set's size."""
-        return self.old if self.new.ready else self.new
+        return self.old if self.new.ready and not self.old.in_use else self.new
 
 
 def pairs(each: DeclaredSet) -> list[Pair]:
@@ -32,7 +32,9 @@ def pairs(each: DeclaredSet) -> list[Pair]:
         is_better = old and (old.outdated or new.lease.facts.entry in _better(each, old))
         if old and is_better and not (new.down or new.cordoned or new.outdated):
             found[old] = Pair(old, new)
-    return list(found.values())
+    # A long job does not keep the surge from outdated pools that have come free.
+    idle = (it for it in sound.values() if it.outdated and not (it.in_use or it in found))
+    return [it._replace(old=next(idle, it.old)) if it.old.in_use else it for it in found.values()]
 
 
 def asks(each: DeclaredSet, under_way: Sequence[Pair]) -> Iterator[Ask]:

@@ -1,0 +1,37 @@
+"""Pools that the last plan left alone, and that nothing has touched since.
+
+Most of a large fleet is such, and planning it anew would give the same views and no steps.
+"""
+
+from tpu_pools.model.plan import InPlace, Plan, PoolPlan
+from tpu_pools.model.snapshot import Snapshot
+
+_NO_UPDATE = InPlace()
+
+
+def at_rest(last: Plan | None, snapshot: Snapshot) -> dict[str, PoolPlan]:
+    if not (last and last.fleet and snapshot.record):
+        return {}
+    before, spec = last.fleet.snapshot, snapshot.record.spec
+    if last.fleet.spec is not spec or before.traits != snapshot.traits:
+        return {}
+    busy = {it.pool for it in (*last.steps, *before.writer.unanswered, *snapshot.writer.unanswered)}
+    sets = (each for each in last.sets.values() if each.spec and not each.left_alone)
+    return {
+        view.name: pool
+        for each in sets
+        for pool in each.pools
+        if (view := pool.view).lease is snapshot.leases.get(view.name) and view.name not in busy
+        if last.at_rest.get(view.name) is pool or _is_timeless(pool)
+        if (view.pool, view.nodes)
+        == (snapshot.pools.get(view.name), snapshot.nodes_of.get(view.name))
+        if view.pods == snapshot.pods_on(view.name)
+    }
+
+
+def _is_timeless(pool: PoolPlan) -> bool:
+    """Whether neither the time nor another pool bears on its view or its step."""
+    view, lease = pool.view, pool.view.lease
+    has_work = pool.reason or pool.kept_for or pool.update != _NO_UPDATE or view.adopting
+    depends = lease.use.cooling or lease.facts.dormant or lease.applied.supersedes
+    return view.ready and lease.is_open and not (has_work or depends or view.failure)
