@@ -15,6 +15,7 @@ from tpu_sandbox import Timings
 
 OLD, NEW = "hyperdisk-balanced", "pd-balanced"
 CREATE_FIRST = {"maxSurge": 1, "maxUnavailable": 0}
+RESERVATIONS = {"reservations": {"res": {"name": "res"}}}
 
 
 class Census:
@@ -78,7 +79,7 @@ async def test_a_surge_with_no_room_waits_and_says_why(stage):
     keys = CREATE_FIRST | RESERVED
     scene = await running(stage, sets(2, OLD, **keys), reserved=2)
     census = Census(stage)
-    warnings = await stage.up(sets(2, NEW, **keys))
+    warnings = await stage.up(sets(2, NEW, **keys), **RESERVATIONS)
     await sleep(60)
     assert (disks(stage), len(stage.gke.writes())) == ([OLD] * 2, 2)
     no_room = re.compile("room|budget")
@@ -93,9 +94,9 @@ async def test_a_surge_with_no_room_waits_and_says_why(stage):
 @staged
 async def test_with_no_room_for_the_surge_a_roll_still_uses_max_unavailable(stage):
     stage.world.reserve(3 * CHIPS, 0)
-    await stage.up(sets(3, OLD, maxSurge=1, **RESERVED))
+    await stage.up(sets(3, OLD, maxSurge=1, **RESERVED), **RESERVATIONS)
     census = Census(stage)
-    await stage.up(sets(3, NEW, maxSurge=1, **RESERVED))
+    await stage.up(sets(3, NEW, maxSurge=1, **RESERVED), **RESERVATIONS)
     assert (disks(stage), census.range) == ([NEW] * 3, (2, 3))
     assert {write.status for write in stage.gke.writes()} == {200}
 

@@ -282,10 +282,10 @@ async def test_the_fence_of_a_slice_that_is_set_aside_passes_to_a_new_head(stage
 @staged
 async def test_a_waiters_own_pods_that_land_early_do_not_keep_it_waiting(stage, declared):
     scene = await running(stage, {"a": declared})
-    held = await scene.hold("held")
+    held, done = await scene.hold_each(2)
+    [free] = done.pools
     gang, later = await scene.ask("gang", slices=2), await scene.ask("later")
-    await sleep(15)
-    [free] = stage.pools() - set(held.pools)
+    await scene.release_in_turn([done])
     assert fence_of(stage, free) == {"gang"}
     stage.run_pod("early", free, **aimed_at("gang"))
     stage.submit("pending", **aimed_at("gang"))
@@ -309,6 +309,7 @@ async def test_a_gang_that_has_waited_out_its_patience_lets_others_pass(stage, b
     assert (small.done(), "gang" in await stage.warnings()) == (False, False)
 
     lease = await scene.won(small, within=20)
+    await sleep(2)  # Clocks are read to the second.
     assert "gang" in await stage.warnings()
     assert "out-of-patience" in await scene.why("gang")
 

@@ -65,10 +65,14 @@ async def filled_by_a_job(stage, least=0):
     return await running(stage, sets, reserved=4)
 
 
-@pytest.mark.parametrize("urgent_in", ["a", "b"])
+@pytest.mark.parametrize(
+    ("urgent_in", "spare"),
+    [("a", 0), ("a", 1), ("b", 0)],
+    ids=["in its set", "beside an idle pool", "from another set"],
+)
 @staged
-async def test_a_team_at_its_cap_preempts_its_own_job(stage, urgent_in):
-    sets = {"a": demand(0, 8, **PREEMPTIBLE), "b": demand(0, 8)}
+async def test_a_team_at_its_cap_preempts_its_own_job(stage, urgent_in, spare):
+    sets = {"a": demand(0, 8, spare, **PREEMPTIBLE), "b": demand(0, 8)}
     scene = await running(stage, sets, teams={"lab": team(cap=2)})
     leases = [*await scene.hold_each(2, team="lab"), await scene.hold("guest", priority=-1)]
     urgent = await scene.ask("urgent", urgent_in, team="lab", priority=100)
@@ -247,7 +251,7 @@ async def test_a_leased_set_with_a_job_loses_its_highest_replicas(stage, is_elas
     lease = await scene.hold("train", "low", slices=4)
     await scene.won(await scene.ask("urgent", slices=2), GRACE + HAND_OVER)
     assert stage.pools() == names("low", 0, 1) | names("a", 0, 1)
-    assert (lease.reclaimed, set(lease.pools)) == (True, names("low", *range(2 * is_elastic)))
+    assert (lease.reclaimed, set(lease.pools)) == (True, names("low", 0, 1))
 
 
 @staged
