@@ -133,6 +133,17 @@ async def test_a_held_pool_keeps_its_job_and_holds_up_no_other(stage):
 
 
 @staged
+async def test_a_long_job_does_not_keep_the_surge_from_pools_that_come_free(stage):
+    scene = await running(stage, sets(3, OLD, **CREATE_FIRST))
+    long, *short = await scene.hold_each(3)
+    census = Census(stage)
+    await stage.up(sets(3, NEW, **CREATE_FIRST))
+    await scene.release_in_turn(short)
+    await sleep(30)
+    assert (disks(stage).count(OLD), long.lost, census.range) == (1, False, (3, 4))
+
+
+@staged
 async def test_a_change_that_is_taken_back_in_mid_surge_costs_no_old_pool(stage):
     await running(stage, sets(2, OLD, **CREATE_FIRST))
     before, census = stage.pools(), Census(stage)

@@ -4,8 +4,8 @@ from asyncio import sleep
 
 import pytest
 
-from tests.support.scenes import running
-from tests.support.specs import demand
+from tests.support.scenes import RESERVED, running
+from tests.support.specs import demand, elastic
 from tests.support.stage import staged
 from tpu_pools import Fixed
 
@@ -85,3 +85,17 @@ async def test_a_dip_is_timed_from_its_own_start_and_not_from_an_earlier_drop(st
     await scene.won(scene.start("again"), within=2)
     await sleep(30)
     assert (len(stage.sent("POST")), len(stage.pools())) == (2, 1)
+
+
+@pytest.mark.parametrize("priority", [-1, 1])
+@staged
+async def test_an_elastic_set_does_not_take_the_chips_in_a_dip(stage, priority):
+    sets = {"a": demand(0, 2, **RESERVED), "b": elastic(0, 2, priority=priority, **RESERVED)}
+    scene = await running(stage, sets, reserved=2)
+    lease = await scene.hold("job", slices=2)
+    await sleep(20)
+    writes = stage.sent()
+    await lease.release()
+    await sleep(DIP)
+    await scene.won(scene.start("job", slices=2), within=2)
+    assert stage.sent() == writes

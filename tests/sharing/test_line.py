@@ -296,6 +296,26 @@ async def test_a_waiters_own_pods_that_land_early_do_not_keep_it_waiting(stage, 
     assert (set(lease.pools), lease.trouble, later.done()) == (stage.pools(), {}, False)
 
 
+@staged
+async def test_two_gangs_whose_pods_land_early_do_not_deadlock(stage):
+    scene = await running(stage, {"a": fixed(2)})
+    held = await scene.hold("held")
+
+    async def schedule():
+        for pool in stage.pools() - set(stage.kube.objects["pods"]):
+            for holder in fence_of(stage, pool) & {"first", "urgent"}:
+                stage.run_pod(pool, pool, **aimed_at(holder))
+        await sleep(3)
+
+    gangs = [await scene.ask("first", slices=2)]
+    await schedule()
+    gangs.append(await scene.ask("urgent", slices=2, priority=100))
+    await scene.release_in_turn([held])
+    await schedule()
+    await sleep(HAND_OVER)
+    assert len(served(gangs)) == 1
+
+
 @pytest.mark.parametrize("by_pods", [False, True], ids=["a lease", "serving pods"])
 @staged
 async def test_a_gang_that_has_waited_out_its_patience_lets_others_pass(stage, by_pods):

@@ -181,6 +181,17 @@ async def test_a_job_gets_its_notice_as_soon_as_it_is_past_its_minimum_runtime(s
 
 
 @staged
+async def test_one_behind_a_head_with_too_few_victims_preempts_when_its_patience_ends(stage):
+    scene = await running(stage, {"a": fixed(2, **PREEMPTIBLE)}, limits={"patience": "1m"})
+    await scene.hold("high", priority=100)
+    low, began = await scene.hold("low"), now()
+    await scene.ask("head", slices=2, priority=50)
+    await scene.ask("behind", priority=40)
+    await until(lambda: low.reclaimed)
+    assert 59 <= now() - began < 65
+
+
+@staged
 async def test_victims_are_gathered_from_all_the_sets_of_a_reservation(stage):
     low = demand(0, 1, **RESERVED, **PREEMPTIBLE)
     sets = {"a": demand(0, 1, accelerator="v6e-16", **RESERVED), "b": low, "c": low}
@@ -226,6 +237,17 @@ async def test_a_victim_whose_pod_stays_is_named_and_another_is_chosen(stage):
 
 
 @staged
+async def test_another_victim_is_chosen_for_a_reservations_chips_too(stage):
+    sets = {"a": demand(0, 1, priority=1, **RESERVED), "b": demand(0, 2, **RESERVED, **PREEMPTIBLE)}
+    scene = await running(stage, sets, reserved=2)
+    old, young = await scene.hold_each(2, "b")
+    stage.run_pod("wedged", *young.pools, **aimed_at(young.holder))
+    evictions = keep_terminating(stage, "wedged")
+    await scene.won(await scene.ask("urgent"), 2 * GRACE + TERMINATION + 60 + HAND_OVER)
+    assert (old.lost, 1 <= len(evictions) <= 5, pods(stage)) == (True, True, {"wedged"})
+
+
+@staged
 async def test_with_no_other_victim_the_waiter_is_told_of_the_pod_and_runs_once_it_goes(stage):
     scene = await running(stage, {"a": fixed(1, **PREEMPTIBLE)})
     stage.run_pod("wedged", *(await scene.hold("low")).pools, **aimed_at("low"))
@@ -267,6 +289,19 @@ async def test_so_does_one_that_only_its_own_pods_hold_and_it_gets_them_back(sta
     assert stage.pools() == names("low", 0, 1) | names("a", 0, 1)
     await scene.release_in_turn([lease])
     assert stage.pools() == names("low", *range(4))
+
+
+@staged
+async def test_a_replicas_pod_that_stays_is_named_too(stage):
+    scene = await filled_by_a_job(stage)
+    for index in range(4):
+        run_replica(stage, index)
+    evictions = keep_terminating(stage, "train-3")
+    await scene.ask("urgent")
+    await sleep(GRACE + TERMINATION + 70)
+    assert 1 <= len(evictions) <= 3
+    assert "default/train-3" in await stage.warnings()
+    assert "victim-stuck" in await scene.why("urgent")
 
 
 @staged
