@@ -116,10 +116,11 @@ class Rest:
             # A floor is kept on slices that exist, until those that take their place do.
             floor = min(self._floor[each.name], keep)
             keep = max(keep, floor + sum(it in stock.new for it in needed))
-            counted.sort(
-                key=lambda it: (not it.tenant, it not in needed, it in stock.new, _by_worth(it))
-            )
-            surplus |= {it: place for place, it in enumerate(counted) if place >= keep}
+            held = [it for it in counted if it.tenant]
+            others = [it for it in counted if not it.tenant]
+            others.sort(key=lambda it: (it not in needed, it in stock.new, _by_worth(it)))
+            counted = (sorted(held, key=_by_worth) if len(held) > keep else held) + others
+            surplus |= {it: place for place, it in enumerate(counted[keep:], keep)}
         # The dip spares as many as were just needed: those very slices, or else the spares.
         ends = self._just_needed[each.name] if each.follows_demand else []
         dipping = set(sorted(surplus, key=lambda it: -it.needed_until)[: len(ends)])

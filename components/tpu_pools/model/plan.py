@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 from tpu_pools.model.asks import Assignment, Outcome
@@ -172,7 +173,7 @@ class SetPlan:
         return sum(pool.view.creating and pool.fate is Fate.KEEP for pool in self.pools)
 
     def having(self, fate: Fate) -> list[PoolPlan]:
-        return [pool for pool in self.pools if pool.fate is fate]
+        return [pool for pool in self.pools if pool.verdict.fate is fate]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -214,6 +215,13 @@ class Plan:
     @property
     def has_work(self) -> bool:
         return bool(self.steps) or any(vars(self.bookkeeping).values())
+
+    @cached_property
+    def awaits_deletes(self) -> bool:
+        """Whether it could do more once the deletes under way have finished."""
+        sets = self.sets.values()
+        is_short = any(it.deferred or it.obstacles or (it.spec and it.spec.surge) for it in sets)
+        return is_short or bool(self.held_back) or any(it.verdict.waits for it in self.pools())
 
     def pools(self) -> Iterator[PoolPlan]:
         for each in self.sets.values():

@@ -12,6 +12,7 @@ from tpu_pools.model.stored.freeze import Write, against
 from tpu_pools.model.stored.pool_lease import PoolLease, State
 from tpu_pools.model.stored.record import Record
 from tpu_pools.model.stored.request import SliceRequest
+from tpu_pools.model.supply import Slice
 from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.pool_set import PoolSet
@@ -45,6 +46,8 @@ class PoolView:
     outdated: tuple[Reason, ...] = ()
     adopting: bool = False
     """It is named in `adopt` and counts towards the set, but does not have our labels yet."""
+    slices: list[Slice] = field(default_factory=list, init=False)
+    """What the allocator was told of it, kept for later plans."""
 
     @property
     def running(self) -> bool:
@@ -153,6 +156,8 @@ class SetView:
 class DeclaredSet(SetView):
     spec: PoolSet
     """With the bounds that its schedule gives it now."""
+    changed: Sequence[PoolView]
+    """Its pools, without those that are at rest since the last plan."""
     offers: Sequence[Offer]
     requests: Sequence[SliceRequest]
     """The live ones that still ask for something."""
@@ -164,7 +169,7 @@ class DeclaredSet(SetView):
     @property
     def size(self) -> int:
         """The pools that count towards its maximum. A hung one would keep it from falling back."""
-        return sum(not view.hung for view in self.pools)
+        return len(self.pools) - sum(view.hung for view in self.changed)
 
     @property
     def blocked(self) -> frozenset[str]:

@@ -104,8 +104,7 @@ def _allocate(fleet: FleetView, refusals: Refusals) -> Allocation:
             size.most(_utmost_load(each, fitting[name], fleet.now)),
             surge.pairs(each),
         )
-        may_preempt = not (fleet.in_outage or size.failure)
-        own = list(slices.of_declared(fleet, each, pairs[name], most, may_preempt=may_preempt))
+        own = list(slices.of_declared(fleet, each, pairs[name], most, may_preempt=not size.failure))
         sets[name] = _declared(fleet, each, size, most)
         every_slice += own
         every_ask += asks.of_jobs(fleet, each, own)
@@ -132,8 +131,8 @@ def _allocate(fleet: FleetView, refusals: Refusals) -> Allocation:
 
 def _utmost_load(each: DeclaredSet, pods: Sequence[tuple[Ask, Fit]], now: float) -> Load:
     """The set's load if it got every ask that it fits."""
-    in_use = [view for view in each.pools if view.lease.holder or view.lease.use.pod]
-    leased, asked = Counter(view.lease.holder for view in in_use), Counter[str]()
+    in_use = [view for view in each.pools if view.lease.use.pod or view.lease.holder]
+    leased, asked = Counter(it.lease.holder for it in in_use if each.requests), Counter[str]()
     for request in each.requests:
         asked[request.holder] = max(asked[request.holder], request.max, leased[request.holder])
     held = len(in_use) - sum(leased[holder] for holder in asked)

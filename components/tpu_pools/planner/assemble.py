@@ -114,9 +114,7 @@ def assemble(
     aside = (
         reasons.StandsAside(it.ask.owner, it.why) for it in jobs if it.why and it.why.is_warning
     )
-    pending = _nonzero({name: it.load.pending for name, it in assignment.shares.items()})
-    notes = _notes(fleet, sets, admitted.steps)
-    notes = replace(notes, refusals=allocation.refusals.to_store(), pending=pending)
+    notes = _notes(fleet, allocation, sets, admitted.steps)
     return Plan(
         now=now,
         fleet=fleet,
@@ -143,7 +141,9 @@ def _left_alone(each: SetView, spec: PoolSet | None, why: Reason) -> SetPlan:
     return SetPlan(name=each.name, spec=spec, target=unknown, pools=pools, left_alone=why)
 
 
-def _notes(fleet: FleetView, sets: Mapping[str, SetPlan], steps: Sequence[Step]) -> Notes:
+def _notes(
+    fleet: FleetView, allocation: Allocation, sets: Mapping[str, SetPlan], steps: Sequence[Step]
+) -> Notes:
     drawn = {
         step.lease.applied.budget for step in steps if isinstance(step.call, Create) and step.lease
     }
@@ -170,6 +170,10 @@ def _notes(fleet: FleetView, sets: Mapping[str, SetPlan], steps: Sequence[Step])
         rolling=_nonzero(rolling),
         obstacles=obstacles,
         budgets=budgets,
+        refusals=allocation.refusals.to_store(),
+        pending=_nonzero(
+            {name: it.load.pending for name, it in allocation.assignment.shares.items()}
+        ),
     )
 
 

@@ -15,7 +15,8 @@ def at_rest(last: Plan | None, snapshot: Snapshot) -> dict[str, PoolPlan]:
     before, spec = last.fleet.snapshot, snapshot.record.spec
     if last.fleet.spec is not spec or before.traits != snapshot.traits:
         return {}
-    busy = {it.pool for it in (*last.steps, *before.writer.unanswered, *snapshot.writer.unanswered)}
+    calls = (*before.writer.unanswered, *snapshot.writer.unanswered)
+    busy = {step.pool for step in last.steps} | {call.pool for call in calls}
     sets = (each for each in last.sets.values() if each.spec and not each.left_alone)
     return {
         view.name: pool
@@ -31,7 +32,12 @@ def at_rest(last: Plan | None, snapshot: Snapshot) -> dict[str, PoolPlan]:
 
 def _is_timeless(pool: PoolPlan) -> bool:
     """Whether neither the time nor another pool bears on its view or its step."""
-    view, lease = pool.view, pool.view.lease
+    view, lease, hold = pool.view, pool.view.lease, pool.view.lease.use.hold
     has_work = pool.reason or pool.kept_for or pool.update != _NO_UPDATE or view.adopting
-    depends = lease.use.cooling or lease.facts.dormant or lease.applied.supersedes
+    depends = (
+        lease.use.cooling
+        or (hold and hold.reprieve)
+        or lease.facts.dormant
+        or lease.applied.supersedes
+    )
     return view.ready and lease.is_open and not (has_work or depends or view.failure)

@@ -27,6 +27,14 @@ def with_failed_pools(
     now: float,
 ) -> Notes:
     """Count each pool that has failed since the last round. Its lease then says that it has."""
+    if not (
+        notes.failures
+        or notes.forgiven
+        or notes.short_lived
+        or notes.refusals
+        or any(it.failure for it in pools)
+    ):
+        return notes
     known = [view for view in pools if view.stored and view.stored.facts.failure]
     tries = {(view.lease.set, view.lease.facts.entry) for view in known}
     forgiven = []
@@ -69,7 +77,7 @@ def with_preemptions(
                 notes = notes.with_failure(
                     fleet, lease.set, lease.facts.entry, view.name, failure, now
                 )
-    return replace(notes, short_lived=row)
+    return notes if row == notes.short_lived else replace(notes, short_lived=row)
 
 
 def with_failed_calls(

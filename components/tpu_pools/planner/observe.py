@@ -1,7 +1,7 @@
 """The first stage: from a snapshot to one view of each pool and each set."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tpu_pools.leasing import recovery, transitions
@@ -68,7 +68,7 @@ def observe(
     asks = [request for request in snapshot.requests if not request.once]
     chips = budgets(fleet, snapshot, views.values())
     return replace(
-        by_set(snapshot, record, views.values(), asks, chips, notes, options),
+        by_set(snapshot, record, views.values(), asks, chips, notes, options, known),
         orphans=orphans,
         missing={
             lease.pool: current
@@ -89,6 +89,7 @@ def by_set(
     chips: Mapping[str, Budget],
     notes: Notes,
     options: Options,
+    at_rest: Container[str] = (),
 ) -> FleetView:
     fleet, now = record.spec, snapshot.now
     pools, requests = defaultdict(list), defaultdict(list)
@@ -105,6 +106,7 @@ def by_set(
         name: DeclaredSet(
             name=name,
             spec=fleet.sets[name].at(now),
+            changed=[view for view in pools[name] if view.name not in at_rest],
             offers=fleet.offers(name),
             pools=pools[name],
             requests=requests[name],

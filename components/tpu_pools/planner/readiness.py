@@ -56,6 +56,8 @@ def _has_startup_taint(pool: Pool, nodes: Sequence[Node]) -> bool:
 
 
 def outage(fleet: FleetSpec, pools: Collection[PoolView], now: float) -> Outage | None:
+    if sum(not view.ready for view in pools) <= _OUTAGE_POOLS:
+        return None
     running = [view for view in pools if view.running and not view.deleting]
     unready = sum(
         _is_down(fleet, view, now) or not all(it.ready or it.starting for it in view.nodes)

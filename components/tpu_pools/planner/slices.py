@@ -21,22 +21,21 @@ def of_declared(
     fleet: FleetView, each: DeclaredSet, pairs: Sequence[Pair], most: int, *, may_preempt: bool
 ) -> Iterator[Slice]:
     """A job-bound set owns only the indices below `most`."""
+    terms, is_frozen = each.spec.preemption, fleet.frozen(each.name, Write.DELETES)
+    may_preempt = may_preempt and not (is_frozen or fleet.in_outage)
     extras, superseded = {it.extra for it in pairs}, {it.old for it in pairs if it.new.ready}
     places = {offer.key: place for place, offer in enumerate(each.offers)}
-    is_frozen = fleet.frozen(each.name, Write.DELETES)
-    dip = _DIP * fleet.spec.limits.settle
-    for view in each.pools:
-        use, is_sound = view.lease.use, fault(each, view) is None
-        deletable = _deletable(each, view)
-        if not is_sound and not (
-            deletable or is_frozen or view.in_use or use.cooling == Cooling.RELEASED
-        ):
-            continue
+
+    def of(view: PoolView) -> Slice | None:
+        use, is_sound, deletable = view.lease.use, fault(each, view) is None, _deletable(each, view)
+        if not (is_sound or is_frozen or _stays(view, deletable)):
+            return None
         beyond = each.spec.job is not None and not (view.index is not None and view.index < most)
-        tenant = _tenant(fleet, each, view, may_preempt=may_preempt and not is_frozen)
         usable = When.SOON if beyond or view in superseded or not is_sound else When.NOW
         is_extra = beyond or view in extras or view.hung
-        yield Slice(
+        tenant = _tenant(fleet, each, view, may_preempt=may_preempt)
+        last_needed = fleet.now if use.kept_for else max(use.ended, use.kept_until)
+        return Slice(
             view.name,
             _lot(view, max(usable, _usable(fleet, view)), deletable, is_extra=is_extra),
             tenant,
@@ -46,8 +45,18 @@ def of_declared(
             worth=_worth(view, places.get(view.lease.facts.entry, len(places))),
             is_sound=is_sound,
             is_cooling=use.cooling is not None,
-            needed_until=0.0 if tenant or view.returning else _last_needed(view, fleet.now) + dip,
+            needed_until=0.0 if view.returning else last_needed + _DIP * fleet.spec.limits.settle,
         )
+
+    # The view of a pool at rest lasts from plan to plan. So does its slice, if nothing else counts.
+    is_timed = terms and (terms.min_runtime or not may_preempt)
+    is_plain = not (
+        is_timed or is_frozen or fleet.in_outage or pairs or each.backoffs or each.spec.job
+    )
+    for view in each.pools:
+        if is_plain and not view.slices:
+            view.slices.extend(filter(None, [of(view)]))
+        yield from view.slices if is_plain else filter(None, [of(view)])
 
 
 def of_removed(fleet: FleetView, each: RemovedSet) -> Iterator[Slice]:
@@ -55,14 +64,14 @@ def of_removed(fleet: FleetView, each: RemovedSet) -> Iterator[Slice]:
     stays = each.left_alone or each.is_abandoned or fleet.frozen(each.name, Write.DELETES)
     for view in each.pools:
         deletable = When.NEVER if stays else _deletable(each, view)
-        if deletable or view.in_use or view.lease.use.cooling == Cooling.RELEASED:
+        if _stays(view, deletable):
             lot, tenant = _lot(view, When.NEVER, deletable), _tenant(fleet, None, view)
             yield Slice(view.name, lot, tenant, is_cooling=True)
 
 
-def _last_needed(view: PoolView, now: float) -> float:
-    use = view.lease.use
-    return now if use.kept_for else max(use.ended, use.kept_until)
+def _stays(view: PoolView, deletable: When) -> bool:
+    """Whether a pool that is of no more use goes on taking up room for now."""
+    return bool(deletable) or view.in_use or view.lease.use.cooling == Cooling.RELEASED
 
 
 def _lot(view: PoolView, usable: When, deletable: When, *, is_extra: bool = False) -> Lot:

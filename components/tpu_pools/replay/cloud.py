@@ -1,6 +1,7 @@
 """GKE and Kubernetes as plain values. Nothing fails, and every operation takes its fixed time."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tpu_pools.model.plan import Plan
@@ -53,6 +54,12 @@ class ModelCloud:
         self._notes = plan.bookkeeping.notes or self._notes
         for step in plan.steps:
             self._perform(step, plan.now)
+
+    def due(self, plan: Plan) -> Iterator[float]:
+        """When each operation ends that the plan waits for."""
+        for name, end in self.operations.items():
+            if self._pools[name].status == "PROVISIONING" or plan.awaits_deletes:
+                yield end
 
     def finish_operations(self, now: float) -> None:
         for name in [name for name, end in self.operations.items() if end <= now]:

@@ -69,7 +69,7 @@ class _Replay:
 
     def _advance(self) -> None:
         arrival = self._to_come[0][1].submit if self._to_come else math.inf
-        then = min(arrival, self._wake, *self._ends.values(), *self._cloud.operations.values())
+        then = min(arrival, self._wake, *self._ends.values(), *self._cloud.due(self._plan))
         if not (self._to_come or self._ends) and then > self._last_event + _LONGEST_STANDSTILL:
             stuck = self._live[next(iter(self._waiting))].job
             fix = "raise a budget or a maximum, so that all its slices fit in one zone"

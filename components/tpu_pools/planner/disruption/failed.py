@@ -8,7 +8,7 @@ from tpu_pools.planner.disruption.proposal import Proposal
 
 
 def propose(each: DeclaredSet) -> Iterator[Proposal]:
-    for view in each.pools:
+    for view in each.changed:
         if reason := fault(each, view):
             yield Proposal(view, reason)
 

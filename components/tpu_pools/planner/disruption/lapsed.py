@@ -10,7 +10,7 @@ from tpu_pools.spec.capacity import Offer
 
 
 def propose(fleet: FleetView, each: DeclaredSet) -> Iterator[Proposal]:
-    for view in each.pools:
+    for view in each.changed:
         if view.pool is None and view.offer and (limit := _passed(fleet, each, view.offer, view)):
             yield Proposal(view, CreateLapsed(limit))
 

@@ -12,7 +12,8 @@ from tpu_pools.planner.disruption.proposal import Proposal
 def propose(fleet: FleetView, each: DeclaredSet, allocation: Allocation) -> Iterator[Proposal]:
     assignment, target = allocation.assignment, allocation.targets[each.name]
     share = assignment.shares[each.name]
-    for view in each.pools:
+    named = {*assignment.given_up, *assignment.owed, *share.surplus}
+    for view in (view for view in each.pools if view.name in named) if named else ():
         if reason := assignment.given_up.get(view.name):
             yield Proposal(view, reason)
         elif view.name in assignment.owed and view.budget and not view.adopting:
