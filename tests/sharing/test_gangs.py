@@ -122,10 +122,11 @@ async def test_a_window_that_opens_on_a_waiting_gang_leaves_no_pool_idle_for_it(
     assert stage.pools() == set(held.pools)
 
 
-async def half_a_gang(stage, capacity):
-    """GKE has just refused two of its four slices, and the back-off is 60 s."""
+async def half_a_gang(stage, capacity, back_off=60):
+    """GKE has just refused two of its four slices."""
     stage.gke.set_stock(2, zone=NEAR)
-    scene = await running(stage, {"a": demand(0, 4, capacity=capacity)})
+    sets = {"a": demand(0, 4, capacity=capacity)}
+    scene = await running(stage, sets, limits={"retryAfter": back_off})
     gang = await scene.ask("gang", slices=4)
     await until(lambda: zones(stage) == [NEAR] * 2)
     part = {name for name, pool in stage.world.ours().items() if pool["status"] == "RUNNING"}
@@ -153,7 +154,7 @@ async def test_a_gang_moves_to_the_next_zone_when_gke_goes_on_refusing(stage):
 
 @staged
 async def test_a_gang_with_no_other_zone_lets_its_part_go_and_tries_again(stage):
-    scene, gang, _ = await half_a_gang(stage, TWO_ZONES[:1])
+    scene, gang, _ = await half_a_gang(stage, TWO_ZONES[:1], back_off=20)
     await until(lambda: not zones(stage))
     stage.gke.set_stock(None)
     await scene.won(gang, within=900)

@@ -1,5 +1,6 @@
 """One line for the fleet: who is next, who may pass, and who is not in the way."""
 
+import asyncio
 from asyncio import sleep
 
 import pytest
@@ -31,12 +32,23 @@ def submit(stage, set_name, count):
 
 
 def fence_of(stage, pool):
-    """Every value that the fence's label or taint has on the pool's nodes. None is for neither."""
+    """The values of the fence's label and of its taint, on which the pool's nodes must agree."""
     found = set()
     for node in map(stage.kube.objects["nodes"].get, stage.world.nodes_of(pool)):
         taints = {taint["key"]: taint.get("value") for taint in node["spec"]["taints"]}
-        found |= {node["metadata"]["labels"].get(FENCE), taints.get(FENCE)}
-    return found
+        found.add((node["metadata"]["labels"].get(FENCE), taints.get(FENCE)))
+    [fence] = found
+    return fence
+
+
+async def schedule_early(stage, *holders):
+    """The scheduler, for jobs that submit pods from a static template before they have a lease."""
+    while True:
+        for pool in sorted(stage.pools() - set(stage.kube.objects["pods"])):
+            label, taint = fence_of(stage, pool)
+            if label in holders and taint in (label, None):
+                stage.run_pod(pool, pool, **aimed_at(label))
+        await sleep(1)
 
 
 @staged
@@ -258,15 +270,15 @@ async def test_those_behind_the_head_take_a_slice_in_a_zone_that_is_too_small_fo
 
 
 @staged
-async def test_a_slice_that_is_set_aside_is_fenced_until_its_waiter_leaves(stage):
+async def test_a_slice_that_is_set_aside_is_tainted_until_its_waiter_leaves(stage):
     scene = await running(stage, {"a": fixed(2)})
     [free] = stage.pools() - set((await scene.hold("held")).pools)
     gang = await scene.ask("gang", slices=2)
-    assert fence_of(stage, free) == {"gang"}
+    assert fence_of(stage, free) == (None, "gang")
     assert [it.holder for it in await scene.client.leases() if it.holder] == ["held"]
     gang.cancel()
     await sleep(3)
-    assert fence_of(stage, free) == {None}
+    assert fence_of(stage, free) == (None, None)
 
 
 @staged
@@ -275,45 +287,33 @@ async def test_the_fence_of_a_slice_that_is_set_aside_passes_to_a_new_head(stage
     await scene.hold("held")
     await scene.ask("gang", slices=2)
     urgent = await scene.won(await scene.ask("urgent", priority=100), within=1)
-    assert (fence_of(stage, *urgent.pools), urgent.trouble) == ({"urgent"}, {})
+    assert (fence_of(stage, *urgent.pools), urgent.trouble) == (("urgent", "urgent"), {})
 
 
 @pytest.mark.parametrize("declared", [fixed(2), demand(0, 2)], ids=["fixed", "demand"])
 @staged
-async def test_a_waiters_own_pods_that_land_early_do_not_keep_it_waiting(stage, declared):
+async def test_pods_that_a_waiter_submits_early_do_not_keep_it_waiting(stage, declared):
     scene = await running(stage, {"a": declared})
     held, done = await scene.hold_each(2)
-    [free] = done.pools
     gang, later = await scene.ask("gang", slices=2), await scene.ask("later")
-    await scene.release_in_turn([done])
-    assert fence_of(stage, free) == {"gang"}
-    stage.run_pod("early", free, **aimed_at("gang"))
     stage.submit("pending", **aimed_at("gang"))
-    await sleep(15)
-    assert fence_of(stage, free) == {"gang"}
+    scheduler = asyncio.create_task(schedule_early(stage, "gang"))
+    await scene.release_in_turn([done])
     await held.release()
     lease = await scene.won(gang, within=5)
-    assert (set(lease.pools), lease.trouble, later.done()) == (stage.pools(), {}, False)
+    await sleep(3)
+    assert set(lease.pools) == names("a", 0, 1) == set(stage.kube.objects["pods"]) - {"pending"}
+    assert (lease.trouble, later.done(), scheduler.done()) == ({}, False, False)
 
 
 @staged
-async def test_two_gangs_whose_pods_land_early_do_not_deadlock(stage):
+async def test_two_gangs_that_submit_their_pods_early_do_not_deadlock(stage):
     scene = await running(stage, {"a": fixed(2)})
     held = await scene.hold("held")
-
-    async def schedule():
-        for pool in stage.pools() - set(stage.kube.objects["pods"]):
-            for holder in fence_of(stage, pool) & {"first", "urgent"}:
-                stage.run_pod(pool, pool, **aimed_at(holder))
-        await sleep(3)
-
-    gangs = [await scene.ask("first", slices=2)]
-    await schedule()
-    gangs.append(await scene.ask("urgent", slices=2, priority=100))
+    scheduler = asyncio.create_task(schedule_early(stage, "first", "urgent"))
+    gangs = [await scene.ask("first", slices=2), await scene.ask("urgent", slices=2, priority=100)]
     await scene.release_in_turn([held])
-    await schedule()
-    await sleep(HAND_OVER)
-    assert len(served(gangs)) == 1
+    assert (served(gangs), scheduler.done()) == (["urgent"], False)
 
 
 @pytest.mark.parametrize("by_pods", [False, True], ids=["a lease", "serving pods"])

@@ -76,8 +76,10 @@ async def test_a_team_at_its_cap_preempts_its_own_job(stage, urgent_in, spare):
     scene = await running(stage, sets, teams={"lab": team(cap=2)})
     leases = [*await scene.hold_each(2, team="lab"), await scene.hold("guest", priority=-1)]
     urgent = await scene.ask("urgent", urgent_in, team="lab", priority=100)
+    await sleep(GRACE - 3)
     assert (noticed(leases), urgent.done()) == (["a1"], False)
-    await scene.won(urgent, GRACE + HAND_OVER)
+    await scene.won(urgent)
+    await sleep(0.1)  # The two hear of the same grant pass, in either order.
     assert [lease.lost for lease in leases] == [False, True, False]
 
 
