@@ -5,7 +5,8 @@
     teams      guarantees and caps
     prospects  whether an ask is worth waiting for
     zones      where a gang is bought, and how long it keeps a part
-    victims    whom to preempt
+    victims    who may be preempted
+    search     which of those are
     rest       what the line leaves: elastic jobs' extras, spares and surplus
 
 Its types are in `model.asks` and `model.supply`. It knows nothing of pools, Leases or pods.

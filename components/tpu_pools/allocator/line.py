@@ -209,7 +209,7 @@ class _Line:
         else:
             outcome.slices += taken
             self.teams.charge(outcome.ask, way.need.fit.set, len(taken))
-            outcome.awaits_cap |= self.teams.awaits_victims(outcome.ask, way.need.fit.set)
+            outcome.awaits_victims |= self.teams.awaits_victims(outcome, way.need.fit.set)
         return len(taken)
 
     def _needs(self, ask: Ask, amount: int) -> list[Need]:

@@ -32,9 +32,9 @@ class Prospects:
         """Whether it fits beside the holds that it has waited on for too long."""
         if not (lasting := self.lasting(outcome.ask)):
             return self._fits(outcome, need, 0)
-        # Most asks fit even beside all old holds, and that answer is the same for them all.
+        # Most asks fit beside all old holds, with no victim. That is worked out once for them all.
         old = bisect(self._starts, self._supply.now - self._supply.patience)
-        return self._fits(outcome, need, old) or self._fits(outcome, need, lasting)
+        return self._fits(outcome, need, old) or self._fits(outcome, need, lasting, preempts=True)
 
     def lasting(self, ask: Ask) -> int:
         """How many holds, oldest first, it no longer counts on.
@@ -64,9 +64,9 @@ class Prospects:
     def _starts(self) -> list[float]:
         return [it.tenant.since for it in self._holds if it.tenant]
 
-    def _fits(self, outcome: Outcome, need: Need, lasting: int) -> bool:
+    def _fits(self, outcome: Outcome, need: Need, lasting: int, *, preempts: bool = False) -> bool:
         ask, victims = outcome.ask, self._victims
-        may_preempt = lasting and victims.sets
+        may_preempt = preempts and victims.sets
         rank = (ask.kind, ask.set, ask.team, ask.priority, outcome.borrows)
         ending = lasting, ask.held, rank if may_preempt else None
         if (key := (need, ask.team, ending)) in self._known:

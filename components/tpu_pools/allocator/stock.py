@@ -35,6 +35,8 @@ class Way(NamedTuple):
     idle: int
     new: tuple[tuple[Entry, int], ...]
     lacking: int
+    has_room: bool = False
+    """Whether its set's maximum would allow more of those that it lacks."""
 
 
 class Room:
@@ -82,6 +84,8 @@ class Room:
         if idle == need.slices:
             return Way(need, idle, (), 0)
         left = min(need.slices - idle, self.in_set[name] + sum(self.unfit(need, lots, by).values()))
+        if left <= 0:
+            return Way(need, idle, (), need.slices - idle)
         size, new, chips, slack = self.sets[name].chips, [], {}, self.size - self.floor
         for entry in self.entries(need):
             count = min(left, self.on_entry[name, entry.key])
@@ -94,7 +98,9 @@ class Room:
             if count > 0:
                 new.append((entry, count))
                 left -= count
-        return Way(need, idle, tuple(new), need.slices - idle - sum(count for _, count in new))
+        return Way(
+            need, idle, tuple(new), need.slices - idle - sum(count for _, count in new), left > 0
+        )
 
     def entries(self, need: Need) -> Iterator[Entry]:
         entries = self.sets[need.fit.set].entries

@@ -1,12 +1,12 @@
 """Teams' guarantees and caps. Both count what a team holds, and its asks that are further ahead."""
 
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tpu_pools.allocator.stock import Need, Room
-from tpu_pools.model.asks import Ask
+from tpu_pools.model.asks import Ask, Outcome
 from tpu_pools.model.reasons import OverCap
 from tpu_pools.model.supply import Account, Lot, Slice, Supply
 
@@ -28,33 +28,45 @@ class Teams:
         self.has_quotas = bool(supply.guarantees or supply.caps)
         self.held = self.freed_by(it for it in supply.slices if it.tenant and self.has_quotas).chips
         self.charged, self._leaving = self.held.copy(), Counter[Account]()
+        self._reclaiming: set[Account] = set()
 
-    def preempt(self, victims: Iterable[Slice]) -> None:
+    def preempt(self, winner: Outcome, victims: Iterable[Slice]) -> None:
         chips = self.freed_by(victims).chips
         self.held.subtract(chips)
         self.charged.subtract(chips)
         self._leaving += chips
+        if not (winner.borrows or winner.ask.kind.sizes_a_set):
+            self._reclaiming.add(self.account(winner.ask.team, winner.ask.set))
 
-    def awaits_victims(self, ask: Ask, set_name: str) -> bool:
-        """Whether its team would be over its cap until the victims have gone."""
+    def awaits_victims(self, outcome: Outcome, set_name: str) -> bool:
+        """Whether a grant now would pass its team's cap, or make a borrower of a winner there."""
+        ask = outcome.ask
+        if outcome.borrows and self.account(ask.team, set_name) in self._reclaiming:
+            return True
         return bool(self._leaving) and self.room(ask, set_name, self.charged + self._leaving) < 0
 
     def account(self, team: str, set_name: str) -> Account:
         return team, self._supply.sets[set_name].generation
 
     def freed_by(self, held: Iterable[Slice]) -> Freed:
-        freed = Freed()
+        lots: dict[Lot, int] = defaultdict(int)
+        chips: dict[Account, int] = defaultdict(int)
+        sets = self._supply.sets
         for each in held:
-            freed.lots[each.lot] += 1
+            lots[lot := each.lot] += 1
             if each.tenant and self.has_quotas:
-                freed.chips[self.account(each.tenant.team, each.lot.set)] += each.lot.chips
-        return freed
+                chips[each.tenant.team, sets[lot.set].generation] += lot.chips
+        return Freed(Counter(lots), Counter(chips))
 
     def guarantee(self, account: Account) -> int:
         return self._supply.guarantees.get(account, 0)
 
     def has_guarantee(self, ask: Ask) -> bool:
         return self.has_quotas and self.guarantee(self.account(ask.team, ask.set)) > 0
+
+    def has_borrowed(self, team: str, set_name: str) -> bool:
+        account = self.account(team, set_name)
+        return not 0 < self.guarantee(account) >= self.held[account]
 
     def borrows(self, ask: Ask) -> bool:
         account, size = self.account(ask.team, ask.set), self._supply.sets[ask.set].chips

@@ -96,8 +96,8 @@ class Outcome:
     lacking: int = 0
     """The slices that it still waits for."""
     borrows: bool = False
-    awaits_cap: bool = False
-    """Its team has room for it only once some victims have gone."""
+    awaits_victims: bool = False
+    """Its team's quota allows its grant only once some victims have gone."""
     place: int | None = None
     """How many asks wait ahead of it, if it waits in line."""
     line: Sequence[str] = ()
@@ -109,7 +109,7 @@ class Outcome:
     def is_ready(self) -> bool:
         """Whether its least can be granted at once."""
         is_free = all(it.ready and not it.tenant for it in self.slices)
-        return self.status is Status.WHOLE and is_free and not self.awaits_cap
+        return self.status is Status.WHOLE and is_free and not self.awaits_victims
 
     @property
     def demand(self) -> int:

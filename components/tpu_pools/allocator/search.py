@@ -1,0 +1,158 @@
+"""Choosing victims that are enough for a need, and no more than that."""
+
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tpu_pools.allocator.stock import Need, Room
+from tpu_pools.allocator.teams import Freed, Teams
+from tpu_pools.model.asks import Ask, Kind
+from tpu_pools.model.supply import Account, Slice, Tenant
+
+_MOST_RETRIES = 5000
+"""Guarantees make the choice a knapsack problem, so going back on it has a bound."""
+
+
+class Use:
+    """Bits for what a victim gives the winner, or what the winner lacks."""
+
+    SLICES, ROOM, CHIPS, CAP = 1, 2, 4, 8
+
+
+@dataclass(frozen=True, eq=False)
+class Victim:
+    """Slices that go together: a whole job's, or some that it can do without."""
+
+    slices: frozenset[Slice]
+    job: frozenset[Slice]
+    least: int
+    """How many of the job's slices it cannot do without."""
+    tenant: Tenant
+    freed: Freed
+
+    @cached_property
+    def set(self) -> str:
+        return next(iter(self.slices)).lot.set
+
+    @cached_property
+    def where(self) -> Set[str | None]:
+        """Its set and its budgets."""
+        return {self.set, *(lot.budget for lot in self.freed.lots if lot.budget)}
+
+    @property
+    def stops_its_job(self) -> bool:
+        return len(self.job) - len(self.slices) < self.least
+
+    @property
+    def asks_again(self) -> int:
+        """For how many chips."""
+        return next(iter(self.slices)).lot.chips * (self.least if self.stops_its_job else 1)
+
+
+@dataclass(frozen=True)
+class _Choice:
+    victims: tuple[Victim, ...] = ()
+    slices: frozenset[Slice] = frozenset()
+    freed: Freed = field(default_factory=Freed)
+    smallest: Mapping[Account, int] = field(default_factory=dict)
+    """For each other team, the least that one of its victims would ask for again."""
+
+
+@dataclass
+class Search:
+    teams: Teams
+    room: Room
+    ask: Ask
+    need: Need
+    taken: Set[Slice]
+    """For asks further ahead."""
+    spares_guarantees: bool = False
+
+    def run(self, candidates: Sequence[tuple[Victim, int]], *, has_guarantees: bool) -> Set[Slice]:
+        """Victims that leave every team its whole guarantee come first. Empty if none will do."""
+        for gently in (True, False) if has_guarantees else (False,):
+            self.spares_guarantees = gently
+            choice, is_sure = self._in_order(candidates)
+            if choice := choice if is_sure else self._exhaustive([it for it, _ in candidates]):
+                return self._fewest(choice)
+            if is_sure:
+                break
+        return frozenset()
+
+    def _in_order(self, candidates: Iterable[tuple[Victim, int]]) -> tuple[_Choice | None, bool]:
+        """Take each that helps. The flag is false if that failed, and another choice might not."""
+        choice, is_sure = _Choice(), True
+        lacks = self._lacks(choice.freed)
+        for victim, use in candidates:
+            if use & lacks and not victim.slices <= self.taken:
+                if more := self._plus(choice, victim):
+                    choice, lacks = more, self._lacks(more.freed)
+                    if not lacks:
+                        return choice, True
+                is_sure = is_sure and more is not None and not use & Use.ROOM
+        return None, is_sure
+
+    def _exhaustive(self, victims: Sequence[Victim]) -> _Choice | None:
+        if self._lacks(self._freed(victims)):
+            return None
+        kinds = [
+            (it.tenant.team, frozenset(it.freed.lots.items())) if it.least == len(it.job) else it
+            for it in victims
+        ]
+        stack = [(0, _Choice(), frozenset[object]())]
+        for _ in range(len(victims) + _MOST_RETRIES):
+            if not stack:
+                break
+            place, choice, spared = stack.pop()
+            if place < len(victims):
+                # Once one is spared, so are all that are just like it.
+                stack.append((place + 1, choice, spared | {kinds[place]}))
+                more = kinds[place] not in spared and self._plus(choice, victims[place])
+                if more and more is not choice:
+                    if not self._lacks(more.freed):
+                        return more
+                    stack.append((place + 1, more, spared))
+        return None
+
+    def _lacks(self, freed: Freed) -> int:
+        way, teams = self.room.way(self.need, freed.lots), self.teams
+        is_capped = teams.has_quotas and not teams.allows(
+            self.ask, self.need, teams.charged - freed.chips
+        )
+        slices = (Use.SLICES | Use.ROOM) * bool(way.lacking)
+        return slices | Use.CHIPS * way.has_room | Use.CAP * is_capped
+
+    def _plus(self, choice: _Choice, victim: Victim) -> _Choice | None:
+        """None if an elastic job would go below its least, or another team's victim not borrow."""
+        teams, more = self.teams, self._slices([victim]) - choice.slices
+        if not more:
+            return choice
+        slices, smallest = choice.slices | more, dict(choice.smallest)
+        if not victim.stops_its_job:
+            left = sum(it not in slices and it not in self.taken for it in victim.job)
+            if left < victim.least:
+                return None
+        freed = choice.freed + (victim.freed if more == victim.slices else teams.freed_by(more))
+        account = teams.account(victim.tenant.team, victim.set)
+        is_own = victim.tenant.team == self.ask.team
+        if teams.guarantee(account) and not (is_own or victim.tenant.is_leaving):
+            smallest[account] = min(victim.asks_again, smallest.get(account, victim.asks_again))
+            beyond = teams.held[account] - freed.chips[account] - teams.guarantee(account)
+            is_lawful = beyond + smallest[account] > 0 or self.ask.kind <= Kind.MINIMUM
+            if not is_lawful or (self.spares_guarantees and beyond < 0):
+                return None
+        return _Choice((*choice.victims, victim), slices, freed, smallest)
+
+    def _fewest(self, choice: _Choice) -> Set[Slice]:
+        """The last is needed. Of the others, the least fit to be victims are spared first."""
+        chosen = list(choice.victims)
+        for victim in reversed(choice.victims[:-1]):
+            if not self._lacks(self._freed(it for it in chosen if it is not victim)):
+                chosen.remove(victim)
+        return self._slices(chosen)
+
+    def _slices(self, victims: Iterable[Victim]) -> frozenset[Slice]:
+        return frozenset(each for it in victims for each in it.slices if each not in self.taken)
+
+    def _freed(self, victims: Iterable[Victim]) -> Freed:
+        return self.teams.freed_by(self._slices(victims))
