@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import tpu_pools
-from benchmarks import leaks, load, plot, replays, results, speed, tables
+from benchmarks import leaks, load, planning, plot, replays, results, speed, tables
 from benchmarks.meter import BenchmarkError, Figures
 from benchmarks.sizes import FULL, QUICK, Sizes
 from benchmarks.tools import tofu_bin
@@ -32,8 +32,10 @@ BENCHMARKS: dict[str, Callable[[Sandbox, Sizes], speed.Runs]] = {
     "slow-batch": speed.slow_batch,
     "load": load.load,
     "largest": load.largest,
+    "planning": planning.planning,
     "agreement": replays.agreement,
     "traces": replays.traces,
+    "scarce": replays.scarce,
 }
 PAGE = ROOT / "docs" / "benchmarks.md"
 
@@ -47,8 +49,8 @@ def main() -> int:
     failed = []
     sizes = replace(QUICK if options.quick else FULL, traces=options.traces)
     for name in [] if options.redraw else options.names or BENCHMARKS:
-        if name == "traces" and not sizes.traces:
-            print("traces is left out, and its stored figures are unchanged: give --traces DIR")
+        if name in ("traces", "scarce") and not sizes.traces:
+            print(f"{name} is left out, and its stored figures are unchanged: give --traces DIR")
             continue
         try:
             repeats = [_run(name, sizes) for _ in range(options.repeats)]

@@ -5,12 +5,15 @@ import random
 import time
 from dataclasses import replace
 
+from benchmarks.sizes import Sizes
+from benchmarks.speed import Runs
 from tests.support import specs
 from tests.support.world import NOW, TPU, World, held, request
 from tpu_pools.model.pods import Pod, Requirement
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.report.reasons import words
+from tpu_sandbox import Sandbox
 
 SLICES, PODS, ASKS = 2000, 20_000, 5000
 _SHAPES = {"v6e-8": 0.1, "v6e-16": 0.2, "v6e-32": 0.3, "v6e-64": 0.4}
@@ -58,6 +61,13 @@ def crowded(share: float) -> Snapshot:
         for it, size in enumerate(dice.choices((1, 1, 2, 4), k=round(ASKS * share)))
     ]
     return replace(blank, pools=pools, leases=leases, nodes=nodes, pods=pods, requests=asks)
+
+
+def planning(box: Sandbox, sizes: Sizes) -> Runs:
+    for share in (sizes.fleet / SLICES, sizes.fleet / SLICES / 10):
+        counts = (round(share * it) for it in (SLICES, PODS, ASKS))
+        run = "{:,} slices, {:,} pods and {:,} asks".format(*counts)
+        yield run, {"plan": seconds_to_plan(share)}
 
 
 def seconds_to_plan(share: float) -> float:

@@ -1,5 +1,6 @@
 """`tpu-pools simulate`: beside a real run of the same jobs, and on public traces."""
 
+import csv
 import json
 import resource
 from pathlib import Path
@@ -15,6 +16,8 @@ from tpu_sandbox import Sandbox, Timings
 
 PEAKS = {"itp-04": 143, "itp-06": 64}
 """The most slices that each trace's jobs use at once, if none waits."""
+RESERVATIONS = {"itp-04": 640, "itp-06": 192}
+"""Chips, for the scarce replays."""
 _NO_MAXIMUM = 500
 _SHORT = Timings(create=8, delete=4)
 
@@ -57,6 +60,28 @@ def traces(box: Sandbox, sizes: Sizes) -> Runs:
     yield "itp-04's first tenth, TTL 5m", replayed(tenth, on_demand("5m"))
 
 
+def scarce(box: Sandbox, sizes: Sizes) -> Runs:
+    """A job of n slices takes one of 8n chips instead, so that four shapes share a reservation."""
+    assert sizes.traces
+    for name, chips in RESERVATIONS.items():
+        with (sizes.traces / f"{name}.csv").open() as file:
+            rows = [
+                (it["submit"], it["duration"], 8 * int(it["slices"])) for it in csv.DictReader(file)
+            ]
+        lines = (f"{submit},{duration},1,of{size}" for submit, duration, size in rows)
+        (jobs := box.directory / "scarce.csv").write_text(
+            "\n".join(["submit,duration,slices,set", *lines])
+        )
+        sets = {
+            f"of{size}": specs.demand(
+                0, chips // size, accelerator=f"v6e-{size}", capacity={"reservation": "r"}
+            )
+            for size in sorted({size for *_, size in rows})
+        }
+        ours = Ours(box).declare(sets, {"reservations": {"r": {"name": "r", "chips": chips}}})
+        yield f"{name}, four shapes on {chips} chips", _outcome(_simulate(ours, jobs))
+
+
 def _simulate(ours: Ours, jobs: Path, *options: str) -> Figures:
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     _, output = measure(
@@ -68,5 +93,13 @@ def _simulate(ours: Ours, jobs: Path, *options: str) -> Figures:
 
 
 def _outcome(run: Figures) -> Figures:
-    kept = ("used_chip_hours", "idle_chip_hours", "mean_wait", "p95_wait", "creates", "processor")
+    kept = (
+        "used_chip_hours",
+        "idle_chip_hours",
+        "mean_wait",
+        "p95_wait",
+        "max_wait",
+        "creates",
+        "processor",
+    )
     return {key: run[key] for key in kept if key in run}

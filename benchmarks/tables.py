@@ -53,13 +53,19 @@ def run_row(benchmark: str, run: str, figures: Figures) -> list[str]:
         return [f"`{benchmark}`", run, amount(figures["struck"]), *ends, leaked]
     if "creates" in figures:
         used, idle = figures["used_chip_hours"], figures["idle_chip_hours"]
-        waits = (amount(figures[key], "s") for key in ("mean_wait", "p95_wait"))
+        waits = (_wait(figures.get(key)) for key in ("mean_wait", "p95_wait", "max_wait"))
         cpu = amount(figures["processor"], "s") if "processor" in figures else ""
         hours = amount(used), f"{amount(idle)} ({idle / used:.1%})"
         return [run, *hours, *waits, amount(figures["creates"]), cpu]
     cells = (amount(figures[key], unit) if key in figures else "" for key, unit in _COLUMNS.items())
     details = (form.format(figures[key]) for key, form in _DETAILS.items() if key in figures)
     return [f"`{benchmark}`", run, *cells, ", ".join(details)]
+
+
+def _wait(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    return amount(seconds, "s") if seconds < 3600 else amount(seconds / 3600, "h")
 
 
 def line(cells: Iterable[str]) -> str:
@@ -90,7 +96,7 @@ def rewritten(page: str, results: Results, plot: str | None) -> str:
         _table("Leaks", "Fault|Tool|Creates struck|Next run|Destroy|Pools leaked", faults),
         _table(
             "Replays",
-            "Jobs and setting|Used chip-hours|Idle chip-hours|Mean wait|p95 wait|Creates|CPU",
+            "Jobs and setting|Used chip-hours|Idle chip-hours|Mean wait|p95|Longest|Creates|CPU",
             replays,
         ),
         _table(

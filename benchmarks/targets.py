@@ -192,6 +192,11 @@ TARGETS = [
     Target(
         "`usage` of 13 months there", "2 s", _most("scale", "history and usage", "usage", 2, "s")
     ),
+    Target(
+        "Planning 2,000 slices, 20,000 pods and 5,000 asks",
+        "1 s",
+        lambda m: Score(max(run["plan"] for run in m["planning"].values()), 1, "s"),
+    ),
     Target("`simulate` of 3,221 jobs", "3 minutes of one core", _slowest_replay),
     Target("SIGKILL", "no pool leaked", lambda m: Score(m["kill"]["tpu-pools"]["leaked"], 0)),
     Target(

@@ -26,11 +26,13 @@ class Ours:
         self.box = box
         self.project = Project(box, _scratch(box) / "project", stack)
 
-    def declare(self, sets: dict[str, Any], **limits: int) -> "Ours":
+    def declare(
+        self, sets: dict[str, Any], keys: dict[str, Any] | None = None, **limits: int
+    ) -> "Ours":
         # Spelled out, because a test project would otherwise shorten every wait.
         defaults = Limits().model_dump(by_alias=True)
         timeout = FleetSpec.model_fields["timeout"].default
-        self.project.declare(sets, limits=defaults | limits, timeout=timeout)
+        self.project.declare(sets, limits=defaults | limits, timeout=timeout, **(keys or {}))
         return self
 
     def up(self, *, preview: bool = False) -> "subprocess.Popen[str]":

@@ -128,7 +128,8 @@ class Room:
         """The idle slices whose chips could be had, first to go first. This uses up `slack`."""
         found = {}
         if need:
-            found = {it: n for it, n in self.unfit(need, lots, by).items() if it.budget == budget}
+            own = self.unfit(need, lots, by)
+            found = {lot: count for lot, count in own.items() if lot.budget == budget}
         on_it = (lot for lot in lots if lot.budget == budget and lot.deletable <= by)
         on_it = (lot for lot in on_it if self.floor[lot.set] < sys.maxsize)
         for lot in sorted(on_it, key=self._first_to_go):
@@ -298,7 +299,13 @@ class Stock(Room):
 
     def _make_room(self, need: Need, entry: Entry, slices: int, chips: int, by: When) -> None:
         for lot, count in self.unfit(need, self.idle, by).items():
-            self._give_up_last(lot, min(count, slices - self.in_set[lot.set]), Unfit())
+            count = min(count, slices - self.in_set[lot.set])
+            if by is When.SOON:  # Nothing is bought yet, so the set's floor is only kept idle.
+                kept = max(0, count - max(0, self.size[lot.set] - self.floor[lot.set]))
+                for each in list(islice(self._slices[lot], kept)):
+                    self._remove(each)
+                count, self.in_set[lot.set] = count - kept, self.in_set[lot.set] + kept
+            self._give_up_last(lot, count, Unfit())
         if entry.budget:
             self.free_chips(need, entry.budget, chips, by)
 
