@@ -10,6 +10,7 @@ from tests.simulation.scenario import LIMITS, Declarations, Weather
 from tests.simulation.sharing import Sharing
 from tests.support import specs
 from tpu_pools.allocator import line, victims
+from tpu_pools.allocator.teams import Teams
 from tpu_pools.client.asking import Asking
 from tpu_pools.client.lease import AsyncLease
 from tpu_pools.granting import grants as granting
@@ -383,16 +384,19 @@ def no_notice(monkeypatch):
 
 def no_guarantees(monkeypatch):
     def prepare(actors):
-        chips = {"x": 4, "y": 64}  # So x borrows with its first slice, and cannot spare it.
+        chips = {"x": 64, "y": 64}
         actors.world.sharing.teams = {it: {"guaranteed": {"v6e": n}} for it, n in chips.items()}
         actors.events = ["busy"]
 
-    monkeypatch.setattr(victims, "_leaves_guarantees", lambda *_: True)
+    monkeypatch.setattr(Teams, "has_borrowed", lambda *_: True)
+    monkeypatch.setattr(Teams, "guarantee", lambda *_: 0)
+    monkeypatch.setattr(victims.Victims, "outranks", lambda *args: args[-1].preemptible)
     return prepare
 
 
 def no_caps(monkeypatch):
     monkeypatch.setattr(FleetSpec, "cap", lambda *_: None)
+    monkeypatch.setattr(Teams, "room", lambda *_: 999)
 
 
 def preempting_before_growing(monkeypatch):

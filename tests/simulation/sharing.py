@@ -1,9 +1,9 @@
-"""Teams, preemption, schedules and moves: what a seed draws of them, and the rules to keep."""
+"""Teams, preemption, schedules and surges: what a seed draws of them, and the rules to keep."""
 
 import json
 import math
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 
 from tests.simulation.referee import holder_of, state_of
 from tests.simulation.virtual_time import now
@@ -20,6 +20,7 @@ class Sharing:
         self.is_on = dice.random() < 0.3
         x = {"guaranteed": {"v6e": dice.choice([8, 16])}, "max": {"v6e": dice.choice([16, 24])}}
         self.teams = dice.choice([{}, {"x": x, "y": {"guaranteed": {"v6e": 8}}}])
+        self._surges = random.Random(f"surges {seed}")
         self._waits = dice.random() < 0.3
         self.jobs = {}
         """Each holder's team and priority."""
@@ -28,8 +29,13 @@ class Sharing:
         return {"teams": self.teams, "waitForCapacity": self._waits} if self.is_on else {}
 
     def added_to(self, keys):
-        if not self.is_on or "job" in keys:
+        if not self.is_on:
             return keys
+        if "job" in keys:
+            return keys | {"preemption": self._surges.choice([None, {"grace": 2}])}
+        if self._surges.random() < 0.3:
+            keys = keys | {"maxSurge": self._surges.choice([1, 2])}
+            keys["maxUnavailable"] = self._surges.choice([0, 1])
         dice, scaling = self.dice, keys["scaling"]
         bounds = {"size": dice.choice([1, 3])} if "size" in scaling else {"min": 1, "max": 3}
         terms = {"grace": dice.choice([0, 2]), "minRuntime": dice.choice([0, 0, 2])}
@@ -53,6 +59,8 @@ class Umpire:
     def __init__(self, world, sharing, epoch):
         self._world, self._sharing, self._epoch = world, sharing, epoch
         self._notices, self._served, self._use = set(), set(), []
+        self._sets = defaultdict(set)
+        """Those in which each holder has asked."""
         self.forbids = None
         """While set, why no notice is called for, unless a back-off keeps the set from growing."""
 
@@ -64,7 +72,7 @@ class Umpire:
         is_preempted = holder and holder != holder_of(after) and end[2] == "preempted"
         if notice := new.get("notice"):
             if is_preempted:
-                self._check_preemption(sender, pool, holder, old, notice, specs(new["set"]))
+                self._check_preemption(sender, pool, holder, old, notice, specs)
             elif (pool, notice["deadline"]) not in self._notices:
                 self._world.tally["notices"] += 1
                 if self.forbids and not self._is_backing_off(sender, new["set"]):
@@ -88,16 +96,24 @@ class Umpire:
         world, jobs, claimant = self._world, self._sharing.jobs, notice["claimant"]
         world.tally["preemptions"] += 1
         world.referee.evicted(pool)
-        if not any("preemption" in spec for spec in specs):
+        if not any("preemption" in spec for spec in specs(old["set"])):
             world.violated(f"{holder} was preempted in a set without preemption")
         if (pool, notice["deadline"]) not in self._notices:
             world.violated(f"{holder} was preempted with no notice")
         if self._epoch + now() < notice["deadline"]:
             world.violated(f"{holder} was preempted before its deadline")
-        if claimant not in jobs:  # It is a set.
+        if claimant not in jobs:  # It is a set, or a pod.
             return
         (team, priority), (other, higher) = jobs[holder], jobs[claimant]
-        if team == other and priority >= higher:
+        own_sets = self._sets[claimant]
+        rank = min((it.get("priority", 0), priority) for it in specs(old["set"]))
+        outranking = {
+            name
+            for name in own_sets
+            for it in specs(name)
+            if (it.get("priority", 0), higher) > rank
+        }
+        if team == other and not outranking:
             world.violated(f"{claimant} took from {holder}, which could take it back")
         if team != other:
             guarantee = self._sharing.teams.get(team, {}).get("guaranteed", {}).get("v6e", 0)
@@ -105,8 +121,11 @@ class Umpire:
                 (i for i, (at, _) in enumerate(self._use) if at <= sender.all_seen), default=0
             )
             most = max(use[team] for _, use in self._use[first:])
-            if other == "default" or most - old.get("chips", 0) < guarantee:
-                world.violated(f"team {team} was preempted below its guarantee, or for a borrower")
+            if most <= guarantee or (other == "default" and not outranking - {old["set"]}):
+                world.violated(f"team {team} was preempted within its guarantee, or for a borrower")
+
+    def ask_written(self, ask):
+        self._sets[holder_of(ask)].add(state_of(ask).get("set"))
 
     def _note_use(self):
         use = Counter()

@@ -112,7 +112,7 @@ def test_without_a_safeguard_the_simulation_finds_the_fault(breakage, signs, mon
     ("breakage", "signs"),
     [
         (sabotage.no_notice, ("no notice", "before its deadline")),
-        (sabotage.no_guarantees, ("below its guarantee",)),
+        (sabotage.no_guarantees, ("within its guarantee",)),
         (sabotage.no_caps, ("a cap of",)),
         (sabotage.no_granter, ("a cap of",)),
         (sabotage.preempting_before_growing, ("was given notice",)),

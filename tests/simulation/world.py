@@ -196,6 +196,7 @@ class World:
                 self.referee.recorded(reply["data"]["state.json"])
             elif state and kind == "asks":
                 self.referee.ask_written(sender, before, reply)
+                self.umpire.ask_written(reply)
             elif state and name.startswith("pool-"):
                 pool, specs = name.removeprefix("pool-"), partial(self.referee.specs, sender)
                 self.referee.lease_written(sender, pool, before, reply)

@@ -1,7 +1,8 @@
 """Who gets which slices and chips. `docs/line.md` has the rules, and `line.assign` applies them.
 
     line       the order of the asks, and what each gets
-    stock      idle slices and room for new ones, and the ways to meet a need from them
+    room       whether a need can be met, from idle slices and new ones
+    stock      taking, buying and giving up those slices
     teams      guarantees and caps
     prospects  whether an ask is worth waiting for
     zones      where a gang is bought, and how long it keeps a part

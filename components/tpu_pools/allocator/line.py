@@ -7,7 +7,8 @@ from itertools import groupby
 from tpu_pools.allocator import zones
 from tpu_pools.allocator.prospects import Prospects
 from tpu_pools.allocator.rest import Rest
-from tpu_pools.allocator.stock import Need, Stock, Way
+from tpu_pools.allocator.room import Need, Way
+from tpu_pools.allocator.stock import Stock
 from tpu_pools.allocator.teams import AheadInTeam, Teams
 from tpu_pools.allocator.victims import Victims
 from tpu_pools.model import reasons

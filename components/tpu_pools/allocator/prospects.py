@@ -5,7 +5,7 @@ from bisect import bisect
 from collections.abc import Sequence
 from functools import cached_property
 
-from tpu_pools.allocator.stock import Need, Room
+from tpu_pools.allocator.room import Need, Room
 from tpu_pools.allocator.teams import Freed, Teams
 from tpu_pools.allocator.victims import Victims
 from tpu_pools.model.asks import Ask, Kind, Outcome

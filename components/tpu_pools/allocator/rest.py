@@ -7,7 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby, islice
 
-from tpu_pools.allocator.stock import Need, Stock
+from tpu_pools.allocator.room import Need
+from tpu_pools.allocator.stock import Stock
 from tpu_pools.allocator.teams import Teams
 from tpu_pools.model.asks import Fit, Kind, Outcome, Share, Status
 from tpu_pools.model.supply import SetSupply, Slice, Supply, When

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tpu_pools.allocator.stock import Need, Room
+from tpu_pools.allocator.room import Need, Room
 from tpu_pools.allocator.teams import Freed, Teams
 from tpu_pools.model.asks import Ask, Kind
 from tpu_pools.model.supply import Account, Slice, Tenant

@@ -1,156 +1,16 @@
-"""Idle slices, and room for new ones under each maximum and budget. Asks use these up in turn."""
+"""The idle slices, and those to buy and to give up. Asks use the stock up in turn."""
 
 import sys
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence, Set
-from copy import copy
+from collections.abc import Container, Iterable, Mapping, Sequence, Set
 from heapq import merge
 from itertools import islice
-from typing import NamedTuple
 
+from tpu_pools.allocator.room import Need, Room, Way
 from tpu_pools.model.asks import Fit
 from tpu_pools.model.reasons import OverBudget, Reason, Unfit
 from tpu_pools.model.supply import Entry, Lot, Slice, Supply, When
 from tpu_pools.spec.names import by_number
-
-Lots = Mapping[Lot, int]
-
-
-class Need(NamedTuple):
-    """So many slices of one set."""
-
-    fit: Fit
-    zone: str | None
-    slices: int
-
-    def takes(self, variant: str, zone: str) -> bool:
-        variants = self.fit.variants
-        return self.zone in (None, zone) and (variants is None or variant in variants)
-
-
-class Way(NamedTuple):
-    """How far a need can be met: from idle slices first, and then by buying."""
-
-    need: Need
-    idle: int
-    new: tuple[tuple[Entry, int], ...]
-    lacking: int
-    has_room: bool = False
-    """Whether its set's maximum would allow more of those that it lacks."""
-
-
-class Room:
-    """The stock as mere numbers, which is enough to find a way."""
-
-    def __init__(self, supply: Supply, asked_for: Set[str]) -> None:
-        self.sets, self._asked_for = supply.sets, asked_for
-        self.idle = Counter[Lot]()
-        self.size = Counter[str]()
-        self.floor = Counter[str]()
-        """No slice is given up that would take its set's size below this."""
-        self.in_set = {name: each.most for name, each in supply.sets.items()}
-        self.on_entry = Counter(
-            {
-                (name, entry.key): sys.maxsize if entry.max is None else entry.max
-                for name, each in supply.sets.items()
-                for entry in each.entries
-            }
-        )
-        self.chips = Counter[str | None](dict(supply.budgets.items()))
-        self._budgets = supply.budgets
-
-    def copy(self) -> "Room":
-        other = copy(self)
-        for name in ("idle", "size", "floor", "in_set", "on_entry", "chips"):
-            setattr(other, name, getattr(self, name).copy())
-        return other
-
-    def raise_floor(self, set_name: str, floor: int) -> None:
-        self.floor[set_name] = max(floor, self.floor[set_name])
-
-    def way(self, need: Need, freed: Lots | None = None, by: When = When.NOW) -> Way:
-        """As if the slices in `freed` were idle too, and `by` had come."""
-        name, lots = need.fit.set, self.idle + Counter(freed) if freed else self.idle
-        usable = self.usable(need, lots, by)
-        idle = sum(lots[lot] for lot in usable)
-        if freed:  # Of a set that is over its limits, the first slices to come free are deleted.
-            over = (
-                -(self.chips[it.budget] // it.chips)
-                for it in usable
-                if it.budget in self._budgets and not by
-            )
-            idle = max(0, idle - max(0, -self.in_set[name], *over))
-        idle = min(idle, need.slices)
-        if idle == need.slices:
-            return Way(need, idle, (), 0)
-        left = min(need.slices - idle, self.in_set[name] + sum(self.unfit(need, lots, by).values()))
-        if left <= 0:
-            return Way(need, idle, (), need.slices - idle)
-        size, new, chips, slack = self.sets[name].chips, [], {}, self.size - self.floor
-        for entry in self.entries(need):
-            count = min(left, self.on_entry[name, entry.key])
-            if count > 0 and entry.budget:
-                if entry.budget not in chips:
-                    donors = self.donors(need, entry.budget, lots, by, slack)
-                    chips[entry.budget] = self.chips[entry.budget] + _chips(donors)
-                count = max(0, min(count, chips[entry.budget] // size))
-                chips[entry.budget] -= count * size
-            if count > 0:
-                new.append((entry, count))
-                left -= count
-        return Way(
-            need, idle, tuple(new), need.slices - idle - sum(count for _, count in new), left > 0
-        )
-
-    def entries(self, need: Need) -> Iterator[Entry]:
-        entries = self.sets[need.fit.set].entries
-        return (it for it in entries if it.is_open and need.takes(it.key, it.zone))
-
-    def usable(self, need: Need, lots: Iterable[Lot], by: When = When.NOW) -> list[Lot]:
-        own = (lot for lot in lots if lot.set == need.fit.set and not need.fit.only_new)
-        return [lot for lot in own if lot.usable <= by and need.takes(lot.variant, lot.zone)]
-
-    def unfit(self, need: Need, lots: Lots, by: When) -> Lots:
-        """The set's own idle slices that the need cannot use, and that may make way for others.
-
-        A set with no room above its floor stays as it is: the new slices might never come.
-        """
-        name = need.fit.set
-        if need.fit.only_new or self.floor[name] >= self.sets[name].most:
-            return {}
-        own = (lot for lot in lots if lot.set == name and lot.usable is When.NOW)
-        others = (it for it in own if it.deletable <= by and not need.takes(it.variant, it.zone))
-        return {lot: lots[lot] for lot in sorted(others, key=self._first_to_go)}
-
-    def donors(
-        self, need: Need | None, budget: str, lots: Lots, by: When, slack: Counter[str]
-    ) -> Lots:
-        """The idle slices whose chips could be had, first to go first. This uses up `slack`."""
-        found = {}
-        if need:
-            own = self.unfit(need, lots, by)
-            found = {lot: count for lot, count in own.items() if lot.budget == budget}
-        on_it = (lot for lot in lots if lot.budget == budget and lot.deletable <= by)
-        on_it = (lot for lot in on_it if self.floor[lot.set] < sys.maxsize)
-        for lot in sorted(on_it, key=self._first_to_go):
-            count = lots[lot] if lot.is_extra else min(lots[lot], slack[lot.set])
-            if count and not (need and lot.set == need.fit.set):
-                found[lot] = count
-                slack[lot.set] -= count * (not lot.is_extra)
-        return found
-
-    def _first_to_go(self, lot: Lot) -> tuple[object, ...]:
-        in_demand = lot.usable is When.NOW, lot.set in self._asked_for
-        priority = self.sets[lot.set].priority
-        return (
-            not lot.wanted_back,
-            lot.deletable,
-            not lot.is_extra,
-            *in_demand,
-            priority,
-            lot.chips,
-            lot,
-        )
 
 
 class Stock(Room):
@@ -332,7 +192,3 @@ class Stock(Room):
 def _first_to_take(each: Slice) -> tuple[object, ...]:
     is_to_come = each.ready_at is None, each.index is None
     return bool(each.tenant), not each.ready, *is_to_come, *by_number(each.name)
-
-
-def _chips(lots: Lots) -> int:
-    return sum(lot.chips * count for lot, count in lots.items())

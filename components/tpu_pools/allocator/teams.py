@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from tpu_pools.allocator.stock import Need, Room
+from tpu_pools.allocator.room import Need, Room
 from tpu_pools.model.asks import Ask, Outcome
 from tpu_pools.model.reasons import OverCap
 from tpu_pools.model.supply import Account, Lot, Slice, Supply

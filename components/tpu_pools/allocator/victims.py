@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import cached_property
 
+from tpu_pools.allocator.room import Need, Room
 from tpu_pools.allocator.search import Search, Use, Victim
-from tpu_pools.allocator.stock import Need, Room
 from tpu_pools.allocator.teams import Teams
 from tpu_pools.model.asks import Ask, Kind, Outcome
 from tpu_pools.model.supply import Slice, Supply, Tenant

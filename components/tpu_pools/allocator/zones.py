@@ -3,7 +3,8 @@
 import random
 from collections.abc import Collection, Sequence
 
-from tpu_pools.allocator.stock import Stock, Way
+from tpu_pools.allocator.room import Way
+from tpu_pools.allocator.stock import Stock
 from tpu_pools.model.asks import Ask
 from tpu_pools.model.reasons import ZoneSplit
 from tpu_pools.model.supply import Supply

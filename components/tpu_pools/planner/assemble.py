@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tpu_pools.leasing.transitions import annotated_ttl
 from tpu_pools.model import reasons
-from tpu_pools.model.asks import Kind
+from tpu_pools.model.asks import Assignment, Kind
 from tpu_pools.model.plan import (
     Bookkeeping,
     Fate,
@@ -109,11 +109,7 @@ def assemble(
     settling = any((settles_at(view, limits) or now) > now for view in going)
     missing = {name: reasons.PoolMissing(name, it.user) for name, it in fleet.missing.items()}
     assignment, (_, unplaced) = allocation.assignment, allocation.pending
-    refused = dict.fromkeys(why for why in unplaced.values() if why.is_warning)
-    jobs = (it for it in assignment.outcomes.values() if it.ask.kind is not Kind.PODS)
-    aside = (
-        reasons.StandsAside(it.ask.owner, it.why) for it in jobs if it.why and it.why.is_warning
-    )
+    refused = dict.fromkeys(why for why in allocation.pods.unplaced.values() if why.is_warning)
     notes = _notes(fleet, allocation, sets, admitted.steps)
     return Plan(
         now=now,
@@ -126,13 +122,29 @@ def assemble(
         pod_outcomes=allocation.pod_outcomes,
         missing=missing,
         outage=fleet.outage,
-        warnings=[*_warnings(fleet, sets.values()), *missing.values(), *refused, *aside],
+        warnings=[
+            *_warnings(fleet, sets.values()),
+            *missing.values(),
+            *refused,
+            *_standing_aside(assignment),
+        ],
         steps=admitted.steps,
         held_back=admitted.held_back,
         bookkeeping=_bookkeeping(fleet, notes),
         wake_at=wake_at(fleet, allocation, admitted.steps),
         settling=settling or any(step.start_settling for step in admitted.steps),
     )
+
+
+def _standing_aside(assignment: Assignment) -> Iterable[Reason]:
+    """Of pods that stand aside for one reason, the oldest is named."""
+    found: dict[object, Reason] = {}
+    for outcome in assignment.outcomes.values():
+        if (why := outcome.why) and why.is_warning:
+            ask = outcome.ask
+            key = why if ask.kind is Kind.PODS else ask.key
+            found.setdefault(key, reasons.StandsAside(ask.owner, why))
+    return found.values()
 
 
 def _left_alone(each: SetView, spec: PoolSet | None, why: Reason) -> SetPlan:

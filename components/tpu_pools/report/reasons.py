@@ -246,7 +246,10 @@ _say(
     r.Reclaiming,
     lambda it: f"{counted(it.pools)} will be reclaimed for it by {moment(it.deadline)}",
 )
-_say(r.TooLarge, lambda it: f"it needs {it.slices} slices, and the set's maximum is {it.max}")
+_say(
+    r.TooLarge,
+    lambda it: f"it needs {counted(it.slices, 'slice')}, and the set's maximum is {it.max}",
+)
 _say(
     r.Borrowing,
     lambda it: (
