@@ -124,7 +124,7 @@ def test_every_name_on_the_page_exists(page):
         "`tpu_pools.automation.Stack`",
         "`fleet.steal(pool)`",
         "`acquire(set, hurry=True)`",
-        "`limits.patience`",
+        "`limits.endurance`",
         "```yaml\ntpu-pools:sets:\n  a: {lables: {}}\n```",
     ],
 )

@@ -8,7 +8,7 @@ from itertools import islice
 
 from tpu_pools.allocator.room import Need, Room, Way
 from tpu_pools.model.asks import Fit
-from tpu_pools.model.reasons import OverBudget, Reason, Unfit
+from tpu_pools.model.reasons import MakesWay, OverBudget, Reason
 from tpu_pools.model.supply import Entry, Lot, Slice, Supply, When
 from tpu_pools.spec.names import by_number
 
@@ -165,7 +165,7 @@ class Stock(Room):
                 for each in list(islice(self._slices[lot], kept)):
                     self._remove(each)
                 count, self.in_set[lot.set] = count - kept, self.in_set[lot.set] + kept
-            self._give_up_last(lot, count, Unfit())
+            self._give_up_last(lot, count, MakesWay())
         if entry.budget:
             self.free_chips(need, entry.budget, chips, by)
 

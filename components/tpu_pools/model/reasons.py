@@ -150,6 +150,16 @@ class Unfit(Unneeded, kind="unfit"):
     follows_demand, may_serve = True, False
 
 
+class MakesWay(Unneeded, kind="makes-way"):
+    """A job that cannot use it needs its room under the set's maximum."""
+
+    may_serve = False
+
+    @property
+    def is_urgent(self) -> bool:
+        return True
+
+
 class CreateLapsed(Unneeded, kind="create-lapsed"):
     """An unanswered create is not repeated, since a limit has been lowered past it."""
 

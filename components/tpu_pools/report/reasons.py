@@ -100,6 +100,7 @@ _say(r.Repeated, "the last try went unanswered")
 _say(r.Surplus, lambda it: _target(it.target, it.basis))
 _say(r.DemandDropped, lambda it: _target(it.target, it.basis))
 _say(r.Unfit, "the jobs that wait cannot run on it")
+_say(r.MakesWay, "a waiting job cannot run on it, and needs its room")
 _say(r.CreateLapsed, lambda it: words(it.limit))
 _say(r.Failed, lambda it: it.message)
 _say(

@@ -26,7 +26,7 @@ class Cooling(StrEnum):
     JOB = "job"
     """Its job vanished or finished, and may come back. Yields to nothing."""
     RELEASED = "released"
-    """Its holder said that it was done. Yields to `destroy` and to another set's need."""
+    """Its holder said that it was done. Yields to `destroy` and to an ask that needs its room."""
     NEW = "new"
     """It was made for demand that may not have landed yet. Only outlasts a drop in demand."""
 
