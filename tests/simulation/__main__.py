@@ -8,26 +8,29 @@ import time
 import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
-from tests.simulation.history import run_history, summary
+from tests.simulation.seeds import summary, world_of
 
 
-def replay(seed):
-    world = run_history(seed)
+def replay(seed, all_busy):
+    world = world_of(seed, all_busy)
     print(*world.trace, sep="\n")
     if world.error:
         traceback.print_exception(world.error)
     return bool(world.violations)
 
 
-def soak(seeds, workers):
+def soak(seeds, workers, all_busy):
     started, failed, total = time.monotonic(), 0, Counter()
     with ProcessPoolExecutor(workers, initializer=gc.set_threshold, initargs=(50_000,)) as pool:
-        for seed, violations, tally in pool.map(summary, seeds, chunksize=10):
+        run = partial(summary, all_busy=all_busy)
+        for seed, violations, tally in pool.map(run, seeds, chunksize=1 if all_busy else 10):
             total += tally
             if violations:
                 failed += 1
-                print(f"seed {seed}: {violations[0]}; replay it with --seed {seed}", flush=True)
+                flags = f"--seed {seed}{' --busy' * all_busy}"
+                print(f"seed {seed}: {violations[0]}; replay it with {flags}", flush=True)
             if (done := seed + 1 - seeds[0]) % 1000 == 0:
                 print(f"{done:,} histories in {time.monotonic() - started:.0f} s", flush=True)
     counts = ", ".join(f"{count:,} {what}" for what, count in sorted(total.items()))
@@ -43,7 +46,11 @@ if __name__ == "__main__":
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     parser.add_argument("--seed", type=int, help="replay this one history, and print its trace")
+    parser.add_argument(
+        "--busy", action="store_true", help="make every history a busy one, and not one in 20"
+    )
     options = parser.parse_args()
     if options.seed is not None:
-        sys.exit(replay(options.seed))
-    sys.exit(soak(range(options.first, options.first + options.histories), options.workers))
+        sys.exit(replay(options.seed, options.busy))
+    seeds = range(options.first, options.first + options.histories)
+    sys.exit(soak(seeds, options.workers, options.busy))

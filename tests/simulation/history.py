@@ -37,12 +37,6 @@ def run_history(seed, prepare=None, shares=None):
         logging.disable(logging.NOTSET)
 
 
-def summary(seed):
-    """What a worker process sends back. One that is not forked has to import this."""
-    world = run_history(seed)
-    return seed, world.violations, world.tally
-
-
 async def _history(seed, prepare, shares):
     dice = random.Random(seed)
     world = World(seed)
