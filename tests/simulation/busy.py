@@ -262,6 +262,7 @@ class Scene:
                     with suppress(LeaseTimeout):
                         await lease.resize(slices, timeout=0)
                         self.world.referee.handed(lease, now())
+                self.judge.decided(ask.holder, slices, len(lease.pools) if lease else 0)
                 await self._rest(lease, dice)
             self.judge.left(ask.holder)
         if lease:

@@ -16,6 +16,7 @@ once; a state that is wrong is a violation when it has lasted. Each violation st
     in turn           rule 5   two jobs preempted each other
     no victim         rule 5   an ask waits beside jobs that it plainly may preempt
     dip               rule 6   a slice was returned as soon as demand fell
+    false promise              a request was granted, again and again, what it could not acquire
     below minimum              a set stayed short of its minimum
     starved                    an ask that fits was never served
 """
@@ -63,7 +64,7 @@ class Judge:
         """By winner and victim: the winner's ask."""
         self._moved = {}
         """When each job last asked, left, or got or lost a slice."""
-        self._counted = set()
+        self._counted, self._let_down = set(), Counter()
 
     def asked(self, ask):
         self._world.log(f"{ask} asks")
@@ -78,6 +79,12 @@ class Judge:
             self._world.tally["gave up"] += bool(self._waiting.pop(holder, None))
             self._moved[holder] = now()
             self._world.stirred.set()
+
+    def decided(self, holder, told, got):
+        """An elastic job has acted on `decide`. Once or twice, another may have come between."""
+        self._let_down[holder] = self._let_down[holder] + 1 if got < told else 0
+        if self._let_down[holder] > 2:
+            self._violated("false promise", f"{self._jobs[holder]} is told {told}, and gets {got}")
 
     def stocked(self, entry, slices):
         self._stock[entry] = slices
