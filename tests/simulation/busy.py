@@ -27,6 +27,7 @@ HOUR, DAY = 3600, 86_400
 OTHER_ZONE = "us-east5-a"
 _RESERVED = {"reservation": "res", "zone": specs.ZONE}
 _SHAPES = {"small": 4, "medium": 8, "twin": 8, "large": 16}
+_LIMITS = {"poll": 3, "settle": 5, "retryAfter": 120}
 _JOBS = 36
 """About how many would come if none had to wait. The CPU time of a history follows this."""
 _LOOK_EVERY = 100
@@ -42,16 +43,16 @@ _SLOW_PULSE = {
     "client.asking._LONGEST_PAUSE": DAY,
     "client.lease.LIFETIME": DAY,
     "client.desk.Desk._deputise": _no_deputy,
-    "client.autoscale.RESYNC": HOUR,
-    "client.heart.INTERVAL": HOUR,
+    "client.autoscale.RESYNC": DAY / 4,
+    "client.heart.INTERVAL": DAY / 4,
     "client.heart.Heartbeat.is_live": lambda *_: True,
-    "provisioner.granting._LONGEST_PAUSE": HOUR,
+    "provisioner.granting._LONGEST_PAUSE": DAY / 4,
     "kube.api._WATCH_SECONDS": (DAY, 2 * DAY),
 }
 """Renewals, heartbeats and polls, which guard against deaths and broken connections.
 
 There are none here, and these would be nearly all of the work. No decision may rest on them: a
-round that fails to wake for a deadline is up to an hour late, and the judge sees that.
+round that fails to wake for a deadline is hours late, and the judge sees that.
 """
 
 
@@ -320,7 +321,7 @@ def _fleet(dice):
         "reservations": {"res": {"name": "res", "chips": chips}},
         "teams": teams,
         "sets": sets,
-        "limits": {"poll": 3, "settle": 5, "retryAfter": 120},
+        "limits": _LIMITS | {"patience": dice.choice([2, 6, 6]) * HOUR},
     }
 
 

@@ -81,7 +81,7 @@ class Fleet:
         self.sets = {name: Declared(name, keys) for name, keys in config["sets"].items()}
         self.teams, self.chips = config["teams"], config["reservations"]["res"]["chips"]
         limits = config["limits"]
-        self.patience, self.retry_after = limits.get("patience", 6 * 3600), limits["retryAfter"]
+        self.patience, self.retry_after = limits["patience"], limits["retryAfter"]
         self.dip = 3 * limits["settle"]
 
     def cap(self, team):
