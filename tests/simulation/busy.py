@@ -24,11 +24,12 @@ from tpu_pools.provisioner.converge import Run
 from tpu_pools.spec.fleet import FleetSpec
 
 HOUR, DAY = 3600, 86_400
-OTHER_ZONE = "us-east5-a"
 _RESERVED = {"reservation": "res", "zone": specs.ZONE}
+_SPOT = {"type": "spot", "zone": specs.ZONE}
+_ABROAD = {"type": "on-demand", "zone": "us-east5-a"}
 _SHAPES = {"small": 4, "medium": 8, "twin": 8, "large": 16}
 _LIMITS = {"poll": 3, "settle": 5, "retryAfter": 120}
-_JOBS = 36
+_JOBS = 28
 """About how many would come if none had to wait. The CPU time of a history follows this."""
 _LOOK_EVERY = 100
 """How often an elastic job calls `decide`."""
@@ -133,7 +134,7 @@ class Scene:
         cycle = self.length * self.users / _JOBS
         self.job_length = cycle * dice.choice([0.35, 0.5, 0.8])
         self.pause = cycle - self.job_length
-        self.long_jobs, self.stockouts = dice.choice([1, 2]), dice.choice([1, 2, 3])
+        self.long_jobs, self.stockouts = dice.choice([1, 2]), dice.choice([1, 2])
         self._network = Weather(latency=0.002), dice
         self._serial = itertools.count()
 
@@ -168,15 +169,22 @@ class Scene:
         self.judge.close()
 
     async def _cloud(self, dice):
-        """Stock outside the reservation runs low for a while."""
-        entries = [it for each in self.fleet.sets.values() for it in each.entries]
-        entries = [it for it in entries if not it.is_reserved]
-        for _ in range(self.stockouts if entries else 0):
-            await asyncio.sleep(dice.uniform(0, 0.6) * self.length / self.stockouts)
-            entry = dice.choice(entries)
-            self._set_stock(entry, dice.choice([0, 1, 1, 2]))
-            await asyncio.sleep(dice.uniform(0.1, 0.4) * self.length / self.stockouts)
+        """Stock outside the reservation runs low for a while, and a gang asks for more than that."""
+        sets, client = self.fleet.sets.values(), self._client()
+        places = [(each, it) for each in sets for it in each.entries if not it.is_reserved]
+        places += [(each, it) for each, it in places if not each.reserved] * 3
+        gangs = []
+        for _ in range(self.stockouts if places else 0):
+            await asyncio.sleep(dice.uniform(0, 1.5) * self.length / self.stockouts)
+            declared, entry = dice.choice(places)
+            self._set_stock(entry, stock := dice.choice([0, 1, 1, 2]))
+            await asyncio.sleep(dice.uniform(10, 600))
+            size = min(stock + dice.choice([1, 2]), declared.most)
+            ask = Ask(f"job{next(self._serial)}", declared.name, "default", 2, size, size)
+            gangs.append(asyncio.create_task(self._job(client, dice, ask, HOUR)))
+            await asyncio.sleep(dice.uniform(1, 3) * HOUR)
             self._set_stock(entry, None)
+        await asyncio.gather(*gangs)
 
     def _set_stock(self, entry, slices):
         self.world.log(f"the stock of {entry.kind} in {entry.zone} is {slices}")
@@ -304,9 +312,11 @@ def _terms(ask):
 
 def _fleet(dice):
     chips = dice.choice([32, 40, 48])
-    names = dice.sample(list(_SHAPES), dice.choice([2, 3, 3]))
+    names = dice.sample(list(_SHAPES), dice.choice([2, 3, 3, 3]))
     preempts = dice.choice([0, 0.6, 0.6, 1])
     sets = {name: _set(dice, _SHAPES[name], chips, dice.random() < preempts) for name in names}
+    if dice.random() < 0.4:
+        sets[names[-1]]["capacity"] = dice.choice([[_ABROAD], [_ABROAD], [_ABROAD, _SPOT]])
     if (kept := dice.choice([*names, None])) and _SHAPES[kept] < chips / 2:
         sets[kept]["scaling"]["min"] = 1
     red, blue = dice.choice([8, 16, 16, 24]), dice.choice([8, 16])
@@ -326,8 +336,7 @@ def _fleet(dice):
 
 
 def _set(dice, size, chips, preempts):
-    abroad = {"type": "on-demand", "zone": OTHER_ZONE, "max": dice.choice([1, 2, 3])}
-    spot = {"type": "spot", "zone": specs.ZONE, "max": dice.choice([1, 2])}
+    abroad, spot = _ABROAD | {"max": dice.choice([1, 2, 3])}, _SPOT | {"max": dice.choice([1, 2])}
     capacity = dice.choice(
         [*[[_RESERVED]] * 4, *[[_RESERVED, abroad]] * 2, [abroad, _RESERVED], [_RESERVED, spot]]
     )

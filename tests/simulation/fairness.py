@@ -234,7 +234,7 @@ class Judge:
         if not taken or seen.fits_by_preempting(other, sparing=[ask.holder]):
             return
         use, size = seen.without(taken), self._fleet.size
-        rivals = undone.ahead_of(other)
+        rivals = undone.rivals_of(other)
         capped = use.copy()
         capped["team", other.team] += sum(size(it) for it in rivals if it.team == other.team)
         prey = seen.prey(other, sparing=[ask.holder])
@@ -349,7 +349,7 @@ class Judge:
             could = seen.is_under_cap(ask, seen.use) and zone in seen.zones_for(
                 ask, seen.use, False
             )
-            if is_its and could and ask.least == ask.most and not seen.ahead_of(ask):
+            if is_its and could and ask.least == ask.most and not seen.rivals_of(ask):
                 self._violated("part dropped", f"{ask} loses {gone.pool} in its first back-off")
 
     # What may be so for a while
@@ -371,14 +371,14 @@ class Judge:
             if seen.fits_beside_those_ahead(ask):
                 allowed = PROMPT + is_in_doubt * _LONGEST_KEEP * fleet.retry_after
                 yield "kept waiting", ask, allowed, f"{ask} fits in what nobody ahead of it needs"
-            elif not (is_in_doubt or seen.ahead_of(ask)) and (victims := seen.plain_victims(ask)):
+            elif not (is_in_doubt or seen.rivals_of(ask)) and (victims := seen.plain_victims(ask)):
                 text = f"{ask} could preempt {' and '.join(victims)}"
                 yield "no victim", ask, PROMPT + 2 * grace, text
 
     def _wrong_sizes(self, seen):
         for name, declared in self._fleet.sets.items():
             own = seen.open_in(name)
-            if len(own) < declared.least:
+            if len(own) < declared.least and not seen.is_in_doubt(name):
                 yield "below minimum", name, PROMPT, f"set {name} has {len(own)} slices"
             ready = [it for it in own if it.is_ready]
             used = {it: max(self._ready[it.pool], self._last_held[it.pool]) for it in ready}
@@ -450,7 +450,7 @@ def _why_needless(seen, winner, taken):
         is_ahead = seen.now - other.since > MARGIN and seen.outranks(other, winner)
         is_blocked = seen.is_in_line(other, sure=True) and not seen.fits_by_preempting(other)
         if is_ahead and is_blocked and seen.is_under_cap(other, seen.use):
-            rivals = seen.ahead_of(other)
+            rivals = seen.rivals_of(other)
             if not rivals and _costs(seen, other, seen.without(taken), seen.use, has_rivals=False):
                 return f"{other} is ahead, and waits for the same"
     return None

@@ -207,7 +207,7 @@ class Standing:
         ]
 
     def _waits_only_for_its_cap(self, ask):
-        if self.is_under_cap(ask, self.without(self.prey(ask))) or self.ahead_of(ask):
+        if self.is_under_cap(ask, self.without(self.prey(ask))) or self.rivals_of(ask):
             return False
         return bool(self.zones_for(ask, self.use, sure=True))
 
@@ -277,6 +277,17 @@ class Standing:
             for it in self.waiting
             if it.holder != ask.holder and self.is_in_line(it, sure=False)
             if not self.outranks(ask, it)
+        ]
+
+    def rivals_of(self, ask):
+        """Those who may be ahead of it for its set, its reservation or its team's cap."""
+        sets, is_capped = self.fleet.sets, self.fleet.cap(ask.team) < math.inf
+        return [
+            it
+            for it in self.ahead_of(ask)
+            if it.set == ask.set
+            or (sets[it.set].reserved and sets[ask.set].reserved)
+            or (it.team == ask.team and is_capped)
         ]
 
     # Who may be preempted
