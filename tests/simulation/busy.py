@@ -29,7 +29,7 @@ _SPOT = {"type": "spot", "zone": specs.ZONE}
 _ABROAD = {"type": "on-demand", "zone": "us-east5-a"}
 _SHAPES = {"small": 4, "medium": 8, "twin": 8, "large": 16}
 _LIMITS = {"poll": 3, "settle": 5, "retryAfter": 120}
-_JOBS = 28
+_JOBS = 20
 """About how many would come if none had to wait. The CPU time of a history follows this."""
 _LOOK_EVERY = 100
 """How often an elastic job calls `decide`."""
@@ -129,7 +129,7 @@ class Scene:
         self.seed, self.world = seed, BusyWorld(seed)
         dice = random.Random(f"busy {seed}")
         self.config = _fleet(dice)
-        self.length = dice.uniform(1, 3) * DAY
+        self.length = dice.triangular(1, 3, 1) * DAY
         self.users = dice.choice([5, 6, 8])
         cycle = self.length * self.users / _JOBS
         self.job_length = cycle * dice.choice([0.35, 0.5, 0.8])
@@ -169,7 +169,7 @@ class Scene:
         self.judge.close()
 
     async def _cloud(self, dice):
-        """Stock outside the reservation runs low for a while, and a gang asks for more than that."""
+        """Stock outside the reservation runs low for a while, and a gang asks for more."""
         sets, client = self.fleet.sets.values(), self._client()
         places = [(each, it) for each in sets for it in each.entries if not it.is_reserved]
         places += [(each, it) for each, it in places if not each.reserved] * 3
