@@ -10,7 +10,7 @@ from unittest.mock import patch
 from tests.simulation.fairness import Judge
 from tests.simulation.history import abandon
 from tests.simulation.process import CLUSTER, Process
-from tests.simulation.referee import EPOCH, holder_of, state_of
+from tests.simulation.referee import EPOCH, capacity_of, holder_of, set_of, state_of
 from tests.simulation.scenario import Weather
 from tests.simulation.standing import Ask, Fleet
 from tests.simulation.virtual_time import VirtualLoop, now
@@ -172,17 +172,20 @@ class Scene:
         """Stock outside the reservation runs low for a while, and a gang asks for more."""
         sets, client = self.fleet.sets.values(), self._client()
         places = [(each, it) for each in sets for it in each.entries if not it.is_reserved]
-        places += [(each, it) for each, it in places if not each.reserved] * 3
+        places += [(each, it) for each, it in places if not each.reserved] * 2
         gangs = []
         for _ in range(self.stockouts if places else 0):
             await asyncio.sleep(dice.uniform(0, 1.5) * self.length / self.stockouts)
             declared, entry = dice.choice(places)
-            self._set_stock(entry, stock := dice.choice([0, 1, 1, 2]))
+            pools = self.world.ours().values()
+            there = [it for it in pools if (capacity_of(it), *it["locations"]) == entry]
+            own, left = sum(set_of(it) == declared.name for it in there), dice.choice([0, 1, 1, 2])
+            self._set_stock(entry, len(there) + left)
             await asyncio.sleep(dice.uniform(10, 600))
-            size = min(stock + dice.choice([1, 2]), declared.most)
+            size = min(own + left + 1, declared.most)
             ask = Ask(f"job{next(self._serial)}", declared.name, "default", 2, size, size)
             gangs.append(asyncio.create_task(self._job(client, dice, ask, HOUR)))
-            await asyncio.sleep(dice.uniform(1, 3) * HOUR)
+            await asyncio.sleep(dice.uniform(1.5, 3) * HOUR)
             self._set_stock(entry, None)
         await asyncio.gather(*gangs)
 
@@ -213,8 +216,9 @@ class Scene:
     def _draw(self, dice):
         """Now and then, one that this fleet can never serve."""
         fleet = self.fleet
+        names = [name for name, it in fleet.sets.items() for _ in range(5 if it.reserved else 1)]
         while True:
-            name, team = dice.choice(list(fleet.sets)), dice.choice([*fleet.teams, "default"])
+            name, team = dice.choice(names), dice.choice([*fleet.teams, "default"])
             least, declared = dice.choice([1, 1, 1, 2, 2, 3, 4]), fleet.sets[name]
             most = least + (dice.choice([1, 2]) if dice.random() < 0.2 else 0)
             is_refused = least > declared.most or least * declared.chips > fleet.cap(team)
@@ -312,11 +316,12 @@ def _terms(ask):
 
 def _fleet(dice):
     chips = dice.choice([32, 40, 48])
-    names = dice.sample(list(_SHAPES), dice.choice([2, 3, 3, 3]))
+    names = dice.sample(list(_SHAPES), dice.choice([2, 2, 3]))
     preempts = dice.choice([0, 0.6, 0.6, 1])
     sets = {name: _set(dice, _SHAPES[name], chips, dice.random() < preempts) for name in names}
-    if dice.random() < 0.4:
-        sets[names[-1]]["capacity"] = dice.choice([[_ABROAD], [_ABROAD], [_ABROAD, _SPOT]])
+    if dice.random() < 0.7:
+        capacity = dice.choice([[_ABROAD], [_ABROAD], [_ABROAD, _SPOT]])
+        sets["burst"] = _set(dice, 4, chips, preempts=False) | {"capacity": capacity}
     if (kept := dice.choice([*names, None])) and _SHAPES[kept] < chips / 2:
         sets[kept]["scaling"]["min"] = 1
     red, blue = dice.choice([8, 16, 16, 24]), dice.choice([8, 16])
