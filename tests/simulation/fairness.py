@@ -322,9 +322,10 @@ class Judge:
         self._world.tally["returns for lack of demand"] += 1
         recently = now() - fleet.dip + MARGIN
         held = max((count for count, at in self._demand[gone.set].items() if at > recently))
+        has_fallen = held > seen.use["set", gone.set]  # If not, a higher set's spare may want it.
         if (last := self._last_held[gone.pool]) > recently:
             self._violated("dip", f"{gone.pool} is returned {now() - last:.1f} s after its job")
-        elif len(seen.open_in(gone.set)) < min(held + declared.spare, declared.most):
+        elif has_fallen and len(seen.open_in(gone.set)) < min(held + declared.spare, declared.most):
             self._violated("dip", f"{gone.pool} is returned, though it was a spare just now")
 
     def _may_be_given_up(self, seen, gone):
