@@ -57,13 +57,13 @@ round that fails to wake for a deadline is hours late, and the judge sees that.
 """
 
 
-def run_busy(seed, prepare=None, slow_pulse=True):
+def run_busy(seed, prepare=None):
     """Returns the world, with its `violations`, `trace` and `tally`. `prepare` gets the `Scene`."""
     random.seed(seed)  # For the product's jitter.
     logging.disable()
     loop = VirtualLoop()
     with ExitStack() as stack:
-        for name, value in _SLOW_PULSE.items() if slow_pulse else ():
+        for name, value in _SLOW_PULSE.items():
             stack.enter_context(patch(f"tpu_pools.{name}", value))
         stack.callback(logging.disable, logging.NOTSET)
         stack.callback(abandon, loop)
