@@ -30,7 +30,7 @@ def test_a_request_grows_an_empty_set_which_shrinks_after_release_and_the_ttl(
     eventually(lambda: not fleet.pools())
     assert sorted(fleet.sent("POST")) == sorted(fleet.sent("DELETE")) == sorted(four)
     first = next(r for r in scaler.rounds if any(step.verb == "return" for step in r.plan.steps))
-    assert first.plan.now >= released + 2
+    assert first.plan.now >= released + 1.9  # Two processes' readings of the clock differ.
     assert "a: the target is 4 (demand 0..8: 4 requested)" in caplog.messages
     assert f"{name('a', 0)}: delete: the target is 0 (demand 0..8: no demand)" in caplog.messages
 
