@@ -2,6 +2,9 @@
 
 from collections import Counter
 
+import pytest
+
+from tests.simulation import unfairness
 from tests.simulation.busy import run_busy
 
 SEEDS = (0, 1, 2)
@@ -22,3 +25,22 @@ def test_the_line_is_fair_through_days_of_contention():
         assert tally[event] > 10, event
     for rarer in ("victims", "preemptions", "resizes", "back-offs", "out of patience", "too big"):
         assert tally[rarer], rarer
+
+
+@pytest.mark.parametrize(
+    ("breakage", "first_seed", "signs"),
+    [
+        (unfairness.no_order, 3, ("out of order", "passed", "no victim")),
+        (unfairness.passing_the_head, 1, ("passed",)),
+        (unfairness.endless_patience, 0, ("kept waiting",)),
+        (unfairness.buying_parts, 0, ("bought in vain",)),
+        (unfairness.preempting_equals, 0, ("unlawful victim", "in turn")),
+        (unfairness.no_dip, 1, ("dip",)),
+    ],
+)
+def test_without_a_rule_of_the_line_the_judge_finds_the_fault(
+    breakage, first_seed, signs, monkeypatch
+):
+    breakage(monkeypatch)
+    found = (it for seed in range(first_seed, 30) for it in run_busy(seed).violations)
+    assert any(violation.startswith(signs) for violation in found)

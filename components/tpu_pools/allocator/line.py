@@ -130,7 +130,7 @@ class _Line:
         ways = [stock.way(need) for need in needs if self.teams.allows(ask, need)]
         whole = [way for way in ways if not way.lacking]
         if not ask.waits:
-            idle = (way for way in whole if not way.new)
+            idle, outcome.why = (way for way in whole if not way.new), zones.split(ask, ways)
             return next((way for way in idle if all(it.ready for it in stock.best(way))), None)
         if whole:
             way = zones.best(self._supply, stock, ask, whole)
@@ -150,9 +150,10 @@ class _Line:
         needs = {it: whole for it, whole in needs.items() if self._fits_set(ask, it)}
         ways = {it: stock.way(whole) for it, whole in needs.items() if self.teams.allows(ask, it)}
         in_sight = [it for it in needs if self._prospects.is_in_sight(outcome, it)]
+        refused = (it for it in ways if zones.has_part(supply, ways[it]))
+        parts = [ways[it] for it in refused if self._prospects.restocked.is_in_sight(outcome, it)]
 
-        retrying = [way for way in ways.values() if zones.in_first_backoff(supply, way)]
-        if retrying:
+        if retrying := [way for way in parts if zones.in_first_backoff(supply, way)]:
             self._keep_part(outcome, min(retrying, key=_lack))
         elif hopeful := [ways[it] for it in in_sight if it in ways]:
             self._set_aside(outcome, min(hopeful, key=_lack))
@@ -161,9 +162,9 @@ class _Line:
             outcome.lacking = needs[in_sight[0]].slices
             self.deadlines.append(self._prospects.next_change(ask))
         else:
-            ends = {way: zones.keeps_part_until(supply, stock, ask, way) for way in ways.values()}
-            if parts := [way for way in ends if supply.now < ends[way]]:
-                self._keep_part(outcome, way := min(parts, key=_lack))
+            ends = {way: zones.keeps_part_until(supply, stock, ask, way) for way in parts}
+            if kept := [way for way in ends if supply.now < ends[way]]:
+                self._keep_part(outcome, way := min(kept, key=_lack))
                 self.deadlines.append(ends[way])
             else:
                 self._stand_aside(outcome, list(needs), list(ways.values()))

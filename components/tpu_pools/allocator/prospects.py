@@ -20,6 +20,10 @@ class Prospects:
         self._freed: dict[object, Freed] = {}
         self._known: dict[object, bool] = {}
 
+    @cached_property
+    def restocked(self) -> "Prospects":
+        return Prospects(self._supply, self._room.restocked(), self._teams, self._victims)
+
     def raise_floor(self, set_name: str, floor: int) -> None:
         self._room.raise_floor(set_name, floor)
         self._known.clear()

@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Set
 from copy import copy
+from dataclasses import replace
 from typing import NamedTuple
 
 from tpu_pools.model.asks import Fit
@@ -61,6 +62,20 @@ class Room:
         other = copy(self)
         for name in ("idle", "size", "floor", "in_set", "on_entry", "chips"):
             setattr(other, name, getattr(self, name).copy())
+        return other
+
+    def restocked(self) -> "Room":
+        """As it would be if GKE refused nothing, and nobody else used the reservations."""
+        other = self.copy()
+        other.sets = {
+            name: replace(
+                each,
+                entries=[replace(it, is_open=it.is_open or it.refusals > 0) for it in each.entries],
+            )
+            for name, each in self.sets.items()
+        }
+        shared = {it.budget for each in self.sets.values() for it in each.entries if it.is_shared}
+        other.chips.update(dict.fromkeys(shared, sys.maxsize))
         return other
 
     def raise_floor(self, set_name: str, floor: int) -> None:

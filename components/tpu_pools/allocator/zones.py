@@ -35,15 +35,18 @@ def split(ask: Ask, ways: Collection[Way]) -> ZoneSplit | None:
     return ZoneSplit(ask.least, found[-1], sum(found[:-1])) if is_split else None
 
 
+def has_part(supply: Supply, way: Way) -> bool:
+    """Whether a gang has some slices there, and GKE or others' use keeps it from the rest."""
+    return _refusals(supply, way) is not None
+
+
 def in_first_backoff(supply: Supply, way: Way) -> bool:
-    """Whether the gang has a part there, and GKE has refused the rest just once."""
+    """Whether GKE has refused the rest just once."""
     return _refusals(supply, way) == 1
 
 
 def keeps_part_until(supply: Supply, stock: Stock, ask: Ask, way: Way) -> float:
     """The time is jittered, so that of two fleets with a part each, one lets go first."""
-    if _refusals(supply, way) is None:
-        return 0.0
     since = max(ask.since, *(it.ready_at or supply.now for it in stock.best(way)))
     dice = random.Random(f"{supply.fleet} {ask.owner} {since:.0f}")
     return since + dice.uniform(*_JITTER) * supply.retry_after
