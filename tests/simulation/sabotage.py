@@ -404,7 +404,7 @@ def preempting_before_growing(monkeypatch):
 
     def preempt_first(self, outcome):
         needs = [it._replace(slices=it.slices + 1) for it in self._needs(outcome.ask, 1)]
-        if found := self.victims.take(outcome, needs, self.stock, ()):
+        if found := self.victims.take(outcome, needs, self.stock, set()):
             self.stock.add(found[1])
         return complete(self, outcome)
 

@@ -129,6 +129,10 @@ class Declarations:
         """Take away whatever would keep a set from its minimum."""
         self.budget = self.budget and ROOM_FOR_ALL
         self._set_everywhere(workloadPolicy=None, adopt=None)
+        for name, keys in self._sets.items():
+            # An entry at its maximum has no room for a surge.
+            if any(isinstance(entry, dict) and "max" in entry for entry in keys["capacity"]):
+                self._sets[name] = keys | {"maxUnavailable": max(1, keys.get("maxUnavailable", 1))}
 
     def outdate(self):
         self._set_everywhere(diskSizeGb=300)

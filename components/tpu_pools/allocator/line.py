@@ -132,10 +132,12 @@ class _Line:
         if not ask.waits:
             idle, outcome.why = (way for way in whole if not way.new), zones.split(ask, ways)
             return next((way for way in idle if all(it.ready for it in stock.best(way))), None)
+        stays = any(zones.in_first_backoff(self._supply, way) for way in ways)
         if whole:
             way = zones.best(self._supply, stock, ask, whole)
-            stays = way.new and any(zones.in_first_backoff(self._supply, it) for it in ways)
-            return None if stays else way
+            return None if stays and way.new else way
+        if stays:  # It may preempt only where its part is.
+            needs = [way.need for way in ways if zones.in_first_backoff(self._supply, way)]
         needs = [it for it in needs if it.fit.set not in self._awaited and self._fits_set(ask, it)]
         if found := self.victims.take(outcome, needs, stock, self._awaited):
             stock.add(found[1])
