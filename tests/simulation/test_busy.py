@@ -2,6 +2,9 @@
 
 from collections import Counter
 
+import pytest
+
+from tests.simulation import unfairness
 from tests.simulation.busy import run_busy
 
 SEEDS = (3, 17, 73)
@@ -28,3 +31,22 @@ def test_the_line_is_fair_through_days_of_contention():
         "waits at a cap",
     ):
         assert tally[rarer], rarer
+
+
+@pytest.mark.parametrize(
+    ("breakage", "first_seed", "signs"),
+    [
+        (unfairness.no_order, 3, ("out of order", "passed", "no victim")),
+        (unfairness.passing_the_head, 1, ("passed",)),
+        (unfairness.endless_patience, 0, ("kept waiting",)),
+        (unfairness.buying_parts, 0, ("bought in vain",)),
+        (unfairness.preempting_equals, 0, ("unlawful victim", "in turn")),
+        (unfairness.no_dip, 1, ("dip",)),
+    ],
+)
+def test_without_a_rule_of_the_line_the_judge_finds_the_fault(
+    breakage, first_seed, signs, monkeypatch
+):
+    breakage(monkeypatch)
+    found = (it for seed in range(first_seed, 30) for it in run_busy(seed).violations)
+    assert any(violation.startswith(signs) for violation in found)
