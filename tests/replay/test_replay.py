@@ -93,6 +93,9 @@ def test_the_sample_trades_idle_time_for_shorter_waits(tmp_path):
     assert long["settings"] == {"sets.sweeps.ttlAfterFinished": "30m"}
     assert short["idle_chip_hours"] < long["idle_chip_hours"]
     assert short["mean_wait"] > long["mean_wait"]
+    waits = long["sets"].values()
+    assert long["max_wait"] == max(it["max_wait"] for it in waits) >= long["p95_wait"]
+    assert {tuple(it) for it in waits} == {("mean_wait", "p95_wait", "max_wait")}
     assert "Mean wait" in (tmp_path / "plot.svg").read_text()
 
 

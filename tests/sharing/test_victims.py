@@ -331,3 +331,28 @@ async def test_a_strangers_pod_on_a_set_with_a_job_is_no_victim(stage, stranger)
     urgent = await scene.ask("urgent", slices=4)
     await sleep(GRACE + HAND_OVER)
     assert (len(pods(stage)), stage.sent("DELETE"), urgent.done()) == (4, [], False)
+
+
+@staged
+async def test_a_teammates_grant_does_not_make_a_borrower_of_a_winner(stage):
+    sets = {"a": fixed(1, **PREEMPTIBLE), "b": fixed(1)}
+    scene = await running(stage, sets, teams={"blue": team(guaranteed=1)})
+    guest = await scene.hold("guest", priority=9)
+    winner = await scene.ask("winner", team="blue")
+    teammate = await scene.ask("teammate", "b", team="blue")
+    assert (guest.reclaimed, teammate.done()) == (True, False)
+    assert [(await scene.won(it)).holder for it in (winner, teammate)] == ["winner", "teammate"]
+
+
+@staged
+async def test_a_raised_minimum_preempts_the_most_urgent_job_of_a_higher_set(stage):
+    higher = demand(0, 2, priority=9, **RESERVED, **PREEMPTIBLE)
+    scene = await running(stage, {"a": higher, "b": fixed(0, **RESERVED)}, reserved=2)
+    leases = await scene.hold_each(2, priority=100)
+    keys = {"reservations": {"res": {"name": "res"}}, "wait": False}
+    await stage.up({"a": higher, "b": fixed(1, **RESERVED)}, **keys)
+    await sleep(GRACE + HAND_OVER)
+    assert ([it.lost for it in leases], sorted(it[0] for it in stage.pools())) == (
+        [False, True],
+        ["a", "b"],
+    )

@@ -7,8 +7,11 @@ import sys
 import pytest
 
 from tests.simulation import sabotage
+from tests.simulation.busy import run_busy
 from tests.simulation.history import run_history
 from tests.support.project import ROOT
+from tpu_pools.planner.pipeline import plan
+from tpu_pools.provisioner import rounds
 
 FIRST_SEEDS = {
     sabotage.no_compare_and_swap: 15,
@@ -124,6 +127,21 @@ def test_without_a_rule_of_sharing_the_simulation_finds_the_fault(breakage, sign
     found = (run_history(seed, prepare, True).violations for seed in seeds)
     first = next(filter(None, found), [""])[0]
     assert any(sign in first for sign in signs), first
+
+
+def test_the_last_plan_changes_no_decision(monkeypatch):
+    reused = []
+
+    def both_ways(snapshot, words, options, last):
+        quick, fresh = plan(snapshot, words, options, last), plan(snapshot, words, options)
+        reused.extend(quick.at_rest)
+        for part in ("steps", "bookkeeping", "wake_at", "warnings"):
+            assert getattr(quick, part) == getattr(fresh, part)
+        return quick
+
+    monkeypatch.setattr(rounds, "plan", both_ways)
+    assert run_history(1, shares=True).violations == run_busy(1).violations == []
+    assert len(reused) > 100
 
 
 def test_a_seed_replays_in_another_process():

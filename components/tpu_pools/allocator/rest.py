@@ -39,7 +39,7 @@ class Rest:
             self._lacking[name] += outcome.lacking * (outcome.status is Status.WAITING)
             if outcome.ask.kind is Kind.JOB:
                 self._jobs[name].append(outcome)
-            elif outcome.ask.kind is Kind.PODS and (outcome.slices or outcome.demand):
+            elif outcome.ask.kind is Kind.PODS and outcome.is_demand:
                 self._pending.update(
                     [it.lot.set for it in outcome.slices] + [name] * outcome.demand
                 )

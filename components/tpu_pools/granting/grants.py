@@ -105,7 +105,9 @@ class _Pass:
         spoilt = list(self._spoilt())
         if spoilt or any(ask.is_open for ask in self._asks):
             self._assignment = allocate(self._view()).assignment
-            self._serve(spoilt)
+            self._serve()
+        if spoilt and not self._recovering:
+            self._swap(spoilt)
         self._own = holds.by_holder(self._leases.values())
         replies = map(self._reply, self._asks)
         found = [*filter(None, replies), *self._removals()]
@@ -153,9 +155,8 @@ class _Pass:
         for ask in (it for it in self._asks if it.key in expired and not it.reply):
             for lease in self._regainable(ask, expired[ask.key]):
                 regained = self._leases[lease.pool] = transitions.regain(lease, ask, self._now)
-                if lease.use.pod or Quotas(self._record, [*self._leases.values()]).is_within_cap(
-                    regained
-                ):
+                quotas = Quotas(self._record, list(self._leases.values()))
+                if lease.use.pod or quotas.is_within_cap(regained):
                     self._put(regained)
                 else:
                     self._leases[lease.pool] = lease
@@ -181,8 +182,8 @@ class _Pass:
         short = max(0, ask.max - len(busy) - len(self._own.get((ask.set, ask.holder), ())))
         return busy + (empty[:short] if len(empty) >= short else [])
 
-    def _serve(self, spoilt: Sequence[tuple[SliceRequest, PoolLease]]) -> None:
-        """Grant each whole gang, note what is set aside, and swap spoilt pools for free ones."""
+    def _serve(self) -> None:
+        """Grant each gang that is ready, and note what is set aside for the others."""
         for ask in (it for it in self._asks if it.waiter and it.is_open):
             if (outcome := self._assignment.of_job(ask.set, ask.holder)) is None:
                 continue
@@ -192,23 +193,18 @@ class _Pass:
                     self._grant(pool, ask)
             elif not self._record.spec.sets[ask.set].job:
                 self._aside |= dict.fromkeys(own, ask.holder)
-        if not spoilt or self._recovering:
-            return
-        outcomes = self._assignment.outcomes.values()
-        taken = {it.name for each in outcomes for it in each.slices} | {
-            *self._assignment.given_up,
-            *self._refused,
-        }
-        views = (it for it in self._view().pools() if it.is_on_offer and it.name not in taken)
-        free = {view.name: view.lease for view in sorted(views, key=lambda it: by_number(it.name))}
+
+    def _swap(self, spoilt: Sequence[tuple[SliceRequest, PoolLease]]) -> None:
+        """Each spoilt pool, for one that no ask needs."""
+        taken = {it.name for each in self._assignment.outcomes.values() for it in each.slices}
+        taken |= {*self._assignment.given_up, *self._refused}
+        free = defaultdict(list)
+        for view in sorted(self._view().pools(), key=lambda it: by_number(it.name)):
+            if view.is_on_offer and view.name not in taken:
+                free[view.lease.set, view.lease.facts.zone].append(view.name)
         for ask, lease in spoilt:
-            near = (
-                it
-                for it in free.values()
-                if (it.set, it.facts.zone) == (lease.set, lease.facts.zone)
-            )
-            if other := next(near, None):
-                self._grant(free.pop(other.pool).pool, ask)
+            if near := free[lease.set, lease.facts.zone]:
+                self._grant(near.pop(0), ask)
                 stranger = self._snapshot.pods_on(lease.pool)[0].name
                 self._swapped[lease.pool] = self._words(reasons.Stranger(stranger))
 

@@ -38,7 +38,7 @@ class Waiting:
             yield self._fleet.recovering
         elif outcome.is_ready:
             yield reasons.PoolsFree()
-        elif outcome.why and not (outcome.slices or outcome.demand):
+        elif outcome.why and not outcome.is_demand:
             yield from self.why_not(outcome)
         else:
             yield from self.in_line(outcome)

@@ -112,6 +112,10 @@ class Outcome:
         return self.status is Status.WHOLE and is_free and not self.awaits_victims
 
     @property
+    def is_demand(self) -> bool:
+        return bool(self.slices or self.demand)
+
+    @property
     def demand(self) -> int:
         """What it still lacks, as far as that counts towards its first set's load."""
         return 0 if self.status is Status.CAPPED else self.lacking

@@ -41,7 +41,7 @@ class Allocation:
         """Of the other declared sets."""
         loose = Counter[str]()
         for ask in (it for it in self.pods.asks if not it.is_gang):
-            if (outcome := self.assignment.outcomes[ask.key]).slices or outcome.demand:
+            if (outcome := self.assignment.outcomes[ask.key]).is_demand:
                 loose[_sets_of(outcome)[0]] += sum(need.hosts for need in self.pods.asks[ask])
         shares = self.assignment.shares
         return {
@@ -71,7 +71,7 @@ class Allocation:
         counted = defaultdict(list, {name: [*pods] for name, pods in self.pods.aboard.items()})
         unplaced = dict(self.pods.unplaced)
         for pod, outcome in self.pod_outcomes.items():
-            if outcome.why and not (outcome.slices or outcome.demand):
+            if outcome.why and not outcome.is_demand:
                 unplaced[pod] = outcome.why
             else:
                 for name in _sets_of(outcome):
@@ -97,19 +97,15 @@ def _allocate(fleet: FleetView, refusals: Refusals) -> Allocation:
         for fit in ask.fits:
             fitting[fit.set].append((ask, fit))
     for name, each in fleet.declared.items():
-        size = sizing[name] = Sizing(
-            each.spec, fleet.snapshot.pins.of(name, fleet.now), len(each.pools)
-        )
-        most, pairs[name] = (
-            size.most(_utmost_load(each, fitting[name], fleet.now)),
-            surge.pairs(each),
-        )
+        pin = fleet.snapshot.pins.of(name, fleet.now)
+        size = sizing[name] = Sizing(each.spec, pin, len(each.pools))
+        most, pairs[name] = size.most(_utmost_load(fleet, each, fitting[name])), surge.pairs(each)
         own = list(slices.of_declared(fleet, each, pairs[name], most, may_preempt=not size.failure))
         sets[name] = _declared(fleet, each, size, most)
         every_slice += own
         every_ask += asks.of_jobs(fleet, each, own)
         if not size.failure:
-            every_ask += (*asks.of_set(each, size.pin), *surge.asks(each, pairs[name]))
+            every_ask += (*asks.of_set(each, pin), *surge.asks(each, pairs[name]))
     for name, gone in fleet.removed.items():
         sets[name] = _removed(gone)
         every_slice += slices.of_removed(fleet, gone)
@@ -129,7 +125,7 @@ def _allocate(fleet: FleetView, refusals: Refusals) -> Allocation:
     return Allocation(assign(supply, every_ask), sizing, pairs, pods, refusals)
 
 
-def _utmost_load(each: DeclaredSet, pods: Sequence[tuple[Ask, Fit]], now: float) -> Load:
+def _utmost_load(fleet: FleetView, each: DeclaredSet, pods: Sequence[tuple[Ask, Fit]]) -> Load:
     """The set's load if it got every ask that it fits."""
     in_use = [view for view in each.pools if view.lease.use.pod or view.lease.holder]
     leased, asked = Counter(it.lease.holder for it in in_use if each.requests), Counter[str]()
@@ -142,7 +138,7 @@ def _utmost_load(each: DeclaredSet, pods: Sequence[tuple[Ask, Fit]], now: float)
             [0, *((it.index or 0) + 1 for it in in_use), *(it.replicas for it, _ in pods)]
         )
         pending = max(pending, highest - asked.total() - held)
-    return Load(asked.total(), held, pending, now)
+    return Load(asked.total(), held, pending, fleet.now)
 
 
 def _declared(fleet: FleetView, each: DeclaredSet, sizing: Sizing, most: int) -> SetSupply:

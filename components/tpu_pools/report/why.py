@@ -142,7 +142,7 @@ class Explainer:
             found = self._waiting.why(outcome)
             yield from _in(each, [] if request.reply else [r.Unseen()])
             yield from _in(each, (it for it in found if request.reply or it != r.NotAccepted()))
-        elif outcome.why and not (outcome.slices or outcome.demand):
+        elif outcome.why and not outcome.is_demand:
             yield from _in(each, self._waiting.why_not(outcome))
         else:
             leases = {pool.name: pool.view.lease for pool in each.pools}

@@ -67,32 +67,28 @@ def _waiting(
     is_short = sum(fate is not Fate.DELETE for fate in fates.values()) < target
     is_halted = len(blocked) == len(each.offers) or (blocked and is_short)
 
-    # Those already being returned go first, and then those that serve nobody anyway.
-    for view in sorted(idle, key=lambda it: (not it.returning, not it.overdue, it.ready)):
-        room = allocation.assignment.outcomes.get((Kind.SUCCESSOR, each.name, view.name))
+    def turn(view: PoolView) -> Reason | None:
         if view.overdue:
             # It is down already, so the budget only bounds how many may never be had again.
-            if missing >= max(1, most) or (view.offer and view.offer.key in blocked):
-                yield (
-                    view,
-                    reasons.NoReplacement() if blocked else reasons.MaxUnavailable(max(1, most)),
-                )
-                continue
-        elif view.name in surging:
-            yield view, reasons.MaxUnavailable(most)
-            continue
-        elif is_halted or (lost and down >= most):
-            yield view, reasons.NoReplacement()
-            continue
-        elif (room and not room.slices and not most) or (
-            not view.offer and not (room and room.slices)
-        ):
-            yield view, reasons.NoRoomForSuccessor()
-            continue
-        elif view.running and down >= most:
-            yield view, reasons.MaxUnavailable(most)
-            continue
-        missing, down = missing + 1, down + (not view.overdue)
+            if missing < max(1, most) and view.lease.facts.entry not in blocked:
+                return None
+            return reasons.NoReplacement() if blocked else reasons.MaxUnavailable(max(1, most))
+        if view.name in surging:
+            return reasons.MaxUnavailable(most)
+        if is_halted or (lost and down >= most):
+            return reasons.NoReplacement()
+        room = allocation.assignment.outcomes.get((Kind.SUCCESSOR, each.name, view.name))
+        needs_room = view.offer is None or (room and not most)
+        if needs_room and not (room and room.slices):
+            return reasons.NoRoomForSuccessor()
+        return reasons.MaxUnavailable(most) if view.running and down >= most else None
+
+    # Those already being returned go first, and then those that serve nobody anyway.
+    for view in sorted(idle, key=lambda it: (not it.returning, not it.overdue, it.ready)):
+        if why := turn(view):
+            yield view, why
+        else:
+            missing, down = missing + 1, down + (not view.overdue)
 
 
 def _is_down(view: PoolView, fate: Fate) -> bool:

@@ -18,15 +18,11 @@ def propose(fleet: FleetView, each: DeclaredSet, allocation: Allocation) -> Iter
             yield Proposal(view, reason)
         elif view.name in assignment.owed and view.budget and not view.adopting:
             # Its chips alone may not make a slice for the other set, so it only takes no new work.
-            is_over = fleet.budgets[view.budget].free < 0
-            yield Proposal(
-                view, assignment.owed[view.name], Fate.DELETE if is_over else Fate.RETAIN
-            )
+            fate = Fate.DELETE if fleet.budgets[view.budget].free < 0 else Fate.RETAIN
+            yield Proposal(view, assignment.owed[view.name], fate)
         elif (place := share.surplus.get(view.name)) is not None:
             why: Reason = Surplus(target.pools, target.basis)
             if place < target.limit and not view.outdated:
                 why = Unfit() if place < target.pools else DemandDropped(target.pools, target.basis)
-            is_dip = (
-                why.follows_demand and view.name in share.dipping and not view.lease.use.cooling
-            )
-            yield Proposal(view, why, waits=Dip() if is_dip else None)
+            is_dip = view.name in share.dipping and not view.lease.use.cooling
+            yield Proposal(view, why, waits=Dip() if is_dip and why.follows_demand else None)
