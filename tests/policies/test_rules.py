@@ -170,6 +170,7 @@ CASES = [
     ("fleet-max-price", {"maxUsdPerHour": 8, "prices": {"v6e": {"on-demand": 1}}}, one(),
      batch({"a": fixed(2)}, prices={"v6e": {"on-demand": 0}}), "can cost $16.00"),
     ("fleet-max-chips", {"maxChips": 24}, one(2, **MOVING), one(3, **MOVING), "can reach 32 chips"),
+    ("fleet-max-chips", {"maxChips": 32}, one(2, maxSurge=2), one(3, maxSurge=2), "reach 40 chips"),
     ("fleet-max-chips", {"maxChips": 24}, scheduled(3), scheduled(4), "can reach 32 chips"),
     ("fleet-guarantees-fit", {}, guaranteeing(16), guaranteeing(17),
      "guarantees its teams 17 v6e chips, and can have 16"),

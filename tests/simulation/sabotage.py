@@ -388,9 +388,11 @@ def no_guarantees(monkeypatch):
         actors.world.sharing.teams = {it: {"guaranteed": {"v6e": n}} for it, n in chips.items()}
         actors.events = ["busy"]
 
-    monkeypatch.setattr(Teams, "has_borrowed", lambda *_: True)
+    def of_another_team(_, winner, set_name, tenant):
+        return tenant.preemptible and tenant.team != winner.ask.team
+
     monkeypatch.setattr(Teams, "guarantee", lambda *_: 0)
-    monkeypatch.setattr(victims.Victims, "outranks", lambda *args: args[-1].preemptible)
+    monkeypatch.setattr(victims.Victims, "outranks", of_another_team)
     return prepare
 
 

@@ -14,24 +14,26 @@ from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner import rounds
 
 FIRST_SEEDS = {
-    sabotage.no_compare_and_swap: 15,
-    sabotage.no_second_look: 65,
+    sabotage.preempting_before_growing: 1,
+    sabotage.no_caps: 11,
+    sabotage.no_recovering_period: 48,
+    sabotage.no_notice: 1,
+    sabotage.no_unknown_sets: 5,
+    sabotage.one_fence_for_all: 5,
+    sabotage.no_hold_from_a_fence: 8,
+    sabotage.trusting_old_orders: 4,
+    sabotage.no_second_look: 10,
+    sabotage.no_maximum: 2,
+    sabotage.no_deleting_state: 4,
+    sabotage.no_compare_and_swap: 1,
     sabotage.trusting_caches: 9,
-    sabotage.no_deleting_state: 5,
     sabotage.no_budget: 3,
     sabotage.no_max_unavailable: 7,
-    sabotage.no_failed_pools: 2,
-    sabotage.trusting_old_orders: 22,
-    sabotage.no_hold_from_a_fence: 9,
-    sabotage.no_recovering_period: 2,
     sabotage.no_putting_back: 13,
     sabotage.no_swap_of_the_ask: 45,
-    sabotage.one_fence_for_all: 17,
     sabotage.hasty_resize: 2,
     sabotage.no_guarantees: 4,
-    sabotage.no_caps: 2,
     sabotage.no_granter: 6,
-    sabotage.preempting_before_growing: 23,
 }
 """Where the search for a rare fault starts. A seed that no longer shows it only costs time."""
 
