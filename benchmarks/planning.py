@@ -1,6 +1,7 @@
 """How long one plan takes for a large, crowded fleet, with no I/O and no earlier plan."""
 
 import gc
+import itertools
 import random
 import time
 from dataclasses import replace
@@ -20,14 +21,14 @@ _SHAPES = {"v6e-8": 0.1, "v6e-16": 0.2, "v6e-32": 0.3, "v6e-64": 0.4}
 _TEAMS = ("red", "green", "blue", "default")
 
 
-def crowded(share: float) -> Snapshot:
-    """Four shapes on a full reservation, with teams and preemption. A twentieth of it is idle."""
+def crowded(share: float, *, preempts: bool = True) -> Snapshot:
+    """Four shapes on a full reservation, with teams. A twentieth of it is idle."""
     dice, sizes = (
         random.Random(0),
         {f"s{i}": round(SLICES * share * it) for i, it in enumerate(_SHAPES.values())},
     )
     chips = sum(size * int(shape[4:]) for size, shape in zip(sizes.values(), _SHAPES, strict=True))
-    keys = {"capacity": {"reservation": "r"}, "preemption": {"minRuntime": "1h"}}
+    keys = {"capacity": {"reservation": "r"}} | ({"preemption": {}} if preempts else {})
     sets = {
         name: specs.demand(0, sizes[name], accelerator=shape, **keys)
         for name, shape in zip(sizes, _SHAPES, strict=True)
@@ -64,15 +65,16 @@ def crowded(share: float) -> Snapshot:
 
 
 def planning(box: Sandbox, sizes: Sizes) -> Runs:
-    for share in (sizes.fleet / SLICES, sizes.fleet / SLICES / 10):
+    for preempts, part in itertools.product((False, True), (1, 10)):
+        share = sizes.fleet / SLICES / part
         counts = (round(share * it) for it in (SLICES, PODS, ASKS))
-        run = "{:,} slices, {:,} pods and {:,} asks".format(*counts)
-        yield run, {"plan": seconds_to_plan(share)}
+        run = "{:,} slices, {:,} pods and {:,} asks".format(*counts) + ", preempting" * preempts
+        yield run, {"plan": seconds_to_plan(crowded(share, preempts=preempts))}
 
 
-def seconds_to_plan(share: float) -> float:
+def seconds_to_plan(snapshot: Snapshot) -> float:
     """The median of five, in processor time."""
-    snapshot, times = crowded(share), []
+    times = []
     for _ in range(5):
         gc.collect()
         began = time.process_time()

@@ -363,3 +363,14 @@ async def test_a_stream_of_jobs_that_outlast_its_patience_does_not_starve_a_gang
     stream = [scene.run(f"long{index}", lasts=100) for index in range(8)]
     await scene.won(gang, within=350)
     assert 0 < len(served(stream)) < len(stream)
+
+
+@staged
+async def test_a_pod_that_no_scheduler_places_keeps_a_slice_from_a_lease_only_briefly(stage):
+    scene = await running(stage, {"a": fixed(1)})
+    stage.submit("forgotten")
+    await sleep(5)
+    later = await scene.ask("later")
+    await sleep(30)
+    assert not later.done()
+    assert (await scene.won(later, within=40)).holder == "later"

@@ -30,9 +30,9 @@ FIRST_SEEDS = {
     sabotage.no_budget: 3,
     sabotage.no_max_unavailable: 7,
     sabotage.no_putting_back: 13,
-    sabotage.no_swap_of_the_ask: 45,
+    sabotage.no_swap_of_the_ask: 21,
     sabotage.hasty_resize: 2,
-    sabotage.no_guarantees: 4,
+    sabotage.no_guarantees: 3,
     sabotage.no_granter: 6,
 }
 """Where the search for a rare fault starts. A seed that no longer shows it only costs time."""

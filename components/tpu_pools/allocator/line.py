@@ -1,7 +1,7 @@
 """One line for the fleet: each ask in turn gets its least, or sets aside what it waits for."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from tpu_pools.allocator import zones
@@ -81,8 +81,7 @@ class _Line:
                 continue
             borrowers.append(outcome := Outcome(ask, borrows=True))
             if has_guarantee and ask.waits:
-                needs = self._needs(ask, ask.least)
-                ahead.add(ask, (it for it in needs if self._prospects.is_in_sight(outcome, it)))
+                ahead.add(ask, self._in_sight(outcome))
         for outcome in borrowers:
             self._serve(outcome)
 
@@ -224,6 +223,11 @@ class _Line:
             for zone in (self.stock.zones(fit.set, ask.held) if ask.one_zone else [None])
         ]
 
+    def _in_sight(self, outcome: Outcome) -> Iterator[Need]:
+        for need in self._needs(outcome.ask, outcome.ask.least):
+            if self._prospects.is_in_sight(outcome, need):
+                yield need
+
     def _fits_set(self, ask: Ask, need: Need) -> bool:
         return len(ask.held) + need.slices <= self._sets[need.fit.set].most
 
@@ -231,7 +235,8 @@ class _Line:
         ask, teams = outcome.ask, self.teams
         what = ask.kind, ask.fits, left, ask.held, ask.is_gang, ask.waits, ask.team
         rank = self.victims.sets and (ask.priority, outcome.borrows)
-        capped = teams.has_quotas and tuple(teams.allows(ask, it) for it in self._needs(ask, 1))
+        least = ((it.set, ask.need(it) if ask.is_gang else 1) for it in ask.fits)
+        capped = teams.has_quotas and tuple(teams.room(ask, name) < n for name, n in least)
         return what, rank or None, capped, self._prospects.lasting(ask), self.stock.version
 
 

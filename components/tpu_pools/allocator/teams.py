@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from tpu_pools.allocator.room import Need, Room
+from tpu_pools.allocator.room import Need
+from tpu_pools.allocator.stock import Stock
 from tpu_pools.model.asks import Ask, Outcome
 from tpu_pools.model.reasons import OverCap
 from tpu_pools.model.supply import Account, Lot, Slice, Supply
@@ -101,18 +102,19 @@ class AheadInTeam:
     back from its team's urgent job.
     """
 
-    def __init__(self, supply: Supply, room: Room, teams: Teams) -> None:
-        self._supply, self._room, self._teams = supply, room, teams
+    def __init__(self, supply: Supply, stock: Stock, teams: Teams) -> None:
+        self._supply, self._stock, self._teams = supply, stock, teams
         self._chips = Counter[Account]()
         self._highest: dict[Account, tuple[int, int]] = {}
         self._freed: dict[tuple[str, bool], Counter[Lot]] = {}
+        self._known: dict[object, bool] = {}
 
     def add(self, ask: Ask, needs: Iterable[Need]) -> None:
         account = self._teams.account(ask.team, ask.set)
         is_capped = self._chips[account] < self._supply.caps.get(account, 0)
-        for need in (
-            (it for it in needs if it.slices) if is_capped or account not in self._highest else ()
-        ):
+        if account in self._highest and not is_capped:
+            return
+        for need in (it for it in needs if it.slices):
             if self._fits(ask, need, has_notice=True):
                 self._highest.setdefault(account, self._rank(ask))
             if self._fits(ask, need, has_notice=False):
@@ -135,4 +137,6 @@ class AheadInTeam:
             own = (it for it in self._supply.slices if it.tenant and it.tenant.team == ask.team)
             found = (it for it in own if it.tenant and it.tenant.has_notice >= has_notice)
             self._freed[key] = Counter(it.lot for it in found)
-        return not self._room.way(need, self._freed[key]).lacking
+        if (query := (key, need, self._stock.version)) not in self._known:
+            self._known[query] = not self._stock.way(need, self._freed[key]).lacking
+        return self._known[query]

@@ -60,23 +60,36 @@ class Victims:
         """Those that it may take, each with what it could be good for."""
         ask, teams = winner.ask, self._teams
         rank = ask.kind, ask.set, ask.team, ask.priority, winner.borrows, ask.held
-        if (key := (need.fit, need.zone, rank, len(awaited))) not in self._known:
-            budgets = {entry.budget for entry in room.entries(need) if entry.budget}
-            account, found = teams.account(ask.team, need.fit.set), self._known.setdefault(key, [])
-            for victim in self._all:
-                if not self.outranks(winner, victim.set, victim.tenant):
-                    continue
-                use = Use.CAP * (teams.account(victim.tenant.team, victim.set) == account)
-                if victim.set == need.fit.set:
-                    use |= Use.SLICES if room.usable(need, victim.freed.lots) else Use.ROOM
-                elif not budgets.isdisjoint(victim.where):
-                    use |= Use.CHIPS
-                is_own = ask.held and any(it.name in ask.held for it in victim.job)
-                if use and awaited.isdisjoint(victim.where) and not is_own:
-                    found.append((victim, use))
-        return self._known[key]
+        if (key := (need.fit, need.zone, rank, len(awaited))) in self._known:
+            return self._known[key]
+        budgets = {entry.budget for entry in room.entries(need) if entry.budget}
+        account = teams.account(ask.team, need.fit.set)
+
+        def use_of(victim: Victim) -> int:
+            is_lawful = self.outranks(winner, victim.set, victim.tenant)
+            if not (is_lawful and awaited.isdisjoint(victim.where)):
+                return 0
+            use = Use.CAP * (teams.account(victim.tenant.team, victim.set) == account)
+            if victim.set == need.fit.set:
+                return use | (Use.SLICES if room.usable(need, victim.freed.lots) else Use.ROOM)
+            return use | Use.CHIPS * (not budgets.isdisjoint(victim.where))
+
+        uses = [use_of(victim) for victim in self._kinds[0]]
+        found = [(victim, uses[kind]) for victim, kind in self._kinds[1] if uses[kind]]
+        if ask.held:
+            found = [it for it in found if all(each.name not in ask.held for each in it[0].job)]
+        return self._known.setdefault(key, found)
 
     @cached_property
+    def _kinds(self) -> tuple[list[Victim], list[tuple[Victim, int]]]:
+        """One victim of each kind that is alike to a winner, and each victim with its kind."""
+        kinds: dict[object, tuple[int, Victim]] = {}
+        every = []
+        for it in self._all():
+            key = it.tenant.team, it.tenant.priority, it.tenant.is_leaving, *sorted(it.freed.lots)
+            every.append((it, kinds.setdefault(key, (len(kinds), it))[0]))
+        return [victim for _, victim in kinds.values()], every
+
     def _all(self) -> list[Victim]:
         """Those that have had notice, then elastic jobs' extras, borrowers, the low, the young."""
         supply, jobs = self._supply, defaultdict(list)

@@ -93,7 +93,7 @@ class _Pass:
             and (self._leases[pool].set, self._leases[pool].holder, True) == ask.key
         }
         """The pools that their holders lose to a stranger's pod, with the reason."""
-        self._assignment = Assignment()
+        self._assignment, self._due = Assignment(), list[float]()
         self._aside: dict[str, str] = {}
         """By pool, the waiter for whom it is set aside."""
 
@@ -104,7 +104,8 @@ class _Pass:
         self._give_back_to_the_expired()
         spoilt = list(self._spoilt())
         if spoilt or any(ask.is_open for ask in self._asks):
-            self._assignment = allocate(self._view()).assignment
+            allocation = allocate(self._view())
+            self._assignment, self._due = allocation.assignment, allocation.deadlines
             self._serve()
         if spoilt and not self._recovering:
             self._swap(spoilt)
@@ -323,7 +324,7 @@ class _Pass:
 
     def _deadlines(self) -> Iterator[float | None]:
         yield self._recovering
-        yield from self._assignment.deadlines
+        yield from self._due
         yield from (backoff.retry_at for backoff in self._snapshot.notes.failures)
         for lease in self._leases.values():
             if hold := lease.use.hold:

@@ -159,11 +159,12 @@ def _ttl_after(lease: PoolLease, pod: Pod, ttl: Ttl) -> float:
 
 def _occupied(lease: PoolLease, running: Sequence[Pod], ttl: Ttl) -> PoolLease:
     use, names = lease.use, {pod.name for pod in running}
+    unlike = {(pod.ttl, pod.started <= use.ended): pod for pod in running}
     # Pods that are still shutting down when their holder releases do not undo the release.
     released = use.cooling == Cooling.RELEASED and all(_is_holders(lease, p) for p in running)
     return lease.having(
         pod=use.pod if use.pod in names else min(names),
-        pod_ttl=max(_ttl_after(lease, pod, ttl) for pod in running),
+        pod_ttl=max(_ttl_after(lease, pod, ttl) for pod in unlike.values()),
         cooling=Cooling.RELEASED if released else None,
         cooling_until=None,
     )

@@ -32,6 +32,10 @@ class Allocation:
     pods: PodAsks
     refusals: Refusals
 
+    @property
+    def deadlines(self) -> list[float]:
+        return [*self.assignment.deadlines, *self.refusals.deadlines]
+
     @cached_property
     def left_alone(self) -> dict[str, Reason]:
         return {name: it.failure for name, it in self.sizing.items() if it.failure}

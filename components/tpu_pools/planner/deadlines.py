@@ -51,7 +51,7 @@ def _of_steps(fleet: FleetView, steps: Sequence[Step]) -> Iterator[float | None]
 
 def _others(fleet: FleetView, allocation: Allocation) -> Iterator[float | None]:
     snapshot = fleet.snapshot
-    yield from (*allocation.assignment.deadlines, *allocation.refusals.deadlines)
+    yield from allocation.deadlines
     yield from (each.spec.scaling.next_change(fleet.now) for each in fleet.declared.values())
     yield fleet.recovering.until if fleet.recovering else None
     yield from (request.expires for request in snapshot.requests if request.is_open)

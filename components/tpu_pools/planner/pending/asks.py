@@ -15,6 +15,8 @@ from tpu_pools.planner.pending.refusals import Refusals
 from tpu_pools.planner.pending.unplaced import why_unplaced
 
 _Fits = tuple[Fit, ...]
+_LATER = 60.0
+"""Jobs' readings of the clock can be ahead of a round's."""
 
 
 @dataclass
@@ -115,13 +117,15 @@ class _Sorter:
 
     def _ask(self, parts: Sequence[Need], fits: _Fits, hosts: int) -> None:
         need, oldest = parts[0], parts[0].pods[0]
+        # Pods that do not take what they are given must not keep it from those behind them.
+        is_late = self._refusals.is_passed_over(oldest, fits[0].set)
         ask = Ask(
             Kind.PODS,
             f"pod {oldest.name}",
             fits,
             hosts,
             team=self._team(need),
-            since=oldest.started,
+            since=self._fleet.now + _LATER if is_late else oldest.started,
             held=tuple(sorted(need.pools & self._held.keys())),
             is_gang=need.is_group,
         )

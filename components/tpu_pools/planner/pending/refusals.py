@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tpu_pools.model.asks import Ask, Assignment
+from tpu_pools.model.pods import Pod
 from tpu_pools.model.stored.pool_lease import PODS
 from tpu_pools.model.stored.refusal import MOST_REFUSALS, Refusal
 from tpu_pools.model.views import FleetView, PoolView
@@ -28,7 +29,18 @@ class Refusals:
             if not it.is_forgotten(self._now, self._patience)
             if placed.get((it.pods.partition("/")[0], it.set, it.entry), 0) < math.floor(it.at)
         }
+        self._kept_since: dict[str, float] = {}
         self.deadlines: list[float] = []
+
+    def is_passed_over(self, pod: Pod, set_name: str) -> bool:
+        """Whether a pool of the set has been kept for pods in vain while this one was pending."""
+        if set_name not in self._kept_since:
+            views = self._fleet.declared[set_name].pools
+            kept = (it for it in views if it.lease.use.kept_for == PODS and _is_open(it))
+            self._kept_since[set_name] = min(map(_idle_since, kept), default=math.inf)
+        due = max(self._kept_since[set_name], pod.started) + self._patience
+        self.deadlines.append(due)
+        return self._now >= due
 
     def bears_on(self, need: Need) -> bool:
         return any(key[0] == need.key for key in self._all)
