@@ -220,3 +220,20 @@ def test_a_label_stays_ours_while_an_update_that_brings_it_is_under_way():
 
     assert "team" in labels("RECONCILING")
     assert "team" not in labels("RUNNING")
+
+
+def test_pools_that_need_no_move_take_no_turn_in_a_surge():
+    def declared(disk):
+        keys = {"maxSurge": 1, "maxUnavailable": 0, "returnToPreferred": True, "diskSizeGb": disk}
+        return {"a": fixed(2, capacity=["on-demand", "spot"], **keys)}
+
+    world = World(declared(100)).pool("a", 1).declare(declared(200)).pool("a", 0)
+    assert [new.supersedes for new in world.plan().sets["a"].creates] == [specs.name("a", 1)]
+
+
+def test_a_holder_hears_of_no_loss_while_only_its_pools_lease_has_gone():
+    ask = request("job", 1, 1, waiter=True, has=(specs.name("a", 0),))
+    world = World({"a": fixed(1)}).pool("a", 0).requests(ask).having(leases={})
+    assert world.grants().replies == []
+    [reply] = world.having(nodes=[]).grants().replies
+    assert list(reply.ask.answer.losses) == [specs.name("a", 0)]

@@ -205,7 +205,7 @@ async def _contend(actors):
             # The successor of a pool that is held is one more to be had.
             world.umpire.forbids = not declared.return_to_preferred and "the waiter would not fit"
             with suppress(LeaseTimeout):
-                await ask(holder="middle", slices=2, priority=5, timeout=8)
+                await (await ask(holder="middle", slices=2, priority=5, timeout=8)).release()
         world.umpire.forbids = None
         autoscaler.stop()
         await running

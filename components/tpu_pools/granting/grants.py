@@ -230,6 +230,8 @@ class _Pass:
     def _reply(self, ask: SliceRequest) -> Reply | None:
         own = self._own.get((ask.set, ask.holder), [])
         outcome = self._assignment.of_job(ask.set, ask.holder)
+        if any(self._nodes.get(pool) for pool in ask.kept or () if pool not in self._leases):
+            return None  # Only its Lease has gone, and the fence is about to bring the hold back.
         if ask.waiter:
             answer, entering = self._to_holder(ask, own, outcome)
         else:

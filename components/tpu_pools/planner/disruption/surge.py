@@ -43,7 +43,8 @@ def asks(each: DeclaredSet, under_way: Sequence[Pair]) -> Iterator[Ask]:
     A pool on an entry that the set no longer has frees no room on the others. So it needs room for
     a successor even if it is to be deleted first.
     """
-    spec, paired, asked = each.spec, {view for pair in under_way for view in pair}, Counter[str]()
+    spec, paired = each.spec, {view for pair in under_way for view in pair}
+    asked = Counter[tuple[str, bool]]()
     old = (it for it in each.pools if it.outdated or spec.return_to_preferred)
     old = (it for it in old if not (it in paired or it.adopting or it.overdue or fault(each, it)))
     for place, view in enumerate(sorted(old, key=lambda it: _turn(each, it))):
@@ -52,8 +53,8 @@ def asks(each: DeclaredSet, under_way: Sequence[Pair]) -> Iterator[Ask]:
         if view.outdated:
             entries += [view.offer.key] if view.offer else []
             slots = max(0, spec.max_surge - len(under_way)) + is_homeless * spec.max_unavailable
-        asked[view.lease.facts.entry] += 1
-        if entries and asked[view.lease.facts.entry] <= slots:
+        if entries and asked[kind := (view.lease.facts.entry, bool(view.outdated))] < slots:
+            asked[kind] += 1
             fit = Fit(each.name, frozenset(entries), only_new=True)
             least = int(is_homeless and spec.scaling.bounds[0] > 0)
             yield Ask(Kind.SUCCESSOR, view.name, (fit,), least, since=place)
