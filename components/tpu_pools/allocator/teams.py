@@ -28,6 +28,7 @@ class Teams:
         self._supply = supply
         self.has_quotas = bool(supply.guarantees or supply.caps)
         self.held = self.freed_by(it for it in supply.slices if it.tenant and self.has_quotas).chips
+        """Without what is being preempted."""
         self.charged, self._leaving = self.held.copy(), Counter[Account]()
         self._reclaiming: set[Account] = set()
 

@@ -59,11 +59,8 @@ def _in_line(
     minimums: list[tuple[SetPlan, NewPool]] = []
     other_creates: list[tuple[SetPlan, NewPool]] = []
     for each in sets:
-        short = (
-            max(0, each.target.need - each.running - each.creating)
-            if each.creates and each.target.need
-            else 0
-        )
+        need = each.target.need if each.creates else 0
+        short = need and max(0, need - each.running - each.creating)
         minimums += ((each, new) for new in each.creates[:short])
         other_creates += ((each, new) for new in each.creates[short:])
     pools = [

@@ -27,13 +27,8 @@ def with_failed_pools(
     now: float,
 ) -> Notes:
     """Count each pool that has failed since the last round. Its lease then says that it has."""
-    if not (
-        notes.failures
-        or notes.forgiven
-        or notes.short_lived
-        or notes.refusals
-        or any(it.failure for it in pools)
-    ):
+    is_noted = notes.failures or notes.forgiven or notes.short_lived or notes.refusals
+    if not (is_noted or any(view.failure for view in pools)):
         return notes
     known = [view for view in pools if view.stored and view.stored.facts.failure]
     tries = {(view.lease.set, view.lease.facts.entry) for view in known}
@@ -62,9 +57,8 @@ def with_preemptions(
 ) -> Notes:
     """One preemption says little of an entry. Two short lives in a row start its back-off."""
     row = dict(notes.short_lived)
-    for view in (
-        it for it in pools if (row or it.lease.facts.preempted) and (it.ready or it.newly_preempted)
-    ):
+    telling = (view for view in pools if row or view.lease.facts.preempted)
+    for view in (view for view in telling if view.ready or view.newly_preempted):
         lease, life = view.lease, (view.name, view.lease.facts.ready_at or now)
         last = row.get(key := f"{lease.set}/{lease.facts.entry}")
         if now - life[1] >= SHORT_LIFE:

@@ -51,9 +51,8 @@ class Goal:
     def _covers(self, pool: PoolPlan) -> bool:
         if pool.view.adopting and not self.adopts:
             return False
-        return not (pool.reason and pool.reason.follows_demand) or pool.name in (
-            self.idle_at_first or ()
-        )
+        lacks_demand = pool.reason and pool.reason.follows_demand
+        return not lacks_demand or pool.name in (self.idle_at_first or ())
 
 
 def outstanding(plan: Plan) -> list[str]:
@@ -97,10 +96,10 @@ def _holding_up_a_roll(each: SetPlan) -> Iterator[tuple[str, Reason]]:
 
 def _under_way(plan: PoolPlan) -> Reason | None:
     view = plan.view
+    if isinstance(plan.verdict.waits, reasons.Dip):
+        return plan.verdict.waits
     if in_grace(view, plan.verdict) or isinstance(plan.obstacle, reasons.InGrace):
-        return (
-            plan.verdict.waits if isinstance(plan.verdict.waits, reasons.Dip) else reasons.InGrace()
-        )
+        return reasons.InGrace()
     if plan.obstacle or view.hung:
         return None
     if plan.fate is Fate.DELETE:

@@ -180,12 +180,8 @@ class Steps:
         taints = {FleetTaint.DRAINING: draining, FleetTaint.DRAINED: closed}
         step = _step(view, lease, frozenset(taint for taint in taints if taints[taint] and ours))
         if plan.verdict.evicts:
-            pods = (
-                ()
-                if plan.verdict.obstacle
-                else transitions.holders_pods(view.lease if view.lease.holder else lease, view.pods)
-            )
-            pods = [pod for pod in pods if pod.ends is None]
+            own = transitions.holders_pods(view.lease if view.lease.holder else lease, view.pods)
+            pods = [] if plan.verdict.obstacle else [pod for pod in own if pod.ends is None]
             step = replace(step, claimant=self._claimant(lease), evict=pods)
 
         if with_call:
@@ -281,12 +277,7 @@ class Steps:
 
     def _cancellation(self, plan: PoolPlan) -> SliceRequest | None:
         """A waiter loses an assigned pool only if no replacement is coming."""
-        if (
-            plan.waiter is None
-            or plan.reason is None
-            or plan.reason.is_replaced
-            or not plan.view.creating
-        ):
+        if not (plan.waiter and plan.reason and plan.view.creating) or plan.reason.is_replaced:
             return None
         why = self._words(reasons.PromiseWithdrawn(plan.name, plan.reason))
         return replace(plan.waiter, cancelled=why)

@@ -119,7 +119,7 @@ class Observer:
             nodes=await store.caches.read(GKE_NODES),
             pods=await store.caches.read(PODS) if with_pods else (),
         )
-        with suppress(FleetError):  # These only put reasons for waiting into words.
+        with suppress(FleetError):  # Jobs are served even if these cannot be read.
             snapshot = replace(
                 snapshot, writer=leases.writer, notes=documents.notes, pins=documents.pins
             )

@@ -34,9 +34,8 @@ def change_of(fleet: FleetSpec, plan: Plan, without_change: Plan) -> Change:
 
 def eventual(each: SetPlan) -> int:
     """How many pools the set will have."""
-    rolling = sum(
-        bool(p.reason and p.reason.is_replaced) for p in each.having(Fate.DELETE) if _counts(p)
-    )
+    deleted = (pool.reason for pool in each.having(Fate.DELETE) if pool.reason)
+    rolling = sum(why.is_replaced and why.still_counts for why in deleted)
     staying = sum(map(_counts, (*each.having(Fate.KEEP), *each.having(Fate.RETAIN))))
     surge = sum(bool(it.supersedes) for it in each.creates) + len(_superseded(each))
     return staying + rolling + len(each.creates) + each.deferred - surge

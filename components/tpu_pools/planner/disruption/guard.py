@@ -55,10 +55,9 @@ def preempt(lease: PoolLease, verdict: Verdict, now: float, ttl: transitions.Ttl
     notice = lease.phase.notice
     assert notice
     ended = transitions.end(lease, PREEMPTED, now, now, ttl, f"for {notice.claimant}")
-    # Its pods are those that have started by now, also where a job-bound set has no lease.
-    at = ended.use.ended if notice.served or lease.holder else now
-    cooling = ended.use.cooling if notice.served or lease.holder else Cooling.RELEASED
-    return ended.having(notice=replace(notice, served=True), ended=at, cooling=cooling)
+    if not (lease.holder or notice.served):  # Only pods hold it, so their job ends now.
+        ended = ended.having(ended=now, cooling=Cooling.RELEASED)
+    return ended.having(notice=replace(notice, served=True))
 
 
 def force_replacement(
