@@ -237,3 +237,13 @@ def test_a_holder_hears_of_no_loss_while_only_its_pools_lease_has_gone():
     assert world.grants().replies == []
     [reply] = world.having(nodes=[]).grants().replies
     assert list(reply.ask.answer.losses) == [specs.name("a", 0)]
+
+
+def test_a_job_does_not_re_attach_to_a_pool_with_no_nodes_until_a_round_has_seen_that():
+    def told(**facts):
+        world = World({"a": fixed(1)}).pool("a", 0, **held(), **facts).having(nodes=[])
+        return [
+            it.pools for it in world.requests(request("job", 1, 1, waiter=True)).grants().replies
+        ]
+
+    assert (told(), told(unready_since=NOW)) == ([], [[specs.name("a", 0)]])

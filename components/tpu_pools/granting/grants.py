@@ -230,8 +230,8 @@ class _Pass:
     def _reply(self, ask: SliceRequest) -> Reply | None:
         own = self._own.get((ask.set, ask.holder), [])
         outcome = self._assignment.of_job(ask.set, ask.holder)
-        if any(self._nodes.get(pool) for pool in ask.kept or () if pool not in self._leases):
-            return None  # Only its Lease has gone, and the fence is about to bring the hold back.
+        if ask.waiter and self._is_in_doubt(ask, own):
+            return None
         if ask.waiter:
             answer, entering = self._to_holder(ask, own, outcome)
         else:
@@ -244,6 +244,17 @@ class _Pass:
         elif not entering and ask.answer and ask.answer.is_like(answer):
             return None
         return Reply(ask.answered(answer, self._now), entering)
+
+    def _is_in_doubt(self, ask: SliceRequest, own: Sequence[PoolLease]) -> bool:
+        """Whether a pool's Lease and its nodes disagree, so that a round has to look first.
+
+        If only the Lease has gone, the fence brings the hold back. If the nodes have, so may the
+        pool, and a job that re-attaches must not be handed it.
+        """
+        if ask.kept is not None:
+            return any(self._nodes.get(pool) for pool in ask.kept if pool not in self._leases)
+        bare = (lease.facts for lease in own if not self._nodes.get(lease.pool))
+        return any(it.ready_at and not it.dormant and it.unready_since is None for it in bare)
 
     def _to_holder(
         self, ask: SliceRequest, own: Sequence[PoolLease], outcome: Outcome | None
