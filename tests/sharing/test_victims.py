@@ -356,3 +356,17 @@ async def test_a_raised_minimum_preempts_the_most_urgent_job_of_a_higher_set(sta
         [False, True],
         ["a", "b"],
     )
+
+
+@staged
+async def test_an_elastic_job_is_not_told_to_shrink_for_a_gang_that_cannot_fit_beside_its_least(
+    stage,
+):
+    sets = {"a": demand(0, 3, **RESERVED, **PREEMPTIBLE), "b": demand(0, 3, priority=1, **RESERVED)}
+    keys = {"teams": {"red": team(guaranteed=2)}, "limits": {"patience": 60}}
+    scene = await running(stage, sets, reserved=3, **keys)
+    request = await scene.jobs.request("a", holder="job", team="red", scaling=Elastic(2, 3))
+    await scene.hold("job", slices=3, team="red")
+    await scene.ask("gang", "b", slices=2)
+    await sleep(90)
+    assert ((await scene.why("gang"))[0], await request.granted()) == ("out-of-patience", 3)

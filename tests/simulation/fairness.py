@@ -271,7 +271,7 @@ class Judge:
             why = "it is left with a part of its least"
         elif winner:
             why = seen.protection(winner, victim.holder, taken, all_taken)
-            self._check_turns(winner, victim)
+            self._check_turns(winner, victim, is_stopped=all(it.claimant for it in own))
         elif short := self._fleet.sets.get(claimant.removeprefix("set ")):
             why = len(before.open_in(short.name)) >= short.least and "that set has its minimum"
         else:
@@ -279,10 +279,11 @@ class Judge:
         if why:
             self._violated("unlawful victim", f"{winner or claimant} preempts {victim}, but {why}")
 
-    def _check_turns(self, winner, victim):
+    def _check_turns(self, winner, victim, is_stopped):
         """The tables may turn, but only after another job of their teams has come or gone."""
         pair, teams = (winner.holder, victim.holder), (winner.team, victim.team)
-        self._won[pair] = winner
+        if is_stopped:  # A job that only shrinks does not ask again for that.
+            self._won[pair] = winner
         if self._won.get(pair[::-1]) == victim:
             served = min(it.since for it in self._last.holds[victim.holder])
             others = (it for it in self._moved if it not in pair and self._jobs[it].team in teams)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from tpu_pools.allocator.room import Need, Room
+from tpu_pools.allocator.search import Search
 from tpu_pools.allocator.teams import Freed, Teams
 from tpu_pools.allocator.victims import Victims
 from tpu_pools.model.asks import Ask, Kind, Outcome
@@ -17,7 +18,7 @@ class Prospects:
         """`room` is as the minimums have left it: those ahead in line will be served and gone."""
         self._supply, self._room, self._teams, self._victims = supply, room, teams, victims
         self._used = teams.held.copy()
-        self._freed: dict[object, Freed] = {}
+        self._freed: dict[object, tuple[set[Slice], Freed]] = {}
         self._known: dict[object, bool] = {}
 
     @cached_property
@@ -36,9 +37,11 @@ class Prospects:
         """Whether it fits beside the holds that it has waited on for too long."""
         if not (lasting := self.lasting(outcome.ask)):
             return self._fits(outcome, need, 0)
-        # Most asks fit beside all old holds, with no victim. That is worked out once for them all.
+        # Most asks fit beside all old holds. That is worked out once for them all.
         old = bisect(self._starts, self._supply.now - self._supply.patience)
-        return self._fits(outcome, need, old) or self._fits(outcome, need, lasting, preempts=True)
+        if self._fits(outcome, need, old) or self._fits(outcome, need, lasting):
+            return True
+        return bool(self._victims.sets) and self._fits_by_preempting(outcome, need, lasting)
 
     def lasting(self, ask: Ask) -> int:
         """How many holds, oldest first, it no longer counts on.
@@ -68,21 +71,27 @@ class Prospects:
     def _starts(self) -> list[float]:
         return [it.tenant.since for it in self._holds if it.tenant]
 
-    def _fits(self, outcome: Outcome, need: Need, lasting: int, *, preempts: bool = False) -> bool:
-        ask, victims = outcome.ask, self._victims
-        may_preempt = preempts and victims.sets
-        rank = (ask.kind, ask.set, ask.team, ask.priority, outcome.borrows)
-        ending = lasting, ask.held, rank if may_preempt else None
-        if (key := (need, ask.team, ending)) in self._known:
-            return self._known[key]
-        if ending not in self._freed:
-            old = self._holds[:lasting] if may_preempt else ()
-            old = [
-                it for it in old if it.tenant and victims.outranks(outcome, it.lot.set, it.tenant)
-            ]
-            holds, own = (*old, *self._holds[lasting:]), set(ask.held)
-            self._freed[ending] = self._teams.freed_by(it for it in holds if it.name not in own)
-        freed = self._freed[ending]
-        fits = self._teams.allows(ask, need, self._used - freed.chips)
-        self._known[key] = fits and not self._room.way(need, freed.lots, When.SOON).lacking
+    def _fits(self, outcome: Outcome, need: Need, lasting: int) -> bool:
+        ask = outcome.ask
+        if (key := (need, ask.team, lasting, ask.held)) not in self._known:
+            freed = self._ending(ask, lasting)[1]
+            fits = self._teams.allows(ask, need, self._used - freed.chips)
+            self._known[key] = fits and not self._room.way(need, freed.lots, When.SOON).lacking
         return self._known[key]
+
+    def _fits_by_preempting(self, outcome: Outcome, need: Need, lasting: int) -> bool:
+        ask = outcome.ask
+        rank = ask.kind, ask.priority, outcome.borrows
+        if (key := (need, ask.team, lasting, ask.held, rank)) not in self._known:
+            slices, freed = self._ending(ask, lasting)
+            search = Search(self._teams, self._room, ask, need, slices, self._used, freed)
+            self._known[key] = self._victims.would_do(outcome, search)
+        return self._known[key]
+
+    def _ending(self, ask: Ask, lasting: int) -> tuple[set[Slice], Freed]:
+        """The holds that it still counts on to end."""
+        if (key := (lasting, ask.held)) not in self._freed:
+            own = set(ask.held)
+            slices = {it for it in self._holds[lasting:] if it.name not in own}
+            self._freed[key] = slices, self._teams.freed_by(slices)
+        return self._freed[key]

@@ -1,5 +1,6 @@
 """Choosing victims that are enough for a need, and no more than that."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,7 +8,7 @@ from functools import cached_property
 from tpu_pools.allocator.room import Need, Room
 from tpu_pools.allocator.teams import Freed, Teams
 from tpu_pools.model.asks import Ask, Kind
-from tpu_pools.model.supply import Account, Slice, Tenant
+from tpu_pools.model.supply import Account, Slice, Tenant, When
 
 _MOST_RETRIES = 5000
 """Guarantees make the choice a knapsack problem, so going back on it has a bound."""
@@ -65,7 +66,10 @@ class Search:
     ask: Ask
     need: Need
     taken: Set[Slice]
-    """For asks further ahead."""
+    """For asks further ahead, or ending anyway."""
+    charged: Counter[Account]
+    ending: Freed | None = None
+    """If given, the search is for a later time, when these holds have ended."""
     spares_guarantees: bool = False
 
     def run(self, candidates: Sequence[tuple[Victim, int]], *, has_guarantees: bool) -> Set[Slice]:
@@ -115,10 +119,11 @@ class Search:
         return None
 
     def _lacks(self, freed: Freed) -> int:
-        way, teams = self.room.way(self.need, freed.lots), self.teams
-        is_capped = teams.has_quotas and not teams.allows(
-            self.ask, self.need, teams.charged - freed.chips
-        )
+        teams, by = self.teams, When.SOON if self.ending else When.NOW
+        freed = freed + self.ending if self.ending else freed
+        way = self.room.way(self.need, freed.lots, by)
+        charged = self.charged - freed.chips if teams.has_quotas else None
+        is_capped = not teams.allows(self.ask, self.need, charged)
         slices = (Use.SLICES | Use.ROOM) * bool(way.lacking)
         return slices | Use.CHIPS * way.has_room | Use.CAP * is_capped
 
@@ -138,6 +143,7 @@ class Search:
         if teams.guarantee(account) and not (is_own or victim.tenant.is_leaving):
             smallest[account] = min(victim.asks_again, smallest.get(account, victim.asks_again))
             beyond = teams.held[account] - freed.chips[account] - teams.guarantee(account)
+            beyond -= self.ending.chips[account] if self.ending else 0
             is_lawful = beyond + smallest[account] > 0 or self.ask.kind <= Kind.MINIMUM
             if not is_lawful or (self.spares_guarantees and beyond < 0):
                 return None

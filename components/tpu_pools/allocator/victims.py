@@ -45,7 +45,9 @@ class Victims:
         """
         ways = []
         for need in needs if self.sets else ():
-            search = Search(self._teams, room, winner.ask, need, self.taken.keys())
+            search = Search(
+                self._teams, room, winner.ask, need, self.taken.keys(), self._teams.charged
+            )
             candidates = self._candidates(winner, need, room, awaited)
             if slices := search.run(candidates, has_guarantees=bool(self._supply.guarantees)):
                 ways.append((need, sorted(slices, key=lambda it: by_number(it.name))))
@@ -53,6 +55,11 @@ class Victims:
             self.taken |= dict.fromkeys(found[1], winner.ask)
             self._teams.preempt(winner, found[1])
         return found
+
+    def would_do(self, winner: Outcome, search: Search) -> bool:
+        """Whether some would be enough at a later time. Nothing is taken."""
+        candidates = self._candidates(winner, search.need, search.room, set())
+        return bool(search.run(candidates, has_guarantees=False))
 
     def _candidates(
         self, winner: Outcome, need: Need, room: Room, awaited: Set[str | None]
