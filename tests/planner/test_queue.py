@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.specs import ZONE, elastic
+from tests.support.specs import ZONE, demand, elastic
 from tests.support.world import NOW, World, held, request
 from tpu_pools.model.stored.answer import Answer
 
@@ -89,3 +89,20 @@ def test_a_request_without_a_lease_is_credited_the_slices_that_it_runs_on():
 def test_a_request_lives_for_180_seconds_unless_it_is_cancelled():
     assert [request("a", 1, 1).wants(NOW + age) for age in (179.9, 180)] == [True, False]
     assert not request("a", 1, 1, cancelled="removed").wants(NOW)
+
+
+def test_one_try_at_what_a_request_was_granted_keeps_that_requests_rank():
+    """Its least is within its team's guarantee. With its extra it would borrow, behind a gang."""
+    sets = {
+        "a": demand(0, 2, capacity=[{"reservation": "r"}, {"type": "spot", "max": 1}]),
+        "b": demand(0, 1, capacity={"reservation": "r"}),
+    }
+    keys = {
+        "reservations": {"r": {"name": "r", "chips": 8}},
+        "teams": {"blue": {"guaranteed": {"v6e": 8}}},
+    }
+    standing, older = request("job", 1, 2, team="blue", since=2), waiter("older", 1, set_name="b")
+    world = World(sets, **keys).pool("a", 0).pool("a", 1, entry=1).requests(standing, older)
+    assert world.granted()["job"] == 2
+    world.requests(standing, older, waiter("job", 2, team="blue", once=True, since=3))
+    assert [lease.holder for lease in world.grants().leases] == ["job", "job"]

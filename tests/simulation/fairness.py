@@ -225,7 +225,8 @@ class Judge:
                     continue
                 self._world.tally["grants beside a waiter"] += 1
                 is_behind = holder in undone.holds or undone.outranks(other, ask)
-                # What a job has beyond its least stands behind everyone.
+                # What a job has beyond its least stands behind everyone. Its least may be reserved.
+                new.sort(key=lambda it: it.entry.is_reserved)
                 beyond = len(new) if is_behind else len(own) - ask.least
                 self._check_passing(undone, seen, ask, other, new[:beyond])
 

@@ -93,7 +93,7 @@ class Rest:
         has = len(ask.held) + len(outcome.slices) + outcome.demand
         if ask.most <= has or not (outcome.status is Status.WHOLE or outcome.demand):
             return has
-        more = max(0, min(ask.most - has, self._teams.room(ask, fit.set)))
+        more = max(0, min(ask.most - has, self._teams.room_now(ask, fit.set)))
         if outcome.status is Status.WHOLE:
             own = outcome.slices[0] if outcome.slices else held[ask.held[0]]
             way = self._stock.way(Need(fit, own.lot.zone if ask.one_zone else None, more))

@@ -45,7 +45,7 @@ class Teams:
         ask = outcome.ask
         if outcome.borrows and self.account(ask.team, set_name) in self._reclaiming:
             return True
-        return bool(self._leaving) and self.room(ask, set_name, self.charged + self._leaving) < 0
+        return bool(self._leaving) and self.room_now(ask, set_name) < 0
 
     def account(self, team: str, set_name: str) -> Account:
         return team, self._supply.sets[set_name].generation
@@ -81,6 +81,10 @@ class Teams:
             return sys.maxsize
         chips = (self.charged if charged is None else charged)[account]
         return (cap - chips) // self._supply.sets[set_name].chips
+
+    def room_now(self, ask: Ask, set_name: str) -> int:
+        """While the victims are still there."""
+        return self.room(ask, set_name, self.charged + self._leaving)
 
     def allows(self, ask: Ask, need: Need, charged: Counter[Account] | None = None) -> bool:
         return need.slices <= self.room(ask, need.fit.set, charged)

@@ -188,12 +188,15 @@ class _Pass:
         for ask in (it for it in self._asks if it.waiter and it.is_open):
             if (outcome := self._assignment.of_job(ask.set, ask.holder)) is None:
                 continue
-            own = [it.name for it in outcome.slices if it.name in self._leases]
-            if outcome.is_ready and not self._recovering:
-                for pool in own:
+            short = ask.max - sum(bool(self._leases[it].holder) for it in outcome.ask.held)
+            ready = [
+                it.name for it in (*outcome.slices, *outcome.extras) if it.ready and not it.tenant
+            ]
+            if outcome.is_ready and len(ready) >= short and not self._recovering:
+                for pool in ready[: max(0, short)]:
                     self._grant(pool, ask)
-            elif not self._record.spec.sets[ask.set].job:
-                self._aside |= dict.fromkeys(own, ask.holder)
+            elif not (ask.once or self._record.spec.sets[ask.set].job):
+                self._aside |= {it.name: ask.holder for it in outcome.slices}
 
     def _swap(self, spoilt: Sequence[tuple[SliceRequest, PoolLease]]) -> None:
         """Each spoilt pool, for one that no ask needs."""

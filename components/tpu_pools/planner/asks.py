@@ -41,7 +41,8 @@ def of_jobs(fleet: FleetView, each: DeclaredSet, slices: Sequence[Slice]) -> Ite
 
     fits = (Fit(each.name),)
     for holder, both in by_holder.items():
-        first = max(both, key=lambda it: it.waiter) if both[1:] else both[0]
+        # One try at what a request was granted, extras included, keeps that request's rank.
+        first = min(both, key=lambda it: 0 if it.waiter and not it.once else _least(it))
         own, team = held.get(holder, []), fleet.spec.team_named(first.team)
         if not first.waiter:
             # Pods without a lease do not say whose they are. They are credited to a requester of
@@ -52,7 +53,7 @@ def of_jobs(fleet: FleetView, each: DeclaredSet, slices: Sequence[Slice]) -> Ite
             Kind.JOB,
             holder,
             fits,
-            least=first.max if first.waiter else min(max(first.min, 1), first.max),
+            least=_least(first),
             most=max(it.max for it in both),
             team=team,
             priority=both[0].priority,
@@ -61,3 +62,7 @@ def of_jobs(fleet: FleetView, each: DeclaredSet, slices: Sequence[Slice]) -> Ite
             one_zone=True,
             waits=not all(it.once for it in both),
         )
+
+
+def _least(request: SliceRequest) -> int:
+    return request.max if request.waiter else min(max(request.min, 1), request.max)
