@@ -63,6 +63,7 @@ def traces(box: Sandbox, sizes: Sizes) -> Runs:
 def scarce(box: Sandbox, sizes: Sizes) -> Runs:
     """A job of n slices takes one of 8n chips instead, so that four shapes share a reservation."""
     assert sizes.traces
+    ours = Ours(box)
     for name, chips in RESERVATIONS.items():
         with (sizes.traces / f"{name}.csv").open() as file:
             rows = [
@@ -78,7 +79,7 @@ def scarce(box: Sandbox, sizes: Sizes) -> Runs:
             )
             for size in sorted({size for *_, size in rows})
         }
-        ours = Ours(box).declare(sets, {"reservations": {"r": {"name": "r", "chips": chips}}})
+        ours.declare(sets, {"reservations": {"r": {"name": "r", "chips": chips}}})
         yield f"{name}, four shapes on {chips} chips", _outcome(_simulate(ours, jobs))
 
 
