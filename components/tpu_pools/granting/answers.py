@@ -1,37 +1,176 @@
-"""Putting what a holder has, and has lost, into its answer."""
+"""Each ask's answer: what its holder has, what it has lost, and why it waits."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from tpu_pools.leasing import fences
+from tpu_pools.granting.waiting import Waiting
+from tpu_pools.leasing import fences, holds
 from tpu_pools.model import reasons
-from tpu_pools.model.asks import Outcome
-from tpu_pools.model.reasons import Wording
+from tpu_pools.model.asks import Assignment, Outcome
+from tpu_pools.model.reasons import Reason, Wording
 from tpu_pools.model.snapshot import Node, Snapshot, is_ready
-from tpu_pools.model.stored.answer import Loss, Slice, Way
+from tpu_pools.model.stored.answer import Answer, Loss, Slice, Told, Way
 from tpu_pools.model.stored.entry import PREEMPTED
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.request import SliceRequest
+from tpu_pools.model.views import DeclaredSet, FleetView
+from tpu_pools.planner.bounds import limits_on
 from tpu_pools.spec.names import by_number
 from tpu_pools.spec.values import clipped
 
 
-def groups(
-    snapshot: Snapshot, own: Iterable[PoolLease], words: Wording
-) -> tuple[tuple[Slice, tuple[str, ...]], ...]:
-    alike = defaultdict(list)
-    for lease in sorted(own, key=lambda lease: by_number(lease.pool)):
-        alike[_slice(snapshot, lease, words)].append(lease.pool)
-    return tuple((each, tuple(pools)) for each, pools in alike.items())
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A write of an ask, once the writes of these pools have succeeded."""
+
+    ask: SliceRequest
+    pools: Sequence[str] = ()
+    removes: bool = False
 
 
-def losses(
-    ask: SliceRequest, own: Sequence[PoolLease], leases: Mapping[str, PoolLease], words: Wording
-) -> dict[str, Loss]:
-    """The pools that the ask counts on, and does not hold. The first reason for each stands."""
-    held, known = {lease.pool for lease in own}, ask.reply.losses if ask.reply else {}
-    found = {pool: _loss(ask, leases.get(pool), words) for pool in set(ask.kept or ()) - held}
-    return {pool: loss for pool, loss in sorted({**found, **known}.items()) if pool not in held}
+@dataclass
+class Answers:
+    """Of the fleet as a pass's grants leave it."""
+
+    snapshot: Snapshot
+    leases: Mapping[str, PoolLease]
+    nodes: Mapping[str, Sequence[Node]]
+    view: Callable[[], FleetView]
+    assignment: Assignment
+    words: Wording
+    swapped: Mapping[str, str]
+    """The pools that their holders lose to a stranger's pod, with the reason."""
+    refused: Mapping[str, str]
+    """Those that took no fence, with the reason."""
+
+    def reply(self, ask: SliceRequest) -> Reply | None:
+        """None if the ask has nothing new to hear."""
+        own = self._own.get((ask.set, ask.holder), [])
+        outcome = self.assignment.of_job(ask.set, ask.holder)
+        if ask.waiter and self._is_in_doubt(ask, own):
+            return None
+        if ask.waiter:
+            answer, entering = self._to_holder(ask, own, outcome)
+        else:
+            spared = sum(not lease.phase.notice for lease in own)
+            slices = granted(outcome, self.leases, self.nodes) if outcome else 0
+            answer, entering = Answer(serial=ask.serial, granted=slices), []
+            answer = replace(answer, spared=spared if spared < len(own) else None)
+        if ask.is_open and not answer.served and self._is_removed(ask.set):
+            ask = replace(ask, cancelled=self.words(reasons.SetGone(ask.set)))
+        elif not entering and ask.answer and ask.answer.is_like(answer):
+            return None
+        return Reply(ask.answered(answer, self.snapshot.now), entering)
+
+    @cached_property
+    def _own(self) -> Mapping[tuple[str, str], list[PoolLease]]:
+        return holds.by_holder(self.leases.values())
+
+    @cached_property
+    def _waiting(self) -> Waiting:
+        fleet = self.view()
+
+        def obstacles(each: DeclaredSet) -> list[Reason]:
+            noted = map(reasons.noted, fleet.notes.obstacles.get(each.name, ()))
+            outcomes = self.assignment.outcomes.values()
+            is_short = any(it.demand and it.ask.set == each.name for it in outcomes)
+            return [*filter(None, noted), *(limits_on(fleet, each) if is_short else ())]
+
+        return Waiting(fleet, self.assignment, obstacles)
+
+    def _is_in_doubt(self, ask: SliceRequest, own: Sequence[PoolLease]) -> bool:
+        """Whether a pool's Lease and its nodes disagree, so that a round has to look first.
+
+        If only the Lease has gone, the fence brings the hold back. If the nodes have, so may the
+        pool, and a job that re-attaches must not be handed it.
+        """
+        if ask.kept is not None:
+            return any(self.nodes.get(pool) for pool in ask.kept if pool not in self.leases)
+        bare = (lease.facts for lease in own if not self.nodes.get(lease.pool))
+        return any(it.ready_at and not it.dormant and it.unready_since is None for it in bare)
+
+    def _is_removed(self, set_name: str) -> bool:
+        """A record that is damaged, or from a backup, may only have lost the set."""
+        record = self.snapshot.record
+        if not record or set_name in record.spec.sets or record.damage:
+            return False
+        return record.knows(set_name) or all(it.set != set_name for it in self.leases.values())
+
+    def _to_holder(
+        self, ask: SliceRequest, own: Sequence[PoolLease], outcome: Outcome | None
+    ) -> tuple[Answer, list[str]]:
+        """With the pools that enter the answer."""
+        told = ask.reply.slices if ask.reply else {}
+        own = [lease for lease in own if lease.pool not in self.swapped]
+        served = len(own) >= ask.max or bool(ask.reply and ask.reply.served)
+        new = [it.pool for it in own if it.pool not in told and holds.is_grant_to(ask, it)]
+        unfenced = [pool for pool in new if pool in self.refused]
+        why: list[Reason] = [reasons.FenceRefused(it, self.refused[it]) for it in unfenced[:1]]
+        if why or not served:
+            own, served = [it for it in own if it.pool not in new], served and not ask.is_open
+        if not (served or why) and outcome and ask.is_open:
+            why += self._waiting.why(outcome, briefly=True)
+        answer = Answer(
+            serial=ask.serial,
+            served=served,
+            groups=self._groups(ask, own) if own else (),
+            losses=self._losses(ask, own) if ask.kept or ask.reply else {},
+            waiting=self._told(ask, why),
+        )
+        return answer, [lease.pool for lease in own if lease.pool not in told]
+
+    def _told(self, ask: SliceRequest, why: Sequence[Reason]) -> tuple[Told, ...]:
+        if ask.reply and [it.kind for it in ask.reply.waiting] == [it.kind for it in why]:
+            return ask.reply.waiting
+        return tuple(Told(it.kind, self.words(it), it.details) for it in why)
+
+    def _groups(
+        self, ask: SliceRequest, own: Iterable[PoolLease]
+    ) -> tuple[tuple[Slice, tuple[str, ...]], ...]:
+        alike = defaultdict(list)
+        for lease in sorted(own, key=lambda lease: by_number(lease.pool)):
+            alike[self._slice(ask, lease)].append(lease.pool)
+        return tuple((each, tuple(pools)) for each, pools in alike.items())
+
+    def _slice(self, ask: SliceRequest, lease: PoolLease) -> Slice:
+        nodes, pods = self.snapshot.nodes_of.get(lease.pool, ()), self.snapshot.pods_on(lease.pool)
+        node = next((it for it in nodes if it.topology), None)
+        strangers = sorted(it.name for it in fences.trespassers(lease, pods))
+        why = lease.why_no_work or next(map(reasons.Stranger, strangers), None)
+        return Slice(
+            hosts=lease.facts.hosts,
+            accelerator=node.accelerator if node else "",
+            topology=node.topology if node else "",
+            dormant=lease.facts.dormant,
+            is_new=holds.is_grant_to(ask, lease),
+            preempted=lease.facts.preempted,
+            has_pods=lease.use.pod is not None,
+            draining=not lease.accepts_work,
+            trouble=clipped(self.words(why), 400) if why else None,
+            deadline=lease.phase.notice.deadline if lease.phase.notice else None,
+        )
+
+    def _losses(self, ask: SliceRequest, own: Sequence[PoolLease]) -> dict[str, Loss]:
+        """The pools that the ask counts on, and does not hold. The first reason for each stands."""
+        held, known = {lease.pool for lease in own}, ask.reply.losses if ask.reply else {}
+        lost = {pool: self._loss(ask, pool) for pool in set(ask.kept or ()) - held} | dict(known)
+        lost |= {it: Loss(Way.SWAPPED, self.swapped[it]) for it in lost.keys() & self.swapped}
+        return {pool: loss for pool, loss in sorted(lost.items()) if pool not in held}
+
+    def _loss(self, ask: SliceRequest, pool: str) -> Loss:
+        if (lease := self.leases.get(pool)) is None:
+            return Loss(Way.LOST, self.words(reasons.PoolGone()))
+        former, notice = lease.use.former, lease.phase.notice
+        end = former.end if former and former.holder == ask.holder else None
+        claimant = notice.claimant if notice else None
+        if end and end.kind == PREEMPTED:
+            claimant = (end.reason or "").removeprefix("for ")
+        why = reasons.HoldEnded(
+            claimant, None if lease.is_open else lease.phase.reason, lease.holder
+        )
+        return Loss(Way.RECLAIMED if claimant else Way.LOST, clipped(self.words(why), 400))
 
 
 def granted(
@@ -47,33 +186,3 @@ def granted(
     kept = sum(lease.phase.outdated or lease.accepts_work for lease in own)
     more = sum(it.ready and not it.tenant for it in (*outcome.slices, *outcome.extras))
     return max(kept + more if kept + more >= least else kept, min(least, len(own)))
-
-
-def _slice(snapshot: Snapshot, lease: PoolLease, words: Wording) -> Slice:
-    node = next((it for it in snapshot.nodes_of.get(lease.pool, ()) if it.topology), None)
-    strangers = sorted(it.name for it in fences.trespassers(lease, snapshot.pods_on(lease.pool)))
-    why = lease.why_no_work or next(map(reasons.Stranger, strangers), None)
-    return Slice(
-        hosts=lease.facts.hosts,
-        accelerator=node.accelerator if node else "",
-        topology=node.topology if node else "",
-        dormant=lease.facts.dormant,
-        is_new=bool(lease.use.hold and lease.use.hold.is_new),
-        preempted=lease.facts.preempted,
-        has_pods=lease.use.pod is not None,
-        draining=not lease.accepts_work,
-        trouble=clipped(words(why), 400) if why else None,
-        deadline=lease.phase.notice.deadline if lease.phase.notice else None,
-    )
-
-
-def _loss(ask: SliceRequest, lease: PoolLease | None, words: Wording) -> Loss:
-    if lease is None:
-        return Loss(Way.LOST, words(reasons.PoolGone()))
-    former, notice = lease.use.former, lease.phase.notice
-    end = former.end if former and former.holder == ask.holder else None
-    claimant = notice.claimant if notice else None
-    if end and end.kind == PREEMPTED:
-        claimant = (end.reason or "").removeprefix("for ")
-    why = reasons.HoldEnded(claimant, None if lease.is_open else lease.phase.reason, lease.holder)
-    return Loss(Way.RECLAIMED if claimant else Way.LOST, clipped(words(why), 400))

@@ -1,4 +1,4 @@
-"""The second half of a grant pass: who gets which pools, their fences, and each ask's answer.
+"""The second half of a grant pass: who gets which pools, and their fences.
 
 A pool enters an answer only after a swap of its Lease in the same pass, and once it is fenced.
 """
@@ -6,41 +6,28 @@ A pool enters an answer only after a swap of its Lease in the same pass, and onc
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import islice
 
-from tpu_pools.granting import answers
+from tpu_pools.granting.answers import Answers, Reply
 from tpu_pools.granting.view import view_of
-from tpu_pools.granting.waiting import Waiting
 from tpu_pools.leasing import fences, holds, recovery, transitions
 from tpu_pools.leasing.transitions import Ttl
 from tpu_pools.model import reasons
-from tpu_pools.model.asks import Assignment, Outcome
+from tpu_pools.model.asks import Assignment
 from tpu_pools.model.quotas import Quotas
-from tpu_pools.model.reasons import Reason, Wording
+from tpu_pools.model.reasons import Wording
 from tpu_pools.model.snapshot import Node, Snapshot, is_ready, nodes_by_pool
-from tpu_pools.model.stored.answer import Answer, Loss, Told, Way
 from tpu_pools.model.stored.base import TICK
 from tpu_pools.model.stored.hold import Hold
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.request import SliceRequest
-from tpu_pools.model.views import DeclaredSet, FleetView
+from tpu_pools.model.views import FleetView
 from tpu_pools.planner.allocate import allocate
-from tpu_pools.planner.bounds import limits_on
 from tpu_pools.spec.names import POOL_LABEL, by_number
 
 _RECHECK = 2.0
 _MOST_COURTESIES = 64
 """Writes that give nobody a pool. A crowd's first answers must not hold up the next grant."""
-
-
-@dataclass(frozen=True, slots=True)
-class Reply:
-    """A write of an ask, once the writes of these pools have succeeded."""
-
-    ask: SliceRequest
-    pools: Sequence[str] = ()
-    removes: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +81,7 @@ class _Pass:
         }
         """The pools that their holders lose to a stranger's pod, with the reason."""
         self._assignment, self._due = Assignment(), list[float]()
+        self._fleet: FleetView | None = None
         self._aside: dict[str, str] = {}
         """By pool, the waiter for whom it is set aside."""
 
@@ -110,8 +98,20 @@ class _Pass:
         if spoilt and not self._recovering:
             self._swap(spoilt)
         self._own = holds.by_holder(self._leases.values())
-        replies = map(self._reply, self._asks)
-        found = [*filter(None, replies), *self._removals()]
+        answers = Answers(
+            self._snapshot,
+            dict(self._leases),
+            self._nodes,
+            self._view,
+            self._assignment,
+            self._words,
+            swapped=self._swapped,
+            refused=self._refused,
+        )
+        found = [*filter(None, map(answers.reply, self._asks)), *self._removals()]
+        for reply in (it for it in found if not it.removes):
+            for pool in reply.pools:
+                self._put(transitions.confirm(self._leases[pool], reply.ask, self._now))
         urgent = [it for it in found if it.pools]
         return Grants(
             leases=[self._leases[pool] for pool in sorted(self._changed)],
@@ -129,24 +129,14 @@ class _Pass:
     def _put(self, lease: PoolLease) -> None:
         self._leases[lease.pool] = lease
         self._changed.add(lease.pool)
+        self._fleet = None
 
     def _view(self) -> FleetView:
-        inherited = (it for it in self._snapshot.requests if not it.serial)
-        asks = (*self._asks, *inherited)
-        return view_of(self._snapshot, self._leases.values(), self._nodes, asks)
-
-    @cached_property
-    def _waiting(self) -> Waiting:
-        """Of the fleet as this pass's grants leave it."""
-        fleet = self._view()
-
-        def obstacles(each: DeclaredSet) -> list[Reason]:
-            noted = map(reasons.noted, fleet.notes.obstacles.get(each.name, ()))
-            outcomes = self._assignment.outcomes.values()
-            is_short = any(it.demand and it.ask.set == each.name for it in outcomes)
-            return [*filter(None, noted), *(limits_on(fleet, each) if is_short else ())]
-
-        return Waiting(fleet, self._assignment, obstacles)
+        """The fleet as this pass has left it so far."""
+        if self._fleet is None:
+            asks = (*self._asks, *(it for it in self._snapshot.requests if not it.serial))
+            self._fleet = view_of(self._snapshot, self._leases.values(), self._nodes, asks)
+        return self._fleet
 
     def _give_back_to_the_expired(self) -> None:
         expired = defaultdict(list)
@@ -229,85 +219,6 @@ class _Pass:
             is_served = ask and ask.reply and self._is_heard(ask) and not ask.is_open
             if ask and is_served and lease.pool not in named and ask.set in self._record.spec.sets:
                 yield ask, lease
-
-    def _reply(self, ask: SliceRequest) -> Reply | None:
-        own = self._own.get((ask.set, ask.holder), [])
-        outcome = self._assignment.of_job(ask.set, ask.holder)
-        if ask.waiter and self._is_in_doubt(ask, own):
-            return None
-        if ask.waiter:
-            answer, entering = self._to_holder(ask, own, outcome)
-        else:
-            spared = sum(not lease.phase.notice for lease in own)
-            granted = answers.granted(outcome, self._leases, self._nodes) if outcome else 0
-            answer, entering = Answer(serial=ask.serial, granted=granted), []
-            answer = replace(answer, spared=spared if spared < len(own) else None)
-        if ask.is_open and not answer.served and self._is_removed(ask.set):
-            ask = replace(ask, cancelled=self._words(reasons.SetGone(ask.set)))
-        elif not entering and ask.answer and ask.answer.is_like(answer):
-            return None
-        return Reply(ask.answered(answer, self._now), entering)
-
-    def _is_in_doubt(self, ask: SliceRequest, own: Sequence[PoolLease]) -> bool:
-        """Whether a pool's Lease and its nodes disagree, so that a round has to look first.
-
-        If only the Lease has gone, the fence brings the hold back. If the nodes have, so may the
-        pool, and a job that re-attaches must not be handed it.
-        """
-        if ask.kept is not None:
-            return any(self._nodes.get(pool) for pool in ask.kept if pool not in self._leases)
-        bare = (lease.facts for lease in own if not self._nodes.get(lease.pool))
-        return any(it.ready_at and not it.dormant and it.unready_since is None for it in bare)
-
-    def _to_holder(
-        self, ask: SliceRequest, own: Sequence[PoolLease], outcome: Outcome | None
-    ) -> tuple[Answer, list[str]]:
-        told = ask.reply.slices if ask.reply else {}
-        own = [lease for lease in own if lease.pool not in self._swapped]
-        served = len(own) >= ask.max or bool(ask.reply and ask.reply.served)
-        untold = [lease for lease in own if lease.pool not in told]
-        new = [lease.pool for lease in untold if holds.is_grant_to(ask, lease)]
-        refused = next((pool for pool in new if pool in self._refused), None)
-        why: list[Reason] = (
-            [reasons.FenceRefused(refused, self._refused[refused])] if refused else []
-        )
-        if why or not served:
-            own, served = [it for it in own if it.pool not in new], served and not ask.is_open
-        entering = [lease.pool for lease in own if lease.pool not in told]
-        for pool in entering:
-            self._put(transitions.confirm(self._leases[pool], ask, self._now))
-        if not (served or why) and outcome and ask.is_open:
-            why += self._waiting.why(outcome, briefly=True)
-        lost = (
-            answers.losses(ask, own, self._leases, self._words)
-            if own or ask.kept or ask.reply
-            else {}
-        )
-        lost |= {
-            pool: Loss(Way.SWAPPED, self._swapped[pool]) for pool in lost.keys() & self._swapped
-        }
-        answer = Answer(
-            serial=ask.serial,
-            served=served,
-            groups=answers.groups(
-                self._snapshot, (self._leases[it.pool] for it in own), self._words
-            ),
-            losses=lost,
-            waiting=self._told(ask, why),
-        )
-        return answer, entering
-
-    def _told(self, ask: SliceRequest, why: Sequence[Reason]) -> tuple[Told, ...]:
-        if ask.reply and [it.kind for it in ask.reply.waiting] == [it.kind for it in why]:
-            return ask.reply.waiting
-        return tuple(Told(it.kind, self._words(it), it.details) for it in why)
-
-    def _is_removed(self, set_name: str) -> bool:
-        """A record that is damaged, or from a backup, may only have lost the set."""
-        record = self._record
-        if set_name in record.spec.sets or record.damage:
-            return False
-        return record.knows(set_name) or all(it.set != set_name for it in self._leases.values())
 
     def _removals(self) -> Iterator[Reply]:
         """Asks that are done with. After an outage, their jobs get time to renew them."""

@@ -15,7 +15,8 @@ from typing import TypeVar
 
 from tpu_pools.accounting.sight import Sight
 from tpu_pools.errors import CloudError, FleetError, TpuPoolsError, Unavailable
-from tpu_pools.granting.grants import Grants, Reply, grants
+from tpu_pools.granting.answers import Reply
+from tpu_pools.granting.grants import Grants, grants
 from tpu_pools.kube.api import Conflict
 from tpu_pools.kube.nodes import fence_node, nodes_of
 from tpu_pools.kube.pods import PODS, pods_on
