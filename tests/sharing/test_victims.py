@@ -1,5 +1,6 @@
 """Whom preemption may take, whom it takes first, and what it does when a victim stays."""
 
+import json
 from asyncio import sleep
 from datetime import datetime, timedelta
 
@@ -11,6 +12,7 @@ from tests.support.scenes import (
     HAND_OVER,
     PREEMPTIBLE,
     RESERVED,
+    Scene,
     aimed_at,
     noticed,
     running,
@@ -370,3 +372,16 @@ async def test_an_elastic_job_is_not_told_to_shrink_for_a_gang_that_cannot_fit_b
     await scene.ask("gang", "b", slices=2)
     await sleep(90)
     assert ((await scene.why("gang"))[0], await request.granted()) == ("out-of-patience", 3)
+
+
+@staged
+async def test_a_hold_that_another_clock_has_dated_ahead_is_a_victim_at_once(stage):
+    await stage.up({"a": fixed(1, preemption={"grace": 0})})
+    await stage.client().acquire("a", holder="low")
+    stored = stage.kube.objects["leases"][lease := f"pool-{name('a', 0)}"]
+    state = json.loads(stored["metadata"]["annotations"]["tpu-pools/state"])
+    state["use"]["hold"]["since"] += 2
+    stage.overwrite(lease, state)
+    stage.autoscale()
+    scene = Scene(stage)
+    assert (await scene.won(scene.start("urgent", priority=1), 10)).pools == [name("a", 0)]

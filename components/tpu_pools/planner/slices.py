@@ -12,6 +12,7 @@ from tpu_pools.planner.disruption.failed import fault
 from tpu_pools.planner.disruption.reclaimed import stuck_at
 from tpu_pools.planner.disruption.surge import Pair
 from tpu_pools.planner.pending.fit import variant_of
+from tpu_pools.spec.sharing import Preemption
 
 _DIP = 3
 """How long demand must stay low before a pool is returned, in multiples of `limits.settle`."""
@@ -120,7 +121,7 @@ def _tenant(
     team = fleet.spec.team_named(fleet.quotas.team_on(lease) or "")
     terms = each.spec.preemption if each and may_preempt and not view.adopting else None
     if hold and hold.holder:
-        is_aged = terms is not None and now >= hold.since + terms.min_runtime
+        is_aged = _is_aged(terms, hold.since, now)
         about = hold.holder, team, hold.priority, hold.since, lease.use.pod is not None
         return Tenant(*about, is_aged, notice is not None)
 
@@ -131,9 +132,14 @@ def _tenant(
         return Tenant(None, team, 0, since, True, in_time, True, is_leaving=True)
     # Plain pods are never victims. A job-bound set's own JobSet is the job that it is there for.
     job = each and each.spec.job and f"{each.spec.job.namespace}/{each.spec.job.name}"
-    is_its = bool(job and terms and now >= since + terms.min_runtime)
+    is_its = bool(job) and _is_aged(terms, since, now)
     is_its = is_its and not hold and all(pod.job_set == job for pod in pods)
     return Tenant(None, team, 0, since, True, is_its, notice is not None)
+
+
+def _is_aged(terms: Preemption | None, since: float, now: float) -> bool:
+    """Another process's clock may put `since` ahead of `now`, and no wait must mean none."""
+    return terms is not None and (not terms.min_runtime or now >= since + terms.min_runtime)
 
 
 def _worth(view: PoolView, place_in_capacity: int) -> tuple[int, ...]:
