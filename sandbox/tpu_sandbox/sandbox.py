@@ -19,7 +19,7 @@ from tpu_sandbox.gke.gate import Role
 from tpu_sandbox.gke.live import Gke
 from tpu_sandbox.gke.server import TOKEN_REVIEW_PATH, GkeServer
 from tpu_sandbox.gke.settings import ClusterSettings, Timings
-from tpu_sandbox.kube import admission, audit
+from tpu_sandbox.kube import admission, audit, provisioning
 from tpu_sandbox.kube.agent import NodeAgent
 from tpu_sandbox.kube.api import Api, wait_for
 from tpu_sandbox.kube.cluster import Kube
@@ -34,8 +34,9 @@ class Sandbox:
 
     Its files go into `directory`, which is kept, or else into a temporary one. Every start is
     an empty cloud. `cluster` is PROJECT/LOCATION/NAME. The API server's cache learns within
-    `cache_lag` seconds that it is current; a longer one takes less CPU at rest. The attributes
-    below exist once it has started.
+    `cache_lag` seconds that it is current; a longer one takes less CPU at rest. With
+    `controllers`, Jobs and Deployments make their pods. The attributes below exist once it has
+    started.
     """
 
     gke: Gke
@@ -52,8 +53,10 @@ class Sandbox:
         directory: str | Path | None = None,
         cluster: str = "acme-ml/us-east5/training",
         cache_lag: float = 0.1,
+        *,
+        controllers: bool = False,
     ) -> None:
-        self._cache_lag = cache_lag
+        self._cache_lag, self._controllers = cache_lag, controllers
         self._settings = ClusterSettings.named(cluster)
         self._port = port
         self._timings = timings
@@ -120,7 +123,7 @@ class Sandbox:
             wait_for("the token to expire", lambda: self.kube.status("/api", token) == 401)
 
     def _start_cloud(self, stack: ExitStack, server: GkeServer) -> None:
-        plane = ControlPlane(self.directory / "control-plane", self._cache_lag)
+        plane = ControlPlane(self.directory / "control-plane", self._cache_lag, self._controllers)
         stack.callback(plane.stop)
         relay = stack.enter_context(closing(Relay(plane.port)))
         address = f"127.0.0.1:{relay.port}"
@@ -128,7 +131,7 @@ class Sandbox:
             closing(Api(plane.url, plane.authority, plane.token(audit.AGENT)))
         )
         kubelet = Kubelet(api)
-        agent = NodeAgent(api, kubelet, lambda: self.gke.quirks.removes_user_taints)
+        agent = NodeAgent(api, kubelet, lambda: self.gke.quirks)
         self.kube = stack.enter_context(closing(Kube(plane, relay, agent)))
         settings = replace(self._settings, endpoint=address, ca_certificate=plane.authority_base64)
         self.gke = stack.enter_context(closing(Gke(self._timings, settings, agent)))
@@ -140,7 +143,9 @@ class Sandbox:
         stack.callback(kubelet.stop, hang_up=plane.stop)
         agent.start()
         stack.callback(agent.stop)
+        provisioning.install(api)
         admission.install(api, self._tokens.default)
+        plane.start_controllers()
         agent.flush()
         relay.open()
 

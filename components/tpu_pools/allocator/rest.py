@@ -35,7 +35,7 @@ class Rest:
             if each.needed_until > supply.now and stock.is_idle(each):
                 self._just_needed[each.lot.set].append(each.needed_until)
         for outcome in outcomes:
-            name = outcome.ask.set
+            name = outcome.set if outcome.ask.kind is Kind.JOB else outcome.ask.set
             self._lacking[name] += outcome.lacking * (outcome.status is Status.WAITING)
             if outcome.ask.kind is Kind.JOB:
                 self._jobs[name].append(outcome)

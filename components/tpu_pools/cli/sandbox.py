@@ -67,6 +67,9 @@ def sandbox(
         list[str] | None, _has(metavar="SPEC", what="As in small=2x2x2.")
     ] = None,
     release_channel: Annotated[Channel | None, _has(metavar="NAME", what="As in regular.")] = None,
+    controllers: Annotated[
+        bool, _has("--controllers", what="Kubernetes' own, so that Jobs and Deployments run.")
+    ] = False,
     create_time: Annotated[str, _takes("Of a pool's create.")] = "3s",
     delete_time: Annotated[str, _takes("Of a pool's delete.")] = "2s",
     update_time: Annotated[str, _takes("Of an update in place.")] = "1s",
@@ -107,7 +110,7 @@ def sandbox(
     with (
         suppress(KeyboardInterrupt),
         interruptible(),
-        Sandbox(port, timings, directory, cluster) as cloud,
+        Sandbox(port, timings, directory, cluster, controllers=controllers) as cloud,
     ):
         _furnish(cloud, compute)
         cloud.gke.cluster.release_channel = release_channel.name if release_channel else None

@@ -14,7 +14,10 @@ def why(
     options: FleetOptions,
     name: Annotated[
         str,
-        typer.Argument(metavar="NAME", help="A pod as NAMESPACE/NAME, a holder, a pool or a set."),
+        typer.Argument(
+            metavar="NAME",
+            help="A pod, Workload, JobSet or Job as NAMESPACE/NAME; a holder, a pool or a set.",
+        ),
     ],
     as_json: AsJson = False,
 ) -> None:

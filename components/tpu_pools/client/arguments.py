@@ -9,7 +9,7 @@ from tpu_pools.model.stored.record import Record
 from tpu_pools.model.stored.request import LONGEST_DURATION
 from tpu_pools.spec.durations import seconds
 from tpu_pools.spec.fleet import FleetSpec
-from tpu_pools.spec.names import DEFAULT_TEAM
+from tpu_pools.spec.names import DEFAULT_TEAM, is_relayed
 from tpu_pools.spec.pool_set import PoolSet
 from tpu_pools.spec.values import show, suggest
 
@@ -41,6 +41,9 @@ def holder(value: str) -> str:
     if not (isinstance(value, str) and value.isprintable() and 0 < len(value) <= _LONGEST_HOLDER):
         fix = f"give 1 to {_LONGEST_HOLDER} printable characters, such as the job's name"
         raise SpecError.at("holder", f"{show(value)} cannot be used; {fix}")
+    if is_relayed(value):
+        fix = "its slices come free once it is deleted, or its Workload ends or is deactivated"
+        raise SpecError.at("holder", f"{show(value)} stands for a ProvisioningRequest; {fix}")
     return value
 
 

@@ -11,12 +11,12 @@ from tpu_pools.client import arguments, freezing, looking_back, orders, sizing
 from tpu_pools.client.arguments import Duration
 from tpu_pools.client.asking import Asking
 from tpu_pools.client.desk import Desk
+from tpu_pools.client.explaining import explain
 from tpu_pools.client.lease import AsyncLease
 from tpu_pools.client.looking_back import AsyncWatch
 from tpu_pools.client.patience import Patience
 from tpu_pools.client.request import AsyncRequest
 from tpu_pools.errors import PermissionDenied, SpecError
-from tpu_pools.kube.pods import why_ignored
 from tpu_pools.kube.store import FleetStore, no_fleet
 from tpu_pools.leasing.holds import as_a_round_would_see
 from tpu_pools.leasing.transitions import Ttl
@@ -33,14 +33,13 @@ from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.rounds import Provisioner
-from tpu_pools.report.explanation import Explained, Explanation
+from tpu_pools.report.explanation import Explanation
 from tpu_pools.report.history import pin_words
 from tpu_pools.report.leases import LeaseStatus, lease_statuses
 from tpu_pools.report.outcome import failure_of_up
 from tpu_pools.report.reasons import words
 from tpu_pools.report.status import FleetStatus, status_of
 from tpu_pools.report.usage import By, UsageRow
-from tpu_pools.report.why import Explainer
 from tpu_pools.spec import names
 from tpu_pools.spec.cluster import Cluster
 from tpu_pools.spec.fleet import Limits
@@ -109,21 +108,10 @@ class AsyncFleetClient:
         return status_of(replace(snapshot, end_of_support=dates), planned)
 
     async def why(self, name: str) -> Explanation:
-        """Why a pod (`NAMESPACE/NAME`), a holder, a pool or a set is as it is. It only reads."""
+        """Why a pod or a job (`NAMESPACE/NAME`), a holder, a pool or a set is as it is."""
         if not isinstance(name, str) or not name:
             raise SpecError.at("name", f"{show(name)} is not a name; give one as text")
-        snapshot, planned = await self._look()
-        if found := Explainer(snapshot, planned).explain(name):
-            return found
-        if "/" in name and not snapshot.sees_pods:
-            fix = "the pod's Events, which `kubectl describe pod` shows, have the reasons"
-            raise PermissionDenied(f"this caller may not list pods; {fix}")
-        if ignored := await why_ignored((await self.provisioner.cloud.store()).api, name):
-            return Explanation("pod", name, [Explained.of(ignored)])
-        fix = "write a pod as NAMESPACE/NAME, and ask `history` about what has gone"
-        raise SpecError.at(
-            "name", f"{show(name)} is no pod, holder, pool or set of fleet {self.fleet}; {fix}"
-        )
+        return await explain(await self.provisioner.cloud.store(), *await self._look(), name)
 
     async def history(
         self, name: str | None = None, *, since: Duration | datetime | None = "24h"

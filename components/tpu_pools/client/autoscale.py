@@ -43,6 +43,7 @@ class Autoscaler:
         self._stopping.set()
         self._changes.notify()
         self._provisioner.granting.wake()
+        self._provisioner.following.for_requests.notify()
 
     async def run(self) -> None:
         """Grants run beside the rounds, so that they wait neither for GKE nor for `limits.poll`."""
@@ -50,6 +51,7 @@ class Autoscaler:
             group.create_task(
                 self._provisioner.granting.run(self._stopping.is_set, as_autoscaler=True)
             )
+            group.create_task(self._provisioner.relaying.run(self._stopping.is_set))
             await self._rounds()
 
     async def _rounds(self) -> None:

@@ -60,6 +60,8 @@ class Answers:
             answer = replace(answer, spared=spared if spared < len(own) else None)
         if ask.is_open and not answer.served and self._is_removed(ask.set):
             ask = replace(ask, cancelled=self.words(reasons.SetGone(ask.set)))
+        elif outcome and outcome.set != ask.set and not own:
+            ask = replace(ask, set=outcome.set)
         elif not entering and ask.answer and ask.answer.is_like(answer):
             return None
         return Reply(ask.answered(answer, self.snapshot.now), entering)

@@ -176,7 +176,8 @@ class _Pass:
     def _serve(self) -> None:
         """Grant each gang that is ready, and note what is set aside for the others."""
         for ask in (it for it in self._asks if it.waiter and it.is_open):
-            if (outcome := self._assignment.of_job(ask.set, ask.holder)) is None:
+            outcome = self._assignment.of_job(ask.set, ask.holder)
+            if outcome is None or outcome.set != ask.set:  # Its answer moves it there first.
                 continue
             short = ask.max - sum(bool(self._leases[it].holder) for it in outcome.ask.held)
             ready = [

@@ -30,7 +30,7 @@ class Waiting:
 
     def why(self, outcome: Outcome, *, briefly: bool = False) -> Iterator[Reason]:
         """`briefly` tells those far back only their place, so that few answers change."""
-        name, place = outcome.ask.set, outcome.place
+        name, place = outcome.set, outcome.place
         if briefly and place and place >= _NAMED:
             yield self._behind(outcome, place)
             return

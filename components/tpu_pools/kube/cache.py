@@ -13,7 +13,7 @@ from typing import Generic
 import msgspec
 
 from tpu_pools.errors import CloudError, FleetError, PermissionDenied, Unavailable
-from tpu_pools.kube.api import SHORTEST_OUTAGE, Expired, Json, KubeApi
+from tpu_pools.kube.api import SHORTEST_OUTAGE, Expired, Json, KubeApi, NotFound
 from tpu_pools.kube.changes import Changes
 from tpu_pools.kube.source import Item, Source
 from tpu_pools.kube.transport import CLOSED
@@ -189,7 +189,8 @@ class Cache(Generic[Item]):
 
     def _lose(self, error: Exception) -> None:
         self._refusals += isinstance(error, PermissionDenied)
-        if self._refusals <= _PASSING_REFUSALS and isinstance(error, CloudError):
+        is_passing = self._refusals <= _PASSING_REFUSALS and not isinstance(error, NotFound)
+        if is_passing and isinstance(error, CloudError):
             kind = self._source.path.rpartition("/")[2]
             error = Unavailable(f"the cache of {kind} has lost its watch: {error}")
         was_live, self.trouble = self.is_live, error

@@ -1,7 +1,7 @@
 """Decoding whatever the API server may hold. Go accepts more than Python does."""
 
 import re
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import TypeVar
 
 import msgspec
@@ -26,6 +26,10 @@ def timestamp(time: str | None) -> float:
         return datetime.fromisoformat(time or "").timestamp()
     except ValueError:
         return 0.0
+
+
+def rfc3339(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _shallow(text: bytes) -> bytes:

@@ -1,10 +1,10 @@
 """Kubernetes Events, which `kubectl describe` and `kubectl get events` show."""
 
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from tpu_pools.kube.api import Conflict, KubeApi
+from tpu_pools.kube.decoding import rfc3339
 from tpu_pools.kube.formats import digest
 from tpu_pools.spec.values import clipped
 
@@ -24,7 +24,7 @@ class KubeEvent(NamedTuple):
 
 
 async def post(api: KubeApi, event: KubeEvent) -> None:
-    now = datetime.fromtimestamp(api.clock.now(), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    now = rfc3339(api.clock.now())
     about = {key: getattr(event, key) for key in ("kind", "namespace", "name", "uid")}
     body = {
         "metadata": {"name": f"tpu-pools.{digest(event.key)}"},

@@ -30,7 +30,7 @@ from tpu_pools.model.stored.record import Record
 from tpu_pools.model.stored.request import LONGEST_DURATION, SliceRequest
 from tpu_pools.model.stored.writer import Writer
 from tpu_pools.spec.fields import MAX_POOLS
-from tpu_pools.spec.names import HOLDER_LABEL, SET_LABEL, set_name
+from tpu_pools.spec.names import HOLDER_LABEL, SET_LABEL, is_relayed, set_name
 from tpu_pools.spec.values import clipped, show
 
 Value = TypeVar("Value", bound=Stored)
@@ -67,6 +67,8 @@ def name_of(value: Stored) -> str:
 def _own_name(value: Stored) -> str:
     if isinstance(value, PoolLease):
         return POOL_PREFIX + value.pool
+    if isinstance(value, SliceRequest) and is_relayed(value.holder):
+        return f"relayed-{digest(value.holder)}"  # It can move from set to set.
     if isinstance(value, SliceRequest):
         return f"{'waiter' if value.waiter else 'request'}-{digest(f'{value.set}/{value.holder}')}"
     if isinstance(value, Heartbeat):
@@ -178,7 +180,8 @@ def decode_ask(raw: Json) -> SliceRequest:
     """A job wrote it, so it is believed only as far as Kubernetes bears it out."""
     ask, metadata = decode(SliceRequest, raw), raw["metadata"]
     vetted = (metadata["annotations"].get(key) for key in (OWNER, TEAM))
-    if (*vetted, metadata["name"]) != (ask.owner, ask.team, _own_name(ask)) or not ask.serial > 0:
+    is_sound = ask.serial > 0 and not (ask.relayed or is_relayed(ask.holder))
+    if (*vetted, metadata["name"]) != (ask.owner, ask.team, _own_name(ask)) or not is_sound:
         where = f"{metadata.get('namespace')}/{metadata['name']}"
         raise FleetError(_damaged(SliceRequest, where, "its name or annotations disagree with it"))
     made = _seconds(metadata.get("creationTimestamp"))

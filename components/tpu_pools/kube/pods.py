@@ -1,7 +1,6 @@
 """Reading pods. Only the few fields that matter are decoded, a page at a time."""
 
 import hashlib
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
@@ -25,7 +24,8 @@ from tpu_pools.model.pods import (
 from tpu_pools.model.reasons import Reason
 from tpu_pools.model.snapshot import Node
 from tpu_pools.model.stored.refusal import LONGEST_MESSAGE
-from tpu_pools.spec.names import DEVICE_CLASS, TPU_RESOURCE
+from tpu_pools.model.stored.relayed import PodSet
+from tpu_pools.spec.names import DEVICE_CLASS, TPU_RESOURCE, split_name
 from tpu_pools.spec.values import clipped
 
 _JOB_SET, _LEADER_WORKER_SET = "jobset.sigs.k8s.io/", "leaderworkerset.sigs.k8s.io/"
@@ -121,9 +121,9 @@ async def pods_on(api: KubeApi, nodes: Iterable[Node]) -> list[Pod]:
 
 async def why_ignored(api: KubeApi, name: str) -> Reason | None:
     """Why a pod, named `NAMESPACE/NAME`, is in no snapshot. None if there is no such pod."""
-    if not (parts := re.fullmatch(r"([a-z0-9-]{1,63})/([a-z0-9.-]{1,253})", name)):
+    if not (parts := split_name(name)):
         return None
-    path, selector = f"/api/v1/namespaces/{parts[1]}/pods", f"metadata.name={parts[2]}"
+    path, selector = f"/api/v1/namespaces/{parts[0]}/pods", f"metadata.name={parts[1]}"
     async for page in api.pages(path, fieldSelector=selector):
         for text in page.items or ():
             try:
@@ -134,6 +134,18 @@ async def why_ignored(api: KubeApi, name: str) -> Reason | None:
                 return reasons.PodEnded()
             return reasons.Gated() if pod.spec.scheduling_gates else reasons.NoTpus()
     return None
+
+
+def pod_set(template: Json, count: int) -> PodSet | None:
+    """From a pod's spec. None if such pods take no host."""
+    spec = decoded(msgspec.json.encode(template), _Spec)
+    chips, tolerations = _chips(spec), _tolerations(bytes(spec.tolerations))
+    if not (chips or spec.resource_claims):
+        return None
+    # GKE adds this one to each pod that asks for chips.
+    tolerations += (Toleration(TPU_RESOURCE, "Exists"),) if chips else ()
+    terms = node_terms(spec.node_selector, _affinity(bytes(spec.affinity)))
+    return PodSet(count=count, chips=chips, terms=terms, tolerations=tolerations)
 
 
 def _read(pod: _Pod) -> tuple[Identity, Pod | None]:
@@ -179,6 +191,9 @@ def _pod(pod: _Pod) -> Pod | None:
         uid=metadata.uid,
         claims=tuple(_path(metadata.namespace, claim) for claim in spec.resource_claims),
         group=_group(metadata, owner),
+        owner=f"{metadata.namespace}/{owner.name}"
+        if owner and owner.kind != "ReplicaSet"
+        else None,
         job_set=job_set and f"{metadata.namespace}/{job_set}",
         tolerations=_tolerations(bytes(spec.tolerations)),
     )
@@ -245,10 +260,10 @@ def _chips(spec: _Spec) -> int:
 def _asked(container: _Container) -> int:
     asks = container.resources
     quantities = (asks.requests.get(name) or asks.limits.get(name, "") for name in _CHIPS)
-    return sum(map(_count, filter(None, quantities)))
+    return sum(map(chip_count, filter(None, quantities)))
 
 
-def _count(quantity: str) -> int:
+def chip_count(quantity: str) -> int:
     """Such as `4`, `1e3`, `2k` or `1Ki`. Kubernetes allows no fraction of a chip."""
     number = quantity.rstrip("kKMGTPEi")
     power = " KMGTPE".index(quantity.removeprefix(number)[:1].upper())
@@ -270,7 +285,8 @@ def _group(metadata: _Metadata, owner: _Owner | None) -> str | None:
     if ray := labels.get("ray.io/worker-group-replica-name") or labels.get("replicaIndex"):
         return f"{metadata.namespace}/ray/{labels.get('ray.io/cluster')}/{ray}"
     if leaders := labels.get(_LEADER_WORKER_SET + "name"):
-        place = (labels.get(_LEADER_WORKER_SET + key) for key in ("group-index", "subgroup-index"))
+        keys = ("template-revision-hash", "group-index", "subgroup-index")
+        place = (labels.get(_LEADER_WORKER_SET + key) for key in keys)
         return f"{metadata.namespace}/lws/{leaders}/{'/'.join(filter(None, place))}"
     return None
 

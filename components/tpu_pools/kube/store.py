@@ -24,7 +24,7 @@ from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
 from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.stored.writer import Writer
-from tpu_pools.spec.names import SET_LABEL, asks_namespace, namespace
+from tpu_pools.spec.names import SET_LABEL, asks_namespace, is_relayed, namespace
 from tpu_pools.together import together
 
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces"
@@ -248,7 +248,7 @@ class FleetStore:
         return cast(Value, formats.decode_ask(raw)) if is_ask else formats.decode(type(like), raw)
 
     def _collection(self, value: Stored) -> str:
-        if isinstance(value, SliceRequest) and value.serial:
+        if isinstance(value, SliceRequest) and value.serial and not is_relayed(value.holder):
             return self.asks_path
         return self.leases_path if isinstance(value, formats.KeptInLease) else self.config_maps_path
 

@@ -1,10 +1,11 @@
 """The fence: a label and a taint that keep a holder's nodes to its own pods."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from tpu_pools.leasing.transitions import holders_pods
 from tpu_pools.model.pods import Pod
-from tpu_pools.model.snapshot import Node
+from tpu_pools.model.snapshot import FleetTaint, Node
 from tpu_pools.model.stored.hold import Hold
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.spec.names import HOLDER_LABEL, fence_id
@@ -32,6 +33,12 @@ def marks(fence: Hold | None) -> tuple[str | None, str | None]:
     """
     value = fence_id(fence.holder) if fence else None
     return value if fence and fence.granted else None, value if fence and fence.taints else None
+
+
+def opened(node: Node, fence: Hold | None) -> Node:
+    """A job that is granted a closed slice must not have to wait for a round to open it."""
+    is_granted = fence is not None and fence.granted
+    return replace(node, taints=node.taints - {FleetTaint.CLOSED}) if is_granted else node
 
 
 def is_up(node: Node, fence: Hold | None) -> bool:

@@ -62,6 +62,8 @@ class Ask:
     """Otherwise it takes ready slices at once, or nothing."""
     replicas: int = 0
     """On a job-bound set, one more than the index of the slice that it needs."""
+    home: str = ""
+    """The set under which it is stored, if that may be another than its first."""
 
     @property
     def set(self) -> str:
@@ -69,7 +71,7 @@ class Ask:
 
     @property
     def key(self) -> Key:
-        return self.kind, self.set, self.owner
+        return self.kind, self.home or self.set, self.owner
 
     def need(self, fit: Fit) -> int:
         """How many more slices its least takes there."""
@@ -104,6 +106,11 @@ class Outcome:
     """The owners of all that wait there, for its set or its set's reservation."""
     why: Reason | None = None
     """What the rules of the line have against it."""
+
+    @property
+    def set(self) -> str:
+        """Where it is served, or waits."""
+        return self.slices[0].lot.set if self.slices else self.ask.set
 
     @property
     def is_ready(self) -> bool:

@@ -64,7 +64,7 @@ class Verdict:
     """Why it is kept in service all the same."""
     forced: bool = False
     evicts: bool = False
-    """Its notice has run out, so its lease ends and its job's pods go."""
+    """Its notice, or its set's `drainAfter`, has run out. Any lease ends, and its pods go."""
     obstacle: Reason | None = None
     """Why its delete cannot be sent for now."""
 
@@ -89,6 +89,7 @@ class PoolPlan:
     """The waiting `acquire` that it is promised to."""
     kept_for: str | None = None
     supersedes: str | None = None
+    is_closed: bool = False
 
     @property
     def awaited(self) -> bool:

@@ -73,6 +73,8 @@ class Pod:
     """Where its resource claims, or their templates, are. They stand for a host's chips."""
     group: str | None = None
     """Pods that have their slices to themselves: a child Job, a Ray replica, a leader's group."""
+    owner: str | None = None
+    """Its Job or the like, as `namespace/name`. A Deployment's pods each stand alone."""
     job_set: str | None = None
     terms: tuple[tuple[Requirement, ...], ...] = ((),)
     """A node must meet all the requirements of any one term."""
@@ -87,6 +89,16 @@ class Pod:
     @property
     def namespace(self) -> str:
         return self.name.partition("/")[0]
+
+    @property
+    def kin(self) -> str | None:
+        """Pods with the same may need to be on one slice."""
+        return self.group or self.owner
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it runs, and is not being deleted."""
+        return self.is_running and self.ends is None
 
     @property
     def takes_a_host(self) -> bool:

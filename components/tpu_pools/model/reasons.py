@@ -524,6 +524,54 @@ class Refused(Reason, kind="refused"):
     is_warning = True
 
 
+class NeverFits(Reason, kind="never-fits"):
+    """Of a ProvisioningRequest, as are those that follow."""
+
+    sets: tuple[tuple[str, Reason], ...]
+
+
+class NotForRequests(Reason, kind="not-for-requests"):
+    what: str
+
+
+class FenceNotTolerated(Reason, kind="fence-not-tolerated"):
+    key: str
+
+
+class ShapeUnclear(Reason, kind="shape-unclear"):
+    shapes: tuple[str, ...]
+
+
+class MixedShapes(Reason, kind="mixed-shapes"):
+    pass
+
+
+class BadRequest(Reason, kind="bad-request"):
+    problem: str
+
+
+class NoTemplate(Reason, kind="no-template"):
+    name: str
+    is_brief = True
+
+
+class WorkloadEnded(Reason, kind="workload-ended"):
+    pass
+
+
+class KueueSays(Reason, kind="kueue"):
+    workload: str
+    message: str
+
+
+class RequestSays(Reason, kind="request"):
+    message: str
+
+
+class RequestFailed(Reason, kind="request-failed"):
+    message: str
+
+
 class ZoneSplit(Reason, kind="zone-split"):
     """A gang lies in one zone, and the pools that it could have do not."""
 
@@ -749,6 +797,12 @@ class TeamOverCap(Reason, kind="team-over-cap"):
     generation: str
     used: int
     max: int
+
+
+class HeldWithoutChips(Reason, kind="held-without-chips"):
+    pool: str
+    pod: str
+    price_per_hour: float | None
 
 
 class BadTtl(Reason, kind="bad-ttl"):

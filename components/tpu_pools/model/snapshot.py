@@ -31,6 +31,7 @@ class FleetTaint(StrEnum):
     RETURNING = "tpu-pools/returning"
     DRAINING = "tpu-pools/draining"
     DRAINED = "tpu-pools/drained"
+    CLOSED = "tpu-pools/closed"
 
     @property
     def effect(self) -> str:

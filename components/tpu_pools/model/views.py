@@ -16,6 +16,7 @@ from tpu_pools.model.supply import Slice
 from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.pool_set import PoolSet
+from tpu_pools.spec.prices import price_per_hour
 
 _KEEPING_OFF = frozenset({FleetTaint.RETURNING, FleetTaint.DRAINED})
 
@@ -123,6 +124,13 @@ class PoolView:
     def in_use(self) -> bool:
         """Whether nothing but force may delete it."""
         return (self.lease.in_use or self.adopting) and not self.deleting
+
+    def price(self, fleet: FleetSpec) -> float | None:
+        """In USD an hour."""
+        live = self.pool and self.pool.live
+        if not live or not live.shape:
+            return None
+        return price_per_hour(live.shape, live.capacity, self.lease.facts.zone, fleet.prices)
 
 
 @dataclass(frozen=True)

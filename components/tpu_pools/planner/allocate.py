@@ -16,6 +16,7 @@ from tpu_pools.planner import asks, slices
 from tpu_pools.planner.disruption import surge
 from tpu_pools.planner.pending.asks import PodAsks, of_pods
 from tpu_pools.planner.pending.refusals import Refusals
+from tpu_pools.planner.pending.requests import RequestFits
 from tpu_pools.planner.targets import Sizing
 from tpu_pools.spec.scaling import Load
 
@@ -100,14 +101,16 @@ def _allocate(fleet: FleetView, refusals: Refusals) -> Allocation:
     for ask in pods.asks:
         for fit in ask.fits:
             fitting[fit.set].append((ask, fit))
+    fits = RequestFits(fleet)
     for name, each in fleet.declared.items():
         pin = fleet.snapshot.pins.of(name, fleet.now)
         size = sizing[name] = Sizing(each.spec, pin, len(each.pools))
-        most, pairs[name] = size.most(_utmost_load(fleet, each, fitting[name])), surge.pairs(each)
+        load = _utmost_load(fleet, each, fitting[name], fits.from_elsewhere[name])
+        most, pairs[name] = size.most(load), surge.pairs(each)
         own = list(slices.of_declared(fleet, each, pairs[name], most, may_preempt=not size.failure))
         sets[name] = _declared(fleet, each, size, most)
         every_slice += own
-        every_ask += asks.of_jobs(fleet, each, own)
+        every_ask += asks.of_jobs(fleet, each, own, fits)
         if not size.failure:
             every_ask += (*asks.of_set(each, pin), *surge.asks(each, pairs[name]))
     for name, gone in fleet.removed.items():
@@ -129,7 +132,9 @@ def _allocate(fleet: FleetView, refusals: Refusals) -> Allocation:
     return Allocation(assign(supply, every_ask), sizing, pairs, pods, refusals)
 
 
-def _utmost_load(fleet: FleetView, each: DeclaredSet, pods: Sequence[tuple[Ask, Fit]]) -> Load:
+def _utmost_load(
+    fleet: FleetView, each: DeclaredSet, pods: Sequence[tuple[Ask, Fit]], guests: int
+) -> Load:
     """The set's load if it got every ask that it fits."""
     in_use = [view for view in each.pools if view.lease.use.pod or view.lease.holder]
     leased, asked = Counter(it.lease.holder for it in in_use if each.requests), Counter[str]()
@@ -142,7 +147,7 @@ def _utmost_load(fleet: FleetView, each: DeclaredSet, pods: Sequence[tuple[Ask, 
             [0, *((it.index or 0) + 1 for it in in_use), *(it.replicas for it, _ in pods)]
         )
         pending = max(pending, highest - asked.total() - held)
-    return Load(asked.total(), held, pending, fleet.now)
+    return Load(asked.total() + guests, held, pending, fleet.now)
 
 
 def _declared(fleet: FleetView, each: DeclaredSet, sizing: Sizing, most: int) -> SetSupply:

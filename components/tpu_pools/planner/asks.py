@@ -8,6 +8,7 @@ from tpu_pools.model.stored.pins import Pin
 from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.supply import Slice
 from tpu_pools.model.views import DeclaredSet, FleetView
+from tpu_pools.planner.pending.requests import RequestFits
 from tpu_pools.spec.capacity import left_over
 
 
@@ -26,7 +27,9 @@ def of_set(each: DeclaredSet, pin: Pin) -> Iterator[Ask]:
         yield Ask(kind, owner, (Fit(each.name, only_new=True),), least, since=since, is_gang=False)
 
 
-def of_jobs(fleet: FleetView, each: DeclaredSet, slices: Sequence[Slice]) -> Iterator[Ask]:
+def of_jobs(
+    fleet: FleetView, each: DeclaredSet, slices: Sequence[Slice], fits: RequestFits
+) -> Iterator[Ask]:
     """A holder's request and its `acquire` count once, with the age of the older."""
     if not each.requests:
         return
@@ -39,7 +42,7 @@ def of_jobs(fleet: FleetView, each: DeclaredSet, slices: Sequence[Slice]) -> Ite
         assert it.tenant
         (held[it.tenant.job] if it.tenant.job else unleased[it.tenant.team]).append(it.name)
 
-    fits = (Fit(each.name),)
+    anywhere = (Fit(each.name),)
     for holder, both in by_holder.items():
         # One try at what a request was granted, extras included, keeps that request's rank.
         first = min(both, key=lambda it: 0 if it.waiter and not it.once else _least(it))
@@ -49,10 +52,13 @@ def of_jobs(fleet: FleetView, each: DeclaredSet, slices: Sequence[Slice]) -> Ite
             # their team that runs on more slices than it has leased, or it would count twice.
             credit = max(0, first.running - len(own))
             own, unleased[team] = own + unleased[team][:credit], unleased[team][credit:]
+        where = fits.of(first) if first.relayed else anywhere
+        if not (where := tuple(it for it in where if it.set == each.name) if own else where):
+            continue
         yield Ask(
             Kind.JOB,
             holder,
-            fits,
+            where,
             least=_least(first),
             most=max(it.max for it in both),
             team=team,
@@ -61,6 +67,7 @@ def of_jobs(fleet: FleetView, each: DeclaredSet, slices: Sequence[Slice]) -> Ite
             held=tuple(own),
             one_zone=True,
             waits=not all(it.once for it in both),
+            home=each.name,
         )
 
 

@@ -23,6 +23,7 @@ from tpu_pools.model.stored.pool_lease import PODS
 from tpu_pools.model.views import DeclaredSet, FleetView, PoolView, SetView
 from tpu_pools.planner.admit import Admission
 from tpu_pools.planner.allocate import Allocation
+from tpu_pools.planner.closing import Closing
 from tpu_pools.planner.deadlines import wake_at
 from tpu_pools.planner.disruption.reclaimed import stuck
 from tpu_pools.planner.disruption.rolls import rolling_from
@@ -51,13 +52,16 @@ def set_plans(
         if outcome and outcome.ask.kind is Kind.PODS:
             kept_for = PODS
         elif outcome:
-            waiter = waiters.get((outcome.ask.set, outcome.ask.owner))
+            waiter = waiters.get(outcome.ask.key[1:])
             # A pool that is about to be granted needs no write first.
             is_due = waiter and outcome.is_ready
             kept_for = view.lease.use.kept_for if is_due else outcome.ask.owner
         update = in_place(fleet, view, verdict.fate)
-        return PoolPlan(view, verdict, update, waiter, kept_for, olds.get(view))
+        return PoolPlan(
+            view, verdict, update, waiter, kept_for, olds.get(view), closing.is_closed(view)
+        )
 
+    closing = Closing(fleet, allocation, verdicts)
     olds = {new: old.name for pairs in allocation.pairs.values() for old, new in pairs}
     requests = (it for each in fleet.declared.values() for it in each.requests)
     waiters = {(it.set, it.holder): it for it in requests if it.waiter}
@@ -216,6 +220,7 @@ def _warnings(fleet: FleetView, sets: Iterable[SetPlan]) -> Iterator[Reason]:
         yield from filter(
             None, [no_nodes(view, fleet.now), stuck(view, fleet.spec.limits, fleet.now)]
         )
+        yield from _held_without_chips(fleet, view)
         bad = (pod for pod in view.pods if pod.ttl is not None and annotated_ttl(pod) is None)
         if pod := next(bad, None):
             yield reasons.BadTtl(pod.name, pod.ttl or "", view.lease.set)
@@ -224,3 +229,11 @@ def _warnings(fleet: FleetView, sets: Iterable[SetPlan]) -> Iterator[Reason]:
             yield reasons.LeftAlone(each.name, each.left_alone)
         yield from (pool.update.warning for pool in each.pools if pool.update.warning)
         yield from filter(None, (it.verdict.obstacle for it in each.pools if it.verdict.evicts))
+
+
+def _held_without_chips(fleet: FleetView, view: PoolView) -> Iterator[Reason]:
+    """A JobSet's head may wait there for its workers."""
+    running = [pod for pod in view.pods if pod.is_running]
+    is_used = view.lease.use.hold or any(pod.takes_a_host or pod.job_set for pod in running)
+    if running and not is_used:
+        yield reasons.HeldWithoutChips(view.name, running[0].name, view.price(fleet.spec))

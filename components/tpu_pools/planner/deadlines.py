@@ -32,6 +32,9 @@ def _of_pools(fleet: FleetView) -> Iterator[float | None]:
         if phase.notice:
             yield from (phase.notice.deadline, stuck_at(view, limits))
     for each in fleet.declared.values():
+        if after := each.spec.drain_after:
+            outdated = (view.lease.phase for view in each.changed if view.outdated)
+            yield from ((phase.outdated_since or now) + after for phase in outdated)
         if (terms := each.spec.preemption) and terms.min_runtime:
             for view in each.pools:
                 hold, pods = view.lease.use.hold, (it.started for it in view.pods if it.is_running)

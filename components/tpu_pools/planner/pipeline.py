@@ -38,7 +38,8 @@ def plan(
     growth = grow(fleet, allocation, verdicts)
     # Rolls come later and pass the same guard, since new pools count against `maxUnavailable`.
     for name, grown in growth.items():
-        turns = rolls.propose(fleet.declared[name], allocation, verdicts, grown, options.force)
+        each = fleet.declared[name]
+        turns = rolls.propose(each, allocation, verdicts, grown, options.force, fleet.now)
         verdicts = verdicts | guard(fleet, turns, options.force)
     # A notice of preemption outranks any reason that would wait for the job.
     notices = reclaimed.propose(fleet, allocation.assignment, verdicts)

@@ -12,6 +12,7 @@ from tpu_pools.planner.disruption.failed import fault
 from tpu_pools.planner.disruption.reclaimed import stuck_at
 from tpu_pools.planner.disruption.surge import Pair
 from tpu_pools.planner.pending.fit import variant_of
+from tpu_pools.spec.names import is_relayed
 from tpu_pools.spec.sharing import Preemption
 
 _DIP = 3
@@ -122,6 +123,7 @@ def _tenant(
     terms = each.spec.preemption if each and may_preempt and not view.adopting else None
     if hold and hold.holder:
         is_aged = _is_aged(terms, hold.since, now)
+        is_aged &= not is_relayed(hold.holder)  # Kueue decides which of its jobs yield.
         about = hold.holder, team, hold.priority, hold.since, lease.use.pod is not None
         return Tenant(*about, is_aged, notice is not None)
 

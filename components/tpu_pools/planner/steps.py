@@ -170,19 +170,24 @@ class Steps:
         if plan.awaited and lease.facts.dormant and lease.use.cooling in (None, Cooling.NEW):
             # Its nodes can take hours to come. It starts to cool when the pods stop waiting.
             lease = lease.having(cooling=Cooling.NEW, cooling_until=None)
-        if lease.set in self._fleet.spec.sets:
+        if spec := self._fleet.spec.sets.get(lease.set):
+            is_timed = view.outdated and spec.drain_after
+            since = (lease.phase.outdated_since or self._fleet.now) if is_timed else None
+            lease = lease.having(outdated_since=since)
             # An update that is still under way may yet bring a key that the spec has dropped.
             at_rest = not pool.busy and pool.name not in self._unanswered
             lease = with_declared_keys(
                 self._fleet.spec, lease, view.index, pool if at_rest else None
             )
         closed = lease.orders.drained or plan.verdict.evicts
-        taints = {FleetTaint.DRAINING: draining, FleetTaint.DRAINED: closed}
+        taints = {
+            FleetTaint.DRAINING: draining,
+            FleetTaint.DRAINED: closed,
+            FleetTaint.CLOSED: plan.is_closed,
+        }
         step = _step(view, lease, frozenset(taint for taint in taints if taints[taint] and ours))
         if plan.verdict.evicts:
-            own = transitions.holders_pods(view.lease if view.lease.holder else lease, view.pods)
-            pods = [] if plan.verdict.obstacle else [pod for pod in own if pod.ends is None]
-            step = replace(step, claimant=self._claimant(lease), evict=pods)
+            step = self._with_evictions(step, plan, lease)
 
         if with_call:
             verb = Verb.ADOPT if view.adopting else Verb.UPDATE if ours else Verb.ABANDON
@@ -212,10 +217,17 @@ class Steps:
         ttl = transitions.Ttl.of(self._fleet.spec.sets[lease.set])
         return guard.preempt(lease, verdict, self._fleet.now, ttl)
 
-    def _claimant(self, lease: PoolLease) -> SliceRequest | None:
-        assert lease.phase.notice
+    def _with_evictions(self, step: Step, plan: PoolPlan, lease: PoolLease) -> Step:
+        view, pods = plan.view, plan.view.pods
+        if notice := lease.phase.notice:
+            pods = transitions.holders_pods(view.lease if view.lease.holder else lease, pods)
+            step = replace(step, claimant=self._claimant(notice))
+        live = [] if plan.verdict.obstacle else [pod for pod in pods if pod.is_live]
+        return replace(step, evict=live)
+
+    def _claimant(self, notice: Notice) -> SliceRequest | None:
         asks = (it for each in self._fleet.declared.values() for it in each.requests if it.serial)
-        return next((it for it in asks if it.holder == lease.phase.notice.claimant), None)
+        return next((it for it in asks if it.holder == notice.claimant), None)
 
     def _return(self, plan: PoolPlan, pool: Pool) -> Step:
         view = plan.view

@@ -20,7 +20,7 @@ _BETWEEN_COUNTS = 0.05
 
 class Following:
     def __init__(self, fleet: str) -> None:
-        self.changes, self.for_grants = Changes(), Changes()
+        self.changes, self.for_grants, self.for_requests = Changes(), Changes(), Changes()
         self._fleet, self._users = fleet, 0
         self._stack = ExitStack()
         self._nodes: Cache[Node] | None = None
@@ -77,6 +77,7 @@ class Following:
         self.for_grants.notify()
         if not isinstance(item, Granter):
             self.changes.notify()
+            self.for_requests.notify()
 
     def _hear_of_node(self, node: Node | None) -> None:
         if node is None or self._may_be_ours(node):

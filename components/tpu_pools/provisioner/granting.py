@@ -21,7 +21,7 @@ from tpu_pools.kube.api import Conflict
 from tpu_pools.kube.nodes import fence_node, nodes_of
 from tpu_pools.kube.pods import PODS, pods_on
 from tpu_pools.kube.store import FleetStore
-from tpu_pools.leasing.fences import strangers
+from tpu_pools.leasing.fences import opened, strangers
 from tpu_pools.leasing.holds import Revision, revised, revisions
 from tpu_pools.model.snapshot import Node, Snapshot, pods_by_pool
 from tpu_pools.model.stored.granter import TERM, Granter
@@ -212,7 +212,7 @@ class Granting:
     async def _fence(
         self, store: FleetStore, pool: str, nodes: Iterable[Node], fence: Hold | None
     ) -> None:
-        patches = (fence_node(store.api, node, fence) for node in nodes)
+        patches = (fence_node(store.api, opened(node, fence), fence) for node in nodes)
         for error in filter(None, await asyncio.gather(*patches, return_exceptions=True)):
             if isinstance(error, CloudError) and not isinstance(error, Unavailable):
                 self._refused[pool] = clipped(str(error), 300)

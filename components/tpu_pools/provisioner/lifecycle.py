@@ -207,6 +207,7 @@ async def _forget(provisioner: Provisioner, token: str) -> None:
             async with together() as group:
                 for value in (
                     *snapshot.leases.values(),
+                    *(it for it in snapshot.requests if it.relayed),
                     *snapshot.heartbeats,
                     snapshot.granter,
                     snapshot.pins,

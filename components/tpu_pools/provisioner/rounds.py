@@ -25,6 +25,7 @@ from tpu_pools.provisioner.granting import Granting
 from tpu_pools.provisioner.last_look import check_documents
 from tpu_pools.provisioner.observer import Observer
 from tpu_pools.provisioner.recorder import Recorder
+from tpu_pools.provisioner.relaying import Relaying
 from tpu_pools.provisioner.turn import Turn, Turns
 from tpu_pools.report.log import step_line
 from tpu_pools.report.reasons import words
@@ -71,6 +72,7 @@ class Provisioner:
         self.name = name or f"{socket.gethostname()}/{os.getpid()}/{secrets.token_hex(4)}"
         self._turns = Turns(self.name)
         self.granting = Granting(cloud, self.observer, self.recorder, self.name)
+        self.relaying = Relaying(cloud, self.observer, self.name)
         self.lock = asyncio.Lock()
         """Held from a snapshot to the end of its turn, since all our turns bear one name."""
 
@@ -99,8 +101,10 @@ class Provisioner:
         """Raises for a lack of rights, or if there is no snapshot: then nothing is deleted."""
         async with self.lock:
             snapshot = await self.snapshot()
-            if await self.granting.tend(snapshot):
+            is_stale = await self.relaying.tend(snapshot)
+            if await self.granting.tend(None if is_stale else snapshot) or is_stale:
                 snapshot = await self.snapshot()
+                await self.relaying.tend(snapshot)
             self._last = plan(snapshot, words, options, self._last)
             this = Round(snapshot, self._last, Results())
             recorder = await self.recorder()
@@ -132,6 +136,8 @@ class Provisioner:
         snapshot, results = this.snapshot, this.results
         if results.done and (snapshot.requests or snapshot.fenced):
             await self.granting.tend()
+            if any(it.relayed for it in snapshot.requests):
+                await self.relaying.tend()
         retained = {pool.name for pool in this.plan.pools() if pool.fate is Fate.RETAIN}
         ending = (it.lease for it in revisions(snapshot) if not it.lease.use.hold)
         if retained and any(lease.pool in retained for lease in ending):

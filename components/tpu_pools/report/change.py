@@ -7,7 +7,6 @@ from typing import NamedTuple
 from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
 from tpu_pools.model.views import Budget, PoolView
 from tpu_pools.report.plan_data import Change
-from tpu_pools.report.status import price_of
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.prices import price_per_hour
 
@@ -66,7 +65,7 @@ def _in_the_end(fleet: FleetSpec, each: SetPlan) -> Iterator[_Slice]:
 
 
 def _existing(fleet: FleetSpec, view: PoolView) -> _Slice:
-    return _Slice(view.chips, price_of(fleet, view) or 0, view.budget)
+    return _Slice(view.chips, view.price(fleet) or 0, view.budget)
 
 
 def _cost(slices: Sequence[_Slice], budgets: Mapping[str, Budget]) -> float:

@@ -31,6 +31,7 @@ _NEXT_STEPS: dict[type[Reason], str] = {
     r.NoSetFits: "mend the pod's selectors, tolerations or chips, or declare a set for it",
     r.AimedAtPools: "check that the lease on those pools is still held",
     r.Refused: "mend what the scheduler names, and submit the pod again",
+    r.RequestFailed: "mend the job or the fleet; Kueue tries again three times",
     r.Gated: "ask whatever set the gate, such as Kueue",
     r.Leased: "wait for the holder, or end the lease with `tpu-pools lease release`",
     r.Outage: "mend the network or the control plane",
@@ -73,7 +74,7 @@ class Explanation:
     """The most telling reason comes first."""
 
     subject: str
-    """`pod`, `set`, `pool` or `holder`."""
+    """`pod`, `set`, `pool`, `holder` or `job`."""
     name: str
     reasons: Sequence[Explained]
 

@@ -1,5 +1,6 @@
 """Who holds which pools."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,7 +19,8 @@ class LeaseStatus:
     priority: int
     age: float
     """Seconds since it got the first of them."""
-    expires_in: float
+    expires_in: float | None
+    """None if it lasts for as long as a Workload or a ProvisioningRequest does."""
     draining: bool
     team: str = DEFAULT_TEAM
 
@@ -38,7 +40,7 @@ def lease_statuses(snapshot: Snapshot) -> list[LeaseStatus]:
                 pools=sorted((lease.pool for lease in own), key=by_number),
                 priority=max(hold.priority for hold in holds),
                 age=max(0.0, now - min(hold.since for hold in holds)),
-                expires_in=min(ends) - now,
+                expires_in=left if math.isfinite(left := min(ends) - now) else None,
                 team=holds[0].team,
                 draining=not all(lease.accepts_work for lease in own),
             )

@@ -4,12 +4,15 @@ from tpu_pools.model.plan import SetPlan
 from tpu_pools.model.reasons import Targeted
 from tpu_pools.model.steps import Create, Step, Update, Verb
 from tpu_pools.report.reasons import words
+from tpu_pools.spec.values import counted
 
 
 def step_line(step: Step) -> str | None:
     """What a step does and why. None for bookkeeping."""
     why = words(step.reason) if step.reason else ""
     match step:
+        case Step(verb=None, evict=[_, *_] as pods):
+            return f"evict {counted(len(pods), 'pod')}"
         case Step(verb=None):
             return None
         case Step(call=Create(entry=entry)):

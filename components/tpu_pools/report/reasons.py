@@ -8,6 +8,7 @@ from tpu_pools.model import reasons as r
 from tpu_pools.model.reasons import Reason
 from tpu_pools.model.stored.backoff import Cause
 from tpu_pools.spec.durations import format_duration
+from tpu_pools.spec.names import TOPOLOGY_LABEL
 from tpu_pools.spec.values import clipped, counted
 
 Kind = TypeVar("Kind", bound=Reason)
@@ -177,7 +178,7 @@ _say(r.Dip, "demand has only just fallen, and its job may be restarting")
 _say(r.MaxUnavailable, "waits its turn")
 _say(r.DeleteFailed, _delete_failed)
 _say(r.UpdateFailed, lambda it: it.backoff.message)
-_say(r.EvictionRefused, lambda it: f"{it.pool} is reclaimed, but {it.backoff.message}")
+_say(r.EvictionRefused, lambda it: f"{it.pool} is wanted back, but {it.backoff.message}")
 _say(r.PodLanded, lambda it: f"held by pod {it.pod}, which landed after the last check")
 
 # Why a set, a pod or a waiter does not get its pools yet.
@@ -276,6 +277,31 @@ _say(
     lambda it: f"a ready pool seems to fit it. The scheduler: {it.scheduler or 'no word yet'}",
 )
 
+# Why a ProvisioningRequest is not served.
+_say(
+    r.NeverFits,
+    lambda it: " ".join(["It fits no set.", *(f"{name}: {words(why)}." for name, why in it.sets)]),
+)
+_say(r.NotForRequests, lambda it: f"it is {it.what}, and such pools serve no request")
+_say(
+    r.FenceNotTolerated,
+    lambda it: (
+        f"its pods could not run on its own slices; give them, or their ResourceFlavor, a "
+        f"toleration of {it.key} with the operator Exists"
+    ),
+)
+_say(
+    r.ShapeUnclear,
+    lambda it: f"its pods fit {' and '.join(it.shapes)}; select one with {TOPOLOGY_LABEL}",
+)
+_say(r.MixedShapes, "no one set fits all its pods; submit each shape as a job of its own")
+_say(r.BadRequest, lambda it: it.problem)
+_say(r.NoTemplate, lambda it: f"there is no PodTemplate {it.name}")
+_say(r.WorkloadEnded, "its Workload has finished, been evicted or gone")
+_say(r.KueueSays, lambda it: f"Kueue, of Workload {it.workload}: {it.message or 'no word yet'}")
+_say(r.RequestSays, lambda it: f"its ProvisioningRequest says: {it.message}")
+_say(r.RequestFailed, lambda it: f"its ProvisioningRequest has failed: {it.message}")
+
 # What else `why` says.
 _say(r.Gated, "it has a scheduling gate, so it is no demand yet")
 _say(r.NoTpus, "it is no TPU workload: it asks for no TPUs and selects no slice, or is a daemon")
@@ -326,6 +352,14 @@ _say(
     r.VictimStuck,
     lambda it: (
         f"{it.pool} is reclaimed, but pod {it.pod} has not gone, so another victim is sought"
+    ),
+)
+_say(
+    r.HeldWithoutChips,
+    lambda it: (
+        f"pod {it.pod} asks for no chips, and alone holds {it.pool}"
+        + (f", at ${it.price_per_hour:,.2f} an hour" if it.price_per_hour else "")
+        + "; delete it, and narrow its tolerations"
     ),
 )
 _say(r.Damaged, lambda it: it.message)

@@ -19,8 +19,8 @@ from tpu_pools.report.support import support_ends
 from tpu_pools.report.teams import TeamStatus, team_statuses
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.live import is_exposed_to_upgrades
-from tpu_pools.spec.names import DEFAULT_TEAM, by_number
-from tpu_pools.spec.prices import PRICES_AS_OF, price_per_hour
+from tpu_pools.spec.names import DEFAULT_TEAM, by_number, is_relayed
+from tpu_pools.spec.prices import PRICES_AS_OF
 
 _RUNNING = ("ready", "degraded")
 
@@ -192,8 +192,8 @@ def status_of(snapshot: Snapshot, plan: Plan) -> FleetStatus:
 
 
 def lacks_autoscaler(fleet: FleetSpec, heartbeats: Sequence[Heartbeat], now: float) -> bool:
-    needs_one = any(
-        it.scaling.follows_demand or it.scaling.windows or it.preemption
+    needs_one = fleet.provisioning_requests or any(
+        it.scaling.follows_demand or it.scaling.windows or it.preemption or it.drain_after
         for it in fleet.sets.values()
     )
     return needs_one and not is_autoscaled(heartbeats, now)
@@ -213,13 +213,6 @@ def _reservation(budget: Budget, billed: int) -> ReservationStatus:
 def _is_billed(view: PoolView) -> bool:
     """An empty flex-start pool has no chips to pay for."""
     return _phase(view) in _RUNNING and any(node.ready for node in view.nodes)
-
-
-def price_of(fleet: FleetSpec, view: PoolView) -> float | None:
-    live = view.pool and view.pool.live
-    if not live or not live.shape:
-        return None
-    return price_per_hour(live.shape, live.capacity, view.lease.facts.zone, fleet.prices)
 
 
 def _set(fleet: FleetSpec, each: SetPlan, snapshot: Snapshot, plan: Plan) -> SetStatus:
@@ -298,7 +291,7 @@ def _pool(fleet: FleetSpec, pool: PoolPlan, ends: Mapping[str, str], now: float)
         hosts=lease.facts.hosts,
         hosts_ready=sum(node.ready for node in view.nodes),
         chips=view.chips,
-        price_per_hour=price_of(fleet, view),
+        price_per_hour=view.price(fleet),
         retained=pool.fate is Fate.RETAIN,
         drained=lease.orders.drained,
         reason=reason,
@@ -326,6 +319,10 @@ def _explain(pool: PoolPlan, now: float) -> tuple[str | None, str | None]:
         reason = f"{holding(pool, now)}, and wanted back: {why}"
         if isinstance(pool.reason, Reclaimed):
             return reason, "a round ends its lease then, and evicts its pods"
+        if pool.verdict.evicts:
+            return reason, "drainAfter has passed, so rounds evict its pods"
+        if lease.holder and is_relayed(lease.holder):
+            return reason, "wait for its job, or end that in Kubernetes"
         if lease.holder:
             return reason, "wait for its holder, or end the lease with `tpu-pools lease release`"
         if lease.is_held:

@@ -25,6 +25,7 @@ class Explainer:
     def explain(self, name: str) -> Explanation | None:
         """If a holder has the name of a pod, a set or a pool, it comes after those."""
         ways = {"pod": self._pod, "set": self._set, "pool": self._pool, "holder": self._holder}
+        ways["job"] = self._job
         found = {subject: list(way(name)) for subject, way in ways.items()}
         subject = next(filter(found.get, ways), None)
         return (
@@ -133,6 +134,21 @@ class Explainer:
             for pool, lease in own.items():
                 if why := lease.why_no_work:
                     yield Explained.of(why, each.name, f"{pool} is wanted back: ")
+
+    def _job(self, name: str) -> Iterator[Explained]:
+        """A Workload, a JobSet, a Job or a ProvisioningRequest: its ask, and then its pods."""
+        asks = (it for it in self._snapshot.requests if it.relayed and name in it.relayed.names)
+        for ask in asks:
+            yield from self._holder(ask.holder)
+        own = [pod for pod in self._snapshot.pods if name in (pod.job_set, pod.owner)]
+        for pod in {pod.template: pod for pod in own if pod.node is None}.values():
+            yield from self._pending(pod)
+        placed = {pod.name for pod in own if pod.is_running}
+        pools = (
+            it.name for it in self._plan.pools() if any(p.name in placed for p in it.view.pods)
+        )
+        if placed:
+            yield Explained.of(r.Placed(", ".join(sorted(pools, key=by_number)) or None))
 
     def _ask(self, each: SetPlan, request: SliceRequest, outcome: Outcome) -> Iterator[Explained]:
         told = request.reply.waiting if request.reply else ()

@@ -114,6 +114,7 @@ class TpuFleet(Component):
         prices: Config | None = None,
         teams: Mapping[str, Team | Config] | None = None,
         wait_for_capacity: bool | None = None,
+        provisioning_requests: bool | None = None,
         default_service_account: pulumi.Input[str] | None = None,
         foundation: FoundationSpec | Config | None = None,
         opts: pulumi.ResourceOptions | None = None,
@@ -129,6 +130,7 @@ class TpuFleet(Component):
             prices=prices,
             teams=teams,
             waitForCapacity=wait_for_capacity,
+            provisioningRequests=provisioning_requests,
             defaultServiceAccount=default_service_account,
         )
         self._declare(name, spec, FoundationSpec.parse(foundation or {}), opts)

@@ -71,6 +71,9 @@ class FleetSpec(Spec):
     default_service_account: Account | None = Field(
         default=None, description="The service account of new pools whose set names none."
     )
+    provisioning_requests: Flag = Field(
+        default=False, description="Serve ProvisioningRequests of the class tpu-pools-FLEET."
+    )
     wait: Flag = Field(default=True, description="Whether `up` waits for its batch.")
     wait_for_capacity: Flag = Field(
         default=False, description="Keep trying through stockouts and full reservations."

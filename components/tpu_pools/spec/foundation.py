@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field, WithJsonSchema
 
 from tpu_pools.spec.cluster import AS_CONTROL_PLANE, read_control_plane
-from tpu_pools.spec.fields import AS_STRING, Range
+from tpu_pools.spec.fields import AS_STRING, Flag, Range
 from tpu_pools.spec.model import Reads, ReadsNested, Spec
 from tpu_pools.spec.pool_set import ObjectName
 from tpu_pools.spec.sharing import Subjects
@@ -45,11 +45,12 @@ class Roles(Part):
 
 
 class Kueue(Part):
-    """A Kueue ResourceFlavor for each set."""
+    """Kueue's flavors for the fleet and, with `provisioningRequests`, its admission check."""
 
     cluster_queue: ObjectName | None = Field(
-        default=None, description="The name of a ClusterQueue to declare over those flavors."
+        default=None, description="The name of a ClusterQueue to declare over the fleet."
     )
+    topology: Flag = Field(default=False, description="Turns on topology-aware scheduling.")
 
 
 class Autoscaler(Part):
@@ -92,7 +93,7 @@ class FoundationSpec(Spec):
         default=None, description="Kubernetes roles, and who is bound to each."
     )
     kueue: Annotated[Kueue | None, _switched(Kueue)] = Field(
-        default=None, description="A Kueue ResourceFlavor for each set."
+        default=None, description="Kueue's flavors, admission check and queue."
     )
     autoscaler: Annotated[Autoscaler | None, _switched(Autoscaler)] = Field(
         default=None, description="The autoscaler's Deployment."

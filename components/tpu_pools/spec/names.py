@@ -60,6 +60,27 @@ def asks_namespace(fleet: str) -> str:
     return f"tpu-asks-{fleet}"
 
 
+def provisioning_class(fleet: str) -> str:
+    return namespace(fleet)
+
+
+def relayed_holder(kind: str, namespace: str, name: str) -> str:
+    """Who holds slices for a Workload, or for a ProvisioningRequest that has none."""
+    return f"{kind} {namespace}/{name}"
+
+
+def is_relayed(holder: str) -> bool:
+    """No job may use such a name."""
+    kind, _, name = holder.partition(" ")
+    return kind in ("workload", "provisioningrequest") and split_name(name) is not None
+
+
+def split_name(name: str) -> tuple[str, str] | None:
+    """The parts of `NAMESPACE/NAME`, if an object could be called that."""
+    parts = re.fullmatch(r"([a-z0-9-]{1,63})/([a-z0-9][a-z0-9.-]{0,252})", name)
+    return (parts[1], parts[2]) if parts else None
+
+
 @lru_cache(maxsize=8192)
 def fence_id(holder: str) -> str:
     """The holder's name if that is a valid label value, and otherwise a hash of it."""

@@ -131,6 +131,9 @@ class PoolSet(Spec):
     max_surge: PoolCount = Field(
         default=0, description="How many new pools a roll may create before it deletes old ones."
     )
+    drain_after: PositiveDuration | None = Field(
+        default=None, description="Evict pods from a pool that has been outdated for this long."
+    )
     deletion_policy: Annotated[
         DeletionPolicy,
         Reads(one_of("a deletion policy", _DELETION_POLICIES)),
@@ -210,6 +213,7 @@ class PoolSet(Spec):
             replace_unready_after: str | float | timedelta | None = None,
             max_unavailable: int = 1,
             max_surge: int = 0,
+            drain_after: str | float | timedelta | None = None,
             deletion_policy: DeletionPolicy = "delete",
             job: Job | Mapping[str, object] | None = None,
             adopt: Sequence[str] = (),

@@ -39,6 +39,8 @@ class Quirks:
     """On an on-demand TPU pool."""
     error_outlasts_stockout: bool = False
     """A failed pool that gets its nodes after all stays in ERROR."""
+    fails_foreign_requests: bool = False
+    """Its autoscaler fails ProvisioningRequests of classes that it does not know."""
 
 
 @dataclass

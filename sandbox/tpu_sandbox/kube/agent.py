@@ -10,6 +10,8 @@ from functools import partial
 from typing import NamedTuple
 
 from tpu_sandbox.errors import SandboxError
+from tpu_sandbox.gke.settings import Quirks
+from tpu_sandbox.kube import provisioning
 from tpu_sandbox.kube.api import Api, KubeError, unless
 from tpu_sandbox.kube.kubelet import Kubelet
 from tpu_sandbox.types import Json
@@ -30,8 +32,8 @@ class _Order(NamedTuple):
 class NodeAgent:
     """Acts on orders only, so what a test does to a Node stays until its pool changes."""
 
-    def __init__(self, api: Api, kubelet: Kubelet, removes_taints: Callable[[], bool]) -> None:
-        self._removes_taints = removes_taints
+    def __init__(self, api: Api, kubelet: Kubelet, quirks: Callable[[], Quirks]) -> None:
+        self._quirks = quirks
         self._api = api
         self._kubelet = kubelet
         self._orders: queue.SimpleQueue[_Order | None] = queue.SimpleQueue()
@@ -87,8 +89,10 @@ class NodeAgent:
                 try:
                     with self._working:
                         self._carry_out({order.pool: order.nodes for order in orders}, workers)
-                        if self._removes_taints():
+                        if self._quirks().removes_user_taints:
                             self._remove_foreign_taints()
+                        if self._quirks().fails_foreign_requests:
+                            provisioning.fail_all(self._api)
                 except KubeError as error:
                     self._error = error
                     log.error("Could not keep Nodes in step with the pools: %s", error)

@@ -10,7 +10,9 @@ import msgspec
 from tpu_sandbox.kube.api import collection_path
 from tpu_sandbox.types import Json
 
-TESTER, AGENT, SCHEDULER = OWN_USERS = ("sandbox", "sandbox-agent", "system:kube-scheduler")
+TESTER, AGENT = "sandbox", "sandbox-agent"
+SCHEDULER, CONTROLLERS = "system:kube-scheduler", "system:kube-controller-manager"
+OWN_USERS = TESTER, AGENT, SCHEDULER, CONTROLLERS
 
 POLICY: Json = {
     "apiVersion": "audit.k8s.io/v1",
@@ -77,7 +79,7 @@ class AuditLog:
             return
         resource, name, part = target["resource"], target.get("name"), target.get("subresource")
         namespace = None if resource == "namespaces" else target.get("namespace")
-        if user != TESTER:
+        if user not in OWN_USERS:
             full = f"{resource}/{part}" if part else resource
             self._writes.append(Write(user, event["verb"], full, name, namespace, status))
         if status == 201 and not part:

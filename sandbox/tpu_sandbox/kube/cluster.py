@@ -127,13 +127,13 @@ class Kube(Api):
     def reset(self) -> None:
         """Delete every object that a test or its clients created."""
         self._relay.open()
-        created = self._audit.take_created()
-        # Contents go before the namespaces and the definitions that they depend on.
-        for path in sorted(created, key=lambda p: p.endswith(("/namespaces", "definitions"))):
-            for item in unless((404, 405), partial(self.list, path)) or ():
-                name = item["metadata"]["name"]
-                if name in created[path] or "generateName" in item["metadata"]:
-                    unless((404,), partial(self._purge, path, item))
+        while created := self._audit.take_created():  # A controller may have made more.
+            # Contents go before the namespaces and the definitions that they depend on.
+            for path in sorted(created, key=lambda p: p.endswith(("/namespaces", "definitions"))):
+                for item in unless((404, 405), partial(self.list, path)) or ():
+                    name = item["metadata"]["name"]
+                    if name in created[path] or "generateName" in item["metadata"]:
+                        unless((404,), partial(self._purge, path, item))
         self._audit.clear()
 
     def _purge(self, collection: str, item: Json) -> None:
@@ -144,9 +144,11 @@ class Kube(Api):
         if collection != _NAMESPACES:
             self.delete(path, gracePeriodSeconds=0, propagationPolicy="Background")
         else:
-            # No namespace controller runs to finish the deletion.
+            # The namespace controller is slow, if it runs at all.
             unless((409,), lambda: self.delete(path))
-            self.replace(f"{path}/finalize", self.get(path) | {"spec": {"finalizers": []}})
+            done: Json = self.get(path) | {"spec": {"finalizers": []}}
+            del done["metadata"]["resourceVersion"]
+            self.replace(f"{path}/finalize", done)
         wait_for(f"{path} to go", lambda: self.status(path) == 404)
 
     def _a_node(self, selector: Mapping[str, str]) -> Json | None:

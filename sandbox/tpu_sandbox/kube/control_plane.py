@@ -1,4 +1,4 @@
-"""Starts etcd, kube-apiserver and kube-scheduler on loopback."""
+"""Starts etcd, kube-apiserver, kube-scheduler and kube-controller-manager on loopback."""
 
 import base64
 import json
@@ -14,10 +14,17 @@ from tpu_sandbox.kube.processes import Child, reserve_port
 from tpu_sandbox.kube.uncached import UNCACHED
 from tpu_sandbox.types import Json
 
+_MANAGER = "kube-controller-manager"
+_CONTROLLERS = (
+    "job,deployment,replicaset,statefulset,garbagecollector,ttl-after-finished,podgc,namespace,"
+    "disruption,taint-eviction-controller"
+)
+"""Not the one for nodes' lifecycles, which would need heartbeats from them."""
+
 
 class ControlPlane:
-    def __init__(self, directory: Path, cache_lag: float) -> None:
-        self._directory, self._cache_lag = directory, cache_lag
+    def __init__(self, directory: Path, cache_lag: float, controllers: bool) -> None:
+        self._directory, self._cache_lag, self._controllers = directory, cache_lag, controllers
         self._certificates = issue_certificates()
         self._tokens = {user: secrets.token_hex(16) for user in audit.OWN_USERS}
         self._children: dict[str, Child] = {}
@@ -51,6 +58,7 @@ class ControlPlane:
             "etcd": self._etcd_flags(etcd, peer),
             "kube-apiserver": self._api_server_flags(etcd, token_review_url),
             "kube-scheduler": self._scheduler_flags(),
+            _MANAGER: self._manager_flags(),
         }
         self._commands = {
             name: [str(programs / name), *(f"--{flag}={value}" for flag, value in own.items())]
@@ -59,6 +67,11 @@ class ControlPlane:
         self._spawn("etcd")
         self.start_api_server(api)
         self._spawn("kube-scheduler")
+
+    def start_controllers(self) -> None:
+        """Last, since the garbage collector looks for new kinds only twice a minute."""
+        if self._controllers:
+            self._spawn(_MANAGER)
 
     def start_api_server(self, api: Api) -> None:
         self._spawn("kube-apiserver")
@@ -149,3 +162,14 @@ class ControlPlane:
             },
         }
         return {"config": self._file("scheduler.json", config), "secure-port": 0}
+
+    def _manager_flags(self) -> Json:
+        kubeconfig = self.kubeconfig(self.url, self.token(audit.CONTROLLERS))
+        return {
+            "kubeconfig": self._file("manager-kubeconfig.json", kubeconfig),
+            "controllers": _CONTROLLERS,
+            "leader-elect": "false",
+            "secure-port": 0,
+            "kube-api-qps": 1000,
+            "kube-api-burst": 1000,
+        }

@@ -1,4 +1,4 @@
-"""Plays every node's kubelet: bound pods start at once, and deleted pods end at once."""
+"""Plays every node's kubelet: bound pods start at once, and deleted pods fail at once."""
 
 import logging
 import threading
@@ -61,6 +61,11 @@ class Kubelet:
         path = pod_path(metadata["name"], metadata["namespace"])
         # A refusal means that the pod has changed or gone, and a change brings another event.
         if node in self._gone or "deletionTimestamp" in metadata:
+            if pod["status"].get("phase") not in ("Succeeded", "Failed"):
+                # A Job with a pod failure policy waits for this before it makes another.
+                patch: Json = {"status": pod_status(pod, "Failed")}
+                patch["metadata"] = {"uid": metadata["uid"]}
+                unless((404, 409, 422), lambda: self._api.patch(f"{path}/status", patch))
             if metadata.get("deletionGracePeriodSeconds") != 0:
                 options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
                 unless((404, 409), lambda: self._api.delete(path, **options))

@@ -119,6 +119,12 @@ def _cluster(cluster: reading.Json, spec: FleetSpec, parts: FoundationSpec) -> I
             "it is routes-based, so each node takes 256 pod addresses and one of the VPC's routes",
             "Check that both suffice for the sets' maximums, or use a VPC-native cluster.",
         )
+    if cluster.get("autoscaling", {}).get("enableNodeAutoprovisioning"):
+        yield CLUSTER.warning(
+            "node auto-provisioning is on, so GKE may buy a second slice for the same pending pods",
+            "Take the TPU limits out of its resource limits, or run `gcloud container clusters"
+            f" update {named} --no-enable-autoprovisioning`.",
+        )
     for problem in cluster_problems(spec, traits):
         yield CLUSTER.failed(str(problem), "Do that; `up` refuses it as it is.")
     if parts.autoscaler and not traits.workload_identity:

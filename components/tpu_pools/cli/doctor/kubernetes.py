@@ -5,10 +5,12 @@ from contextlib import suppress
 
 from tpu_pools.cli.doctor.findings import Check, Finding
 from tpu_pools.cli.doctor.jobs import POLICY_KINDS, check_jobs
+from tpu_pools.cli.doctor.priorities import check_priorities
 from tpu_pools.cli.doctor.queues import check_kueue
 from tpu_pools.errors import CloudError, FleetError, PermissionDenied, SpecError
 from tpu_pools.kube.identity import is_allowed, username
 from tpu_pools.kube.nodes import NODES
+from tpu_pools.kube.provisioning import KUEUE_GROUP
 from tpu_pools.kube.source import listed
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.stored.heartbeat import is_autoscaled
@@ -41,7 +43,8 @@ async def check_kubernetes(cloud: Cloud, spec: FleetSpec, parts: FoundationSpec)
             *await _maintenance(store),
             *await _autoscaler(store, parts),
             *await check_jobs(store, spec, parts),
-            *await check_kueue(store.api, store.fleet, parts),
+            *await check_kueue(store.api, spec, parts),
+            *await check_priorities(store.api, spec),
         ]
     except SpecError as error:
         return [KUBERNETES.failed(str(p), f"Mend {p.path}.") for p in error.problems]
@@ -78,7 +81,7 @@ async def _autoscaler(store: FleetStore, parts: FoundationSpec) -> list[Finding]
         spec, beats = (await store.record()).spec, (await store.servers()).heartbeats
         fix = "Run `tpu-pools autoscale`, or turn on foundation.autoscaler."
         if lacks_autoscaler(spec, beats, store.clock.now()):
-            detail = "a set has demand, a schedule or preemption, and no autoscaler is alive"
+            detail = "the fleet follows demand or the clock, and no autoscaler is alive"
             return [AUTOSCALER.warning(detail, fix)]
         if parts.roles and parts.roles.jobs and not is_autoscaled(beats, store.clock.now()):
             detail = "callers with the job role get no lease while no autoscaler is alive"
@@ -100,8 +103,8 @@ async def _maintenance(store: FleetStore) -> list[Finding]:
 async def _rights(
     store: FleetStore, spec: FleetSpec, parts: FoundationSpec, caller: str
 ) -> list[Finding]:
-    of_foundation = _of_foundation(parts)
-    needed = rbac.PROVISIONER.union(rbac.FOR_PREEMPTION if rbac.needs_eviction(spec) else ())
+    of_foundation = _of_foundation(spec, parts)
+    needed = rbac.Features.of(spec).rights("provisioner")
     denied = await _denied(store, {*needed, *of_foundation, _MAKE_NAMESPACE})
     findings = []
     if lacking := denied & needed:
@@ -128,7 +131,7 @@ async def _rights(
     return findings or [RIGHTS.ok(f"{caller} has all that `up` needs")]
 
 
-def _of_foundation(parts: FoundationSpec) -> set[Right]:
+def _of_foundation(spec: FleetSpec, parts: FoundationSpec) -> set[Right]:
     resources = []
     if parts.namespace or parts.roles or parts.autoscaler:
         resources.append(_MAKE_NAMESPACE.resource)
@@ -141,8 +144,8 @@ def _of_foundation(parts: FoundationSpec) -> set[Right]:
     if parts.roles:
         resources += (Resource(kind, admission.GROUP) for kind in POLICY_KINDS)
     if parts.kueue:
-        kinds = ["resourceflavors", *(["clusterqueues"] if parts.kueue.cluster_queue else [])]
-        resources += (Resource(kind, kueue.GROUP) for kind in kinds)
+        kinds = {it["kind"] for it in kueue.kueue_objects(spec, parts.kueue)}
+        resources += (Resource(kueue.plural(kind), KUEUE_GROUP) for kind in kinds)
     if parts.autoscaler:
         groups = {"serviceaccounts": "", "deployments": "apps", "poddisruptionbudgets": "policy"}
         resources += (Resource(kind, group, namespace) for kind, group in groups.items())

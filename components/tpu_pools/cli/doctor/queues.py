@@ -1,64 +1,175 @@
-"""The doctor's checks of Kueue: that it is there, and that it lets our sets' jobs make pods."""
+"""The doctor's checks of Kueue: that it is there, and that its settings let our sets' jobs run."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
+
+import msgspec
+import yaml
 
 from tpu_pools.cli.doctor.findings import Check, Finding
 from tpu_pools.errors import PermissionDenied
 from tpu_pools.kube.api import KubeApi
-from tpu_pools.resources.foundation import kueue
+from tpu_pools.kube.pods import chip_count
+from tpu_pools.kube.provisioning import KUEUE_API, REQUEST_API
+from tpu_pools.model.provisioning import HOLDER_DETAIL
+from tpu_pools.planner.pending.fit import hosts
+from tpu_pools.resources.foundation.kueue import PROVISIONING
+from tpu_pools.spec.durations import format_duration, parse_go_duration
+from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.foundation import FoundationSpec
-from tpu_pools.spec.names import FLEET_LABEL
+from tpu_pools.spec.names import (
+    ACCELERATOR_LABEL,
+    FLEET_LABEL,
+    HOLDER_LABEL,
+    TPU_RESOURCE,
+    provisioning_class,
+)
 
 KUEUE = Check("kueue")
 
-_Specs = Mapping[str, Mapping[str, Any]]
-"""The specs of one kind's objects, by name."""
-_ROOT = f"/apis/{kueue.API_VERSION}"
-_PROVISIONING = f"{kueue.GROUP}/provisioning-request"
+_Spec = Mapping[str, Any]
+_KINDS = ("resourceflavors", "clusterqueues", "admissionchecks", "provisioningrequestconfigs")
+_CONFIG = "/api/v1/namespaces/kueue-system/configmaps/kueue-manager-config"
+_A_CREATE = 20 * 60.0
+"""What xpk reports for making a slice anew."""
 
 
-async def check_kueue(api: KubeApi, fleet: str, parts: FoundationSpec) -> Sequence[Finding]:
-    if not await api.get(_ROOT):
+async def check_kueue(api: KubeApi, fleet: FleetSpec, parts: FoundationSpec) -> Sequence[Finding]:
+    found = []
+    if fleet.provisioning_requests and not await api.get(f"/apis/{REQUEST_API}"):
+        detail = f"provisioningRequests is on, and the cluster does not serve {REQUEST_API}"
+        found.append(KUEUE.warning(detail, "Install its definition, and then restart Kueue."))
+    if not await api.get(f"/apis/{KUEUE_API}"):
         fix = "Install or upgrade Kueue, or turn foundation.kueue off."
-        absent = KUEUE.failed(f"the cluster does not serve {kueue.API_VERSION}", fix)
-        return [absent] if parts.kueue else []
+        absent = KUEUE.failed(f"the cluster does not serve {KUEUE_API}", fix)
+        return [*found, absent] if parts.kueue else found
     try:
-        kinds = ("resourceflavors", "clusterqueues", "admissionchecks")
-        flavors, queues, checks = [await _specs(api, kind) for kind in kinds]
+        queues = _Queues(fleet, *[await _specs(api, kind) for kind in _KINDS])
     except PermissionDenied as error:
-        return [KUEUE.skipped(f"its flavors, queues and admission checks: {error}")]
-    ours = {
-        n: it for n, it in flavors.items() if it.get("nodeLabels", {}).get(FLEET_LABEL) == fleet
-    }
-    findings = [*_topologies(ours), *_provisioning_checks(ours, queues, checks)]
-    return findings or [KUEUE.ok(f"the cluster serves {kueue.API_VERSION}")]
+        return [*found, KUEUE.skipped(f"its flavors, queues and admission checks: {error}")]
+    found += queues.findings()
+    with suppress(PermissionDenied):
+        config = await api.get(_CONFIG) or {}
+        found += _waits(fleet, config.get("data", {}).get("controller_manager_config.yaml", ""))
+    return found or [KUEUE.ok(f"the cluster serves {KUEUE_API}")]
 
 
-async def _specs(api: KubeApi, kind: str) -> _Specs:
-    listed = await api.get(f"{_ROOT}/{kind}") or {}
+async def _specs(api: KubeApi, kind: str) -> dict[str, _Spec]:
+    listed = await api.get(f"/apis/{KUEUE_API}/{kind}") or {}
     return {it["metadata"]["name"]: it.get("spec", {}) for it in listed.get("items", ())}
 
 
-def _topologies(flavors: _Specs) -> Iterator[Finding]:
-    for name, flavor in flavors.items():
-        if flavor.get("topologyName"):
-            yield KUEUE.warning(
-                f"flavor {name} is topology-aware, so Kueue admits a job only onto nodes that"
-                " exist, and no set grows for it",
-                "Remove its topologyName, or keep the set at a size that fits the jobs.",
+@dataclass
+class _Queues:
+    """The specs of Kueue's objects, by name."""
+
+    fleet: FleetSpec
+    flavors: Mapping[str, _Spec]
+    queues: Mapping[str, _Spec]
+    checks: Mapping[str, _Spec]
+    configs: Mapping[str, _Spec]
+
+    def findings(self) -> Iterator[Finding]:
+        for name, queue in self.queues.items():
+            groups = queue.get("resourceGroups", ())
+            quotas = {
+                flavor["name"]: chip_count(str(resource["nominalQuota"]))
+                for flavor in (it for group in groups for it in group.get("flavors", ()))
+                for resource in flavor.get("resources", ())
+                if resource["name"] == TPU_RESOURCE and self._sets_of(flavor["name"])
+            }
+            if not queue.get("cohortName"):  # Otherwise it may borrow.
+                yield from self._too_small(name, quotas)
+            rules = queue.get("admissionChecksStrategy", {}).get("admissionChecks", ())
+            for flavor in quotas:
+                checks = (it["name"] for it in rules if flavor in (it.get("onFlavors") or [flavor]))
+                yield from self._admission(name, flavor, list(filter(self._provisions, checks)))
+
+    def _sets_of(self, flavor: str) -> list[str]:
+        labels = self.flavors.get(flavor, {}).get("nodeLabels", {})
+        return [
+            name
+            for name in (
+                self.fleet.sets if labels.keys() & {FLEET_LABEL, ACCELERATOR_LABEL} else ()
             )
+            if any(labels.items() <= it.labels.items() for it in hosts(self.fleet, name).values())
+        ]
 
+    def _provisions(self, check: str) -> bool:
+        return self.checks.get(check, {}).get("controllerName") == PROVISIONING
 
-def _provisioning_checks(flavors: _Specs, queues: _Specs, checks: _Specs) -> Iterator[Finding]:
-    for name, queue in queues.items():
-        groups = queue.get("resourceGroups", ())
-        ours = {it["name"] for group in groups for it in group.get("flavors", ())} & flavors.keys()
-        for rule in queue.get("admissionChecksStrategy", {}).get("admissionChecks", ()):
-            provisions = checks.get(rule["name"], {}).get("controllerName") == _PROVISIONING
-            if provisions and ours.intersection(rule.get("onFlavors") or ours):
+    def _too_small(self, queue: str, quotas: Mapping[str, int]) -> Iterator[Finding]:
+        for name, spec in self.fleet.sets.items():
+            own = [quota for flavor, quota in quotas.items() if name in self._sets_of(flavor)]
+            if own and max(own) < spec.shape.chips and spec.scaling.largest[1]:
                 yield KUEUE.warning(
-                    f"jobs in ClusterQueue {name} wait for the ProvisioningRequest of admission"
-                    f" check {rule['name']}, so they make no pods, and no set grows for them",
-                    "Remove the check from the queue, or limit it to other flavors with onFlavors.",
+                    f"ClusterQueue {queue} has a quota of {max(own)} chips for set {name}, and one"
+                    f" slice has {spec.shape.chips}, so no job of it is ever admitted",
+                    "Raise the quota. foundation.kueue.clusterQueue declares one that sets share.",
                 )
+
+    def _admission(self, queue: str, flavor: str, checks: Sequence[str]) -> Iterator[Finding]:
+        spec = self.flavors[flavor]
+        if spec.get("topologyName") and not checks:
+            yield KUEUE.warning(
+                f"flavor {flavor} is topology-aware, so ClusterQueue {queue} admits a job only onto"
+                " nodes that exist, and no set grows for it",
+                "Set provisioningRequests, and give the queue the fleet's admission check.",
+            )
+        for check in checks:
+            config = self.configs.get(self.checks[check].get("parameters", {}).get("name"), {})
+            lead = f"jobs of flavor {flavor} in ClusterQueue {queue}"
+            updates = config.get("podSetUpdates", {}).get("nodeSelector", ())
+            if config.get("provisioningClassName") != provisioning_class(self.fleet.fleet):
+                yield KUEUE.warning(
+                    f"{lead} wait for the ProvisioningRequest of admission check {check}, which is"
+                    " not of the fleet's class, so no set grows for them",
+                    "Use the fleet's own check, or limit this one to other flavors with onFlavors.",
+                )
+            elif not self.fleet.provisioning_requests:
+                detail = f"{lead} wait for ProvisioningRequests that the fleet does not serve"
+                yield KUEUE.warning(detail, "Set provisioningRequests: true.")
+            elif {
+                "key": HOLDER_LABEL,
+                "valueFromProvisioningClassDetail": HOLDER_DETAIL,
+            } not in updates:
+                yield KUEUE.warning(
+                    f"{lead} are not steered to their own slices",
+                    f"In the config of check {check}, select {HOLDER_LABEL} by the detail Holder.",
+                )
+            elif all(it.get("key") != HOLDER_LABEL for it in spec.get("tolerations", ())):
+                yield KUEUE.warning(
+                    f"{lead} are refused, unless they tolerate the fence themselves",
+                    f"Give the flavor the toleration {{key: {HOLDER_LABEL}, operator: Exists}}.",
+                )
+
+
+class _PodsReady(msgspec.Struct, rename="camel"):
+    enable: bool | None = None
+    """Only the older version of the config has it, and there it is the default of the next."""
+    block_admission: bool | None = None
+    timeout: str | None = None
+
+
+def _waits(fleet: FleetSpec, config: str) -> Iterator[Finding]:
+    try:
+        wait = msgspec.convert(yaml.safe_load(config)["waitForPodsReady"], _PodsReady)
+        timeout = parse_go_duration(wait.timeout or ("5m" if wait.enable else "30m"))
+    except (yaml.YAMLError, LookupError, TypeError, ValueError, msgspec.ValidationError):
+        return  # It has no such section, or Kueue could not start with it either.
+    if wait.enable is False or not any(it.scaling.follows_demand for it in fleet.sets.values()):
+        return
+    if wait.enable if wait.block_admission is None else wait.block_admission:
+        yield KUEUE.warning(
+            "Kueue has blockAdmission, so each job waits until the one before it runs, and pools"
+            " come up one at a time",
+            "Set waitForPodsReady.blockAdmission to false in Kueue's configuration.",
+        )
+    if timeout < _A_CREATE and not fleet.provisioning_requests:
+        yield KUEUE.warning(
+            f"Kueue's waitForPodsReady evicts a job after {format_duration(timeout)}, and a create"
+            f" can take {format_duration(_A_CREATE)}",
+            "Set provisioningRequests, under which that clock starts later, or raise the timeout.",
+        )

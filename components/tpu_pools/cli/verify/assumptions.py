@@ -20,6 +20,7 @@ class Assumption(Enum):
     TAINT_ECHO = "An update may send back GKE's own taint"
     TAINT_UPDATE = "A taint update keeps the nodes"
     USER_TAINTS = "GKE leaves users' taints on its nodes"
+    PROVISIONING_REQUEST = "The cluster leaves a ProvisioningRequest of a class like ours alone"
     DELETE = "A direct read denies a pool once it is deleted"
 
     @property

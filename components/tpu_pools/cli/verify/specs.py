@@ -42,7 +42,7 @@ def trial_fleet(fleet: FleetSpec, set_name: str) -> FleetSpec:
     own = {"own": share} if offer.reservation else {}
     name = f"{_stem(fleet.fleet)}{secrets.token_hex(3)}"
     changes = {"fleet": name, "sets": {SET: keys}, "reservations": own, "wait": True}
-    return FleetSpec.parse(fleet.to_wire() | changes)
+    return FleetSpec.parse(fleet.to_wire() | changes | {"provisioningRequests": False})
 
 
 def _smallest(like: Shape, *, reserved: bool) -> Shape:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, TypeVar
 
+from tpu_pools.cli.verify import request
 from tpu_pools.cli.verify.assumptions import Assumption, Findings
 from tpu_pools.cli.verify.specs import SET, with_keys
 from tpu_pools.client.async_client import AsyncFleetClient
@@ -60,12 +61,15 @@ class Verification:
     async def run(self) -> None:
         self._store = await self._cloud.store()
         await self._step("create", self._create())
+        is_submitted = await self._submit_a_request()
         async with await self._step("lease", self._lease()) as lease:
             await self._step("pod", self._land_a_pod(lease))
             await self._step("label", self._change_a_label())
             await self._step("taint", self._change_a_taint())
             taints_stay = await self._step("drain", self._drain())
             await remove_pods(self._store)
+        if is_submitted:
+            self.findings.note(Assumption.PROVISIONING_REQUEST, await request.meddling(self._store))
         await self._step("return", self._return(force=not taints_stay))
 
     async def clean_up(self) -> None:
@@ -107,6 +111,15 @@ class Verification:
             note(Assumption.NO_RESERVATION)
         pool = await self._cloud.gke.pool(self._pool)
         note(Assumption.INSTANCE_GROUP, None if pool and pool.incarnation else "it shows none")
+
+    async def _submit_a_request(self) -> bool:
+        try:
+            return await request.submit(self._store, self._image)
+        except Unavailable:
+            raise
+        except CloudError as error:
+            self.findings.note(Assumption.PROVISIONING_REQUEST, str(error))
+            return False
 
     async def _lease(self) -> AsyncLease:
         try:
@@ -217,6 +230,7 @@ async def clean_up(provisioner: Provisioner, spec: FleetSpec) -> None:
     if not await lifecycle.destroy(run, TOKEN):
         return  # It only has a name like ours.
     await remove_pods(store)
+    await request.withdraw(store)
     for path in (store.asks_path, store.leases_path):
         for lease in await store.api.items(path):
             await _remove(store, f"{path}/{lease['metadata']['name']}")

@@ -72,6 +72,8 @@ class Phase:
     """Why it is wanted back."""
     outdated: bool = False
     """It is draining only in order to be rolled or moved, which can wait."""
+    outdated_since: float | None = None
+    """Kept only in a set with `drainAfter`."""
     notice: Notice | None = None
     reason: str | None = None
     """Why it is being returned or deleted."""

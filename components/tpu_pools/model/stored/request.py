@@ -1,11 +1,13 @@
 """An ask: the one object that a job writes, and in which it reads its answer."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from tpu_pools.model.stored.answer import Answer
 from tpu_pools.model.stored.base import TICK, Stored
+from tpu_pools.model.stored.relayed import Relayed
 from tpu_pools.spec.names import DEFAULT_TEAM
 
 LIFETIME = 180.0
@@ -47,6 +49,8 @@ class SliceRequest(Stored):
     running: int = 0
     """The slices that the requester's job last said it was running on."""
     cancelled: str | None = None
+    relayed: Relayed | None = None
+    """Rounds wrote it for a ProvisioningRequest. It lies out of jobs' reach, and never expires."""
     answer: Answer | None = field(default=None, hash=False)
 
     @property
@@ -55,7 +59,7 @@ class SliceRequest(Stored):
 
     @property
     def expires(self) -> float:
-        return self.renewed + self.duration
+        return math.inf if self.relayed else self.renewed + self.duration
 
     @property
     def reply(self) -> Answer | None:

@@ -15,3 +15,5 @@ class Proposal:
     """The guard may grant less, and never more."""
     waits: Reason | None = None
     """Why it asks for nothing yet, so that the pool stays in service."""
+    evicts: bool = False
+    """The set's `drainAfter` has passed, so neither pods nor a TTL outrank the reason."""

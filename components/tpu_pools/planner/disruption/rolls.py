@@ -4,12 +4,14 @@ A pool whose successor is ready goes at once. Any other is deleted first, so tha
 inside a full reservation, and counts against `maxUnavailable` until its replacement is ready.
 """
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from tpu_pools.model import reasons
 from tpu_pools.model.asks import Kind
 from tpu_pools.model.plan import Fate, PoolPlan, Verdict
 from tpu_pools.model.reasons import Outdated, Reason, Superseded, Unready
+from tpu_pools.model.snapshot import FleetTaint
 from tpu_pools.model.views import DeclaredSet, PoolView
 from tpu_pools.planner.allocate import Allocation
 from tpu_pools.planner.disruption.guard import is_protected
@@ -23,6 +25,7 @@ def propose(
     verdicts: Mapping[str, Verdict],
     growth: Growth,
     force: Collection[str],
+    now: float,
 ) -> Iterator[Proposal]:
     """Among the pools that have no verdict yet."""
     due: dict[PoolView, Reason] = {
@@ -34,13 +37,25 @@ def propose(
     for old, new in allocation.pairs[each.name]:
         if new.ready and old.name not in verdicts:
             due.pop(old, None)
-            yield Proposal(old, Superseded(new.name))
-    # A pool in use takes no turn. It drains meanwhile.
-    idle = [view for view, reason in due.items() if not is_protected(view, reason, force)]
-    waits = dict(_waiting(each, idle, allocation, verdicts, growth)) if idle else {}
+            yield Proposal(old, Superseded(new.name), evicts=now >= drain_at(each, old))
+    # A pool in use takes no turn until `drainAfter`. It takes no new work meanwhile.
+    busy = {view for view, reason in due.items() if is_protected(view, reason, force)}
+    ready = [view for view in due if view not in busy or now >= drain_at(each, view)]
+    waits = dict(_waiting(each, ready, allocation, verdicts, growth)) if ready else {}
+    evicted = busy.intersection(ready) - waits.keys()
+    waits = {view: why for view, why in waits.items() if view not in busy}
     if not (each.spec.max_unavailable or each.spec.max_surge):
         waits |= {view: reasons.RollingOff() for view in due if not view.overdue}
-    yield from (Proposal(view, reason, waits=waits.get(view)) for view, reason in due.items())
+    for view, reason in due.items():
+        yield Proposal(view, reason, waits=waits.get(view), evicts=view in evicted)
+
+
+def drain_at(each: DeclaredSet, view: PoolView) -> float:
+    """When an outdated pool stops waiting for its pods. It always waits for a lease."""
+    since, after = view.lease.phase.outdated_since, each.spec.drain_after
+    return (
+        since + after if since and after and view.outdated and not view.lease.use.hold else math.inf
+    )
 
 
 def _waiting(
@@ -83,12 +98,17 @@ def _waiting(
             return reasons.NoRoomForSuccessor()
         return reasons.MaxUnavailable(most) if view.running and down >= most else None
 
-    # Those already being returned go first, and then those that serve nobody anyway.
-    for view in sorted(idle, key=lambda it: (not it.returning, not it.overdue, it.ready)):
+    for view in sorted(idle, key=_first_to_go):
         if why := turn(view):
             yield view, why
         else:
             missing, down = missing + 1, down + (not view.overdue)
+
+
+def _first_to_go(view: PoolView) -> tuple[bool, ...]:
+    """Those that have begun to, and then those that serve nobody anyway."""
+    is_draining = view.in_use and any(FleetTaint.DRAINED in node.taints for node in view.nodes)
+    return not (view.returning or is_draining), not view.overdue, view.in_use, view.ready
 
 
 def _is_down(view: PoolView, fate: Fate) -> bool:

@@ -1,15 +1,16 @@
 """Pending pods as asks. What fits on the free hosts of slices in use needs none."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
+from itertools import islice
 
 from tpu_pools.model.asks import Ask, Fit, Kind
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import Reason
 from tpu_pools.model.views import FleetView, PoolView
-from tpu_pools.planner.pending.fit import Host, host_of, hosts, variant_of
+from tpu_pools.planner.pending.fit import host_of, hosts, variant_of, variants
 from tpu_pools.planner.pending.needs import Need, needs
 from tpu_pools.planner.pending.refusals import Refusals
 from tpu_pools.planner.pending.unplaced import why_unplaced
@@ -26,6 +27,11 @@ class _Vacancy:
     view: PoolView
     hosts: int
     job_set: str | None
+    kin: Set[str | None] | None = None
+    """On an outdated slice, the only pods that may join. None for any."""
+
+    def takes(self, pod: Pod) -> bool:
+        return self.kin is None or pod.kin in self.kin
 
 
 @dataclass
@@ -56,7 +62,7 @@ class _Sorter:
         self._held = {
             it.name: it.lease.set for it in fleet.pools() if it.lease.is_held and not it.deleting
         }
-        self._hosts, self._vacancies = cache(self._hosts_of), cache(self._vacancies_of)
+        self._hosts, self._vacancies = cache(partial(variants, fleet)), cache(self._vacancies_of)
         self._loose: dict[tuple[_Fits, str], list[tuple[Pod, Need]]] = defaultdict(list)
         self._asked = Counter[str]()
 
@@ -86,7 +92,7 @@ class _Sorter:
         if not need.slices(fits[0].unit):
             return self._board(fits[0].set, need.pods)
         for fit, vacancy in self._vacant(need, fits):
-            is_its = vacancy.job_set in (None, need.pod.job_set)
+            is_its = vacancy.job_set in (None, need.pod.job_set) and vacancy.takes(need.pod)
             if is_its and vacancy.hosts >= fit.unit and need.slices(fit.unit) == 1:
                 vacancy.hosts = 0
                 return self._board(fit.set, need.pods)
@@ -98,10 +104,11 @@ class _Sorter:
         pods = list(need.pods)
         for fit, vacancy in self._vacant(need, fits):
             if pods and vacancy.job_set is None:
-                count = min(len(pods), vacancy.hosts) if need.hosts else len(pods)
-                vacancy.hosts -= count if need.hosts else 0
-                self._board(fit.set, pods[:count])
-                del pods[:count]
+                room = vacancy.hosts if need.hosts else None
+                joining = {it.name: it for it in islice(filter(vacancy.takes, pods), room)}
+                vacancy.hosts -= len(joining) if need.hosts else 0
+                self._board(fit.set, list(joining.values()))
+                pods = [pod for pod in pods if pod.name not in joining]
         if pods and not need.hosts:
             # It takes no host, so any slice that other pods get will do.
             if shared := next((fit.set for fit in fits if self._asked[fit.set]), None):
@@ -145,19 +152,13 @@ class _Sorter:
             fits = []
             for name, each in self._fleet.declared.items():
                 fitting = (it for it, host in self._hosts(name).items() if not host.misfit(pod))
-                variants = frozenset(
+                kinds = frozenset(
                     it for it in fitting if not self._refusals.against(need, name, it)
                 )
-                if not variants.isdisjoint(hosts(self._fleet.spec, name)):
-                    fits.append(Fit(name, variants, each.spec.shape.hosts))
+                if not kinds.isdisjoint(hosts(self._fleet.spec, name)):
+                    fits.append(Fit(name, kinds, each.spec.shape.hosts))
             self._known[key] = tuple(fits)
         return self._known[key]
-
-    def _hosts_of(self, set_name: str) -> dict[str, Host]:
-        """By variant."""
-        spec, views = self._fleet.spec, self._fleet.declared[set_name].pools
-        others = (view for view in views if view.outdated or not view.offer)
-        return {**hosts(spec, set_name), **{variant_of(it): host_of(spec, it) for it in others}}
 
     def _vacant(self, need: Need, fits: _Fits) -> Iterator[tuple[Fit, _Vacancy]]:
         for fit in fits:
@@ -177,11 +178,12 @@ class _Sorter:
 
 def _vacancy(view: PoolView) -> _Vacancy | None:
     lease, running = view.lease, [pod for pod in view.pods if pod.finished is None]
-    if not running or lease.holder or view.deleting or view.overdue or view.cordoned:
+    if not running or lease.holder or view.deleting or view.down or view.cordoned:
         return None
     heads = {pod.job_set for pod in running if pod.job_set and not pod.takes_a_host}
     shared = all(pod.group is None or (pod.job_set and not pod.takes_a_host) for pod in running)
-    if not (shared and lease.accepts_work):
+    if not (shared and (lease.accepts_work or lease.phase.outdated)):
         return None
     free = lease.facts.hosts - sum(pod.takes_a_host for pod in running)
-    return _Vacancy(view, max(0, free), min(heads, default=None))
+    kin = None if lease.accepts_work else {pod.kin for pod in running if pod.is_live} - {None}
+    return _Vacancy(view, max(0, free), min(heads, default=None), kin)

@@ -4,11 +4,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tpu_pools.model.pods import STARTUP_TAINTS, TPU_TAINT, Pod, Requirement
-from tpu_pools.model.reasons import OtherChips, Reason, TaintNotTolerated, Unselected
-from tpu_pools.model.views import PoolView
+from tpu_pools.model.reasons import (
+    NotForRequests,
+    OtherChips,
+    Reason,
+    TaintNotTolerated,
+    Unselected,
+)
+from tpu_pools.model.views import FleetView, PoolView
 from tpu_pools.spec.body import node_labels, node_selector, pool_taints
+from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.fleet import FleetSpec
-from tpu_pools.spec.names import JOB_KEY_LABEL, POOL_LABEL, job_key
+from tpu_pools.spec.names import (
+    ACCELERATOR_LABEL,
+    JOB_KEY_LABEL,
+    POOL_LABEL,
+    TOPOLOGY_LABEL,
+    job_key,
+)
+from tpu_pools.spec.pool_set import PoolSet
 
 _UNNAMED = dict.fromkeys((POOL_LABEL, "kubernetes.io/hostname"), "(new)")
 """Labels that a new node has, with a value that no selector can name."""
@@ -79,11 +93,32 @@ def host_of(fleet: FleetSpec, view: PoolView) -> Host:
     """A pool that is up to date is taken to be as declared, so one that is bought always fits."""
     declared = hosts(fleet, view.lease.set)
     host = declared.get(view.lease.facts.entry) or next(iter(declared.values()))
-    shape = view.pool.live.shape if view.outdated and view.pool else None
-    if shape is None:
+    if not view.outdated:
+        return host
+    if view.pool is None:  # A grant pass has only the nodes to go by.
+        seen = (
+            {ACCELERATOR_LABEL: it.accelerator, TOPOLOGY_LABEL: it.topology} for it in view.nodes
+        )
+        chips = view.chips // view.lease.facts.hosts if view.lease.facts.hosts else host.chips
+        return replace(host, chips=chips, labels={**host.labels, **next(seen, {})})
+    if (shape := view.pool.live.shape) is None:
         return host
     labels = {**host.labels, **node_selector(fleet.fleet, view.lease.set, shape)}
     return replace(host, chips=shape.chips_per_host, labels=labels)
+
+
+def variants(fleet: FleetView, set_name: str) -> dict[str, Host]:
+    """Those of the set's next pools, and of its pools that are unlike them."""
+    spec, views = fleet.spec, fleet.declared[set_name].pools
+    others = (view for view in views if view.outdated or not view.offer)
+    return {**hosts(spec, set_name), **{variant_of(it): host_of(spec, it) for it in others}}
+
+
+def unfit_for_requests(spec: PoolSet, offer: Offer) -> Reason | None:
+    """GKE makes no flex-start nodes for pods that name a ProvisioningRequest."""
+    if spec.job or offer.type == "flex-start":
+        return NotForRequests("bound to a job" if spec.job else offer.type)
+    return None
 
 
 def variant_of(view: PoolView) -> str:

@@ -6,7 +6,7 @@ import pulumi
 
 from tpu_pools.errors import ClusterNotFound, SpecError
 from tpu_pools.resources import google_config
-from tpu_pools.resources.foundation import identities, rbac, sdks
+from tpu_pools.resources.foundation import identities, kueue, rbac, sdks
 from tpu_pools.resources.foundation.base import Component
 from tpu_pools.resources.outputs import resolved
 from tpu_pools.spec.cluster import Cluster
@@ -31,6 +31,8 @@ class Foundation(Component):
         self, fleet: FleetSpec, parts: FoundationSpec, opts: pulumi.ResourceOptions | None = None
     ) -> None:
         needed = sdks.needed(parts)
+        if parts.kueue:
+            kueue.check(fleet, parts.kueue)
         sdks.require(*needed)
         self._register("Foundation", fleet.fleet, opts)
         self.fleet = fleet
@@ -77,13 +79,13 @@ class Foundation(Component):
             return
         provider = kubernetes.provider_for(self.fleet, self._child(depends_on=first))
         shared: dict[str, Any] = {"provider": provider, "opts": opts}
+        shared["provisioning_requests"] = self.fleet.provisioning_requests
         if parts.roles:
-            evicts = rbac.needs_eviction(self.fleet)
             kubernetes.FleetRoles(
                 name,
                 cluster=cluster,
                 settings=parts.roles,
-                preemption=evicts,
+                preemption=rbac.Features.of(self.fleet).evicts,
                 teams=self.fleet.teams,
                 **shared,
             )

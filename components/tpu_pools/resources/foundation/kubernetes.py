@@ -72,11 +72,14 @@ class _Objects(Component):
         provider = provider or provider_for(fleet, self._child())
         earlier: list[pulumi.Resource] = []
         for manifest in manifests:
-            # These two start to act as soon as they exist, and Kueue holds on to a flavor in use.
-            last = manifest["kind"] in ("Deployment", "ClusterQueue")
-            after = [*options.get("depends_on", ()), *(earlier if last else ())]
+            # These start to act as soon as they exist, and Kueue holds on to what is in use.
+            is_late = manifest["kind"] in ("Deployment", "ClusterQueue", "AdmissionCheck")
+            is_late |= "topologyName" in manifest.get("spec", ())
+            after = [*options.get("depends_on", ()), *(earlier if is_late else ())]
             opts = self._child(**options | {"provider": provider, "depends_on": after})
-            name = re.split("[:.]", manifest["metadata"]["name"])[-1]
+            name = manifest["metadata"]["name"]
+            is_flavor = manifest["kind"] == "ResourceFlavor"
+            name = name.split(".", 1)[-1] if is_flavor else re.split("[:.]", name)[-1]
             fields = {to_snake(key): value for key, value in manifest.items()}
             earlier.append(_class_of(manifest)(f"{fleet.fleet}-{name}", opts=opts, **fields))
         self.register_outputs({})
@@ -105,7 +108,8 @@ class FleetNamespace(_Objects):
 class FleetRoles(_Objects):
     """The provisioner's, the jobs' and the viewers' roles, and the admission policy for asks.
 
-    The namespaces must come first. With `preemption`, the provisioner may evict pods.
+    The namespaces must come first. With `preemption`, the provisioner may evict pods, as
+    `drainAfter` needs too. With `provisioning_requests`, it may serve those.
     """
 
     def __init__(
@@ -115,6 +119,7 @@ class FleetRoles(_Objects):
         cluster: Cluster | Config,
         settings: Roles | Config | None = None,
         preemption: bool = False,
+        provisioning_requests: bool = False,
         teams: Mapping[str, Team | Config] | None = None,
         provider: Provider | None = None,
         opts: pulumi.ResourceOptions | None = None,
@@ -122,13 +127,15 @@ class FleetRoles(_Objects):
         fleet = fleet_spec(fleet=name, cluster=cluster, teams=teams)
         project, roles = fleet.cluster.project, Roles.parse(settings or {})
         manifests = admission.policy_objects(name, project, fleet.teams)
-        manifests += rbac.role_objects(name, project, roles, preemption)
+        manifests += rbac.role_objects(
+            name, project, roles, rbac.Features(preemption, provisioning_requests)
+        )
         self._register("FleetRoles", name, opts)
         self._declare(fleet, manifests, provider)
 
 
 class KueueQuota(_Objects):
-    """A ResourceFlavor for each set and, if one is named, a ClusterQueue over them."""
+    """Kueue's flavors, admission check and ClusterQueue for a fleet."""
 
     def __init__(
         self,
@@ -138,11 +145,18 @@ class KueueQuota(_Objects):
         sets: Mapping[str, PoolSet | Config],
         reservations: Mapping[str, Reservation | Config] | None = None,
         settings: Kueue | Config | None = None,
+        provisioning_requests: bool = False,
         provider: Provider | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        fleet = fleet_spec(fleet=name, cluster=cluster, sets=sets, reservations=reservations)
-        manifests = kueue.kueue_objects(fleet, Kueue.parse(settings or {}).cluster_queue)
+        fleet = fleet_spec(
+            fleet=name,
+            cluster=cluster,
+            sets=sets,
+            reservations=reservations,
+            provisioningRequests=provisioning_requests,
+        )
+        manifests = kueue.kueue_objects(fleet, Kueue.parse(settings or {}))
         self._register("KueueQuota", name, opts)
         self._declare(fleet, manifests, provider)
 
@@ -162,6 +176,7 @@ class FleetAutoscaler(_Objects):
         settings: Autoscaler | Config,
         reservations: Mapping[str, Reservation | Config] | None = None,
         default_service_account: pulumi.Input[str] | None = None,
+        provisioning_requests: bool = False,
         provider: Provider | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
@@ -173,9 +188,10 @@ class FleetAutoscaler(_Objects):
             sets=sets,
             reservations=reservations,
             defaultServiceAccount=default_service_account,
+            provisioningRequests=provisioning_requests,
         )
         manifests = workload.autoscaler_objects(
-            name, fleet.cluster, Autoscaler.parse(settings), rbac.needs_eviction(fleet)
+            name, fleet.cluster, Autoscaler.parse(settings), rbac.Features.of(fleet)
         )
         self._register("FleetAutoscaler", name, opts)
         identity = AutoscalerIdentity(name, fleet, self._child())

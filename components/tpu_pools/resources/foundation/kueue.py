@@ -1,101 +1,143 @@
-"""Kueue's view of a fleet: a flavor for each set, and quota for what the fleet can build."""
+"""Kueue's view of a fleet: flavors, the admission check, and quota for what it can build."""
 
 from collections import Counter
-from collections.abc import Iterable
-from itertools import product
+from collections.abc import Iterable, Iterator
 
 from tpu_pools.errors import SpecError
+from tpu_pools.kube.provisioning import KUEUE_API, KUEUE_GROUP
+from tpu_pools.model.provisioning import HOLDER_DETAIL
+from tpu_pools.planner.pending.fit import unfit_for_requests
 from tpu_pools.resources.foundation.plain import Manifest, manifest
+from tpu_pools.spec import names
 from tpu_pools.spec.body import node_selector, pool_taints
 from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.foundation import Kueue
 from tpu_pools.spec.names import TPU_RESOURCE, namespace
 
-GROUP = "kueue.x-k8s.io"
-API_VERSION = f"{GROUP}/v1beta2"
+PROVISIONING = f"{KUEUE_GROUP}/provisioning-request"
+"""The controller of an admission check that makes ProvisioningRequests."""
 
-_MOST_FLAVORS = 64
 _MOST_TAINTS = 8
 # Kueue turns away a pod that asks for a resource which the queue does not cover.
 _UNLIMITED = {"cpu": "1G", "memory": "1Ei", "ephemeral-storage": "1Ei"}
 
 
-def flavor_name(fleet: str, set: str) -> str:
-    return f"{namespace(fleet)}.{set}"
+def plural(kind: str) -> str:
+    return "topologies" if kind == "Topology" else f"{kind.lower()}s"
 
 
-def kueue_objects(fleet: FleetSpec, cluster_queue: str | None) -> list[Manifest]:
-    flavors = [_flavor(fleet, name) for name in fleet.sets]
-    if cluster_queue is None:
-        return flavors
-    if len(flavors) > _MOST_FLAVORS:
-        raise SpecError.at(
-            "foundation.kueue.clusterQueue",
-            f"a ClusterQueue holds {_MOST_FLAVORS} flavors of one resource, and there are"
-            f" {len(flavors)} sets; leave the key out, and spread them over queues of your own",
-        )
-    # The other resources get a flavor with no labels, or a pod without chips would go to a slice.
-    anywhere = namespace(fleet.fleet)
-    groups = [_group({anywhere: _UNLIMITED})]
-    if chips := {flavor_name(fleet.fleet, name): n for name, n in quotas(fleet).items()}:
-        groups.insert(0, _group({name: {TPU_RESOURCE: str(n)} for name, n in chips.items()}))
-    queue = {"namespaceSelector": {}, "resourceGroups": groups}
+def check(fleet: FleetSpec, settings: Kueue) -> None:
+    if settings.topology and not fleet.provisioning_requests:
+        why = "Kueue would admit a job only onto nodes that exist, and no set would grow for it"
+        raise SpecError.at("foundation.kueue.topology", f"{why}; set provisioningRequests: true")
+
+
+def kueue_objects(fleet: FleetSpec, settings: Kueue) -> list[Manifest]:
+    """Each comes after those that it names."""
+    check(fleet, settings)
+    own = namespace(fleet.fleet)
+    found = [("ResourceFlavor", f"{own}.{name}", _of_set(fleet, name)) for name in fleet.sets]
+    if settings.topology:
+        levels = [{"nodeLabel": key} for key in (names.POOL_LABEL, "kubernetes.io/hostname")]
+        found.append(("Topology", own, {"levels": levels}))
+    if fleet.provisioning_requests:
+        found += _admission_check(fleet.fleet)
+    if fleet.provisioning_requests or settings.cluster_queue:
+        # The first has no labels, or a pod without chips would be sent to a slice.
+        found.append(("ResourceFlavor", own, {}))
+        chips = {own: 0}
+        for generation, quota in quotas(fleet).items():
+            # Kueue lets no flavor lose its topology, so one with a topology is another.
+            name = f"{own}.{'topology' if settings.topology else 'generation'}.{generation}"
+            found.append(("ResourceFlavor", name, _of_generation(fleet, generation, settings)))
+            chips[name] = quota
+        if settings.cluster_queue:
+            found.append(("ClusterQueue", settings.cluster_queue, _queue(fleet, chips)))
     return [
-        *flavors,
-        manifest(fleet.fleet, API_VERSION, "ResourceFlavor", anywhere),
-        manifest(fleet.fleet, API_VERSION, "ClusterQueue", cluster_queue, spec=queue),
+        manifest(fleet.fleet, KUEUE_API, kind, name) | ({"spec": spec} if spec else {})
+        for kind, name, spec in found
     ]
 
 
 def quotas(fleet: FleetSpec) -> dict[str, int]:
-    """Each set's chips when every set wants its maximum, so that all of it can exist at once."""
-    offers = {name: fleet.offers(name) for name in sorted(fleet.sets)}
-    budgets = {o.budget: o.chips for each in offers.values() for o in each if o.chips is not None}
-    reserved, on = Counter[str](), Counter[tuple[str, str | None]]()
-    for budget, chips in budgets.items():
-        # Minimums first, and then the rest by priority.
-        for bound, name in product((0, 1), sorted(offers, key=lambda it: -fleet.sets[it].priority)):
-            spec, entries = fleet.sets[name], [it for it in offers[name] if it.budget == budget]
-            room = _room(entries, spec.scaling.largest[1]) - on[name, budget]
-            more = max(
-                0,
-                min(spec.scaling.largest[bound] - reserved[name], room, chips // spec.shape.chips),
-            )
-            reserved[name], on[name, budget] = reserved[name] + more, on[name, budget] + more
-            chips -= more * spec.shape.chips
-
-    def chips_of(name: str) -> int:
-        spec = fleet.sets[name]
-        elsewhere = (offer for offer in offers[name] if offer.chips is None)
-        pools = reserved[name] + _room(elsewhere, spec.scaling.largest[1] - reserved[name])
-        return pools * spec.shape.chips
-
-    return {name: chips_of(name) for name in offers}
+    """The chips that each generation can have at once. Its sets share their reservations."""
+    elsewhere, wanting = Counter[str](), Counter[str]()
+    wanted, budgets = Counter[tuple[str, str | None]](), {}
+    for name, spec in fleet.sets.items():
+        generation, chips, most = spec.shape.generation, spec.shape.chips, spec.scaling.largest[1]
+        is_barred = fleet.provisioning_requests
+        offers = [o for o in fleet.offers(name) if not (is_barred and unfit_for_requests(spec, o))]
+        unbounded = _room((it for it in offers if it.chips is None), most)
+        elsewhere[generation] += unbounded * chips
+        wanting[generation] += (_room(offers, most) - unbounded) * chips
+        for offer in (it for it in offers if it.chips is not None):
+            wanted[generation, offer.budget] += _room([offer], most - unbounded) * chips
+            budgets[offer.budget] = offer.chips or 0
+    reserved = Counter[str]()
+    for (generation, budget), chips in wanted.items():
+        reserved[generation] += min(chips, budgets[budget])
+    return {it: elsewhere[it] + min(reserved[it], wanting[it]) for it in sorted(elsewhere)}
 
 
 def _room(offers: Iterable[Offer], wanted: int) -> int:
     return min(wanted, sum(wanted if offer.max is None else offer.max for offer in offers))
 
 
-def _flavor(fleet: FleetSpec, name: str) -> Manifest:
+def _of_set(fleet: FleetSpec, name: str) -> Manifest:
     spec: Manifest = {
         "nodeLabels": node_selector(fleet.fleet, name, fleet.sets[name].shape),
-        "tolerations": [{"key": TPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}],
+        "tolerations": [_tolerating(TPU_RESOURCE)],
     }
     # Kueue admits only what tolerates these. The scheduler still enforces any beyond its limit.
     if taints := [t for t in pool_taints(fleet, name) if t.effect != "PreferNoSchedule"]:
         spec["nodeTaints"] = [
             {"key": t.key, "value": t.value, "effect": t.effect} for t in taints[:_MOST_TAINTS]
         ]
-    flavor = flavor_name(fleet.fleet, name)
-    return manifest(fleet.fleet, API_VERSION, "ResourceFlavor", flavor, spec=spec)
+    return spec
 
 
-def _group(flavors: dict[str, dict[str, str]]) -> Manifest:
-    return {
-        "coveredResources": list(next(iter(flavors.values()))),
-        "flavors": [
-            {"name": name, "resources": [{"name": r, "nominalQuota": q} for r, q in quota.items()]}
-            for name, quota in flavors.items()
-        ],
+def _of_generation(fleet: FleetSpec, generation: str, settings: Kueue) -> Manifest:
+    """Only a job that the check steers to its own slices may pass a fence."""
+    name = next(name for name, it in fleet.sets.items() if it.shape.generation == generation)
+    selector = node_selector(fleet.fleet, name, fleet.sets[name].shape)
+    fences = (names.HOLDER_LABEL, names.LEASE_ONLY_TAINT) if fleet.provisioning_requests else ()
+    spec: Manifest = {
+        "nodeLabels": {key: selector[key] for key in (names.FLEET_LABEL, names.ACCELERATOR_LABEL)},
+        "tolerations": [*map(_tolerating, (TPU_RESOURCE, *fences))],
     }
+    return spec | ({"topologyName": namespace(fleet.fleet)} if settings.topology else {})
+
+
+def _tolerating(key: str) -> Manifest:
+    return {"key": key, "operator": "Exists", "effect": "NoSchedule"}
+
+
+def _admission_check(fleet: str) -> Iterator[tuple[str, str, Manifest]]:
+    kind, name = "ProvisioningRequestConfig", namespace(fleet)
+    selector = {"key": names.HOLDER_LABEL, "valueFromProvisioningClassDetail": HOLDER_DETAIL}
+    config = {
+        "provisioningClassName": names.provisioning_class(fleet),
+        "managedResources": [TPU_RESOURCE],
+        "podSetUpdates": {"nodeSelector": [selector]},
+    }
+    yield kind, name, config
+    parameters = {"apiGroup": KUEUE_GROUP, "kind": kind, "name": name}
+    yield "AdmissionCheck", name, {"controllerName": PROVISIONING, "parameters": parameters}
+
+
+def _queue(fleet: FleetSpec, chips: dict[str, int]) -> Manifest:
+    """One resource group, as topology-aware scheduling needs."""
+
+    def resources(quota: int) -> list[Manifest]:
+        amounts = {TPU_RESOURCE: str(quota), **_UNLIMITED}
+        return [{"name": name, "nominalQuota": amount} for name, amount in amounts.items()]
+
+    flavors = [{"name": name, "resources": resources(quota)} for name, quota in chips.items()]
+    queue: Manifest = {
+        "namespaceSelector": {},
+        "preemption": {"withinClusterQueue": "LowerPriority"},
+        "resourceGroups": [{"coveredResources": [TPU_RESOURCE, *_UNLIMITED], "flavors": flavors}],
+    }
+    checks = {"admissionChecks": [{"name": namespace(fleet.fleet)}]}
+    return queue | ({"admissionChecksStrategy": checks} if fleet.provisioning_requests else {})

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from tpu_pools.kube.provisioning import KUEUE_GROUP, REQUEST_GROUP
 from tpu_pools.resources.foundation.identities import workload_identity
 from tpu_pools.resources.foundation.plain import Manifest, manifest
 from tpu_pools.spec.fleet import FleetSpec
@@ -55,36 +56,58 @@ AUTOSCALER = (
 PROVISIONER = AUTOSCALER | _may("delete", CONFIG_MAPS)
 
 FOR_PREEMPTION = _may("create", Resource("pods/eviction", ""))
+REQUESTS = Resource("provisioningrequests", REQUEST_GROUP)
+WORKLOADS = Resource("workloads", KUEUE_GROUP)
+TO_EXPLAIN_REQUESTS = _may("list", REQUESTS, WORKLOADS)
+FOR_REQUESTS = (
+    _may("get list watch", REQUESTS, WORKLOADS)
+    | _may("patch", REQUESTS._replace(name="provisioningrequests/status"))
+    | _may("get", Resource("podtemplates", ""))
+)
 RIGHTS = {"provisioner": PROVISIONER, "autoscaler": AUTOSCALER, "job": JOB, "viewer": VIEWER}
 
 
-def needs_eviction(fleet: FleetSpec) -> bool:
-    return any(each.preemption for each in fleet.sets.values())
+class Features(NamedTuple):
+    """Those of a fleet that take more rights."""
+
+    evicts: bool = False
+    serves_requests: bool = False
+
+    @classmethod
+    def of(cls, fleet: FleetSpec) -> "Features":
+        evicts = any(each.preemption or each.drain_after for each in fleet.sets.values())
+        return cls(evicts, fleet.provisioning_requests)
+
+    def rights(self, role: str) -> frozenset[Right]:
+        rights = RIGHTS[role]
+        if self.evicts and rights >= AUTOSCALER:
+            rights |= FOR_PREEMPTION
+        if self.serves_requests and rights >= VIEWER:
+            rights |= FOR_REQUESTS if rights >= AUTOSCALER else TO_EXPLAIN_REQUESTS
+        return rights
 
 
 def role_name(fleet: str, role: str) -> str:
     return f"tpu-pools:{fleet}:{role}"
 
 
-def role_objects(fleet: str, project: str, roles: Roles, evicts: bool = False) -> list[Manifest]:
+def role_objects(fleet: str, project: str, roles: Roles, features: Features) -> list[Manifest]:
     bound = {"provisioner": roles.provisioners, "job": roles.jobs, "viewer": roles.viewers}
     return [
         each
         for role, written in bound.items()
         for each in grant(
-            fleet, role, [s for it in written for s in subjects_of(it, project)], evicts
+            fleet, role, [s for it in written for s in subjects_of(it, project)], features
         )
     ]
 
 
 def grant(
-    fleet: str, role: str, subjects: list[Manifest], evicts: bool = False
+    fleet: str, role: str, subjects: list[Manifest], features: Features
 ) -> Iterator[Manifest]:
     """A Role in each namespace and a ClusterRole, and their bindings if there is anyone to bind."""
     name, version = role_name(fleet, role), f"{RBAC}/v1"
-    rights = RIGHTS[role]
-    if evicts and rights >= AUTOSCALER:
-        rights |= FOR_PREEMPTION
+    rights = features.rights(role)
     for within in (namespace, asks_namespace, None):
         kind, where = ("Role", within(fleet)) if within else ("ClusterRole", None)
         rules = [

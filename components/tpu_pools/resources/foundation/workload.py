@@ -15,7 +15,7 @@ _LABELS = {"app.kubernetes.io/name": "tpu-pools", "app.kubernetes.io/component":
 
 
 def autoscaler_objects(
-    fleet: str, cluster: Cluster, settings: Autoscaler, evicts: bool = False
+    fleet: str, cluster: Cluster, settings: Autoscaler, features: rbac.Features
 ) -> list[Manifest]:
     email = account_email("scaler", fleet, cluster.project)
     account = manifest(fleet, "v1", "ServiceAccount", NAME, namespace(fleet))
@@ -30,7 +30,7 @@ def autoscaler_objects(
     return [
         account,
         # It signs in to Kubernetes with its Google token, so the ServiceAccount gets no rights.
-        *rbac.grant(fleet, NAME, [rbac.subject("User", email)], evicts),
+        *rbac.grant(fleet, NAME, [rbac.subject("User", email)], features),
         manifest(fleet, "policy/v1", "PodDisruptionBudget", NAME, namespace(fleet), spec=budget),
         manifest(fleet, "apps/v1", "Deployment", NAME, namespace(fleet), spec=deployment),
     ]

@@ -1,0 +1,81 @@
+"""Slices that are closed to new pods, so that a controller's go elsewhere.
+
+A job with a lease decides for itself, so its slices are never closed.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import cache, cached_property
+
+from tpu_pools.model.plan import Verdict
+from tpu_pools.model.pods import Pod
+from tpu_pools.model.snapshot import FleetTaint
+from tpu_pools.model.views import FleetView, PoolView
+from tpu_pools.planner.allocate import Allocation
+from tpu_pools.planner.bounds import at_maximum
+from tpu_pools.planner.pending.fit import host_of
+from tpu_pools.spec.names import is_relayed
+
+
+class Closing:
+    def __init__(
+        self, fleet: FleetView, allocation: Allocation, verdicts: Mapping[str, Verdict]
+    ) -> None:
+        self._fleet, self._allocation, self._verdicts = fleet, allocation, verdicts
+        self._has_better, self._can_make = cache(self._has_better_in), cache(self._can_make_in)
+
+    def is_closed(self, view: PoolView) -> bool:
+        hold = view.lease.use.hold
+        if view.adopting or (hold and not is_relayed(hold.holder)):
+            return False
+        if view.down:  # In an outage, no other slice would be readier.
+            is_closed = any(FleetTaint.CLOSED in node.taints for node in view.nodes)
+            return is_closed or not self._fleet.outage
+        return bool(view.outdated) and not hold and self._is_outdone(view)
+
+    def _is_outdone(self, view: PoolView) -> bool:
+        """Whether an outdated slice's next pods could have a good one instead."""
+        each = self._fleet.declared[view.lease.set]
+        is_rolled = (each.spec.max_unavailable or each.spec.max_surge) and not each.spec.job
+        if not is_rolled or view.name in self._allocation.claims or self._is_needed(view):
+            return False
+        # An idle one serves the next job before a new one is bought.
+        is_draining = view.lease.is_held or view.lease.phase.draining is not None
+        return self._has_better(each.name) or (is_draining and self._can_make(each.name))
+
+    def _is_needed(self, view: PoolView) -> bool:
+        """By a pending pod that belongs with those on it, or that no new slice would fit."""
+        if any(pod.is_live and pod.kin in self._pending_kin for pod in view.pods):
+            return True
+        host = host_of(self._fleet.spec, view)
+        return any(not host.misfit(pod) for pod in self._homeless)
+
+    @cached_property
+    def _pending_kin(self) -> set[str]:
+        return {pod.kin for pod in self._fleet.snapshot.pods if pod.kin and pod.node is None}
+
+    @cached_property
+    def _homeless(self) -> list[Pod]:
+        unplaced = self._allocation.pods.unplaced
+        alike = {pod.template: pod for pod in self._fleet.snapshot.pods if pod.name in unplaced}
+        return list(alike.values())
+
+    def _has_better_in(self, set_name: str) -> bool:
+        return any(
+            it.is_on_offer and not it.outdated for it in self._fleet.declared[set_name].pools
+        )
+
+    def _can_make_in(self, set_name: str) -> bool:
+        each, budgets = self._fleet.declared[set_name], self._fleet.budgets
+        coming = (it for it in each.pools if not (it.ready or it.down or it.failure or it.outdated))
+        if any(it.name not in self._verdicts for it in coming):
+            return True
+        on_entry = Counter(view.offer for view in each.pools)
+        has_room = (
+            not at_maximum(each, offer, each.size, on_entry[offer])
+            and not (offer.budget and budgets[offer.budget].free < each.spec.shape.chips)
+            for offer in each.offers
+            if offer.key not in each.blocked
+        )
+        is_below_limit = each.size < self._allocation.targets[set_name].limit
+        return each.spec.scaling.follows_demand and is_below_limit and any(has_room)

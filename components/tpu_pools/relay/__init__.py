@@ -1,0 +1,1 @@
+"""Decisions about ProvisioningRequests: each is relayed as an ask, and its answer relayed back."""

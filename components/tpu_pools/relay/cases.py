@@ -1,0 +1,51 @@
+"""Each holder's request, Workload and ask, side by side."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from tpu_pools.model.provisioning import ProvisioningRequest, Workload
+from tpu_pools.model.reasons import Reason
+from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.model.stored.relayed import PodSet
+from tpu_pools.model.stored.request import SliceRequest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    holder: str
+    ask: SliceRequest | None = None
+    request: ProvisioningRequest | None = None
+    """Its newest one that is still open."""
+    workload: Workload | None = None
+    pod_sets: tuple[PodSet, ...] | Reason | None = None
+    """What the request's templates ask for, or why they cannot be used. None until read."""
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it has a request that its ask does not know."""
+        known = self.ask and self.ask.relayed and self.ask.relayed.request_uid
+        return self.request is not None and self.request.uid != known
+
+    def is_running(self, uid: str | None) -> bool:
+        """Whether the Workload with this uid still wants slices. True if there never was one."""
+        workload = self.workload
+        return uid is None or bool(workload and workload.uid == uid and not workload.has_ended)
+
+
+def cases(
+    snapshot: Snapshot, requests: Iterable[ProvisioningRequest], workloads: Iterable[Workload]
+) -> Iterator[Case]:
+    asks = {it.holder: it for it in snapshot.requests if it.relayed}
+    newest = {it.holder: it for it in sorted(requests, key=_age) if it.is_open}
+    owners = {it.holder: it for it in workloads} if asks or newest else {}
+    for holder in asks | newest:
+        yield Case(
+            holder=holder,
+            ask=asks.get(holder),
+            request=newest.get(holder),
+            workload=owners.get(holder),
+        )
+
+
+def _age(request: ProvisioningRequest) -> tuple[float, str]:
+    return request.made, request.name

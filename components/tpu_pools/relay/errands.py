@@ -1,0 +1,206 @@
+"""What one case calls for: a change to its ask, or a word to its request.
+
+It plays the part of a job that holds a lease. Nothing is remembered from one look to the next, so
+any replica can carry on after any crash.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+from tpu_pools.leasing.holds import by_holder
+from tpu_pools.model import reasons
+from tpu_pools.model.provisioning import FAILED, PROVISIONED, Condition, ProvisioningRequest
+from tpu_pools.model.reasons import Reason, Wording
+from tpu_pools.model.snapshot import Snapshot, is_ready
+from tpu_pools.model.stored.base import TICK
+from tpu_pools.model.stored.relayed import Relayed
+from tpu_pools.model.stored.request import SliceRequest
+from tpu_pools.relay.cases import Case
+from tpu_pools.relay.placing import Placement, place
+from tpu_pools.spec.names import fence_id
+from tpu_pools.spec.values import clipped, counted
+
+
+@dataclass(frozen=True, slots=True)
+class Errand:
+    ask: SliceRequest | None = None
+    """To be saved."""
+    condition: Condition | None = None
+    """For the request."""
+    needs_templates: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.ask or self.condition or self.needs_templates)
+
+
+class Errands:
+    def __init__(self, snapshot: Snapshot, words: Wording) -> None:
+        assert snapshot.record
+        self._snapshot, self._fleet, self._words = snapshot, snapshot.record.spec, words
+        self._held = by_holder(snapshot.leases.values())
+        self._place = cache(lambda *request: place(self._fleet, *request))
+
+    def of(self, case: Case) -> Errand:
+        """Without a condition that the request has already."""
+        request = case.request
+        if request and not case.is_running(request.workload and request.workload.uid):
+            # Kueue may keep the request of an evicted job, and would admit the job again on it.
+            stale = self._waiting(reasons.WorkloadEnded()) if request.has(PROVISIONED) else None
+            return replace(self._next(replace(case, request=None)), condition=stale)
+        errand = self._next(case)
+        if request is None or not (new := errand.condition):
+            return replace(errand, condition=None)
+        if request.has(PROVISIONED) and request.fence == fence_id(case.holder):
+            # Kueue would hold back a running job's new pods if this were taken back.
+            return errand if new.type == FAILED else replace(errand, condition=None)
+        is_told = request.conditions.get(new.type) == new and not new.holds
+        return replace(errand, condition=None) if is_told else errand
+
+    def _next(self, case: Case) -> Errand:
+        ask, request = case.ask, case.request
+        if ask and ask.done:
+            return Errand()  # A grant pass removes it.
+        if case.is_new and case.pod_sets is None:
+            return Errand(needs_templates=True)
+        if ask is None:
+            return self._first(case, request) if request else Errand()
+        assert ask.relayed
+        known = ask.relayed
+        if request and case.is_new:
+            if isinstance(case.pod_sets, Reason) and case.is_running(known.workload_uid):
+                return Errand(condition=self._unreadable(request, case.pod_sets))
+            if case.pod_sets != known.pod_sets or not case.is_running(known.workload_uid):
+                return self._wind_down(ask)
+            renamed = replace(known, request=request.name, request_uid=request.uid)
+            return Errand(replace(ask, relayed=renamed))
+        outlives_its_request = known.workload_uid is not None and _has_been_served(ask)
+        if not (case.is_running(known.workload_uid) and (request or outlives_its_request)):
+            return self._wind_down(ask)
+        return self._tend(ask, known, case.workload.priority if case.workload else ask.priority)
+
+    def _first(self, case: Case, request: ProvisioningRequest) -> Errand:
+        assert case.pod_sets is not None
+        if isinstance(case.pod_sets, Reason):
+            return Errand(condition=self._unreadable(request, case.pod_sets))
+        team, workload = self._fleet.team_of(request.namespace), case.workload
+        # After a restore its holds may still be there, in any of the sets that fit.
+        held_in = [name for name, holder in self._held if holder == case.holder]
+        if isinstance(found := self._place(case.pod_sets, case.holder, team), Reason):
+            return Errand(condition=None if held_in else self._failed(found))
+        job = workload.job if workload else None
+        relayed = Relayed(
+            namespace=request.namespace,
+            request=request.name,
+            request_uid=request.uid,
+            workload=workload.name if workload else None,
+            workload_uid=workload.uid if workload else None,
+            job=job.name if job else None,
+            pod_sets=case.pod_sets,
+            slices=found.slices,
+        )
+        return Errand(
+            SliceRequest(
+                set=next(iter(held_in), found.sets[0]),
+                holder=case.holder,
+                actor=f"{job.kind} {request.namespace}/{job.name}" if job else case.holder,
+                waiter=True,
+                serial=self._serial(*(it for name in held_in for it in self._serials(name, case))),
+                min=found.slices,
+                max=found.slices,
+                priority=workload.priority if workload else 0,
+                team=team,
+                since=request.made,
+                renewed=self._snapshot.now,
+                relayed=relayed,
+            )
+        )
+
+    def _serials(self, set_name: str, case: Case) -> list[float]:
+        return [it.use.hold.serial for it in self._held[set_name, case.holder] if it.use.hold]
+
+    def _tend(self, ask: SliceRequest, known: Relayed, priority: int) -> Errand:
+        """Keep it asking for its slices, in a set that can serve it."""
+        found: Placement | Reason = self._place(known.pod_sets, ask.holder, ask.team)
+        if not self._held.get((ask.set, ask.holder)):
+            if isinstance(found, Reason):
+                return Errand(condition=self._failed(found))
+            if ask.set not in found.sets or known.slices != found.slices:
+                home = ask.set if ask.set in found.sets else found.sets[0]
+                relayed = replace(known, slices=found.slices)
+                return Errand(self._anew(ask, found.slices, set=home, relayed=relayed))
+        if ask.reply is None:
+            return Errand()
+        kept = [pool for pool in ask.reply.slices if not self._is_useless(pool)]
+        has_lost = ask.reply.losses or len(kept) < len(ask.reply.slices)
+        is_declared = ask.set in self._fleet.sets
+        if has_lost or ask.max != known.slices or (ask.cancelled and is_declared):
+            has = tuple(kept) if _has_been_served(ask) else None
+            return Errand(self._anew(ask, known.slices, has=has))
+        if ask.is_open:
+            why = "; ".join(it.message for it in ask.reply.waiting)
+            slices = counted(ask.max, "slice")
+            return Errand(
+                replace(ask, priority=priority) if priority != ask.priority else None,
+                _condition(PROVISIONED, "Waiting", f"waits for {slices} of set {ask.set}: {why}"),
+            )
+        is_up = ask.reply.served and all(map(self._is_whole, kept))
+        pools = f"holds {', '.join(kept)}"
+        return Errand(
+            condition=_condition(PROVISIONED, PROVISIONED, pools, True) if is_up else None
+        )
+
+    def _wind_down(self, ask: SliceRequest) -> Errand:
+        """It asks for no more, and gives up what it holds once its pods have left."""
+        held = tuple(lease.pool for lease in self._held.get((ask.set, ask.holder), ()))
+        if not any(self._has_pods(pool, dying=True) for pool in held):
+            return Errand(self._anew(ask, 0, has=(), done=True))
+        return Errand(self._anew(ask, len(held), has=held) if ask.max > len(held) else None)
+
+    def _anew(self, ask: SliceRequest, slices: int, **fields: Any) -> SliceRequest:
+        serial = self._serial(ask.serial)
+        return replace(ask, serial=serial, min=slices, max=slices, cancelled=None, **fields)
+
+    def _serial(self, *earlier: float) -> float:
+        return round(max([self._snapshot.now, *(it + TICK for it in earlier)]), 6)
+
+    def _is_useless(self, pool: str) -> bool:
+        """Whether its job's pods have left it, and new ones could not run there."""
+        lease, nodes = self._snapshot.leases.get(pool), self._snapshot.nodes_of.get(pool, ())
+        if lease is None or self._snapshot.notes.calm_since is None:
+            return False  # In an outage, another slice would be no readier.
+        is_closed = lease.orders.drained or lease.orders.condemned or lease.facts.failure
+        is_broken = is_closed or not self._is_whole(pool) or any(it.cordoned for it in nodes)
+        return bool(is_broken) and not self._has_pods(pool, dying=False)
+
+    def _is_whole(self, pool: str) -> bool:
+        lease = self._snapshot.leases.get(pool)
+        return lease is not None and is_ready(lease, self._snapshot.nodes_of.get(pool, ()))
+
+    def _has_pods(self, pool: str, *, dying: bool) -> bool:
+        """A pod that is being deleted stays for as long as its node is down, and does not count."""
+        up: Sequence[str] = [it.name for it in self._snapshot.nodes_of.get(pool, ()) if it.ready]
+        pods = (it for it in self._snapshot.pods_on(pool) if it.is_running and it.takes_a_host)
+        return any(pod.is_live or (dying and pod.node in up) for pod in pods)
+
+    def _unreadable(self, request: ProvisioningRequest, why: Reason) -> Condition | None:
+        """A template may be a moment behind its request."""
+        if request.has(PROVISIONED):
+            return None
+        is_early = self._snapshot.now < request.made + self._fleet.limits.retry_after
+        return self._waiting(why) if why.is_brief and is_early else self._failed(why)
+
+    def _waiting(self, why: Reason) -> Condition:
+        return _condition(PROVISIONED, "Waiting", self._words(why))
+
+    def _failed(self, why: Reason) -> Condition:
+        return _condition(FAILED, why.kind.title().replace("-", ""), self._words(why), True)
+
+
+def _has_been_served(ask: SliceRequest) -> bool:
+    return ask.has is not None or bool(ask.reply and ask.reply.served)
+
+
+def _condition(type: str, reason: str, message: str, holds: bool = False) -> Condition:
+    return Condition(type, holds, reason, clipped(message, 2000))
