@@ -8,7 +8,7 @@ import yaml
 
 from tests.changing.test_versions import OLD, deny, on
 from tests.foundation import mocks
-from tests.foundation.test_kueue import define
+from tests.foundation.test_kueue import ANYTHING, API, define
 from tests.policies.test_no_flag import OWN_RULE
 from tests.support import specs
 from tests.support.acting import rewrite
@@ -282,12 +282,70 @@ def test_kueue_settings_that_hide_demand_are_named(sandbox, doctor):
         "AdmissionCheck": ("dws", {"controllerName": "kueue.x-k8s.io/provisioning-request"}),
     }
     for kind, (name, spec) in objects.items():
-        define(sandbox, kind, {"type": "object", "x-kubernetes-preserve-unknown-fields": True})
+        define(sandbox, kind, ANYTHING)
         head = {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": {"name": name}}
         sandbox.kube.apply(head | {"spec": spec})
     said = doctor.only("warning kueue")
     assert "flavor ours is topology-aware" in said
     assert "ClusterQueue tpu wait for the ProvisioningRequest of admission check dws" in said
+
+
+def test_the_foundations_own_queue_passes_and_each_fault_in_it_is_named(sandbox, doctor):
+    sets, kube = {"a": specs.demand(0, 2)}, sandbox.kube
+    foundation = {"kueue": {"clusterQueue": "tpu", "topology": True}}
+    keys = {"sets": sets, "foundation": foundation, "provisioningRequests": True}
+    program = mocks.declare(specs.config(sandbox.cluster, **keys))
+    for kind in {it["kind"] for it in program.manifests()}:
+        define(sandbox, kind, ANYTHING)
+    program.apply(sandbox)
+    assert doctor(**keys) == {}
+    assert "that the fleet does not serve" in doctor.only("warning kueue", sets=sets)
+
+    large = keys | {"sets": {"a": specs.demand(0, 1, accelerator="v6e-32")}}
+    said = doctor.only("warning kueue", **large)
+    assert "a quota of 16 chips for set a, and one slice has 32" in said
+    kube.patch(f"{API}/resourceflavors/tpu-pools-test.topology.v6e", {"spec": {"tolerations": []}})
+    assert "tolerate the fence" in doctor.only("warning kueue", **keys)
+    unsteered = {"spec": {"podSetUpdates": None}}
+    kube.patch(f"{API}/provisioningrequestconfigs/tpu-pools-test", unsteered)
+    assert "not steered to their own slices" in doctor.only("warning kueue", **keys)
+
+
+def test_kueues_waits_that_work_against_growth_are_named(sandbox, doctor):
+    define(sandbox, "ClusterQueue", ANYTHING)
+    sandbox.kube.create("/api/v1/namespaces", {"metadata": {"name": "kueue-system"}})
+
+    def said(config, **keys):
+        metadata = {"name": "kueue-manager-config", "namespace": "kueue-system"}
+        data = {"controller_manager_config.yaml": config}
+        sandbox.kube.apply(
+            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+        )
+        text = doctor(sets={"a": specs.demand(0, 2)}, **keys).get("warning kueue", "")
+        return "blockAdmission" in text, "evicts a job after 5m" in text
+
+    assert said("waitForPodsReady: {timeout: 5m}") == (False, True)
+    assert said("waitForPodsReady: {timeout: 5m}", provisioningRequests=True) == (False, False)
+    assert said("waitForPodsReady: {timeout: 1h, blockAdmission: true}") == (True, False)
+    assert said("waitForPodsReady: {enable: true}") == (True, True)
+    assert said("waitForPodsReady: {enable: false, timeout: 5m}") == (False, False)
+    assert said("leaderElection: {leaderElect: true}") == (False, False)
+
+
+def test_priority_classes_that_would_kill_a_job_are_named(sandbox, doctor):
+    sets = {"a": specs.demand(0, 2)}
+    for name, keys in {"urgent": {}, "polite": {"preemptionPolicy": "Never"}}.items():
+        body = {"metadata": {"name": name}, "value": 1000, **keys}
+        sandbox.kube.create("/apis/scheduling.k8s.io/v1/priorityclasses", body)
+    said = doctor.only("warning priorities", sets=sets)
+    assert "PriorityClass urgent, the scheduler kills" in said
+    assert "preemptionPolicy: Never" in said
+    assert doctor(sets=sets, provisioningRequests=True) == {}
+
+
+def test_node_auto_provisioning_is_named(sandbox, doctor):
+    sandbox.gke.cluster.overrides["autoscaling"] = {"enableNodeAutoprovisioning": True}
+    assert "may buy a second slice" in doctor.only("warning cluster")
 
 
 def test_it_says_whether_the_admission_policy_is_in_force(sandbox, doctor, fleet):

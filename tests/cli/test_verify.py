@@ -40,6 +40,8 @@ def left(sandbox):
     kube = sandbox.kube
     objects = [
         *kube.list("/api/v1/pods"),
+        *kube.list("/api/v1/podtemplates"),
+        *kube.list("/apis/autoscaling.x-k8s.io/v1/provisioningrequests"),
         *kube.list("/api/v1/configmaps", labelSelector="tpu-pools/kind"),
         *kube.list("/apis/coordination.k8s.io/v1/leases", labelSelector="tpu-pools/kind"),
         *kube.list("/api/v1/namespaces", fieldSelector="status.phase=Active"),
@@ -75,6 +77,7 @@ def test_it_passes_records_nothing_private_and_leaves_nothing(sandbox, words, tm
     [
         ("label_updates_recreate_nodes", "label-update"),
         ("removes_user_taints", "user-taints"),
+        ("fails_foreign_requests", "provisioning-request"),
         ("refuses_no_reservation", "no-reservation"),
     ],
 )

@@ -13,12 +13,15 @@ from tests.simulation.virtual_time import now
 from tpu_pools.errors import Unavailable
 
 _TERM = re.compile(r"([^,\s]+)(?: in \((.*?)\))?")
+_OURS = ("leases", "asks", "configmaps", "nodes", "pods")
+_KUEUES = ("provisioningrequests", "podtemplates", "workloads")
 
 
 class ApiServer:
     def __init__(self, timestamp):
         self._timestamp = timestamp
-        self.objects = {kind: {} for kind in ("leases", "asks", "configmaps", "nodes", "pods")}
+        self.objects = {kind: {} for kind in (*_OURS, *_KUEUES)}
+        self.not_installed = set()
         self.checks_versions = True
         self.version, self.notices = 0, []
         self.events = {kind: [] for kind in self.objects}
@@ -40,6 +43,8 @@ class ApiServer:
             self.notices.append(msgspec.json.decode(body))
             return 201, {}
         kind, name = self.locate(path)
+        if kind in self.not_installed:
+            return 404, {"message": "the server could not find the requested resource"}
         found = self.objects[kind].get(name)
         if method == "GET" and name is None:
             items = [it for _, it in sorted(self.objects[kind].items()) if _selected(it, params)]
@@ -71,10 +76,16 @@ class ApiServer:
 
     def allows_a_job(self, method, path):
         kind, _ = self.locate(path)
-        return kind != "pods" if method == "GET" else kind == "asks" and method != "DELETE"
+        return (
+            kind not in ("pods", *_KUEUES)
+            if method == "GET"
+            else kind == "asks" and method != "DELETE"
+        )
 
     def locate(self, path):
-        *_, before, last = re.sub(r"/tpu-asks-[^/]+/leases", "/asks", path).split("/")
+        *_, before, last = (
+            re.sub(r"/tpu-asks-[^/]+/leases", "/asks", path).removesuffix("/status").split("/")
+        )
         return (last, None) if last in self.objects else (before, last)
 
     def put(self, kind, item):

@@ -15,7 +15,7 @@ from tests.support.specs import ZONE
 from tpu_sandbox import GkeModel, Timings
 
 _POOL = "cloud.google.com/gke-nodepool"
-_MARKS = {"tpu-pools/returning", "tpu-pools/draining", "tpu-pools/drained", FENCE}
+_MARKS = {FENCE, *(f"tpu-pools/{it}" for it in ("returning", "draining", "drained", "closed"))}
 
 
 class World:
@@ -131,6 +131,10 @@ class World:
             self._sync_nodes(pool)
         self.sync()
 
+    def fail_host(self, pool):
+        self.gke.fail_nodes(pool, 1)
+        self._sync_nodes(pool)
+
     def backup(self, kinds=("leases", "asks", "configmaps")):
         return {kind: dict(self.kube.objects[kind]) for kind in kinds}
 
@@ -202,7 +206,7 @@ class World:
                 self.referee.lease_written(sender, pool, before, reply)
                 if self.sharing.is_on:
                     self.umpire.lease_written(sender, pool, before, reply, specs)
-            elif method == "PATCH" and status == 200:
+            elif kind == "nodes" and status == 200:
                 self.referee.node_written(sender, metadata["labels"][_POOL], self.marks_on(name))
         return status, reply
 

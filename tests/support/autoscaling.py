@@ -14,12 +14,12 @@ from tpu_pools.provisioner.rounds import Provisioner
 
 
 class Autoscaling:
-    def __init__(self, sandbox):
+    def __init__(self, sandbox, credentials=None):
         self.rounds, self.errors = [], []
         self.skew = 0
         """The monitor's clock, which moves only when a test moves it."""
         self.monitor = Monitor(clock=lambda: self.skew)
-        self._sandbox = sandbox
+        self._sandbox, self._credentials = sandbox, credentials
         self._started = threading.Event()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._run()))
 
@@ -47,7 +47,8 @@ class Autoscaling:
         return self.rounds[-1]
 
     async def _run(self):
-        async with Cloud(specs.FLEET, Cluster.parse(self._sandbox.cluster)) as cloud:
+        cluster = Cluster.parse(self._sandbox.cluster)
+        async with Cloud(specs.FLEET, cluster, self._credentials) as cloud:
             self._loop = asyncio.get_running_loop()
             self._autoscaler = Autoscaler(Provisioner(cloud), self._on_round, self._on_error)
             self._started.set()

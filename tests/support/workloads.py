@@ -1,4 +1,4 @@
-"""Pods as each controller makes them. The sandbox runs no controller, so tests play its part."""
+"""Pods as each controller makes them. Tests play the part of those that the sandbox lacks."""
 
 from tests.support.waiting import eventually
 

@@ -121,9 +121,9 @@ def _request(found: _Request) -> tuple[Identity, ProvisioningRequest]:
 def _workload(found: _Workload) -> tuple[Identity, Workload]:
     metadata, conditions = found.metadata, _conditions(found.status)
     ends = [it for it in map(conditions.get, ("Finished", "Evicted")) if it and it.holds]
-    waits = (it for it in map(conditions.get, ("QuotaReserved", "Admitted")) if it)
-    said = [it.message for it in (*ends, *waits)]
-    said += (it.get("message", "") for it in found.status.admission_checks)
+    said = [it.message for it in (*ends, conditions.get("QuotaReserved")) if it]
+    if (quota := conditions.get("QuotaReserved")) and quota.holds:
+        said += (it.get("message", "") for it in found.status.admission_checks)
     return metadata.identity, Workload(
         namespace=metadata.namespace,
         name=metadata.name,

@@ -1,5 +1,6 @@
 """The fleet as a round sees it: each pool joined with its lease, nodes and pods."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -178,6 +179,12 @@ class DeclaredSet(SetView):
     def size(self) -> int:
         """The pools that count towards its maximum. A hung one would keep it from falling back."""
         return len(self.pools) - sum(view.hung for view in self.changed)
+
+    def drain_at(self, view: PoolView) -> float:
+        """When an outdated pool stops waiting for its pods and its TTL. It waits for any lease."""
+        since, after = view.lease.phase.outdated_since, self.spec.drain_after
+        is_timed = view.outdated and not (view.lease.use.hold or view.lease.is_unreadable)
+        return since + after if since and after and is_timed else math.inf
 
     @property
     def blocked(self) -> frozenset[str]:

@@ -75,9 +75,9 @@ def _is_down(fleet: FleetSpec, view: PoolView, now: float) -> bool:
 
 
 def down_at(fleet: FleetSpec, view: PoolView) -> float | None:
-    """Only a pool that has never been ready gets time to start."""
+    """Only a pool that has never been ready gets time to start. One that was granted has been."""
     lease = view.lease
-    if lease.facts.unready_since is None or lease.facts.ready_at:
+    if lease.facts.unready_since is None or lease.facts.ready_at or lease.holder:
         return lease.facts.unready_since
     joined = sum(node.ready or node.starting for node in view.nodes) >= lease.facts.hosts
     allowed = TIME_TO_START if joined else _TIME_TO_JOIN

@@ -40,6 +40,7 @@ class Errands:
         assert snapshot.record
         self._snapshot, self._fleet, self._words = snapshot, snapshot.record.spec, words
         self._held = by_holder(snapshot.leases.values())
+        self._held_in = {holder: set_name for set_name, holder in self._held}
         self._place = cache(lambda *request: place(self._fleet, *request))
 
     def of(self, case: Case) -> Errand:
@@ -68,6 +69,9 @@ class Errands:
             return self._first(case, request) if request else Errand()
         assert ask.relayed
         known = ask.relayed
+        if self._held_in.get(ask.holder, ask.set) != ask.set and not self._held.get(ask.key[:2]):
+            # It is from a backup, and the fences tell where it has been served since.
+            return Errand(self._anew(ask, ask.max, set=self._held_in[ask.holder], has=None))
         if request and case.is_new:
             if isinstance(case.pod_sets, Reason) and case.is_running(known.workload_uid):
                 return Errand(condition=self._unreadable(request, case.pod_sets))
@@ -86,7 +90,7 @@ class Errands:
             return Errand(condition=self._unreadable(request, case.pod_sets))
         team, workload = self._fleet.team_of(request.namespace), case.workload
         # After a restore its holds may still be there, in any of the sets that fit.
-        held_in = [name for name, holder in self._held if holder == case.holder]
+        held_in = self._held_in.get(case.holder)
         if isinstance(found := self._place(case.pod_sets, case.holder, team), Reason):
             return Errand(condition=None if held_in else self._failed(found))
         job = workload.job if workload else None
@@ -102,11 +106,11 @@ class Errands:
         )
         return Errand(
             SliceRequest(
-                set=next(iter(held_in), found.sets[0]),
+                set=held_in or found.sets[0],
                 holder=case.holder,
                 actor=f"{job.kind} {request.namespace}/{job.name}" if job else case.holder,
                 waiter=True,
-                serial=self._serial(*(it for name in held_in for it in self._serials(name, case))),
+                serial=self._serial(case.holder),
                 min=found.slices,
                 max=found.slices,
                 priority=workload.priority if workload else 0,
@@ -116,9 +120,6 @@ class Errands:
                 relayed=relayed,
             )
         )
-
-    def _serials(self, set_name: str, case: Case) -> list[float]:
-        return [it.use.hold.serial for it in self._held[set_name, case.holder] if it.use.hold]
 
     def _tend(self, ask: SliceRequest, known: Relayed, priority: int) -> Errand:
         """Keep it asking for its slices, in a set that can serve it."""
@@ -159,11 +160,14 @@ class Errands:
         return Errand(self._anew(ask, len(held), has=held) if ask.max > len(held) else None)
 
     def _anew(self, ask: SliceRequest, slices: int, **fields: Any) -> SliceRequest:
-        serial = self._serial(ask.serial)
+        serial = self._serial(ask.holder, ask.serial)
         return replace(ask, serial=serial, min=slices, max=slices, cancelled=None, **fields)
 
-    def _serial(self, *earlier: float) -> float:
-        return round(max([self._snapshot.now, *(it + TICK for it in earlier)]), 6)
+    def _serial(self, holder: str, last: float = 0.0) -> float:
+        """Later than any question that its holds have answered, whatever the clocks say."""
+        own = self._held.get((self._held_in.get(holder, ""), holder), ())
+        last = max([last, *(it.use.hold.serial for it in own if it.use.hold)])
+        return round(max(self._snapshot.now, last + TICK), 6)
 
     def _is_useless(self, pool: str) -> bool:
         """Whether its job's pods have left it, and new ones could not run there."""

@@ -73,17 +73,20 @@ class _Queues:
 
     def findings(self) -> Iterator[Finding]:
         for name, queue in self.queues.items():
-            groups = queue.get("resourceGroups", ())
+            listed = (it for each in queue.get("resourceGroups", ()) for it in each["flavors"])
+            ours = {
+                it["name"]: it.get("resources", ()) for it in listed if self._sets_of(it["name"])
+            }
             quotas = {
-                flavor["name"]: chip_count(str(resource["nominalQuota"]))
-                for flavor in (it for group in groups for it in group.get("flavors", ()))
-                for resource in flavor.get("resources", ())
-                if resource["name"] == TPU_RESOURCE and self._sets_of(flavor["name"])
+                flavor: chip_count(str(resource["nominalQuota"]))
+                for flavor, resources in ours.items()
+                for resource in resources
+                if resource["name"] == TPU_RESOURCE
             }
             if not queue.get("cohortName"):  # Otherwise it may borrow.
                 yield from self._too_small(name, quotas)
             rules = queue.get("admissionChecksStrategy", {}).get("admissionChecks", ())
-            for flavor in quotas:
+            for flavor in ours:
                 checks = (it["name"] for it in rules if flavor in (it.get("onFlavors") or [flavor]))
                 yield from self._admission(name, flavor, list(filter(self._provisions, checks)))
 
@@ -100,6 +103,9 @@ class _Queues:
     def _provisions(self, check: str) -> bool:
         return self.checks.get(check, {}).get("controllerName") == PROVISIONING
 
+    def _config_of(self, check: str) -> _Spec:
+        return self.configs.get(self.checks[check].get("parameters", {}).get("name"), {})
+
     def _too_small(self, queue: str, quotas: Mapping[str, int]) -> Iterator[Finding]:
         for name, spec in self.fleet.sets.items():
             own = [quota for flavor, quota in quotas.items() if name in self._sets_of(flavor)]
@@ -112,17 +118,19 @@ class _Queues:
 
     def _admission(self, queue: str, flavor: str, checks: Sequence[str]) -> Iterator[Finding]:
         spec = self.flavors[flavor]
-        if spec.get("topologyName") and not checks:
+        configs = {it: self._config_of(it) for it in checks}
+        classes = {check: it.get("provisioningClassName") for check, it in configs.items()}
+        ours = provisioning_class(self.fleet.fleet)
+        if spec.get("topologyName") and ours not in classes.values():
             yield KUEUE.warning(
                 f"flavor {flavor} is topology-aware, so ClusterQueue {queue} admits a job only onto"
                 " nodes that exist, and no set grows for it",
                 "Set provisioningRequests, and give the queue the fleet's admission check.",
             )
-        for check in checks:
-            config = self.configs.get(self.checks[check].get("parameters", {}).get("name"), {})
+        for check, config in configs.items():
             lead = f"jobs of flavor {flavor} in ClusterQueue {queue}"
             updates = config.get("podSetUpdates", {}).get("nodeSelector", ())
-            if config.get("provisioningClassName") != provisioning_class(self.fleet.fleet):
+            if classes[check] != ours:
                 yield KUEUE.warning(
                     f"{lead} wait for the ProvisioningRequest of admission check {check}, which is"
                     " not of the fleet's class, so no set grows for them",

@@ -78,15 +78,16 @@ def _verdict(fleet: FleetView, proposal: Proposal, force: Collection[str]) -> Ve
     is_optional = proposal.asks is not Fate.ABANDON and not _is_forced(view, force)
     if fleet.recovering and is_optional and view.pool and not view.deleting:
         return Verdict(Fate.KEEP, reason, waits=fleet.recovering)
-    drains = proposal.evicts and not (view.lease.use.hold or view.lease.is_unreadable)
+    each, pod = fleet.declared.get(view.lease.set), view.lease.use.pod
+    is_overdue = each is not None and fleet.now >= each.drain_at(view)
     is_reclaimed = isinstance(reason, reasons.Reclaimed) and _has_had_notice(fleet, view)
-    if is_reclaimed or (drains and view.lease.use.pod and not _is_forced(view, force)):
+    if is_reclaimed or (is_overdue and proposal.evicts and pod and not _is_forced(view, force)):
         backoff = fleet.backoffs(view.lease.set).get(evict_entry(view.name))
         refused = reasons.EvictionRefused(view.name, backoff) if backoff else None
         return Verdict(Fate.RETAIN, reason, evicts=True, obstacle=refused)
     if proposal.asks is not Fate.DELETE:
         return Verdict(proposal.asks, reason)
-    if is_protected(view, reason, force) and not drains:
+    if is_protected(view, reason, force) and not (is_overdue and pod is None):
         return Verdict(Fate.RETAIN, reason)
     if view.deleting and view.lease.phase.reason:
         reason = reasons.Deleting(view.lease.phase.reason)

@@ -16,4 +16,4 @@ class Proposal:
     waits: Reason | None = None
     """Why it asks for nothing yet, so that the pool stays in service."""
     evicts: bool = False
-    """The set's `drainAfter` has passed, so neither pods nor a TTL outrank the reason."""
+    """It is the pool's turn to lose its pods, under its set's `drainAfter`."""

@@ -4,7 +4,6 @@ A pool whose successor is ready goes at once. Any other is deleted first, so tha
 inside a full reservation, and counts against `maxUnavailable` until its replacement is ready.
 """
 
-import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from tpu_pools.model import reasons
@@ -37,10 +36,10 @@ def propose(
     for old, new in allocation.pairs[each.name]:
         if new.ready and old.name not in verdicts:
             due.pop(old, None)
-            yield Proposal(old, Superseded(new.name), evicts=now >= drain_at(each, old))
+            yield Proposal(old, Superseded(new.name), evicts=now >= each.drain_at(old))
     # A pool in use takes no turn until `drainAfter`. It takes no new work meanwhile.
     busy = {view for view, reason in due.items() if is_protected(view, reason, force)}
-    ready = [view for view in due if view not in busy or now >= drain_at(each, view)]
+    ready = [view for view in due if view not in busy or now >= each.drain_at(view)]
     waits = dict(_waiting(each, ready, allocation, verdicts, growth)) if ready else {}
     evicted = busy.intersection(ready) - waits.keys()
     waits = {view: why for view, why in waits.items() if view not in busy}
@@ -48,14 +47,6 @@ def propose(
         waits |= {view: reasons.RollingOff() for view in due if not view.overdue}
     for view, reason in due.items():
         yield Proposal(view, reason, waits=waits.get(view), evicts=view in evicted)
-
-
-def drain_at(each: DeclaredSet, view: PoolView) -> float:
-    """When an outdated pool stops waiting for its pods. It always waits for a lease."""
-    since, after = view.lease.phase.outdated_since, each.spec.drain_after
-    return (
-        since + after if since and after and view.outdated and not view.lease.use.hold else math.inf
-    )
 
 
 def _waiting(
@@ -96,7 +87,8 @@ def _waiting(
         needs_room = view.offer is None or (room and not most)
         if needs_room and not (room and room.slices):
             return reasons.NoRoomForSuccessor()
-        return reasons.MaxUnavailable(most) if view.running and down >= most else None
+        is_up = view.running and not _is_being_emptied(view)
+        return reasons.MaxUnavailable(most) if is_up and down >= most else None
 
     for view in sorted(idle, key=_first_to_go):
         if why := turn(view):
@@ -107,8 +99,14 @@ def _waiting(
 
 def _first_to_go(view: PoolView) -> tuple[bool, ...]:
     """Those that have begun to, and then those that serve nobody anyway."""
-    is_draining = view.in_use and any(FleetTaint.DRAINED in node.taints for node in view.nodes)
-    return not (view.returning or is_draining), not view.overdue, view.in_use, view.ready
+    has_begun = view.returning or _is_being_emptied(view)
+    return not has_begun, not view.overdue, view.in_use, view.ready
+
+
+def _is_being_emptied(view: PoolView) -> bool:
+    """It keeps its turn, or the pods that it has lost would come back to be evicted again."""
+    is_closed = any(FleetTaint.DRAINED in node.taints for node in view.nodes)
+    return is_closed and bool(view.lease.phase.outdated_since) and not view.lease.orders.drained
 
 
 def _is_down(view: PoolView, fate: Fate) -> bool:
