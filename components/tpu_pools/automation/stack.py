@@ -82,6 +82,7 @@ class FleetStack(ABC):
         prices: _Config | None = None,
         teams: Mapping[str, Team | _Config] | None = None,
         wait_for_capacity: bool | None = None,
+        provisioning_requests: bool | None = None,
         secrets_provider: str | None = None,
         lock_timeout: Duration = "10m",
         on_event: Callable[[Event], None] | None = None,
@@ -97,6 +98,7 @@ class FleetStack(ABC):
                 "prices": prices,
                 "teams": teams,
                 "waitForCapacity": wait_for_capacity,
+                "provisioningRequests": provisioning_requests,
             }
         )
         policy = _policy_files(policy_config, policy_pack)
