@@ -180,7 +180,7 @@ async def test_pools_sets_and_holders_are_explained(stage):
     assert await kinds(stage, POOL) == ["surplus", "leased"]
     assert await kinds(stage, "job") == ["holding", "draining"]
     assert await kinds(stage, "a") == ["targeted", "standing", "leased"]
-    with pytest.raises(SpecError, match="no pod, holder, pool or set"):
+    with pytest.raises(SpecError, match="no pod, job, holder, pool or set"):
         await stage.client().why("default/none")
 
 

@@ -244,7 +244,7 @@ def test_the_namespace_can_be_declared_after_the_provisioner_made_it(sandbox, fl
 
 def test_a_replica_is_ready_by_readyz_and_is_restarted_by_healthz():
     cluster, settings = Cluster.parse("acme-ml/us-east5/training"), foundation.Autoscaler(image="i")
-    *_, deployment = workload.autoscaler_objects("test", cluster, settings)
+    *_, deployment = workload.autoscaler_objects("test", cluster, settings, rbac.Features())
     [container] = deployment["spec"]["template"]["spec"]["containers"]
     paths = [container[f"{it}Probe"]["httpGet"]["path"] for it in ("readiness", "liveness")]
     assert paths == ["/readyz", "/healthz"]

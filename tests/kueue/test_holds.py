@@ -151,6 +151,62 @@ async def test_a_lost_slice_is_replaced_under_the_same_id_even_without_its_reque
 
 
 @staged
+async def test_a_lost_slice_is_replaced_ahead_of_a_gang_that_waits_for_the_jobs_others(stage):
+    await running(stage, {"a": demand(0, 2, capacity="spot")}, **ON)
+    job = await Job(stage, "train", 2).admitted()
+    urgent = Job(stage, "urgent", 2, priority=100)
+    stage.gke.preempt(A0)
+    stage.world.sync()
+    job.stop_pods()
+    await sleep(5)
+    await until(lambda: len(job.open_nodes()) == 4)
+    assert not urgent.is_provisioned
+
+
+@pytest.mark.parametrize("other", [{"b": demand(0, 2)}, {}])
+@staged
+async def test_a_job_that_its_set_can_no_longer_make_whole_moves_or_fails(stage, other):
+    await running(stage, {"a": demand(0, 2, capacity="spot")}, **ON)
+    job = await Job(stage, "train", 2).admitted()
+    await stage.up({"a": demand(0, 1, capacity="spot")} | other, **ON)
+    stage.gke.preempt(A0)
+    stage.world.sync()
+    await sleep(300)
+    assert A1 in job.pools
+    job.stop_pods()
+    await sleep(300)
+    assert set(job.pools) == (names("b", 0, 1) if other else set())
+    assert bool(job.condition("Failed")) != bool(other)
+
+
+@staged
+async def test_a_workload_that_was_given_other_quota_while_nobody_looked_frees_its_slices(stage):
+    await stage.up(SETS, **ON)
+    autoscaler = stage.autoscale()
+    (job := Job(stage, "train")).mark("QuotaReserved")
+    await job.admitted()
+    autoscaler.stop()
+    await sleep(60)
+    job.end("Evicted")
+    job.stop_pods()
+    job.mark("QuotaReserved")
+    stage.autoscale()
+    await sleep(2 * HAND_OVER)
+    assert (stage.pools(), asks(stage)) == (set(), [])
+
+
+@staged
+async def test_a_strangers_pod_keeps_only_its_own_slice_of_a_finished_job(stage):
+    await running(stage, SETS, **ON)
+    job = await Job(stage, "train", 2).admitted()
+    job.stop_pods()
+    stage.run_pod("tolerates-all", A1)
+    job.end()
+    await sleep(2 * HAND_OVER)
+    assert (stage.holders(), stage.pools()) == ({}, {A1})
+
+
+@staged
 async def test_a_slice_that_is_short_of_a_host_is_kept_while_the_jobs_pods_run_on_it(stage):
     await running(stage, SETS, **ON)
     job = await Job(stage, "train").admitted()
@@ -189,9 +245,10 @@ async def test_no_hold_expires_while_no_autoscaler_runs(stage):
     assert (job.pools, stage.sent("DELETE")) == ([A0], [])
 
 
+@pytest.mark.parametrize("has_request", [True, False])
 @pytest.mark.parametrize("backup", ["empty", "old"])
 @staged
-async def test_after_the_fleets_leases_are_lost_it_has_the_same_slices(stage, backup):
+async def test_after_the_fleets_leases_are_lost_it_has_the_same_slices(stage, backup, has_request):
     await running(stage, {"a": demand(0, 2, capacity="spot"), "b": demand(0, 2)}, **ON)
     stage.gke.set_stock(0, capacity="spot")
     job = Job(stage, "train", 2)
@@ -199,6 +256,8 @@ async def test_after_the_fleets_leases_are_lost_it_has_the_same_slices(stage, ba
     old = stage.world.backup(["leases"])
     await job.admitted(120)
     job.stop_pods()
+    if not has_request:
+        job.delete_request()
     stage.world.restore(old if backup == "old" else {"leases": {}})
     created = stage.sent("POST")
     await sleep(600)

@@ -80,6 +80,17 @@ async def test_its_selectors_choose_the_set_and_the_capacity_entry(stage):
 
 
 @staged
+async def test_its_pods_may_select_its_own_fence_and_no_other(stage):
+    await running(stage, SETS, **ON)
+    selector = shape("2x4") | {FENCE: fence_id("workload default/jobset-own")}
+    own, other = (
+        Job(stage, it, pod_sets=[(2, pod_spec(nodeSelector=selector))]) for it in ("own", "other")
+    )
+    await own.admitted()
+    assert f"it selects on {FENCE}" in other.condition("Failed")[1]
+
+
+@staged
 async def test_a_leader_and_its_workers_share_slices_and_a_head_needs_none(stage):
     await running(stage, SETS, **ON)
     head = (1, pod_spec(chips=0, nodeSelector={}, tolerations=[]))
@@ -162,6 +173,7 @@ NEVER = {
     "flex: it is flex-start": [(16, pod_spec("8x8"))],
     "b: it needs 2 slices in one zone, and the best zone has 1": [(16, pod_spec("4x8"))],
     "cannot be read": [(2, pod_spec(chips="many"))],
+    "ppt-bad-1-0 cannot be read": [(2, pod_spec(chips="1e999"))],
     "take over 32 KB": [(2, pod_spec(tolerations=TOLERATIONS * 400))],
     "needs a PodTemplate's name and a count": [(0, pod_spec())],
     "over 32 pod sets": [(1, pod_spec())] * 33,

@@ -89,7 +89,7 @@ def test_the_promises_hold_through_a_storm():
         (sabotage.always_forcing, ("unasked",)),
         (sabotage.always_abandoning, ("was leaked",)),
         (sabotage.trusting_lists, ("for nothing", "at once", "under its holder", "its maximum")),
-        (sabotage.trusting_old_orders, ("under pod", "under its holder", "unasked", "for nothing")),
+        (sabotage.trusting_old_orders, ("under ", "unasked", "for nothing", "is being deleted")),
         (sabotage.no_hold_from_a_fence, ("for nothing", "at once", "early")),
         (sabotage.no_recovering_period, ("early", "for nothing")),
         (sabotage.no_putting_back, ("early", "for nothing", "at once")),

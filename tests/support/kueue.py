@@ -114,7 +114,7 @@ class Job:
 
     def start_pods(self):
         for node in self.open_nodes():
-            spec = pod_spec(nodeName=node)
+            spec = pod_spec(nodeName=node, nodeSelector=shape("2x4") | {FENCE: self.fence})
             pod = self._stage.submit(f"{self.name}.{node}", namespace=self.namespace, **spec)
             self._kube.put("pods", pod | {"status": {"phase": "Running"}})
 
@@ -123,7 +123,8 @@ class Job:
             self._kube.drop("pods", name)
 
     def mark(self, kind, status="True", message=""):
-        conditions = [{"type": kind, "status": status, "message": message}]
+        said = {"status": status, "message": message}
+        conditions = [{"type": kind, "lastTransitionTime": self._stage.world.timestamp(), **said}]
         self._kube.put("workloads", self.workload | {"status": {"conditions": conditions}})
 
     def delete_request(self):

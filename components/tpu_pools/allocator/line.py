@@ -28,7 +28,10 @@ def assign(supply: Supply, asks: Iterable[Ask]) -> Assignment:
 
     line.meet_minimums([ask for ask in asks if ask.kind <= Kind.MINIMUM])
     line.provide(ask for ask in successors if ask.least)
-    line.serve(ask for ask in asks if ask.kind in (Kind.PIN, Kind.JOB, Kind.PODS))
+    jobs = [ask for ask in asks if ask.kind in (Kind.PIN, Kind.JOB, Kind.PODS)]
+    # A gang ahead could wait for ever for the slices that a job with a lost one still holds.
+    line.serve(ask for ask in jobs if ask.is_running)
+    line.serve(ask for ask in jobs if not ask.is_running)
     rest = Rest(supply, line.stock, line.teams, line.outcomes)
     shares = rest.share()
     line.provide(ask for ask in successors if not ask.least)

@@ -25,7 +25,7 @@ from tpu_pools.model.reasons import Reason
 from tpu_pools.model.snapshot import Node
 from tpu_pools.model.stored.refusal import LONGEST_MESSAGE
 from tpu_pools.model.stored.relayed import PodSet
-from tpu_pools.spec.names import DEVICE_CLASS, TPU_RESOURCE, split_name
+from tpu_pools.spec.names import DEVICE_CLASS, HOLDER_LABEL, TPU_RESOURCE, split_name
 from tpu_pools.spec.values import clipped
 
 _JOB_SET, _LEADER_WORKER_SET = "jobset.sigs.k8s.io/", "leaderworkerset.sigs.k8s.io/"
@@ -136,15 +136,18 @@ async def why_ignored(api: KubeApi, name: str) -> Reason | None:
     return None
 
 
-def pod_set(template: Json, count: int) -> PodSet | None:
-    """From a pod's spec. None if such pods take no host."""
+def pod_set(template: Json, count: int, fence: str) -> PodSet | None:
+    """From a pod's spec, less what its fence will meet. None if such pods take no host."""
     spec = decoded(msgspec.json.encode(template), _Spec)
     chips, tolerations = _chips(spec), _tolerations(bytes(spec.tolerations))
     if not (chips or spec.resource_claims):
         return None
     # GKE adds this one to each pod that asks for chips.
     tolerations += (Toleration(TPU_RESOURCE, "Exists"),) if chips else ()
-    terms = node_terms(spec.node_selector, _affinity(bytes(spec.affinity)))
+    terms = tuple(
+        tuple(it for it in term if not (it.key == HOLDER_LABEL and it.holds({it.key: fence})))
+        for term in node_terms(spec.node_selector, _affinity(bytes(spec.affinity)))
+    )
     return PodSet(count=count, chips=chips, terms=terms, tolerations=tolerations)
 
 
@@ -196,6 +199,7 @@ def _pod(pod: _Pod) -> Pod | None:
         else None,
         job_set=job_set and f"{metadata.namespace}/{job_set}",
         tolerations=_tolerations(bytes(spec.tolerations)),
+        fence=spec.node_selector.get(HOLDER_LABEL),
     )
     if not spec.node_name:
         return _pending(found, pod, scheduled)

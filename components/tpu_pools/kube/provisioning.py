@@ -122,7 +122,8 @@ def _workload(found: _Workload) -> tuple[Identity, Workload]:
     metadata, conditions = found.metadata, _conditions(found.status)
     ends = [it for it in map(conditions.get, ("Finished", "Evicted")) if it and it.holds]
     said = [it.message for it in (*ends, conditions.get("QuotaReserved")) if it]
-    if (quota := conditions.get("QuotaReserved")) and quota.holds:
+    quota = (it for it in found.status.conditions if it["type"] == "QuotaReserved")
+    if reserved := next((it for it in quota if it["status"] == "True"), {}):
         said += (it.get("message", "") for it in found.status.admission_checks)
     return metadata.identity, Workload(
         namespace=metadata.namespace,
@@ -130,6 +131,7 @@ def _workload(found: _Workload) -> tuple[Identity, Workload]:
         uid=metadata.uid,
         priority=found.spec.priority,
         job=next(metadata.owners(), None),
+        reserved_at=reserved.get("lastTransitionTime"),
         has_ended=bool(ends or metadata.deletion_timestamp),
         state=clipped("; ".join(dict.fromkeys(filter(None, said))), 1000),
     )
@@ -164,8 +166,8 @@ async def read_pod_sets(api: KubeApi, request: ProvisioningRequest) -> tuple[Pod
         if (raw := await api.get(f"{path}/{name}")) is None:
             return reasons.NoTemplate(name)
         try:
-            found.append(pod_set(raw.get("template", {}).get("spec", {}), count))
-        except (ValueError, LookupError, msgspec.ValidationError) as error:
+            found.append(pod_set(raw["template"]["spec"], count, fence_id(request.holder)))
+        except Exception as error:
             return reasons.BadRequest(f"PodTemplate {name} cannot be read: {clipped(str(error))}")
     if len(msgspec.json.encode(found)) > _LARGEST_POD_SETS:
         return reasons.BadRequest("its pods' selectors and tolerations take over 32 KB")

@@ -60,6 +60,8 @@ class Ask:
     one_zone: bool = False
     waits: bool = True
     """Otherwise it takes ready slices at once, or nothing."""
+    is_running: bool = False
+    """Its job has been admitted, and can neither go on nor ask again without what it has lost."""
     replicas: int = 0
     """On a job-bound set, one more than the index of the slice that it needs."""
     home: str = ""

@@ -79,6 +79,8 @@ class Pod:
     terms: tuple[tuple[Requirement, ...], ...] = ((),)
     """A node must meet all the requirements of any one term."""
     tolerations: tuple[Toleration, ...] = ()
+    fence: str | None = None
+    """The holder's ID that its node selector names."""
     template: str = ""
     """The same for pending pods that ask the same of a node."""
     unschedulable_since: float | None = None

@@ -64,6 +64,8 @@ class Workload:
     uid: str
     priority: int = 0
     job: Owner | None = None
+    reserved_at: str | None = None
+    """When Kueue last gave it quota, if it has that now."""
     has_ended: bool = False
     """It has finished, is evicted, or is being deleted."""
     state: str = field(default="", compare=False)

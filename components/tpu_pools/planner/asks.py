@@ -67,6 +67,7 @@ def of_jobs(
             held=tuple(own),
             one_zone=True,
             waits=not all(it.once for it in both),
+            is_running=first.relayed is not None and bool(first.has),
             home=each.name,
         )
 

@@ -26,7 +26,7 @@ class Closing:
 
     def is_closed(self, view: PoolView) -> bool:
         hold = view.lease.use.hold
-        if view.adopting or (hold and not is_relayed(hold.holder)):
+        if view.adopting or not view.nodes or (hold and not is_relayed(hold.holder)):
             return False
         if view.down:  # In an outage, no other slice would be readier.
             is_closed = any(FleetTaint.CLOSED in node.taints for node in view.nodes)

@@ -12,7 +12,7 @@ from tpu_pools.kube.store import no_fleet
 from tpu_pools.leasing.holds import as_a_round_would_see
 from tpu_pools.model.plan import Fate, Options, Plan
 from tpu_pools.model.reasons import ReservationShort
-from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.model.snapshot import FleetTaint, Snapshot
 from tpu_pools.model.steps import Step
 from tpu_pools.model.stored.heartbeat import is_autoscaled
 from tpu_pools.model.stored.pool_lease import PoolLease
@@ -139,11 +139,13 @@ async def _short_reservations(cloud: Cloud, outlook: Plan) -> AsyncIterator[Rese
 
 def _mends(step: Step, snapshot: Snapshot) -> bool:
     """Whether a step is more than a note of how things stand, which is not worth an update."""
-    if step.verb or step.nodes or step.start_settling or step.forget or not step.lease:
+    # Closing follows the hosts' readiness, which is no drift either.
+    retaints = any(node.taints ^ step.taints != {FleetTaint.CLOSED} for node in step.nodes)
+    if step.verb or retaints or step.start_settling or step.forget or step.evict or step.call:
         return True
     old, new = snapshot.leases.get(step.pool), step.lease
-    if old is None:
-        return True
+    if old is None or new is None:
+        return new is not None
     return (
         bool(old.phase.draining) != bool(new.phase.draining)
         or old.facts.dormant != new.facts.dormant

@@ -18,10 +18,10 @@ from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.heartbeat import is_autoscaled
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.observer import Observer
-from tpu_pools.relay.cases import Case, cases
+from tpu_pools.relay.cases import Case, cases, relayed_holders
 from tpu_pools.relay.errands import Errands
 from tpu_pools.report.reasons import words
-from tpu_pools.spec.names import provisioning_class
+from tpu_pools.spec.names import provisioning_class, relayed_holder
 
 log = logging.getLogger("tpu_pools")
 
@@ -71,23 +71,18 @@ class Relaying:
 
     async def _relay(self, snapshot: Snapshot) -> bool:
         record, store = snapshot.record, await self._cloud.store()
-        is_on = _is_on(snapshot)
-        if (
-            not record
-            or record.damage
-            or not (is_on or any(it.relayed for it in snapshot.requests))
-        ):
+        is_on, holders = _is_on(snapshot), relayed_holders(snapshot)
+        if not record or record.damage or not (is_on or holders):
             return False
         try:
             found = await _all(store, REQUESTS) if is_on else ()
             ours = [it for it in found if it.class_name == provisioning_class(store.fleet)]
-            is_needed = is_on and (ours or any(it.relayed for it in snapshot.requests))
-            workloads = await _all(store, WORKLOADS) if is_needed else ()
+            workloads = await _all(store, WORKLOADS) if is_on and (ours or holders) else ()
         except CloudError as error:
             self._warn([f"cannot serve ProvisioningRequests for now: {error}"])
             return False
         errands = Errands(snapshot, words)
-        due = [case for case in cases(snapshot, ours, workloads) if errands.of(case)]
+        due = [case for case in cases(snapshot, ours, workloads) if _is_due(errands, case)]
         troubles = await asyncio.gather(*(self._attempt(store, errands, it, is_on) for it in due))
         self._warn(list(filter(None, troubles)))
         return bool(due)
@@ -106,7 +101,7 @@ class Relaying:
                     await store.save(errand.ask)
         except Conflict:
             return None
-        except (CloudError, FleetError) as error:
+        except Exception as error:
             return f"cannot serve {case.holder} for now: {error}"
         return None
 
@@ -114,6 +109,13 @@ class Relaying:
         for line in (it for it in lines if it not in self._told):
             log.warning("%s", line)
         self._told = set(lines)
+
+
+def _is_due(errands: Errands, case: Case) -> bool:
+    """One that cannot be decided is attempted, which reports it."""
+    with suppress(Exception):
+        return bool(errands.of(case))
+    return True
 
 
 def _is_on(snapshot: Snapshot) -> bool:
@@ -129,14 +131,11 @@ async def _all(store: FleetStore, source: Source[Item]) -> list[Item]:
 
 
 async def _afresh(store: FleetStore, case: Case) -> Case:
+    namespace, _, called = case.holder.partition(" ")[2].partition("/")
+    workload = called if case.holder == relayed_holder("workload", namespace, called) else None
     known = case.ask.relayed if case.ask else None
-    if request := case.request:
-        namespace, name, owner = request.namespace, request.name, request.workload
-        workload = owner.name if owner else None
-    else:
-        assert known
-        namespace, name, workload = known.namespace, known.request, known.workload
-    request = await read_one(store.api, REQUESTS, namespace, name)
+    name = case.request.name if case.request else known and known.request
+    request = await read_one(store.api, REQUESTS, namespace, name) if name else None
     is_ours = request and request.class_name == provisioning_class(store.fleet)
     is_its = request and is_ours and request.is_open and request.holder == case.holder
     case = replace(

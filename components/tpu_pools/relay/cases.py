@@ -8,6 +8,7 @@ from tpu_pools.model.reasons import Reason
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.relayed import PodSet
 from tpu_pools.model.stored.request import SliceRequest
+from tpu_pools.spec.names import is_relayed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +20,10 @@ class Case:
     workload: Workload | None = None
     pod_sets: tuple[PodSet, ...] | Reason | None = None
     """What the request's templates ask for, or why they cannot be used. None until read."""
+
+    @property
+    def reserved_at(self) -> str | None:
+        return self.workload.reserved_at if self.workload else None
 
     @property
     def is_new(self) -> bool:
@@ -37,14 +42,20 @@ def cases(
 ) -> Iterator[Case]:
     asks = {it.holder: it for it in snapshot.requests if it.relayed}
     newest = {it.holder: it for it in sorted(requests, key=_age) if it.is_open}
-    owners = {it.holder: it for it in workloads} if asks or newest else {}
-    for holder in asks | newest:
+    owners = {it.holder: it for it in workloads}
+    for holder in dict.fromkeys([*relayed_holders(snapshot), *newest]):
         yield Case(
             holder=holder,
             ask=asks.get(holder),
             request=newest.get(holder),
             workload=owners.get(holder),
         )
+
+
+def relayed_holders(snapshot: Snapshot) -> list[str]:
+    """Those with an ask, or after a restore, with only a hold."""
+    holding = (it.holder for it in snapshot.leases.values() if it.holder)
+    return [*(it.holder for it in snapshot.requests if it.relayed), *filter(is_relayed, holding)]
 
 
 def _age(request: ProvisioningRequest) -> tuple[float, str]:

@@ -4,22 +4,22 @@ It plays the part of a job that holds a lease. Nothing is remembered from one lo
 any replica can carry on after any crash.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from tpu_pools.leasing.holds import by_holder
 from tpu_pools.model import reasons
+from tpu_pools.model.pods import Requirement, Toleration
 from tpu_pools.model.provisioning import FAILED, PROVISIONED, Condition, ProvisioningRequest
 from tpu_pools.model.reasons import Reason, Wording
-from tpu_pools.model.snapshot import Snapshot, is_ready
+from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.base import TICK
-from tpu_pools.model.stored.relayed import Relayed
+from tpu_pools.model.stored.relayed import PodSet, Relayed
 from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.relay.cases import Case
+from tpu_pools.relay.holdings import Holdings
 from tpu_pools.relay.placing import Placement, place
-from tpu_pools.spec.names import fence_id
+from tpu_pools.spec.names import SET_LABEL, fence_id
 from tpu_pools.spec.values import clipped, counted
 
 
@@ -39,8 +39,7 @@ class Errands:
     def __init__(self, snapshot: Snapshot, words: Wording) -> None:
         assert snapshot.record
         self._snapshot, self._fleet, self._words = snapshot, snapshot.record.spec, words
-        self._held = by_holder(snapshot.leases.values())
-        self._held_in = {holder: set_name for set_name, holder in self._held}
+        self._held = Holdings(snapshot)
         self._place = cache(lambda *request: place(self._fleet, *request))
 
     def of(self, case: Case) -> Errand:
@@ -66,74 +65,86 @@ class Errands:
         if case.is_new and case.pod_sets is None:
             return Errand(needs_templates=True)
         if ask is None:
-            return self._first(case, request) if request else Errand()
+            return self._first(case, request) if request else Errand(self._from_its_holds(case))
         assert ask.relayed
-        known = ask.relayed
-        if self._held_in.get(ask.holder, ask.set) != ask.set and not self._held.get(ask.key[:2]):
+        known, held_in = ask.relayed, self._held.set_of(ask.holder)
+        if held_in and not self._held.of(ask.holder, ask.set):
             # It is from a backup, and the fences tell where it has been served since.
-            return Errand(self._anew(ask, ask.max, set=self._held_in[ask.holder], has=None))
+            return Errand(self._anew(ask, ask.max, set=held_in, has=None))
         if request and case.is_new:
             if isinstance(case.pod_sets, Reason) and case.is_running(known.workload_uid):
                 return Errand(condition=self._unreadable(request, case.pod_sets))
             if case.pod_sets != known.pod_sets or not case.is_running(known.workload_uid):
                 return self._wind_down(ask)
-            renamed = replace(known, request=request.name, request_uid=request.uid)
-            return Errand(replace(ask, relayed=renamed))
-        outlives_its_request = known.workload_uid is not None and _has_been_served(ask)
-        if not (case.is_running(known.workload_uid) and (request or outlives_its_request)):
+        is_on_its_quota = known.workload_uid is not None and known.reserved_at == case.reserved_at
+        is_wanted = request or (is_on_its_quota and _has_been_served(ask))
+        if not (is_wanted and case.is_running(known.workload_uid)):
             return self._wind_down(ask)
+        if request and (current := _standing_on(known, request, case)) != known:
+            return Errand(replace(ask, relayed=current))
         return self._tend(ask, known, case.workload.priority if case.workload else ask.priority)
 
     def _first(self, case: Case, request: ProvisioningRequest) -> Errand:
         assert case.pod_sets is not None
         if isinstance(case.pod_sets, Reason):
             return Errand(condition=self._unreadable(request, case.pod_sets))
-        team, workload = self._fleet.team_of(request.namespace), case.workload
         # After a restore its holds may still be there, in any of the sets that fit.
-        held_in = self._held_in.get(case.holder)
+        held_in, team = self._held.set_of(case.holder), self._fleet.team_of(request.namespace)
         if isinstance(found := self._place(case.pod_sets, case.holder, team), Reason):
             return Errand(condition=None if held_in else self._failed(found))
-        job = workload.job if workload else None
+        relayed = Relayed(namespace=request.namespace, pod_sets=case.pod_sets, slices=found.slices)
+        relayed = _standing_on(relayed, request, case)
+        return Errand(self._ask(case, relayed, held_in or found.sets[0], request.made))
+
+    def _from_its_holds(self, case: Case) -> SliceRequest | None:
+        """After a restore, a running job whose request has gone asks for more of the same."""
+        held, workload = self._held.of(case.holder), case.workload
+        if not (held and workload) or workload.has_ended:
+            return None
+        home, hosts = held[0].set, sum(it.facts.hosts for it in held)
+        terms = ((Requirement(SET_LABEL, "In", (home,)),),)
+        pods = PodSet(count=hosts, chips=0, terms=terms, tolerations=(Toleration("", "Exists"),))
         relayed = Relayed(
-            namespace=request.namespace,
-            request=request.name,
-            request_uid=request.uid,
-            workload=workload.name if workload else None,
-            workload_uid=workload.uid if workload else None,
-            job=job.name if job else None,
-            pod_sets=case.pod_sets,
-            slices=found.slices,
+            namespace=workload.namespace,
+            reserved_at=case.reserved_at,
+            pod_sets=(pods,),
+            slices=len(held),
         )
-        return Errand(
-            SliceRequest(
-                set=held_in or found.sets[0],
-                holder=case.holder,
-                actor=f"{job.kind} {request.namespace}/{job.name}" if job else case.holder,
-                waiter=True,
-                serial=self._serial(case.holder),
-                min=found.slices,
-                max=found.slices,
-                priority=workload.priority if workload else 0,
-                team=team,
-                since=request.made,
-                renewed=self._snapshot.now,
-                relayed=relayed,
-            )
+        ask = self._ask(case, relayed, home, self._snapshot.now)
+        return replace(ask, has=tuple(it.pool for it in held))
+
+    def _ask(self, case: Case, relayed: Relayed, set_name: str, since: float) -> SliceRequest:
+        workload, job = case.workload, case.workload and case.workload.job
+        if workload:
+            relayed = replace(relayed, workload=workload.name, workload_uid=workload.uid)
+        return SliceRequest(
+            set=set_name,
+            holder=case.holder,
+            actor=f"{job.kind} {relayed.namespace}/{job.name}" if job else case.holder,
+            waiter=True,
+            serial=self._serial(case.holder),
+            min=relayed.slices,
+            max=relayed.slices,
+            priority=workload.priority if workload else 0,
+            team=self._fleet.team_of(relayed.namespace),
+            since=since,
+            renewed=self._snapshot.now,
+            relayed=replace(relayed, job=job.name if job else None),
         )
 
     def _tend(self, ask: SliceRequest, known: Relayed, priority: int) -> Errand:
         """Keep it asking for its slices, in a set that can serve it."""
         found: Placement | Reason = self._place(known.pod_sets, ask.holder, ask.team)
-        if not self._held.get((ask.set, ask.holder)):
-            if isinstance(found, Reason):
-                return Errand(condition=self._failed(found))
-            if ask.set not in found.sets or known.slices != found.slices:
-                home = ask.set if ask.set in found.sets else found.sets[0]
-                relayed = replace(known, slices=found.slices)
-                return Errand(self._anew(ask, found.slices, set=home, relayed=relayed))
+        held = [lease.pool for lease in self._held.of(ask.holder, ask.set)]
+        if isinstance(found, Reason) or ask.set not in found.sets or known.slices != found.slices:
+            if not held:
+                return self._move(ask, known, found)
+            is_used = any(self._held.has_pods(ask.holder, it, dying=False) for it in held)
+            if len(held) < known.slices and not is_used:  # Its set can never make it whole again.
+                return Errand(self._anew(ask, 0, has=()) if ask.max else None)
         if ask.reply is None:
             return Errand()
-        kept = [pool for pool in ask.reply.slices if not self._is_useless(pool)]
+        kept = [pool for pool in ask.reply.slices if not self._held.is_useless(ask.holder, pool)]
         has_lost = ask.reply.losses or len(kept) < len(ask.reply.slices)
         is_declared = ask.set in self._fleet.sets
         if has_lost or ask.max != known.slices or (ask.cancelled and is_declared):
@@ -146,16 +157,23 @@ class Errands:
                 replace(ask, priority=priority) if priority != ask.priority else None,
                 _condition(PROVISIONED, "Waiting", f"waits for {slices} of set {ask.set}: {why}"),
             )
-        is_up = ask.reply.served and all(map(self._is_whole, kept))
+        is_up = ask.reply.served and all(map(self._held.is_whole, kept))
         pools = f"holds {', '.join(kept)}"
         return Errand(
             condition=_condition(PROVISIONED, PROVISIONED, pools, True) if is_up else None
         )
 
+    def _move(self, ask: SliceRequest, known: Relayed, found: Placement | Reason) -> Errand:
+        if isinstance(found, Reason):
+            return Errand(condition=self._failed(found))
+        home = ask.set if ask.set in found.sets else found.sets[0]
+        relayed = replace(known, slices=found.slices)
+        return Errand(self._anew(ask, found.slices, set=home, relayed=relayed))
+
     def _wind_down(self, ask: SliceRequest) -> Errand:
         """It asks for no more, and gives up what it holds once its pods have left."""
-        held = tuple(lease.pool for lease in self._held.get((ask.set, ask.holder), ()))
-        if not any(self._has_pods(pool, dying=True) for pool in held):
+        held = tuple(lease.pool for lease in self._held.of(ask.holder, ask.set))
+        if not any(self._held.has_pods(ask.holder, pool, dying=True) for pool in held):
             return Errand(self._anew(ask, 0, has=(), done=True))
         return Errand(self._anew(ask, len(held), has=held) if ask.max > len(held) else None)
 
@@ -165,28 +183,9 @@ class Errands:
 
     def _serial(self, holder: str, last: float = 0.0) -> float:
         """Later than any question that its holds have answered, whatever the clocks say."""
-        own = self._held.get((self._held_in.get(holder, ""), holder), ())
+        own = self._held.of(holder)
         last = max([last, *(it.use.hold.serial for it in own if it.use.hold)])
         return round(max(self._snapshot.now, last + TICK), 6)
-
-    def _is_useless(self, pool: str) -> bool:
-        """Whether its job's pods have left it, and new ones could not run there."""
-        lease, nodes = self._snapshot.leases.get(pool), self._snapshot.nodes_of.get(pool, ())
-        if lease is None or self._snapshot.notes.calm_since is None:
-            return False  # In an outage, another slice would be no readier.
-        is_closed = lease.orders.drained or lease.orders.condemned or lease.facts.failure
-        is_broken = is_closed or not self._is_whole(pool) or any(it.cordoned for it in nodes)
-        return bool(is_broken) and not self._has_pods(pool, dying=False)
-
-    def _is_whole(self, pool: str) -> bool:
-        lease = self._snapshot.leases.get(pool)
-        return lease is not None and is_ready(lease, self._snapshot.nodes_of.get(pool, ()))
-
-    def _has_pods(self, pool: str, *, dying: bool) -> bool:
-        """A pod that is being deleted stays for as long as its node is down, and does not count."""
-        up: Sequence[str] = [it.name for it in self._snapshot.nodes_of.get(pool, ()) if it.ready]
-        pods = (it for it in self._snapshot.pods_on(pool) if it.is_running and it.takes_a_host)
-        return any(pod.is_live or (dying and pod.node in up) for pod in pods)
 
     def _unreadable(self, request: ProvisioningRequest, why: Reason) -> Condition | None:
         """A template may be a moment behind its request."""
@@ -200,6 +199,12 @@ class Errands:
 
     def _failed(self, why: Reason) -> Condition:
         return _condition(FAILED, why.kind.title().replace("-", ""), self._words(why), True)
+
+
+def _standing_on(known: Relayed, request: ProvisioningRequest, case: Case) -> Relayed:
+    return replace(
+        known, request=request.name, request_uid=request.uid, reserved_at=case.reserved_at
+    )
 
 
 def _has_been_served(ask: SliceRequest) -> bool:

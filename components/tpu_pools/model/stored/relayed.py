@@ -22,10 +22,13 @@ class PodSet:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Relayed:
     namespace: str
-    request: str
-    request_uid: str
+    request: str = ""
+    request_uid: str = ""
+    """Both are empty if it was made again from a fence, after its request had gone."""
     workload: str | None = None
     workload_uid: str | None = None
+    reserved_at: str | None = None
+    """Of the quota that the request stood on. A Workload with later quota may run elsewhere."""
     job: str | None = None
     """The name of the Workload's JobSet, Job or the like."""
     pod_sets: tuple[PodSet, ...]
