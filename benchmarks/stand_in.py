@@ -14,13 +14,12 @@ import msgspec
 
 from benchmarks import pods
 from tests.simulation.api_server import ApiServer
-from tests.simulation.process import CLUSTER, http_of
+from tests.simulation.process import CLUSTER
 from tests.support import specs
 from tpu_pools import AsyncFleetClient, Fixed
 from tpu_pools.client.autoscale import Autoscaler
 from tpu_pools.gke import wire
 from tpu_pools.kube.transport import Reply
-from tpu_pools.model.steps import Call
 from tpu_pools.provisioner import lifecycle
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.converge import Run
@@ -64,12 +63,12 @@ class StandIn:
             self._templates[kind] = list(map(msgspec.json.encode, items))
         self._pools = pools
 
-    async def read(self, service: str, path: str) -> wire.Reply:
-        reply = self.gke.handle("GET", f"/v1/{path}")
+    async def read(self, request: wire.Request) -> wire.Reply:
+        reply = self.gke.handle(request.method, request.target)
         return wire.Reply(reply.status, msgspec.json.decode(msgspec.json.encode(reply.body)))
 
-    async def write(self, pool: str, call: Call, deadline: float) -> wire.Reply:
-        reply = self.gke.handle(*http_of(pool, call))
+    async def write(self, request: wire.Request, deadline: float) -> wire.Reply:
+        reply = self.gke.handle(request.method, request.target, request.body)
         self.written.set()
         return wire.Reply(reply.status, reply.body)
 
@@ -84,9 +83,6 @@ class StandIn:
     async def stream(self, path: str, params: Mapping[str, str]) -> AsyncIterator[Any]:
         events = self._kube.watch(self._kube.locate(path)[0], params)
         yield Reply(200, b""), (msgspec.json.encode(event) async for _, event in events)
-
-    def expect_writes(self) -> None:
-        pass
 
     async def aclose(self) -> None:
         pass

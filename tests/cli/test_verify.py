@@ -61,7 +61,7 @@ def test_it_passes_records_nothing_private_and_leaves_nothing(sandbox, words, tm
     assert "one v6e-8 pool" in result.err
     assert list(json.loads(result.out)["seconds"])[::6] == ["create", "return"]
     text = (tmp_path / "replies.json").read_text()
-    assert any("create" in exchange for exchange in json.loads(text))
+    assert any("post" in exchange for exchange in json.loads(text))
     private = (
         "acme-ml",
         "lender",

@@ -4,12 +4,11 @@ from asyncio import create_task, sleep
 
 import pytest
 
-from tests.simulation.process import http_of
+from tests.sandbox.cloud import POOLS
 from tests.simulation.virtual_time import now
 from tests.support.specs import fixed, name
 from tests.support.stage import staged, until
 from tpu_pools import PermissionDenied
-from tpu_pools.model.steps import Update
 
 POOL = name("a", 0)
 
@@ -63,7 +62,7 @@ async def test_a_pool_that_lost_its_lease_on_its_way_out_is_abandoned_after_its_
 async def test_a_destroy_is_not_over_while_an_abandoned_pool_has_its_taints(stage):
     """The update can land just after another round has tainted the pool."""
     await drain_and_refuse_patches(stage)
-    stage.gke.handle(*http_of(POOL, Update({"labels": {}}, stage.world.pools[POOL]["etag"])))
+    stage.gke.handle("PUT", f"{POOLS}/{POOL}", {"labels": {"labels": {}}})
     await sleep(5)
     with pytest.raises(PermissionDenied, match="a webhook denied the request"):
         await stage.destroy()
@@ -79,7 +78,7 @@ async def test_a_tainted_pool_with_neither_a_lease_nor_our_labels_is_left_alone(
     await stage.up({"a": fixed(1, deletionPolicy="abandon")})
     await stage.client().drain(POOL)
     await stage.up({"a": fixed(1, deletionPolicy="abandon")})
-    stage.gke.handle(*http_of(POOL, Update({"labels": {}}, stage.world.pools[POOL]["etag"])))
+    stage.gke.handle("PUT", f"{POOLS}/{POOL}", {"labels": {"labels": {}}})
     stage.world.unlease(POOL)
     await sleep(5)
     await stage.destroy()

@@ -19,7 +19,6 @@ from tpu_pools.errors import Unavailable
 from tpu_pools.gke import wire
 from tpu_pools.gke.errors import NoAnswer
 from tpu_pools.kube import transport
-from tpu_pools.model.steps import Create, Update
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.rounds import Provisioner
 from tpu_pools.spec.cluster import Cluster
@@ -68,12 +67,11 @@ class Process:
     def may_force(self, names):
         self._sender = replace(self._sender, forces=frozenset(names))
 
-    async def read(self, service, path):
+    async def read(self, request):
         await self._hazards()
         await self._travel()
-        root = "/v1" if service == "container" else "/compute/v1"
-        reply = self._world.gke.handle("GET", f"{root}/{path}")
-        body = self._as_listed(reply.body) if path.endswith("/nodePools") else reply.body
+        reply = self._world.gke.handle(request.method, request.target)
+        body = self._as_listed(reply.body) if request.path.endswith("/nodePools") else reply.body
         await self._hazards()
         return wire.Reply(reply.status, body)
 
@@ -96,12 +94,11 @@ class Process:
         self._sender = replace(self._sender, listed=listed, all_seen=behind)
         return {"nodePools": pools}
 
-    async def write(self, pool, call, deadline):
+    async def write(self, sent, deadline):
         await self._hazards()
         if now() >= deadline:
             raise Unavailable("the deadline passed")
-        method, path, body = http_of(pool, call)
-        request = self._sender, method, path, body, pool
+        request = self._sender, sent.method, sent.target, sent.body
         delay = min(self._latency(), deadline - now())
         if self._chance("late"):
             self._later(self._dice.uniform(0, deadline - now()), self._world.call_gke, *request)
@@ -172,9 +169,6 @@ class Process:
                 world.tally["expired watches"] += event["type"] == "ERROR"
                 yield msgspec.json.encode(event)
 
-    def expect_writes(self):
-        pass
-
     async def aclose(self):
         pass
 
@@ -215,15 +209,3 @@ class Process:
 
         loop.call_later(delay, arrive)
         return result
-
-
-def http_of(pool, call):
-    pools = f"/v1/{CLUSTER.path}/nodePools"
-    if isinstance(call, Create):
-        return "POST", pools, {"nodePool": call.body}
-    if isinstance(call, Update) and "management" in call.change:
-        return "POST", f"{pools}/{pool}:setManagement", call.change
-    if isinstance(call, Update):
-        change = {k: v if k == "maintenancePolicy" else {k: v} for k, v in call.change.items()}
-        return "PUT", f"{pools}/{pool}", {"etag": call.etag, **change}
-    return "DELETE", f"{pools}/{pool}", None

@@ -223,9 +223,10 @@ class World:
         self.kube.drop("pods", name)
         return 201, {}
 
-    def call_gke(self, sender, method, path, body, pool):
+    def call_gke(self, sender, method, path, body):
         """A write."""
         self.sync()
+        pool = path.partition("/nodePools/")[2].partition(":")[0] or body["nodePool"]["name"]
         before = self.pools.get(pool)
         reply = self.gke.handle(method, path, body)
         self.log(f"{sender.name} GKE {method} {pool} {reply.status}")

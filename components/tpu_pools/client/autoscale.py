@@ -56,7 +56,6 @@ class Autoscaler:
 
     async def _rounds(self) -> None:
         pacer, heart, clock = Pacer(), Heart(self._provisioner), asyncio.get_running_loop().time
-        self._provisioner.cloud.gke.wire.expect_writes()
         with self._provisioner.following():
             while not self._stopping.is_set():
                 began = clock()

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import tenacity
 
 from tpu_pools.errors import CloudError, PermissionDenied, Unavailable
-from tpu_pools.gke import reading
+from tpu_pools.gke import calls, reading
 from tpu_pools.gke.errors import NotFound, error_for
 from tpu_pools.gke.reading import Json
-from tpu_pools.gke.wire import Service, Wire
+from tpu_pools.gke.wire import Api, Request, Wire
 from tpu_pools.model.snapshot import Pool, ReservationUse
 from tpu_pools.model.steps import Call, Create, Delete
 from tpu_pools.spec.capacity import ReservationRef
@@ -26,14 +26,14 @@ class Gke:
     wire: Wire
 
     async def describe(self) -> Json:
-        return await self.read("container", self.cluster.path, "read the cluster")
+        return await self.read(self.cluster.path, "read the cluster")
 
     async def pools(self, needs_operations: Callable[[Json], bool]) -> dict[str, Pool]:
         return await self.with_operations(await self.list_pools(), needs_operations)
 
     async def list_pools(self) -> dict[str, Json]:
         """Every pool of the cluster, in one request."""
-        listed = await self.read("container", f"{self.cluster.path}/nodePools", "list node pools")
+        listed = await self.read(f"{self.cluster.path}/nodePools", "list node pools")
         return {body["name"]: body for body in listed.get("nodePools", ())}
 
     async def get_pool(self, name: str) -> Json | None:
@@ -42,7 +42,7 @@ class Gke:
             return None
         try:
             path = f"{self.cluster.path}/nodePools/{name}"
-            return await self.read("container", path, f"read pool {name}")
+            return await self.read(path, f"read pool {name}")
         except NotFound:
             return None
 
@@ -59,7 +59,7 @@ class Gke:
         cluster, operations = self.cluster, None
         if any(map(needs_operations, bodies.values())):
             path = f"projects/{cluster.project}/locations/{cluster.location}/operations"
-            listed = await self.read("container", path, "list operations")
+            listed = await self.read(path, "list operations")
             operations = reading.latest_operations(listed.get("operations", ()), cluster.name)
         return {name: reading.pool(it, cluster.project, operations) for name, it in bodies.items()}
 
@@ -67,7 +67,7 @@ class Gke:
         """Empty for a caller that lacks container.clusters.list."""
         path = f"projects/{self.cluster.project}/locations/{self.cluster.location}/serverConfig"
         with suppress(PermissionDenied):
-            config = await self.read("container", path, "list GKE's versions")
+            config = await self.read(path, "list GKE's versions")
             return reading.valid_versions(config, description)
         return ()
 
@@ -78,7 +78,7 @@ class Gke:
         for minor, name in {pool.minor_version: pool.name for pool in pools}.items():
             path = f"{self.cluster.path}/nodePools/{name}:fetchNodePoolUpgradeInfo"
             with suppress(CloudError):
-                if date := (await self.read("container", path, "read upgrade info")).get(key):
+                if date := (await self.read(path, "read upgrade info")).get(key):
                     dates[minor] = date[:10]
         return dates
 
@@ -96,11 +96,11 @@ class Gke:
     async def describe_reservation(self, ref: ReservationRef, zone: str) -> Json:
         project = ref.project or self.cluster.project
         path = f"projects/{project}/zones/{zone}/reservations/{ref.name}"
-        return await self.read("compute", path, f"read reservation {ref.name}")
+        return await self.read(path, f"read reservation {ref.name}", "compute/v1")
 
     async def send(self, pool: str, call: Call, deadline: float) -> None:
         """Start an operation. It is never retried here: the next round looks first."""
-        reply = await self.wire.write(pool, call, deadline)
+        reply = await self.wire.write(calls.on_pool(self.cluster, pool, call), deadline)
         if reply.status < 300:
             return
         error = error_for(
@@ -119,8 +119,8 @@ class Gke:
         stop=tenacity.stop_after_attempt(4),
         reraise=True,
     )
-    async def read(self, service: Service, path: str, doing: str) -> Json:
-        reply = await self.wire.read(service, path)
+    async def read(self, path: str, doing: str, api: Api = "v1", method: str = "GET") -> Json:
+        reply = await self.wire.read(Request(method, path, None, api))
         if reply.status >= 300:
             raise error_for(reply.status, reply.message, doing, reply.reasons)
         return reply.body

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 from tpu_pools.errors import CloudError, PermissionDenied, Unavailable
 from tpu_pools.gke.errors import Busy, Refused
-from tpu_pools.gke.wire import WRITERS
 from tpu_pools.kube.api import Conflict, Throttled
 from tpu_pools.kube.eviction import evict
 from tpu_pools.kube.nodes import fence_node, taint_node
@@ -26,6 +25,8 @@ from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.provisioner.last_look import LastLook
 from tpu_pools.provisioner.turn import Turn
 from tpu_pools.together import together
+
+_AT_ONCE = 32
 
 
 @dataclass
@@ -48,7 +49,7 @@ class Executor:
     def __init__(self, store: FleetStore, turn: Turn, results: Results) -> None:
         self._store, self._turn, self._results = store, turn, results
         # Apart, so that steps which are stuck on their nodes hold up no create.
-        self._create_slots, self._other_slots = (asyncio.Semaphore(WRITERS) for _ in range(2))
+        self._create_slots, self._other_slots = (asyncio.Semaphore(_AT_ONCE) for _ in range(2))
         self._told: set[SliceRequest] = set()
         self._busy: Busy | None = None
         self._fatal: dict[str, CloudError] = {}

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from tpu_pools.errors import CloudError, Problem, SpecError
-from tpu_pools.gke.wire import body_problem
+from tpu_pools.gke.calls import body_problem
 from tpu_pools.granting.grants import grants
 from tpu_pools.kube.store import no_fleet
 from tpu_pools.leasing.holds import as_a_round_would_see
@@ -78,8 +78,6 @@ async def preview(
     options = replace(options, strays=strays(after))
     frozen = freeze_against(before, after, words, options)
     outlook = plan(thawed(after) if frozen else after, words, options)
-    if any(step.call for step in outlook.steps):
-        cloud.gke.wire.expect_writes()
     damaged = before.record is not None and before.record.damage
     as_it_is = Plan(now=before.now) if damaged else plan(before, words)
     lines = describe(spec, outlook, as_it_is)

@@ -127,8 +127,6 @@ class Provisioner:
             await self._follow_up(this)
             recorder.announcer.add_pods(snapshot, this.plan)
             await recorder.announcer.post()
-            if this.plan.settling:
-                self.cloud.gke.wire.expect_writes()
             return this
 
     async def _follow_up(self, this: Round) -> None:

@@ -148,7 +148,7 @@ async def _policy(
     wanted = pool_set.shape.topology
     path = f"projects/{project}/regions/{region}/resourcePolicies/{policy}"
     try:
-        body = await gke.read("compute", path, f"read workload policy {policy}")
+        body = await gke.read(path, f"read workload policy {policy}", "compute/v1")
     except NotFound:
         if parts.workload_policies and pool_set.workload_policy is None:
             return POLICY.ok(f"the foundation will create {policy} for set {name}")

@@ -3,11 +3,10 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
-from tpu_pools.gke.wire import Reply, Service, Wire
-from tpu_pools.model.steps import Call
+from tpu_pools.gke.wire import Reply, Request, Wire
 
 _OF_THE_CLUSTER = ("currentMasterVersion", "releaseChannel", "status", "location", "error")
 _PRIVATE = {
@@ -26,20 +25,15 @@ class Recorder:
     pool: str
     exchanges: list[dict[str, Any]] = field(default_factory=list)
 
-    async def read(self, service: Service, path: str) -> Reply:
-        reply = await self.wire.read(service, path)
-        self._keep({"get": path}, reply.status, self._about_the_pool(path, reply.body))
+    async def read(self, request: Request) -> Reply:
+        reply = await self.wire.read(request)
+        self._keep(request, reply.status, self._about_the_pool(request.path, reply.body))
         return reply
 
-    async def write(self, pool: str, call: Call, deadline: float) -> Reply:
-        reply = await self.wire.write(pool, call, deadline)
-        self._keep(
-            {type(call).__name__.lower(): pool, "sent": asdict(call)}, reply.status, reply.body
-        )
+    async def write(self, request: Request, deadline: float) -> Reply:
+        reply = await self.wire.write(request, deadline)
+        self._keep(request, reply.status, reply.body)
         return reply
-
-    def expect_writes(self) -> None:
-        self.wire.expect_writes()
 
     async def aclose(self) -> None:
         await self.wire.aclose()
@@ -52,8 +46,9 @@ class Recorder:
             text = re.sub(pattern, stand_in, text)
         return text + "\n"
 
-    def _keep(self, request: dict[str, Any], status: int, body: object) -> None:
+    def _keep(self, sent: Request, status: int, body: object) -> None:
         """Polls that show nothing new are left out."""
+        request = {sent.method.lower(): sent.path, **({"sent": sent.body} if sent.body else {})}
         exchange = request | {"status": status, "reply": body}
         same = (it for it in reversed(self.exchanges) if request.items() <= it.items())
         if next(same, None) != exchange:
