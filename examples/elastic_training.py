@@ -43,7 +43,7 @@ def train(lease: Lease, request: Request) -> int | None:
                 if trouble := lease.wait_for_trouble(timeout=1):
                     print(f"restarting: {trouble}", flush=True)
                     return None
-                if isinstance(decision := request.decide(running=len(lease.pools)), Resize):
+                if isinstance(decision := request.decide(running=len(lease.slices)), Resize):
                     print(f"restarting on {decision.slices} slices", flush=True)
                     return None
             return None if trainer.returncode and lease.trouble else trainer.returncode

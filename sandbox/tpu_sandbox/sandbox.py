@@ -110,7 +110,7 @@ class Sandbox:
     def issue_token(self, user: str, groups: Iterable[str] = (), gke: Role = "admin") -> str:
         """A token for both APIs. Its rights in Kubernetes are only those that RBAC gives it."""
         if gke not in get_args(Role):
-            raise SandboxError(f"gke is {gke!r}; use 'admin' or 'viewer'.")
+            raise SandboxError(f"gke is {gke!r}; use 'admin', 'viewer' or 'pools-only'.")
         return self._tokens.issue(user, groups, gke)
 
     def expire_token(self, token: str, *, wait: bool = True) -> None:

@@ -25,10 +25,10 @@ _EVENTS = [
 
 
 class Actors:
-    def __init__(self, world, dice):
+    def __init__(self, world, dice, shares_pools=False):
         self.world, self.dice = world, dice
         self.weather = Weather()
-        self.declarations = Declarations(dice, world.sharing)
+        self.declarations = Declarations(dice, world.sharing, shares_pools)
         self.reservation = dice.choice([40, 64, 64])
         """Its chips, which may be fewer than the fleet's budget."""
         self.autoscalers = dice.choice([0, 1, 1, 2, 2])
@@ -37,7 +37,7 @@ class Actors:
         self.forgers = dice.choice([0, 0, 1])
         self.job_role = dice.choice([0, 0.5, 1])
         """The share of holders that have only the job role, if there is an autoscaler."""
-        self.events = list(_EVENTS)
+        self.events = _EVENTS + ["add", "add"] * shares_pools
         self.acts = ["grow", "shrink", "shrink", "unpin", "request", "replace", "force", "drain"]
         if dice.random() < 0.3:
             self.events += ["rollback", "rollback", "wipe"] * 2
@@ -282,6 +282,10 @@ class Actors:
                 case "remove" if pool:
                     gke.remove_pool(pool)
                     world.referee.evicted(pool)
+                case "add" if pool and (parent := world.pools[pool].get("nodePool")):
+                    own = (it for it in world.pools.values() if it.get("nodePool") == parent)
+                    gke.resize(parent, 1 + sum(it["status"] != "STOPPING" for it in own))
+                    world.tally["added nodes"] += 1
                 case "unlease" if pool:
                     world.unlease(pool)
             world.sync()

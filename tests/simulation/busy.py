@@ -262,7 +262,7 @@ class Scene:
         ends = now() + (timeout or 9 * DAY)
         async with client.request(ask.set, scaling=scaling, **_terms(ask)) as request:
             while now() < ends:
-                running = len(lease.pools) if lease else 0
+                running = len(lease.slices) if lease else 0
                 decision = await request.decide(running)
                 slices = decision.slices if isinstance(decision, Resize) else running
                 if is_victim := bool(lease) and min(slices, running) < ask.least:
@@ -275,7 +275,7 @@ class Scene:
                     with suppress(LeaseTimeout):
                         await lease.resize(slices, timeout=0)
                         self.world.referee.handed(lease, now())
-                self.judge.decided(ask.holder, slices, len(lease.pools) if lease else 0)
+                self.judge.decided(ask.holder, slices, len(lease.slices) if lease else 0)
                 await self._rest(lease, dice)
             self.judge.left(ask.holder)
         if lease:
@@ -287,8 +287,8 @@ class Scene:
         if not lease:
             await asyncio.sleep(_LOOK_EVERY * dice.uniform(0.5, 1))
         else:
-            had = len(lease.pools)
-            await lease._asking.until(lambda: len(lease.pools) < had, now() + _LOOK_EVERY)
+            had = len(lease.slices)
+            await lease._asking.until(lambda: len(lease.slices) < had, now() + _LOOK_EVERY)
 
     async def _acquire(self, client, ask, slices, timeout):
         with suppress(LeaseTimeout):

@@ -9,8 +9,8 @@ from dataclasses import replace
 from functools import partial
 
 from tests.simulation.actors import TOKEN, Actors
-from tests.simulation.referee import capacity_of, hosts_of, set_of, state_of
-from tests.simulation.scenario import ADOPTABLE, ROOM_FOR_ALL, Weather
+from tests.simulation.referee import capacity_of, hosts_of, is_shared, set_of, state_of
+from tests.simulation.scenario import ADOPTABLE, AUTOSCALED, ROOM_FOR_ALL, Weather
 from tests.simulation.virtual_time import VirtualLoop
 from tests.simulation.world import World
 from tests.support import specs
@@ -25,24 +25,27 @@ STORM = 45
 SCRAMBLE = 25
 
 
-def run_history(seed, prepare=None, shares=None):
+def run_history(seed, prepare=None, shares=None, pools=None):
     """Returns the world, with its `violations` and its `trace`. A seed always runs the same way."""
     random.seed(seed)  # For the product's jitter.
     logging.disable()
     loop = VirtualLoop()
     try:
-        return loop.run_until_complete(_history(seed, prepare, shares))
+        return loop.run_until_complete(_history(seed, prepare, shares, pools))
     finally:
         abandon(loop)
         logging.disable(logging.NOTSET)
 
 
-async def _history(seed, prepare, shares):
+async def _history(seed, prepare, shares, pools):
     dice = random.Random(seed)
     world = World(seed)
     if shares is not None:
         world.sharing.is_on = shares
-    actors = Actors(world, dice)
+    # A history with a sabotage keeps to the pools that it was written for.
+    shares_pools = prepare is None and random.Random(f"pools {seed}").random() < 0.35
+    asyncio.get_running_loop().set_exception_handler(world.callback_failed)
+    actors = Actors(world, dice, shares_pools if pools is None else pools)
     actors.set_weather(Weather.drawn(dice))
     world.reserve(actors.reservation, dice.choice([0, 8]))
     for name in (specs.name("a", dice.choice([4, 5])), *ADOPTABLE.values()):
@@ -50,6 +53,8 @@ async def _history(seed, prepare, shares):
     world.gke.add_pool(
         specs.foreign_pool("theirs", labels={"tpu-pools/fleet": "x", "tpu-pools/set": "a"})
     )
+    for name in AUTOSCALED.values() if actors.declarations.shares_pools else ():
+        world.gke.add_pool(specs.autoscaled_pool(name, 2))
     if prepare:
         prepare(actors)
     try:
@@ -59,7 +64,7 @@ async def _history(seed, prepare, shares):
                 await _calm(actors)
     except Exception as error:
         world.violated(f"the history ended with {error!r}")
-        world.error = error
+        world.error = world.error or error
     return world
 
 
@@ -109,7 +114,10 @@ async def _calm(actors):
 
     await asyncio.sleep(60)
     stored = {*world.kube.objects["leases"], *world.kube.objects["configmaps"]}
-    left = {*world.ours(), *(name for name in stored if name.startswith(("pool-", "record")))}
+    left = {*world.our_node_pools(), *(it for it in stored if it.startswith(("pool-", "record")))}
+    for name in world.node_pools.keys() & AUTOSCALED.values():
+        if world.node_pools[name]["autoscaling"] != specs.AUTOSCALING:
+            left.add(f"{name} without its autoscaling")
     # The documented limit: with neither a Lease nor the fleet's labels, a pool is somebody else's.
     nodes = set(world.kube.objects["nodes"])
     nodes = nodes.difference(*map(world.nodes_of, world.referee.untraceable))
@@ -120,9 +128,9 @@ async def _calm(actors):
 
 def _clear_the_way(world, spec):
     """A set with a job needs its own names back, which abandoned pools may have."""
-    ours = world.ours()
+    ours = world.our_node_pools()
     for name in (name for name, declared in spec.sets.items() if declared.job):
-        for pool in specs.names(name, 0, 1, 2, 3) & (world.pools.keys() - ours.keys()):
+        for pool in specs.names(name, 0, 1, 2, 3) & (world.node_pools.keys() - ours.keys()):
             world.gke.remove_pool(pool)
 
 
@@ -274,14 +282,21 @@ def _unsettled(world, spec, plan):
         for name, lease in world.kube.objects["leases"].items()
         if name.startswith("pool-")
     }
-    if leases.keys() != pools.keys():
+    if leases.keys() != pools.keys() | world.our_node_pools().keys():
         return f"the leases are {sorted(leases)}"
+    for name, pool in world.our_node_pools().items():
+        is_made = pool["config"]["labels"].get("tpu-pools/shared") == "made"
+        if is_made and all(it.get("nodePool") != name for it in pools.values()):
+            return f"{name} is empty"
+        if is_shared(pool) and pool.get("autoscaling", {}).get("enabled"):
+            return f"{name} is autoscaled"
     for name, pool in pools.items():
         declared = spec.sets.get(set_of(pool))
         whole = _whole(world, name)
         if declared is None or pool["status"] not in ("RUNNING", "ERROR") or not whole:
             return f"{name} is {pool['status']} with {world.hosts[name]} hosts"
-        if outdated := _outdated(pool, declared, name in world.referee.without_a_past):
+        without_a_past = pool.get("nodePool", name) in world.referee.without_a_past
+        if outdated := _outdated(pool, declared, without_a_past):
             return f"{name} has an outdated {outdated}"
         if leases[name].get("hold"):
             return f"{name} has a holder that has gone"

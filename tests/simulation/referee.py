@@ -48,6 +48,11 @@ def set_of(pool):
     return labels["tpu-pools/set"] if labels.get("tpu-pools/fleet") == FLEET else None
 
 
+def is_shared(pool):
+    """Whether it is a pool of slices, and no slice itself."""
+    return "tpu-pools/shared" in pool["config"].get("labels", {}) and "nodePool" not in pool
+
+
 def hosts_of(pool):
     topology = pool.get("placementPolicy", {}).get("tpuTopology", "2x2")
     return math.prod(map(int, topology.split("x"))) // 4
@@ -102,7 +107,7 @@ class Referee:
         """The fleet's namespace has been emptied, or put back to a backup with this record."""
         self._world.tally["rollbacks"] += 1
         self.forgot_at = now()
-        for pool in self._world.ours():
+        for pool in self._world.ours() | self._world.our_node_pools():
             self.lease_gone(pool)
         self._freezes = []
         if record:
@@ -134,8 +139,8 @@ class Referee:
         self._freezes, self._thawed_at = [], now()
 
     def resized(self, lease, slices):
-        if len(lease.pools) < slices and not lease.lost:
-            self._world.violated(f"{lease.holder} resized to {slices}, and got {lease.pools}")
+        if len(lease.slices) < slices and not lease.lost:
+            self._world.violated(f"{lease.holder} resized to {slices}, and got {lease.slices}")
 
     def untroubled(self, lease, born):
         """Called for a holder that nothing has kept from renewing, but an outage for all.
@@ -169,12 +174,13 @@ class Referee:
         self._returning = self._returning - {pool} | (
             {pool} if lease.get("state") in _GOING else set()
         )
-        if lease.get("forced") and {pool, lease["set"]} & sender.forces:
+        names = {pool, lease["set"], lease.get("parent")}
+        if lease.get("forced") and names & sender.forces:
             self.evicted(pool)
         self._check_end(sender, pool, before, after)
         if not lease.get("forced") or pool in self._forced:
             return
-        if not {pool, lease["set"]} & sender.forces:
+        if not names & sender.forces:
             if before and state_of(before).get("forced"):
                 return  # An order for an earlier pool is back from a backup. It excuses no delete.
             self._world.violated(f"{sender.name} forced {pool} unasked")
@@ -196,9 +202,7 @@ class Referee:
         """A holder's pod never lands on a node that was fenced for another."""
         world = self._world
         world.tally["holders' pods"] += 1
-        pool = world.kube.objects["nodes"][node]["metadata"]["labels"][
-            "cloud.google.com/gke-nodepool"
-        ]
+        pool = world.slice_of(node)
         others = [it for it in self.believers(pool) if it != holder]
         if others and capacity_of(world.pools[pool]) != "flex-start":
             world.violated(f"a pod of {holder} landed on {pool}, which is leased to {others[0]}")
@@ -210,7 +214,7 @@ class Referee:
             world.violated(f"{node} came back, and is still without its fence for {holders[0]}")
 
     def node_written(self, sender, pool, marks):
-        ours = set_of(self._world.pools[pool])
+        ours = set_of(self._world.node_pools[pool])
         if not (ours or self._adopts(sender, pool) or (pool in self.without_a_past and not marks)):
             self._world.violated(f"a node of the foreign pool {pool} was tainted")
 
@@ -229,16 +233,35 @@ class Referee:
 
     def called(self, sender, method, name, body, before, after):
         """A write has reached GKE. If that refused it, `after` is `before`."""
-        world = self._world
-        # With the writer Lease lost, a turn that had begun overlaps the next ones.
-        fenced = sender.record_seen >= self.forgot_at
-        if fenced:
+        if self._is_fenced(sender):
             self._check_freezes(method, name, set_of(before or (body or {}).get("nodePool")))
         if method == "DELETE" and before and not set_of(before):
-            world.violated(f"DELETE of the foreign pool {name}")
-        elif after is before:
-            return
+            self._world.violated(f"DELETE of the foreign pool {name}")
+        elif after is not before:
+            self.took_effect(sender, method, name, body, before, after)
+
+    def group_called(self, sender, method, name, pool):
+        if not set_of(pool):
+            self._world.violated(f"{method} of {name} in the foreign pool {pool['name']}")
+        elif self._is_fenced(sender):
+            self._check_freezes(method, name, set_of(pool))
+
+    def _is_fenced(self, sender):
+        """With the writer Lease lost, a turn that had begun overlaps the next ones."""
+        return sender.record_seen >= self.forgot_at
+
+    def took_effect(self, sender, method, name, body, before, after):
+        world, fenced = self._world, self._is_fenced(sender)
+        if method != "PUT" and is_shared(after):
+            world.tally["shared pools"] += method == "POST"
+            if not fenced:
+                self.without_a_past.add(name)
+            own = (it for it, vm in world.pools.items() if vm.get("nodePool") == name)
+            for vm in own if method == "DELETE" else ():
+                if self._made[vm] <= sender.all_seen:
+                    world.violated(f"{name} was deleted with its slice {vm}")
         elif method == "POST":
+            world.tally["shared slices"] += "nodePool" in after
             world.tally["creates"] += 1
             self._forced.discard(name)
             self._unfenced.discard(name)
@@ -263,7 +286,7 @@ class Referee:
         world.tally["leases"] += 1
         self._tenures = [*(t for t in self._tenures if t[0] is not lease), (lease, began)]
         self._check_cap(lease.holder)
-        for pool in lease.pools:
+        for pool in lease.slices:
             believers = self.believers(pool)
             if len(believers) > 1:
                 world.violated(f"{pool} is leased to {believers} at once")
@@ -286,7 +309,7 @@ class Referee:
             {
                 lease.holder
                 for lease, began in self._tenures
-                if pool in lease.pools and since < began and now() < lease._asking.valid_until
+                if pool in lease.slices and since < began and now() < lease._asking.valid_until
             }
         )
 
@@ -331,8 +354,11 @@ class Referee:
         name = pool["name"]
         if pool is new:
             return name not in self._unfenced
+        is_added = "nodePool" in pool and ("POST", name) not in self._world.ordered
+        if is_added and self._made[name] > sender.all_seen:
+            return False  # Somebody else has added it since the sender looked.
         traceless = name in self._unfenced or self._traceless.get(name, -1) >= self._made[name]
-        return name in sender.listed or not traceless
+        return pool.get("nodePool", name) in sender.listed or not traceless
 
     def _since(self, sender):
         """The records that a sender may have acted on. It is judged by the most generous."""
@@ -360,7 +386,8 @@ class Referee:
     def _check_guard(self, sender, pool, lease):
         world = self._world
         running = {name for name, it in world.ours().items() if it["status"] == "RUNNING"}
-        running &= {name for name, status in sender.listed.items() if status == "RUNNING"}
+        listed = {name for name, status in sender.listed.items() if status == "RUNNING"}
+        running = {it for it in running if world.pools[it].get("nodePool", it) in listed}
         cut_off = {name for name, since in self.unready_since.items() if since < sender.all_seen}
         # A flex-start pool may have no node to cut off.
         down = set(filter(world.has_unready_nodes, cut_off & running))

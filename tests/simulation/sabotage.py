@@ -365,7 +365,7 @@ def hasty_resize(patch):
     whole = AsyncLease._grow
 
     async def grow(lease, patience, **terms):
-        if not lease.pools:
+        if not lease.slices:
             return await whole(lease, patience, **terms)
         await lease._asking.put(max=patience.slices)
         return await lease._asking.answered(5)

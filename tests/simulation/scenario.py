@@ -10,6 +10,8 @@ from tpu_pools.spec.fleet import FleetSpec
 LIMITS = {"poll": 1.5, "settle": 1.5, "requestTimeout": 4, "leaseDuration": 9, "retryAfter": 4}
 ADOPTABLE = {"a": "legacy-a", "b": "legacy-b"}
 """Another tool's pools, by the set that may be told to adopt them."""
+AUTOSCALED = {"a": "autoscaled-a", "b": "autoscaled-b"}
+"""Likewise, pools of single-host nodes that GKE autoscales."""
 ROOM_FOR_ALL = 512
 _CHANGES = [
     *["scaling"] * 6,
@@ -75,8 +77,8 @@ class Weather:
 class Declarations:
     """A fleet's config, and the changes that an operator makes to it."""
 
-    def __init__(self, dice, sharing):
-        self._dice, self._sharing = dice, sharing
+    def __init__(self, dice, sharing, shares_pools=False):
+        self._dice, self._sharing, self.shares_pools = dice, sharing, shares_pools
         self.budget = dice.choice([24, 32, 48, None, None])
         """In chips. None leaves it to Compute."""
         self.limits = LIMITS | {"operations": dice.choice([2, 100, 100])}
@@ -88,7 +90,7 @@ class Declarations:
         budget = {"chips": self.budget} if self.budget else {}
         config = specs.config(
             CLUSTER,
-            {name: _without_blanks(keys) for name, keys in self._sets.items()},
+            {name: _without_blanks(_coherent(name, keys)) for name, keys in self._sets.items()},
             reservations={"res": {"name": "res", **budget}},
             limits=self.limits,
             timeout=300,
@@ -117,7 +119,7 @@ class Declarations:
         if old is None:
             self._sets[name] = self._new_set(name)
             return
-        kind = dice.choice(_CHANGES)
+        kind = dice.choice(_CHANGES + ["slicesPerPool"] * self.shares_pools)
         if kind == "remove":
             del self._sets[name]
         elif kind == "budget":
@@ -165,10 +167,22 @@ class Declarations:
             keys |= {"accelerator": "v6e-8", "capacity": ["on-demand", "spot"], "adopt": adopt}
         elif rare < 0.33:
             keys["workloadPolicy"] = "missing"  # GKE calls every create invalid.
+        if self.shares_pools:
+            keys["slicesPerPool"] = dice.choice([None, 2, 2, 3, 8])
+            keys["accelerator"] = dice.choice([keys["accelerator"], *["v6e-4"] * 5])
         kind = dice.choice(["fixed", "elastic", "demand", "demand"])
         if kind == "fixed":
             return self._sharing.added_to(specs.fixed(dice.choice([0, 1, 2, 3]), **keys))
         return self._sharing.added_to(getattr(specs, kind)(low, high, **keys))
+
+
+def _coherent(name, keys):
+    """Only some sets can have `slicesPerPool`, and they adopt another pool."""
+    if not keys.get("slicesPerPool"):
+        return keys
+    if keys["accelerator"] != "v6e-4" or "job" in keys or "flex-start" in str(keys["capacity"]):
+        return keys | {"slicesPerPool": None}
+    return keys | {"adopt": keys["adopt"] and [AUTOSCALED[name]], "workloadPolicy": None}
 
 
 def _without_blanks(keys):

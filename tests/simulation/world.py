@@ -20,7 +20,9 @@ _MARKS = {FENCE, *(f"tpu-pools/{it}" for it in ("returning", "draining", "draine
 
 class World:
     def __init__(self, seed):
-        self.gke = GkeModel(now, Timings(create=6, delete=3, update=1), seed, epoch=EPOCH)
+        self.gke = GkeModel(
+            now, Timings(create=6, delete=3, update=1, schedule=0.5), seed, epoch=EPOCH
+        )
         self.kube = ApiServer(self.timestamp)
         self.kube_down_until = 0.0
         self.etcd_down_until = 0.0
@@ -36,9 +38,13 @@ class World:
         self.umpire = Umpire(self, self.sharing, EPOCH)
         self.never = asyncio.Event()
         """What the tasks of a crashed process wait for."""
-        self.pools = {}
+        self.node_pools = {}
         """GKE's pools as of the last `sync`. The emulator replaces their JSON, never changes it."""
+        self.pools = {}
+        """The same, with the VMs of each many-node pool in its place."""
         self.hosts, self._due = {}, None
+        self.ordered = {}
+        """By call and VM, who has asked its instance group for that."""
         self.joined = {}
         """When each node did."""
         self.violations = []
@@ -53,9 +59,19 @@ class World:
         self.log(f"VIOLATION {text}")
         self.violations.append(text)
 
+    def callback_failed(self, _, context):
+        """Otherwise a request that it was to answer would hang."""
+        if "handle" in context:
+            self.error = context["exception"]
+            self.violated(f"the cloud raised {self.error!r}")
+
     def ours(self):
         self.sync()
         return {name: pool for name, pool in self.pools.items() if set_of(pool)}
+
+    def our_node_pools(self):
+        self.sync()
+        return {name: pool for name, pool in self.node_pools.items() if set_of(pool)}
 
     def reserve(self, chips, used_by_others):
         self.log(f"the reservation has {chips} chips, and others use {used_by_others}")
@@ -69,20 +85,37 @@ class World:
         hosts, pools = self.gke.hosts(), self.gke.pools(shared=True)
         changed = [
             name
-            for name in pools | self.pools
-            if pools.get(name) is not self.pools.get(name) or hosts[name] != self.hosts[name]
+            for name in pools | self.node_pools
+            if pools.get(name) is not self.node_pools.get(name) or hosts[name] != self.hosts[name]
         ]
-        before, self.pools, self.hosts = self.pools, pools, hosts
-        for name in sorted(changed):
-            self._sync_nodes(name)
-            self.referee.pool_changed(name, before.get(name), pools.get(name))
+        if changed:
+            before = self.pools | self.node_pools
+            self.node_pools, self.pools = pools, self.gke.slices()
+            for name in sorted(changed):
+                self._sync_nodes(name)
+            self.hosts = {it: len(self.nodes_of(it)) for it in self.pools.keys() - pools} | hosts
+            after = self.pools | pools
+            vms = (before.keys() | after.keys()) - pools.keys() - {*changed}
+            vms = [name for name in vms if before.get(name) is not after.get(name)]
+            changes = [(it, before.get(it), after.get(it)) for it in sorted([*changed, *vms])]
+            for change in changes:
+                self.referee.pool_changed(*change)
+            for change in changes:
+                self._credit(*change)
         if (due := self.gke.advance()) not in (None, self._due):
             self._due = due
             asyncio.get_running_loop().call_at(due + 1e-6, self.sync)
 
+    def _credit(self, name, before, after):
+        """An instance group carries out a call a while after it has come."""
+        is_going = before and after and before["status"] != after["status"] == "STOPPING"
+        method = "DELETE" if is_going else None if before else "POST"
+        if sender := self.ordered.get((method, name)):
+            self.referee.took_effect(sender, method, name, None, before, after)
+
     def _sync_nodes(self, pool):
         """A node's pods go with it, and rounds' taints and fences survive an update."""
-        wanted = self.gke.nodes(pool) if pool in self.pools else ()
+        wanted = self.gke.nodes(pool) if pool in self.pools or pool in self.node_pools else ()
         wanted = {node["metadata"]["name"]: node for node in wanted}
         for name in self.nodes_of(pool):
             if name not in wanted:
@@ -161,7 +194,11 @@ class World:
 
     def nodes_of(self, pool):
         nodes = self.kube.objects["nodes"]
-        return [name for name, node in nodes.items() if node["metadata"]["labels"][_POOL] == pool]
+        return [it for it, node in nodes.items() if pool in (it, node["metadata"]["labels"][_POOL])]
+
+    def slice_of(self, node):
+        labels = self.kube.objects["nodes"][node]["metadata"]["labels"]
+        return node if node in self.pools else labels[_POOL]
 
     def has_unready_nodes(self, pool):
         nodes = self.kube.objects["nodes"]
@@ -217,22 +254,36 @@ class World:
             return 429, {
                 "message": "Cannot evict pod as it would violate the pod's disruption budget."
             }
-        node = self.kube.objects["nodes"][pod["spec"]["nodeName"]]
         if self.sharing.is_on:
-            self.umpire.pod_evicted(name, node["metadata"]["labels"][_POOL])
+            self.umpire.pod_evicted(name, self.slice_of(pod["spec"]["nodeName"]))
         self.kube.drop("pods", name)
         return 201, {}
 
     def call_gke(self, sender, method, path, body):
         """A write."""
         self.sync()
+        if path.startswith("/compute/"):
+            return self._call_a_group(sender, path, body)
         pool = path.partition("/nodePools/")[2].partition(":")[0] or body["nodePool"]["name"]
-        before = self.pools.get(pool)
+        before = self.node_pools.get(pool)
         reply = self.gke.handle(method, path, body)
         self.log(f"{sender.name} GKE {method} {pool} {reply.status}")
         self.sync()
-        method = "PUT" if path.endswith(":setManagement") else method
-        self.referee.called(sender, method, pool, body, before, self.pools.get(pool))
+        method = "PUT" if ":set" in path else method
+        self.referee.called(sender, method, pool, body, before, self.node_pools.get(pool))
+        return reply
+
+    def _call_a_group(self, sender, path, body):
+        *_, group, call = path.split("/")
+        method = "POST" if call == "createInstances" else "DELETE"
+        names = [it["name"] if method == "POST" else it.split("/")[-1] for it in body["instances"]]
+        reply = self.gke.handle("POST", path, body)
+        self.log(f"{sender.name} GKE {call} {' '.join(names)} {reply.status}")
+        self.ordered |= {(method, name): sender for name in names}
+        for pool in self.node_pools.values():
+            if any(url.endswith(group) for url in pool["instanceGroupUrls"]):
+                self.referee.group_called(sender, method, names[0], pool)
+        self.sync()
         return reply
 
 

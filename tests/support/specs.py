@@ -4,6 +4,7 @@ from tpu_pools.spec.names import pool_name
 
 FLEET = "test"
 ZONE = "us-east5-b"
+AUTOSCALING = {"enabled": True, "totalMaxNodeCount": 8, "locationPolicy": "ANY"}
 QUICK = {"poll": 0.05, "settle": 0.1, "requestTimeout": 3, "retryAfter": 60}
 
 
@@ -54,3 +55,10 @@ def foreign_pool(pool, **config):
         "placementPolicy": {"type": "COMPACT", "tpuTopology": "2x4"},
         "config": {"machineType": "ct6e-standard-4t", **config},
     }
+
+
+def autoscaled_pool(pool, nodes, **fields):
+    """The body of a pool of v6e-4 slices, one on each node."""
+    config = {"machineType": "ct6e-standard-4t"} | fields.pop("config", {})
+    usual = {"locations": [ZONE], "initialNodeCount": nodes, "autoscaling": AUTOSCALING}
+    return {"name": pool, "config": config} | usual | fields

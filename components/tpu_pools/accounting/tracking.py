@@ -116,7 +116,9 @@ class Trail:
         pool = found if found and found.set_in(sight.fleet.fleet) else None
         replaced = pool and state.incarnation and pool.incarnation not in ("", state.incarnation)
         if state.incarnation is not None and (pool is None or replaced):
-            self._end(abandoned=found is not None and pool is None)
+            parent = sight.pools.get(lease.node_pool) if lease else None
+            has_left = found or (parent and not parent.set_in(sight.fleet.fleet))
+            self._end(abandoned=bool(has_left) and pool is None)
         if pool is None:
             return None
         if self.state.incarnation is None:

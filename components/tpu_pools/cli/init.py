@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 _HEADER = """\
 # yaml-language-server: $schema=./stack.schema.json
-# The TPU pools that `tpu-pools init` found. Each set is fixed at its present size, and each
-# reservation's budget at its present use. `abandon` keeps the pools if their set is removed.
+# The TPU pools that `tpu-pools init` found. Each set has its pools' present size, or the bounds of
+# their autoscaling. `abandon` keeps the pools if their set is removed.
 """
 
 
@@ -58,7 +58,8 @@ def init(
 
     say(f"Wrote {counted(len(files), 'file')}. Nothing on the cluster has changed.")
     for name, keys in adoption.sets.items():
-        say(f"  set {name} adopts {counted(len(keys['adopt']), 'pool')} in {keys['zone']}")
+        where = f" in {keys['zone']}" if "zone" in keys else ""
+        say(f"  set {name} adopts {counted(len(keys.get('adopt', ())), 'pool')}{where}")
     for line in _omissions(adoption):
         say(f"  {line}")
     if not adoption.sets:
@@ -85,15 +86,14 @@ def _stack_name(name: str) -> str:
 def _survey(fleet: str, cluster: "Cluster") -> "Adoption":
     import asyncio
 
-    from tpu_pools.cli.adoption import propose
+    from tpu_pools.cli.adoption import survey
     from tpu_pools.provisioner.cloud import Cloud
 
-    async def survey() -> "Adoption":
+    async def look() -> "Adoption":
         async with Cloud(fleet, cluster) as cloud:
-            pools = await cloud.gke.pools(lambda _: False)
-            return propose(fleet, cluster, await cloud.gke.describe(), pools.values())
+            return await survey(cloud.gke, fleet)
 
-    return asyncio.run(survey())
+    return asyncio.run(look())
 
 
 def _stack_file(fleet: str, cluster: "Cluster", adoption: "Adoption") -> str:
@@ -114,7 +114,7 @@ def _omissions(adoption: "Adoption") -> Iterator[str]:
     for name, settings in adoption.undeclared.items():
         yield f"set {name} does not declare these, so its new pools will lack them:"
         for setting, pools in settings.items():
-            on = "" if pools == adoption.sets[name]["adopt"] else f" (on {', '.join(pools)})"
+            on = "" if pools == adoption.sets[name].get("adopt") else f" (on {', '.join(pools)})"
             yield f"  {setting}{on}"
 
 

@@ -141,9 +141,15 @@ def _leases(fleet: "FleetStatus", holders: list["LeaseStatus"]) -> list[dict[str
         for pool in each.pools:
             if pool.holder and pool.lease == "held":
                 state = "draining" if pool.retained or pool.drained else "held"
-                held[pool.holder, state].append(pool.name)
+                held[pool.holder, state].append(pool.node_pool)
         rows = [
-            (holder, state, len(pools), pools, *terms.get((name, holder), (None, None)))
+            (
+                holder,
+                state,
+                len(pools),
+                [*dict.fromkeys(pools)],
+                *terms.get((name, holder), (None, None)),
+            )
             for (holder, state), pools in held.items()
         ]
         rows += [

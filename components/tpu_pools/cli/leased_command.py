@@ -113,6 +113,7 @@ def _environment(lease: AsyncLease, trouble_file: Path) -> dict[str, str]:
         "TPU_POOLS_SET": lease.set,
         "TPU_POOLS_HOLDER": lease.holder,
         "TPU_POOLS_POOLS": ",".join(lease.pools),
+        "TPU_POOLS_SLICES": ",".join(lease.slices),
         "TPU_POOLS_NODE_AFFINITY": json.dumps(lease.node_affinity),
         "TPU_POOLS_NODE_SELECTOR": json.dumps(lease.node_selector),
         "TPU_POOLS_TOLERATIONS": json.dumps(lease.tolerations),

@@ -121,7 +121,12 @@ def replace(
             pool, force=force, wait=wait, timeout=timeout, reason=reason
         ).sets.values()
     _summarise(sets)
-    for old in (old for each in sets for old in each.pools if old.name == pool and old.retained):
+    for old in (
+        old
+        for each in sets
+        for old in each.pools
+        if pool in (old.name, old.node_pool) and old.retained
+    ):
         say(f"{pool} is not replaced yet: {old.reason}\nNext: {old.next_step}")
 
 

@@ -58,7 +58,7 @@ def look_up(words: list[str]) -> list["Shape"]:
 
     given: dict[str, str] = {}
     for word in (word.strip().lower() for word in words):
-        is_machine = word.startswith("ct") or "-standard-" in word
+        is_machine = word.startswith("ct") or word in BY_MACHINE_TYPE or "-standard-" in word
         kind = "topology" if _TOPOLOGY.fullmatch(word) else "machine" if is_machine else "name"
         if given.setdefault(kind, word) != word:
             raise ValueError(f"{given[kind]!r} and {word!r} are of one kind; look up one at a time")
@@ -89,6 +89,8 @@ def shape_keys(shape: "Shape") -> dict[str, str]:
             return {"accelerator": shape.name}
     if resolve_shape(shape.generation, shape.topology) == shape:
         return {"accelerator": shape.generation, "topology": shape.topology}
+    if shape.multi_host:
+        return {"machineType": shape.machine_type, "topology": shape.topology}
     return {"accelerator": shape.name, "machineType": shape.machine_type}
 
 

@@ -12,9 +12,10 @@ Json = Mapping[str, Any]
 _NOT_SETTINGS = frozenset(
     """
     name status statusMessage conditions etag selfLink instanceGroupUrls updateInfo kubeletCertInfo
-    podIpv4CidrSize initialNodeCount management.autoUpgrade management.upgradeOptions
-    maintenancePolicy placementPolicy.type networkConfig.network networkConfig.podIpv4CidrBlock
-    networkConfig.podIpv4RangeUtilization config.effectiveCgroupMode config.taints
+    podIpv4CidrSize initialNodeCount autoscaling locations management.autoUpgrade
+    management.upgradeOptions maintenancePolicy placementPolicy.type networkConfig.network
+    networkConfig.podIpv4CidrBlock networkConfig.podIpv4RangeUtilization
+    config.effectiveCgroupMode config.taints
     config.reservationAffinity.values config.bootDisk.diskType config.bootDisk.sizeGb
     """.split()  # noqa: SIM905
 )

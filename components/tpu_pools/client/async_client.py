@@ -340,7 +340,7 @@ class AsyncFleetClient:
         arguments.name_of("pool", pool)
         arguments.optional_reason(reason)
         store, _ = await self._open()
-        if lease := await orders.mark(store, pool, drained=drained):
+        for lease in await orders.mark(store, pool, drained=drained):
             await self._note("drained" if drained else "undrained", lease.set, reason, lease)
         await self.reconcile(wait=False)
 
@@ -360,7 +360,7 @@ class AsyncFleetClient:
         store, _ = await self._open_patiently(arguments.switch("wait", wait), timeout)
         if force:
             await orders.evict(self.provisioner.cloud, pool, reason)
-        elif lease := await orders.mark(store, pool, condemned=True):
+        for lease in () if force else await orders.mark(store, pool, condemned=True):
             await self._note("condemned", lease.set, reason, lease)
         return await self.reconcile(wait=wait, timeout=timeout)
 

@@ -53,7 +53,9 @@ class Hosts:
         desk, store = self._desk, self._desk.store
         source = NODES.where(FLEET_LABEL, store.fleet).where(SET_LABEL, self._set)
         if desk.holders < MOST_NARROW_WATCHES:
-            source = NODES.where(POOL_LABEL, *sorted(self._slices))
+            source = NODES.where(
+                POOL_LABEL, *sorted({it.parent or name for name, it in self._slices.items()})
+            )
         desk.holders += 1
         try:
             with suppress(FleetError), store.caches.following(source, self._notice) as nodes:

@@ -49,8 +49,14 @@ class AsyncLease:
         self._has_ended = False
 
     @property
-    def pools(self) -> list[str]:
+    def slices(self) -> list[str]:
+        """Their pools' names, or under `slicesPerPool`, their nodes'."""
         return sorted(self._slices, key=by_number)
+
+    @property
+    def pools(self) -> list[str]:
+        """The GKE pools that its slices are in."""
+        return sorted({it.parent or name for name, it in self._slices.items()}, key=by_number)
 
     @property
     def node_affinity(self) -> dict[str, Any]:
@@ -145,12 +151,12 @@ class AsyncLease:
         elif slices < len(self._slices):
             await self._asking.put()  # A new answer says which pools have pods.
             await self._asking.answered(_FOR_A_LAST_ANSWER)
-            await self._give_up(sorted(self.pools, key=self._need)[slices:])
+            await self._give_up(sorted(self.slices, key=self._need)[slices:])
         if len(self._slices) >= slices:
             self._lost = {}
 
     async def release(self, pools: str | Iterable[str] | None = None) -> None:
-        """Give these pools back, or all of them and end the lease. Their TTL starts now.
+        """Give these slices or pools back, or all of them and end the lease. Their TTL starts now.
 
         If it fails, it can be called again.
         """
@@ -158,7 +164,11 @@ class AsyncLease:
             self._has_ended = True
             self._hold({})
             return await self._asking.finish(has=())
-        chosen = arguments.among("pools", pools, [*self.pools, *self._unreleased, *self._lost])
+        known = dict.fromkeys([*self.slices, *self.pools, *self._unreleased, *self._lost])
+        named = arguments.among("pools", pools, list(known))
+        parents = {it.parent for it in self._slices.values()}
+        within = (name for name, it in self._slices.items() if it.parent in named)
+        chosen = [*(it for it in named if it not in parents), *within]
         self._lost = {pool: why for pool, why in self._lost.items() if pool not in chosen}
         return await self._give_up(chosen)
 

@@ -20,6 +20,7 @@ from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.observer import Observer
+from tpu_pools.provisioner.slicing import with_slices
 from tpu_pools.report.usage import By, UsageRow, usage_rows
 
 _PAUSE = 0.05
@@ -57,7 +58,9 @@ async def _current(cloud: Cloud, archive: Archive) -> Ledger:
             raise no_fleet(cloud.fleet)
         return ledger
     sight = Sight.of(replace(as_a_round_would_see(seen), pods=()))
-    return CatchUp.of(ledger, replace(sight, pools=await cloud.gke.pools(lambda _: False))).result()
+    pools = await cloud.gke.pools(lambda _: False)
+    pools = await with_slices(cloud, pools, [seen.record.spec], seen.leases, only_reads=True)
+    return CatchUp.of(ledger, replace(sight, pools=pools)).result()
 
 
 class AsyncWatch:

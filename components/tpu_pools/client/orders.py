@@ -61,37 +61,43 @@ async def end_wait(store: FleetStore, set_name: str, holder: str) -> bool:
     return any([await store.change(ask, ended) for ask in own])
 
 
-async def mark(store: FleetStore, pool: str, **orders: bool) -> PoolLease | None:
-    """Returns the pool's Lease, unless it had these orders already."""
-    found = await _lease(store, pool)
-    changed = await _change(store, found, lambda it: it.having(**orders))
-    return changed if changed.orders != found.orders else None
+async def mark(store: FleetStore, name: str, **orders: bool) -> list[PoolLease]:
+    """Returns the Leases that did not have these orders already."""
+    found = await _leases(store, name)
+    changed = [await _change(store, it, lambda it: it.having(**orders)) for it in found]
+    return [new for old, new in zip(found, changed, strict=True) if new.orders != old.orders]
 
 
 async def evict(cloud: Cloud, name: str, reason: str | None) -> None:
-    """Order a pool's delete, whatever runs on it."""
+    """Order a slice's delete, whatever runs on it."""
     store = await cloud.store()
-    found = await _lease(store, name)
+    if not (found := await _leases(store, name)):
+        return
     freezes = (await store.writer()).frozen(store.clock.now())
-    if freeze := against(freezes, found.set, Write.DELETES):
+    if freeze := against(freezes, found[0].set, Write.DELETES):
         raise FleetError(refused_by(Frozen(freeze)))
-    if (pool := await cloud.gke.pool(name)) is None:
+    if (pool := await cloud.gke.pool(found[0].node_pool)) is None:
         raise _no_pool(store, name)
 
     def forced(lease: PoolLease) -> PoolLease:
         if lease.is_held:
             log.warning("%s: forced, evicting %s", lease.pool, words(lease.user))
-        return guard.force_replacement(lease, pool.incarnation, words, store.clock.now(), reason)
+        incarnation = lease.facts.incarnation if lease.facts.parent else pool.incarnation
+        return guard.force_replacement(lease, incarnation, words, store.clock.now(), reason)
 
-    await _change(store, found, forced)
+    for lease in found:
+        await _change(store, lease, forced)
 
 
-async def _lease(store: FleetStore, pool: str) -> PoolLease:
-    if (lease := (await store.leases()).pools.get(pool)) is None:
-        raise _no_pool(store, pool)
-    if lease.is_unreadable:
-        raise FleetError(lease.damage or f"{pool} has {words(lease.user)}; upgrade tpu-pools")
-    return lease
+async def _leases(store: FleetStore, name: str) -> list[PoolLease]:
+    """A shared pool stands for the slices that it has now."""
+    leases = (await store.leases()).pools
+    found = [it for it in leases.values() if name in (it.pool, it.facts.parent)]
+    if not found:
+        raise _no_pool(store, name)
+    if lease := next((it for it in found if it.is_unreadable), None):
+        raise FleetError(lease.damage or f"{lease.pool} has {words(lease.user)}; upgrade tpu-pools")
+    return [it for it in found if not it.facts.is_shared]
 
 
 async def _change(

@@ -117,6 +117,7 @@ class Lease(_Blocking[AsyncLease]):
 
     set: str
     holder: str
+    slices: list[str]
     pools: list[str]
     node_affinity: dict[str, Any]
     node_selector: dict[str, str]

@@ -75,7 +75,7 @@ class Gke:
         """Dates by minor version, from one pool of each. One that cannot be read is left out."""
         key = f"endOf{'Extended' if extended else 'Standard'}SupportTimestamp"
         dates = {}
-        for minor, name in {pool.minor_version: pool.name for pool in pools}.items():
+        for minor, name in {pool.minor_version: pool.node_pool for pool in pools}.items():
             path = f"{self.cluster.path}/nodePools/{name}:fetchNodePoolUpgradeInfo"
             with suppress(CloudError):
                 if date := (await self.read(path, "read upgrade info")).get(key):
@@ -97,6 +97,10 @@ class Gke:
         project = ref.project or self.cluster.project
         path = f"projects/{project}/zones/{zone}/reservations/{ref.name}"
         return await self.read(path, f"read reservation {ref.name}", "compute/v1")
+
+    async def resource_policy(self, name: str) -> Json:
+        path = f"projects/{self.cluster.project}/regions/{self.cluster.region}/resourcePolicies"
+        return await self.read(f"{path}/{name}", f"read workload policy {name}", "compute/v1")
 
     async def send(self, pool: str, call: Call, deadline: float) -> None:
         """Start an operation. It is never retried here: the next round looks first."""

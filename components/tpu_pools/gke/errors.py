@@ -105,7 +105,7 @@ def error_for(status: int, message: str, doing: str, reasons: str = "") -> Cloud
         about_cluster = re.search(r"/clusters/[^/\s]+\s*$", message)
         fix = "Check the cluster's project, location and name."
         return ClusterNotFound(f"{text}. {fix}") if about_cluster else NotFound(text)
-    if status in (409, 429):
+    if status in (409, 429) or "resourceNotReady" in reasons or "is not ready" in message:
         return Unavailable(text)
     return Refused(Failure(Cause.INVALID, _with_advice(message, message)))
 

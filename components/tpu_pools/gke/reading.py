@@ -15,7 +15,7 @@ Json = Mapping[str, Any]
 
 FAILED = frozenset({"ERROR", "RUNNING_WITH_ERROR"})
 _CHANGING = frozenset({"PROVISIONING", "RECONCILING", "STOPPING"})
-_UPDATES = frozenset({"UPGRADE_NODES", "SET_NODE_POOL_MANAGEMENT"})
+_UPDATES = frozenset({"UPGRADE_NODES", "SET_NODE_POOL_MANAGEMENT", "UPDATE_CLUSTER"})
 
 
 def latest_operations(operations: Iterable[Json], cluster: str) -> dict[str, Json]:

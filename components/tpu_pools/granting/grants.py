@@ -218,7 +218,12 @@ class _Pass:
                 named = {p for it in snapshot.pods if not it.node for p in it.selected(POOL_LABEL)}
             ask = holds.ask_of(snapshot, lease)
             is_served = ask and ask.reply and self._is_heard(ask) and not ask.is_open
-            if ask and is_served and lease.pool not in named and ask.set in self._record.spec.sets:
+            if (
+                ask
+                and is_served
+                and lease.node_pool not in named
+                and ask.set in self._record.spec.sets
+            ):
                 yield ask, lease
 
     def _removals(self) -> Iterator[Reply]:

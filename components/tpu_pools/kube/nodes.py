@@ -12,7 +12,7 @@ from tpu_pools.kube.api import Json, KubeApi
 from tpu_pools.kube.decoding import timestamp
 from tpu_pools.kube.source import Identity, Source, listed_in_parts
 from tpu_pools.leasing.fences import marks
-from tpu_pools.model.snapshot import FleetTaint, Node, nodes_by_pool
+from tpu_pools.model.snapshot import FleetTaint, Node
 from tpu_pools.model.stored.hold import Hold
 from tpu_pools.spec.names import (
     ACCELERATOR_LABEL,
@@ -21,6 +21,7 @@ from tpu_pools.spec.names import (
     HOLDER_LABEL,
     POOL_LABEL,
     SET_LABEL,
+    SHARED_LABEL,
     TOPOLOGY_LABEL,
     TPU_RESOURCE,
 )
@@ -72,13 +73,12 @@ class _Node(msgspec.Struct):
     status: _Status = msgspec.field(default_factory=_Status)
 
 
-async def nodes_of(api: KubeApi, pools: Iterable[str]) -> dict[str, list[Node]]:
-    """A fresh look, by pool."""
-    names, size = sorted(pools), _POOLS_PER_LIST
+async def nodes_in(api: KubeApi, node_pools: Iterable[str]) -> list[Node]:
+    """A fresh look."""
+    names, size = sorted(wanted := set(node_pools)), _POOLS_PER_LIST
     chunks = (names[start : start + size] for start in range(0, len(names), size))
     parts = [NODES.where(POOL_LABEL, *chunk).selectors for chunk in chunks]
-    found = nodes_by_pool(await listed_in_parts(api, NODES, parts))
-    return {name: found[name] for name in names}
+    return [it for it in await listed_in_parts(api, NODES, parts) if it.node_pool in wanted]
 
 
 async def taint_node(api: KubeApi, node: Node, ours: frozenset[FleetTaint]) -> None:
@@ -135,9 +135,11 @@ def _node(node: _Node) -> Node:
     uses_dra = labels.get(DRA_LABEL) == "true"
     has_chips = node.status.allocatable.chips != "0" or uses_dra
     is_up = ready.status == "True" and not maintenance
+    node_pool, is_slice = labels.get(POOL_LABEL, ""), SHARED_LABEL in labels
     return Node(
         name=node.metadata.name,
-        pool=labels.get(POOL_LABEL, ""),
+        pool=node.metadata.name if is_slice else node_pool,
+        parent=node_pool if is_slice else None,
         ready=is_up and has_chips,
         starting=is_up and not has_chips,
         uses_dra=uses_dra,

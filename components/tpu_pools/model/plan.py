@@ -139,9 +139,12 @@ def in_grace(view: PoolView, verdict: Verdict) -> bool:
 @dataclass(frozen=True, slots=True)
 class NewPool:
     name: str
-    index: int
+    index: int | None
+    """A slice of a shared pool has none."""
     offer: Offer
     supersedes: str | None = None
+    parent: str | None = None
+    is_shared: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,6 +154,10 @@ class SetPlan:
     """None once the set has been removed."""
     target: Target = field(default_factory=Target)
     pools: Sequence[PoolPlan] = ()
+    """Its slices."""
+    shared: Sequence[PoolPlan] = ()
+    new_shared: Sequence[NewPool] = ()
+    """The shared pools that it has, and those that its `creates` need first."""
     requests: Sequence[SliceRequest] = ()
     pods: Sequence[str] = ()
     """The pending pods that count towards it."""
@@ -173,8 +180,12 @@ class SetPlan:
     def creating(self) -> int:
         return sum(pool.view.creating and pool.fate is Fate.KEEP for pool in self.pools)
 
+    @property
+    def everything(self) -> Sequence[PoolPlan]:
+        return (*self.pools, *self.shared) if self.shared else self.pools
+
     def having(self, fate: Fate) -> list[PoolPlan]:
-        return [pool for pool in self.pools if pool.verdict.fate is fate]
+        return [pool for pool in self.everything if pool.verdict.fate is fate]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -227,3 +238,8 @@ class Plan:
     def pools(self) -> Iterator[PoolPlan]:
         for each in self.sets.values():
             yield from each.pools
+
+    def everything(self) -> Iterator[PoolPlan]:
+        """The shared pools too."""
+        for each in self.sets.values():
+            yield from each.everything

@@ -241,6 +241,10 @@ class Abandoned(Reason, kind="abandoned"):
     pass
 
 
+class Emptied(Reason, kind="emptied"):
+    """A shared pool has no slice left."""
+
+
 class Evicting(Reason, kind="evicting"):
     """A pool in use is deleted by force."""
 
@@ -472,6 +476,31 @@ class OperationsFull(Reason, kind="operations-full"):
     operations: int
 
 
+class CallsFull(Reason, kind="calls-full"):
+    """As many slices of shared pools are being created or deleted as may be at once."""
+
+    slices: int
+
+
+class AwaitingPool(Reason, kind="awaiting-pool"):
+    """The shared pool that a slice is to be in is being created or updated."""
+
+    is_brief = True
+
+    pool: str
+
+
+class Sharing(Reason, kind="sharing"):
+    slices: int
+
+
+class Unread(Reason, kind="unread"):
+    """A shared pool's VMs cannot be listed."""
+
+    pool: str
+    error: str
+
+
 class NoSetFits(Reason, kind="no-set-fits"):
     chips: int
 
@@ -486,6 +515,7 @@ class Unselected(Reason, kind="unselected"):
 
     key: str
     value: str | None
+    wanted: tuple[str, ...] = ()
 
 
 class TaintNotTolerated(Reason, kind="taint-not-tolerated"):

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -40,7 +40,7 @@ class FleetTaint(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Pool:
-    """A GKE node pool, ours or not."""
+    """A GKE node pool, ours or not; or one VM of a shared pool, seen as a pool of one node."""
 
     name: str
     status: str
@@ -52,6 +52,28 @@ class Pool:
     failed_update: Failure | None = None
     failed_delete: Failure | None = None
     """What its last operation ended in, if that was one of these two and has been read."""
+    parent: str | None = None
+    """Of a VM, the shared pool that it is in."""
+    slices: int | None = None
+    """Of a shared pool, how many VMs it has."""
+    unread: str | None = None
+    """Why the shared pool's VMs could not be listed, so that only its Leases tell of them."""
+
+    @property
+    def node_pool(self) -> str:
+        return self.parent or self.name
+
+    @property
+    def is_shared(self) -> bool:
+        return self.slices is not None
+
+    @property
+    def groups(self) -> list[str]:
+        """The paths of its instance groups."""
+        return [url[url.index("projects/") :] for url in self.body.get("instanceGroupUrls", ())]
+
+    def group_in(self, zone: str) -> str | None:
+        return next((it for it in reversed(self.groups) if zone_of(it) == zone), None)
 
     @property
     def running(self) -> bool:
@@ -74,6 +96,10 @@ def set_of(labels: Mapping[str, str], fleet: str) -> str | None:
     return labels.get(SET_LABEL) if labels.get(FLEET_LABEL) == fleet else None
 
 
+def zone_of(group: str) -> str:
+    return group.split("/")[3]
+
+
 def incarnation_of(body: Mapping[str, Any]) -> str:
     """Tells a pool from others that have had its name. Empty until it has an instance group."""
     return str(min(body.get("instanceGroupUrls", ()), default="")).rpartition("/")[2]
@@ -83,6 +109,7 @@ def incarnation_of(body: Mapping[str, Any]) -> str:
 class Node:
     name: str
     pool: str
+    """In a shared pool it is a slice of its own, and this is its name."""
     ready: bool = True
     """Whether it can take work: it is Ready, offers its chips, and has no maintenance taint."""
     taints: frozenset[FleetTaint] = frozenset()
@@ -106,6 +133,12 @@ class Node:
     fence_label: str | None = None
     fence_taint: str | None = None
     """The values that it has now. Others can remove either."""
+    parent: str | None = None
+    """The shared pool that it is in."""
+
+    @property
+    def node_pool(self) -> str:
+        return self.parent or self.pool
 
 
 @dataclass(frozen=True, slots=True)
@@ -188,6 +221,14 @@ def with_noted_pods(snapshot: Snapshot) -> Snapshot:
         if (use := lease.use).pod and (nodes := snapshot.nodes_of.get(pool))
     )
     return replace(snapshot, pods=list(noted), sees_pods=False)
+
+
+def as_slices(nodes: Iterable[Node], known: Container[str]) -> list[Node]:
+    """A node that is `known` by its own name is a slice, even before it has its pool's labels."""
+    return [
+        replace(it, pool=it.name, parent=it.pool) if it.name in known and not it.parent else it
+        for it in nodes
+    ]
 
 
 def nodes_by_pool(nodes: Iterable[Node]) -> dict[str, list[Node]]:

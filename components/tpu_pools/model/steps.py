@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, ClassVar
 
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import Reason
@@ -16,18 +16,21 @@ from tpu_pools.model.stored.request import SliceRequest
 class Create:
     body: Mapping[str, Any]
     entry: str
+    group: str | None = None
+    """The instance group that is to make it, if it is a slice of a shared pool."""
 
 
 @dataclass(frozen=True, slots=True)
 class Update:
     change: Mapping[str, Any]
-    """`labels`, `taints`, `management` or `maintenancePolicy`, with its whole new value."""
+    """One setting, such as `labels`, `taints` or `autoscaling`, with its whole new value."""
     etag: str = ""
+    group: ClassVar[None] = None
 
 
 @dataclass(frozen=True, slots=True)
 class Delete:
-    pass
+    group: str | None = None
 
 
 Call = Create | Update | Delete

@@ -16,6 +16,7 @@ from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.supply import Slice
 from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.names import MADE, SHARED_LABEL
 from tpu_pools.spec.pool_set import PoolSet
 from tpu_pools.spec.prices import price_per_hour
 
@@ -50,6 +51,16 @@ class PoolView:
     """It is named in `adopt` and counts towards the set, but does not have our labels yet."""
     slices: list[Slice] = field(default_factory=list, init=False)
     """What the allocator was told of it, kept for later plans."""
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it is no slice, but a pool of them."""
+        return self.lease.facts.is_shared
+
+    @property
+    def is_adopted(self) -> bool:
+        """Of a shared pool."""
+        return self.pool is not None and self.pool.live.labels.get(SHARED_LABEL) != MADE
 
     @property
     def running(self) -> bool:
@@ -157,6 +168,9 @@ class Budget:
 class SetView:
     name: str
     pools: Sequence[PoolView]
+    """Its slices."""
+    shared: Sequence[PoolView] = ()
+    """The GKE pools of which some of those are single nodes."""
     backoffs: Mapping[str, Backoff]
     """Those in force, by entry."""
 
@@ -255,3 +269,7 @@ class FleetView:
     def pools(self) -> Iterator[PoolView]:
         for each in (*self.declared.values(), *self.removed.values()):
             yield from each.pools
+
+    def shared(self) -> Iterator[PoolView]:
+        for each in (*self.declared.values(), *self.removed.values()):
+            yield from each.shared

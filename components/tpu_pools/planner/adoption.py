@@ -1,31 +1,55 @@
 """Whether a pool that somebody else made can join a set, and in which place."""
 
+from collections.abc import Iterable
+
 from tpu_pools.model.snapshot import Pool
+from tpu_pools.spec.autoscaling import autoscaling_of
 from tpu_pools.spec.fleet import FleetSpec
-from tpu_pools.spec.names import FLEET_LABEL, JOB_KEY_LABEL, job_key, pool_index
+from tpu_pools.spec.live import of_one_node, read_shape
+from tpu_pools.spec.names import FLEET_LABEL, JOB_KEY_LABEL, SHARED_LABEL, job_key, pool_index
 
 
-def adoption_refusal(fleet: FleetSpec, set_name: str, pool: Pool) -> str | None:
-    """Why a pool cannot join a set. One that could get round a policy cannot."""
+def is_shared(fleet: str, specs: Iterable[FleetSpec], pool: Pool) -> bool:
+    """Whether each of its nodes is a slice of the fleet, or is to be adopted as one."""
+    if FLEET_LABEL in pool.live.labels:
+        return pool.set_in(fleet) is not None and SHARED_LABEL in pool.live.labels
+    sets = (it for spec in specs for it in spec.sets.values() if it.slices_per_pool > 1)
+    return any(pool.name in it.adopt for it in sets) and is_divisible(pool)
+
+
+def is_divisible(pool: Pool) -> bool:
+    shape = read_shape(of_one_node(pool.body))
+    return shape is not None and not shape.multi_host and pool.live.capacity != "flex-start"
+
+
+def adoption_refusal(fleet: FleetSpec, set_name: str, pool: Pool, nodes: int) -> str | None:
+    """Why a pool with so many nodes cannot join a set. One that could get round a policy cannot."""
     spec, live = fleet.sets[set_name], pool.live
     if owner := live.labels.get(FLEET_LABEL):
         other = pool.set_in(fleet.fleet)
         return f"it belongs to set {other}" if other else f"it belongs to fleet {owner}"
+    has_many = pool.is_shared or live.shape is None or nodes > 1
+    if has_many and spec.slices_per_pool == 1 and is_divisible(pool):
+        return "it can have many single-host nodes, so its set needs slicesPerPool"
     if live.shape is None:
         return "it is not one TPU slice of a known shape"
     if live.shape != spec.shape:
         found, declared = (f"{s.machine_type} {s.topology}" for s in (live.shape, spec.shape))
         return f"it is {found}, and the set is {declared}"
-    if not any(live.fits(offer) for offer in fleet.offers(set_name)):
+    if {it.zone for it in fleet.offers(set_name) if live.covers(it)} != {*live.zones}:
         entries = ", ".join(offer.key for offer in fleet.offers(set_name))
         own = f"{live.reservation or live.capacity}/{','.join(live.zones)}"
         return f"it is on {own}, and the set's capacity entries are {entries}"
     if pool.body.get("queuedProvisioning", {}).get("enabled"):
         return "it has queued provisioning, which its replacement would lack"
-    autoscaled = pool.body.get("autoscaling", {}).get("enabled")
-    if autoscaled and live.capacity != "flex-start":
-        return "it is autoscaled, so GKE could empty it; turn its autoscaling off first"
-    if not (autoscaled or pool.body.get("initialNodeCount")):
+    if autoscaling_of(pool.body) and not (pool.is_shared or nodes):
+        return "it is empty, and no longer needed, since a set makes its own slices; delete it"
+    if not (
+        pool.is_shared
+        or nodes
+        or pool.body.get("initialNodeCount")
+        or live.capacity == "flex-start"
+    ):
         hosts = spec.shape.hosts
         return (
             f"it is resized to 0 nodes, and its replacement would bill; resize it to {hosts} first"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from tpu_pools.leasing.transitions import annotated_ttl
 from tpu_pools.model import reasons
@@ -61,6 +62,14 @@ def set_plans(
             view, verdict, update, waiter, kept_for, olds.get(view), closing.is_closed(view)
         )
 
+    def pools_of(each: SetView) -> dict[str, Any]:
+        slices, shared = [*map(pool, each.pools)], []
+        for view in each.shared:
+            verdict = verdicts.get(view.name, _KEPT)
+            own = [it for it in slices if it.view.lease.facts.parent == view.name]
+            shared.append(PoolPlan(view, verdict, in_place(fleet, view, verdict.fate, own)))
+        return {"pools": slices, "shared": shared, "backoffs": [*each.backoffs.values()]}
+
     closing = Closing(fleet, allocation, verdicts)
     olds = {new: old.name for pairs in allocation.pairs.values() for old, new in pairs}
     requests = (it for each in fleet.declared.values() for it in each.requests)
@@ -73,20 +82,19 @@ def set_plans(
         if gone.left_alone:
             plans[name] = _left_alone(gone, None, reasons.UnknownSet())
         else:
-            backoffs = [*gone.backoffs.values()]
-            plans[name] = SetPlan(name=name, pools=[*map(pool, gone.pools)], backoffs=backoffs)
+            plans[name] = SetPlan(name=name, **pools_of(gone))
     for name, target in allocation.targets.items():
         each = fleet.declared[name]
         plans[name] = SetPlan(
             name=name,
             spec=each.spec,
             target=target,
-            pools=[*map(pool, each.pools)],
+            **pools_of(each),
             pods=allocation.pending[0].get(name, ()),
             requests=each.requests,
             creates=growth[name].creates,
             deferred=growth[name].deferred,
-            backoffs=[*each.backoffs.values()],
+            new_shared=growth[name].new_shared,
             obstacles=growth[name].obstacles,
             awaits_capacity=_awaited_capacity(fleet, each, growth[name]),
         )
@@ -152,9 +160,13 @@ def _standing_aside(assignment: Assignment) -> Iterable[Reason]:
 
 
 def _left_alone(each: SetView, spec: PoolSet | None, why: Reason) -> SetPlan:
-    pools = [PoolPlan(view, _KEPT, InPlace()) for view in each.pools]
+    pools, shared = (
+        [PoolPlan(it, _KEPT, InPlace()) for it in own] for own in (each.pools, each.shared)
+    )
     unknown = Target(len(pools), spec.scaling.bounds[0] if spec else 0, len(pools), why)
-    return SetPlan(name=each.name, spec=spec, target=unknown, pools=pools, left_alone=why)
+    return SetPlan(
+        name=each.name, spec=spec, target=unknown, pools=pools, shared=shared, left_alone=why
+    )
 
 
 def _notes(
@@ -227,7 +239,9 @@ def _warnings(fleet: FleetView, sets: Iterable[SetPlan]) -> Iterator[Reason]:
     for each in sets:
         if each.left_alone:
             yield reasons.LeftAlone(each.name, each.left_alone)
-        yield from (pool.update.warning for pool in each.pools if pool.update.warning)
+        yield from (pool.update.warning for pool in each.everything if pool.update.warning)
+        listed = (it.view.pool for it in each.shared if it.view.pool)
+        yield from (reasons.Unread(it.name, it.unread) for it in listed if it.unread)
         yield from filter(None, (it.verdict.obstacle for it in each.pools if it.verdict.evicts))
 
 

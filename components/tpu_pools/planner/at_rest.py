@@ -27,6 +27,7 @@ def at_rest(last: Plan | None, snapshot: Snapshot) -> dict[str, PoolPlan]:
         if (view.pool, view.nodes)
         == (snapshot.pools.get(view.name), snapshot.nodes_of.get(view.name))
         if view.pods == snapshot.pods_on(view.name)
+        if before.leases.get(view.lease.node_pool) is snapshot.leases.get(view.lease.node_pool)
     }
 
 

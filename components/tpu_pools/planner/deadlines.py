@@ -18,7 +18,11 @@ def wake_at(fleet: FleetView, allocation: Allocation, steps: Sequence[Step]) -> 
 def _of_pools(fleet: FleetView) -> Iterator[float | None]:
     limits, now = fleet.spec.limits, fleet.now
     gone = (view for each in fleet.removed.values() for view in each.pools)
-    for view in (*(view for each in fleet.declared.values() for view in each.changed), *gone):
+    for view in (
+        *(view for each in fleet.declared.values() for view in each.changed),
+        *gone,
+        *fleet.shared(),
+    ):
         use, phase = view.lease.use, view.lease.phase
         yield use.hold.reprieve if use.hold else use.cooling_until
         if not view.ready or view.lease.facts.dormant:

@@ -18,7 +18,6 @@ from tpu_pools.model.views import Budget
 from tpu_pools.planner.adoption import adoption_refusal
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.spec.capacity import left_over
-from tpu_pools.spec.catalogue import GENERATIONS
 from tpu_pools.spec.cluster_checks import cluster_problems, version_problem
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.pool_set import PoolSet
@@ -92,12 +91,13 @@ def _writes(each: SetPlan, *, changed: bool) -> Iterator[Write]:
     follows_demand = each.spec is not None and each.spec.scaling.follows_demand
     if growing and (changed or not follows_demand or each.running < each.target.need):
         yield Write.CREATES
-    for pool in each.pools:
+    for pool in each.everything:
         if pool.update.changes:
             yield Write.UPDATES
         if pool.fate is Fate.ABANDON or pool.reason is None or pool.view.stopping:
             continue
-        if changed or (pool.fate is Fate.DELETE and not pool.reason.follows_demand):
+        is_owed = pool.reason.follows_demand or pool.view.is_shared
+        if changed or (pool.fate is Fate.DELETE and not is_owed):
             yield Write.DELETES
             if isinstance(pool.reason, Outdated):
                 yield Write.CREATES
@@ -169,12 +169,12 @@ def _forgiving(notes: Notes, outlook: Plan) -> Notes:
         for name, each in outlook.sets.items()
         if each.running + each.creating + len(each.creates) + each.deferred < each.target.pools
         or is_invalid(each.backoffs)
-        or (each.backoffs and any(pool.view.outdated or pool.obstacle for pool in each.pools))
+        or (each.backoffs and any(it.view.outdated or it.obstacle for it in each.everything))
     }
     failed = [
         pool.name
         for name in sorted(held_back)
-        for pool in outlook.sets[name].pools
+        for pool in outlook.sets[name].everything
         if pool.view.failure
     ]
     return replace(notes.only(outlook.sets.keys() - held_back), forgiven=tuple(failed))
@@ -185,7 +185,8 @@ def _adoption_problems(snapshot: Snapshot, spec: FleetSpec, outlook: Plan) -> It
         path = f"sets.{name}.adopt"
         for pool in filter(None, map(snapshot.pools.get, pool_set.adopt)):
             ours = pool.set_in(spec.fleet) == name
-            if not ours and (refusal := adoption_refusal(spec, name, pool)):
+            nodes = len(snapshot.nodes_of.get(pool.name, ()))
+            if not ours and (refusal := adoption_refusal(spec, name, pool, nodes)):
                 yield Problem(
                     path,
                     f"cannot adopt {pool.name}: {refusal}. "
@@ -234,7 +235,7 @@ def _budget_problems(spec: FleetSpec, outlook: Plan) -> Iterator[Problem]:
 
 
 def _mismatch(budget: Budget, shape: Shape) -> str | None:
-    if budget.family in (None, GENERATIONS[shape.generation].reservation_family):
+    if budget.family in (None, shape.family):
         return None
     return (
         f"the reservation is for {budget.family} machines, and the set needs {shape.machine_type}"

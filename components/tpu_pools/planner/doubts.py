@@ -4,10 +4,11 @@ A list can be short, empty or out of date. What follows from a disagreement cann
 Lease is overwritten or removed. So each such pool is read by itself first.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tpu_pools.model.snapshot import Node, incarnation_of, is_ready, nodes_by_pool, set_of
+from tpu_pools.model.snapshot import Node, incarnation_of, is_ready, set_of
 from tpu_pools.model.stored.pool_lease import PoolLease
 
 _AT_WORK = ("RECONCILING", "STOPPING")
@@ -16,7 +17,9 @@ _AT_WORK = ("RECONCILING", "STOPPING")
 def doubts(
     fleet: str, listed: Mapping[str, Mapping[str, Any]], leases: Mapping[str, PoolLease]
 ) -> Iterator[str]:
-    yield from leases.keys() - listed.keys()
+    yield from {it.node_pool for it in leases.values()} - listed.keys()
+    parents = filter(None, {it.facts.parent for it in leases.values()})
+    yield from (name for name in parents if not _set_in(listed.get(name, {}), fleet))
     for name, body in listed.items():
         set_name = _set_in(body, fleet)
         if (lease := leases.get(name)) is None:
@@ -37,11 +40,12 @@ def doubts_of_nodes(
     nodes: Iterable[Node],
 ) -> set[str]:
     """Where a cache of nodes may be behind GKE: a pool has just come up, or has just gone."""
-    by_pool = nodes_by_pool(nodes)
+    by_pool = _by_node_pool(nodes)
     return _unlisted(fleet, listed, by_pool) | {
         name
         for name, lease in leases.items()
         if lease.is_open
+        and not lease.facts.is_shared
         and lease.facts.unready_since is None
         and not is_ready(lease, by_pool[name])
         if listed.get(name, {}).get("status") == "RUNNING"
@@ -59,7 +63,7 @@ def doubts_of_pools(
 
     A new Lease names no incarnation yet, so an old list could pass an earlier pool off as its own.
     """
-    by_pool = nodes_by_pool(nodes)
+    by_pool = _by_node_pool(nodes)
     ours = _unlisted(fleet, listed, by_pool) | ((by_pool.keys() & adoptees) - listed.keys())
     return ours | {
         name
@@ -67,6 +71,13 @@ def doubts_of_pools(
         if leases[name].facts.incarnation is None and name not in by_pool
         if incarnation_of(listed[name]) and listed[name].get("status") != "PROVISIONING"
     }
+
+
+def _by_node_pool(nodes: Iterable[Node]) -> dict[str, list[Node]]:
+    grouped = defaultdict(list)
+    for node in nodes:
+        grouped[node.node_pool].append(node)
+    return grouped
 
 
 def _unlisted(

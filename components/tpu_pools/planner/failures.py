@@ -93,6 +93,6 @@ def in_force(
     for view in pools:
         if view.lease.facts.failure and (view.deleting or not view.in_use):
             extended.update(up_to(fleet, set_name, view.lease.facts.entry))
-        elif view.creating:
+        elif view.creating or (view.is_shared and not (view.stored or view.lease).facts.ready_at):
             extended.update(up_to(fleet, set_name, view.lease.facts.entry)[:-1])
     return notes.in_force(set_name, now, extended)

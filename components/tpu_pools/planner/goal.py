@@ -43,7 +43,7 @@ class Goal:
                 found[name] = each.awaits_capacity
             found.update(_moving(each))
             found.update(_holding_up_a_roll(each))
-            for pool in filter(goal._covers, each.pools):
+            for pool in filter(goal._covers, each.everything):
                 if doing := _under_way(pool):
                     found[pool.name] = doing
         return found
@@ -57,7 +57,9 @@ class Goal:
 
 def outstanding(plan: Plan) -> list[str]:
     """The pools and sets that need a later round: work under way, retained pools, and retries."""
-    retained = (pool.name for pool in plan.pools() if pool.fate is Fate.RETAIN or pool.view.hung)
+    retained = (
+        pool.name for pool in plan.everything() if pool.fate is Fate.RETAIN or pool.view.hung
+    )
     retries = (it.name for it in plan.sets.values() if it.backoffs and it.running < it.target.pools)
     return sorted({*Goal(adopts=False).remaining(plan), *retained, *retries})
 
@@ -100,12 +102,13 @@ def _under_way(plan: PoolPlan) -> Reason | None:
         return plan.verdict.waits
     if in_grace(view, plan.verdict) or isinstance(plan.obstacle, reasons.InGrace):
         return reasons.InGrace()
-    if plan.obstacle or view.hung:
+    is_left_to_its_pool = view.lease.facts.parent and plan.fate is Fate.ABANDON
+    if plan.obstacle or view.hung or is_left_to_its_pool or (view.pool and view.pool.unread):
         return None
     if plan.fate is Fate.DELETE:
         return reasons.BeingDeleted()
     # An update of ours is waited for. GKE's own repairs and upgrades are not.
-    updating = view.lease.phase.awaited and view.running and not view.ready
+    updating = view.lease.phase.awaited and view.running and (view.is_shared or not view.ready)
     if plan.update.changes or plan.fate is Fate.ABANDON or updating:
         return reasons.BeingUpdated()
     return None
@@ -116,7 +119,7 @@ def hosts_awaited(plan: Plan) -> dict[str, int]:
     found = {
         step.pool: step.lease.facts.hosts
         for step in plan.steps
-        if step.verb is Verb.CREATE and step.lease
+        if step.verb is Verb.CREATE and step.lease and not step.lease.facts.is_shared
     }
     for view in (pool.view for pool in plan.pools()):
         if view.deleting and view.nodes:

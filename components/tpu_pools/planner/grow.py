@@ -15,6 +15,7 @@ from tpu_pools.model.reasons import NameTaken, Reason
 from tpu_pools.model.views import DeclaredSet, FleetView, PoolView
 from tpu_pools.planner import bounds
 from tpu_pools.planner.allocate import Allocation
+from tpu_pools.planner.placing import Placing
 from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.names import pool_name
 
@@ -22,6 +23,7 @@ from tpu_pools.spec.names import pool_name
 @dataclass
 class Growth:
     creates: list[NewPool] = field(default_factory=list)
+    new_shared: list[NewPool] = field(default_factory=list)
     deferred: int = 0
     """Further creates that wait for a delete to make room."""
     obstacles: list[Reason] = field(default_factory=list)
@@ -50,6 +52,7 @@ class _Grower:
         self._grown = {name: Growth() for name in allocation.targets}
         self._free = Counter({key: budget.free for key, budget in fleet.budgets.items()})
         self._counts: dict[str, tuple[Counter[Offer | None], Iterator[tuple[str, int]]]] = {}
+        self._placing: dict[str, Placing] = {}
 
     def create(self, each: DeclaredSet, entry: str) -> None:
         growth, offer = self._grown[each.name], _offer(each, entry)
@@ -105,11 +108,18 @@ class _Grower:
 
     def _add(self, each: DeclaredSet, offer: Offer, supersedes: str | None = None) -> bool:
         on_entry, names = self._count(each)
-        if unused := next(names, None):
-            self._grown[each.name].creates.append(NewPool(*unused, offer, supersedes))
-            on_entry[offer] += 1
-            self._free[offer.budget or ""] -= each.spec.shape.chips
-        return unused is not None
+        growth = self._grown[each.name]
+        if each.spec.slices_per_pool > 1:
+            placing = self._placing.get(each.name) or Placing(self._fleet, each, names)
+            self._placing[each.name], growth.new_shared = placing, placing.new_pools
+            growth.creates.append(placing.slice_on(offer, supersedes))
+        elif unused := next(names, None):
+            growth.creates.append(NewPool(*unused, offer, supersedes))
+        else:
+            return False
+        on_entry[offer] += 1
+        self._free[offer.budget or ""] -= each.spec.shape.chips
+        return True
 
     def _count(self, each: DeclaredSet) -> tuple[Counter[Offer | None], Iterator[tuple[str, int]]]:
         if each.name not in self._counts:
@@ -142,7 +152,7 @@ class _Grower:
         nodes that have outlived their pool would pass for its own."""
         snapshot = self._fleet.snapshot
         unanswered = {call.pool for call in snapshot.writer.in_the_air(snapshot.now)}
-        return unanswered | ({node.pool for node in snapshot.nodes} - snapshot.pools.keys())
+        return unanswered | ({node.node_pool for node in snapshot.nodes} - snapshot.pools.keys())
 
 
 def _offer(each: DeclaredSet, entry: str) -> Offer:

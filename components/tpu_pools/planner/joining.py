@@ -8,7 +8,7 @@ from tpu_pools.leasing.transitions import Ttl
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import CapacityChanged, Reason, SettingChanged
 from tpu_pools.model.snapshot import Node, Pool, is_ready
-from tpu_pools.model.stored.pool_lease import Cooling, PoolLease, State
+from tpu_pools.model.stored.pool_lease import Applied, Cooling, PoolLease, State
 from tpu_pools.model.stored.record import Record
 from tpu_pools.model.views import PoolView
 from tpu_pools.planner.adoption import index_of
@@ -17,8 +17,8 @@ from tpu_pools.planner.readiness import with_readiness
 from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.drift import label_reasons, recreate_reasons, settings_fingerprint
 from tpu_pools.spec.fleet import FleetSpec
-from tpu_pools.spec.live import budget_of
-from tpu_pools.spec.names import pool_index
+from tpu_pools.spec.live import budget_of, of_one_node
+from tpu_pools.spec.names import MADE, SHARED_LABEL, pool_index
 
 
 def listed_pool(
@@ -30,10 +30,13 @@ def listed_pool(
     pods: Sequence[Pod],
     now: float,
     unanswered: Container[str],
+    parent: PoolView | None,
 ) -> PoolView:
+    """A slice of a shared pool has the settings of its `parent`."""
     fleet, ttl = record.spec, Ttl.of(record.last_spec(set_name))
     spec = fleet.sets.get(set_name)
-    offer = next(filter(pool.live.fits, fleet.offers(set_name) if spec else ()), None)
+    fits = pool.live.covers if pool.is_shared else pool.live.fits
+    offer = next(filter(fits, fleet.offers(set_name) if spec else ()), None)
     adopting = pool.set_in(fleet.fleet) is None
     pool, index = _as_its_nodes_show(pool, nodes), index_of(fleet, set_name, pool)
     budget = offer.budget if offer else budget_of(fleet, pool.live)
@@ -48,15 +51,19 @@ def listed_pool(
     if lease.phase.awaited and not (pool.busy or lease.is_unreadable):
         lease = lease.having(awaited=False)
     lease = recovery.with_fenced_hold(lease, nodes, now)
-    if lease.is_open:
-        lease = with_readiness(
-            _describing(lease, set_name, pool, offer, ttl, now), pool, nodes, now
-        )
-        lease = transitions.observe(lease, pods, now, ttl)
+    if lease.is_open and pool.is_shared:
+        lease = _describing(lease, set_name, pool, offer, ttl, now)
+        lease = lease.having(ready_at=lease.facts.ready_at or (now if pool.running else None))
+    elif lease.is_open:
+        lease = _describing(lease, set_name, pool, offer, ttl, now)
+        lease = transitions.observe(with_readiness(lease, pool, nodes, now), pods, now, ttl)
+        if parent and parent.lease.phase.state == State.DELETING:
+            lease = lease.having(condemned=True)  # Somebody added it too late.
         # Grant passes know a pool's reservation and index only from here.
         is_named = pool_index(fleet.fleet, set_name, pool.name) is not None
         lease = lease.having(budget=budget, index=None if is_named else index)
 
+    made = (parent.lease if parent else lease).applied
     return PoolView(
         name=pool.name,
         pool=pool,
@@ -65,13 +72,13 @@ def listed_pool(
         lease=lease,
         offer=offer,
         index=index,
-        chips=pool.live.shape.chips if pool.live.shape else 0,
+        chips=pool.live.shape.chips if pool.live.shape and not pool.is_shared else 0,
         budget=budget,
         nodes=nodes,
         pods=pods,
-        ready=pool.running and is_ready(lease, nodes),
+        ready=pool.running and (pool.is_shared or is_ready(lease, nodes)),
         failure=pool.failure,
-        outdated=_outdated(fleet, set_name, pool, lease, offer) if spec else (),
+        outdated=_outdated(fleet, set_name, pool, lease, made, offer) if spec else (),
         adopting=adopting,
     )
 
@@ -98,8 +105,12 @@ def unanswered_create(fleet: FleetSpec, lease: PoolLease) -> PoolView:
 
 def _as_its_nodes_show(pool: Pool, nodes: Sequence[Node]) -> Pool:
     """GKE can leave a pool in ERROR for days after its hosts have all arrived."""
-    shape = pool.live.shape
-    if pool.failure and pool.status != "PROVISIONING" and shape and len(nodes) >= shape.hosts:
+    shape, was_made = pool.live.shape, pool.live.labels.get(SHARED_LABEL) == MADE
+    # A shared pool fails with any one of its VMs, and those are judged one by one.
+    has_hosts = (
+        (pool.slices or not was_made) if pool.is_shared else shape and len(nodes) >= shape.hosts
+    )
+    if pool.failure and pool.status != "PROVISIONING" and has_hosts:
         return replace(pool, status="RUNNING", failure=None)
     return pool
 
@@ -130,9 +141,11 @@ def _describing(
     )
     return (lease if lease.set == set_name else replace(lease, set=set_name)).having(
         incarnation=pool.incarnation or lease.facts.incarnation,
+        parent=pool.parent,
+        is_shared=pool.is_shared,
         zone=live.zones[0] if live.zones else lease.facts.zone,
         hosts=live.shape.hosts if live.shape else lease.facts.hosts,
-        chips=live.shape.chips if live.shape else lease.facts.chips,
+        chips=live.shape.chips if live.shape and not pool.is_shared else lease.facts.chips,
         entry=offer.key if offer else lease.facts.entry,
         dormant=pool.running and live.capacity == "flex-start",
         cooling_until=now + ttl.default if starts_cooling else lease.use.cooling_until,
@@ -140,13 +153,19 @@ def _describing(
 
 
 def _outdated(
-    fleet: FleetSpec, set_name: str, pool: Pool, lease: PoolLease, offer: Offer | None
+    fleet: FleetSpec,
+    set_name: str,
+    pool: Pool,
+    lease: PoolLease,
+    made: Applied,
+    offer: Offer | None,
 ) -> tuple[Reason, ...]:
     if offer is None:
         return (CapacityChanged(lease.facts.entry, fleet.offers(set_name)[0].key),)
-    differences = label_reasons(fleet, set_name, pool.live.labels, lease.applied.labels)
+    differences = label_reasons(fleet, set_name, pool.live.labels, made.labels)
     # The Lease says what its create asked for. One that was sent for a lost Lease can win instead.
     misshapen = pool.live.shape not in (None, fleet.sets[set_name].shape)
-    if misshapen or lease.applied.settings != settings_fingerprint(fleet, set_name):
-        differences = recreate_reasons(fleet, set_name, pool.body) + differences
+    if misshapen or made.settings != settings_fingerprint(fleet, set_name):
+        body = of_one_node(pool.body) if pool.is_shared else pool.body
+        differences = recreate_reasons(fleet, set_name, body) + differences
     return tuple(map(SettingChanged, differences))

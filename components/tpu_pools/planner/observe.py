@@ -47,7 +47,7 @@ def observe(
 ) -> FleetView:
     fleet, now = record.spec, snapshot.now
     joined = list(_our_pools(snapshot, record, known))
-    outage = readiness.outage(fleet, joined, now)
+    outage = readiness.outage(fleet, [it for it in joined if not it.is_shared], now)
     calm_since = snapshot.notes.calm_since
     calm_since = None if outage else now if calm_since is None else calm_since
 
@@ -59,10 +59,11 @@ def observe(
         views[view.name] = readiness.judged(fleet, view, calm_since, now, words)
     orphans = [lease for name, lease in snapshot.leases.items() if name not in views]
 
+    slices = (view for view in views.values() if not view.is_shared)
     tended = (view for view in fresh if options.adopt or not view.adopting)
     notes = replace(snapshot.notes, calm_since=calm_since, damage=None)
     notes = with_failed_calls(notes, fleet, tended, now)
-    notes = with_preemptions(notes, fleet, views.values(), now, words)
+    notes = with_preemptions(notes, fleet, slices, now, words)
     notes = with_failed_pools(notes, fleet, views.values(), orphans, now)
 
     asks = [request for request in snapshot.requests if not request.once]
@@ -74,7 +75,8 @@ def observe(
             lease.pool: current
             for lease in orphans
             if snapshot.nodes_of.get(lease.pool) and lease.pool not in snapshot.pools
-            if options.force.isdisjoint((lease.pool, lease.set))
+            if not _has_left_with_its_pool(lease, snapshot)
+            if options.force.isdisjoint((lease.pool, lease.node_pool, lease.set))
             if (current := _current(lease, snapshot, record)).in_use
         },
         outage=outage,
@@ -92,15 +94,21 @@ def by_set(
     at_rest: Container[str] = (),
 ) -> FleetView:
     fleet, now = record.spec, snapshot.now
-    pools, requests = defaultdict(list), defaultdict(list)
+    pools: dict[str, list[PoolView]] = defaultdict(list)
+    shared: dict[str, list[PoolView]] = defaultdict(list)
+    requests = defaultdict(list)
     for view in views:
-        pools[view.lease.set].append(view)
+        (shared if view.is_shared else pools)[view.lease.set].append(view)
     for request in (it for it in asks if it.wants(now)):
         requests[request.set].append(request)
 
     def backoffs(name: str) -> Mapping[str, Backoff]:
         as_of = now if fleet.wait_for_capacity else options.backoffs_as_of or now
-        return in_force(notes, fleet, name, pools[name], as_of) if notes.failures else {}
+        return (
+            in_force(notes, fleet, name, pools[name] + shared[name], as_of)
+            if notes.failures
+            else {}
+        )
 
     declared = {
         name: DeclaredSet(
@@ -109,6 +117,7 @@ def by_set(
             changed=[view for view in pools[name] if view.name not in at_rest],
             offers=fleet.offers(name),
             pools=pools[name],
+            shared=shared[name],
             requests=requests[name],
             backoffs=backoffs(name),
             unusable=_unusable(fleet, name, snapshot.traits, chips, snapshot.writer.frozen(now)),
@@ -120,11 +129,12 @@ def by_set(
         name: RemovedSet(
             name=name,
             pools=pools[name],
+            shared=shared[name],
             backoffs=backoffs(name),
             last=record.removed.get(name),
             left_alone=not (record.knows(name) or name in options.strays),
         )
-        for name in pools
+        for name in list(pools | shared)
         if name not in declared
     }
     recovering = recovery.recovering_until(snapshot.leases.values(), fleet.limits, now)
@@ -140,6 +150,11 @@ def by_set(
     )
 
 
+def _has_left_with_its_pool(lease: PoolLease, snapshot: Snapshot) -> bool:
+    pool = snapshot.pools.get(lease.facts.parent or "")
+    return pool is not None and not pool.is_shared
+
+
 def _current(lease: PoolLease, snapshot: Snapshot, record: Record) -> PoolLease:
     ttl = Ttl.of(record.last_spec(lease.set))
     return transitions.observe(lease, snapshot.pods_on(lease.pool), snapshot.now, ttl)
@@ -152,20 +167,22 @@ def _our_pools(
     fleet, now = record.spec, snapshot.now
     calls = {call.pool for call in snapshot.writer.in_the_air(now) if not call.creates}
     adopters = {pool: name for name, spec in fleet.sets.items() for pool in spec.adopt}
-    for name, pool in sorted(snapshot.pools.items()):
-        if name in known:
+    shared: dict[str | None, PoolView] = {}
+    # Shared pools come before their slices, which are ours if they are.
+    for pool in sorted(snapshot.pools.values(), key=lambda it: (not it.is_shared, it.name)):
+        if (name := pool.name) in known:
             yield known[name].view
             continue
-        set_name = pool.set_in(fleet.fleet)
-        if not set_name and name in adopters and not adoption_refusal(fleet, adopters[name], pool):
-            set_name = adopters[name]
+        parent, nodes = shared.get(pool.parent), snapshot.nodes_of.get(name, ())
+        set_name = parent.lease.set if parent else pool.set_in(fleet.fleet)
+        if not set_name and name in adopters:
+            refusal = adoption_refusal(fleet, adopters[name], pool, len(nodes))
+            set_name = None if refusal else adopters[name]
         if set_name is not None:
-            seen = (
-                snapshot.leases.get(name),
-                snapshot.nodes_of.get(name, ()),
-                snapshot.pods_on(name),
-            )
-            yield listed_pool(record, set_name, pool, *seen, now, calls)
+            seen = ((), ()) if pool.is_shared else (nodes, snapshot.pods_on(name))
+            stored = snapshot.leases.get(name)
+            yield (view := listed_pool(record, set_name, pool, stored, *seen, now, calls, parent))
+            shared |= {name: view} if pool.is_shared else {}
 
     unanswered = {call.pool for call in snapshot.writer.in_the_air(now) if call.creates}
     for name in sorted((unanswered & snapshot.leases.keys()) - snapshot.pools.keys()):

@@ -10,7 +10,7 @@ from tpu_pools.planner.admit import admit
 from tpu_pools.planner.allocate import allocate
 from tpu_pools.planner.assemble import assemble, set_plans
 from tpu_pools.planner.at_rest import at_rest
-from tpu_pools.planner.disruption import reclaimed, rolls
+from tpu_pools.planner.disruption import emptied, reclaimed, rolls
 from tpu_pools.planner.disruption.guard import guard
 from tpu_pools.planner.disruption.propose import propose
 from tpu_pools.planner.grow import grow
@@ -44,6 +44,8 @@ def plan(
     # A notice of preemption outranks any reason that would wait for the job.
     notices = reclaimed.propose(fleet, allocation.assignment, verdicts)
     verdicts = verdicts | guard(fleet, notices, options.force)
+    # A shared pool goes once it has no slice, and is to get none.
+    verdicts = verdicts | guard(fleet, emptied.propose(fleet, growth), options.force)
     # The steps that the limits allow, and a reason for each call that they hold back.
     sets = set_plans(fleet, allocation, verdicts, growth, known)
     admitted = admit(fleet, sets.values(), words, options, known)

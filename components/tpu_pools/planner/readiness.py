@@ -80,7 +80,8 @@ def down_at(fleet: FleetSpec, view: PoolView) -> float | None:
     if lease.facts.unready_since is None or lease.facts.ready_at or lease.holder:
         return lease.facts.unready_since
     joined = sum(node.ready or node.starting for node in view.nodes) >= lease.facts.hosts
-    allowed = TIME_TO_START if joined else _TIME_TO_JOIN
+    # GKE calls a pool running once its nodes have joined, and Compute a VM as soon as it boots.
+    allowed = TIME_TO_START if joined or lease.facts.parent else _TIME_TO_JOIN
     return lease.facts.unready_since + min(allowed, patience(fleet, view) or 0)
 
 
@@ -143,7 +144,11 @@ def judged(
     if view.ready and not failure and lease is view.lease:
         return view
     down = _is_down(fleet, view, now)
-    return replace(view, lease=lease, failure=failure, down=down, overdue=overdue)
+    view = replace(view, lease=lease, failure=failure, down=down, overdue=overdue)
+    is_booting = view.running and not (view.nodes or down or failure or view.deleting)
+    if view.pool and view.pool.parent and is_booting:
+        return replace(view, status="PROVISIONING", pool=replace(view.pool, busy=True))
+    return view
 
 
 def _is_preempted(view: PoolView) -> bool:

@@ -12,7 +12,7 @@ from tpu_pools.leasing import transitions
 from tpu_pools.model import reasons
 from tpu_pools.model.plan import Fate, NewPool, Options, PoolPlan, Verdict
 from tpu_pools.model.reasons import Reason, Wording
-from tpu_pools.model.snapshot import FleetTaint, Node, Pool, nodes_by_pool
+from tpu_pools.model.snapshot import FleetTaint, Node, Pool
 from tpu_pools.model.steps import Create, Delete, Step, Update, Verb
 from tpu_pools.model.stored.entry import CREATING, DELETING, UPDATING
 from tpu_pools.model.stored.pool_lease import Applied, Cooling, Facts, Notice, PoolLease, Use
@@ -21,7 +21,7 @@ from tpu_pools.model.views import FleetView, PoolView
 from tpu_pools.planner.disruption import guard
 from tpu_pools.planner.taints import against_patch
 from tpu_pools.planner.updates import with_declared_keys
-from tpu_pools.spec.body import node_pool_body
+from tpu_pools.spec.body import as_shared, node_pool_body
 from tpu_pools.spec.drift import settings_fingerprint
 from tpu_pools.spec.fleet import Limits
 from tpu_pools.spec.names import FLEET_LABEL, POOL_LABEL
@@ -43,21 +43,29 @@ class Steps:
         self._unanswered = {call.pool for call in in_the_air}
         # An update and a delete never race: the update could abandon the pool, and land first.
         self._updating = {call.pool for call in in_the_air if call.updates}
+        self._updating |= {it.name for it in fleet.shared() if _is_being_updated(it)}
+        self._shared = {it.name: it for it in fleet.shared()}
         self._deleting = {call.pool for call in in_the_air if not (call.updates or call.creates)}
-        self._tainted = nodes_by_pool(it for it in fleet.snapshot.nodes if it.taints or it.fence)
+        self._marked = [it for it in fleet.snapshot.nodes if it.taints or it.fence]
         pending = (pod for pod in fleet.snapshot.pods if pod.node is None)
         self._aimed_at = {pool for pod in pending for pool in pod.selected(POOL_LABEL)}
 
-    def is_due(self, plan: PoolPlan) -> bool:
+    def is_due(self, plan: PoolPlan | NewPool) -> bool:
         """Whether the pool has a call that only the limits could hold back."""
+        if isinstance(plan, NewPool):
+            return not plan.parent or self._group_for(plan) is not None
         view, pool = plan.view, plan.view.pool
         if pool is None:
-            return plan.fate is Fate.KEEP and view.index is not None and view.offer is not None
+            return (
+                plan.fate is Fate.KEEP
+                and (again := _again(view)) is not None
+                and self.is_due(again)
+            )
         if pool.busy or self._is_untouchable(plan):
             return False
         if plan.fate is not Fate.DELETE:
             return bool(plan.update.changes) and pool.name not in self._deleting
-        if view.stopping or plan.obstacle or pool.name in self._updating:
+        if view.stopping or plan.obstacle or pool.node_pool in self._updating:
             return False
         if plan.verdict.forced or view.lease.orders.forced:
             return True
@@ -74,18 +82,13 @@ class Steps:
     def _patchable(self, view: PoolView, step: Step) -> Sequence[Node]:
         nodes = [it for it in step.nodes if not against_patch(self._fleet, view, it, step.taints)]
         # An update that is under way may be the one that abandons the pool.
-        updating = view.lease.phase.awaited and view.pool and view.pool.status == "RECONCILING"
-        if updating or view.name in self._updating:
+        if _is_being_updated(view) or view.lease.node_pool in self._updating:
             return [node for node in nodes if step.taints < node.taints]
         return nodes
 
     def _tend(self, plan: PoolPlan, with_call: bool) -> Step:
         view, pool = plan.view, plan.view.pool
-        if pool is None and with_call:
-            # The name is GKE's only idempotency key, so the create is repeated as it was.
-            assert view.index is not None
-            assert view.offer
-            again = NewPool(view.name, view.index, view.offer, view.lease.applied.supersedes)
+        if pool is None and with_call and (again := _again(view)):
             return self.create(view.lease.set, again, reasons.Repeated())
         if pool is None or self._is_untouchable(plan):
             return Step(pool=view.name, set=view.lease.set)
@@ -102,15 +105,19 @@ class Steps:
         fleet = self._fleet.spec
         spec = fleet.sets[set_name]
         leftover, why = self._fleet.snapshot.leases.get(new.name), self._words(reason)
+        group, cools = self._group_for(new), spec.scaling.follows_demand and not new.is_shared
         lease = PoolLease(
             pool=new.name,
             set=set_name,
-            use=Use(cooling=Cooling.NEW if spec.scaling.follows_demand else None),
+            use=Use(cooling=Cooling.NEW if cools else None),
             facts=Facts(
+                incarnation=group and group.rpartition("/")[2],
+                parent=new.parent,
+                is_shared=new.is_shared,
                 zone=new.offer.zone,
                 hosts=spec.shape.hosts,
                 entry=new.offer.key,
-                chips=spec.shape.chips,
+                chips=0 if new.is_shared else spec.shape.chips,
                 waiting_since=self._fleet.now,
             ),
             # An earlier try may be the one that lands, with keys that the spec has since dropped.
@@ -122,27 +129,47 @@ class Steps:
             ),
             origin=replace(leftover.origin, raw={}) if leftover and leftover.origin else None,
         ).calling(CREATING, max(self._fleet.now, leftover.last_stamp if leftover else 0), why)
-        body = node_pool_body(fleet, set_name, new.index, new.offer, self._fleet.snapshot.traits)
+        call = Create({}, new.offer.key, group)
+        if new.index is not None:
+            body = node_pool_body(
+                fleet, set_name, new.index, new.offer, self._fleet.snapshot.traits
+            )
+            call = Create(as_shared(body) if new.is_shared else body, new.offer.key)
         return Step(
             pool=new.name,
             set=set_name,
             verb=Verb.CREATE,
             reason=reason,
             lease=with_declared_keys(fleet, lease, new.index),
-            call=Create(body, new.offer.key),
+            call=call,
         )
 
     def forget(self, lease: PoolLease) -> Step:
         """A pool can be tainted while an update that abandons it is on its way."""
-        pool = self._fleet.snapshot.pools.get(lease.pool)
+        pool = self._fleet.snapshot.pools.get(lease.node_pool)
         abandoned = pool is not None and FLEET_LABEL not in pool.live.labels
-        tainted = self._tainted.get(lease.pool, ()) if abandoned else ()
+        tainted = self._marked_in(lease) if abandoned else ()
         return Step(pool=lease.pool, set=lease.set, nodes=tainted, unfences=True, forget=lease)
+
+    def _marked_in(self, lease: PoolLease) -> list[Node]:
+        return [it for it in self._marked if lease.pool in (it.node_pool, it.name)]
+
+    def _group_for(self, new: NewPool) -> str | None:
+        """None while its shared pool can take no slice."""
+        view = self._shared.get(new.parent or "")
+        if not (view and view.pool and view.running) or view.name in self._updating:
+            return None
+        is_closed = view.adopting or view.deleting or view.lease.is_unreadable or view.pool.unread
+        return None if is_closed else view.pool.group_in(new.offer.zone)
 
     def _is_untouchable(self, plan: PoolPlan) -> bool:
         view = plan.view
         unreadable = view.lease.is_unreadable and not plan.verdict.forced
-        return unreadable or (view.adopting and not self._adopts)
+        return (
+            unreadable
+            or bool(view.pool and view.pool.unread)
+            or (view.adopting and not self._adopts)
+        )
 
     def _keep(self, plan: PoolPlan, pool: Pool, with_call: bool) -> Step:
         view, lease, ours = plan.view, plan.view.lease, plan.fate is not Fate.ABANDON
@@ -179,6 +206,8 @@ class Steps:
             lease = with_declared_keys(
                 self._fleet.spec, lease, view.index, pool if at_rest else None
             )
+        if pool.parent:
+            lease = self._changing_hands(lease, view, ours)
         closed = lease.orders.drained or plan.verdict.evicts
         taints = {
             FleetTaint.DRAINING: draining,
@@ -194,8 +223,7 @@ class Steps:
             kind, value = next(iter(plan.update.changes.items()))  # GKE takes one kind at a time.
             call = Update({kind: value}, pool.body.get("etag", ""))
             if not ours:
-                marked = [node for node in view.nodes if node.taints or node.fence]
-                step = replace(step, nodes=marked, unfences=True)
+                step = replace(step, nodes=self._marked_in(lease), unfences=True)
             lease = lease.calling(UPDATING, self._fleet.now).having(awaited=True)
             return replace(step, verb=verb, lease=lease, call=call)
         if view.returning:
@@ -204,6 +232,13 @@ class Steps:
         if draining and view.stored and (noticed or not view.stored.phase.draining):
             return replace(step, verb=Verb.RETAIN, reason=draining)
         return step
+
+    def _changing_hands(self, lease: PoolLease, view: PoolView, is_ours: bool) -> PoolLease:
+        """No call names a slice that comes or goes with its pool, or that somebody has added."""
+        why = None if is_ours else self._words(reasons.Abandoned())
+        last = lease.phase.call
+        is_news = view.stored is None if is_ours else not last or last.reason != why
+        return lease.calling(UPDATING, self._fleet.now, why) if is_news else lease
 
     def _with_notice(self, lease: PoolLease, verdict: Verdict) -> PoolLease:
         reason = verdict.reason
@@ -276,7 +311,7 @@ class Steps:
                 verb=Verb.DELETE,
                 confirm=view.pool,
                 lease=lease.having(awaited=True),
-                call=Delete(),
+                call=Delete(view.pool.groups[0] if view.pool and view.pool.parent else None),
             )
         return step if view.deleting else replace(step, verb=Verb.DELETE)
 
@@ -293,6 +328,25 @@ class Steps:
             return None
         why = self._words(reasons.PromiseWithdrawn(plan.name, plan.reason))
         return replace(plan.waiter, cancelled=why)
+
+
+def _again(view: PoolView) -> NewPool | None:
+    """The name is the only idempotency key, so an unanswered create is repeated as it was."""
+    lease = view.lease
+    if view.offer is None or (view.index is None and not lease.facts.parent):
+        return None
+    return NewPool(
+        view.name,
+        view.index,
+        view.offer,
+        lease.applied.supersedes,
+        lease.facts.parent,
+        view.is_shared,
+    )
+
+
+def _is_being_updated(view: PoolView) -> bool:
+    return view.lease.phase.awaited and view.status == "RECONCILING"
 
 
 def _step(view: PoolView, lease: PoolLease, taints: frozenset[FleetTaint]) -> Step:

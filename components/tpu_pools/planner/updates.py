@@ -1,45 +1,63 @@
-"""Changes that GKE makes in place: labels, taints, and auto-repair or auto-upgrade.
+"""Changes that GKE makes in place: labels, taints, autoscaling, and auto-repair or auto-upgrade.
 
 An update replaces all of a pool's labels or taints. The lease lists the ones that came from the
 spec, so only those are ever removed; an adopted pool's own stay.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tpu_pools.model.plan import Fate, InPlace
-from tpu_pools.model.reasons import TaintsDeferred, UpdateFailed
+from tpu_pools.model.plan import Fate, InPlace, PoolPlan
+from tpu_pools.model.reasons import Reason, TaintsDeferred, UpdateFailed
 from tpu_pools.model.snapshot import Pool
 from tpu_pools.model.stored.backoff import against_update
 from tpu_pools.model.stored.freeze import Write
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.views import FleetView, PoolView
 from tpu_pools.planner.taints import against_untainting
+from tpu_pools.spec.autoscaling import as_label, autoscaling_of, from_label
 from tpu_pools.spec.body import node_pool_body, pool_labels, pool_taints, upgrade_exclusion
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.labels import CREATE_TIME_LABELS
 from tpu_pools.spec.live import gke_taint, is_exposed_to_upgrades
-from tpu_pools.spec.names import FLEET_LABEL, LEASE_ONLY_TAINT, SET_LABEL
+from tpu_pools.spec.names import (
+    ADOPTED,
+    AUTOSCALING_LABEL,
+    FLEET_LABEL,
+    LEASE_ONLY_TAINT,
+    SET_LABEL,
+    SHARED_LABEL,
+)
 
 _Json = Mapping[str, Any]
 _NOTHING = InPlace()
+_OF_A_TAKE_OVER = SHARED_LABEL, AUTOSCALING_LABEL
 
 
-def in_place(fleet: FleetView, view: PoolView, fate: Fate) -> InPlace:
+def in_place(
+    fleet: FleetView, view: PoolView, fate: Fate, slices: Sequence[PoolPlan] = ()
+) -> InPlace:
+    """`slices` are those of a shared pool. It has their settings, and is updated for them."""
     pool, warning = view.pool, None
-    if pool is None or fate is Fate.DELETE:
+    if pool is None or pool.unread or fate is Fate.DELETE:
         return _NOTHING
     if fate is Fate.ABANDON:
-        if obstacle := against_untainting(fleet, view):
-            return InPlace(obstacle=obstacle)  # Nobody would lift the taints afterwards.
+        # Nobody would lift the taints afterwards.
+        obstacles = (against_untainting(fleet, view), *map(_against_abandoning, slices))
+        if obstacle := next(filter(None, obstacles), None):
+            return InPlace(obstacle=obstacle)
+        if pool.parent or not all(map(_is_let_go, slices)):
+            return _NOTHING
         changes = _abandoning_changes(pool)
-    elif view.lease.set in fleet.declared and (pool.running or view.adopting):
-        # Upkeep is sent first, since the labels end an adoption.
-        changes = _upkeep_changes(fleet, view, pool)
-        changes |= _needed_changes(fleet.spec, view.lease, view.index, pool)
-        if view.in_use and _would_evict(pool, changes):
+    elif view.lease.set in fleet.declared and (pool.running or view.adopting) and not pool.parent:
+        # Upkeep goes before the labels, which end an adoption. They keep GKE's autoscaling.
+        off = {"autoscaling": {"enabled": False}} if _has_a_rival(view, pool) else {}
+        changes = ({} if view.adopting else off) | _upkeep_changes(fleet, view, pool)
+        changes |= _needed_changes(fleet.spec, view, pool) | off
+        users = (it for it in (view, *(each.view for each in slices)) if it.in_use)
+        if _would_evict(pool, changes) and (user := next(users, None)):
             del changes["taints"]
-            warning = TaintsDeferred(view.name, view.lease.user)
+            warning = TaintsDeferred(view.name, user.lease.user)
     else:
         return _NOTHING
     if changes and (frozen := fleet.frozen(view.lease.set, Write.UPDATES)):
@@ -62,15 +80,35 @@ def with_declared_keys(
     return lease.having(labels=tuple(sorted(labels)), taints=tuple(sorted(taints)))
 
 
-def _needed_changes(
-    fleet: FleetSpec, lease: PoolLease, index: int | None, pool: Pool
-) -> dict[str, Any]:
+def _against_abandoning(plan: PoolPlan) -> Reason | None:
+    is_kept = plan.fate is Fate.RETAIN
+    return plan.obstacle or plan.verdict.waits or (plan.view.lease.user if is_kept else None)
+
+
+def _is_let_go(plan: PoolPlan) -> bool:
+    """Whether nothing is left to do for a slice. One that is being created may yet fail."""
+    pool, is_tainted = plan.view.pool, any(node.taints for node in plan.view.nodes)
+    return plan.fate is Fate.ABANDON and pool is not None and not (pool.busy or is_tainted)
+
+
+def _has_a_rival(view: PoolView, pool: Pool) -> bool:
+    """Whether GKE's autoscaler could add nodes that nobody has asked for, and take idle ones."""
+    is_taken_over = view.adopting or pool.is_shared or AUTOSCALING_LABEL in pool.live.labels
+    return is_taken_over and autoscaling_of(pool.body) is not None
+
+
+def _needed_changes(fleet: FleetSpec, view: PoolView, pool: Pool) -> dict[str, Any]:
     """Each kind of setting that is out of date, with its whole new value."""
-    changes: dict[str, Any] = {}
+    lease, changes = view.lease, dict[str, Any]()
     labels = {
         key: value for key, value in pool.live.labels.items() if key not in lease.applied.labels
     }
-    labels |= pool_labels(fleet, lease.set, index)
+    labels |= pool_labels(fleet, lease.set, view.index)
+    if view.adopting:
+        labels = {key: value for key, value in labels.items() if key not in _OF_A_TAKE_OVER}
+        labels |= {SHARED_LABEL: ADOPTED} if pool.is_shared else {}
+        if autoscaling := autoscaling_of(pool.body):
+            labels[AUTOSCALING_LABEL] = as_label(autoscaling)
     # A roll brings these. The old values have to stay, since they are what shows that it is due.
     labels = {key: value for key, value in labels.items() if key not in CREATE_TIME_LABELS}
     labels |= {key: pool.live.labels[key] for key in CREATE_TIME_LABELS if key in pool.live.labels}
@@ -117,8 +155,13 @@ def _would_evict(pool: Pool, changes: _Json) -> bool:
 def _abandoning_changes(pool: Pool) -> dict[str, Any]:
     """The labels go last: they are what makes the pool ours."""
     taints = [taint for taint in _taints(pool) if taint["key"] != LEASE_ONLY_TAINT]
-    labels = {k: v for k, v in pool.live.labels.items() if k not in (FLEET_LABEL, SET_LABEL)}
-    return ({"taints": taints} if taints != _taints(pool) else {}) | {"labels": labels}
+    ours = FLEET_LABEL, SET_LABEL, *_OF_A_TAKE_OVER
+    before = from_label(pool.live.labels.get(AUTOSCALING_LABEL, ""))
+    return {
+        **({"autoscaling": before} if before and not autoscaling_of(pool.body) else {}),
+        **({"taints": taints} if taints != _taints(pool) else {}),
+        "labels": {key: value for key, value in pool.live.labels.items() if key not in ours},
+    }
 
 
 def _taints(pool: Pool) -> list[_Json]:

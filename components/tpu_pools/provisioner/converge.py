@@ -103,7 +103,7 @@ class Run:
         """Send what can be sent, and wait for no operation.
 
         It does wait for pools that are being returned to settle. Otherwise they would stay tainted
-        and billed until somebody else ran a round.
+        and billed until somebody else ran a round. It also waits for a new slice's shared pool.
         """
         with self.provisioner.following():
             return await self._send()
@@ -118,7 +118,8 @@ class Run:
             fruitless = (
                 fruitless + 1 if turned_away and not this.sent and this.results.took_turn else 0
             )
-            if (this.complete and not this.plan.settling) or fruitless > 2:
+            is_soon = this.plan.settling or any(it.is_brief for it in this.plan.held_back.values())
+            if (this.complete and not is_soon) or fruitless > 2:
                 return this
             if self._clock() >= self._deadline:
                 return this

@@ -1,6 +1,8 @@
 """Carrying out one plan. Whatever does not get done is found again by the next round."""
 
 import asyncio
+from collections.abc import Awaitable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 from tpu_pools.errors import CloudError, PermissionDenied, Unavailable
@@ -50,6 +52,7 @@ class Executor:
         self._store, self._turn, self._results = store, turn, results
         # Apart, so that steps which are stuck on their nodes hold up no create.
         self._create_slots, self._other_slots = (asyncio.Semaphore(_AT_ONCE) for _ in range(2))
+        self._slots_for_slices = asyncio.Semaphore(_AT_ONCE)
         self._told: set[SliceRequest] = set()
         self._busy: Busy | None = None
         self._fatal: dict[str, CloudError] = {}
@@ -67,8 +70,8 @@ class Executor:
                 group.create_task(self._cancel(request))
         async with together() as group:
             last_look = LastLook(store.api, snapshot, plan.steps)
-            for step in plan.steps:
-                group.create_task(self._attempt(step, last_look))
+            for steps in _batches(plan.steps):
+                group.create_task(self._attempt(steps, last_look))
         if self._results.refused:
             await store.save(self._with_refusals(notes, snapshot).bounded())
 
@@ -87,22 +90,37 @@ class Executor:
         else:
             self._told.add(request)
 
-    async def _attempt(self, step: Step, last_look: LastLook) -> None:
-        """Errors are collected, not raised: a call in flight is never cancelled for another's."""
-        async with self._create_slots if isinstance(step.call, Create) else self._other_slots:
-            if step.set in self._fatal or self._is_hopeless(step):
+    async def _attempt(self, steps: Sequence[Step], last_look: LastLook) -> None:
+        """Steps that share one call. It names those whose other writes have all succeeded."""
+
+        async def is_prepared(step: Step) -> bool:
+            async with self._slots_for_slices if len(steps) > 1 else nullcontext():
+                return await self._succeeds([step], self._prepare(step, last_look))
+
+        first = steps[0]
+        async with self._create_slots if isinstance(first.call, Create) else self._other_slots:
+            if first.set in self._fatal or self._is_hopeless(first):
                 return
-            try:
-                await self._perform(step, last_look)
-            except Refused as error:
-                self._results.refused.append((step, error.failure))
-            except Unavailable as error:
-                self._busy = error if isinstance(error, Busy) else self._busy
-                self._results.setbacks.append(error)
-            except CloudError as error:
-                self._fatal[step.set] = error
-            else:
-                self._results.done.append(step)
+            async with together() as group:
+                prepared = [group.create_task(is_prepared(step)) for step in steps]
+            ready = [step for step, it in zip(steps, prepared, strict=True) if it.result()]
+            if ready and await self._succeeds(ready, self._finish(ready)):
+                self._results.done += ready
+
+    async def _succeeds(self, steps: Sequence[Step], work: Awaitable[None]) -> bool:
+        """Errors are collected, not raised: a call in flight is never cancelled for another's."""
+        try:
+            await work
+        except Refused as error:
+            self._results.refused += ((step, error.failure) for step in steps)
+        except Unavailable as error:
+            self._busy = error if isinstance(error, Busy) else self._busy
+            self._results.setbacks.append(error)
+        except CloudError as error:
+            self._fatal[steps[0].set] = error
+        else:
+            return True
+        return False
 
     def _is_hopeless(self, step: Step) -> bool:
         return isinstance(step.call, Create) and any(
@@ -110,9 +128,9 @@ class Executor:
             for other, failure in self._results.refused
         )
 
-    async def _perform(self, step: Step, last_look: LastLook) -> None:
+    async def _prepare(self, step: Step, last_look: LastLook) -> None:
         store = self._store
-        if step.call and self._busy:
+        if step.call and self._busy and not step.call.group:
             raise self._busy
         if self._turn.over:
             raise Conflict("the round ran out of time; the next one carries on")
@@ -132,10 +150,12 @@ class Executor:
         if step.start_settling and lease:
             await store.save(lease.having(tainted_at=store.clock.latest()))
         await self._evict(step)
-        if step.call:
-            await self._turn.send(step.pool, step.call)
-        if step.forget:
-            await store.remove(step.forget)
+
+    async def _finish(self, steps: Sequence[Step]) -> None:
+        if call := steps[0].call:
+            await self._turn.send([step.pool for step in steps], call)
+        if steps[0].forget:
+            await self._store.remove(steps[0].forget)
 
     async def _taint(self, step: Step) -> None:
         try:
@@ -177,6 +197,14 @@ class Executor:
             )
             tried.add(where)
         return notes
+
+
+def _batches(steps: Iterable[Step]) -> Iterable[list[Step]]:
+    batches: dict[object, list[Step]] = {}
+    for place, step in enumerate(steps):
+        key = (step.call.group, type(step.call)) if step.call and step.call.group else place
+        batches.setdefault(key, []).append(step)
+    return batches.values()
 
 
 def _entry(step: Step, failure: Failure) -> str:

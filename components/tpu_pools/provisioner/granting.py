@@ -18,12 +18,12 @@ from tpu_pools.errors import CloudError, FleetError, TpuPoolsError, Unavailable
 from tpu_pools.granting.answers import Reply
 from tpu_pools.granting.grants import Grants, grants
 from tpu_pools.kube.api import Conflict
-from tpu_pools.kube.nodes import fence_node, nodes_of
+from tpu_pools.kube.nodes import fence_node, nodes_in
 from tpu_pools.kube.pods import PODS, pods_on
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.leasing.fences import opened, strangers
 from tpu_pools.leasing.holds import Revision, revised, revisions
-from tpu_pools.model.snapshot import Node, Snapshot, pods_by_pool
+from tpu_pools.model.snapshot import Node, Snapshot, nodes_by_pool, pods_by_pool
 from tpu_pools.model.stored.granter import TERM, Granter
 from tpu_pools.model.stored.hold import Hold
 from tpu_pools.model.stored.pool_lease import PoolLease
@@ -169,7 +169,8 @@ class Granting:
         unasked = {(it.lease.set, it.unasked) for it in endings if it.unasked}
         checked = await self._each({key: check(key) for key in sorted(unasked)})
         # A cache can still show the nodes of a pool that has gone with its Lease.
-        fresh = await nodes_of(store.api, [it.lease.pool for it in endings if not it.lease.origin])
+        unleased = (it.lease.node_pool for it in endings if not it.lease.origin)
+        fresh = nodes_by_pool(await nodes_in(store.api, unleased))
         sure = (
             it
             for it in endings

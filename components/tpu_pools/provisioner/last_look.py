@@ -6,10 +6,10 @@ from operator import attrgetter
 
 from tpu_pools.errors import CloudError
 from tpu_pools.kube.api import Conflict, KubeApi
-from tpu_pools.kube.nodes import nodes_of
+from tpu_pools.kube.nodes import nodes_in
 from tpu_pools.kube.pods import pods_on
 from tpu_pools.kube.store import FleetStore
-from tpu_pools.model.snapshot import Snapshot, nodes_by_pool, pods_by_pool
+from tpu_pools.model.snapshot import Snapshot, as_slices, nodes_by_pool, pods_by_pool
 from tpu_pools.model.steps import Step
 
 _BY_NAME = attrgetter("name")
@@ -29,9 +29,8 @@ class LastLook:
 
     def __init__(self, api: KubeApi, snapshot: Snapshot, steps: Iterable[Step]) -> None:
         self._api, self._snapshot = api, snapshot
-        self._pools = {
-            it.pool for it in steps if it.confirm and it.lease and not it.lease.orders.forced
-        }
+        unforced = (it.confirm for it in steps if it.lease and not it.lease.orders.forced)
+        self._pools = {it.name: it.node_pool for it in unforced if it}
         self._lock = asyncio.Lock()
         self._changed: set[str] | CloudError | None = None
 
@@ -51,8 +50,8 @@ class LastLook:
             raise Conflict(f"the nodes or pods of {pool} have changed since they were read")
 
     async def _look(self) -> set[str]:
-        nodes = await nodes_of(self._api, self._pools)
-        every = [node for each in nodes.values() for node in each]
+        found = as_slices(await nodes_in(self._api, self._pools.values()), self._snapshot.pools)
+        nodes = nodes_by_pool(every := [node for node in found if node.pool in self._pools])
         pods = pods_by_pool(await pods_on(self._api, every), every)
         old = [node for node in self._snapshot.nodes if node.pool in self._pools]
         old_nodes, old_pods = nodes_by_pool(old), pods_by_pool(self._snapshot.pods, old)

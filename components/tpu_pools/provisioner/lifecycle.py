@@ -21,6 +21,7 @@ from tpu_pools.planner.declaring import (
 from tpu_pools.planner.goal import Goal
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner.converge import Run
+from tpu_pools.provisioner.placement import check_placement
 from tpu_pools.provisioner.rounds import Provisioner, Round
 from tpu_pools.report.history import declaration
 from tpu_pools.report.outcome import failure_of_up, leftovers, refused_by, warnings_of_up
@@ -38,6 +39,7 @@ async def up(
     `wait` overrides the spec's for this run, and is not recorded.
     """
     wait = spec.wait if wait is None else wait
+    await check_placement(run.provisioner.cloud.gke, spec)
     with run.provisioner.following():
         snapshot = await run.patiently(lambda: _declare(run, spec, token, take_over))
         if wait:
@@ -123,9 +125,11 @@ def _adopts(snapshot: Snapshot, spec: FleetSpec) -> bool:
 
 
 def _adoptions(this: Round, _: Goal) -> dict[str, Reason]:
-    pools = this.plan.pools()
+    changing = (it for it in this.plan.everything() if it.update.changes)
     return {
-        pool.name: BeingUpdated() for pool in pools if pool.view.adopting and pool.update.changes
+        it.name: BeingUpdated()
+        for it in changing
+        if it.view.adopting or "autoscaling" in it.update.changes
     }
 
 
@@ -200,7 +204,7 @@ async def _forget(provisioner: Provisioner, token: str) -> None:
         record = snapshot.record
         if record is None or record.token != token or not record.closing:
             return
-        if left := [pool.name for pool in plan(snapshot, words).pools()]:
+        if left := [pool.name for pool in plan(snapshot, words).everything()]:
             raise Unavailable(f"{', '.join(left)} appeared during the destroy; run it again")
         store = await provisioner.cloud.store()
         async with provisioner.turn(snapshot, record.spec.limits):

@@ -1,26 +1,26 @@
-"""Taking snapshots: a fixed number of reads, and one more for each pool that is in doubt."""
+"""Taking snapshots: a fixed number of reads, and one for each pool that is shared or in doubt."""
 
 import asyncio
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 
 from tpu_pools.errors import FleetError, PermissionDenied
 from tpu_pools.gke.reading import FAILED, Json
 from tpu_pools.kube.claims import ResourceClaims
-from tpu_pools.kube.nodes import GKE_NODES, nodes_of
+from tpu_pools.kube.nodes import GKE_NODES, nodes_in
 from tpu_pools.kube.pods import PODS
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import Damaged
-from tpu_pools.model.snapshot import Pool, ReservationUse, Snapshot, with_noted_pods
+from tpu_pools.model.snapshot import Pool, ReservationUse, Snapshot, as_slices, with_noted_pods
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
 from tpu_pools.planner.doubts import doubts, doubts_of_nodes, doubts_of_pools
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.following import Following
+from tpu_pools.provisioner.slicing import with_slices
 from tpu_pools.spec.fleet import FleetSpec, Limits
 from tpu_pools.spec.values import show
 from tpu_pools.together import together
@@ -68,6 +68,7 @@ class Observer:
             await self._confirm(bodies, asked)
             while True:
                 pools = await self._with_operations(bodies, leases.pools, poll)
+                pools = await with_slices(cloud, pools, specs, leases.pools, only_reads)
                 # Both come after the pools. Otherwise the chips of a pool that has just gone would
                 # seem to be somebody else's, and one that has just come up short of nodes.
                 reservations = group.create_task(
@@ -75,8 +76,8 @@ class Observer:
                 )
                 nodes = await store.caches.read(GKE_NODES)
                 if cached and (behind := doubts_of_nodes(cloud.fleet, bodies, leases.pools, nodes)):
-                    fresh = (await nodes_of(store.api, behind)).values()
-                    nodes = [*(n for n in nodes if n.pool not in behind), *chain(*fresh)]
+                    fresh = await nodes_in(store.api, behind)
+                    nodes = [*(it for it in nodes if it.node_pool not in behind), *fresh]
                 doubted = doubts_of_pools(cloud.fleet, bodies, leases.pools, nodes, adopt) - asked
                 asked |= doubted
                 if not await self._confirm(bodies, doubted):
@@ -94,7 +95,7 @@ class Observer:
             requests=leases.requests,
             granter=leases.granter,
             heartbeats=leases.heartbeats,
-            nodes=nodes,
+            nodes=as_slices(nodes, pools),
             pods=pods.result() or (),
             reservations=reservations.result(),
             traits=traits.result(),
@@ -116,7 +117,7 @@ class Observer:
             requests=leases.requests,
             granter=leases.granter,
             heartbeats=leases.heartbeats,
-            nodes=await store.caches.read(GKE_NODES),
+            nodes=as_slices(await store.caches.read(GKE_NODES), leases.pools),
             pods=await store.caches.read(PODS) if with_pods else (),
         )
         with suppress(FleetError):  # Jobs are served even if these cannot be read.

@@ -28,6 +28,8 @@ from tpu_pools.planner.goal import Goal
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.observer import Observer
+from tpu_pools.provisioner.placement import check_placement
+from tpu_pools.provisioner.slicing import with_slices
 from tpu_pools.report.change import change_of
 from tpu_pools.report.outcome import failure_of_up
 from tpu_pools.report.plan_data import Change
@@ -68,6 +70,7 @@ async def preview(
 ) -> Preview:
     """`token` is None while it is unknown, which is not taken to mean another stack."""
     observer = Observer(cloud)
+    await check_placement(cloud.gke, spec)
     try:
         stored = await observer.snapshot(spec)
     except CloudError as error:
@@ -161,7 +164,7 @@ async def _without_kubernetes(
     cloud: Cloud, observer: Observer, spec: FleetSpec, options: Options, cause: CloudError
 ) -> Preview:
     try:
-        pools = await cloud.gke.pools(lambda _: False)
+        pools = await with_slices(cloud, await cloud.gke.pools(lambda _: False), [spec], {}, False)
         reservations = await observer.reservations([spec])
     except CloudError as error:
         return Preview([f"The plan is unknown: {error}"])

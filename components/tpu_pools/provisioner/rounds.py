@@ -144,7 +144,7 @@ class Provisioner:
 
 def _failures(this: Round) -> Iterator[HistoryEvent]:
     written = {step.pool: step.set for step in this.results.done if step.lease}
-    for view in (pool.view for pool in this.plan.pools() if pool.name in written):
+    for view in (pool.view for pool in this.plan.everything() if pool.name in written):
         about = written[view.name], view.name
         if view.newly_failed and (why := view.lease.facts.failure):
             yield HistoryEvent(this.plan.now, "failed", *about, reason=clipped(why, 300))

@@ -1,11 +1,12 @@
 """A turn with the fleet's writer Lease, and the GKE calls made during it."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from tpu_pools.errors import CloudError, Unavailable
+from tpu_pools.gke import groups
 from tpu_pools.gke.api import Gke
 from tpu_pools.gke.errors import NoAnswer
 from tpu_pools.kube.api import Conflict
@@ -24,6 +25,8 @@ class Turn:
         self.writes = 0
         self.in_doubt = False
         self.unanswered: list[Unanswered] = []
+        self._shared: dict[str, Mapping[str, Pool]] = {}
+        self._reading = asyncio.Lock()
 
     @property
     def over(self) -> bool:
@@ -44,29 +47,54 @@ class Turn:
         """Raises `Conflict` unless a direct read shows the pool that the plan rests on."""
 
         def essentials(pool: Pool) -> tuple[object, ...]:
-            return pool.incarnation, pool.body.get("status"), pool.set_in(self._store.fleet)
+            own = pool.set_in(self._store.fleet)
+            return pool.incarnation, pool.body.get("status"), own, pool.slices
 
-        found = await self._gke.pool(listed.name)
+        if listed.parent or listed.is_shared:
+            found = (await self._with_slices(listed.node_pool)).get(listed.name)
+        else:
+            found = await self._gke.pool(listed.name)
         if found is None or essentials(found) != essentials(listed):
             raise Conflict(f"{listed.name} is not as it was listed")
 
-    async def send(self, pool: str, call: Call) -> None:
+    async def send(self, pools: Sequence[str], call: Call) -> None:
+        """One call, for one pool or for slices of one instance group."""
         if self.over:
             raise Unavailable("the round ran out of time; the next one carries on")
         deadline = asyncio.get_running_loop().time() + self._timeout
+        # A group shows a change only a while after it has been asked.
+        until = self._store.clock.latest() + self._timeout * (2 if call.group else 1)
+        creates, updates = isinstance(call, Create), isinstance(call, Update)
         # Listed before it is sent, so that it is handed on even if this task is cancelled.
-        until = self._store.clock.latest() + self._timeout
-        pending = Unanswered(pool, isinstance(call, Create), until, isinstance(call, Update))
-        self.unanswered.append(pending)
-        self.writes += 1
+        pending = [Unanswered(pool, creates, until, updates) for pool in pools]
+        self.unanswered += pending
         try:
-            await self._gke.send(pool, call, deadline)
+            if call.group:
+                change = groups.create if creates else groups.delete
+                await change(self._gke, call.group, pools, deadline)
+            else:
+                self.writes += 1
+                await self._gke.send(pools[0], call, deadline)
         except NoAnswer:
             raise
         except CloudError:
-            self.unanswered.remove(pending)
+            self._answered(pending)
             raise
-        self.unanswered.remove(pending)
+        self._answered(pending)
+
+    def _answered(self, calls: Iterable[Unanswered]) -> None:
+        answered = set(calls)
+        self.unanswered = [it for it in self.unanswered if it not in answered]
+
+    async def _with_slices(self, name: str) -> Mapping[str, Pool]:
+        """One read serves all the slices of a pool."""
+        async with self._reading:
+            if name not in self._shared:
+                pool = await self._gke.pool(name)
+                self._shared[name] = (
+                    groups.shared(pool, await groups.slices_of(self._gke, pool)) if pool else {}
+                )
+        return self._shared[name]
 
 
 class Turns:

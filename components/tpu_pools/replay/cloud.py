@@ -25,7 +25,7 @@ class Timings:
 
 class ModelCloud:
     def __init__(self, fleet: FleetSpec, timings: Timings) -> None:
-        self.record, self._timings = Record(token="replay", spec=fleet), timings
+        self.record, self._timings = Record(token="replay", spec=_unshared(fleet)), timings
         self._notes = Notes()
         offers = (offer for name in fleet.sets for offer in fleet.offers(name))
         self._reservations = {offer.budget: _BOUNDLESS for offer in offers if offer.budget}
@@ -92,3 +92,11 @@ class ModelCloud:
             del self.nodes[name]
         if step.forget:
             del self.leases[name]
+
+
+def _unshared(fleet: FleetSpec) -> FleetSpec:
+    """Which pool a slice is in changes neither a wait nor a cost here."""
+    if not fleet.shares_pools:
+        return fleet
+    sets = {name: it.model_copy(update={"slices_per_pool": 1}) for name, it in fleet.sets.items()}
+    return FleetSpec.parse(fleet.to_wire() | {"sets": sets})

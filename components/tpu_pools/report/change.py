@@ -33,9 +33,9 @@ def change_of(fleet: FleetSpec, plan: Plan, without_change: Plan) -> Change:
 
 def eventual(each: SetPlan) -> int:
     """How many pools the set will have."""
-    deleted = (pool.reason for pool in each.having(Fate.DELETE) if pool.reason)
+    deleted = (it.reason for it in each.pools if it.fate is Fate.DELETE and it.reason)
     rolling = sum(why.is_replaced and why.still_counts for why in deleted)
-    staying = sum(map(_counts, (*each.having(Fate.KEEP), *each.having(Fate.RETAIN))))
+    staying = sum(_counts(it) for it in each.pools if it.fate in (Fate.KEEP, Fate.RETAIN))
     surge = sum(bool(it.supersedes) for it in each.creates) + len(_superseded(each))
     return staying + rolling + len(each.creates) + each.deferred - surge
 

@@ -23,6 +23,8 @@ class LeaseStatus:
     """None if it lasts for as long as a Workload or a ProvisioningRequest does."""
     draining: bool
     team: str = DEFAULT_TEAM
+    slices: Sequence[str] = ()
+    """The same as `pools`, except that in a shared pool each is a node."""
 
 
 def lease_statuses(snapshot: Snapshot) -> list[LeaseStatus]:
@@ -37,7 +39,8 @@ def lease_statuses(snapshot: Snapshot) -> list[LeaseStatus]:
             LeaseStatus(
                 set=set_name,
                 holder=holder,
-                pools=sorted((lease.pool for lease in own), key=by_number),
+                pools=sorted({lease.node_pool for lease in own}, key=by_number),
+                slices=sorted((lease.pool for lease in own), key=by_number),
                 priority=max(hold.priority for hold in holds),
                 age=max(0.0, now - min(hold.since for hold in holds)),
                 expires_in=left if math.isfinite(left := min(ends) - now) else None,

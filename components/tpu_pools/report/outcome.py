@@ -18,9 +18,9 @@ def leftovers(each: SetPlan, now: float) -> dict[str, str]:
     """The pools that a set should be rid of and is not, with what is in the way."""
     found = {pool.name: holding(pool, now) for pool in each.having(Fate.RETAIN)}
     found |= {p.name: words(p.obstacle or BeingDeleted()) for p in each.having(Fate.DELETE)}
-    found |= {pool.name: wanted_back(pool) for pool in each.pools if pool.is_paused}
+    found |= {pool.name: wanted_back(pool) for pool in each.everything if pool.is_paused}
     if each.left_alone and each.spec is None:
-        found |= dict.fromkeys((pool.name for pool in each.pools), words(each.left_alone))
+        found |= dict.fromkeys((pool.name for pool in each.everything), words(each.left_alone))
     for pool in each.having(Fate.ABANDON):
         found[pool.name] = words(pool.obstacle) if pool.obstacle else "still being abandoned"
         if isinstance(pool.obstacle, UpdateFailed):
@@ -66,7 +66,7 @@ def warnings_of_up(snapshot: Snapshot, plan: Plan) -> Iterator[str]:
         if each.running < each.target.pools and (causes := shortfall(each)):
             reasons = "; ".join(dict.fromkeys(causes.values()))
             yield f"set {each.name} has {each.running} of {each.target.pools} pools: {reasons}"
-        if stale := [(p.name, p.update.obstacle) for p in each.pools if p.update.obstacle]:
+        if stale := [(p.name, p.update.obstacle) for p in each.everything if p.update.obstacle]:
             first = f"{stale[0][0]}: {words(stale[0][1])}"
             yield f"set {each.name} has {counted(len(stale))} not updated in place; {first}"
         for pool in each.pools:

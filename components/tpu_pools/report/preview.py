@@ -1,5 +1,6 @@
 """A plan in words, for previews."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from tpu_pools.report.plan_data import Action, Change
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.body import ClusterTraits, node_pool_body
 from tpu_pools.spec.fleet import FleetSpec
-from tpu_pools.spec.names import by_number
+from tpu_pools.spec.names import AUTOSCALING_LABEL, by_number
 from tpu_pools.spec.prices import PRICES_AS_OF
 from tpu_pools.spec.values import counted
 
@@ -42,9 +43,11 @@ def describe_sets(plan: Plan, without_change: Plan) -> list[str]:
         if groups or short > 0 or _is_pinned(each):
             running = sum(pool.view.running for pool in each.pools)
             shape = f" ({each.spec.shape.name})" if each.spec else ""
-            basis = words(each.target.basis)
-            lines.append(f"{name}{shape}: {running} → {each.target.pools} pools; {basis}")
-            lines += (f"  {verb} {_names(pools)}{why}" for (verb, why), pools in groups.items())
+            basis, noun = words(each.target.basis), "slices" if _shares(each) else "pools"
+            lines.append(f"{name}{shape}: {running} → {each.target.pools} {noun}; {basis}")
+            lines += (
+                f"  {verb} {_names(pools, each)}{why}" for (verb, why), pools in groups.items()
+            )
         if groups and (surge := _surge(each)):
             lines.append(f"  surge: {surge}")
         if short > 0:
@@ -57,9 +60,11 @@ def actions_of(plan: Plan) -> list[Action]:
     """One for each pool that the preview names, and one for each create that is deferred."""
     found = []
     for name, each in sorted(plan.sets.items()):
-        reasons = {pool.name: pool.reason for pool in each.pools}
+        reasons = {pool.name: pool.reason for pool in each.everything}
         growth = Targeted(each.target.pools, each.target.basis)
-        for pool in [*(new.name for new in each.creates), *[None] * each.deferred]:
+        # A slice of a shared pool gets its name only as it is created.
+        names = (None if new.parent else new.name for new in (*each.new_shared, *each.creates))
+        for pool in [*names, *[None] * each.deferred]:
             found.append(Action("create", name, pool, words(growth), growth.kind))
         for pool, verb, rest in _of_existing(each, plan.now):
             why = reasons[pool]
@@ -77,6 +82,7 @@ def for_new_pools_only(old: FleetSpec, new: FleetSpec, plan: Plan) -> Iterator[s
         bodies = (
             node_pool_body(it, name, 0, new.offers(name)[0], ClusterTraits()) for it in (old, new)
         )
+        staying += plan.sets[name].shared
         updated = {kind for pool in staying for kind in pool.update.changes} | {"labels", "taints"}
         if paths := [
             path for path in _differences(*bodies) if path.partition(".")[0] not in updated
@@ -108,7 +114,11 @@ def _is_pinned(each: SetPlan) -> bool:
 
 def _lines(each: SetPlan, now: float) -> Iterator[tuple[str, str, str]]:
     """(pool, verb, the rest of the line)."""
-    for new in each.creates:
+    yield from ((new.name, "create", f" on {new.offer.key}, empty") for new in each.new_shared)
+    slices = Counter((new.parent, new.offer.key) for new in each.creates if new.parent)
+    for (parent, entry), count in slices.items():
+        yield f"{counted(count, 'slice')} in {parent}", "create", f" on {entry}"
+    for new in (it for it in each.creates if not it.parent):
         successor = f", to take the place of {new.supersedes}" if new.supersedes else ""
         yield new.name, "create", f" on {new.offer.key}{successor}"
     if each.deferred:
@@ -118,10 +128,10 @@ def _lines(each: SetPlan, now: float) -> Iterator[tuple[str, str, str]]:
 
 def _of_existing(each: SetPlan, now: float) -> Iterator[tuple[str, str, str]]:
     shrinks = any(isinstance(pool.reason, Unneeded) for pool in each.having(Fate.DELETE))
-    for pool in each.pools:
+    for pool in (*each.shared, *each.pools):
         if action := _action(pool, now):
             yield pool.name, *action
-        elif shrinks and pool.view.in_use:
+        elif shrinks and pool.view.in_use and not pool.view.is_shared:
             yield pool.name, "keep", f", {holding(pool, now)}"
 
 
@@ -140,9 +150,17 @@ def _action(pool: PoolPlan, now: float) -> tuple[str, str] | None:
         repairs = isinstance(pool.reason, Unusable | Unready) and not view.deleting
         return "repair" if repairs else "delete", f": {why}{evicts}"
     if pool.fate is Fate.ABANDON:
-        return "abandon", ": the pool stays, without the fleet's labels"
+        if view.lease.facts.parent:
+            return "abandon", ", with the pool"
+        back = ""
+        if view.pool and AUTOSCALING_LABEL in view.pool.live.labels:
+            back = "; GKE's autoscaling is turned back on"
+        return "abandon", f": the pool stays, without the fleet's labels{back}"
     if view.adopting:
         then = f"; then delete it when idle, since {why}" if pool.reason else ""
+        if view.lease.facts.parent:
+            return "adopt", f", with the pool{then}"
+        then += "; GKE's autoscaling is turned off" if "autoscaling" in pool.update.changes else ""
         upkeep = pool.update.changes.keys() & {"management", "maintenancePolicy"}
         what = "labels and upgrade or repair settings" if upkeep else "labels"
         return "adopt", f": {what} change in place, and no node is re-created{then}"
@@ -155,11 +173,20 @@ def _action(pool: PoolPlan, now: float) -> tuple[str, str] | None:
     return ("wait for", "") if view.creating else None
 
 
-def _names(pools: Sequence[str]) -> str:
+def _shares(each: SetPlan) -> bool:
+    return bool(each.shared or (each.spec and each.spec.slices_per_pool > 1))
+
+
+def _names(pools: Sequence[str], each: SetPlan) -> str:
     pools = sorted(pools, key=by_number)
     if len(pools) <= _NAMES_SHOWN:
         return ", ".join(pools)
-    return f"{len(pools)} pools ({pools[0]} … {pools[-1]})"
+    noun = (
+        "slices"
+        if any(it.name == pools[0] and it.view.lease.facts.parent for it in each.pools)
+        else "pools"
+    )
+    return f"{len(pools)} {noun} ({pools[0]} … {pools[-1]})"
 
 
 def _totals(change: Change) -> str:

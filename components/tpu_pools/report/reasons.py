@@ -8,7 +8,7 @@ from tpu_pools.model import reasons as r
 from tpu_pools.model.reasons import Reason
 from tpu_pools.model.stored.backoff import Cause
 from tpu_pools.spec.durations import format_duration
-from tpu_pools.spec.names import TOPOLOGY_LABEL
+from tpu_pools.spec.names import PLACEMENT_POLICY_LABEL, TOPOLOGY_LABEL
 from tpu_pools.spec.values import clipped, counted
 
 Kind = TypeVar("Kind", bound=Reason)
@@ -124,6 +124,7 @@ _say(r.Superseded, lambda it: f"{it.by} takes its place")
 _say(r.Outdated, lambda it: "; ".join(map(words, it.changes)))
 _say(r.Removed, lambda it: "the fleet is being destroyed" if it.closing else "its set is removed")
 _say(r.Abandoned, "its deletionPolicy is abandon")
+_say(r.Emptied, "it has no slice left")
 _say(r.Evicting, lambda it: f"{words(it.reason)}; forced, evicting {words(it.user)}")
 
 # What is wrong with a pool.
@@ -204,12 +205,24 @@ _say(
     lambda it: f"waiting for limits.writesPerMinute, {it.writes_per_minute}, to allow it",
 )
 _say(r.OperationsFull, lambda it: f"waiting for limits.operations, {it.operations}, to allow it")
+_say(r.CallsFull, lambda it: f"waiting, since one round changes at most {it.slices:,} slices")
+_say(r.AwaitingPool, lambda it: f"waiting for its pool, {it.pool}")
+_say(r.Sharing, lambda it: f"it is shared by {counted(it.slices, 'slice')}; ask about one of them")
+_say(
+    r.Unread,
+    lambda it: f"{it.pool} is left alone: {it.error}. Grant the right, or run `pulumi up`",
+)
 _say(r.NoSetFits, lambda it: f"it asks for {counted(it.chips, 'chip')}, and fits no set")
 _say(r.OtherChips, lambda it: f"it asks for {it.asked} chips, and a host has {it.host}")
-_say(
-    r.Unselected,
-    lambda it: f"it selects on {it.key}, which is {it.value or 'not set'} there",
-)
+
+
+def _unselected(it: r.Unselected) -> str:
+    text = f"it selects on {it.key}, which is {it.value or 'not set'} there"
+    fix = "; name that as the set's workloadPolicy" if it.key == PLACEMENT_POLICY_LABEL else ""
+    return f"{text}, and not {clipped(' or '.join(it.wanted), 200)}{fix}" if it.wanted else text
+
+
+_say(r.Unselected, _unselected)
 _say(r.TaintNotTolerated, lambda it: f"it does not tolerate the taint {it.key}")
 _say(r.AimedAtPools, lambda it: f"it can only run on {clipped(', '.join(it.pools), 200)}")
 _say(

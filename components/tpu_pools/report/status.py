@@ -52,6 +52,8 @@ class PoolStatus:
     """Whether GKE may upgrade it, and so restart it, at a time of its own choosing."""
     end_of_support: str | None = None
     """The date after which GKE upgrades it in any case."""
+    node_pool: str = ""
+    """The GKE pool that it is, or is one node of."""
 
     @property
     def idle(self) -> bool:
@@ -300,6 +302,7 @@ def _pool(fleet: FleetSpec, pool: PoolPlan, ends: Mapping[str, str], now: float)
         version=view.pool.body.get("version") if view.pool else None,
         auto_upgrade=is_exposed_to_upgrades(view.pool.body) if view.pool else None,
         end_of_support=ends.get(view.pool.minor_version) if view.pool else None,
+        node_pool=lease.node_pool,
     )
 
 

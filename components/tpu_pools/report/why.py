@@ -100,7 +100,7 @@ class Explainer:
         if missing := self._plan.missing.get(name):
             yield Explained.of(missing)
         for each in self._plan.sets.values():
-            for pool in (pool for pool in each.pools if pool.name == name):
+            for pool in (pool for pool in each.everything if pool.name == name):
                 yield from (Explained.of(it, each.name, lead) for lead, it in self._of(pool, each))
 
     def _of(self, pool: PoolPlan, each: SetPlan) -> Iterator[tuple[str, Reason]]:
@@ -118,6 +118,8 @@ class Explainer:
             yield "", r.Drained()
         if view.creating:
             yield "", r.BeingCreated()
+        elif view.pool and view.pool.slices is not None:
+            yield "", r.Sharing(view.pool.slices)
         elif view.running and not view.ready:
             yield "", short_of_hosts(lease, view.nodes)
         elif not (pool.reason or lease.is_held or each.left_alone):

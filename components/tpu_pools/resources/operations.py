@@ -207,7 +207,7 @@ def _outputs(last: Plan) -> Props:
 
 def _set_outputs(each: SetPlan) -> dict[str, Any]:
     staying = [pool.view for pool in each.pools if pool.fate is not Fate.DELETE]
-    names = [*(view.name for view in staying), *(new.name for new in each.creates)]
+    names = {it.lease.node_pool for it in staying} | {it.parent or it.name for it in each.creates}
     return {
         "target": each.target.pools,
         "running": each.running,

@@ -83,7 +83,7 @@ def _numbers(this: Round) -> dict[str, int]:
         "target": sum(each.target.pools for each in sets),
         "creating": sum(each.creating + len(each.creates) for each in sets),
         "deleting": sum(len(each.having(Fate.DELETE)) for each in sets),
-        "updating": sum(bool(pool.update.changes) for pool in this.plan.pools()),
+        "updating": sum(bool(pool.update.changes) for pool in this.plan.everything()),
     }
 
 

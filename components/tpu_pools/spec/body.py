@@ -73,11 +73,18 @@ def node_pool_body(
     if taints := pool_taints(fleet, set):
         body["config"]["taints"] = [gke_taint(taint) for taint in taints]
     if spec.shape.multi_host:
-        policy = workload_policy_name(fleet, set)
         # GKE accepts COMPACT on a slice that needs a workload policy, and then fails the pool.
-        placement = {"type": "COMPACT"} if policy is None else {"policyName": policy}
+        placement = {} if spec.shape.needs_workload_policy else {"type": "COMPACT"}
+        if (policy := workload_policy_name(fleet, set)) is not None:
+            placement["policyName"] = policy
         body["placementPolicy"] = {**placement, "tpuTopology": spec.shape.topology}
     return merge(body, _capacity_fields(offer, spec.shape))
+
+
+def as_shared(body: dict[str, Any]) -> dict[str, Any]:
+    """The pool starts empty, and each node that it is given is a slice."""
+    labels = {names.SHARED_LABEL: names.MADE}
+    return merge(body, {"initialNodeCount": 0, "config": {"labels": labels}})
 
 
 def upgrade_exclusion(enabled: bool) -> dict[str, Any]:
@@ -156,7 +163,7 @@ def node_labels(fleet: FleetSpec, set: str, offer: Offer) -> dict[str, str]:
         "gke-flex-start": "true" if offer.type == "flex-start" else None,
         "placement-policy-name": workload_policy_name(fleet, set),
         "gke-accelerator-count": str(shape.chips_per_host),
-        "machine-family": GENERATIONS[shape.generation].reservation_family,
+        "machine-family": shape.family,
         "gke-os-distribution": "cos",
         "gke-container-runtime": "containerd",
     }
@@ -194,10 +201,8 @@ def node_selector(fleet_name: str, set: str, shape: Shape) -> dict[str, str]:
 
 
 def workload_policy_name(fleet: FleetSpec, set: str) -> str | None:
-    """The Compute workload policy that the set's pools name, if their shape needs one."""
+    """The Compute policy that the set's pools name, if any."""
     spec = fleet.sets[set]
-    if not spec.shape.needs_workload_policy:
-        return None
-    if spec.workload_policy is not None:
+    if spec.workload_policy is not None or not spec.shape.needs_workload_policy:
         return spec.workload_policy
     return names.default_workload_policy(fleet.fleet, spec.shape.topology)

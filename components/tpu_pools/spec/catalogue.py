@@ -1,7 +1,7 @@
 """The TPU generations. Everything known about a shape follows from one entry here."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tpu_pools.spec.values import show, suggest, text
 
@@ -21,11 +21,7 @@ class Generation:
     ici_resiliency: bool = False  # On slices of one 4x4x4 cube or more.
     needs_workload_policy: bool = False
     needs_hyperdisk: bool = False
-
-    @property
-    def reservation_family(self) -> str:
-        """The accelerator type that Compute reports for a reservation of these chips."""
-        return self.machine_types[4].partition("-")[0]
+    is_single_host: bool = False
 
 
 _ALL = (
@@ -69,7 +65,7 @@ _ALL = (
     ),
     Generation(
         name="v6e",
-        prefixes=("v6e",),
+        prefixes=("v6e", "trillium"),
         count_per_chip=1,
         dimensions=2,
         gke_accelerator="tpu-v6e-slice",
@@ -90,7 +86,7 @@ _ALL = (
     ),
     Generation(
         name="tpu7x",
-        prefixes=("tpu7x", "7x", "v7x"),
+        prefixes=("tpu7x", "7x", "v7x", "ironwood"),
         count_per_chip=2,
         dimensions=3,
         gke_accelerator="tpu7x",
@@ -106,8 +102,17 @@ _ALL = (
 )
 
 GENERATIONS = {generation.name: generation for generation in _ALL}
+_V5E_DEVICE = replace(
+    GENERATIONS["v5e"],
+    gke_accelerator="tpu-v5-lite-device",
+    machine_types={chips: f"ct5l-hightpu-{chips}t" for chips in (1, 4, 8)},
+    is_single_host=True,
+)
+_VARIANTS = (_V5E_DEVICE, replace(GENERATIONS["tpu7x"], machine_types={4: "tpu7x-ultranet-4t"}))
+"""A generation's other machines, which a set gets only by naming them."""
 BY_PREFIX = {prefix: g for g in _ALL for prefix in (*g.prefixes, g.gke_accelerator)}
-BY_MACHINE_TYPE = {machine: g for g in _ALL for machine in g.machine_types.values()}
+BY_PREFIX[_V5E_DEVICE.gke_accelerator] = _V5E_DEVICE
+BY_MACHINE_TYPE = {it: g for g in (*_ALL, *_VARIANTS) for it in g.machine_types.values()}
 
 
 def generation_name(value: object) -> str:

@@ -27,6 +27,7 @@ _NEVER_RECREATE = {
     ("nodeDrainConfig",),
     ("upgradeSettings",),
     ("networkConfig", "createPodRange"),
+    ("config", "hostMaintenancePolicy"),
     ("config", "resourceLabels"),
     ("config", "resourceManagerTags"),
     ("config", "tags"),

@@ -84,6 +84,10 @@ class FleetSpec(Spec):
         default_factory=dict, description="USD per chip-hour, by generation and kind of capacity."
     )
 
+    @property
+    def shares_pools(self) -> bool:
+        return any(each.slices_per_pool > 1 for each in self.sets.values())
+
     def offers(self, set: str) -> tuple[Offer, ...]:
         """The set's capacity entries, resolved, in order of preference."""
         return self.remember(FleetSpec._resolve_offers, set)

@@ -26,11 +26,12 @@ class LivePool:
 
     def fits(self, offer: Offer) -> bool:
         """Whether the pool has the offer's zone and capacity."""
-        return (
-            self.zones == (offer.zone,)
-            and self.capacity == offer.type
-            and self.reservation == offer.reservation
-        )
+        return len(self.zones) == 1 and self.covers(offer)
+
+    def covers(self, offer: Offer) -> bool:
+        """Likewise, in any of its zones."""
+        source = self.capacity, self.reservation
+        return offer.zone in self.zones and source == (offer.type, offer.reservation)
 
 
 def read_pool(body: Mapping[str, Any], project: str) -> LivePool:
@@ -70,6 +71,12 @@ def read_shape(body: Mapping[str, Any]) -> Shape | None:
     if (scaling := body.get("autoscaling", {})).get("enabled"):
         nodes = max(scaling.get("maxNodeCount", 0), scaling.get("totalMaxNodeCount", 0))
     return shape if nodes <= shape.hosts and len(body.get("locations", ())) <= 1 else None
+
+
+def of_one_node(body: Mapping[str, Any]) -> dict[str, Any]:
+    """The body of a single-host pool, as it would be if it had just one of its nodes."""
+    zones = body.get("locations", [])[:1]
+    return {**body, "initialNodeCount": 1, "autoscaling": {}, "locations": zones}
 
 
 def _reservation(affinity: Mapping[str, Any], project: str) -> ReservationRef | None:

@@ -25,11 +25,12 @@ OPEN_FIELDS: dict[Path, list[str]] = {
     ("config",): """
         advancedMachineFeatures bootDisk bootDiskKmsKey confidentialNodes consolidationDelay
         containerdConfig diskSizeGb diskType enableConfidentialStorage
-        ephemeralStorageLocalSsdConfig fastSocket gcfsConfig gvnic imageType kubeletConfig labels
-        linuxNodeConfig localNvmeSsdBlockConfig localSsdCount localSsdEncryptionMode loggingConfig
-        maxRunDuration metadata minCpuPlatform oauthScopes resourceLabels resourceManagerTags
-        sandboxConfig secondaryBootDisks secondaryBootDiskUpdateStrategy serviceAccount
-        shieldedInstanceConfig storagePools tags taintConfig taints workloadMetadataConfig
+        ephemeralStorageLocalSsdConfig fastSocket gcfsConfig gvnic hostMaintenancePolicy imageType
+        kubeletConfig labels linuxNodeConfig localNvmeSsdBlockConfig localSsdCount
+        localSsdEncryptionMode loggingConfig maxRunDuration metadata minCpuPlatform oauthScopes
+        resourceLabels resourceManagerTags sandboxConfig secondaryBootDisks
+        secondaryBootDiskUpdateStrategy serviceAccount shieldedInstanceConfig storagePools tags
+        taintConfig taints workloadMetadataConfig
     """.split(),  # noqa: SIM905
 }
 

@@ -35,6 +35,8 @@ __all__ = ["Job", "PoolSet", "Taint"]
 
 DeletionPolicy = Literal["delete", "abandon", "prevent"]
 _DELETION_POLICIES = get_args(DeletionPolicy)
+MOST_SLICES_PER_POOL = 1000
+"""GKE's limit on a pool's nodes in one zone."""
 
 _account = matching(r"default|[^@\s]+@[^@\s]+", "a service account", "give its email address")
 _kms_key = matching(
@@ -103,6 +105,9 @@ class PoolSet(Spec):
     )
     scaling: Annotated[ScalingPolicy, ReadsNested(parse_policy)] = Field(
         description="Give the policy that sizes the set, such as {policy: fixed, size: 4}."
+    )
+    slices_per_pool: Annotated[int, Range(1, MOST_SLICES_PER_POOL)] = Field(
+        default=1, description="How many single-host slices may share one GKE node pool."
     )
     priority: Annotated[int, Range(-(10**9), 10**9)] = Field(
         default=0, description="The higher set wins a shared reservation."
@@ -179,7 +184,9 @@ class PoolSet(Spec):
     workload_policy: (
         Annotated[str, Reads(or_deferred(dns_name("a workload policy's name", 63))), AS_STRING]
         | None
-    ) = Field(default=None, description="The Compute workload policy of a multi-host tpu7x set.")
+    ) = Field(
+        default=None, description="The Compute workload or placement policy of a multi-host set."
+    )
     location_hint: _LabelValue | None = Field(
         default=None, description="The node label cloud.google.com/gke-location-hint."
     )
@@ -204,6 +211,7 @@ class PoolSet(Spec):
             zone: str | None = None,
             capacity: "_Entry | Sequence[_Entry]",
             scaling: ScalingPolicy | Mapping[str, object],
+            slices_per_pool: int = 1,
             priority: int = 0,
             preemption: Preemption | Mapping[str, object] | None = None,
             return_to_preferred: bool = False,

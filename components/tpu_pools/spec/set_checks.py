@@ -26,12 +26,22 @@ def _shape(spec: "PoolSet") -> Iterator[Problem]:
 
 
 def _workload_policy(spec: "PoolSet") -> Iterator[Problem]:
-    if spec.workload_policy is not None and not spec.shape.needs_workload_policy:
+    if spec.workload_policy is not None and not spec.shape.multi_host:
         yield Problem(
             "workloadPolicy",
             f"{show(spec.workload_policy)} has no use on {spec.shape.name};"
-            " only multi-host tpu7x slices take one, so remove it",
+            " only multi-host slices take one, so remove it",
         )
+
+
+def _slices_per_pool(spec: "PoolSet") -> Iterator[Problem]:
+    against = {
+        f"{spec.shape.name}, whose {spec.shape.hosts} hosts need a pool": spec.shape.multi_host,
+        "flex-start, whose nodes GKE makes": any(it.type == "flex-start" for it in spec.capacity),
+        "job, which ties pools to replicas": spec.job is not None,
+    }
+    if spec.slices_per_pool > 1 and (what := next(filter(against.get, against), None)):
+        yield Problem("slicesPerPool", f"{spec.slices_per_pool} cannot go with {what}; remove it")
 
 
 def _disk(spec: "PoolSet") -> Iterator[Problem]:
@@ -107,6 +117,7 @@ def _resource_labels(spec: "PoolSet") -> Iterator[Problem]:
 SET_CHECKS = (
     _shape,
     _workload_policy,
+    _slices_per_pool,
     _disk,
     _ttl,
     _room_for_minimum,

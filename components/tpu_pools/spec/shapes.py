@@ -37,6 +37,11 @@ class Shape:
         return self.hosts > 1
 
     @property
+    def family(self) -> str:
+        """The accelerator type that Compute reports for a reservation of these chips."""
+        return self.machine_type.partition("-")[0]
+
+    @property
     def needs_workload_policy(self) -> bool:
         return self.multi_host and GENERATIONS[self.generation].needs_workload_policy
 
@@ -68,6 +73,8 @@ def resolve_shape(
         generation, chips, sides = BY_MACHINE_TYPE[machine], None, None
     else:
         raise ShapeError("is required. Name a slice, such as v5p-128, or give a machineType.")
+    if machine is not None and BY_MACHINE_TYPE[machine].name == generation.name:
+        generation = BY_MACHINE_TYPE[machine]
     per_host = _chips_per_host(generation, machine)
 
     if topology is not None:
@@ -95,7 +102,8 @@ def resolve_shape(
 def topologies(generation: Generation) -> tuple[Sides, ...]:
     """Every topology of a generation, by chips, and the most compact first among equals."""
     if generation.dimensions == 2:
-        return _FLAT
+        is_networked = not generation.is_single_host
+        return tuple(it for it in _FLAT if prod(it) in generation.machine_types or is_networked)
     most = generation.max_chips
     cubic = [
         (a, b, c)
@@ -158,7 +166,8 @@ def _read_topology(generation: Generation, topology: str, key: str) -> Sides:
 
 
 def _default_topology(generation: Generation, chips: int) -> Sides:
-    sides = next(sides for sides in topologies(generation) if prod(sides) == chips)
+    if not (sides := next((it for it in topologies(generation) if prod(it) == chips), None)):
+        raise _cannot_form(generation, _name(generation, chips))
     if chips > generation.max_named_chips:
         raise ShapeError(
             f"{_name(generation, chips)} has no agreed topology; add one, such as {_spell(sides)}"
@@ -178,7 +187,9 @@ def _chips_per_host(generation: Generation, machine: str | None) -> int | None:
 
 def _build(generation: Generation, sides: Sides, per_host: int | None) -> Shape:
     chips = prod(sides)
-    usual = min(chips, _USUAL_HOST)
+    if sides not in topologies(generation):
+        raise _cannot_form(generation, _spell(sides))
+    usual = chips if generation.is_single_host else min(chips, _USUAL_HOST)
     per_host = per_host or usual
     if per_host not in (usual, chips):
         raise ShapeError(
@@ -196,6 +207,11 @@ def _build(generation: Generation, sides: Sides, per_host: int | None) -> Shape:
         chips_per_host=per_host,
         gke_accelerator=generation.gke_accelerator,
     )
+
+
+def _cannot_form(variant: Generation, slice: str) -> ShapeError:
+    machines = " or ".join(variant.machine_types.values())
+    return ShapeError(f"{machines} cannot form a {slice} slice; leave it out", "machineType")
 
 
 def _name(generation: Generation, chips: int) -> str:

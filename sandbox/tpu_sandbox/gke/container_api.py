@@ -17,7 +17,7 @@ class ContainerApi:
         self._updates = updates
 
     def answer(
-        self, method: str, project: str, location: str, rest: list[str], body: Json | None
+        self, api: str, method: str, project: str, location: str, rest: list[str], body: Json | None
     ) -> tuple[str, Json]:
         """The reply, with the name of its message type."""
         cluster = self._state.cluster
@@ -34,10 +34,12 @@ class ContainerApi:
             case _, ["clusters", name, *tail]:
                 if not (ours and name == cluster.name and self._state.cluster_exists):
                     raise not_found(f"projects/{project}/zones/{location}/clusters/{name}")
-                return self._in_cluster(method, tail, body)
+                return self._in_cluster(api, method, tail, body)
         raise not_found("/".join(["projects", project, "locations", location, *rest]))
 
-    def _in_cluster(self, method: str, rest: list[str], body: Json | None) -> tuple[str, Json]:
+    def _in_cluster(
+        self, api: str, method: str, rest: list[str], body: Json | None
+    ) -> tuple[str, Json]:
         match method, rest:
             case "GET", []:
                 pools = [pool.json for pool in self._state.pools.values()]
@@ -53,11 +55,13 @@ class ContainerApi:
             case "GET", ["nodePools", name]:
                 return "NodePool", self._state.find(name).json
             case "POST", ["nodePools"]:
-                return "Operation", self._lifecycle.create(body)
+                return "Operation", self._lifecycle.create(body, api)
             case "DELETE", ["nodePools", name]:
                 return "Operation", self._lifecycle.delete(name)
             case "PUT", ["nodePools", name]:
                 return "Operation", self._updates.update(name, body)
             case "POST", ["nodePools", call] if call.endswith(":setManagement"):
                 return "Operation", self._updates.set_management(call.partition(":")[0], body)
+            case "POST", ["nodePools", call] if call.endswith(":setAutoscaling"):
+                return "Operation", self._updates.set_autoscaling(call.partition(":")[0], body)
         raise invalid(f"The sandbox does not emulate {method} {'/'.join(['CLUSTER', *rest])}.")

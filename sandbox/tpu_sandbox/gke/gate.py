@@ -10,7 +10,8 @@ from tpu_sandbox.gke.replies import DROPPED, Refusal, Reply, Request, rate_limit
 from tpu_sandbox.gke.settings import Settings
 from tpu_sandbox.types import Json
 
-Role = Literal["admin", "viewer"]
+Role = Literal["admin", "viewer", "pools-only"]
+"""The last may do anything but reach an instance group."""
 
 
 class Gate:
@@ -31,18 +32,21 @@ class Gate:
         except Refusal as refusal:
             reply = refusal.reply
         else:
-            if request.method != "GET" and self._chance(self.lost):
+            if request.is_write and self._chance(self.lost):
                 reply = unavailable().reply if self._chance(0.5) else DROPPED
         self.log.append(request._replace(status=reply.status))
         return reply
 
     def _let_in(self, request: Request, role: Role | None) -> None:
-        write = request.method != "GET"
+        write = request.is_write
         if role is None:
             raise Refusal("UNAUTHENTICATED", "Request had invalid authentication credentials.")
         compute = request.path.startswith("/compute/")
-        if write and role != "admin":
+        on_group = "/instanceGroupManagers" in request.path
+        if (write and role == "viewer") or (on_group and role == "pools-only"):
             needed = "compute.resourcePolicies.create" if compute else "container.clusters.update"
+            if on_group:
+                needed = f"compute.instanceGroupManagers.{'update' if write else 'list'}"
             message = f'Required "{needed}" permission(s) for "{self._settings.cluster.path}".'
             raise Refusal("PERMISSION_DENIED", message)
         if self._chance(self.throttled):

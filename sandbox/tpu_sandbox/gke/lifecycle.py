@@ -1,11 +1,13 @@
 """How node pools come and go: creates, the wait for capacity, and deletes."""
 
 from collections import deque
+from collections.abc import Sequence
+from functools import partial
 
 from tpu_sandbox.gke import failures, rules, wire
 from tpu_sandbox.gke.failures import Cause, Failure
 from tpu_sandbox.gke.machines import family, slice_hosts
-from tpu_sandbox.gke.pool import Pool
+from tpu_sandbox.gke.pool import Instance, Pool
 from tpu_sandbox.gke.replies import Refusal
 from tpu_sandbox.gke.runner import Runner
 from tpu_sandbox.gke.state import State
@@ -23,9 +25,9 @@ class Lifecycle:
         self.to_hang = 0
         """How many of the next creates are to hang."""
 
-    def create(self, body: Json | None) -> Json:
+    def create(self, body: Json | None, api: str) -> Json:
         state, cluster = self._state, self._state.cluster
-        pool = state.new_pool(wire.parse("CreateNodePoolRequest", body).get("nodePool", {}))
+        pool = state.new_pool(wire.parse_create(body, api))
         rules.check_create(pool, cluster, state.settings.quirks)
         placement = pool.spec.get("placementPolicy", {})
         state.policies.check(cluster, placement)
@@ -33,15 +35,11 @@ class Lifecycle:
             path = cluster.path.replace("/locations/", "/zones/")
             raise Refusal("ALREADY_EXISTS", f"Already exists: {path}/nodePools/{pool.name}.")
         self._runner.admit(None)
-        state.capacity.check(pool, state.pools.values())
+        state.capacity.check(pool, state.slices().values())
 
-        failure = self._misplacement(pool, placement)
-        if not failure and self.to_fail:
-            pool.injected = True
-            cause = self.to_fail.popleft()
-            failure = failures.caused_by(cause, pool.name, pool.zones[0], pool.size)
-        failure = failure or state.capacity.shortage(pool, state.pools.values())
-        pool.granted = failure is None
+        if pool.is_divisible and not pool.size:
+            pool.instances = {}
+        failure = self._misplacement(pool, placement) or self.take_capacity(pool)
         state.pools[pool.name] = pool
 
         def provision() -> Failure | None:
@@ -50,30 +48,41 @@ class Lifecycle:
             state.boot(pool, 0 if failure else pool.size)
             return failure
 
-        def keep_asking(failure: Failure | None) -> None:
-            if failure and failure.waits:
-                self.waiting[pool.name] = pool
-                self._serve(pool)
+        seconds = None if self.hangs() else state.timings.create
+        then = partial(self.keep_asking, pool)
+        return self._runner.run("CREATE_NODE_POOL", pool, "PROVISIONING", seconds, provision, then)
 
-        seconds = None if self.to_hang else state.timings.create
-        self.to_hang = max(0, self.to_hang - 1)
-        return self._runner.run(
-            "CREATE_NODE_POOL", pool, "PROVISIONING", seconds, provision, keep_asking
-        )
+    def take_capacity(self, pool: Pool) -> Failure | None:
+        """Or else, how its create is to fail. An empty pool needs none."""
+        is_empty, failure = pool.instances is not None, None
+        if self.to_fail and (not is_empty or self.to_fail[0] == "internal"):
+            pool.injected = True
+            cause = self.to_fail.popleft()
+            failure = failures.caused_by(cause, pool.name, pool.zones[0], pool.size)
+        elif not is_empty:
+            failure = self._state.capacity.shortage(pool, self._state.slices().values())
+        pool.granted = failure is None
+        return failure
+
+    def hangs(self) -> bool:
+        hangs, self.to_hang = self.to_hang > 0, max(0, self.to_hang - 1)
+        return hangs
+
+    def keep_asking(self, pool: Pool, failure: Failure | None) -> None:
+        if failure and failure.waits:
+            self.waiting[pool.name] = pool
+            self._serve(pool)
 
     def delete(self, name: str) -> Json:
         pool = self._state.find(name)
         self._runner.admit(pool)
         self.waiting.pop(name, None)
 
-        def shut_down() -> None:
-            pool.hosts = 0
-
         def forget(failure: Failure | None) -> None:
             if not failure:
                 self._forget(pool)
 
-        seconds = self._state.timings.delete
+        seconds, shut_down = self._state.timings.delete, partial(self._shut_down, pool)
         return self._runner.run("DELETE_NODE_POOL", pool, "STOPPING", seconds, shut_down, forget)
 
     def install(self, pool: Pool, status: str) -> None:
@@ -87,9 +96,28 @@ class Lifecycle:
 
     def remove(self, pool: Pool) -> None:
         """Make a pool vanish at once."""
-        pool.hosts = 0
+        self._shut_down(pool)
         self._forget(pool)
         self._state.sync_nodes(pool)
+
+    def remove_instances(self, going: Sequence[Instance]) -> None:
+        """Of one pool, at once."""
+        for each in (going := list(filter(self._state.exists, going))):
+            self._drop(each)
+        if going:
+            self._state.sync_nodes(going[0])
+            self.serve_waiting()
+
+    def _drop(self, instance: Instance) -> None:
+        del (instance.node_pool.instances or {})[instance.name]
+        self.waiting = {name: it for name, it in self.waiting.items() if it is not instance}
+        if instance.operation:
+            self._state.operations.finish(instance.operation)
+
+    def _shut_down(self, pool: Pool) -> None:
+        pool.hosts = 0
+        for each in list((pool.instances or {}).values()):
+            self._drop(each)
 
     def serve_waiting(self) -> None:
         for pool in list(self.waiting.values()):
@@ -97,9 +125,9 @@ class Lifecycle:
 
     def _serve(self, pool: Pool) -> None:
         """Give a failed pool its nodes after all, if there is room for it now."""
-        if pool.injected or self._state.capacity.shortage(pool, self._state.pools.values()):
+        if pool.injected or self._state.capacity.shortage(pool, self._state.slices().values()):
             return
-        del self.waiting[pool.name]
+        self.waiting = {name: it for name, it in self.waiting.items() if it is not pool}
         pool.granted = True
 
         def boot() -> None:
@@ -108,11 +136,14 @@ class Lifecycle:
                 self._state.sync_nodes(pool, report)
 
         def report() -> None:
+            if pool.status == "STOPPING":
+                return
             if pool.status == "ERROR" and self._state.settings.quirks.error_outlasts_stockout:
                 return
             pool.status, pool.failure = "RUNNING", None
             if not pool.operation:
                 pool.show()
+                pool.node_pool.json = dict(pool.node_pool.json)
 
         self._state.timeline.after(self._state.timings.create, boot)
 

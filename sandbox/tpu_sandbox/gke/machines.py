@@ -23,6 +23,9 @@ class Machine(NamedTuple):
 _V5E, _V6E = "LITE_POD_SLICE_CT5LP", "LITE_POD_SLICE_CT6E"
 MACHINES = {
     "ct4p-hightpu-4t": Machine("tpu-v4-podslice", 4, "2x2x1", 240, 407, "POD_SLICE_CT4P", 64),
+    "ct5l-hightpu-1t": Machine("tpu-v5-lite-device", 1, "1x1", 24, 48, "LITE_DEVICE_CT5L"),
+    "ct5l-hightpu-4t": Machine("tpu-v5-lite-device", 4, "2x2", 112, 192, "LITE_DEVICE_CT5L"),
+    "ct5l-hightpu-8t": Machine("tpu-v5-lite-device", 8, "2x4", 224, 384, "LITE_DEVICE_CT5L"),
     "ct5lp-hightpu-1t": Machine("tpu-v5-lite-podslice", 1, "1x1", 24, 48, _V5E),
     "ct5lp-hightpu-4t": Machine("tpu-v5-lite-podslice", 4, "2x2", 112, 192, _V5E),
     "ct5lp-hightpu-8t": Machine("tpu-v5-lite-podslice", 8, "2x4", 224, 384, _V5E),
@@ -32,6 +35,7 @@ MACHINES = {
     "ct6e-standard-8t": Machine("tpu-v6e-slice", 8, "2x4", 180, 1440, _V6E),
     "tpu7x-standard-1t": Machine("tpu7x", 1, "1x1x1", 56, 240, "POD_SLICE_TPU7X"),
     "tpu7x-standard-4t": Machine("tpu7x", 4, "2x2x1", 224, 960, "POD_SLICE_TPU7X", 144),
+    "tpu7x-ultranet-4t": Machine("tpu7x", 4, "2x2x1", 224, 960, "POD_SLICE_TPU7X", 144),
 }
 
 _FLAT = {"2x4", "4x4", "4x8", "8x8", "8x16", "16x16"}
@@ -44,7 +48,8 @@ def family(machine_type: str) -> str:
 
 def slice_hosts(machine: Machine, topology: str) -> int | None:
     """The hosts of a multi-host slice, or None if this machine cannot form it."""
-    if machine.chips != 4 or not re.fullmatch(r"[1-9]\d{0,3}(x[1-9]\d{0,3}){1,2}", topology):
+    is_networked = machine.chips == 4 and not machine.accelerator.endswith("-device")
+    if not is_networked or not re.fullmatch(r"[1-9]\d{0,3}(x[1-9]\d{0,3}){1,2}", topology):
         return None
     sides = [int(side) for side in topology.split("x")]
     chips = math.prod(sides)

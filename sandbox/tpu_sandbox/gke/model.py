@@ -4,7 +4,7 @@
 
     gate                          rights, rate limits, a bad network, the log
     container_api, compute_api    what each URL answers
-    lifecycle, updates            what the writes do to a pool
+    lifecycle, updates, groups    what the writes do to a pool
     repairs, upgrades             what GKE does to a pool by itself
     runner                        which operations may start, and how they end
     state                         pools, operations, capacity and the timeline
@@ -13,7 +13,7 @@
 import copy
 import functools
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Concatenate, Literal, ParamSpec, TypeVar, get_args
 from urllib.parse import parse_qsl
@@ -24,11 +24,12 @@ from tpu_sandbox.gke.compute_api import ComputeApi
 from tpu_sandbox.gke.container_api import ContainerApi
 from tpu_sandbox.gke.failures import Cause, Failure
 from tpu_sandbox.gke.gate import Gate, Role, describe_request
+from tpu_sandbox.gke.groups import Groups
 from tpu_sandbox.gke.lifecycle import Lifecycle
 from tpu_sandbox.gke.machines import MACHINES
 from tpu_sandbox.gke.nodes import nodes_of
 from tpu_sandbox.gke.operations import Timeline
-from tpu_sandbox.gke.pool import Pool
+from tpu_sandbox.gke.pool import Instance, Pool
 from tpu_sandbox.gke.repairs import Repairs
 from tpu_sandbox.gke.replies import Refusal, Reply, Request, not_found
 from tpu_sandbox.gke.reservations import Reservation, WorkloadType
@@ -101,7 +102,8 @@ class GkeModel:
         self._upgrades = Upgrades(state, self._runner)
         updates = Updates(state, self._runner, self._upgrades)
         self._container = ContainerApi(state, self._lifecycle, updates)
-        self._compute = ComputeApi(state)
+        self._groups = Groups(state, self._lifecycle, self._runner)
+        self._compute = ComputeApi(state, self._groups)
 
         system: Json = {"name": "default-pool", "initialNodeCount": 1}
         system["config"] = {"machineType": "e2-standard-16"}
@@ -122,8 +124,15 @@ class GkeModel:
     def _route(self, request: Request, query: Mapping[str, str]) -> Json:
         method, body = request.method, request.body
         match request.path.strip("/").split("/"):
-            case ["v1", "projects", project, "locations" | "zones", location, *rest]:
-                message, reply = self._container.answer(method, project, location, rest, body)
+            case [
+                "v1" | "v1beta1" as api,
+                "projects",
+                project,
+                "locations" | "zones",
+                where,
+                *rest,
+            ]:
+                message, reply = self._container.answer(api, method, project, where, rest, body)
                 if "enum-encoding=int" in query.get("$alt", ""):
                     return wire.with_integer_enums(message, reply)
                 return reply
@@ -138,7 +147,7 @@ class GkeModel:
 
     def writes(self) -> list[Request]:
         """The logged requests that are not reads, refused ones included."""
-        return [request for request in self.requests if request.method != "GET"]
+        return [request for request in self.requests if request.is_write]
 
     @property
     def peak_operations(self) -> int:
@@ -168,14 +177,26 @@ class GkeModel:
         return pools if shared else {name: copy.deepcopy(pool) for name, pool in pools.items()}
 
     @_step
+    def slices(self) -> dict[str, Json]:
+        """The TPU pools, with each VM of a many-node one in its place. Don't change the result.
+
+        A VM is shown as a pool of one node, and `nodePool` names the pool that it is in.
+        """
+        return {name: it.json for name, it in self._state.slices().items() if it.machine}
+
+    @_step
     def hosts(self) -> dict[str, int]:
         """How many nodes each TPU pool has now."""
-        return {name: pool.hosts for name, pool in self._state.pools.items() if pool.machine}
+        return {
+            name: pool.hosts + sum(it.hosts for it in (pool.instances or {}).values())
+            for name, pool in self._state.pools.items()
+            if pool.machine
+        }
 
     @_step
     def nodes(self, pool: str) -> list[Json]:
         """A pool's Nodes as GKE registers them, for simulations without Kubernetes."""
-        return nodes_of(self._named(pool))
+        return nodes_of(self._named(pool, whole=True))
 
     # Changes behind the API's back
 
@@ -195,8 +216,23 @@ class GkeModel:
 
     @_node_step
     def remove_pool(self, name: str) -> None:
-        """Make a pool vanish at once, with its nodes and their pods."""
-        self._lifecycle.remove(self._named(name))
+        """Make a pool, or one node of a single-host pool, vanish at once with its pods."""
+        if isinstance(found := self._named(name, whole=True), Instance):
+            self._lifecycle.remove_instances([found])
+        else:
+            self._lifecycle.remove(found)
+
+    @_step
+    def resize(self, pool: str, nodes: int) -> None:
+        """Start to add nodes to a single-host pool, or to remove its oldest, whatever they run."""
+        if self._groups.split(found := self._named(pool, whole=True)) is None or nodes < 0:
+            raise SandboxError(f"Cannot resize {pool!r} to {nodes}; name a single-host pool.")
+        self._groups.resize(found, nodes)
+
+    @_step
+    def autoscale(self, busy: Collection[str] = ()) -> None:
+        """Start to bring each autoscaled single-host pool to its minimum, but for `busy` nodes."""
+        self._groups.autoscale(busy)
 
     @_step
     def break_pool(
@@ -204,10 +240,11 @@ class GkeModel:
     ) -> None:
         """Put a pool into a bad status for good. Its nodes stay; `preempt` takes them away."""
         _choose("status", status, _STATUSES)
-        pool = self._named(name)
+        pool = self._named(name, whole=True)
         self._lifecycle.waiting.pop(name, None)
         pool.status, pool.failure = status, Failure("INTERNAL", message, leaves=status)
         pool.show()
+        pool.node_pool.json = dict(pool.node_pool.json)
 
     @_node_step
     def remove_cluster(self) -> None:
@@ -343,8 +380,9 @@ class GkeModel:
         self._lifecycle.serve_waiting()
 
     @_step
-    def add_workload_policy(self, name: str, topology: str) -> None:
+    def add_workload_policy(self, name: str, topology: str, mode: str = "AUTO_CONNECT") -> None:
         policy = {"type": "HIGH_THROUGHPUT", "acceleratorTopology": topology}
+        policy["acceleratorTopologyMode"] = mode
         body = {"name": name, "workloadPolicy": policy}
         try:
             self._state.policies.create(self.cluster.project, self.cluster.region, body)
@@ -394,11 +432,17 @@ class GkeModel:
         self._upgrades.release(version)
         return version
 
-    def _named(self, name: str) -> Pool:
-        if name not in self._state.pools:
-            known = ", ".join(self._state.pools)
-            raise SandboxError(f"There is no pool {name!r}; there are: {known}.")
-        return self._state.pools[name]
+    def _named(self, name: str, *, whole: bool = False) -> Pool:
+        """A pool, or a node of a single-host one. Only with `whole`, a pool of such nodes."""
+        pools = self._state.pools
+        for pool in pools.values() if name not in pools else ():
+            if name in map(pool.node_name, range(pool.hosts)):
+                self._groups.split(pool)
+        if (found := pools.get(name) or self._state.slices().get(name)) is None:
+            raise SandboxError(f"There is no pool {name!r}; there are: {', '.join(pools)}.")
+        if found.instances is not None and not whole:
+            raise SandboxError(f"Each node of {name!r} is a slice of its own; name one of them.")
+        return found
 
     # What `Gke` does differently, in real time and with a real cluster
 

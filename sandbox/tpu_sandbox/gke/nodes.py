@@ -16,14 +16,15 @@ _MAINTENANCE = [
 
 
 def nodes_of(pool: Pool) -> list[Json]:
-    labels = pool.config.get("labels", {}) | _gke_labels(pool)
-    taints = [
-        taint | {"effect": EFFECTS[taint["effect"]]} for taint in pool.config.get("taints", [])
-    ]
+    if pool.instances is not None:
+        return [node for each in pool.instances.values() for node in nodes_of(each)]
+    config = pool.node_pool.config
+    labels = config.get("labels", {}) | _gke_labels(pool.node_pool)
+    taints = [taint | {"effect": EFFECTS[taint["effect"]]} for taint in config.get("taints", [])]
     nodes = []
     for index in range(pool.hosts):
         name = pool.node_name(index)
-        zone = pool.zones[index % len(pool.zones)]
+        zone = pool.zone_of(index)
         place = {
             "kubernetes.io/hostname": name,
             "topology.gke.io/zone": zone,
@@ -62,7 +63,7 @@ def _status(pool: Pool, index: int) -> Json:
         "capacity": capacity,
         "allocatable": allocatable,
         "conditions": [ready],
-        "nodeInfo": {"kubeletVersion": f"v{pool.spec['version']}"},
+        "nodeInfo": {"kubeletVersion": f"v{pool.node_pool.spec['version']}"},
     }
 
 

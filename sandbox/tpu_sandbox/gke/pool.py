@@ -62,6 +62,8 @@ class Pool:
         self.max_pods = int(body.get("maxPodsConstraint", {}).get("maxPodsPerNode", 110))
         self.reservation = _reference(config.get("reservationAffinity", {}), cluster.project)
         self.capacity = _capacity(config, self.reservation)
+        self.instances: dict[str, Instance] | None = None
+        """Its VMs, once each has a fate of its own. It then has no `size` or `hosts` itself."""
         self.spec = self._with_defaults(body, cluster)
         self.configure({})
 
@@ -89,6 +91,17 @@ class Pool:
         config: Json = self.spec["config"]
         return config
 
+    @property
+    def node_pool(self) -> "Pool":
+        return self
+
+    @property
+    def is_divisible(self) -> bool:
+        return self.machine is not None and not self.topology and self.capacity != "flex-start"
+
+    def zone_of(self, index: int) -> str:
+        return self.zones[index % len(self.zones)]
+
     def node_name(self, index: int) -> str:
         return f"gke-{'tpu' if self.machine else 'cpu'}-{self.id}-{self.generation}-{index}"
 
@@ -96,6 +109,10 @@ class Pool:
         """Its nodes are new ones from now on, so their pods and their troubles are gone."""
         self.generation += 1
         self.health = Health()
+        if self.instances:
+            for index, each in enumerate(self.instances.values()):
+                each.name, each.health = self.node_name(index), Health()
+            self.instances = {it.name: it for it in self.instances.values()}
 
     def configure(self, changes: Json) -> None:
         """Replace fields of the node config; GKE's own taint and resource labels stay."""
@@ -123,16 +140,21 @@ class Pool:
         if self.failure and self.status == self.failure.leaves and not status:
             self.json["statusMessage"] = self.failure.message
             self.json["conditions"] = self.failure.conditions()
+        for each in (self.instances or {}).values():
+            each.show(each.json["status"] if each.operation else None)
 
-    def instance_group(self, project: str, zone: str) -> Json:
+    def instance_group(self, cluster: ClusterSettings, zone: str) -> Json:
         name = f"gke-{self.name}-{self.id}-grp"
-        root = f"{COMPUTE}/projects/{project}/zones/{zone}"
+        root = f"{COMPUTE}/projects/{cluster.project}/zones/{zone}"
+        own = [it for it in (self.instances or {}).values() if it.zones == [zone]]
+        wanted = sum(it.status != "STOPPING" for it in own)
         return {
             "name": name,
             "zone": root,
             "selfLink": f"{root}/instanceGroupManagers/{name}",
             "instanceGroup": f"{root}/instanceGroups/{name}",
-            "targetSize": self.nodes_per_zone,
+            "baseInstanceName": name.removesuffix("-grp"),
+            "targetSize": self.nodes_per_zone if self.instances is None else wanted,
         }
 
     def _with_defaults(self, body: Json, cluster: ClusterSettings) -> Json:
@@ -150,7 +172,7 @@ class Pool:
         config["metadata"] = {"disable-legacy-endpoints": "true", **config.get("metadata", {})}
         if cluster.workload_identity:
             config.setdefault("workloadMetadataConfig", {"mode": "GKE_METADATA"})
-        groups = [self.instance_group(cluster.project, zone) for zone in self.zones]
+        groups = [self.instance_group(cluster, zone) for zone in self.zones]
         pods = {"maxPodsConstraint": {"maxPodsPerNode": str(self.max_pods)}}
         return {
             "management": {"autoRepair": True, "autoUpgrade": True},
@@ -169,6 +191,29 @@ class Pool:
             "selfLink": f"https://container.googleapis.com/v1/{cluster.path}/nodePools/{self.name}",
             "instanceGroupUrls": [group["selfLink"] for group in groups],
         }
+
+
+class Instance(Pool):
+    """One VM of a single-host pool. It takes stock, fails and is repaired as a pool of one does."""
+
+    def __init__(
+        self, pool: Pool, name: str, zone: str, cluster: ClusterSettings, serial: int
+    ) -> None:
+        self._pool = pool
+        own = {"name": name, "locations": [zone], "initialNodeCount": 1}
+        super().__init__(pool.spec | own, cluster, serial)
+
+    @property
+    def node_pool(self) -> Pool:
+        return self._pool
+
+    def node_name(self, index: int) -> str:
+        return self.name
+
+    def show(self, status: str | None = None) -> None:
+        own = {"name": self.name, "locations": self.zones, "nodePool": self._pool.name}
+        self.spec = self._pool.spec | own | {"initialNodeCount": 1}
+        super().show("STOPPING" if self._pool.json["status"] == "STOPPING" else status)
 
 
 def _reference(affinity: Json, project: str) -> Reference | None:

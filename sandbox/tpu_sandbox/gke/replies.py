@@ -15,6 +15,10 @@ class Request(NamedTuple):
     body: Json | None
     pool: str | None
 
+    @property
+    def is_write(self) -> bool:
+        return self.method != "GET" and not self.path.endswith("/listManagedInstances")
+
 
 class Reply(NamedTuple):
     """An HTTP status and its JSON. The JSON is shared with the model: don't change it."""

@@ -10,7 +10,7 @@ from tpu_sandbox.gke.replies import invalid
 from tpu_sandbox.gke.settings import ClusterSettings, Quirks, region_of
 from tpu_sandbox.types import Json
 
-_TPU_FAMILIES = {"ct4p", "ct5lp", "ct5p", "ct6e", "tpu7x"}
+_TPU_FAMILIES = {"ct4p", "ct5l", "ct5lp", "ct5p", "ct6e", "tpu7x"}
 _PER_ZONE, _TOTAL = {"minNodeCount", "maxNodeCount"}, {"totalMinNodeCount", "totalMaxNodeCount"}
 
 
@@ -47,6 +47,13 @@ def check_management(pool: Pool, management: Json, cluster: ClusterSettings) -> 
         raise invalid("Flex start node pools do not support auto-repair.")
 
 
+def check_autoscaling(pool: Pool, autoscaling: Json) -> None:
+    if autoscaling.keys() & _PER_ZONE and autoscaling.keys() & _TOTAL:
+        raise invalid("Total and per-zone node counts for autoscaling are mutually exclusive.")
+    if pool.capacity == "flex-start" and not autoscaling.get("enabled"):
+        raise invalid("Flex start node pools need autoscaling.")
+
+
 def _check_capacity(pool: Pool, quirks: Quirks) -> None:
     affinity = pool.config.get("reservationAffinity", {})
     autoscaling = pool.spec.get("autoscaling", {})
@@ -70,8 +77,7 @@ def _check_capacity(pool: Pool, quirks: Quirks) -> None:
         raise invalid("Reservations cannot be used with Spot VMs, flex start or queued nodes.")
     if flex and (pool.nodes_per_zone or not autoscaling.get("enabled")):
         raise invalid("Flex start node pools need autoscaling and an initial node count of 0.")
-    if autoscaling.keys() & _PER_ZONE and autoscaling.keys() & _TOTAL:
-        raise invalid("Total and per-zone node counts for autoscaling are mutually exclusive.")
+    check_autoscaling(pool, autoscaling)
     if queued and (autoscaling.get("minNodeCount") or autoscaling.get("totalMinNodeCount")):
         raise invalid("Queued provisioning needs a minimum node count of 0.")
 
@@ -88,6 +94,8 @@ def _check_shape(pool: Pool) -> None:
     if family(pool.machine_type) == "tpu7x" and not pool.config["diskType"].startswith("hyperdisk"):
         raise invalid(f"{pool.machine_type} supports only Hyperdisk boot disks.")
     if not topology:
+        if placement:
+            raise invalid("A single-host TPU slice pool takes no placement policy.")
         return
     if topology == pool.machine.topology:
         raise invalid(

@@ -35,7 +35,9 @@ class Runner:
             )
 
     def start(self, kind: str, pool: Pool, node: str | None = None) -> Json:
-        operation = self._state.operations.start(kind, self._state.cluster, pool.name, node)
+        operation = self._state.operations.start(
+            kind, self._state.cluster, pool.node_pool.name, node
+        )
         self.peak = max(self.peak, len(self._state.operations.running))
         return operation
 
@@ -57,8 +59,7 @@ class Runner:
         state, operation = self._state, self.start(kind, pool, node)
         pool.operation = operation["name"]
         pool.show(status)
-        ordered = failures.INTERNAL if self.to_fail[kind] else None
-        self.to_fail -= Counter([kind])
+        ordered = self.ordered_failure(kind)
 
         def conclude() -> None:
             if state.exists(pool):
@@ -74,10 +75,18 @@ class Runner:
                 self._work_off(pool)
 
         if seconds is None:
-            self._hung.append(conclude)
+            self.hang(conclude)
         else:
             state.timeline.after(seconds, conclude)
         return operation
+
+    def ordered_failure(self, kind: str) -> Failure | None:
+        ordered = failures.INTERNAL if self.to_fail[kind] else None
+        self.to_fail -= Counter([kind])
+        return ordered
+
+    def hang(self, conclude: Callable[[], None]) -> None:
+        self._hung.append(conclude)
 
     def end_hung(self) -> None:
         while self._hung:

@@ -27,6 +27,10 @@ class Timings:
     """How long a new node is Ready before it offers its chips."""
     startup_taint: float = 0.0
     """How long a new node keeps a network agent's taint."""
+    schedule: float = 0.05
+    """How long an instance group takes to accept a change."""
+    join: float = 0.0
+    """How long a VM that an instance group has made runs before its node registers."""
 
 
 @dataclass(slots=True)

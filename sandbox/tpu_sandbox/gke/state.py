@@ -32,7 +32,7 @@ class State:
         self.settings = settings
         self.timeline = timeline
         self.serials = serials
-        self.sync_nodes = sync_nodes
+        self._sync_nodes = sync_nodes
         self.operations = Operations(timeline, epoch)
         self.capacity = Capacity()
         self.policies = WorkloadPolicies(serials)
@@ -54,7 +54,22 @@ class State:
 
     def exists(self, pool: Pool) -> bool:
         """Whether this very pool does, rather than a later one of its name."""
-        return self.pools.get(pool.name) is pool
+        parent = pool.node_pool
+        is_member = pool is parent or (parent.instances or {}).get(pool.name) is pool
+        return self.pools.get(parent.name) is parent and is_member
+
+    def slices(self) -> dict[str, Pool]:
+        """What takes stock: each pool, or else each of its VMs."""
+        found: dict[str, Pool] = {}
+        for name, pool in self.pools.items():
+            found |= {name: pool} if pool.instances is None else pool.instances
+        return found
+
+    def sync_nodes(self, pool: Pool, then: Callable[[], None] = lambda: None) -> None:
+        if (parent := pool.node_pool).instances is not None:
+            # A simulation learns that nodes have changed from the identity of the pool's JSON.
+            parent.json = dict(parent.json)
+        self._sync_nodes(parent, then)
 
     def boot(self, pool: Pool, hosts: int) -> None:
         """Give a pool new nodes, which may be Ready for a while before they can take pods."""
@@ -68,7 +83,6 @@ class State:
         def finish(step: StartupStep) -> None:
             starting.remove(step)
             if self.exists(pool):
-                # A simulation learns that nodes have changed from the identity of the pool's JSON.
                 pool.json = dict(pool.json)
                 self.sync_nodes(pool)
 

@@ -74,3 +74,15 @@ class Updates:
 
         self._state.timeline.after(self._state.timings.update, apply)
         return operation
+
+    def set_autoscaling(self, name: str, body: Json | None) -> Json:
+        autoscaling = wire.parse("SetNodePoolAutoscalingRequest", body).get("autoscaling", {})
+        pool = self._state.find(name)
+        rules.check_autoscaling(pool, autoscaling)
+        self._runner.admit(pool)
+
+        def apply() -> None:
+            pool.spec = pool.spec | {"autoscaling": autoscaling}
+
+        seconds = self._state.timings.update
+        return self._runner.run("UPDATE_CLUSTER", pool, "RECONCILING", seconds, apply)

@@ -50,4 +50,4 @@ class Upgrades:
         reservation = self._state.capacity.reservation_of(pool)
         if not (extra and reservation):
             return True
-        return reservation.has_room(pool, self._state.pools.values(), extra)
+        return reservation.has_room(pool, self._state.slices().values(), extra)

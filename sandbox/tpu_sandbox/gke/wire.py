@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 from google.cloud import container_v1
@@ -11,9 +12,9 @@ from tpu_sandbox.gke.replies import invalid
 from tpu_sandbox.types import Json
 
 
-def parse(message: str, body: Json | None) -> Json:
+def parse(message: str, body: Json | None, api: str = "v1") -> Json:
     """Check a body against a message type; return it with enum names and without zero values."""
-    parsed = getattr(container_v1, message).pb()()
+    parsed = getattr(import_module(f"google.cloud.container_{api}"), message).pb()()
     try:
         json_format.ParseDict(body or {}, parsed)
     except (json_format.ParseError, TypeError) as error:
@@ -23,6 +24,13 @@ def parse(message: str, body: Json | None) -> Json:
         raise invalid(f"Invalid JSON payload received. {problem}") from None
     normalised: Json = json_format.MessageToDict(parsed)
     return normalised
+
+
+def parse_create(body: Json | None, api: str) -> Json:
+    """The NodePool of a CreateNodePoolRequest, without what the v1 API would not show of it."""
+    pool: Json = parse("CreateNodePoolRequest", body, api).get("nodePool", {})
+    pool.get("config", {}).pop("hostMaintenancePolicy", None)
+    return pool
 
 
 def parse_update(body: Json | None) -> Json:

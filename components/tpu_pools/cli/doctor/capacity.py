@@ -9,9 +9,9 @@ from tpu_pools.gke import reading
 from tpu_pools.gke.api import Gke
 from tpu_pools.gke.errors import NotFound
 from tpu_pools.model.snapshot import Pool
+from tpu_pools.provisioner.placement import dynamic_slicing
 from tpu_pools.spec.body import workload_policy_name
 from tpu_pools.spec.capacity import Offer, left_over
-from tpu_pools.spec.catalogue import GENERATIONS
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.foundation import FoundationSpec
 from tpu_pools.spec.live import budget_of
@@ -90,8 +90,7 @@ def _reservation(
     for name in users:
         shape = spec.sets[name].shape
         fix = f"Change sets.{name}.capacity, or the set's shape."
-        family = GENERATIONS[shape.generation].reservation_family
-        if machine not in (None, shape.machine_type) or found.family not in (None, family):
+        if machine not in (None, shape.machine_type) or found.family not in (None, shape.family):
             yield RESERVATION.failed(
                 f"{key} is for {machine or found.family}, and set {name} ({shape.name}) needs"
                 f" {shape.machine_type}",
@@ -106,7 +105,8 @@ def _reservation(
     ours = sum(
         pool.live.shape.chips
         for pool in pools.values()
-        if pool.live.shape and budget_of(spec, pool.live) == key and is_ours(spec, pool)
+        if pool.live.shape and not pool.is_shared
+        if budget_of(spec, pool.live) == key and is_ours(spec, pool)
     )
     room = found.total - max(0, found.in_use - ours)
     need = sum(_need(spec, name, key) for name in users)
@@ -123,7 +123,7 @@ def _reservation(
 
 
 def is_ours(spec: FleetSpec, pool: Pool) -> bool:
-    adopted = any(pool.name in each.adopt for each in spec.sets.values())
+    adopted = any(pool.node_pool in each.adopt for each in spec.sets.values())
     return adopted or bool(pool.set_in(spec.fleet))
 
 
@@ -146,12 +146,14 @@ async def _policy(
 ) -> Finding:
     project, region, pool_set = spec.cluster.project, spec.cluster.region, spec.sets[name]
     wanted = pool_set.shape.topology
-    path = f"projects/{project}/regions/{region}/resourcePolicies/{policy}"
     try:
-        body = await gke.read(path, f"read workload policy {policy}", "compute/v1")
+        body = await gke.resource_policy(policy)
     except NotFound:
         if parts.workload_policies and pool_set.workload_policy is None:
             return POLICY.ok(f"the foundation will create {policy} for set {name}")
+        if not pool_set.shape.needs_workload_policy:
+            fix = f"Compare it with `gcloud compute resource-policies list --project {project}`."
+            return POLICY.failed(f"set {name} names {policy}, which is not in {region}", fix)
         other = "" if pool_set.workload_policy else ", or turn on foundation.workloadPolicies"
         return POLICY.failed(
             f"set {name} needs {policy}, which is not in {region}",
@@ -161,7 +163,11 @@ async def _policy(
         )
     except CloudError as error:
         return POLICY.warning(str(error), f"Grant compute.resourcePolicies.get in {project}.")
+    if why := dynamic_slicing(body):
+        return POLICY.failed(why, f"Name another policy in sets.{name}.workloadPolicy.")
     topology = body.get("workloadPolicy", {}).get("acceleratorTopology")
+    if not (topology or pool_set.shape.needs_workload_policy):
+        return POLICY.ok(f"{policy} places the hosts of set {name}")
     if topology == wanted:
         return POLICY.ok(f"{policy} is for {wanted}, as set {name} is")
     return POLICY.failed(

@@ -8,12 +8,14 @@ from tpu_pools.cli.doctor.findings import Check, Finding
 from tpu_pools.cli.doctor.kubernetes import KUBERNETES, check_kubernetes
 from tpu_pools.cli.doctor.upgrades import check_repairs, check_support, check_upgrades
 from tpu_pools.errors import CloudError, ClusterNotFound, PermissionDenied
-from tpu_pools.gke import reading
+from tpu_pools.gke import groups, reading
 from tpu_pools.gke.api import Gke
 from tpu_pools.gke.auth import stack_credentials
 from tpu_pools.gke.sign_in import TOKEN_VARIABLE
 from tpu_pools.model.snapshot import Pool
 from tpu_pools.provisioner.cloud import Cloud
+from tpu_pools.provisioner.slicing import with_slices
+from tpu_pools.resources.foundation.identities import SHARED_POOL_PERMISSIONS
 from tpu_pools.spec.body import ClusterTraits
 from tpu_pools.spec.catalogue import GENERATIONS
 from tpu_pools.spec.cluster_checks import cluster_problems, version_problem
@@ -24,6 +26,7 @@ from tpu_pools.spec.versions import is_older
 
 CREDENTIALS, CLUSTER = Check("credentials"), Check("cluster")
 VERSION, ZONES = Check("version"), Check("zones")
+GROUPS = Check("instance groups")
 
 _FLEX_START_SINCE = "1.33.0-gke.1712000"
 _SINGLE_HOST_TPU7X_SINCE = "1.34.1-gke.1829001"
@@ -65,6 +68,9 @@ async def _in_order(cloud: Cloud, spec: FleetSpec, parts: FoundationSpec) -> Asy
             yield CREDENTIALS.ok("GKE lets them read the cluster and its pools")
             for finding in await _upkeep(cloud.gke, spec, cluster, pools):
                 yield finding
+            if spec.shares_pools:
+                yield await _instance_groups(cloud.gke, pools)
+            pools = await with_slices(cloud, pools, [spec], {}, only_reads=True)
         except CloudError as error:
             yield _no_answer(error, where.project)
         for finding in (*_cluster(cluster, spec, parts), *_versions(cluster, spec)):
@@ -81,6 +87,18 @@ async def _upkeep(
     traits = replace(reading.traits(cluster), valid_versions=await gke.valid_versions(cluster))
     support = await check_support(gke, [it for it in pools.values() if is_ours(spec, it)], traits)
     return [*check_upgrades(spec, pools), *support, *_named_versions(spec, traits)]
+
+
+async def _instance_groups(gke: Gke, pools: Mapping[str, Pool]) -> Finding:
+    """The group of any pool will do. Only a write would show the right to change one."""
+    if (pool := next((it for it in pools.values() if it.groups), None)) is None:
+        return GROUPS.skipped("the cluster has no pool yet")
+    try:
+        await groups.slices_of(gke, pool)
+    except PermissionDenied as error:
+        needed = ", ".join(SHARED_POOL_PERMISSIONS)
+        return GROUPS.failed(str(error), f"Grant {needed}, which slicesPerPool needs.")
+    return GROUPS.ok("Compute lets them list a pool's VMs, as slicesPerPool needs")
 
 
 async def _capacity(

@@ -11,6 +11,7 @@ class Assumption(Enum):
     DEFAULTS = "GKE takes the defaults for this machine type"
     NO_RESERVATION = "An on-demand TPU pool may ask for NO_RESERVATION"
     INSTANCE_GROUP = "A direct read shows the pool, with an instance group"
+    CREATE_INSTANCE = "A VM that is added to that group joins as a node of the same name"
     NODE_LABELS = "The nodes name their pool and their fleet, and offer their chips"
     CLOCK = "The Date header agrees with the times that Kubernetes stores"
     ADMISSION = "GKE admits a pod with a lease's selector, affinity and tolerations"
@@ -21,6 +22,7 @@ class Assumption(Enum):
     TAINT_UPDATE = "A taint update keeps the nodes"
     USER_TAINTS = "GKE leaves users' taints on its nodes"
     PROVISIONING_REQUEST = "The cluster leaves a ProvisioningRequest of a class like ours alone"
+    DELETE_INSTANCE = "A VM that is deleted through its group is not made again"
     DELETE = "A direct read denies a pool once it is deleted"
 
     @property

@@ -17,7 +17,7 @@ _STEM = 38
 _KEPT = (
     *("labels", "taints", "resourceLabels", "serviceAccount", "oauthScopes", "diskType"),
     *("diskSizeGb", "bootDiskKmsKey", "confidentialStorage", "maxPodsPerNode", "autoRepair"),
-    *("autoUpgrade", "smartRepair", "nodePool"),
+    *("autoUpgrade", "smartRepair", "nodePool", "slicesPerPool"),
 )
 
 

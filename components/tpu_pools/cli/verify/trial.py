@@ -20,8 +20,9 @@ from tpu_pools.errors import (
     TpuPoolsError,
     Unavailable,
 )
+from tpu_pools.gke import groups
 from tpu_pools.kube.api import NotFound
-from tpu_pools.kube.nodes import nodes_of
+from tpu_pools.kube.nodes import nodes_in
 from tpu_pools.kube.pods import pods_on
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.plan import Options, Plan
@@ -111,6 +112,10 @@ class Verification:
             note(Assumption.NO_RESERVATION)
         pool = await self._cloud.gke.pool(self._pool)
         note(Assumption.INSTANCE_GROUP, None if pool and pool.incarnation else "it shows none")
+        if pool and self._spec.shares_pools:
+            vms = [it.name for it in await groups.slices_of(self._cloud.gke, pool)]
+            nodes = [it.name for it in await self._nodes()]
+            note(Assumption.CREATE_INSTANCE, None if vms == nodes else f"VMs {vms}, nodes {nodes}")
 
     async def _submit_a_request(self) -> bool:
         try:
@@ -182,7 +187,7 @@ class Verification:
         before, unchanged = {node.uid for node in await self._nodes()}, self._spec
         try:
             refusal = next(
-                (pool.obstacle for pool in (await self._up(False, **keys)).pools()), None
+                (pool.obstacle for pool in (await self._up(False, **keys)).everything()), None
             )
             said = words(refusal) if refusal else None
         except NodePoolCreationError as error:
@@ -210,9 +215,11 @@ class Verification:
 
         gone = await self._until(is_gone, _PATIENCE)
         self.findings.note(Assumption.DELETE, None if gone else "it is still there")
+        if gone and self._spec.shares_pools:  # The pool is deleted only once its group is empty.
+            self.findings.note(Assumption.DELETE_INSTANCE)
 
     async def _nodes(self) -> list[Node]:
-        return (await nodes_of(self._store.api, [self._pool]))[self._pool]
+        return await nodes_in(self._store.api, [self._pool])
 
     async def _until(self, check: Callable[[], Awaitable[bool]], patience: float) -> bool:
         clock = asyncio.get_running_loop().time
@@ -240,7 +247,7 @@ async def clean_up(provisioner: Provisioner, spec: FleetSpec) -> None:
 async def _check_alone(store: FleetStore) -> None:
     """Stop if somebody else's pod is on the pool. No taint keeps out one that tolerates all."""
     pool = pool_name(store.fleet, SET, 0)
-    for pod in await pods_on(store.api, (await nodes_of(store.api, [pool]))[pool]):
+    for pod in await pods_on(store.api, await nodes_in(store.api, [pool])):
         if pod.finished is None and not pod.name.startswith(f"{store.namespace}/"):
             raise Stopped(
                 f"pod {pod.name} tolerates the trial's taint, and runs on its pool {pool}. That"

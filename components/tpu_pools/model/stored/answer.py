@@ -21,6 +21,8 @@ class Slice(NamedTuple):
     draining: bool = False
     trouble: str | None = None
     deadline: float | None = None
+    parent: str | None = None
+    """The shared pool that it is a node of."""
 
 
 class Way(StrEnum):

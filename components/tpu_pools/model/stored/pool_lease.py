@@ -101,6 +101,10 @@ class Facts:
 
     incarnation: str | None = None
     """Which pool of that name it is. None until a round has seen the pool."""
+    parent: str | None = None
+    """The shared pool that it is a node of."""
+    is_shared: bool = False
+    """It is such a pool, and no slice itself."""
     zone: str = ""
     hosts: int = 0
     chips: int = 0
@@ -195,6 +199,10 @@ class PoolLease(Stored):
         if former and former.end and former.end.actor == WRITER:
             lease = lease.having(former=replace(former, end=former.end._replace(actor=actor)))
         return lease
+
+    @property
+    def node_pool(self) -> str:
+        return self.facts.parent or self.pool
 
     @property
     def holder(self) -> str | None:

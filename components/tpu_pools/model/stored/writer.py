@@ -61,11 +61,14 @@ class Writer(Stored):
         return replace(self, holder=holder, renewed=now, duration=duration)
 
     def released(self, now: float, writes: int, unanswered: Iterable[Unanswered]) -> "Writer":
+        latest = {
+            (it.pool, it.creates, it.updates): it for it in (*self.in_the_air(now), *unanswered)
+        }
         return replace(
             self,
             holder=None,
             sent=self._recent(now) + (((now, writes),) if writes else ()),
-            unanswered=(*self.in_the_air(now), *unanswered),
+            unanswered=tuple(latest.values()),
             freezes=self.frozen(now),
         )
 

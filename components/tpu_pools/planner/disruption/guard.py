@@ -61,7 +61,7 @@ def preempt(lease: PoolLease, verdict: Verdict, now: float, ttl: transitions.Ttl
 
 
 def force_replacement(
-    lease: PoolLease, incarnation: str, words: Wording, now: float, note: str | None
+    lease: PoolLease, incarnation: str | None, words: Wording, now: float, note: str | None
 ) -> PoolLease:
     """An operator's `replace --force`. It is stored at once, so that any round can finish it."""
     reason = reasons.Condemned(forced=True)
@@ -115,7 +115,7 @@ def _hold(fleet: FleetView, view: PoolView, reason: Reason) -> Reason | None:
 
 
 def _is_forced(view: PoolView, force: Collection[str]) -> bool:
-    return view.name in force or view.lease.set in force
+    return any(it in force for it in (view.name, view.lease.node_pool, view.lease.set))
 
 
 def _obstacle(fleet: FleetView, view: PoolView, forced: bool) -> Reason | None:

@@ -45,7 +45,8 @@ class Host:
         if self.replicas_needed(pod) is None:
             unmet = (it for term in pod.terms for it in term if not it.holds(self.labels))
             first = next(unmet, Requirement("metadata.name", "In"))
-            return Unselected(first.key, self.labels.get(first.key))
+            wanted = first.values if first.operator == "In" else ()
+            return Unselected(first.key, self.labels.get(first.key), wanted[:5])
         taint = next((taint for taint in self.taints if not pod.tolerates(*taint)), None)
         return TaintNotTolerated(taint[0]) if taint else None
 
@@ -78,10 +79,12 @@ def _hosts(fleet: FleetSpec, set_name: str) -> dict[str, Host]:
     taints = [taint for taint in (TPU_TAINT, *lasting) if taint[2] != "PreferNoSchedule"]
     job = spec.job
     replicas = {job_key(job, i): i for i in range(spec.scaling.largest[1])} if job else {}
+    # Pods that were written for an adopted pool may name it, and its new nodes are in it too.
+    named = {POOL_LABEL: spec.adopt[0]} if spec.slices_per_pool > 1 == len(spec.adopt) else {}
     return {
         offer.key: Host(
             spec.shape.chips_per_host,
-            node_labels(fleet, set_name, offer) | _UNNAMED,
+            node_labels(fleet, set_name, offer) | _UNNAMED | named,
             taints,
             replicas,
         )

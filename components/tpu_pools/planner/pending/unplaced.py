@@ -18,7 +18,9 @@ def why_unplaced(fleet: FleetView, need: Need, refusals: Refusals) -> Reason:
     pools, holders = need.pod.selected(POOL_LABEL), need.pod.selected(HOLDER_LABEL)
     leases = fleet.snapshot.leases.values() if pools or holders else ()
     aimed_at = [
-        it for it in leases if it.pool in pools or (it.holder and fence_id(it.holder) in holders)
+        it
+        for it in leases
+        if it.node_pool in pools or (it.holder and fence_id(it.holder) in holders)
     ]
     for lease in aimed_at:
         if lease.holder and fences.trespassers(lease, [need.pod]):

@@ -183,7 +183,7 @@ class AutoscalerIdentity(Component):
             project=project,
             role_id=account_id.replace("-", "_"),
             title=f"Autoscaler of TPU fleet {name}",
-            permissions=list(identities.AUTOSCALER_PERMISSIONS),
+            permissions=identities.autoscaler_permissions(fleet),
             opts=self._child(),
         )
         gcp.projects.IAMMember(

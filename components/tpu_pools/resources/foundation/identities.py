@@ -21,8 +21,19 @@ AUTOSCALER_PERMISSIONS = (
     "container.clusters.update",
     "container.operations.list",
 )
+SHARED_POOL_PERMISSIONS = (
+    "compute.instanceGroupManagers.get",
+    "compute.instanceGroupManagers.list",
+    "compute.instanceGroupManagers.update",
+    "compute.zoneOperations.get",
+)
 
 _GCR_LOCATIONS = {"gcr.io": "us", "us.gcr.io": "us", "eu.gcr.io": "europe", "asia.gcr.io": "asia"}
+
+
+def autoscaler_permissions(fleet: FleetSpec) -> list[str]:
+    more = SHARED_POOL_PERMISSIONS if fleet.shares_pools else ()
+    return sorted((*AUTOSCALER_PERMISSIONS, *more))
 
 
 def account_id(purpose: Purpose, fleet: str) -> str:

@@ -11,9 +11,11 @@ from tpu_pools.resources.foundation.plain import Manifest, manifest
 from tpu_pools.spec import names
 from tpu_pools.spec.body import node_selector, pool_taints
 from tpu_pools.spec.capacity import Offer
+from tpu_pools.spec.catalogue import GENERATIONS
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.foundation import Kueue
 from tpu_pools.spec.names import TPU_RESOURCE, namespace
+from tpu_pools.spec.shapes import Shape
 
 PROVISIONING = f"{KUEUE_GROUP}/provisioning-request"
 """The controller of an admission check that makes ProvisioningRequests."""
@@ -65,7 +67,7 @@ def quotas(fleet: FleetSpec) -> dict[str, int]:
     elsewhere, wanting = Counter[str](), Counter[str]()
     wanted, budgets = Counter[tuple[str, str | None]](), {}
     for name, spec in fleet.sets.items():
-        generation, chips, most = spec.shape.generation, spec.shape.chips, spec.scaling.largest[1]
+        generation, chips, most = _generation(spec.shape), spec.shape.chips, spec.scaling.largest[1]
         is_barred = fleet.provisioning_requests
         offers = [o for o in fleet.offers(name) if not (is_barred and unfit_for_requests(spec, o))]
         unbounded = _room((it for it in offers if it.chips is None), most)
@@ -78,6 +80,12 @@ def quotas(fleet: FleetSpec) -> dict[str, int]:
     for (generation, budget), chips in wanted.items():
         reserved[generation] += min(chips, budgets[budget])
     return {it: elsewhere[it] + min(reserved[it], wanting[it]) for it in sorted(elsewhere)}
+
+
+def _generation(shape: Shape) -> str:
+    """A flavor selects one accelerator, and v5e's single-host devices are another."""
+    is_usual = shape.gke_accelerator == GENERATIONS[shape.generation].gke_accelerator
+    return shape.generation if is_usual else shape.family
 
 
 def _room(offers: Iterable[Offer], wanted: int) -> int:
@@ -99,7 +107,7 @@ def _of_set(fleet: FleetSpec, name: str) -> Manifest:
 
 def _of_generation(fleet: FleetSpec, generation: str, settings: Kueue) -> Manifest:
     """Only a job that the check steers to its own slices may pass a fence."""
-    name = next(name for name, it in fleet.sets.items() if it.shape.generation == generation)
+    name = next(name for name, it in fleet.sets.items() if _generation(it.shape) == generation)
     selector = node_selector(fleet.fleet, name, fleet.sets[name].shape)
     fences = (names.HOLDER_LABEL, names.LEASE_ONLY_TAINT) if fleet.provisioning_requests else ()
     spec: Manifest = {

@@ -1,0 +1,123 @@
+"""Shared pools, whose slices are the VMs of their instance groups.
+
+A VM is created and deleted by name, as GKE's autoscaler does it. `setSize` would pick at random.
+"""
+
+import asyncio
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from urllib.parse import urlencode
+
+from tpu_pools.errors import CloudError, Unavailable
+from tpu_pools.gke.api import Gke
+from tpu_pools.gke.errors import NoAnswer, NotFound, Refused, error_for, failure_of
+from tpu_pools.gke.reading import Json
+from tpu_pools.gke.wire import Request
+from tpu_pools.model.snapshot import Pool, zone_of
+from tpu_pools.model.stored.backoff import Failure
+from tpu_pools.model.stored.pool_lease import PoolLease
+from tpu_pools.spec.live import of_one_node, read_shape
+
+_STATUSES = {
+    "CREATING": "PROVISIONING",
+    "CREATING_WITHOUT_RETRIES": "PROVISIONING",
+    "DELETING": "STOPPING",
+    "ABANDONING": "STOPPING",
+}
+"""By a VM's `currentAction`. Any other is a repair or the like, which its node shows."""
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+
+
+async def slices_of(gke: Gke, pool: Pool) -> list[Pool]:
+    """By a direct read. A group is missing while its pool comes or goes."""
+    found: list[Pool] = []
+    for group in pool.groups:
+        path, query = f"{group}/listManagedInstances", ""
+        while True:
+            try:
+                page = await gke.read(path + query, f"list {pool.name}'s VMs", "compute/v1", "POST")
+            except NotFound:
+                break
+            found += (_slice(pool, group, it) for it in page.get("managedInstances", ()))
+            if not (token := page.get("nextPageToken")):
+                break
+            query = f"?{urlencode({'pageToken': token})}"
+    return found
+
+
+def as_leases_show(pool: Pool, leases: Iterable[PoolLease]) -> list[Pool]:
+    """For a caller that may not read the groups."""
+    groups = {group.rpartition("/")[2]: group for group in pool.groups}
+    return [
+        _slice(pool, groups[it.facts.incarnation], {"instance": it.pool})
+        for it in leases
+        if it.facts.parent == pool.name and it.facts.incarnation in groups
+    ]
+
+
+def shared(pool: Pool, slices: Sequence[Pool], unread: str | None = None) -> dict[str, Pool]:
+    """The pool and its slices, by name."""
+    live = replace(pool.live, shape=read_shape(of_one_node(pool.body)))
+    found = (replace(pool, live=live, slices=len(slices)), *slices)
+    return {it.name: replace(it, unread=unread) if unread else it for it in found}
+
+
+async def create(gke: Gke, group: str, names: Sequence[str], deadline: float) -> None:
+    body = {"instances": [{"name": name} for name in names]}
+    await _change(gke, group, "createInstances", body, deadline)
+
+
+async def delete(gke: Gke, group: str, names: Sequence[str], deadline: float) -> None:
+    """A VM that has gone already is skipped, so the call can be repeated."""
+    paths = [f"zones/{zone_of(group)}/instances/{name}" for name in names]
+    body = {"instances": paths, "skipInstancesOnValidationError": True}
+    await _change(gke, group, "deleteInstances", body, deadline)
+
+
+def _slice(pool: Pool, group: str, instance: Json) -> Pool:
+    """A group goes on trying a VM that it could not make, so one that has failed is not busy."""
+    name, zone = instance["instance"].rpartition("/")[2], zone_of(group)
+    status = _STATUSES.get(instance.get("currentAction", ""), "RUNNING")
+    status = "STOPPING" if pool.status == "STOPPING" else status
+    failure = _failure(instance.get("lastAttempt", {}).get("errors", {}))
+    status = "ERROR" if failure and status == "PROVISIONING" else status
+    own = {"name": name, "status": status, "instanceGroupUrls": [group], "locations": [zone]}
+    body = of_one_node(pool.body) | own
+    return Pool(
+        name,
+        status,
+        body,
+        replace(pool.live, shape=read_shape(body), zones=(zone,)),
+        busy=status in ("PROVISIONING", "STOPPING"),
+        failure=failure if status == "ERROR" else None,
+        parent=pool.name,
+    )
+
+
+async def _change(gke: Gke, group: str, method: str, body: Json, deadline: float) -> None:
+    """It returns once the group has taken the change on. Only then does a list show it."""
+    request = Request("POST", f"{group}/{method}", body, "compute/v1")
+    reply = await gke.wire.write(request, deadline)
+    if reply.status >= 300:
+        error = error_for(reply.status, reply.message, f"call {method} on {group}", reply.reasons)
+        raise Unavailable(str(error)) if isinstance(error, NotFound) else error
+    operations = f"{group.rpartition('/instanceGroupManagers/')[0]}/operations"
+    operation, pause = reply.body, _FIRST_PAUSE
+    try:
+        async with asyncio.timeout_at(deadline):
+            while operation.get("status") != "DONE":
+                await asyncio.sleep(pause)
+                path, pause = f"{operations}/{operation['name']}", min(2 * pause, _LONGEST_PAUSE)
+                operation = await gke.read(path, f"follow {method}", "compute/v1")
+    except (CloudError, TimeoutError) as error:
+        raise NoAnswer(str(error) or f"{method} on {group} has not ended yet") from None
+    if failure := _failure(operation.get("error", {})):
+        # An earlier try has landed after all.
+        is_repeat = "already exists" in failure.message
+        raise Unavailable(failure.message) if is_repeat else Refused(failure)
+
+
+def _failure(errors: Mapping[str, Sequence[Json]]) -> Failure | None:
+    found = errors.get("errors", ())
+    texts, codes = ([it.get(key, "") for it in found] for key in ("message", "code"))
+    return failure_of(texts, codes) if found else None

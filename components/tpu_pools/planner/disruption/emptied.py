@@ -1,0 +1,32 @@
+"""Shared pools. Their slices are judged one by one, and the pool follows once it has none."""
+
+from collections.abc import Iterator, Mapping
+
+from tpu_pools.model.plan import Fate
+from tpu_pools.model.reasons import Abandoned, Emptied, Removed
+from tpu_pools.model.views import FleetView, PoolView, SetView
+from tpu_pools.planner.disruption.failed import fault
+from tpu_pools.planner.disruption.proposal import Proposal
+from tpu_pools.planner.grow import Growth
+
+
+def propose(fleet: FleetView, growth: Mapping[str, Growth]) -> Iterator[Proposal]:
+    for name, grown in growth.items():
+        each, wanted = fleet.declared[name], {new.parent for new in grown.creates}
+        for view in _empty(each):
+            if view.name not in wanted and (view.deleting or not view.is_adopted):
+                yield Proposal(view, fault(each, view) or Emptied())
+    for gone in (it for it in fleet.removed.values() if not it.left_alone):
+        empty = _empty(gone)
+        for view in gone.shared:
+            is_kept = not view.deleting and (view.is_adopted or view not in empty)
+            if gone.is_abandoned and is_kept:
+                yield Proposal(view, Abandoned(), asks=Fate.ABANDON)
+            elif view in empty:
+                yield Proposal(view, Removed(fleet.record.closing, owed=False))
+
+
+def _empty(each: SetView) -> list[PoolView]:
+    """A create that may still land counts as a slice."""
+    taken = {view.lease.facts.parent for view in each.pools} if each.shared else set()
+    return [it for it in each.shared if it.name not in taken and not (it.pool and it.pool.unread)]

@@ -1,0 +1,55 @@
+"""Which shared pool each new slice of a set goes into, and under which name."""
+
+from collections import Counter
+from collections.abc import Iterator
+from hashlib import sha256
+from itertools import count
+
+from tpu_pools.model.plan import NewPool
+from tpu_pools.model.views import DeclaredSet, FleetView, PoolView
+from tpu_pools.spec.capacity import Offer
+
+_DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
+
+
+class Placing:
+    def __init__(
+        self, fleet: FleetView, each: DeclaredSet, names: Iterator[tuple[str, int]]
+    ) -> None:
+        """`names` gives new pools theirs, with their indices."""
+        self._fleet, self._most, self._names = fleet, each.spec.slices_per_pool, names
+        self._sizes = Counter(view.lease.facts.parent for view in each.pools)
+        sound = (it for it in each.shared if not (it.outdated or it.failure or it.deleting))
+        # The fullest fill up first, so that the others can empty.
+        self._open = sorted(sound, key=lambda it: (not it.is_adopted, -self._sizes[it.name]))
+        self._taken, self._serials = {it.name for it in each.pools}, count()
+        self.new_pools: list[NewPool] = []
+
+    def slice_on(self, offer: Offer, supersedes: str | None) -> NewPool:
+        parent = self._pool_on(offer)
+        self._sizes[parent] += 1
+        pool = self._fleet.snapshot.pools.get(parent)
+        group = pool and pool.group_in(offer.zone)
+        stem = group.rpartition("/")[2].removesuffix("-grp") if group else parent
+        return NewPool(self._unused(stem), None, offer, supersedes, parent=parent)
+
+    def _pool_on(self, offer: Offer) -> str:
+        there = (it.name for it in self._open if _takes(it, offer))
+        coming = (it.name for it in self.new_pools if it.offer == offer)
+        if name := next((it for it in (*there, *coming) if self._sizes[it] < self._most), None):
+            return name
+        self.new_pools.append(NewPool(*next(self._names), offer, is_shared=True))
+        return self.new_pools[-1].name
+
+    def _unused(self, stem: str) -> str:
+        """As GKE names its own. It is as good as random, so no order outlives its slice."""
+        while True:
+            digest = sha256(f"{stem} {self._fleet.now} {next(self._serials)}".encode()).digest()
+            name = f"{stem}-{''.join(_DIGITS[byte % len(_DIGITS)] for byte in digest[:4])}"
+            if name not in self._taken and name not in self._fleet.snapshot.leases:
+                self._taken.add(name)
+                return name
+
+
+def _takes(view: PoolView, offer: Offer) -> bool:
+    return view.pool.live.covers(offer) if view.pool else view.offer == offer
