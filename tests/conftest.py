@@ -27,6 +27,12 @@ def _vault():
         yield
 
 
+@pytest.fixture(autouse=True)
+def _no_default_credentials(monkeypatch):
+    """A test that forgets the sandbox must not go on to Google with a developer's own."""
+    monkeypatch.setattr("google.auth.default", lambda **_: pytest.fail("the default lookup ran"))
+
+
 @pytest.fixture
 def fleet(sandbox):
     fleet = Fleet(sandbox)

@@ -387,3 +387,19 @@ def test_the_holds_that_still_need_the_wider_job_role_are_named(sandbox, doctor,
     rewrite(sandbox, path, format=1, state="held")
     sandbox.kube.patch(path, {"spec": {"holderIdentity": "trainer", "leaseDurationSeconds": 60}})
     assert "wider role: trainer | " in doctor.only("warning holds")
+
+
+def test_only_a_fleet_with_shared_pools_needs_to_list_vms(sandbox, doctor, monkeypatch):
+    sets = {"a": specs.fixed(2, accelerator="v6e-4", slicesPerPool=8)}
+    assert doctor(sets=sets) == {}
+    monkeypatch.setenv(TOKEN, sandbox.issue_token("ada", ["system:masters"], gke="pools-only"))
+    assert doctor() == {}
+    assert "compute.instanceGroupManagers.update" in doctor(sets=sets)["failed instance groups"]
+
+
+def test_a_policy_under_which_slices_span_pools_fails(sandbox, doctor):
+    sandbox.gke.add_workload_policy("dynamic", "4x4x4", "PROVISION_ONLY")
+    sets = {"a": specs.fixed(1, accelerator="tpu7x-128", workloadPolicy="dynamic")}
+    assert (
+        "dynamic is PROVISION_ONLY, so slices span" in doctor(sets=sets)["failed workload policy"]
+    )

@@ -23,6 +23,7 @@ def words(sandbox, tmp_path):
         "b": specs.fixed(1, accelerator="v6e-64", capacity=reserved),
         "cube": specs.fixed(1, accelerator="tpu7x-128"),
         "plain": specs.fixed(1, accelerator="v6e-1"),
+        "shared": specs.fixed(9, accelerator="v6e-1", slicesPerPool=8),
     }
     config = specs.config(sandbox.cluster, sets, limits={"requestTimeout": 1})
     stack = {"config": {f"tpu-pools:{key}": value for key, value in config.items()}}
@@ -55,7 +56,7 @@ def test_it_passes_records_nothing_private_and_leaves_nothing(sandbox, words, tm
     result = run(*words, "--set", "b", "--yes", "--json", "--record", tmp_path / "replies.json")
     assert (result.status, having("not tried", result), left(sandbox)) == (
         0,
-        {"no-reservation"},
+        {"no-reservation", "create-instance", "delete-instance"},
         ["theirs"],
     )
     assert "one v6e-8 pool" in result.err
@@ -140,3 +141,8 @@ def test_a_rerun_cleans_up_after_a_kill_and_ctrl_c_leaves_nothing(sandbox, words
             assert process.wait(120) != 0
         assert bool(left(sandbox)) == (ending == signal.SIGKILL)
     assert "which an earlier run left" in log.read_text()
+
+
+def test_for_a_set_of_shared_pools_it_tries_the_instance_group(sandbox, words):
+    result = run(*words, "--set", "shared", "--yes", "--json")
+    assert (result.status, having("not tried", result), left(sandbox)) == (0, set(), [])

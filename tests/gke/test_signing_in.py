@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 
-import google.auth
 import pytest
 
 from tests.support.google import token_servers
@@ -18,7 +17,6 @@ LOCAL = Cluster("acme-ml", "us-east5", "training", gke_api_endpoint="http://127.
 
 @pytest.fixture
 def google_(monkeypatch):
-    monkeypatch.setattr(google.auth, "default", lambda **_: pytest.fail("the default lookup ran"))
     for name in [name for name in os.environ if name.startswith(("GOOGLE_", "GCLOUD_"))]:
         monkeypatch.delenv(name)
     with token_servers("token-of-{}".format) as servers:

@@ -111,3 +111,8 @@ def test_the_sample_trades_idle_time_for_shorter_waits(tmp_path):
 def test_bad_options_are_refused(words, message):
     result = run(*SAMPLE, *words)
     assert (result.status, message in " ".join(result.err.split())) == (2, True)
+
+
+def test_slices_that_share_pools_replay_as_any_others():
+    alone, jobs = demand(0, 4, accelerator="v6e-4"), (job(0, HOUR, 3), job(60, HOUR, 2))
+    assert replayed(alone | {"slicesPerPool": 2}, *jobs) == replayed(alone, *jobs)

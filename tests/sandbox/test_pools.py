@@ -103,7 +103,11 @@ def test_enums_are_read_either_way_and_written_as_asked(cloud):
         ({"placementPolicy": {"tpuTopology": "2x2x1"}}, "single-host TPU slice pool"),
         ({"placementPolicy": {"tpuTopology": "8x4x4"}}, "not supported"),
         ({"placementPolicy": {"tpuTopology": "4x4"}}, "not supported"),
-        ({"placementPolicy": {"policyName": "absent"}}, '"absent" not found'),
+        (
+            {"placementPolicy": {"policyName": "absent", "tpuTopology": "2x2x2"}},
+            '"absent" not found',
+        ),
+        ({"placementPolicy": {"type": "COMPACT"}}, "takes no placement policy"),
         ({"autoscaling": {"enabled": True, "totalMaxNodeCount": 2}}, "Maximum node count 0"),
         ({"autoscaling": {"maxNodeCount": 2, "totalMaxNodeCount": 2}}, "mutually exclusive"),
         ({"config": {"machineType": "ct5p-hightpu-8t"}}, "not a TPU machine type"),

@@ -37,6 +37,8 @@ class Process:
         """Those sent to Kubernetes, by verb and kind."""
         self.refusals = {}
         """Statuses to answer with, by verb and kind."""
+        self.role = "admin"
+        """What it may read of Google's."""
         self._sender = Sender(name, started=now(), is_job=is_job)
         self.provisioner = Provisioner(
             Cloud(FLEET, CLUSTER, wire=self, transport=self, command=name), name
@@ -70,7 +72,7 @@ class Process:
     async def read(self, request):
         await self._hazards()
         await self._travel()
-        reply = self._world.gke.handle(request.method, request.target)
+        reply = self._world.gke.handle(request.method, request.target, role=self.role)
         body = self._as_listed(reply.body) if request.path.endswith("/nodePools") else reply.body
         await self._hazards()
         return wire.Reply(reply.status, body)

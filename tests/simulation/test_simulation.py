@@ -67,6 +67,8 @@ def test_the_promises_hold_through_a_storm():
         "contests",
         "remade nodes",
         "expiries",
+        "shared pools",
+        "shared slices",
     ):
         assert any(world.tally[rarer] for world in worlds.values()), rarer
 

@@ -63,7 +63,7 @@ BIG = {"name": "r", "project": "other", "zone": "us-east5-a", "chips": 64}
         ({"taints": ["a=b:NoSchedule", "a=c:NoSchedule"]}, "taints", "keep one"),
         ({"job": {"name": "j"}, "labels": {"job-key": "x"}}, "labels.job-key", "reserved"),
         ({"job": {"name": "j"}, "priority": -1}, "job.priorityLabel", "add it"),
-        ({"workloadPolicy": "p"}, "workloadPolicy", "only multi-host tpu7x"),
+        ({"workloadPolicy": "p", "accelerator": "v6e-4"}, "workloadPolicy", "only multi-host"),
         ({"accelerator": "tpu7x-8", "diskType": "pd-ssd"}, "diskType", "Hyperdisk"),
         ({"capacity": "flex-start", "autoRepair": True}, "autoRepair", "flex-start"),
     ],

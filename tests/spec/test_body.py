@@ -307,6 +307,7 @@ def test_raw_fields_cannot_get_round_the_policies(raw):
 def test_the_listed_raw_fields_are_googles():
     types = {(): NodePool, ("config",): NodeConfig}
     listed = [*CLOSED_FIELDS, *((*at, name) for at, names in OPEN_FIELDS.items() for name in names)]
+    listed.remove(("config", "hostMaintenancePolicy"))  # Only the beta API has it.
     for *parent, name in listed:
         assert name in types[tuple(parent)].pb().DESCRIPTOR.fields_by_camelcase_name
 

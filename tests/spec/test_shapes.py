@@ -85,3 +85,26 @@ def test_every_topology_resolves_within_a_pools_node_limit():
 def test_a_wrong_shape_is_refused_with_the_fix(parts, fix):
     with pytest.raises(ValueError, match=fix):
         resolve_shape(*parts)
+
+
+@pytest.mark.parametrize(
+    ("parts", "found"),
+    [
+        (("ironwood-128",), ("tpu7x-standard-4t", "4x4x4", "tpu7x")),
+        (("trillium", "4x4"), ("ct6e-standard-4t", "4x4", "tpu-v6e-slice")),
+        (("tpu7x-128", None, "tpu7x-ultranet-4t"), ("tpu7x-ultranet-4t", "4x4x4", "tpu7x")),
+        ((None, None, "ct5l-hightpu-1t"), ("ct5l-hightpu-1t", "1x1", "tpu-v5-lite-device")),
+        (("tpu-v5-lite-device", "2x4"), ("ct5l-hightpu-8t", "2x4", "tpu-v5-lite-device")),
+    ],
+)
+def test_the_other_names_and_machines_that_gke_has(parts, found):
+    shape = resolve_shape(*parts)
+    assert (shape.machine_type, shape.topology, shape.gke_accelerator) == found
+
+
+@pytest.mark.parametrize(
+    "parts", [("v5e-16", None, "ct5l-hightpu-4t"), ("tpu7x-2", None, "tpu7x-ultranet-4t")]
+)
+def test_such_a_machine_forms_only_its_own_slices(parts):
+    with pytest.raises(ValueError, match="cannot form a"):
+        resolve_shape(*parts)

@@ -115,9 +115,9 @@ def _is_pinned(each: SetPlan) -> bool:
 def _lines(each: SetPlan, now: float) -> Iterator[tuple[str, str, str]]:
     """(pool, verb, the rest of the line)."""
     yield from ((new.name, "create", f" on {new.offer.key}, empty") for new in each.new_shared)
-    slices = Counter((new.parent, new.offer.key) for new in each.creates if new.parent)
-    for (parent, entry), count in slices.items():
-        yield f"{counted(count, 'slice')} in {parent}", "create", f" on {entry}"
+    for entry, count in Counter(new.offer.key for new in each.creates if new.parent).items():
+        pools = {new.parent for new in each.creates if new.parent and new.offer.key == entry}
+        yield counted(count, "slice"), "create", f" on {entry}, in {_names([*pools], each)}"
     for new in (it for it in each.creates if not it.parent):
         successor = f", to take the place of {new.supersedes}" if new.supersedes else ""
         yield new.name, "create", f" on {new.offer.key}{successor}"

@@ -213,6 +213,8 @@ class GkeModel:
         if not pool.name or pool.name in self._state.pools:
             raise SandboxError(f"add_pool needs a name that is not in use, not {pool.name!r}.")
         self._lifecycle.install(pool, status)
+        if pool.size != 1:
+            self._groups.split(pool)
 
     @_node_step
     def remove_pool(self, name: str) -> None:
