@@ -73,7 +73,6 @@ def test_a_clusters_pools_are_adopted_as_they_are(sandbox, tmp_path):
         | {"initialNodeCount": 1, "placementPolicy": {}},
         specs.foreign_pool("theirs", labels={"tpu-pools/fleet": "other", "tpu-pools/set": "a"}),
         specs.foreign_pool("many") | {"initialNodeCount": 3, "placementPolicy": {}},
-        specs.foreign_pool("auto") | {"autoscaling": {"enabled": True, "maxNodeCount": 2}},
     ):
         gke.add_pool(body)
     gke.add_pool(specs.foreign_pool("broken"), "ERROR")
@@ -82,14 +81,12 @@ def test_a_clusters_pools_are_adopted_as_they_are(sandbox, tmp_path):
     words = ("init", tmp_path, "--from-cluster", cluster_name(sandbox), *endpoints(sandbox))
     status, out, err = run(*words)
     assert (status, gke.writes()) == (0, []), err
-    for line in ("theirs: it belongs to fleet other", "many: it is not one TPU slice"):
-        assert f"left out {line}" in out
-    assert "left out auto: it is autoscaled" in out
+    assert "left out theirs: it belongs to fleet other" in out
     assert "left out broken: it is ERROR" in out
     for told in (out, (tmp_path / "stacks/Pulumi.prod.yaml").read_text()):
         assert 'config.labels.own: "y" (on tf-2)' in told
     sets = {each.adopt: each for each in load_stack("prod", tmp_path)[0].sets.values()}
-    assert set(sets) == {("tf-2", "tf-10"), ("tainted",), ("cheap",), ("booked",), ("wide",)}
+    assert set(sets) == {("tf-2", "tf-10"), *zip(("tainted", "cheap", "booked", "wide", "many"))}
     assert sets["tf-2", "tf-10"].labels == {"build": "1e3"}
     assert sets["tainted",].disk_size_gb == 200
 

@@ -19,6 +19,7 @@ from tpu_pools.spec.autoscaling import autoscaling_of, bounds_of
 from tpu_pools.spec.body import node_pool_body
 from tpu_pools.spec.capacity import ReservationRef
 from tpu_pools.spec.cluster import Cluster
+from tpu_pools.spec.fields import MAX_POOLS
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.labels import (
     LABELS_WITH_KEYS,
@@ -59,7 +60,7 @@ class Found:
         if not self.pool.is_shared:
             return min(least, 1), 1
         zones = len(self.pool.live.zones) if scope == "zone" else 1
-        return least * zones, max(most * zones, self.slices)
+        return least * zones, max(min(most * zones, MAX_POOLS), self.slices)
 
 
 @dataclass
