@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from tests.simulation.virtual_time import now
 from tests.support.scenes import HAND_OVER, RESERVED, running
 from tests.support.shared_pools import calls, in_pools, sharing
 from tests.support.specs import demand, fixed, name
 from tests.support.stage import staged, until
 from tpu_pools import NodePoolCreationError, NodePoolDeletionError, PermissionDenied, SpecError
+from tpu_pools.planner import admit
 
 A0, A1, A2 = (name("a", index) for index in range(3))
 
@@ -241,10 +241,10 @@ async def test_lost_replies_make_no_slice_twice_and_leave_nothing(stage):
 
 
 @staged
-async def test_more_slices_than_one_call_takes_come_in_two_rounds(stage):
-    began = now()
-    await stage.up({"a": sharing(fixed(1001), 1000)})
-    assert (in_pools(stage), now() - began < 60) == ({A0: 1000, A1: 1}, True)
+async def test_more_slices_than_one_call_takes_come_in_further_rounds(stage, monkeypatch):
+    monkeypatch.setattr(admit, "_MOST_SLICES", 4)
+    await stage.up({"a": sharing(fixed(7))})
+    assert [len(it.body["instances"]) for it in stage.gke.writes()[1:]] == [4, 3]
 
 
 @staged

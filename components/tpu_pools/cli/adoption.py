@@ -162,10 +162,10 @@ def _refusal(base: FleetSpec, found: Found) -> str | None:
         return "it has no TPUs"
     if owner := pool.live.labels.get(FLEET_LABEL):
         return f"it belongs to fleet {owner}"
-    if pool.live.shape is None or not pool.live.zones:
-        return "it is not one TPU slice of a known shape"
     if not pool.running:
         return f"it is {pool.status}, and a set would replace it if it failed; add it once it runs"
+    if pool.live.shape is None or not pool.live.zones:
+        return "it is not one TPU slice of a known shape"
     try:
         alone = _alone(base, [found])
         return None if found.is_needless else adoption_refusal(alone, "alone", pool, found.nodes)

@@ -45,7 +45,8 @@ class AsyncLease:
         # These are replaced, never changed, so that other threads see them whole.
         self._slices: Mapping[str, Slice] = {}
         self._lost: Mapping[str, Loss] = {}
-        self._unreleased: set[str] = set()
+        self._unreleased: dict[str, str | None] = {}
+        """Slices whose release has failed, each with its shared pool."""
         self._has_ended = False
 
     @property
@@ -164,11 +165,10 @@ class AsyncLease:
             self._has_ended = True
             self._hold({})
             return await self._asking.finish(has=())
-        known = dict.fromkeys([*self.slices, *self.pools, *self._unreleased, *self._lost])
+        parents = {name: it.parent for name, it in self._slices.items()} | self._unreleased
+        known = dict.fromkeys(filter(None, (*parents, *parents.values(), *self._lost)))
         named = arguments.among("pools", pools, list(known))
-        parents = {it.parent for it in self._slices.values()}
-        within = (name for name, it in self._slices.items() if it.parent in named)
-        chosen = [*(it for it in named if it not in parents), *within]
+        chosen = [it for it in (*parents, *self._lost) if it in named or parents.get(it) in named]
         self._lost = {pool: why for pool, why in self._lost.items() if pool not in chosen}
         return await self._give_up(chosen)
 
@@ -275,7 +275,7 @@ class AsyncLease:
             log.debug("cannot withdraw the ask of %s, which will expire: %s", self.holder, error)
 
     async def _give_up(self, pools: Sequence[str]) -> None:
-        self._unreleased |= set(pools)
+        self._unreleased |= {it: self._slices[it].parent for it in pools if it in self._slices}
         self._hold({pool: each for pool, each in self._slices.items() if pool not in pools})
         await self._asking.put(has=tuple(self._slices))
         self._unreleased.clear()

@@ -71,8 +71,7 @@ async def mark(store: FleetStore, name: str, **orders: bool) -> list[PoolLease]:
 async def evict(cloud: Cloud, name: str, reason: str | None) -> None:
     """Order a slice's delete, whatever runs on it."""
     store = await cloud.store()
-    if not (found := await _leases(store, name)):
-        return
+    found = await _leases(store, name)
     freezes = (await store.writer()).frozen(store.clock.now())
     if freeze := against(freezes, found[0].set, Write.DELETES):
         raise FleetError(refused_by(Frozen(freeze)))
@@ -80,6 +79,8 @@ async def evict(cloud: Cloud, name: str, reason: str | None) -> None:
         raise _no_pool(store, name)
 
     def forced(lease: PoolLease) -> PoolLease:
+        if lease.facts.is_shared:  # It goes once its slices have.
+            return lease.having(condemned=True)
         if lease.is_held:
             log.warning("%s: forced, evicting %s", lease.pool, words(lease.user))
         incarnation = lease.facts.incarnation if lease.facts.parent else pool.incarnation
@@ -90,14 +91,14 @@ async def evict(cloud: Cloud, name: str, reason: str | None) -> None:
 
 
 async def _leases(store: FleetStore, name: str) -> list[PoolLease]:
-    """A shared pool stands for the slices that it has now."""
+    """Of a shared pool, its slices' too."""
     leases = (await store.leases()).pools
     found = [it for it in leases.values() if name in (it.pool, it.facts.parent)]
     if not found:
         raise _no_pool(store, name)
     if lease := next((it for it in found if it.is_unreadable), None):
         raise FleetError(lease.damage or f"{lease.pool} has {words(lease.user)}; upgrade tpu-pools")
-    return [it for it in found if not it.facts.is_shared]
+    return found
 
 
 async def _change(

@@ -21,22 +21,28 @@ from tpu_pools.spec.live import of_one_node, read_shape
 _STATUSES = {
     "CREATING": "PROVISIONING",
     "CREATING_WITHOUT_RETRIES": "PROVISIONING",
+    "RECREATING": "RECONCILING",
+    "RESTARTING": "RECONCILING",
     "DELETING": "STOPPING",
     "ABANDONING": "STOPPING",
 }
-"""By a VM's `currentAction`. Any other is a repair or the like, which its node shows."""
+"""By a VM's `currentAction`. Under any other, its node shows how it is."""
+_IF_IT_FAILS = {"PROVISIONING": "ERROR", "RECONCILING": "RUNNING"}
+"""A repair that finds no host is no reason to go on waiting."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
 async def slices_of(gke: Gke, pool: Pool) -> list[Pool]:
-    """By a direct read. A group is missing while its pool comes or goes."""
+    """By a direct read. Only a pool that is coming, going or broken may lack a group."""
     found: list[Pool] = []
     for group in pool.groups:
         path, query = f"{group}/listManagedInstances", ""
         while True:
             try:
                 page = await gke.read(path + query, f"list {pool.name}'s VMs", "compute/v1", "POST")
-            except NotFound:
+            except NotFound as error:
+                if pool.running:
+                    raise Unavailable(str(error)) from None
                 break
             found += (_slice(pool, group, it) for it in page.get("managedInstances", ()))
             if not (token := page.get("nextPageToken")):
@@ -80,7 +86,7 @@ def _slice(pool: Pool, group: str, instance: Json) -> Pool:
     status = _STATUSES.get(instance.get("currentAction", ""), "RUNNING")
     status = "STOPPING" if pool.status == "STOPPING" else status
     failure = _failure(instance.get("lastAttempt", {}).get("errors", {}))
-    status = "ERROR" if failure and status == "PROVISIONING" else status
+    status = _IF_IT_FAILS.get(status, status) if failure else status
     own = {"name": name, "status": status, "instanceGroupUrls": [group], "locations": [zone]}
     body = of_one_node(pool.body) | own
     return Pool(

@@ -281,6 +281,10 @@ class NoNodes(Reason, kind="no-nodes"):
     max_wait: float
 
 
+class NeverJoined(Reason, kind="never-joined"):
+    vm: str
+
+
 class ShortLived(Reason, kind="short-lived"):
     """Spot pools keep being preempted."""
 

@@ -103,7 +103,9 @@ def _under_way(plan: PoolPlan) -> Reason | None:
     if in_grace(view, plan.verdict) or isinstance(plan.obstacle, reasons.InGrace):
         return reasons.InGrace()
     is_left_to_its_pool = view.lease.facts.parent and plan.fate is Fate.ABANDON
-    if plan.obstacle or view.hung or is_left_to_its_pool or (view.pool and view.pool.unread):
+    if view.pool and view.pool.unread:
+        return reasons.Unread(view.name, view.pool.unread) if view.is_shared else None
+    if plan.obstacle or view.hung or is_left_to_its_pool:
         return None
     if plan.fate is Fate.DELETE:
         return reasons.BeingDeleted()

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tpu_pools.model.asks import Kind
-from tpu_pools.model.plan import Fate, NewPool, Verdict, in_grace
+from tpu_pools.model.plan import Fate, NewPool, Options, Verdict, in_grace
 from tpu_pools.model.reasons import NameTaken, Reason
 from tpu_pools.model.views import DeclaredSet, FleetView, PoolView
 from tpu_pools.planner import bounds
@@ -30,10 +30,10 @@ class Growth:
 
 
 def grow(
-    fleet: FleetView, allocation: Allocation, verdicts: Mapping[str, Verdict]
+    fleet: FleetView, allocation: Allocation, verdicts: Mapping[str, Verdict], options: Options
 ) -> dict[str, Growth]:
     """Sets draw on the budgets' free chips in the order of the line."""
-    grower = _Grower(fleet, allocation, verdicts)
+    grower = _Grower(fleet, allocation, verdicts, options.adopt)
     for new in allocation.assignment.new:
         if new.lot.set in allocation.targets:
             grower.create(fleet.declared[new.lot.set], new.lot.entry)
@@ -46,8 +46,13 @@ def grow(
 
 class _Grower:
     def __init__(
-        self, fleet: FleetView, allocation: Allocation, verdicts: Mapping[str, Verdict]
+        self,
+        fleet: FleetView,
+        allocation: Allocation,
+        verdicts: Mapping[str, Verdict],
+        adopts: bool,
     ) -> None:
+        self._adopts = adopts
         self._fleet, self._allocation, self._verdicts = fleet, allocation, verdicts
         self._grown = {name: Growth() for name in allocation.targets}
         self._free = Counter({key: budget.free for key, budget in fleet.budgets.items()})
@@ -110,7 +115,9 @@ class _Grower:
         on_entry, names = self._count(each)
         growth = self._grown[each.name]
         if each.spec.slices_per_pool > 1:
-            placing = self._placing.get(each.name) or Placing(self._fleet, each, names)
+            placing = self._placing.get(each.name) or Placing(
+                self._fleet, each, names, adopts=self._adopts
+            )
             self._placing[each.name], growth.new_shared = placing, placing.new_pools
             growth.creates.append(placing.slice_on(offer, supersedes))
         elif unused := next(names, None):

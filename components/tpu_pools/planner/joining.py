@@ -14,11 +14,12 @@ from tpu_pools.model.views import PoolView
 from tpu_pools.planner.adoption import index_of
 from tpu_pools.planner.identity import is_for
 from tpu_pools.planner.readiness import with_readiness
+from tpu_pools.spec.autoscaling import autoscaling_of
 from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.drift import label_reasons, recreate_reasons, settings_fingerprint
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.live import budget_of, of_one_node
-from tpu_pools.spec.names import MADE, SHARED_LABEL, pool_index
+from tpu_pools.spec.names import AUTOSCALING_LABEL, MADE, SHARED_LABEL, pool_index
 
 
 def listed_pool(
@@ -59,6 +60,9 @@ def listed_pool(
         lease = transitions.observe(with_readiness(lease, pool, nodes, now), pods, now, ttl)
         if parent and parent.lease.phase.state == State.DELETING:
             lease = lease.having(condemned=True)  # Somebody added it too late.
+    if lease.is_open:
+        is_autoscaled = parent.lease.facts.autoscaled if parent else _has_a_rival(pool, adopting)
+        lease = lease.having(autoscaled=is_autoscaled)
         # Grant passes know a pool's reservation and index only from here.
         is_named = pool_index(fleet.fleet, set_name, pool.name) is not None
         lease = lease.having(budget=budget, index=None if is_named else index)
@@ -101,6 +105,12 @@ def unanswered_create(fleet: FleetSpec, lease: PoolLease) -> PoolView:
         budget=offer.budget if offer else lease.applied.budget,
         outdated=() if current and offer else (SettingChanged(None),),
     )
+
+
+def _has_a_rival(pool: Pool, adopting: bool) -> bool:
+    """Whether GKE's autoscaler is on, and is ours to turn off."""
+    is_taken_over = adopting or pool.is_shared or AUTOSCALING_LABEL in pool.live.labels
+    return is_taken_over and autoscaling_of(pool.body) is not None
 
 
 def _as_its_nodes_show(pool: Pool, nodes: Sequence[Node]) -> Pool:

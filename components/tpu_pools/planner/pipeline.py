@@ -35,7 +35,7 @@ def plan(
     # A verdict on each pool that is wanted back. Nothing else decides a delete.
     verdicts = guard(fleet, propose(fleet, allocation), options.force)
     # The new pools that there is room for.
-    growth = grow(fleet, allocation, verdicts)
+    growth = grow(fleet, allocation, verdicts, options)
     # Rolls come later and pass the same guard, since new pools count against `maxUnavailable`.
     for name, grown in growth.items():
         each = fleet.declared[name]

@@ -6,22 +6,24 @@ from hashlib import sha256
 from itertools import count
 
 from tpu_pools.model.plan import NewPool
+from tpu_pools.model.stored.backoff import against_update
 from tpu_pools.model.views import DeclaredSet, FleetView, PoolView
 from tpu_pools.spec.capacity import Offer
+from tpu_pools.spec.drift import recreate_reasons
+from tpu_pools.spec.live import of_one_node
+from tpu_pools.spec.settings import explicit_fields
 
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 
 
 class Placing:
     def __init__(
-        self, fleet: FleetView, each: DeclaredSet, names: Iterator[tuple[str, int]]
+        self, fleet: FleetView, each: DeclaredSet, names: Iterator[tuple[str, int]], *, adopts: bool
     ) -> None:
         """`names` gives new pools theirs, with their indices."""
         self._fleet, self._most, self._names = fleet, each.spec.slices_per_pool, names
         self._sizes = Counter(view.lease.facts.parent for view in each.pools)
-        sound = (it for it in each.shared if not (it.outdated or it.failure or it.deleting))
-        # The fullest fill up first, so that the others can empty.
-        self._open = sorted(sound, key=lambda it: (not it.is_adopted, -self._sizes[it.name]))
+        self._open = open_pools(fleet, each, self._sizes, adopts=adopts)
         self._taken, self._serials = {it.name for it in each.pools}, count()
         self.new_pools: list[NewPool] = []
 
@@ -34,7 +36,7 @@ class Placing:
         return NewPool(self._unused(stem), None, offer, supersedes, parent=parent)
 
     def _pool_on(self, offer: Offer) -> str:
-        there = (it.name for it in self._open if _takes(it, offer))
+        there = (it.name for it in self._open if takes(it, offer))
         coming = (it.name for it in self.new_pools if it.offer == offer)
         if name := next((it for it in (*there, *coming) if self._sizes[it] < self._most), None):
             return name
@@ -51,5 +53,33 @@ class Placing:
                 return name
 
 
-def _takes(view: PoolView, offer: Offer) -> bool:
+def open_pools(
+    fleet: FleetView, each: DeclaredSet, sizes: Counter[str | None], *, adopts: bool
+) -> list[PoolView]:
+    """Those that take new slices, in order. The fullest go first, so that the others can empty."""
+
+    def is_open(view: PoolView) -> bool:
+        lease, is_stuck = view.lease, against_update(each.backoffs, view.name)
+        if view.adopting and (is_stuck or not (adopts or lease.phase.awaited)):
+            return False
+        is_closed = lease.orders.condemned or lease.orders.drained or lease.is_unreadable
+        is_unfit = view.outdated or view.failure or view.deleting
+        has_room = sizes[view.name] < each.spec.slices_per_pool
+        return has_room and not (is_closed or is_unfit) and is_as_declared(view)
+
+    def is_as_declared(view: PoolView) -> bool:
+        """A difference that rolls no slice still should not pass to new ones."""
+        if view.pool is None or not (view.is_adopted or sizes[view.name]):
+            return True
+        body, wanted = (
+            view.pool.body,
+            explicit_fields(each.spec)["config"].get("resourceLabels", {}),
+        )
+        differs = view.is_adopted and recreate_reasons(fleet.spec, each.name, of_one_node(body))
+        return not differs and wanted.items() <= body["config"].get("resourceLabels", {}).items()
+
+    return sorted(filter(is_open, each.shared), key=lambda it: (not it.is_adopted, -sizes[it.name]))
+
+
+def takes(view: PoolView, offer: Offer) -> bool:
     return view.pool.live.covers(offer) if view.pool else view.offer == offer

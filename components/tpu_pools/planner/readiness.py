@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from tpu_pools.model.pods import STARTUP_TAINTS, Pod
-from tpu_pools.model.reasons import NoNodes, Outage, Unready, Wording
+from tpu_pools.model.reasons import NeverJoined, NoNodes, Outage, Unready, Wording
 from tpu_pools.model.snapshot import Node, Pool, is_ready, short_of_hosts
 from tpu_pools.model.stored.backoff import Cause, Failure
 from tpu_pools.model.stored.pool_lease import PoolLease
@@ -20,6 +20,7 @@ from tpu_pools.spec.labels import GKE_TAINT_KEYS
 from tpu_pools.spec.names import POOL_LABEL
 
 _OUTAGE_SHARE, _OUTAGE_POOLS = 1 / 5, 2
+_TIME_TO_BOOT = 600.0
 _TIME_TO_JOIN = 60.0
 """How long a new pool's nodes may take to register and turn Ready."""
 TIME_TO_START = 900.0
@@ -62,7 +63,7 @@ def outage(fleet: FleetSpec, pools: Collection[PoolView], now: float) -> Outage 
     unready = sum(
         _is_down(fleet, view, now) or not all(it.ready or it.starting for it in view.nodes)
         for view in running
-        if not (view.ready or _is_preempted(view))
+        if not (view.ready or _is_preempted(view) or _has_yet_to_join(view))
     )
     is_outage = unready > _OUTAGE_POOLS and unready > _OUTAGE_SHARE * len(running)
     return Outage(unready, len(running)) if is_outage else None
@@ -138,17 +139,28 @@ def judged(
             failure = Failure(Cause.UNREADY, words(short))
         else:
             overdue = Unready(short)
+    down, is_unread = _is_down(fleet, view, now), view.pool and view.pool.unread
+    if not failure and down and _has_yet_to_join(view) and not is_unread:
+        failure, overdue = Failure(Cause.UNREADY, words(NeverJoined(view.name))), None
     if lease.is_open and bool(failure) != bool(lease.facts.failure):
         # The first message stands: what the operation said is fuller than what the pool says later.
         lease = lease.having(failure=str(failure) if failure else None)
     if view.ready and not failure and lease is view.lease:
         return view
-    down = _is_down(fleet, view, now)
     view = replace(view, lease=lease, failure=failure, down=down, overdue=overdue)
-    is_booting = view.running and not (view.nodes or down or failure or view.deleting)
-    if view.pool and view.pool.parent and is_booting:
-        return replace(view, status="PROVISIONING", pool=replace(view.pool, busy=True))
-    return view
+    if view.pool is None or not _has_yet_to_join(view) or view.deleting:
+        return view
+    # A pod could land on it before a taint does, so it is not deleted while it is about to join.
+    is_due = now < (lease.facts.waiting_since or lease.last_stamp or now) + _TIME_TO_BOOT
+    status = "PROVISIONING" if view.running and not (down or failure) else view.status
+    is_coming = status == "PROVISIONING" and is_due and not failure
+    return replace(view, status=status, pool=replace(view.pool, busy=is_coming))
+
+
+def _has_yet_to_join(view: PoolView) -> bool:
+    """Of a VM of a shared pool. For any other pool, GKE's create waits for the nodes, or fails."""
+    facts = view.lease.facts
+    return facts.parent is not None and not (view.nodes or facts.ready_at or view.lease.holder)
 
 
 def _is_preempted(view: PoolView) -> bool:

@@ -51,7 +51,7 @@ def in_place(
         changes = _abandoning_changes(pool)
     elif view.lease.set in fleet.declared and (pool.running or view.adopting) and not pool.parent:
         # Upkeep goes before the labels, which end an adoption. They keep GKE's autoscaling.
-        off = {"autoscaling": {"enabled": False}} if _has_a_rival(view, pool) else {}
+        off = {"autoscaling": {"enabled": False}} if view.lease.facts.autoscaled else {}
         changes = ({} if view.adopting else off) | _upkeep_changes(fleet, view, pool)
         changes |= _needed_changes(fleet.spec, view, pool) | off
         users = (it for it in (view, *(each.view for each in slices)) if it.in_use)
@@ -89,12 +89,6 @@ def _is_let_go(plan: PoolPlan) -> bool:
     """Whether nothing is left to do for a slice. One that is being created may yet fail."""
     pool, is_tainted = plan.view.pool, any(node.taints for node in plan.view.nodes)
     return plan.fate is Fate.ABANDON and pool is not None and not (pool.busy or is_tainted)
-
-
-def _has_a_rival(view: PoolView, pool: Pool) -> bool:
-    """Whether GKE's autoscaler could add nodes that nobody has asked for, and take idle ones."""
-    is_taken_over = view.adopting or pool.is_shared or AUTOSCALING_LABEL in pool.live.labels
-    return is_taken_over and autoscaling_of(pool.body) is not None
 
 
 def _needed_changes(fleet: FleetSpec, view: PoolView, pool: Pool) -> dict[str, Any]:

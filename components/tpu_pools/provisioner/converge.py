@@ -18,6 +18,7 @@ from tpu_pools.spec.fleet import Limits
 Result = TypeVar("Result")
 Remaining = Callable[[Round, Goal], dict[str, Reason]]
 
+_FOR_AN_EMPTY_POOL = 600.0
 _PATIENCE = 15
 """How many request timeouts an outage may last. A control plane's upgrade takes minutes."""
 
@@ -110,16 +111,17 @@ class Run:
 
     async def _send(self) -> Round:
         patience = self._limits.settle + 5 * self._limits.request_timeout
-        self._deadline = min(self._deadline, self._clock() + patience)
-        fruitless = 0
+        latest = min(self._deadline, self._clock() + _FOR_AN_EMPTY_POOL)
+        self._deadline, fruitless = min(self._deadline, self._clock() + patience), 0
         while True:
             this = await self._round()
+            if awaits_a_pool := any(it.is_brief for it in this.plan.held_back.values()):
+                self._deadline = max(self._deadline, min(latest, self._clock() + patience))
             turned_away = any(step.call for step in this.plan.steps) and this.results.setbacks
             fruitless = (
                 fruitless + 1 if turned_away and not this.sent and this.results.took_turn else 0
             )
-            is_soon = this.plan.settling or any(it.is_brief for it in this.plan.held_back.values())
-            if (this.complete and not is_soon) or fruitless > 2:
+            if (this.complete and not (this.plan.settling or awaits_a_pool)) or fruitless > 2:
                 return this
             if self._clock() >= self._deadline:
                 return this

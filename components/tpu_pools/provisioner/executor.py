@@ -52,7 +52,7 @@ class Executor:
         self._store, self._turn, self._results = store, turn, results
         # Apart, so that steps which are stuck on their nodes hold up no create.
         self._create_slots, self._other_slots = (asyncio.Semaphore(_AT_ONCE) for _ in range(2))
-        self._slots_for_slices = asyncio.Semaphore(_AT_ONCE)
+        self._slots_for_slices = asyncio.Semaphore(_AT_ONCE // 2)
         self._told: set[SliceRequest] = set()
         self._busy: Busy | None = None
         self._fatal: dict[str, CloudError] = {}
@@ -95,6 +95,9 @@ class Executor:
 
         async def is_prepared(step: Step) -> bool:
             async with self._slots_for_slices if len(steps) > 1 else nullcontext():
+                if step is not first and self._turn.is_late:
+                    self._results.setbacks.append(Conflict("the next round carries on"))
+                    return False
                 return await self._succeeds([step], self._prepare(step, last_look))
 
         first = steps[0]

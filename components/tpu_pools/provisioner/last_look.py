@@ -51,8 +51,10 @@ class LastLook:
 
     async def _look(self) -> set[str]:
         found = as_slices(await nodes_in(self._api, self._pools.values()), self._snapshot.pools)
-        nodes = nodes_by_pool(every := [node for node in found if node.pool in self._pools])
-        pods = pods_by_pool(await pods_on(self._api, every), every)
+        every = [node for node in found if {node.pool, node.node_pool} & self._pools.keys()]
+        nodes, pods = nodes_by_pool(every), pods_by_pool(await pods_on(self._api, every), every)
+        # A shared pool has no nodes of its own.
+        used = {it.parent for it in every if any(pod.is_running for pod in pods[it.pool])}
         old = [node for node in self._snapshot.nodes if node.pool in self._pools]
         old_nodes, old_pods = nodes_by_pool(old), pods_by_pool(self._snapshot.pods, old)
         return {
@@ -60,4 +62,5 @@ class LastLook:
             for pool in self._pools
             if sorted(nodes[pool], key=_BY_NAME) != sorted(old_nodes[pool], key=_BY_NAME)
             or set(pods[pool]) != set(old_pods[pool])
+            or pool in used
         }

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from tpu_pools.errors import ClusterNotFound, FleetError, NodePoolDeletionError, Unavailable
 from tpu_pools.kube.api import Conflict
-from tpu_pools.model.plan import Plan
+from tpu_pools.model.plan import Fate, Plan, PoolPlan
 from tpu_pools.model.reasons import BeingUpdated, Reason
-from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.model.snapshot import Pool, Snapshot
 from tpu_pools.model.stored.base import Stored
 from tpu_pools.model.stored.record import Record
 from tpu_pools.planner.declaring import (
@@ -27,6 +27,7 @@ from tpu_pools.report.history import declaration
 from tpu_pools.report.outcome import failure_of_up, leftovers, refused_by, warnings_of_up
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.fleet import FleetSpec, Limits
+from tpu_pools.spec.names import AUTOSCALING_LABEL
 from tpu_pools.spec.values import counted
 from tpu_pools.together import together
 
@@ -46,9 +47,9 @@ async def up(
             ending = await run.until(Goal())
             last, remaining = ending.last, ending.remaining
         else:
-            if _adopts(snapshot, spec):
-                # An adoption can take two updates, and no later round would send the second.
-                await run.until(Goal(), _adoptions)
+            if _changes_hands(snapshot, spec):
+                # That can take several updates, and no later round may come to send the rest.
+                await run.until(Goal(), _changing_hands)
             last, remaining = await run.send(), {}
     if error := failure_of_up(last.plan, remaining, waited=wait):
         raise run.denied or error
@@ -119,18 +120,25 @@ async def hand_over(run: Run, old: str, new: str) -> None:
     await run.patiently(swap)
 
 
-def _adopts(snapshot: Snapshot, spec: FleetSpec) -> bool:
+def _changes_hands(snapshot: Snapshot, spec: FleetSpec) -> bool:
     named = (snapshot.pools.get(pool) for each in spec.sets.values() for pool in each.adopt)
-    return any(pool and not pool.set_in(spec.fleet) for pool in named)
+    sets = {it.set_in(spec.fleet) for it in snapshot.pools.values() if _leaves_in_steps(it)}
+    is_adopting = any(pool and not pool.set_in(spec.fleet) for pool in named)
+    return is_adopting or bool(sets - {None, *spec.sets})
 
 
-def _adoptions(this: Round, _: Goal) -> dict[str, Reason]:
-    changing = (it for it in this.plan.everything() if it.update.changes)
-    return {
-        it.name: BeingUpdated()
-        for it in changing
-        if it.view.adopting or "autoscaling" in it.update.changes
-    }
+def _changing_hands(this: Round, _: Goal) -> dict[str, Reason]:
+    def is_under_way(plan: PoolPlan) -> bool:
+        changes, pool = plan.update.changes, plan.view.pool
+        if plan.fate is Fate.ABANDON:
+            return pool is not None and _leaves_in_steps(pool) and not plan.obstacle
+        return bool(changes and plan.view.adopting) or "autoscaling" in changes
+
+    return {it.name: BeingUpdated() for it in this.plan.everything() if is_under_way(it)}
+
+
+def _leaves_in_steps(pool: Pool) -> bool:
+    return not pool.parent and (pool.is_shared or AUTOSCALING_LABEL in pool.live.labels)
 
 
 async def _declare(run: Run, spec: FleetSpec, token: str, take_over: bool) -> Snapshot:

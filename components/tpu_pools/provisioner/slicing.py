@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 
-from tpu_pools.errors import PermissionDenied
+from tpu_pools.errors import PermissionDenied, Unavailable
 from tpu_pools.gke import groups
 from tpu_pools.model.snapshot import Pool
 from tpu_pools.model.stored.pool_lease import PoolLease
@@ -22,22 +22,23 @@ async def with_slices(
     leases: Mapping[str, PoolLease],
     only_reads: bool,
 ) -> dict[str, Pool]:
-    """A reader can do without the right to list VMs.
+    """A pool whose VMs cannot be listed is left alone, so that the other sets go on.
 
-    So can a fleet that no longer has `slicesPerPool`: its role may have lost the right before its
-    last shared pool has gone, and its other sets have to go on.
+    A lack of the right is an error only for a round of a fleet that has `slicesPerPool`. Any
+    other's role may have lost it before the last shared pool has gone.
     """
-    is_needed = not only_reads and any(spec.shares_pools for spec in specs)
+    is_needed = any(spec.shares_pools for spec in specs)
     found, slots = dict(pools), asyncio.Semaphore(_READERS)
 
     async def read(pool: Pool) -> dict[str, Pool]:
         try:
             async with slots:
                 return groups.shared(pool, await groups.slices_of(cloud.gke, pool))
-        except PermissionDenied as error:
-            if is_needed:
+        except (PermissionDenied, Unavailable) as error:
+            is_denied = is_needed and isinstance(error, PermissionDenied)
+            if is_denied and not only_reads:
                 raise
-            unread = None if any(spec.shares_pools for spec in specs) else str(error)
+            unread = None if is_denied else str(error)
             return groups.shared(pool, groups.as_leases_show(pool, leases.values()), unread)
 
     async with together() as group:

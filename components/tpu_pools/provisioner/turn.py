@@ -33,6 +33,11 @@ class Turn:
         """Whether a request sent now could outlive the turn."""
         return asyncio.get_running_loop().time() + self._timeout > self._ends
 
+    @property
+    def is_late(self) -> bool:
+        """Whether a batch has to stop growing, for its call to be sent within the turn."""
+        return asyncio.get_running_loop().time() + 2 * self._timeout > self._ends
+
     async def declare(self, value: Stored) -> None:
         """Write something that other writers' plans rest on."""
         if self.over:

@@ -128,6 +128,13 @@ _say(r.Emptied, "it has no slice left")
 _say(r.Evicting, lambda it: f"{words(it.reason)}; forced, evicting {words(it.user)}")
 
 # What is wrong with a pool.
+_say(
+    r.NeverJoined,
+    lambda it: (
+        f"VM {it.vm} runs, and has not joined the cluster; check the nodes' service account and "
+        "the firewall"
+    ),
+)
 _say(r.SettingChanged, lambda it: it.difference or "its settings have changed")
 _say(r.CapacityChanged, lambda it: f"capacity {it.old or 'or zone'} → {it.new}")
 _say(r.ShortOfHosts, _short_of_hosts)
@@ -210,7 +217,7 @@ _say(r.AwaitingPool, lambda it: f"waiting for its pool, {it.pool}")
 _say(r.Sharing, lambda it: f"it is shared by {counted(it.slices, 'slice')}; ask about one of them")
 _say(
     r.Unread,
-    lambda it: f"{it.pool} is left alone: {it.error}. Grant the right, or run `pulumi up`",
+    lambda it: f"{it.pool} is left alone for now: {it.error}",
 )
 _say(r.NoSetFits, lambda it: f"it asks for {counted(it.chips, 'chip')}, and fits no set")
 _say(r.OtherChips, lambda it: f"it asks for {it.asked} chips, and a host has {it.host}")

@@ -112,6 +112,8 @@ class Facts:
     """The key of its capacity entry."""
     dormant: bool = False
     """It is a running flex-start pool, which gets its nodes only when pods ask."""
+    autoscaled: bool = False
+    """GKE's autoscaler has yet to be turned off, and could take it while it has no pod."""
     failure: str | None = None
     waiting_since: float | None = None
     """Since when it has been without its nodes while work waited for them."""
@@ -252,7 +254,7 @@ class PoolLease(Stored):
 
     @property
     def is_takeable(self) -> bool:
-        return self.is_open and not self.is_held and self.accepts_work
+        return self.is_open and self.accepts_work and not (self.is_held or self.facts.autoscaled)
 
     @property
     def user(self) -> Reason:

@@ -13,11 +13,12 @@ from tpu_pools.planner.grow import Growth
 def propose(fleet: FleetView, growth: Mapping[str, Growth]) -> Iterator[Proposal]:
     for name, grown in growth.items():
         each, wanted = fleet.declared[name], {new.parent for new in grown.creates}
-        for view in _empty(each):
-            if view.name not in wanted and (view.deleting or not view.is_adopted):
+        for view in _empty(fleet, each):
+            stays = view.is_adopted and not (view.deleting or view.lease.orders.condemned)
+            if not (stays or view.name in wanted):
                 yield Proposal(view, fault(each, view) or Emptied())
     for gone in (it for it in fleet.removed.values() if not it.left_alone):
-        empty = _empty(gone)
+        empty = _empty(fleet, gone)
         for view in gone.shared:
             is_kept = not view.deleting and (view.is_adopted or view not in empty)
             if gone.is_abandoned and is_kept:
@@ -26,7 +27,8 @@ def propose(fleet: FleetView, growth: Mapping[str, Growth]) -> Iterator[Proposal
                 yield Proposal(view, Removed(fleet.record.closing, owed=False))
 
 
-def _empty(each: SetView) -> list[PoolView]:
-    """A create that may still land counts as a slice."""
-    taken = {view.lease.facts.parent for view in each.pools} if each.shared else set()
+def _empty(fleet: FleetView, each: SetView) -> list[PoolView]:
+    """A create that may still land counts as a slice, and so does a node in use that has no VM."""
+    leases = (*(view.lease for view in each.pools), *fleet.missing.values()) if each.shared else ()
+    taken = {lease.facts.parent for lease in leases}
     return [it for it in each.shared if it.name not in taken and not (it.pool and it.pool.unread)]

@@ -1,5 +1,6 @@
 """Whether a pod could run on a set's hosts, as far as labels, taints and chips tell."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,7 @@ from tpu_pools.model.reasons import (
     Unselected,
 )
 from tpu_pools.model.views import FleetView, PoolView
+from tpu_pools.planner.placing import open_pools, takes
 from tpu_pools.spec.body import node_labels, node_selector, pool_taints
 from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.fleet import FleetSpec
@@ -79,12 +81,10 @@ def _hosts(fleet: FleetSpec, set_name: str) -> dict[str, Host]:
     taints = [taint for taint in (TPU_TAINT, *lasting) if taint[2] != "PreferNoSchedule"]
     job = spec.job
     replicas = {job_key(job, i): i for i in range(spec.scaling.largest[1])} if job else {}
-    # Pods that were written for an adopted pool may name it, and its new nodes are in it too.
-    named = {POOL_LABEL: spec.adopt[0]} if spec.slices_per_pool > 1 == len(spec.adopt) else {}
     return {
         offer.key: Host(
             spec.shape.chips_per_host,
-            node_labels(fleet, set_name, offer) | _UNNAMED | named,
+            node_labels(fleet, set_name, offer) | _UNNAMED,
             taints,
             replicas,
         )
@@ -112,9 +112,22 @@ def host_of(fleet: FleetSpec, view: PoolView) -> Host:
 
 def variants(fleet: FleetView, set_name: str) -> dict[str, Host]:
     """Those of the set's next pools, and of its pools that are unlike them."""
-    spec, views = fleet.spec, fleet.declared[set_name].pools
-    others = (view for view in views if view.outdated or not view.offer)
-    return {**hosts(spec, set_name), **{variant_of(it): host_of(spec, it) for it in others}}
+    spec, each = fleet.spec, fleet.declared[set_name]
+    found = dict(hosts(spec, set_name))
+    # Pods that were written for an adopted pool may name it, and new nodes go there first.
+    sizes = Counter(view.lease.facts.parent for view in each.pools if each.shared)
+    adopted = [it for it in open_pools(fleet, each, sizes, adopts=True) if it.is_adopted]
+    for offer in each.offers if each.spec.slices_per_pool > 1 else ():
+        if first := next((it for it in adopted if takes(it, offer)), None):
+            found[offer.key] = _in_pool(found[offer.key], first.name)
+    others = (it for it in each.pools if it.outdated or not it.offer or it.lease.facts.parent)
+    for variant, view in {variant_of(it): it for it in others}.items():
+        found[variant] = _in_pool(host_of(spec, view), view.lease.facts.parent)
+    return found
+
+
+def _in_pool(host: Host, pool: str | None) -> Host:
+    return replace(host, labels={**host.labels, POOL_LABEL: pool}) if pool else host
 
 
 def unfit_for_requests(spec: PoolSet, offer: Offer) -> Reason | None:
@@ -126,4 +139,10 @@ def unfit_for_requests(spec: PoolSet, offer: Offer) -> Reason | None:
 
 def variant_of(view: PoolView) -> str:
     """What pods are matched against: its entry, unless new pools there would differ."""
-    return f"{view.lease.facts.entry} (outdated)" if view.outdated else view.lease.facts.entry
+    facts = view.lease.facts
+    variant = f"{facts.entry} (outdated)" if view.outdated else facts.entry
+    return f"{variant} in {facts.parent}" if facts.parent else variant
+
+
+def in_any_pool(variant: str) -> str:
+    return variant.partition(" in ")[0]

@@ -12,7 +12,7 @@ from tpu_pools.model.pods import Pod
 from tpu_pools.model.stored.pool_lease import PODS
 from tpu_pools.model.stored.refusal import MOST_REFUSALS, Refusal
 from tpu_pools.model.views import FleetView, PoolView
-from tpu_pools.planner.pending.fit import variant_of
+from tpu_pools.planner.pending.fit import in_any_pool, variant_of
 from tpu_pools.planner.pending.needs import Need
 from tpu_pools.planner.readiness import TIME_TO_START
 
@@ -46,7 +46,7 @@ class Refusals:
         return any(key[0] == need.key for key in self._all)
 
     def against(self, need: Need, set_name: str, place: str) -> Refusal | None:
-        refusal = self._all.get((need.key, set_name, place))
+        refusal = self._all.get((need.key, set_name, in_any_pool(place)))
         if refusal is None or self._now >= (ends := refusal.ends(self._patience)):
             return None
         self.deadlines.append(ends)
@@ -78,7 +78,7 @@ class Refusals:
         ):
             self.deadlines.append(due)
             return
-        key = need.key, view.lease.set, variant_of(view)
+        key = need.key, view.lease.set, in_any_pool(variant_of(view))
         new, last = Refusal(*key, pod.message, self._now), self._all.get(key)
         self._all[key] = replace(new, count=last.count + 1) if last else new
 
@@ -90,7 +90,7 @@ def _last_placed(fleet: FleetView) -> dict[tuple[str, str, str], float]:
     """When a pod last landed, by template, set and place. That ends a refusal from before."""
     placed = ((pod, view) for view in fleet.pools() for pod in view.pods)
     return {
-        (pod.template, view.lease.set, variant_of(view)): pod.started
+        (pod.template, view.lease.set, in_any_pool(variant_of(view))): pod.started
         for pod, view in sorted(placed, key=lambda it: it[0].started)
     }
 
