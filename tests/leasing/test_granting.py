@@ -315,3 +315,18 @@ async def test_one_failure_to_keep_the_history_costs_no_later_hold(stage):
 async def test_a_fleets_lease_duration_that_is_too_long_for_an_ask_still_lets_jobs_acquire(stage):
     await stage.up({"a": fixed(1)}, limits={"leaseDuration": "200h"})
     assert (await stage.client().acquire("a", holder="job")).pools == [POOL]
+
+
+@pytest.mark.parametrize("turns", range(4))
+@staged
+async def test_a_wait_that_is_cancelled_just_as_news_comes_still_ends(stage, turns):
+    await stage.up({"a": fixed(1)})
+    lease = await stage.client().acquire("a", holder="job")
+    waiting = asyncio.create_task(lease.wait_for_trouble())
+    await asyncio.sleep(1)
+    lease._asking.tell()
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    waiting.cancel()
+    await asyncio.sleep(1)
+    assert waiting.cancelled()

@@ -54,12 +54,12 @@ async def test_one_unreadable_group_does_not_stop_the_other_sets(stage):
 @staged
 async def test_three_vms_that_never_join_are_given_up(stage):
     stage.gke.timings = replace(stage.gke.timings, join=10**7)
-    scene = await running(stage, {"a": sharing(demand(0, 3, replaceUnreadyAfter="20m"))})
+    scene = await running(stage, {"a": sharing(demand(0, 3, replaceUnreadyAfter="2m"))})
     asks = [scene.start(f"job{i}", timeout=None) for i in range(3)]
     await sleep(60)
     first = stage.pools()
     stage.gke.timings = replace(stage.gke.timings, join=0)
-    await sleep(1500)
+    await sleep(400)
     status = await scene.client.status()
     assert (status.outage, stage.pools() & first, [it.done() for it in asks]) == (
         False,

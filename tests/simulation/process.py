@@ -72,7 +72,7 @@ class Process:
     async def read(self, request):
         await self._hazards()
         await self._travel()
-        reply = self._world.gke.handle(request.method, request.target, role=self.role)
+        reply = self._world.gke.handle(request.method, request.target, None, self.role)
         body = self._as_listed(reply.body) if request.path.endswith("/nodePools") else reply.body
         await self._hazards()
         return wire.Reply(reply.status, body)

@@ -113,10 +113,13 @@ def propose(
             own = pool.is_shared and pool.name, tuple(map(live.labels.get, OPEN_SYSTEM_LABELS))
             alike[live.shape, source, own, json.dumps(_settings(pool))].append(found)
             # Autoscaled pools' maximums may add up to more than the reservation that they share.
-            is_exact = not found.is_scaled and len(live.zones) == 1
+            # Only on the project's own can the budget be left to Compute.
+            is_open = (
+                found.is_scaled and getattr(live.reservation, "project", "") == cluster.project
+            )
             for zone in live.zones:
                 budget = live.reservation.budget(zone) if live.reservation else None
-                chips[budget] += found.slices * live.shape.chips if is_exact else math.inf
+                chips[budget] += math.inf if is_open else found.bounds[1] * live.shape.chips
 
     for group in alike.values():
         live, aliases = group[0].pool.live, {}
@@ -140,7 +143,8 @@ def propose(
 def _alone(base: FleetSpec, group: Sequence[Found]) -> FleetSpec:
     """A fleet of just these pools, in the set `alone`."""
     live = group[0].pool.live
-    own = {it: _reservation(ref, it, math.inf) for it in live.zones if (ref := live.reservation)}
+    chips = sum(it.bounds[1] for it in group) * (live.shape.chips if live.shape else 0)
+    own = {it: _reservation(ref, it, chips) for it in live.zones if (ref := live.reservation)}
     sets = {"alone": _set(group, {zone: zone for zone in own})}
     return FleetSpec.parse(base.to_wire() | {"sets": sets, "reservations": own})
 
@@ -222,9 +226,7 @@ def _settings(pool: Pool) -> Json:
 
 def _reservation(ref: ReservationRef, zone: str, chips: float) -> Json:
     """Without `chips`, the budget is what Compute has."""
-    return {"name": str(ref), "zone": zone} | (
-        {"chips": int(chips)} if 0 < chips < math.inf else {}
-    )
+    return {"name": str(ref), "zone": zone} | ({"chips": int(chips)} if chips < math.inf else {})
 
 
 def _shared(group: Sequence[Pool], kind: str, read: Callable[[object], object]) -> dict[str, str]:

@@ -18,6 +18,7 @@ from tpu_pools.kube.store import LeaseItem
 from tpu_pools.kube.swapping import swapping
 from tpu_pools.model.stored.base import TICK, Origin
 from tpu_pools.model.stored.request import SliceRequest
+from tpu_pools.together import until_set
 
 log = logging.getLogger("tpu_pools")
 
@@ -83,10 +84,7 @@ class Asking:
         """Returns by `deadline` in any case."""
         while not is_met() and self._keeper and self._clock() < deadline:
             self._desk.check_open()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(
-                    self._news.wait(), min(deadline - self._clock() + TICK, _HOUR)
-                )
+            await until_set(self._news, min(deadline - self._clock() + TICK, _HOUR))
 
     async def answered(self, patience: float) -> None:
         """Wait for the answer to the present question, unless none is coming."""

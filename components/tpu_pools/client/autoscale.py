@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 
 from tpu_pools.client.heart import Heart
 from tpu_pools.errors import TpuPoolsError
@@ -14,7 +13,7 @@ from tpu_pools.report.log import target_line
 from tpu_pools.report.phrases import in_the_way
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.fleet import Limits
-from tpu_pools.together import together
+from tpu_pools.together import together, until_set
 
 log = logging.getLogger("tpu_pools")
 
@@ -72,8 +71,7 @@ class Autoscaler:
                 # Our own writes count as changes, so after trouble the whole pause is kept.
                 poll = self._limits.poll
                 rest = wait if troubled else min(wait, max(poll - (clock() - began), poll / 4))
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._stopping.wait(), rest)
+                await until_set(self._stopping, rest)
                 if not self._stopping.is_set():
                     await self._changes.wait(wait - rest)
         await heart.stop()

@@ -20,6 +20,7 @@ from tpu_pools.model.stored.heartbeat import is_autoscaled
 from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.provisioner.granting import Granting
 from tpu_pools.spec.names import SET_LABEL
+from tpu_pools.together import until_set
 
 log = logging.getLogger("tpu_pools")
 
@@ -124,8 +125,7 @@ class Desk:
         pause, looked = self._head_start, self._clock()
         try:
             while True:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._satisfied.wait(), pause)
+                await until_set(self._satisfied, pause)
                 if not self._needs:
                     return
                 waited, pause = self._clock() - min(self._needs.values()), 1.0

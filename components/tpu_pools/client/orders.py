@@ -79,11 +79,11 @@ async def evict(cloud: Cloud, name: str, reason: str | None) -> None:
         raise _no_pool(store, name)
 
     def forced(lease: PoolLease) -> PoolLease:
-        if lease.facts.is_shared:  # It goes once its slices have.
+        if lease.is_shared:  # It goes once its slices have.
             return lease.having(condemned=True)
         if lease.is_held:
             log.warning("%s: forced, evicting %s", lease.pool, words(lease.user))
-        incarnation = lease.facts.incarnation if lease.facts.parent else pool.incarnation
+        incarnation = lease.facts.incarnation if lease.parent else pool.incarnation
         return guard.force_replacement(lease, incarnation, words, store.clock.now(), reason)
 
     for lease in found:
@@ -93,7 +93,7 @@ async def evict(cloud: Cloud, name: str, reason: str | None) -> None:
 async def _leases(store: FleetStore, name: str) -> list[PoolLease]:
     """Of a shared pool, its slices' too."""
     leases = (await store.leases()).pools
-    found = [it for it in leases.values() if name in (it.pool, it.facts.parent)]
+    found = [it for it in leases.values() if name in (it.pool, it.parent)]
     if not found:
         raise _no_pool(store, name)
     if lease := next((it for it in found if it.is_unreadable), None):

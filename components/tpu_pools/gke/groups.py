@@ -57,7 +57,7 @@ def as_leases_show(pool: Pool, leases: Iterable[PoolLease]) -> list[Pool]:
     return [
         _slice(pool, groups[it.facts.incarnation], {"instance": it.pool})
         for it in leases
-        if it.facts.parent == pool.name and it.facts.incarnation in groups
+        if it.parent == pool.name and it.facts.incarnation in groups
     ]
 
 

@@ -152,7 +152,7 @@ class Answers:
             draining=not lease.accepts_work,
             trouble=clipped(self.words(why), 400) if why else None,
             deadline=lease.phase.notice.deadline if lease.phase.notice else None,
-            parent=lease.facts.parent,
+            parent=lease.parent,
         )
 
     def _losses(self, ask: SliceRequest, own: Sequence[PoolLease]) -> dict[str, Loss]:

@@ -1,7 +1,8 @@
 """Sleeping until something has changed."""
 
 import asyncio
-from contextlib import suppress
+
+from tpu_pools.together import until_set
 
 
 class Changes:
@@ -13,7 +14,5 @@ class Changes:
 
     async def wait(self, timeout: float) -> None:
         """Return once anything has changed since the last return, or after `timeout`."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                await self._event.wait()
+        await until_set(self._event, timeout)
         self._event.clear()

@@ -34,7 +34,8 @@ def found_without_lease(
         pool=pool,
         set=set_name,
         use=Use(hold=Hold(holder="", reprieve=now + wait)),
-        facts=Facts(hosts=len(nodes), parent=nodes[0].parent if nodes else None),
+        parent=nodes[0].parent if nodes else None,
+        facts=Facts(hosts=len(nodes)),
     )
 
 

@@ -55,7 +55,7 @@ class PoolView:
     @property
     def is_shared(self) -> bool:
         """Whether it is no slice, but a pool of them."""
-        return self.lease.facts.is_shared
+        return self.lease.is_shared
 
     @property
     def is_adopted(self) -> bool:

@@ -66,7 +66,7 @@ def admit(
 
 def _is_slice(pool: PoolPlan | NewPool) -> bool:
     """Of a shared pool."""
-    return bool(pool.parent if isinstance(pool, NewPool) else pool.view.lease.facts.parent)
+    return bool(pool.parent if isinstance(pool, NewPool) else pool.view.lease.parent)
 
 
 def _in_line(

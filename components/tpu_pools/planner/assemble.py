@@ -66,7 +66,7 @@ def set_plans(
         slices, shared = [*map(pool, each.pools)], []
         for view in each.shared:
             verdict = verdicts.get(view.name, _KEPT)
-            own = [it for it in slices if it.view.lease.facts.parent == view.name]
+            own = [it for it in slices if it.view.lease.parent == view.name]
             shared.append(PoolPlan(view, verdict, in_place(fleet, view, verdict.fate, own)))
         return {"pools": slices, "shared": shared, "backoffs": [*each.backoffs.values()]}
 

@@ -18,7 +18,7 @@ def doubts(
     fleet: str, listed: Mapping[str, Mapping[str, Any]], leases: Mapping[str, PoolLease]
 ) -> Iterator[str]:
     yield from {it.node_pool for it in leases.values()} - listed.keys()
-    parents = filter(None, {it.facts.parent for it in leases.values()})
+    parents = filter(None, {it.parent for it in leases.values()})
     yield from (name for name in parents if not _set_in(listed.get(name, {}), fleet))
     for name, body in listed.items():
         set_name = _set_in(body, fleet)
@@ -45,7 +45,7 @@ def doubts_of_nodes(
         name
         for name, lease in leases.items()
         if lease.is_open
-        and not lease.facts.is_shared
+        and not lease.is_shared
         and lease.facts.unready_since is None
         and not is_ready(lease, by_pool[name])
         if listed.get(name, {}).get("status") == "RUNNING"

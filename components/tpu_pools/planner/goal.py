@@ -102,7 +102,7 @@ def _under_way(plan: PoolPlan) -> Reason | None:
         return plan.verdict.waits
     if in_grace(view, plan.verdict) or isinstance(plan.obstacle, reasons.InGrace):
         return reasons.InGrace()
-    is_left_to_its_pool = view.lease.facts.parent and plan.fate is Fate.ABANDON
+    is_left_to_its_pool = view.lease.parent and plan.fate is Fate.ABANDON
     if view.pool and view.pool.unread:
         return reasons.Unread(view.name, view.pool.unread) if view.is_shared else None
     if plan.obstacle or view.hung or is_left_to_its_pool:
@@ -121,7 +121,7 @@ def hosts_awaited(plan: Plan) -> dict[str, int]:
     found = {
         step.pool: step.lease.facts.hosts
         for step in plan.steps
-        if step.verb is Verb.CREATE and step.lease and not step.lease.facts.is_shared
+        if step.verb is Verb.CREATE and step.lease and not step.lease.is_shared
     }
     for view in (pool.view for pool in plan.pools()):
         if view.deleting and view.nodes:

@@ -61,7 +61,7 @@ def listed_pool(
         if parent and parent.lease.phase.state == State.DELETING:
             lease = lease.having(condemned=True)  # Somebody added it too late.
     if lease.is_open:
-        is_autoscaled = parent.lease.facts.autoscaled if parent else _has_a_rival(pool, adopting)
+        is_autoscaled = parent.lease.phase.autoscaled if parent else _has_a_rival(pool, adopting)
         lease = lease.having(autoscaled=is_autoscaled)
         # Grant passes know a pool's reservation and index only from here.
         is_named = pool_index(fleet.fleet, set_name, pool.name) is not None
@@ -149,10 +149,10 @@ def _describing(
     starts_cooling = (
         pool.running and lease.use.cooling == Cooling.NEW and not lease.use.cooling_until
     )
-    return (lease if lease.set == set_name else replace(lease, set=set_name)).having(
+    if (lease.set, lease.parent, lease.is_shared) != (set_name, pool.parent, pool.is_shared):
+        lease = replace(lease, set=set_name, parent=pool.parent, is_shared=pool.is_shared)
+    return lease.having(
         incarnation=pool.incarnation or lease.facts.incarnation,
-        parent=pool.parent,
-        is_shared=pool.is_shared,
         zone=live.zones[0] if live.zones else lease.facts.zone,
         hosts=live.shape.hosts if live.shape else lease.facts.hosts,
         chips=live.shape.chips if live.shape and not pool.is_shared else lease.facts.chips,

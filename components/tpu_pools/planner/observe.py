@@ -151,7 +151,7 @@ def by_set(
 
 
 def _has_left_with_its_pool(lease: PoolLease, snapshot: Snapshot) -> bool:
-    pool = snapshot.pools.get(lease.facts.parent or "")
+    pool = snapshot.pools.get(lease.parent or "")
     return pool is not None and not pool.is_shared
 
 

@@ -22,7 +22,7 @@ class Placing:
     ) -> None:
         """`names` gives new pools theirs, with their indices."""
         self._fleet, self._most, self._names = fleet, each.spec.slices_per_pool, names
-        self._sizes = Counter(view.lease.facts.parent for view in each.pools)
+        self._sizes = Counter(view.lease.parent for view in each.pools)
         self._open = open_pools(fleet, each, self._sizes, adopts=adopts)
         self._taken, self._serials = {it.name for it in each.pools}, count()
         self.new_pools: list[NewPool] = []

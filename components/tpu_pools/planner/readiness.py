@@ -82,7 +82,7 @@ def down_at(fleet: FleetSpec, view: PoolView) -> float | None:
         return lease.facts.unready_since
     joined = sum(node.ready or node.starting for node in view.nodes) >= lease.facts.hosts
     # GKE calls a pool running once its nodes have joined, and Compute a VM as soon as it boots.
-    allowed = TIME_TO_START if joined or lease.facts.parent else _TIME_TO_JOIN
+    allowed = TIME_TO_START if joined or lease.parent else _TIME_TO_JOIN
     return lease.facts.unready_since + min(allowed, patience(fleet, view) or 0)
 
 
@@ -159,8 +159,8 @@ def judged(
 
 def _has_yet_to_join(view: PoolView) -> bool:
     """Of a VM of a shared pool. For any other pool, GKE's create waits for the nodes, or fails."""
-    facts = view.lease.facts
-    return facts.parent is not None and not (view.nodes or facts.ready_at or view.lease.holder)
+    lease = view.lease
+    return lease.parent is not None and not (view.nodes or lease.facts.ready_at or lease.holder)
 
 
 def _is_preempted(view: PoolView) -> bool:

@@ -109,11 +109,11 @@ class Steps:
         lease = PoolLease(
             pool=new.name,
             set=set_name,
+            parent=new.parent,
+            is_shared=new.is_shared,
             use=Use(cooling=Cooling.NEW if cools else None),
             facts=Facts(
                 incarnation=group and group.rpartition("/")[2],
-                parent=new.parent,
-                is_shared=new.is_shared,
                 zone=new.offer.zone,
                 hosts=spec.shape.hosts,
                 entry=new.offer.key,
@@ -333,14 +333,14 @@ class Steps:
 def _again(view: PoolView) -> NewPool | None:
     """The name is the only idempotency key, so an unanswered create is repeated as it was."""
     lease = view.lease
-    if view.offer is None or (view.index is None and not lease.facts.parent):
+    if view.offer is None or (view.index is None and not lease.parent):
         return None
     return NewPool(
         view.name,
         view.index,
         view.offer,
         lease.applied.supersedes,
-        lease.facts.parent,
+        lease.parent,
         view.is_shared,
     )
 

@@ -51,7 +51,7 @@ def in_place(
         changes = _abandoning_changes(pool)
     elif view.lease.set in fleet.declared and (pool.running or view.adopting) and not pool.parent:
         # Upkeep goes before the labels, which end an adoption. They keep GKE's autoscaling.
-        off = {"autoscaling": {"enabled": False}} if view.lease.facts.autoscaled else {}
+        off = {"autoscaling": {"enabled": False}} if view.lease.phase.autoscaled else {}
         changes = ({} if view.adopting else off) | _upkeep_changes(fleet, view, pool)
         changes |= _needed_changes(fleet.spec, view, pool) | off
         users = (it for it in (view, *(each.view for each in slices)) if it.in_use)

@@ -150,7 +150,7 @@ def _action(pool: PoolPlan, now: float) -> tuple[str, str] | None:
         repairs = isinstance(pool.reason, Unusable | Unready) and not view.deleting
         return "repair" if repairs else "delete", f": {why}{evicts}"
     if pool.fate is Fate.ABANDON:
-        if view.lease.facts.parent:
+        if view.lease.parent:
             return "abandon", ", with the pool"
         back = ""
         if view.pool and AUTOSCALING_LABEL in view.pool.live.labels:
@@ -158,7 +158,7 @@ def _action(pool: PoolPlan, now: float) -> tuple[str, str] | None:
         return "abandon", f": the pool stays, without the fleet's labels{back}"
     if view.adopting:
         then = f"; then delete it when idle, since {why}" if pool.reason else ""
-        if view.lease.facts.parent:
+        if view.lease.parent:
             return "adopt", f", with the pool{then}"
         then += "; GKE's autoscaling is turned off" if "autoscaling" in pool.update.changes else ""
         upkeep = pool.update.changes.keys() & {"management", "maintenancePolicy"}
@@ -183,7 +183,7 @@ def _names(pools: Sequence[str], each: SetPlan) -> str:
         return ", ".join(pools)
     noun = (
         "slices"
-        if any(it.name == pools[0] and it.view.lease.facts.parent for it in each.pools)
+        if any(it.name == pools[0] and it.view.lease.parent for it in each.pools)
         else "pools"
     )
     return f"{len(pools)} {noun} ({pools[0]} … {pools[-1]})"

@@ -74,6 +74,8 @@ class Phase:
     """It is draining only in order to be rolled or moved, which can wait."""
     outdated_since: float | None = None
     """Kept only in a set with `drainAfter`."""
+    autoscaled: bool = False
+    """GKE's autoscaler has yet to be turned off, and could take it while it has no pod."""
     notice: Notice | None = None
     reason: str | None = None
     """Why it is being returned or deleted."""
@@ -101,10 +103,6 @@ class Facts:
 
     incarnation: str | None = None
     """Which pool of that name it is. None until a round has seen the pool."""
-    parent: str | None = None
-    """The shared pool that it is a node of."""
-    is_shared: bool = False
-    """It is such a pool, and no slice itself."""
     zone: str = ""
     hosts: int = 0
     chips: int = 0
@@ -112,8 +110,6 @@ class Facts:
     """The key of its capacity entry."""
     dormant: bool = False
     """It is a running flex-start pool, which gets its nodes only when pods ask."""
-    autoscaled: bool = False
-    """GKE's autoscaler has yet to be turned off, and could take it while it has no pod."""
     failure: str | None = None
     waiting_since: float | None = None
     """Since when it has been without its nodes while work waited for them."""
@@ -153,6 +149,10 @@ class PoolLease(Stored):
 
     pool: str
     set: str
+    parent: str | None = None
+    """The shared pool that it is a node of."""
+    is_shared: bool = False
+    """It is such a pool, and no slice itself."""
     use: Use = Use()
     phase: Phase = Phase()
     orders: Orders = Orders()
@@ -204,7 +204,7 @@ class PoolLease(Stored):
 
     @property
     def node_pool(self) -> str:
-        return self.facts.parent or self.pool
+        return self.parent or self.pool
 
     @property
     def holder(self) -> str | None:
@@ -254,7 +254,7 @@ class PoolLease(Stored):
 
     @property
     def is_takeable(self) -> bool:
-        return self.is_open and self.accepts_work and not (self.is_held or self.facts.autoscaled)
+        return self.is_open and self.accepts_work and not (self.is_held or self.phase.autoscaled)
 
     @property
     def user(self) -> Reason:

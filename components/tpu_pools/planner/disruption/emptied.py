@@ -30,5 +30,5 @@ def propose(fleet: FleetView, growth: Mapping[str, Growth]) -> Iterator[Proposal
 def _empty(fleet: FleetView, each: SetView) -> list[PoolView]:
     """A create that may still land counts as a slice, and so does a node in use that has no VM."""
     leases = (*(view.lease for view in each.pools), *fleet.missing.values()) if each.shared else ()
-    taken = {lease.facts.parent for lease in leases}
+    taken = {lease.parent for lease in leases}
     return [it for it in each.shared if it.name not in taken and not (it.pool and it.pool.unread)]

@@ -115,14 +115,14 @@ def variants(fleet: FleetView, set_name: str) -> dict[str, Host]:
     spec, each = fleet.spec, fleet.declared[set_name]
     found = dict(hosts(spec, set_name))
     # Pods that were written for an adopted pool may name it, and new nodes go there first.
-    sizes = Counter(view.lease.facts.parent for view in each.pools if each.shared)
+    sizes = Counter(view.lease.parent for view in each.pools if each.shared)
     adopted = [it for it in open_pools(fleet, each, sizes, adopts=True) if it.is_adopted]
     for offer in each.offers if each.spec.slices_per_pool > 1 else ():
         if first := next((it for it in adopted if takes(it, offer)), None):
             found[offer.key] = _in_pool(found[offer.key], first.name)
-    others = (it for it in each.pools if it.outdated or not it.offer or it.lease.facts.parent)
+    others = (it for it in each.pools if it.outdated or not it.offer or it.lease.parent)
     for variant, view in {variant_of(it): it for it in others}.items():
-        found[variant] = _in_pool(host_of(spec, view), view.lease.facts.parent)
+        found[variant] = _in_pool(host_of(spec, view), view.lease.parent)
     return found
 
 
@@ -139,9 +139,9 @@ def unfit_for_requests(spec: PoolSet, offer: Offer) -> Reason | None:
 
 def variant_of(view: PoolView) -> str:
     """What pods are matched against: its entry, unless new pools there would differ."""
-    facts = view.lease.facts
-    variant = f"{facts.entry} (outdated)" if view.outdated else facts.entry
-    return f"{variant} in {facts.parent}" if facts.parent else variant
+    entry, parent = view.lease.facts.entry, view.lease.parent
+    variant = f"{entry} (outdated)" if view.outdated else entry
+    return f"{variant} in {parent}" if parent else variant
 
 
 def in_any_pool(variant: str) -> str:
