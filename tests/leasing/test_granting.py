@@ -322,11 +322,11 @@ async def test_a_fleets_lease_duration_that_is_too_long_for_an_ask_still_lets_jo
 async def test_a_wait_that_is_cancelled_just_as_news_comes_still_ends(stage, turns):
     await stage.up({"a": fixed(1)})
     lease = await stage.client().acquire("a", holder="job")
-    waiting = asyncio.create_task(lease.wait_for_trouble())
-    await asyncio.sleep(1)
+    waiting = ensure_future(lease.wait_for_trouble())
+    await sleep(1)
     lease._asking.tell()
     for _ in range(turns):
-        await asyncio.sleep(0)
+        await sleep(0)
     waiting.cancel()
-    await asyncio.sleep(1)
+    await sleep(1)
     assert waiting.cancelled()
