@@ -1,6 +1,7 @@
 """Nobody would ever lift a taint that the fleet left on a pool that it no longer owns."""
 
 from asyncio import create_task, sleep
+from dataclasses import replace
 
 import pytest
 
@@ -8,7 +9,7 @@ from tests.sandbox.cloud import POOLS
 from tests.simulation.virtual_time import now
 from tests.support.specs import fixed, name
 from tests.support.stage import staged, until
-from tpu_pools import PermissionDenied
+from tpu_pools import LeaseCancelled, PermissionDenied
 
 POOL = name("a", 0)
 
@@ -83,3 +84,16 @@ async def test_a_tainted_pool_with_neither_a_lease_nor_our_labels_is_left_alone(
     await sleep(5)
     await stage.destroy()
     assert set(marks(stage.world)) == {"tpu-pools/drained"}
+
+
+@staged
+async def test_no_job_re_attaches_to_a_pool_that_is_losing_its_fence(stage):
+    await stage.up({"a": fixed(1, deletionPolicy="abandon")})
+    await stage.client().acquire("a", holder="job")
+    stage.gke.timings = replace(stage.gke.timings, update=600)
+    leaving = create_task(stage.up({}))
+    await until(lambda: stage.fences(POOL) == {None})
+    with pytest.raises(LeaseCancelled, match="set a was removed"):
+        await stage.client().acquire("a", holder="job", timeout=60)
+    await leaving
+    assert (stage.pools(), marks(stage.world)) == (set(), [])

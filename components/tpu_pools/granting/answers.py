@@ -48,6 +48,8 @@ class Answers:
     def reply(self, ask: SliceRequest) -> Reply | None:
         """None if the ask has nothing new to hear."""
         own = self._own.get((ask.set, ask.holder), [])
+        if ask.kept is None and self.snapshot.record and self.snapshot.record.abandons(ask.set):
+            own = []  # Its pools are losing their fences, so no job re-attaches to them.
         outcome = self.assignment.of_job(ask.set, ask.holder)
         if ask.waiter and self._is_in_doubt(ask, own):
             return None

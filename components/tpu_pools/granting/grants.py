@@ -244,8 +244,7 @@ class _Pass:
                 lease.holder or lease.use.pod or pool in snapshot.fenced or pool in self._aside
             ):
                 continue
-            last = record.removed.get(lease.set)
-            if lease.is_unreadable or (last and last.deletion_policy == "abandon"):
+            if lease.is_unreadable or record.abandons(lease.set):
                 continue  # The round that abandons it lifts its fence.
             nodes = self._nodes[pool]
             fence = fences.wanted(lease, snapshot.pods_on(pool), self._aside.get(pool))

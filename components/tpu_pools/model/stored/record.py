@@ -44,6 +44,10 @@ class Record(Stored):
             )
         return self.spec.sets[name]
 
+    def abandons(self, set_name: str) -> bool:
+        """Whether the set has been removed, and its pools are to stay."""
+        return set_name in self.removed and self.removed[set_name].deletion_policy == "abandon"
+
     def knows(self, set_name: str) -> bool:
         return set_name in self.spec.sets or set_name in self.removed
 
