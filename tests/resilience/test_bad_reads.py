@@ -10,8 +10,11 @@ from tests.support.world import World, held, returning
 from tpu_pools import NodePoolDeletionError
 from tpu_pools.gke.api import Gke
 from tpu_pools.model.plan import Fate
-from tpu_pools.model.snapshot import FleetTaint
+from tpu_pools.model.snapshot import FleetTaint, Node, Pool
+from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.writer import Unanswered, Writer
+from tpu_pools.planner.identity import is_for
+from tpu_pools.spec.live import read_pool
 
 POOL = name("a", 0)
 
@@ -169,3 +172,10 @@ async def test_a_pool_whose_nodes_have_our_labels_counts_though_a_list_shows_it_
     process._as_listed = lambda _: {"nodePools": before}
     await process.provisioner.round()
     assert stage.pools() == {"legacy"}
+
+
+@pytest.mark.parametrize(("status", "is_its"), [("PROVISIONING", True), ("RUNNING", False)])
+def test_the_nodes_of_a_deleted_pool_do_not_cost_its_successor_its_lease(status, is_its):
+    left = [Node("old", POOL, taints=frozenset({FleetTaint.RETURNING}))]
+    pool = Pool(POOL, status, {}, read_pool({}, "project"))
+    assert is_for(PoolLease(pool=POOL, set="a"), pool, left, ()) is is_its

@@ -48,8 +48,9 @@ class Answers:
     def reply(self, ask: SliceRequest) -> Reply | None:
         """None if the ask has nothing new to hear."""
         own = self._own.get((ask.set, ask.holder), [])
-        if ask.kept is None and self.snapshot.record and self.snapshot.record.abandons(ask.set):
-            own = []  # Its pools are losing their fences, so no job re-attaches to them.
+        if self.snapshot.record and self.snapshot.record.abandons(ask.set):
+            # Its pools are losing their fences, so no job hears of one that it does not have.
+            own = [lease for lease in own if lease.pool in (ask.kept or ())]
         outcome = self.assignment.of_job(ask.set, ask.holder)
         if ask.waiter and self._is_in_doubt(ask, own):
             return None

@@ -15,7 +15,9 @@ def is_for(lease: PoolLease, pool: Pool, nodes: Sequence[Node], unanswered: Cont
     named = lease.facts.incarnation and pool.incarnation
     if named and lease.facts.incarnation != pool.incarnation:
         return False
-    if lease.is_open and not lease.facts.incarnation and is_going(nodes):
+    # A pool that is being created has no delete on its way. Such nodes are its predecessor's.
+    is_returning = is_going(nodes) and pool.status != "PROVISIONING"
+    if lease.is_open and not lease.facts.incarnation and is_returning:
         return False  # It is from before the pool's return began.
     if lease.phase.state != State.DELETING or named:
         return True
