@@ -15,13 +15,19 @@ async def fill(client: AsyncFleetClient, events: int) -> None:
     first = await archive.ledger()
     pools, today = list(first.pools.items()), int(first.at // DAY)
 
+    jobs: dict[str, str] = {}
+
     def event(number: int) -> HistoryEvent:
-        pool, tracked = dice.choice(pools)
-        job, actor = f"run-{dice.getrandbits(32):x}", "scheduler@acme-ml.example (scheduler.py)"
-        kind = dice.choice(["leased", "released"])
-        return HistoryEvent(
-            first.at - events + number, kind, tracked.set, pool, job, "default", actor
-        )
+        """A week of leases, in which one event in a thousand is a stockout."""
+        (pool, tracked), actor = dice.choice(pools), "scheduler@acme-ml.example (scheduler.py)"
+        seen = HistoryEvent(first.at - 7 * DAY * (1 - number / events), "failed", tracked.set, pool)
+        if dice.random() < 0.001:
+            return seen._replace(reason="stockout: the zone does not have enough resources")
+        seen = seen._replace(actor=actor, capacity="on-demand", chips=8)
+        if pool in jobs:
+            return seen._replace(kind="released", holder=jobs.pop(pool))
+        jobs[pool], team = f"run-{dice.getrandbits(32):x}", f"team-{dice.randrange(_TEAMS)}"
+        return seen._replace(kind="leased", holder=jobs[pool], team=team, waited=dice.random() * 99)
 
     def sums() -> list[Sums]:
         sets = sorted({tracked.set for _, tracked in pools})

@@ -26,7 +26,14 @@ groups:
         expr: max by (set) (tpu_pools_oldest_wait_seconds{job="tpu-pools"}) > 1800
         labels: {severity: warning}
         annotations:
-          summary: A job has waited over 30 minutes for set {{ $labels.set }}.
+          summary: A job or a pod has waited over 30 minutes for set {{ $labels.set }}.
+      - alert: TpuPoolsSpotKeepsDying
+        expr: >-
+          sum by (set) (increase(tpu_pools_failures_total{job="tpu-pools", cause="spot-preempted"}[1h]))
+          >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: Set {{ $labels.set }} keeps losing spot pools. Try another zone or capacity.
       - alert: TpuPoolsIdleCost
         # Set the threshold to suit your fleet.
         expr: max(tpu_pools_idle_dollars_per_hour{job="tpu-pools"}) > 100

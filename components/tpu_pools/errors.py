@@ -21,7 +21,10 @@ TpuPoolsError
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tpu_pools.automation.results import StackResult
 
 _LONGEST_PROBLEM, _MOST_PROBLEMS = 1000, 50
 
@@ -143,6 +146,9 @@ class StackBusy(StackError):
 
 class PolicyViolation(StackError):
     """The policies refused the change. `violations` holds (rule, message) pairs."""
+
+    result: "StackResult | None" = None
+    """From a `FleetStack`. That of a preview has the whole plan."""
 
     def __init__(self, message: str, violations: Iterable[tuple[str, str]] = ()) -> None:
         super().__init__(message)

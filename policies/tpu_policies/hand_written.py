@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from tpu_policies.subjects import Unknown, Unreadable
+from tpu_policies.subjects import KnownKeys, Unknown, Unreadable
 from tpu_pools.spec import names
 from tpu_pools.spec.capacity import CapacityType, Offer, ReservationRef
 from tpu_pools.spec.catalogue import BY_MACHINE_TYPE
@@ -22,7 +22,7 @@ class HandWrittenPool:
     """Unlike a set's pool, it may hold many single-host slices, in several zones."""
 
     priority = 0
-    job = None
+    job = spec = None
 
     def __init__(self, label: str, props: Mapping[str, Any], provider: Mapping[str, Any]) -> None:
         self.label = label
@@ -51,6 +51,10 @@ class HandWrittenPool:
             return UNKNOWN
         parts = _CLUSTER_PATH.search(cluster)
         return parts[group] if parts else str(self._provider.get(key) or "")
+
+    @property
+    def node_config(self) -> Mapping[str, Any]:
+        return KnownKeys(self._get("nodeConfig") or {})
 
     @property
     def machine_type(self) -> str:

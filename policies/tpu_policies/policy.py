@@ -18,6 +18,8 @@ from tpu_pools.spec.values import read_all
 class Verdict:
     violations: list[tuple[str, str]] = field(default_factory=list)
     """Those of mandatory rules, as (rule, message)."""
+    advice: list[tuple[str, str]] = field(default_factory=list)
+    """Those of advisory rules, which are among the warnings too."""
     warnings: list[str] = field(default_factory=list)
     put_off: bool = False
     """Whether a rule needs a value that is unknown."""
@@ -56,6 +58,7 @@ class Policy:
                 continue
             found = rule.evaluate(fleet, settings)
             if level == "advisory":
+                verdict.advice += ((rule.name, each) for each in found.violations)
                 verdict.warnings += (f"{rule.name}: {each}" for each in found.violations)
             else:
                 verdict.violations += ((rule.name, each) for each in found.violations)

@@ -4,16 +4,19 @@ A property raises `Unknown` if a preview cannot tell its value yet. So a rule is
 what it reads, and should read as little, and as late, as it can.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import UserDict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
-from tpu_pools.spec.body import workload_policy_name
+from tpu_pools.spec.body import ClusterTraits, node_pool_body, workload_policy_name
 from tpu_pools.spec.capacity import CapacityType, Offer, ReservationRef
-from tpu_pools.spec.deferred import UNKNOWN
+from tpu_pools.spec.deferred import UNKNOWN, has_unknowns
 from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.pool_set import PoolSet
 from tpu_pools.spec.scaling import Elastic
 from tpu_pools.spec.shapes import Shape
+from tpu_pools.spec.worst_case import widest_bounds
 
 
 class Unknown(Exception):
@@ -76,6 +79,14 @@ class Pools(Protocol):
     @property
     def ici_resiliency(self) -> bool: ...
 
+    @property
+    def node_config(self) -> Mapping[str, Any]:
+        """GKE's NodeConfig for its first entry, as in `resourceLabels` or `serviceAccount`."""
+
+    @property
+    def spec(self) -> PoolSet | None:
+        """The whole set, as declared. None for a hand-written pool."""
+
 
 @dataclass(frozen=True)
 class Fleet:
@@ -95,22 +106,18 @@ def whole_stack(fleets: Sequence[Fleet]) -> Fleet:
 
 
 class DeclaredSet:
-    """A set of a fleet. Its `nodePool` and its pins cannot change anything that is read here.
-
-    Its bounds are those of its largest window, with the pools of a surge.
-    """
+    """A set of a fleet. Its `nodePool` changes only `node_config`, and its pins nothing."""
 
     def __init__(self, fleet: FleetSpec, name: str) -> None:
         spec = fleet.sets[name]
-        self.label = f"set {name}"
+        self._fleet, self._name, self.label = fleet, name, f"set {name}"
         self.project = fleet.cluster.project
         self.shape = spec.shape
         self.generation = spec.shape.generation
         self.offers = fleet.offers(name)
         self.kinds = list(dict.fromkeys(offer.type for offer in self.offers))
         self.reservations = list(dict.fromkeys(o.reservation for o in self.offers if o.reservation))
-        least, most = spec.scaling.largest
-        self.bounds = least, most + min(spec.surge, most)
+        self.bounds, (least, most) = widest_bounds(spec), spec.scaling.largest
         self.at_rest = most if type(spec.scaling) is Elastic else least
         self.priority = spec.priority
         self.job = spec.job.name if spec.job else None
@@ -122,6 +129,26 @@ class DeclaredSet:
         zones = dict.fromkeys(offer.zone for offer in self.offers)
         for zone in sorted(zones, key=lambda zone: zone == UNKNOWN):
             yield known(zone, "cluster.location")
+
+    @property
+    def node_config(self) -> Mapping[str, Any]:
+        body = node_pool_body(self._fleet, self._name, 0, self.offers[0], ClusterTraits())
+        return KnownKeys(body["config"])
+
+    @property
+    def spec(self) -> PoolSet:
+        if has_unknowns((spec := self._fleet.sets[self._name]).to_wire()):
+            raise Unknown(f"sets.{self._name}")
+        return spec
+
+
+class KnownKeys(UserDict[str, Any]):
+    """Reading a key that has an unknown part puts the rule off."""
+
+    def __getitem__(self, key: str) -> Any:
+        if has_unknowns(value := self.data[key]):
+            raise Unknown(key)
+        return value
 
 
 def known(value: str, name: str) -> str:

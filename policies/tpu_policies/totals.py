@@ -1,15 +1,11 @@
-"""The worst that a set's bounds and fall-backs allow.
-
-Any entry may fail, so any mix of entries can come about, each up to its own `max`. Reservation
-budgets are left out of caps: they could only lower a total.
-"""
+"""Sums over a set's bounds and fall-backs, at their worst."""
 
 from collections.abc import Callable, Iterable, Mapping
 
 from tpu_policies.subjects import Pools, Unreadable, known
 from tpu_pools.spec.capacity import Offer, left_over
 from tpu_pools.spec.fleet import FleetSpec
-from tpu_pools.spec.prices import price_per_hour
+from tpu_pools.spec.worst_case import at_worst, dearest_price
 
 _NAMED = 5
 
@@ -44,21 +40,13 @@ def most_at_once(fleet: FleetSpec, generation: str) -> int:
 
 def most_per_hour(pools: Pools, prices: Mapping[str, Mapping[str, float]]) -> float:
     """USD, with the dearest entries filled first."""
-    priced = [(_price(pools, offer, prices), offer) for offer in pools.offers]
-    left, total = pools.bounds[1], 0.0
-    for price, offer in sorted(priced, key=lambda pair: -pair[0]):
-        slices = left if offer.max is None else min(left, offer.max)
-        left -= slices
-        total += slices * price
-    return total
-
-
-def _price(pools: Pools, offer: Offer, prices: Mapping[str, Mapping[str, float]]) -> float:
-    zone = known(offer.zone, "cluster.location")
-    for kind in (offer.type, "on-demand"):
-        if (price := price_per_hour(pools.shape, kind, zone, prices)) is not None:
-            return price
-    raise Unreadable(f"{pools.generation} has no list price; give one in this rule's prices")
+    for offer in pools.offers:
+        known(offer.zone, "cluster.location")
+        if dearest_price(pools.shape, offer, prices) is None:
+            raise Unreadable(
+                f"{pools.generation} has no list price; give one in this rule's prices"
+            )
+    return at_worst(pools.shape, pools.bounds[1], pools.offers, prices)[1]
 
 
 def largest_parts(parts: Iterable[tuple[Pools, float]], spell: Callable[[float], str]) -> str:

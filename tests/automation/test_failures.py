@@ -5,7 +5,6 @@ import pytest
 from tpu_pools import errors
 from tpu_pools.automation.failures import failure
 from tpu_pools.errors import Problem
-from tpu_pools.resources.policy_check import refusing
 
 
 @pytest.mark.parametrize(
@@ -20,18 +19,17 @@ from tpu_pools.resources.policy_check import refusing
             "set a has 0 of 3 pools running:",
             {"a-0": "stockout: no, none", "a-1": "stockout: no, none", "a": "two\nlines"},
         ),
-        refusing([("spot-allowed", "set a: no; use one of: b"), ("own", "fleet a: two\nlines")]),
         errors.NodePoolDeletionError("1 pool is left:", {"a-0": "held by SpecError: x"}),
     ],
     ids=repr,
 )
 def test_a_providers_error_comes_back_whole(error):
     shown = f"Exception calling application: {type(error).__name__}: {error}\n"
-    found = failure("up", [shown, "update failed"], [])
+    found = failure("up", [shown, "update failed"])
     assert (type(found), found.args, vars(found)) == (type(error), error.args, vars(error))
 
 
 def test_any_other_failure_keeps_pulumis_words():
-    found = failure("up", ["incorrect passphrase"], [])
+    found = failure("up", ["incorrect passphrase"])
     assert type(found) is errors.StackError
     assert "incorrect passphrase" in str(found)

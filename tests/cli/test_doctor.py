@@ -1,6 +1,7 @@
 """`tpu-pools doctor`, against the sandbox."""
 
 import json
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -403,3 +404,13 @@ def test_a_policy_under_which_slices_span_pools_fails(sandbox, doctor):
     assert (
         "dynamic is PROVISION_ONLY, so slices span" in doctor(sets=sets)["failed workload policy"]
     )
+
+
+def test_creates_that_are_doomed_do_not_make_a_full_reservation_look_free(sandbox, doctor, fleet):
+    sandbox.gke.add_reservation("big", specs.ZONE, V6E, chips=16, used_by_others=16)
+    sandbox.gke.timings = replace(sandbox.gke.timings, create=60)
+    keys = {"reservations": {"big": {"name": "big", "chips": 16}}}
+    sets = {"a": specs.fixed(2, capacity=BIG)}
+    fleet.up(sets, wait=False, **keys)
+    assert len(fleet.pools("PROVISIONING")) == 2
+    assert "Others use 16, unless" in doctor.only("warning reservation", sets=sets, **keys)

@@ -118,7 +118,7 @@ def test_a_bad_stack_file_is_one_message_and_status_2(write, text, message):
         (["--fleet", "a"], "which fleet?"),
         (["--fleet", "a", "--cluster", "b"], "write PROJECT/LOCATION/NAME"),
         (["--stack", "prod"], "use one of dev"),
-        (["--stack", "dev", "--fleet", "a"], "drop --fleet"),
+        (["--stack", "dev", "--fleet", "a"], "dev has no 'a'; it has dev"),
         (["--stack", "dev", "--control-plane", "dsn"], "did you mean dns?"),
     ],
 )

@@ -1,15 +1,22 @@
+import io
 import json
 import re
 import signal
 from xml.etree import ElementTree
 
 import pytest
+from rich.console import Console
+from rich.text import Text
 
 from tests.support import specs
 from tests.support.command import naming, run, started
 from tests.support.project import ROOT
 from tests.support.statuses import fleet_status, pool, pool_set, screen
 from tests.support.waiting import eventually
+from tpu_pools import HistoryEvent
+from tpu_pools.cli.history import _show
+from tpu_pools.cli.status import _fitted
+from tpu_pools.cli.status_view import StatusView
 from tpu_pools.report.status import RequestStatus, ReservationStatus
 
 NASTY = "[/red]:fire:\x1b[2J\x9b\u202e\n"
@@ -92,16 +99,18 @@ def test_like_troubles_are_told_once_and_long_lists_are_cut():
     kept = [pool(f"k-{i}", reason=f"held by job-{i}", next_step="wait") for i in range(9)]
     status = fleet_status(pool_set("s", kept + failed))
     text = " ".join(screen(status).split())
-    assert "attention f-0 and 39 more stockout next: replace POOL k-0 held by job-0" in text
-    assert "and 4 more; --all shows them" in text
-    assert all(word in screen(status, everything=True) for word in ("job-8", "f-39"))
+    assert "attention f-0 and 39 more: stockout k-0: held by job-0" in text
+    assert "and 4 more; --all has the next steps" in text
+    assert all(
+        word in screen(status, everything=True) for word in ("job-8", "f-39", "replace POOL")
+    )
 
 
 def test_other_peoples_text_is_neither_markup_nor_an_escape():
     request = RequestStatus(holder=NASTY, waiting=True, min=1, max=1, priority=0, age=1)
     pools = [pool("p", reason=NASTY, next_step=NASTY)]
     each = pool_set("s", pools, why=NASTY, problems=[NASTY], target=2, requests=[request])
-    text = screen(fleet_status(each, warnings=[NASTY]), width=200)
+    text = screen(fleet_status(each, warnings=[NASTY]), width=200, everything=True)
     assert text.count(SPELT) == 6
     assert text.replace("\n", "").isprintable()
 
@@ -110,3 +119,28 @@ def test_the_picture_in_the_docs_fetches_nothing():
     svg = (ROOT / "docs/status.svg").read_text()
     assert "pretrain" in "".join(ElementTree.fromstring(svg).itertext())
     assert re.findall(r"https?://[^\"]*|url\([^#]", svg) == ["http://www.w3.org/2000/svg"]
+
+
+PARAGRAPH = "stockout on spot/us-east5-b: " + "The zone does not have enough resources. " * 9
+
+
+def test_in_an_incident_problems_come_first_and_a_short_screen_says_what_it_lacks():
+    sets = [pool_set(f"s{i}", [pool("p")], target=2, problems=[PARAGRAPH]) for i in range(9)]
+    out = Console(file=io.StringIO(), width=80, height=24, color_system=None)
+    out.print(_fitted(out, StatusView(fleet_status(*sets))))
+    lines = [line.strip() for line in out.file.getvalue().splitlines()]
+    assert (len(lines), lines[3]) == (24, "Needs attention")
+    assert [line[:27] for line in lines[4:10]] == [
+        f"s{i} has 1 of 2: stockout on " for i in range(6)
+    ]
+    assert re.match(r"\d+ more lines", lines[-1])
+
+
+@pytest.mark.parametrize(("terminal", "width"), [("1", 80), ("0", 200)])
+def test_history_has_a_line_for_each_event(capsys, monkeypatch, terminal, width):
+    for key, value in {"TTY_COMPATIBLE": terminal, "COLUMNS": "80", "TERM": "xterm"}.items():
+        monkeypatch.setenv(key, value)
+    _show([HistoryEvent(0, "failed", "a", "a-0", actor="me", reason=PARAGRAPH)] * 115)
+    lines = Text.from_ansi(capsys.readouterr().out).plain.splitlines()
+    assert (len(lines), len(lines[0]) <= width) == (115, True)
+    assert re.search(r"failed +a-0: stockout on spot.*…, by me$", lines[0])

@@ -15,6 +15,7 @@ CALM = {
     'ready_pools{job="tpu-pools", set="a"}': "2x90",
     'min_pools{job="tpu-pools", set="a"}': "2x90",
     'oldest_wait_seconds{job="tpu-pools", set="a"}': "60x90",
+    'failures_total{job="tpu-pools", set="a", cause="spot-preempted"}': "0x40 1x50",
     'idle_dollars_per_hour{job="tpu-pools"}': "20x90",
 }
 TROUBLES = {
@@ -22,6 +23,7 @@ TROUBLES = {
     "TpuPoolsRepairGuardTripped": ("outage", "1x90"),
     "TpuPoolsMinimumUnmet": ("ready_pools", "1x90"),
     "TpuPoolsLongWait": ("oldest_wait_seconds", "0+60x90"),
+    "TpuPoolsSpotKeepsDying": ("failures_total", "0x30 1x10 2x10 3x40"),
     "TpuPoolsIdleCost": ("idle_dollars_per_hour", "500x90"),
 }
 

@@ -79,9 +79,11 @@ def test_a_plan_as_data_as_markdown_and_before_a_destroy(project, fleet, sandbox
     fleet.client().acquire("a", holder="a|`b`")
 
     project.declare({"a": fixed(0)})
-    page = run("preview", "--markdown", "--cwd", project.directory).out
+    gated = run("preview", "--markdown", "--fail-on-delete", "--cwd", project.directory)
+    assert (gated.status, gated.err.strip()) == (3, "error: this change deletes 2 pools")
+    page = gated.out
     assert f"| `a` | **delete** | `{name('a', 1)}` | `the target is 0 (fixed 0)` |" in page
-    assert r"`` held by a\|`b`: the target" in page
+    assert r"`` held by a\|`b`, then delete: the target" in page
     assert "(**-21.60**)" in page
     plan = json.loads(run("preview", "--destroy", "--json", *naming(sandbox)).out)
     assert [(it["verb"], it["kind"]) for it in plan["actions"]] == [

@@ -95,7 +95,7 @@ async def test_shrinking_a_reserved_set_saves_nothing(stage):
     stage.world.reserve(32, 0)
     await stage.up({"a": fixed(3, capacity={"reservation": "res"})}, **RESERVED)
     seen = await stage.preview({"a": fixed(1, capacity={"reservation": "res"})}, **RESERVED)
-    assert (seen.change.chips_change, seen.change.cost_change) == (-16, 0)
+    assert (seen.review.change.chips_change, seen.review.change.cost_change) == (-16, 0)
     await stage.client().acquire("a", holder="job")
     status = await stage.client().status()
     assert (status.price_per_hour, status.idle_price_per_hour) == (86.4, 64.8)

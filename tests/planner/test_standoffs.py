@@ -17,7 +17,7 @@ from tpu_pools.model.stored.writer import Unanswered, Writer
 from tpu_pools.planner.declaring import closed, declared
 from tpu_pools.planner.goal import Goal
 from tpu_pools.report.outcome import failure_of_up
-from tpu_pools.report.preview import describe
+from tpu_pools.report.preview import describe_sets
 from tpu_pools.report.reasons import words
 
 RESERVED = {"reservation": "res"}
@@ -193,7 +193,7 @@ def test_a_newcomer_whose_clock_reads_earlier_does_not_jump_the_line():
 def test_the_preview_of_a_shrink_says_which_pools_it_spares_and_for_whom():
     world = World({"a": fixed(3)}).pools("a", 3).pool("a", 2, **held("run-42"))
     before = world.plan()
-    lines = describe(world.declare({"a": fixed(1)}).spec, world.plan(), before)
+    lines = describe_sets(world.declare({"a": fixed(1)}).plan(), before)
     assert f"  keep {specs.name('a', 2)}, held by run-42" in lines
 
 

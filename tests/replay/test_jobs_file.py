@@ -8,14 +8,22 @@ from tpu_pools import SpecError
 from tpu_pools.replay.jobs_file import read_jobs
 
 CLEAN = "submit,duration,slices,priority\n0,5400,2,0\n60,90,1,5\n"
+DATED = "submit,duration,slices,priority\n{} 22:15,5400,2,0\n{} 22:16,90,1,5\n"
+SACCT = """JobID|Submit|Elapsed|NNodes|State
+7|2026-12-01T08:00:00|01:30:00|2|COMPLETED
+7.batch|2026-12-01T08:00:05|01:30:00|1|COMPLETED
+7.extern|2026-12-01T08:00:05|01:30:00|2|COMPLETED
+8_1|2026-12-01T08:01:00|00:01:30|1|FAILED
+8_1.0|2026-12-01T08:01:09|00:01:20|1|FAILED
+"""
 
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content):
+    def read(content, *columns):
         path = tmp_path / "jobs.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        jobs = sorted(read_jobs(path), key=lambda job: job.submit)
+        jobs = sorted(read_jobs(path, columns), key=lambda job: job.submit)
         return [(it.submit - jobs[0].submit, it.duration, it.slices, it.priority) for it in jobs]
 
     return read
@@ -26,7 +34,11 @@ def read(tmp_path):
     [
         *(CLEAN.replace(",", separator) for separator in (";", "\t", "|", " , ")),
         *(CLEAN.replace("\n", ending) for ending in ("\r\n", "\r", "\n\n", ",\n,,,,\n")),
-        CLEAN.encode("utf-8-sig"),
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16")),
+        *(f"Été €\n{CLEAN}".replace("5400", "5\xa0400").encode(it) for it in ("cp1252", "utf-8")),
+        *(DATED.format(day, day) for day in ("12/13/2026", "13/12/26", "1/1/2026", "Dec 1 2026")),
+        DATED.format("12/13/2026", "12/13/2026").replace("22:15", "10:15 PM"),
+        DATED.format("2026-12-01", "2026-12-01").replace("22:16", "23:16 UTC+1"),
         *(CLEAN.replace("5400", it) for it in ("5.4E+03", "5\xa0400", "1H 30M", "0-01:30:00")),
         CLEAN.replace("5400", "0 days 01:30:00").replace(",2,", ",2e0,"),
         CLEAN.replace("\n0,", "\n46357s,").replace("60,", "12h53m37s,"),
@@ -62,15 +74,20 @@ def test_each_way_of_saving_gives_the_clean_files_jobs(read, saved):
         ("submit,duration,slices\n20261201,60,1", "row 2: .* may be a date"),
         ("submit,duration,slices\n0,0.0625,1", "row 2: .* share of a day"),
         ('submit,duration,slices,note\n0,60,1,"a\n0,60,1,b\n', "row 2: has an open quote"),
-        (CLEAN.encode("utf-16"), "save it as CSV in UTF-8"),
+        (b"PK\x03\x04\x00\x8d\xff\xd8", "is not text"),
+        pytest.param("," * 40_000_000, "has over 10,000,000 cells", id="commas"),
+        (DATED.format("13/12/2026", "12/13/2026"), "row 2: has the day first, and .* row 3"),
+        (DATED.format("1/2/2026", "1/3/2026"), "row 2: in submit, .* is ambiguous"),
+        (DATED.format("Dec 1", "Dec 1"), "row 2: in submit, .* is not a time"),
+        (CLEAN.replace("60,", "2026-12-01 08:00 CST,"), "row 3: .* with an offset"),
+        (SACCT, "row 1: has the columns JobID, Submit, Elapsed, NNodes, .* --column duration="),
         (CLEAN.replace("5400", ""), "row 2: has no duration"),
-        (CLEAN.replace("60,", "1/2/2026,"), "row 3: in submit, '1/2/2026' is not a time"),
+        (CLEAN.replace("60,", "1/2/2026,"), "row 3: in submit, '1/2/2026' is ambiguous"),
         (CLEAN.replace("60,", "2026-12-01,"), "row 3: has a date"),
         (CLEAN.replace("60,", "1800000000000,"), "not milliseconds"),
         (CLEAN.replace("90,1", "90,0.5"), "row 3: in slices"),
         (CLEAN.replace("priority", "prority"), "did you mean priority"),
         (CLEAN.replace("priority", "slices"), "two columns"),
-        (f"é\n{CLEAN}".encode("cp1252"), "save it as CSV in UTF-8"),
         ('{"sets": {}}', "not the output of `history --json`"),
     ],
 )
@@ -79,8 +96,29 @@ def test_what_could_be_misread_is_refused(read, saved, message):
         read(saved)
 
 
-def test_a_history_gives_a_job_for_each_lease(read):
-    steps = [(0, "leased", "p"), (0, "leased", "q"), (50, "released", "p"), (60, "expired", "q")]
-    steps += [(70, "leased", "p"), (100, "created", "r")]
-    events = [{"time": t, "kind": k, "pool": p, "set": "a", "holder": "job"} for t, k, p in steps]
-    assert read(json.dumps({"events": events})) == [(0, 60, 2, 0), (70, 30, 1, 0)]
+def test_one_date_shows_the_order_of_them_all(read):
+    days = 86_400
+    assert read(DATED.format("1/2/2026", "1/13/2026"))[1][0] == 11 * days + 60
+    assert read(DATED.format("1/2/2026", "13/2/2026"))[1][0] == 12 * days + 60
+
+
+def test_slurms_columns_can_be_named_and_its_steps_are_no_jobs(read):
+    assert read(SACCT, "duration=Elapsed", "slices=nnodes") == [(0, 5400, 2, 0), (60, 90, 1, 0)]
+    for column, message in (("length=Elapsed", "jobs have no"), ("duration", "cannot be used")):
+        with pytest.raises(SpecError, match=f"--column: .*{message}"):
+            read(SACCT, column)
+    with pytest.raises(SpecError, match="and no nodes;"):
+        read(SACCT, "duration=Elapsed", "slices=Nodes")
+
+
+def test_a_history_gives_the_hours_that_were_used(read):
+    """One lease began before the history, another shrinks, and two jobs' pods share a slice."""
+    steps = [(0, "leased", "p", "a"), (0, "leased", "q", "a"), (0, "leased", "r", "a")]
+    steps += [(500, "released", "p", "a"), (900, "expired", "q", "a"), (900, "deleted", "r", None)]
+    steps += [(100, "released", "s", "b"), (200, "started", "s", "c"), (300, "started", "s", "d")]
+    steps += [(400, "finished", "s", "c")]
+    keys = ("time", "kind", "pool", "holder")
+    events = [dict(zip(keys, it, strict=True), set="a", waited=20 * (it[3] == "c")) for it in steps]
+    assert sorted(it[:3] for it in read(json.dumps({"events": events, "until": 1000}))) == [
+        *((0, 100, 1), (0, 500, 1), (0, 900, 2), (180, 200, 1), (400, 600, 1))
+    ]

@@ -116,3 +116,10 @@ def test_bad_options_are_refused(words, message):
 def test_slices_that_share_pools_replay_as_any_others():
     alone, jobs = demand(0, 4, accelerator="v6e-4"), (job(0, HOUR, 3), job(60, HOUR, 2))
     assert replayed(alone | {"slicesPerPool": 2}, *jobs) == replayed(alone, *jobs)
+
+
+def test_a_value_that_the_jobs_cannot_fit_gets_a_row_too():
+    vary = ("--vary", "sets.sweeps.scaling.max=1,8")
+    small, large = json.loads(run(*SAMPLE, *vary, "--json").out)["runs"]
+    assert ("never fit set sweeps" in small["error"], large["used_chip_hours"] > 0) == (True, True)
+    assert run(*SAMPLE, "--vary", "sets.sweeps.scaling.max=0,1").status == 2

@@ -4,7 +4,8 @@ import pytest
 
 from tests.support.specs import ZONE, demand, elastic, fixed, name, names
 from tests.support.waiting import eventually
-from tpu_pools import SpecError
+from tpu_pools import PermissionDenied, SpecError
+from tpu_pools.gke.api import Gke
 
 V6E = "ct6e-standard-4t"
 RESERVED = {"accelerator": "v6e-16", "capacity": {"reservation": "r"}}
@@ -62,12 +63,15 @@ def test_computes_budget_is_its_chips_less_others_use(fleet, sandbox, size):
     assert "budget of 40 chips" in fleet.warnings[0]
 
 
-def test_a_budget_in_the_config_binds_and_compute_is_not_asked(fleet, sandbox):
+def test_a_budget_in_the_config_binds_and_needs_no_answer_from_compute(fleet, sandbox, monkeypatch):
+    async def refuse(*_):
+        raise PermissionDenied("compute.reservations.get")
+
+    monkeypatch.setattr(Gke, "reservation", refuse)
     sandbox.gke.add_reservation("r", ZONE, V6E, chips=64, project="other")
     shared = {"r": {"name": "r", "project": "other", "chips": 16}}
     fleet.up({"a": elastic(0, 4, **RESERVED)}, reservations=shared)
     assert fleet.pools() == names("a", 0)
-    assert not [each for each in sandbox.gke.requests if each.path.startswith("/compute")]
 
 
 @pytest.mark.parametrize("size", [{"chips": 64}, {"vms": 16}], ids=str)

@@ -254,7 +254,11 @@ async def test_previews_status_why_and_usage_count_slices(stage):
         "a (v6e-4): 0 → 6 slices; fixed 6",
         f"  create {A0}, {A1} on on-demand/us-east5-b, empty",
         f"  create 6 slices on on-demand/us-east5-b, in {A0}, {A1}",
-        "0 → 24 chips (+24); $0.00 → $64.80 an hour (+$64.80) at list prices of 2026-10-04",
+        *(
+            f"{it}: 0 → 24 chips (+24); $0.00 → $64.80 an hour (+$64.80)"
+            for it in ("Now", "At worst")
+        ),
+        "Prices are the stack's own, or list prices of 2026-10-04.",
     ]
     scene = await running(stage, {"a": sharing(fixed(6), 4)})
     lease = await scene.hold("job", slices=2)

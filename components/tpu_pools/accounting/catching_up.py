@@ -42,11 +42,9 @@ class CatchUp:
             or any(not it.is_live(now) for it in self.sight.cluster.heartbeats)
         )
 
-    def emptied(self) -> dict[str, float]:
+    def emptied(self) -> dict[tuple[str, str], float]:
         """For the next sight, should this one not get on record."""
-        had_pods = {name for name, pool in self.ledger.pools.items() if pool.pods_team}
-        empty = (it.name for it in self.trails if it.name in had_pods and not it.state.pods_team)
-        return {name: self.sight.emptied.get(name, self.sight.now) for name in empty}
+        return {(trail.name, job): at for trail in self.trails for job, at in trail.gone.items()}
 
     def result(self) -> Ledger:
         ledger, sight = self.ledger, self.sight

@@ -1,6 +1,6 @@
 """Adding chip time to the daily sums."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -18,7 +18,7 @@ class Meter:
     def __init__(self, reserved: Sequence[Rate], unwatched: Sequence[Span]) -> None:
         self._reserved = {rate.budget: rate for rate in reserved}
         self._unwatched = unwatched
-        self._pools = Counter[tuple[str, str, Rate, Span, bool]]()
+        self._pools = defaultdict[tuple[str, str, Rate, Span, bool], float](float)
 
     def add_reservations(self, start: float, end: float) -> None:
         """All of a budget counts as unused. The pools on it then take their time away."""
@@ -30,32 +30,38 @@ class Meter:
         edges = {edge for span in spans for edge in span}
         inner = (edge for edge in edges if bill.start < edge < bill.end)
         for span in pairwise(sorted({bill.start, max(bill.start, bill.end), *inner})):
-            use = next((it for it in uses if it.start <= span[0] < it.end), None)
             watched = not any(start <= span[0] < end for start, end in self._unwatched)
-            proven = use.is_proven if use else lease_only and bill.is_proven
-            team = UNKNOWN if not (watched or proven) else use.team if use else NOBODY
-            billed = watched or proven or bill.is_proven
-            self._pools[set_name, team, bill.rate, span, billed] += 1
+            now = [it for it in uses if it.start <= span[0] < it.end]
+            shares = _shares([it for it in now if watched or it.is_proven])
+            is_known = watched or bool(shares) or (not now and lease_only and bill.is_proven)
+            billed = is_known or bill.is_proven
+            for team, share in shares or [(NOBODY if is_known else UNKNOWN, 1.0)]:
+                self._pools[set_name, team, bill.rate, span, billed] += share
             if billed and (whole := self._reserved.get(bill.rate.budget)):
                 self._pools[NOBODY, NOBODY, whole._replace(chips=bill.rate.chips), span, True] -= 1
 
     def added_to(self, days: Days, now: float) -> Days:
-        sums: dict[int, dict[tuple[str, str, str], Sums]] = defaultdict(dict)
+        sums: dict[int, dict[tuple[str, ...], Sums]] = defaultdict(dict)
         for day, rows in days.items():
-            sums[day] = {row[:3]: row for row in rows}
+            sums[day] = {row.key: row for row in rows}
         for (set_name, team, rate, (start, end), billed), count in self._pools.items():
             for day, seconds in _by_day(max(start, now - KEPT_DAYS * DAY), end):
-                key = set_name, rate.capacity, team
-                if (
-                    key not in sums[day]
-                    and len(sums[day]) >= _MOST_ROWS
-                    and team not in (NOBODY, UNKNOWN)
-                ):
-                    key = set_name, rate.capacity, _OTHER_TEAMS
-                row, added = sums[day].get(key) or Sums(*key, 0, 0), count * rate.chips * seconds
-                cost = row.cost + billed * added * rate.price / 3600
-                sums[day][key] = Sums(*key, round(row.seconds + added, 3), round(cost, 6))
+                row = Sums(set_name, rate.capacity, team, 0, 0, rate.generation)
+                is_one_too_many = row.key not in sums[day] and len(sums[day]) >= _MOST_ROWS
+                if is_one_too_many and team not in (NOBODY, UNKNOWN):
+                    row = row._replace(team=_OTHER_TEAMS)
+                row, added = sums[day].get(row.key, row), count * rate.chips * seconds
+                cost = round(row.cost + billed * added * rate.price / 3600, 6)
+                sums[day][row.key] = row._replace(seconds=round(row.seconds + added, 3), cost=cost)
         return {day: list(rows.values()) for day, rows in sums.items()}
+
+
+def _shares(uses: Sequence[Use]) -> list[tuple[str, float]]:
+    """A lease has all of a slice. Otherwise pods divide it by the chips that they ask for."""
+    if lease := next((it for it in uses if it.chips is None), None):
+        return [(lease.team, 1.0)]
+    asked = sum(it.chips or 0 for it in uses)
+    return [(it.team, it.chips / asked) for it in uses if it.chips]
 
 
 def _by_day(start: float, end: float) -> Iterator[tuple[int, float]]:

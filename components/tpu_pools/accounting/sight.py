@@ -8,6 +8,7 @@ from tpu_pools.model.snapshot import Pool, Snapshot
 from tpu_pools.model.stored.heartbeat import Heartbeat
 from tpu_pools.model.stored.ledger import Rate
 from tpu_pools.model.views import PoolView
+from tpu_pools.planner.budgets import reserved
 from tpu_pools.spec.fleet import FleetSpec
 
 Span = tuple[float, float]
@@ -25,8 +26,8 @@ class Sight:
     pools: Mapping[str, Pool] | None = None
     views: Mapping[str, PoolView] | None = None
     reserved: Sequence[Rate] | None = None
-    emptied: Mapping[str, float] = field(default_factory=dict)
-    """When a round that had no turn first saw a pool without its pods, which leave no trace."""
+    emptied: Mapping[tuple[str, str], float] = field(default_factory=dict)
+    """When a round that had no turn first saw a pool without a job's pods, which leave no trace."""
 
     @classmethod
     def of(cls, cluster: Snapshot, plan: Plan | None = None) -> "Sight":
@@ -34,10 +35,12 @@ class Sight:
         sight = cls(now=cluster.now, fleet=cluster.record.spec, cluster=cluster)
         if plan is None:
             return sight
-        budgets = plan.budgets.items()
-        reserved = [Rate(capacity_of(key), it.chips, it.price, key) for key, it in budgets]
+        rates = [
+            Rate(capacity_of(key), plan.budgets[key].paid, price, key, generation)
+            for key, _, generation, price in reserved(sight.fleet)
+        ]
         views = {pool.name: pool.view for pool in plan.pools()}
-        return replace(sight, pools=cluster.pools, views=views, reserved=reserved)
+        return replace(sight, pools=cluster.pools, views=views, reserved=rates)
 
 
 def capacity_of(budget: str) -> str:

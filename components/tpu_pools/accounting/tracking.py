@@ -1,13 +1,17 @@
 """One pool's events and use since the ledger was last written."""
 
+import math
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tpu_pools.accounting.sight import Sight, capacity_of
 from tpu_pools.leasing.holds import expires
+from tpu_pools.model.pods import Pod
 from tpu_pools.model.stored import entry as kinds
 from tpu_pools.model.stored.entry import Entry
-from tpu_pools.model.stored.ledger import UNKNOWN, HistoryEvent, Rate, Tracked
+from tpu_pools.model.stored.ledger import UNKNOWN, HistoryEvent, PodJob, Rate, Tracked
 from tpu_pools.model.stored.pool_lease import PoolLease, State
 from tpu_pools.model.views import PoolView
 from tpu_pools.spec.prices import chip_price
@@ -22,6 +26,8 @@ class Use(NamedTuple):
     team: str
     is_proven: bool = True
     """Otherwise it holds only while an autoscaler was there to see it end."""
+    chips: int | None = None
+    """What pods ask for. A lease has the whole slice."""
 
 
 class Bill(NamedTuple):
@@ -41,12 +47,13 @@ class Trail:
     sight: Sight
     events: list[HistoryEvent] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)
-    """Where they overlap, the first counts."""
     bills: list[Bill] = field(default_factory=list)
+    gone: dict[str, float] = field(default_factory=dict)
+    """When each job ended whose pods have been deleted."""
 
     def follow(self) -> "Trail":
-        self._held_since = self.start
         sight, lease = self.sight, self.sight.cluster.leases.get(self.name)
+        self._held_since, self._lease = self.start, lease
         for entry in lease.entries if lease else ():
             if entry.stamp > self.state.cursor:
                 self._read(entry)
@@ -93,20 +100,57 @@ class Trail:
             self.uses.append(Use(self._held_since, entry.time, self.state.team or UNKNOWN))
         self._held_since = entry.time
         self._set(holder=holder, team=entry.team if holder else None)
-        self._tell(entry)
+        holds = (self._lease.use.hold, self._lease.use.former) if self._lease and holder else ()
+        self._tell(
+            entry, next((it.waited for it in holds if it and it.granted == entry.stamp), None)
+        )
 
     def _follow_pods(self) -> None:
-        now, team, last = self.sight.now, self.sight.fleet.team_of, self.state.pods_team
-        seen = self.sight.cluster.pods_on(self.name)
-        pods = [pod for pod in seen if (pod.finished or now) >= self.start]
-        self.uses += (Use(pod.started, pod.finished or now, team(pod.namespace)) for pod in pods)
-        if last and all(pod.started > self.start for pod in pods):  # They have been deleted.
-            following = (use.start for use in self.uses if use.start > self.start)
-            end = min([self.sight.emptied.get(self.name, now), *following])
-            self.uses.append(Use(self.start, end, last, is_proven=False))
-        if self.sight.cluster.sees_pods:
-            running = (team(pod.namespace) for pod in pods if pod.finished is None)
-            self._set(pods_team=min(running, default=None))
+        """Pods that take no host use no chips, so they are nobody's use."""
+        sight, jobs = self.sight, defaultdict[str, list[Pod]](list)
+        for pod in sight.cluster.pods_on(self.name):
+            if pod.takes_a_host and self._end_of(pod) >= self.start:
+                jobs[pod.job].append(pod)
+                team, chips = sight.fleet.team_of(pod.namespace), self._chips_of(pod)
+                self.uses.append(Use(pod.started, self._end_of(pod), team, chips=chips))
+        known = {job.name: job for job in self.state.jobs}
+        following = min(
+            (use.start for use in self.uses if use.start > self.start), default=math.inf
+        )
+        for name, job in known.items():
+            if all(pod.started > self.start for pod in jobs.get(name, ())):  # They were deleted.
+                end = min(sight.emptied.get((self.name, name), sight.now), following)
+                self.uses.append(Use(self.start, end, job.team, False, job.chips))
+                self.gone[name] = end
+        if sight.cluster.sees_pods and (known or jobs):
+            names = sorted(known.keys() | jobs.keys())
+            running = (self._follow_job(it, known.get(it), jobs.get(it, [])) for it in names)
+            self._set(jobs=tuple(filter(None, running)))
+
+    def _follow_job(self, name: str, job: PodJob | None, pods: Sequence[Pod]) -> PodJob | None:
+        """None unless it runs. Under a lease, the lease's own events stand for it."""
+        end = max(map(self._end_of, pods), default=self.gone.get(name, self.start))
+        if job is None:
+            if self.state.holder or end <= self._held_since:
+                return None
+            last = max(pods, key=lambda pod: pod.started)
+            began = min(max(min(pod.started for pod in pods), self._held_since), end)
+            job = PodJob(name, self.sight.fleet.team_of(last.namespace), 0)
+            waited = last.waited if began - last.started < _LONGEST_LAG else None
+            self._tell(Entry(0, began, kinds.STARTED, None, name, job.team), waited)
+        if running := [it for it in pods if it.finished is None or it.finished > self.sight.now]:
+            return job._replace(chips=sum(map(self._chips_of, running)))
+        if name:  # A ledger of format 1 does not name its jobs.
+            self._tell(Entry(0, end, kinds.FINISHED, None, name, job.team))
+        return None
+
+    def _end_of(self, pod: Pod) -> float:
+        return min(pod.finished or math.inf, self.sight.now)
+
+    def _chips_of(self, pod: Pod) -> int:
+        """A claim stands for a whole host."""
+        facts = self._lease.facts if self._lease else None
+        return pod.chips or (facts and facts.hosts and facts.chips // facts.hosts) or 1
 
     def _follow_pool(self, lease: PoolLease | None, view: PoolView | None) -> None:
         sight, state = self.sight, self.state
@@ -128,7 +172,9 @@ class Trail:
             return self._stop_billing()
         if view is None:
             return self._run(lease, None)
-        if view.ready and view.nodes and not self.state.was_ready:
+        if view.lease.facts.preempted:
+            self._set(was_ready=False)
+        elif view.ready and view.nodes and not self.state.was_ready:
             self._tell(Entry(0, min(max(node.since for node in view.nodes), sight.now), "ready"))
             self._set(was_ready=True)
         return self._run(view.lease, view) if view.running else self._stop_billing()
@@ -180,7 +226,8 @@ class Trail:
         if shape is None:
             return None
         price = chip_price(shape, kind, lease.facts.zone, fleet.prices)
-        return Rate(capacity_of(budget) if budget else kind, lease.facts.chips, price, budget)
+        capacity = capacity_of(budget) if budget else kind
+        return Rate(capacity, lease.facts.chips, price, budget, shape.generation)
 
     def _stop_billing(self) -> None:
         intent = self.state.intent
@@ -194,9 +241,13 @@ class Trail:
         if self.state.rate:
             self.bills.append(Bill(self.start, end, self.state.rate, is_proven))
 
-    def _tell(self, entry: Entry) -> None:
-        about = self.state.set, self.name, entry.holder, entry.team
-        self.events.append(HistoryEvent(entry.time, entry.kind, *about, entry.actor, entry.reason))
+    def _tell(self, entry: Entry, waited: float | None = None) -> None:
+        about = self.state.set, self.name, entry.holder, entry.team, entry.actor, entry.reason
+        rate = self.state.rate or (self._lease and self._rate(self._lease, None))
+        event = HistoryEvent(entry.time, entry.kind, *about, waited=waited)
+        self.events.append(
+            event._replace(capacity=rate.capacity, chips=rate.chips) if rate else event
+        )
 
     def _set(self, **fields: object) -> None:
         self.state = self.state._replace(**fields)  # type: ignore[arg-type]

@@ -2,7 +2,7 @@
 
 from tpu_pools.automation.results import Event, SetResult, StackResult
 from tpu_pools.automation.stack import FleetStack, InlineFleetStack
-from tpu_pools.report.plan_data import Action, Change
+from tpu_pools.report.plan_data import Action, Change, Setting, Totals, Violation
 
 __all__ = [
     "Action",
@@ -11,5 +11,8 @@ __all__ = [
     "FleetStack",
     "InlineFleetStack",
     "SetResult",
+    "Setting",
     "StackResult",
+    "Totals",
+    "Violation",
 ]

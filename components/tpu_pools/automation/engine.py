@@ -142,6 +142,8 @@ class Engine:
             except auto.CommandError as error:
                 stderr = str(error).rpartition("\n stderr: ")[2]
             else:
+                if refusal := transcript.refusal():
+                    raise refusal
                 return transcript
             if (locks := locks_in(stderr)) is None:
                 raise transcript.error(command, stderr)

@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from tpu_pools import errors
 from tpu_pools.errors import (
     NodePoolError,
-    PolicyViolation,
     Problem,
     SpecError,
     StackError,
     TpuPoolsError,
 )
-from tpu_pools.resources.policy_check import refusing
 
 _CLASSES = {
     name: value
@@ -24,12 +22,8 @@ _FROM_CONFIG = re.compile(r"in the config of stack \S+, (.*)", re.DOTALL)
 _PROBLEM = re.compile(r'((?:[^\s"]|"[^"]*")+): (.*)', re.DOTALL)
 
 
-def failure(
-    command: str, messages: Sequence[str], violations: Sequence[tuple[str, str]]
-) -> TpuPoolsError:
-    """The error behind a failed command, from Pulumi's error messages and mandatory violations."""
-    if violations:
-        return refusing(violations)
+def failure(command: str, messages: Sequence[str]) -> TpuPoolsError:
+    """The error behind a failed command, from Pulumi's error messages."""
     for message in messages:
         if found := _FROM_CONFIG.search(message):
             return _rebuilt(SpecError, found[1].strip())
@@ -45,8 +39,6 @@ def _rebuilt(kind: type[TpuPoolsError], text: str) -> TpuPoolsError:
     if issubclass(kind, NodePoolError):
         groups = (item.partition(": ") for item in items)
         return kind(head, {name: why for names, _, why in groups for name in names.split(", ")})
-    if kind is PolicyViolation:
-        return refusing([(rule, why) for rule, _, why in (it.partition(": ") for it in items)])
     if kind is SpecError:
         several = re.fullmatch(r"\d+ problems:", head)
         return SpecError(map(_problem, items if several else [text]))

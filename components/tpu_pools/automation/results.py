@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-from tpu_pools.report.plan_data import Action, Change
+from tpu_pools.report.plan_data import Review
 
 EventKind = Literal["progress", "warning", "waiting", "recovered"]
 
@@ -51,7 +51,7 @@ class SetResult:
 
 
 @dataclass(frozen=True, kw_only=True)
-class StackResult:
+class StackResult(Review):
     sets: Mapping[str, SetResult]
     """Empty after `preview` and `destroy`."""
     changes: Mapping[str, int]
@@ -61,11 +61,6 @@ class StackResult:
     warnings: tuple[str, ...]
     output: str
     """All that Pulumi printed."""
-    actions: tuple[Action, ...] = ()
-    """The plan as data."""
-    change: Change = field(default_factory=Change)
-    plan_is_known: bool = True
-    """False if the cluster was out of reach, or is yet to be made. `actions` then says nothing."""
 
     @property
     def changed(self) -> bool:

@@ -1,9 +1,11 @@
 """`FleetStack`: a stack's commands, for a script."""
 
+import asyncio
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,9 +22,12 @@ from tpu_pools.automation.transcript import Transcript
 from tpu_pools.client import arguments
 from tpu_pools.client.arguments import Duration
 from tpu_pools.client.sync_client import FleetClient
-from tpu_pools.errors import FleetError, SpecError
+from tpu_pools.errors import FleetError, SpecError, TpuPoolsError
 from tpu_pools.gke.auth import stack_credentials
-from tpu_pools.resources import google_config, policy_check
+from tpu_pools.provisioner.cloud import Cloud
+from tpu_pools.provisioner.preview import Preview, preview_of_destroy
+from tpu_pools.report.plan_data import combined
+from tpu_pools.resources import google_config, policy_check, side_channel
 from tpu_pools.resources.components import TpuFleet
 from tpu_pools.resources.overrides import Overrides
 from tpu_pools.resources.policy_files import PolicyFiles
@@ -65,7 +70,7 @@ class FleetStack(ABC):
         """A stack whose fleet is declared by the files in `work_dir`."""
         arguments.switch("create", create)
         checkout = Checkout(Path(work_dir).resolve(), arguments.name_of("stack", stack))
-        selected = _CheckedOutStack(stack, checkout, lock_timeout, on_event)
+        selected = CheckedOutStack(stack, checkout, lock_timeout, on_event)
         selected._state(create=create)
         return selected
 
@@ -147,6 +152,28 @@ class FleetStack(ABC):
     def _google_config(self) -> Mapping[str, str]:
         return {}
 
+    def _add_removed_fleets(self, transcript: Transcript) -> None:
+        """Pulumi calls no provider when it previews the delete of a fleet that left the program."""
+
+        async def look(owner: Props) -> Preview:
+            spec = FleetSpec.parse(owner, stored=True)
+            cluster = _anchored(spec.cluster, files.work_dir)
+            credentials = stack_credentials(self._google_config(), cluster)
+            async with Cloud(spec.fleet, cluster, credentials) as cloud:
+                return await preview_of_destroy(cloud)
+
+        staying = combined(transcript.reviews)
+        for owner in self._owners() if staying.plan_is_known else ():
+            if owner["fleet"] not in staying.fleets:
+                # The caller's thread may have a running loop.
+                with (
+                    self._project() as files,
+                    ThreadPoolExecutor(1) as thread,
+                    suppress(FleetError),
+                ):
+                    seen = thread.submit(asyncio.run, look(owner)).result()
+                    transcript.add_plan(owner["fleet"], seen.lines, seen.review)
+
     def _config_file(self, project: ProjectFiles, stack: auto.Stack) -> str | None:
         return project.config_file
 
@@ -186,6 +213,8 @@ class FleetStack(ABC):
                 on_output=transcript.output.append,
                 **options,
             )
+            if verb == "preview" and not quiet and "delete" in transcript.changes:
+                self._add_removed_fleets(transcript)
 
         with self._project() as project:
             transcript = self._engine.run(
@@ -197,11 +226,16 @@ class FleetStack(ABC):
         with self._project() as project:
             return self._engine.resources(project.work_dir, **if_missing)
 
+    def _owners(self) -> list[Props]:
+        """The name and the cluster of each fleet in the state."""
+        owners = self._inputs(names.OWNER_TYPE)
+        return [{key: it[key] for key in ("fleet", "cluster")} for it in owners]
+
     def _inputs(self, kind: str) -> list[Props]:
         return [plain(secrets.revealed(it["inputs"])) for it in self._state() if it["type"] == kind]
 
 
-class _CheckedOutStack(FleetStack):
+class CheckedOutStack(FleetStack):
     def __init__(
         self,
         name: str,
@@ -212,13 +246,38 @@ class _CheckedOutStack(FleetStack):
         super().__init__(name, lock_timeout, on_event)
         self._checkout = checkout
 
+    @classmethod
+    def at(cls, name: str, root: Path) -> "CheckedOutStack":
+        """For reading, with no check yet that the stack exists."""
+        return cls(name, Checkout(root, name), "10m", None)
+
+    def declared(self, *, only_addresses: bool) -> list[Props]:
+        """Each fleet, as config. A preview that fails after the program has run will do."""
+        if only_addresses and (owners := self._owners()):
+            return owners
+        heard: list[Transcript] = []
+
+        def call(stack: auto.Stack, transcript: Transcript) -> None:
+            heard.append(transcript)
+            stack.preview(
+                config_file=files.config_file, color="never", on_event=transcript.on_event
+            )
+
+        env = {side_channel.VARIABLE: side_channel.DECLARATIONS}
+        with self._project() as files:
+            try:
+                self._engine.run("preview", files.work_dir, call, env, quiet=True)
+            except TpuPoolsError:
+                if not (heard and heard[-1].declared):
+                    raise
+        return heard[-1].declared
+
     def _address(self) -> tuple[str, Cluster]:
         config = self._checkout.stack_file().plain
         fleet, cluster = config.get("fleet"), config.get("cluster")
         if not (fleet and cluster):
             # The program uses the components directly, so only its state can tell.
-            owners = self._inputs(names.OWNER_TYPE)
-            if len(owners) != 1:
+            if len(owners := self._owners()) != 1:
                 raise FleetError(
                     f"stack {self.name} has {len(owners)} fleets, not one. Run `up` first, "
                     "or name the fleet: FleetClient(NAME, cluster=...)."
@@ -303,7 +362,9 @@ class InlineFleetStack(FleetStack):
                 take_over=take_over,
                 warn=transcript.warn,
             )
-            policy_check.use(self._policy, "the script gives no policy_config")
+            policy_check.use(
+                self._policy, "the script gives no policy_config", transcript.reviews.append
+            )
             TpuFleet.from_spec(spec)
 
         return program

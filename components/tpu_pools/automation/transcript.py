@@ -1,16 +1,18 @@
 """Following one Pulumi command through the engine's events."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 from pulumi import automation as auto
 
 from tpu_pools.automation.failures import failure
 from tpu_pools.automation.results import Event, SetResult, StackResult
-from tpu_pools.errors import TpuPoolsError
-from tpu_pools.report.plan_data import Action, Change
+from tpu_pools.errors import PolicyViolation, TpuPoolsError
+from tpu_pools.report.plan_data import Review, Violation, combined
 from tpu_pools.resources import side_channel
+from tpu_pools.resources.policy_check import refusing
 
 _WARNING = "warning: "
 
@@ -24,11 +26,12 @@ class Transcript:
         self._plan: list[str] = []
         self._warnings: list[str] = []
         self._errors: list[str] = []
-        self._violations: list[tuple[str, str]] = []
-        self._changes: dict[str, int] = {}
+        self.changes: dict[str, int] = {}
         self._outputs: Mapping[str, Any] = {}
-        self._plans: list[dict[str, Any]] = []
-        """One for each fleet of the program."""
+        self.reviews: list[Review] = []
+        """Of each fleet of the program, and of its policies."""
+        self.declared: list[dict[str, Any]] = []
+        """Each fleet as a stack's config would have it, if the program was asked."""
         self._fields: dict[str, Any] = {}
         """Those of the next line."""
 
@@ -39,7 +42,7 @@ class Transcript:
             self._judged(policy)
         elif summary := event.summary_event:
             counts = {auto.OpType(op).value: n for op, n in summary.resource_changes.items()}
-            self._changes = {op: count for op, count in counts.items() if op != "same"}
+            self.changes = {op: count for op, count in counts.items() if op != "same"}
         elif (done := event.res_outputs_event) and done.metadata.type == "pulumi:pulumi:Stack":
             self._outputs = (done.metadata.new and done.metadata.new.outputs) or {}
 
@@ -48,21 +51,33 @@ class Transcript:
             self._warnings.append(message)
             self._tell(Event("warning", message))
 
+    def add_plan(self, fleet: str, lines: Iterable[str], review: Review) -> None:
+        self.reviews.append(review)
+        for line in (f"Plan for fleet {fleet}:", *(f"  {it}" for it in lines)):
+            self._printed(line)
+
     def result(self, *, with_sets: bool) -> StackResult:
         return StackResult(
             sets=self._sets() if with_sets else {},
-            changes=self._changes,
+            changes=self.changes,
             plan=tuple(self._plan),
             warnings=tuple(self._warnings),
             output="\n".join(line for line in self.output if side_channel.MARK not in line),
-            actions=tuple(Action(**it) for plan in self._plans for it in plan["actions"] or ()),
-            change=sum((Change(**plan.get("change", {})) for plan in self._plans), Change()),
-            plan_is_known=all(plan["actions"] is not None for plan in self._plans),
+            **vars(combined(self.reviews)),
         )
+
+    def refusal(self) -> PolicyViolation | None:
+        result = self.result(with_sets=False)
+        refused = [(it.rule, it.message) for it in result.violations if it.level != "advisory"]
+        if not refused:
+            return None
+        error = refusing(refused)
+        error.result = result
+        return error
 
     def error(self, command: str, stderr: str) -> TpuPoolsError:
         messages = list(filter(None, [*self._errors, stderr.strip()]))
-        return self.raised or failure(command, messages, self._violations)
+        return self.raised or self.refusal() or failure(command, messages)
 
     def _diagnosed(self, severity: str, message: str) -> None:
         if severity == "error":
@@ -76,7 +91,10 @@ class Transcript:
     def _printed(self, line: str) -> None:
         fields, self._fields = self._fields, {}
         if (data := side_channel.data_in(line)) is not None:
-            self._plans += [data.pop("plan")] if "plan" in data else []
+            if "review" in data:
+                self.reviews.append(msgspec.convert(data.pop("review"), Review))
+            if "declared" in data:
+                self.declared.append(data.pop("declared"))
             self._fields = data
             return
         if line.lstrip().startswith(_WARNING):
@@ -91,10 +109,10 @@ class Transcript:
         # The first line is the rule's description, which is the same for every violation.
         description, _, message = policy.message.strip().partition("\n")
         rule, message = policy.policy_name, message or description
-        if policy.enforcement_level == "advisory":
+        level = "advisory" if policy.enforcement_level == "advisory" else "mandatory"
+        if level == "advisory":
             self.warn(f"{rule}: {message}")
-        else:
-            self._violations.append((rule, message))
+        self.reviews.append(Review(violations=(Violation(rule, level, message),)))
 
     def _sets(self) -> dict[str, SetResult]:
         # A program of the user's own may export something else under this name.

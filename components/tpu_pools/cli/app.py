@@ -21,6 +21,7 @@ from tpu_pools.cli.history import history
 from tpu_pools.cli.init import init
 from tpu_pools.cli.output import complain, show_log
 from tpu_pools.cli.preview import preview
+from tpu_pools.cli.report import report
 from tpu_pools.cli.shapes import shapes
 from tpu_pools.cli.simulate import simulate
 from tpu_pools.cli.status import status
@@ -35,7 +36,7 @@ FAILED, BAD_INPUT = 1, 2
 
 app = typer.Typer(
     help="Fleets of GKE TPU node pools: declared with Pulumi, sized by demand, leased to jobs.",
-    epilog="Exit status: 0 done, 1 failed, 2 bad input.",
+    epilog="Exit status: 0 done, 1 failed, 2 bad input, 3 a preview that deletes.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -61,7 +62,7 @@ else:  # In the light install these two only fail, with the message for a missin
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Start": [*_LOCAL_CLOUD, init, shapes, doctor, verify],
     "Watch and size": [status, operate.reconcile, autoscale, operate.pin, operate.unpin],
-    "Explain": [why, history, usage, preview, simulate],
+    "Explain": [why, history, usage, report, preview, simulate],
     "Pools in use": [operate.drain, operate.replace],
     "In an incident": [freeze, thaw],
 }

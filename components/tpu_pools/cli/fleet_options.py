@@ -68,7 +68,7 @@ class FleetOptions(Connection):
     """A fleet, as the command line named it."""
 
     stack: Annotated[
-        str | None, _naming("--stack", "-s", metavar="NAME", help="Read it from this stack's file.")
+        str | None, _naming("--stack", "-s", metavar="NAME", help="The stack that declares it.")
     ] = None
     cwd: Annotated[Path, _naming("--cwd", "-C", metavar="DIR", help="The Pulumi project.")] = Path()
     fleet: Annotated[
@@ -96,14 +96,13 @@ class FleetOptions(Connection):
     def or_selected(self) -> "FleetOptions":
         """With the stack that Pulumi has selected, if nothing names a fleet. For reading only."""
         named = self.stack or self.fleet or self.cluster or os.environ.get(_FLEET_VARIABLE)
-        return self if named else replace(self, stack=_selected_stack(self.cwd))
+        return self if named else replace(self, stack=selected_stack(self.cwd))
 
     def load(self, *keys: str) -> tuple["FleetSpec", "FoundationSpec"]:
         """As `load_stack`, with the connection options applied."""
-        stack = self.required_stack()
-        if self.fleet or self.cluster:
-            raise SpecError.at("--stack", "names the fleet already; drop --fleet and --cluster")
-        spec, foundation = load_stack(stack, self.cwd, *keys)
+        if self.cluster:
+            raise SpecError.at("--stack", "names the cluster already; drop --cluster")
+        spec, foundation = load_stack(self.required_stack(), self.cwd, *keys, fleet=self.fleet)
         return spec.model_copy(update={"cluster": self.to(spec.cluster)}), foundation
 
     def required_stack(self) -> str:
@@ -129,7 +128,7 @@ class FleetOptions(Connection):
         return FleetClient(fleet, cluster=cluster)
 
 
-def _selected_stack(cwd: Path) -> str | None:
+def selected_stack(cwd: Path) -> str | None:
     words = ["pulumi", "stack", "--show-name", "--non-interactive"]
     env = os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"}
     folders = (cwd.absolute(), *cwd.absolute().parents)
@@ -155,16 +154,19 @@ def parse_cluster(option: str, text: str) -> "Cluster":
         raise SpecError(within(option, error.problems)) from None
 
 
-def load_stack(stack: str, cwd: Path | str, *keys: str) -> tuple["FleetSpec", "FoundationSpec"]:
+def load_stack(
+    stack: str, cwd: Path | str, *keys: str, fleet: str | None = None
+) -> tuple["FleetSpec", "FoundationSpec"]:
     """What `pulumi up` would declare for this stack of the project at or above `cwd`.
 
     With `keys`, only those keys of the config are read.
     """
+    from tpu_pools.cli.declared import config_of
     from tpu_pools.resources.stack_file import StackFile
     from tpu_pools.spec.stack import parse_stack_config
 
     file = StackFile.find(stack, Path(cwd))
-    spec, foundation = parse_stack_config(file.readable(*keys))
+    spec, foundation = parse_stack_config(config_of(file, stack, fleet, *keys))
     if kubeconfig := spec.cluster.kubeconfig:
         # Pulumi runs in the project's directory, and this command may not.
         connection = Connection(kubeconfig=str(file.root / Path(kubeconfig).expanduser()))

@@ -1,12 +1,12 @@
 """`tpu-pools history`."""
 
+import time
 from collections.abc import Iterable
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.table import Table
 from rich.text import Text
 
 from tpu_pools.cli.fleet_options import FleetOptions, shared_options
@@ -16,7 +16,10 @@ if TYPE_CHECKING:
     from tpu_pools.model.stored.ledger import HistoryEvent
 
 _SHOWN = 200
-_STYLES = dict.fromkeys(("failed", "vanished", "expired", "evicted", "preempted"), "bold red") | {
+_PIPED_WIDTH, _SHORTEST_REASON, _LONGEST_REASON = 400, 16, 100
+_STYLES = dict.fromkeys(
+    ("failed", "vanished", "expired", "evicted", "preempted", "spot-preempted"), "bold red"
+) | {
     "created": "cyan",
     "ready": "green",
     "deleted": "blue",
@@ -29,7 +32,9 @@ def history(
     name: Annotated[
         str | None, typer.Argument(metavar="[NAME]", help="A set, a pool, a holder or a team.")
     ] = None,
-    since: Annotated[str, typer.Option(metavar="TIME", help="How far back, or `ever`.")] = "24h",
+    since: Annotated[
+        str, typer.Option(metavar="TIME", help="As in 12h, 30d, a date, or `ever`.")
+    ] = "24h",
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until Ctrl-C.")] = False,
     everything: Annotated[bool, typer.Option("--all", help=f"Not just the last {_SHOWN}.")] = False,
     as_json: AsJson = False,
@@ -41,15 +46,16 @@ def history(
     ):
         events = client.history(name, since=None if since == "ever" else since)
         if as_json:
-            print_json({"events": [it._asdict() for it in events]}, indent=None if follow else 2)
+            document = {"events": [it._asdict() for it in events], "until": time.time()}
+            print_json(document, indent=None if follow else 2)
         elif events:
             if hidden := 0 if everything else max(0, len(events) - _SHOWN):
                 console().print(Text(f"{hidden:,} earlier events; --all shows them", "dim"))
             _show(events[hidden:])
         elif not follow:
             say("Nothing is on record for that time.")
-        known = set(events)
-        for event in (event for event in live if event not in known):
+        known = {it.key for it in events}
+        for event in (event for event in live if event.key not in known):
             if as_json:
                 print_json({"events": [event._asdict()]}, indent=None)
             else:
@@ -57,17 +63,19 @@ def history(
 
 
 def _show(events: Iterable["HistoryEvent"]) -> None:
-    rows = Table.grid(padding=(0, 1))
-    rows.add_column(no_wrap=True)
-    rows.add_column(no_wrap=True, width=9)
-    rows.add_column(overflow="fold")
+    """A line each. The reason gives way first, since GKE's can be a paragraph."""
+    out = console()
+    width = out.width if out.is_terminal else _PIPED_WIDTH
     for it in events:
-        when = datetime.fromtimestamp(it.time, UTC).strftime("%m-%d %H:%M:%SZ")
-        what = Text.assemble(
+        line = Text.assemble(
+            (datetime.fromtimestamp(it.time, UTC).strftime("%m-%d %H:%M:%SZ "), "dim"),
+            (f"{inert(it.kind):9} ", _STYLES.get(it.kind, "")),
             (inert(it.pool or it.set or "the fleet"), "bold"),
             inert(f" for {it.holder}" if it.holder else ""),
-            inert(f": {it.reason}" if it.reason else ""),
-            (inert(f", by {it.actor}" if it.actor else ""), "dim"),
         )
-        rows.add_row(Text(when, "dim"), Text(inert(it.kind), _STYLES.get(it.kind, "")), what)
-    console().print(rows)
+        reason = Text(inert(f": {it.reason}" if it.reason else ""))
+        actor = Text(inert(f", by {it.actor}" if it.actor else ""), "dim")
+        room = max(_SHORTEST_REASON, width - line.cell_len - actor.cell_len)
+        reason.truncate(min(room, _LONGEST_REASON), overflow="ellipsis")
+        (line := line + reason + actor).truncate(width, overflow="ellipsis")
+        out.print(line, soft_wrap=True)

@@ -1,34 +1,43 @@
 """`tpu-pools simulate`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from importlib.util import find_spec
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.text import Text
 
+from tpu_pools.cli.fleet_options import load_stack
 from tpu_pools.cli.output import AsJson, console, inert, print_json, table
+from tpu_pools.cli.report import check_picture, write_page
 from tpu_pools.errors import SpecError
 
 if TYPE_CHECKING:
     from tpu_pools.replay.outcome import Outcome
 
-_Runs = Sequence[tuple[Mapping[str, str], "Outcome"]]
-_PICTURES = (".svg", ".png", ".pdf")
+_Runs = Sequence[tuple[Mapping[str, str], "Outcome | SpecError"]]
+_PICTURES = (".svg", ".png", ".pdf", ".html")
 
 
 def simulate(
     stack: Annotated[str, typer.Option("--stack", "-s", metavar="NAME", help="Whose config.")],
     jobs: Annotated[Path, typer.Option(metavar="FILE", help="CSV, or from `history --json`.")],
     cwd: Annotated[Path, typer.Option(metavar="DIR", help="The Pulumi project.")] = Path(),
+    fleet: Annotated[str | None, typer.Option(metavar="NAME", help="If it has several.")] = None,
     create_time: Annotated[str, typer.Option(metavar="TIME", help="Of one pool.")] = "5m",
     delete_time: Annotated[str, typer.Option(metavar="TIME", help="Of one pool.")] = "2m",
     vary: Annotated[
         list[str] | None, typer.Option(metavar="PATH=A,B", help="A run for each value of a key.")
     ] = None,
-    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Waits against idle.")] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="OURS=THEIRS", help="Name a column, as in duration=Elapsed."),
+    ] = None,
+    plot: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Waits against idle; or with .html, `report`'s page."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Replay jobs through the planner, to see what a config would cost. Needs no cluster."""
@@ -36,22 +45,20 @@ def simulate(
 
     from tpu_pools.client import arguments
     from tpu_pools.replay.cloud import Timings
-    from tpu_pools.replay.job import fitted
     from tpu_pools.replay.jobs_file import read_jobs
     from tpu_pools.replay.run import replay
+    from tpu_pools.replay.story import as_past
     from tpu_pools.replay.variants import variants
-    from tpu_pools.resources.stack_file import StackFile
-    from tpu_pools.spec.stack import parse_stack_config
 
     create = arguments.duration("--create-time", create_time)
     timings = Timings(create, arguments.duration("--delete-time", delete_time))
-    fleet, _ = parse_stack_config(StackFile.find(stack, cwd).readable())
-    fleets, trace = variants(fleet, vary or ()), read_jobs(jobs)
-    for _settings, each in fleets:
-        fitted(trace, each)
+    fleets = variants(load_stack(stack, cwd, fleet=fleet)[0], vary or ())
+    trace, is_page = read_jobs(jobs, column or ()), plot and plot.suffix.lower() == ".html"
     if plot:
-        _check_plot(plot)
-    runs: list[tuple[Mapping[str, str], Outcome]] = []
+        check_picture("--plot", plot, _PICTURES)
+    if is_page and len(fleets) > 1:
+        raise SpecError.at("--plot", "a page shows one run; vary nothing, or name an .svg file")
+    runs: list[tuple[Mapping[str, str], Outcome | SpecError]] = []
     screen = console(stderr=True)
     with Progress(console=screen, transient=True, disable=not screen.is_terminal) as progress:
         task = progress.add_task("Replaying", total=len(trace) * len(fleets))
@@ -60,21 +67,27 @@ def simulate(
             progress.update(task, completed=len(runs) * len(trace) + done)
 
         for settings, each in fleets:
-            runs.append((settings, replay(each, trace, timings, advance)))
+            try:
+                runs.append((settings, replay(each, trace, timings, advance)))
+            except SpecError as misfit:
+                runs.append((settings, misfit))
+    done = [(settings, it) for settings, it in runs if not isinstance(it, SpecError)]
+    if not done:
+        raise next(it for _, it in runs if isinstance(it, SpecError))
     if as_json:
-        print_json({"runs": [{"settings": settings, **asdict(it)} for settings, it in runs]})
+        print_json({"runs": [{"settings": settings, **_data(it)} for settings, it in runs]})
     else:
         _show(runs)
-    if plot:
-        _draw(runs, plot)
+    if plot and is_page:
+        write_page("--plot", plot, as_past(fleets[0][1], done[0][1]))
+    elif plot:
+        _draw(done, plot)
 
 
-def _check_plot(path: Path) -> None:
-    if path.suffix.lower() not in _PICTURES or not path.parent.is_dir() or path.is_dir():
-        fix = f"name a file in a folder that exists, ending in {', '.join(_PICTURES)}"
-        raise SpecError.at("--plot", f"{path} cannot be written; {fix}")
-    if find_spec("matplotlib") is None:
-        raise SpecError.at("--plot", "needs matplotlib; install it, or this package's extra `plot`")
+def _data(run: "Outcome | SpecError") -> dict[str, object]:
+    if isinstance(run, SpecError):
+        return {"error": str(run.problems[0])}
+    return {key: it for key, it in asdict(replace(run, events=())).items() if key != "events"}
 
 
 def _label(settings: Mapping[str, str]) -> str:
@@ -90,7 +103,12 @@ def _show(runs: _Runs) -> None:
 
     numbers = ("USED", "IDLE", "COST", "WAIT", "P95", "MAX", "CREATES", "PREEMPTED")
     rows = table("", *numbers, numbers=numbers)
+    notes = ["USED and IDLE are chip-hours. WAIT is a job's mean."]
     for settings, it in runs:
+        if isinstance(it, SpecError):
+            rows.add_row(Text(_label(settings), "bold"), *"-" * len(numbers))
+            notes.append(f"With {_label(settings)}: {inert(str(it.problems[0]))}")
+            continue
         rows.add_row(
             Text(_label(settings), "bold"),
             f"{it.used_chip_hours:,.0f}",
@@ -103,10 +121,10 @@ def _show(runs: _Runs) -> None:
     if title := _title(runs):
         console().print(Text(f"By {title}", "bold"))
     console().print(rows)
-    console().print(Text("USED and IDLE are chip-hours. WAIT is a job's mean.", "dim"))
+    console().print(Text("\n".join(notes), "dim"))
 
 
-def _draw(runs: _Runs, path: Path) -> None:
+def _draw(runs: Sequence[tuple[Mapping[str, str], "Outcome"]], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(layout="constrained")

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.console import Console, Group, RenderableType
+from rich.segment import SegmentLines
+from rich.text import Text
 
 from tpu_pools.cli.fleet_options import FleetOptions, shared_options
 from tpu_pools.cli.output import AsJson, complain, console, inert, print_json
@@ -24,9 +27,7 @@ def status(
     interval: Annotated[str, typer.Option(metavar="TIME", help="Between refreshes.")] = "5s",
 ) -> None:
     """Show the sets, pools, cost and queue, and what needs attention."""
-    from rich.console import Group
     from rich.live import Live
-    from rich.text import Text
 
     from tpu_pools.cli.status_view import StatusView
     from tpu_pools.client.arguments import duration
@@ -40,7 +41,7 @@ def status(
                     note = Text(f"Every {interval}; Ctrl-C ends. {time.strftime('%X')}", "dim")
                     if failure:
                         note = Text(f"Out of date: {inert(failure)}", "bold red")
-                    live.update(Group(note, StatusView(fleet, everything)), refresh=True)
+                    live.update(_fitted(out, note, StatusView(fleet, everything)), refresh=True)
         for fleet, failure in readings:
             if failure:
                 complain(failure, "warning")
@@ -50,6 +51,15 @@ def status(
                 out.print(StatusView(fleet, everything), *[""] * watch)
             if not watch:
                 return
+
+
+def _fitted(out: Console, *parts: RenderableType) -> RenderableType:
+    """What the screen has room for, with a sign if there is more."""
+    lines = out.render_lines(Group(*parts), out.options.reset_height())
+    if len(lines) <= out.height:
+        return SegmentLines(lines, new_lines=True)
+    sign = f"{len(lines) - out.height + 1:,} more lines; enlarge the window, or drop --watch"
+    return Group(SegmentLines(lines[: out.height - 1], new_lines=True), Text(sign, "reverse"))
 
 
 def _readings(

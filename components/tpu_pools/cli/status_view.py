@@ -16,7 +16,8 @@ from tpu_pools.report.status import FleetStatus, PoolStatus, SetStatus
 from tpu_pools.spec.values import counted
 
 _LISTED = 6
-_BAR = 20
+_LONGEST_TROUBLE = 400
+_BAR = 16
 _LONGEST_NAME = 24
 _FOLDED_NAME = 8
 _GROUP = 10
@@ -60,18 +61,13 @@ class StatusView:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         yield from self._heading()
+        yield from _section("Needs attention", self._attention())
         if self.fleet.sets:
             yield from ("", self._sets(options.max_width), "")
             yield from self._map(options)
-        sections = {
-            "Reservations": self._reservations(options.ascii_only),
-            "Teams": self._teams(),
-            "Requests": self._requests(),
-            "Needs attention": self._attention(),
-        }
-        for title, body in sections.items():
-            if body:
-                yield from ("", Text(title, "bold"), Padding(Group(*body), (0, 0, 0, 2)))
+        yield from _section("Reservations", self._reservations(options.ascii_only))
+        yield from _section("Teams", self._teams())
+        yield from _section("Requests", self._requests())
 
     def _total(self, field: str) -> float:
         total: float = sum(getattr(each, field) for each in self.fleet.sets.values())
@@ -154,23 +150,26 @@ class StatusView:
             yield from ("", Columns(keys, padding=(0, 2)))
 
     def _reservations(self, ascii_only: bool) -> list[RenderableType]:
-        full, empty = "#." if ascii_only else "█░"
+        ours, theirs, empty = "#x." if ascii_only else "█▒░"
         rows = table("", "", "")
         rows.columns[1].no_wrap = True
         for key, each in self.fleet.reservations.items():
             _, zone, name = key.split("/", 2)
-            filled = min(_BAR, _BAR * each.used // each.budget if each.budget else 0)
-            filled = max(filled, bool(each.used))
-            others = f"; others use {each.others:,}" if each.others else ""
-            if each.idle_price_per_hour:
-                others += f"; ${amount(each.idle_price_per_hour)}/h unused"
+            # Where the budget is stated, creates that others' use dooms count as used.
+            others = each.others or 0
+            is_full = each.size is not None and each.running + others >= each.size
+            used, size = (each.running, each.size or 0) if is_full else (each.used, each.budget)
+            text = f"{used:,} of {size:,} chips{f'; others use {others:,}' * bool(others)}"
+            if is_full:
+                text = f"full: {text}"
+            elif each.idle_price_per_hour:
+                text += f"; ${amount(each.idle_price_per_hour)}/h unused"
+            filled = max(min(_BAR, _BAR * used // size if size else 0), bool(used))
+            rest = (theirs if is_full else empty) * (_BAR - filled)
             rows.add_row(
                 Text.assemble(inert(name), (f" {zone}", "dim")),
-                Text.assemble((full * filled, "cyan"), (empty * (_BAR - filled), "dim")),
-                Text(
-                    f"{each.used:,} of {each.budget:,} chips{others}",
-                    "bold red" if each.used > each.budget else "",
-                ),
+                Text.assemble((ours * filled, "cyan"), (rest, "dim")),
+                Text(text, "bold red" if each.used > each.budget else ""),
             )
         return [rows] if rows.rows else []
 
@@ -205,18 +204,34 @@ class StatusView:
                     if request.over_cap
                     else Text("waiting" if request.waiting else "", "cyan"),
                 )
+            pending = each.pending if self.everything else each.pending[:_LISTED]
+            more += len(each.pending) - len(pending)
+            for job in pending:
+                pods = Text(counted(job.pods, "pending pod"), "cyan")
+                rows.add_row(
+                    Text(inert(each.name)), Text(inert(job.name)), "", "", age(job.age), pods
+                )
         return [rows, *_more(more)] if rows.rows else []
 
     def _attention(self) -> list[RenderableType]:
         items = list(troubles(self.fleet, name_all=self.everything))
-        shown = items if self.everything else items[:_LISTED]
         lines: list[RenderableType] = []
-        for subject, reason, step in shown:
-            detail = Text.assemble(
-                inert(reason), (f"\nnext: {inert(step)}" if step else "", "cyan")
-            )
-            lines += Text(inert(subject), "bold"), Padding(detail, (0, 0, 0, 2))
-        return [*lines, *_more(len(items) - len(shown))]
+        for subject, reason, step in items if self.everything else items[:_LISTED]:
+            line = Text.assemble((inert(subject), "bold"), f": {inert(reason)}")
+            if self.everything:
+                line.truncate(_LONGEST_TROUBLE, overflow="ellipsis")
+                lines += line, *(Text(f"  next: {inert(it)}", "cyan") for it in [step] if it)
+            else:
+                line.no_wrap, line.overflow = True, "ellipsis"
+                lines.append(line)
+        if items and not self.everything:
+            more = f"and {len(items) - _LISTED:,} more; " * (len(items) > _LISTED)
+            lines.append(Text(f"{more}--all has the next steps, and `why NAME` the detail", "dim"))
+        return lines
+
+
+def _section(title: str, body: Sequence[RenderableType]) -> list[RenderableType]:
+    return ["", Text(title, "bold"), Padding(Group(*body), (0, 0, 0, 2))] if body else []
 
 
 def _states(each: SetStatus) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from tpu_pools.cli.declared import config_of
 from tpu_pools.cli.scaffold import project_files
 from tpu_pools.errors import SpecError
 from tpu_pools.resources.pulumi_yaml import to_yaml
@@ -92,17 +93,19 @@ class Trial:
 
     stack: str
     file: StackFile
+    config: dict[str, Any]
     fleet: FleetSpec
     foundation: FoundationSpec
 
     @classmethod
     def of(cls, stack: str, cwd: Path) -> Self:
         file = StackFile.find(stack, cwd)
-        return cls(stack.rpartition("/")[2], file, *parse_stack_config(file.readable()))
+        config = config_of(file, stack, None)
+        return cls(stack.rpartition("/")[2], file, config, *parse_stack_config(config))
 
     def write_copy(self, directory: Path, cluster: dict[str, str]) -> None:
         """A project with the fleet and its policy. A foundation needs Google's own APIs."""
-        config: dict[str, Any] = self.file.config | {"cluster": cluster}
+        config = self.config | {"cluster": cluster}
         config.pop("foundation", None)
         makes_account = self.foundation.node_service_account or self.foundation.cluster
         if makes_account and not self.fleet.default_service_account:

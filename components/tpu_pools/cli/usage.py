@@ -4,7 +4,7 @@ import csv
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, astuple, fields
+from dataclasses import asdict
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,49 +25,68 @@ _PARTS = {
     "IDLE": ("idle_chip_hours", "░.", "yellow"),
     "UNKNOWN": ("unknown_chip_hours", "??", "dim"),
 }
+_COLUMNS = (
+    "key",
+    *(it[0] for it in _PARTS.values()),
+    "cost",
+    "fleet",
+    "since",
+    "until",
+    "currency",
+)
 
 
 class By(StrEnum):
     TEAM = "team"
     SET = "set"
     CAPACITY = "capacity"
+    GENERATION = "generation"
+    DAY = "day"
 
 
 @shared_options
 def usage(
     options: FleetOptions,
     since: Annotated[
-        str | None, typer.Option(metavar="DATE", help="The first day, if not the month's.")
+        str | None,
+        typer.Option(metavar="DATE", help="The first day, or as in 30d. By default, the month's."),
     ] = None,
     until: Annotated[
         str | None, typer.Option(metavar="DATE", help="The last day, if not today.")
     ] = None,
-    by: Annotated[By, typer.Option(metavar="WHAT", help="team, set or capacity.")] = By.TEAM,
+    by: Annotated[
+        list[By] | None,
+        typer.Option(metavar="WHAT", help="team, set, capacity, generation or day. Repeatable."),
+    ] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show used and idle chip-hours, and their cost. Days are in UTC."""
     if as_csv and as_json:
         raise SpecError.at("--csv", "cannot go with --json; drop one")
-    grouping: Any = by.value
+    keys: Any = [it.value for it in dict.fromkeys(by or [By.TEAM])]
     with options.or_selected().client() as client:
-        rows = client.usage(since=since, until=until, by=grouping)
+        rows = client.usage(since=since, until=until, by=keys)
     if as_json:
         print_json({"rows": list(map(asdict, rows))})
     elif as_csv:
-        _write_csv(rows)
+        _write_csv(rows, keys)
     elif rows:
-        _show(rows, by)
+        _show(rows, keys)
     else:
         say("No usage is on record for those days.")
 
 
-def _write_csv(rows: Sequence["UsageRow"]) -> None:
-    from tpu_pools.report.usage import UsageRow
+def _write_csv(rows: Sequence["UsageRow"], keys: Sequence[str]) -> None:
+    def cell(row: "UsageRow", column: str) -> str:
+        value = getattr(row, column)
+        if isinstance(value, float):
+            return f"{value:.4f}"
+        return str(value) if value in (row.since, row.until) else _as_text(value)
 
-    out = csv.writer(sys.stdout, lineterminator="\n")
-    out.writerow(field.name for field in fields(UsageRow))
-    out.writerows((_as_text(row.key), *(f"{it:.4f}" for it in astuple(row)[1:])) for row in rows)
+    out, columns = csv.writer(sys.stdout, lineterminator="\n"), (*_COLUMNS, *keys)
+    out.writerow(columns)
+    out.writerows([cell(row, column) for column in columns] for row in rows)
 
 
 def _as_text(name: str) -> str:
@@ -76,7 +95,7 @@ def _as_text(name: str) -> str:
     return "'" * bool(looks_typed) + inert(name)
 
 
-def _show(rows: Sequence["UsageRow"], by: By) -> None:
+def _show(rows: Sequence["UsageRow"], keys: Sequence[str]) -> None:
     out = console()
     parts = {
         name: it
@@ -84,17 +103,18 @@ def _show(rows: Sequence["UsageRow"], by: By) -> None:
         if name != "UNKNOWN" or any(getattr(row, it[0]) for row in rows)
     }
     hours = [[getattr(row, field) for field, _, _ in parts.values()] for row in rows]
-    scale, plain = _BAR / (max(map(sum, hours)) or 1), out.options.ascii_only
-    grid = table(by.name, *parts, "COST", "", numbers=(*parts, "COST"))
+    scale, plain = _BAR / len(keys) / (max(map(sum, hours)) or 1), out.options.ascii_only
+    grid = table(*map(str.upper, keys), *parts, "COST", "", numbers=(*parts, "COST"))
     grid.columns[-1].no_wrap = True
     for row, own in zip(rows, hours, strict=True):
         bars = (
             (marks[plain] * round(it * scale), style)
             for it, (_, marks, style) in zip(own, parts.values(), strict=True)
         )
-        grid.add_row(
-            Text(inert(row.key)), *map(amount, own), f"${amount(row.cost)}", Text.assemble(*bars)
-        )
+        names = (Text(inert(getattr(row, key))) for key in keys)
+        grid.add_row(*names, *map(amount, own), f"${amount(row.cost)}", Text.assemble(*bars))
     totals = (amount(sum(column)) for column in zip(*hours, strict=True))
-    grid.add_row("total", *totals, f"${amount(sum(row.cost for row in rows))}", style="bold")
-    out.print(grid, Text("Chip-hours, at list prices unless the stack gives its own.", "dim"))
+    cost = f"${amount(sum(row.cost for row in rows))}"
+    grid.add_row("total", *[""] * (len(keys) - 1), *totals, cost, style="bold")
+    period = f"{rows[0].since} to {rows[-1].until}"
+    out.print(grid, Text(f"Chip-hours, {period}, at the stack's prices or list prices.", "dim"))

@@ -1,7 +1,9 @@
 """Checking what callers pass, before anything changes."""
 
+import re
 from collections.abc import Iterable, Sequence
-from datetime import date, datetime, timedelta
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
 
 from tpu_pools.errors import SpecError
 from tpu_pools.model.stored.freeze import LONGEST_REASON
@@ -15,6 +17,7 @@ from tpu_pools.spec.values import show, suggest
 
 Duration = str | float | timedelta
 """Go's form (`"1h30m"`), seconds, or a timedelta."""
+Since = datetime | timedelta
 
 _LONGEST_HOLDER = 253
 
@@ -93,6 +96,25 @@ def owner(value: str | None) -> None:
     if not (value is None or is_name):
         fix = "give 1 to 63 printable characters, such as the script's name"
         raise SpecError.at("owner", f"{show(value)} cannot be used; {fix}")
+
+
+def days_ago(value: object) -> timedelta | None:
+    """`30d`, which Go's durations lack."""
+    found = isinstance(value, str) and re.fullmatch(r"([0-9]{1,5})d", value.strip())
+    return timedelta(days=int(found[1])) if found else None
+
+
+def since(name: str, value: Duration | date) -> Since:
+    """A time, or how long ago. Text without an offset is in UTC."""
+    if isinstance(value, date):
+        return value if isinstance(value, datetime) else datetime.combine(value, time(), UTC)
+    with suppress(ValueError):
+        if isinstance(value, str) and "-" in value:
+            moment = datetime.fromisoformat(value.strip())
+            return moment.replace(tzinfo=moment.tzinfo or UTC)
+        return timedelta(seconds=seconds(value)) if (days := days_ago(value)) is None else days
+    fix = "write how long ago, as in 12h or 30d, or a time, as in 2026-12-01 or 2026-12-01T08:00"
+    raise SpecError.at(name, f"{show(value)} cannot be used; {fix}")
 
 
 def day(name: str, value: date | str | None) -> date | None:

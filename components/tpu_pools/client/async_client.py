@@ -1,11 +1,11 @@
 """`AsyncFleetClient`: a fleet's sizes and leases, from a script."""
 
 import math
-from collections.abc import Coroutine, Generator, Mapping
+from collections.abc import Coroutine, Generator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import date, datetime
-from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, get_args
+from datetime import date
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 
 from tpu_pools.client import arguments, freezing, looking_back, orders, sizing
 from tpu_pools.client.arguments import Duration
@@ -39,7 +39,7 @@ from tpu_pools.report.leases import LeaseStatus, lease_statuses
 from tpu_pools.report.outcome import failure_of_up
 from tpu_pools.report.reasons import words
 from tpu_pools.report.status import FleetStatus, status_of
-from tpu_pools.report.usage import By, UsageRow
+from tpu_pools.report.usage import KEYS, By, UsageRow
 from tpu_pools.spec import names
 from tpu_pools.spec.cluster import Cluster
 from tpu_pools.spec.fleet import Limits
@@ -114,17 +114,12 @@ class AsyncFleetClient:
         return await explain(await self.provisioner.cloud.store(), *await self._look(), name)
 
     async def history(
-        self, name: str | None = None, *, since: Duration | datetime | None = "24h"
+        self, name: str | None = None, *, since: Duration | date | None = "24h"
     ) -> list[HistoryEvent]:
         """What happened to a set, a pool, a holder or a team, or to all. The oldest comes first."""
         name = name if name is None else arguments.name_of("name", name)
-        ago = (
-            None
-            if since is None or isinstance(since, datetime)
-            else arguments.duration("since", since)
-        )
-        start = since.timestamp() if isinstance(since, datetime) else None
-        return await looking_back.history(self.provisioner.cloud, name, start, ago)
+        start = None if since is None else arguments.since("since", since)
+        return await looking_back.history(self.provisioner.cloud, name, start)
 
     def watch(self, name: str | None = None) -> Opening[AsyncWatch]:
         """Follow the history from now on."""
@@ -136,15 +131,23 @@ class AsyncFleetClient:
         return Opening(begin())
 
     async def usage(
-        self, *, since: date | str | None = None, until: date | str | None = None, by: By = "team"
+        self,
+        *,
+        since: date | str | None = None,
+        until: date | str | None = None,
+        by: By | Sequence[By] = "team",
     ) -> list[UsageRow]:
         """Chip-hours and cost over days in UTC, both ends included. By default, this month."""
-        first, last = arguments.day("since", since), arguments.day("until", until)
-        if first and last and first > last:
+        first, last = (
+            arguments.days_ago(since) or arguments.day("since", since),
+            arguments.day("until", until),
+        )
+        if isinstance(first, date) and last and first > last:
             raise SpecError.at("since", f"{first} is after until, {last}; swap them")
-        if by not in get_args(By):
-            raise SpecError.at("by", f"{show(by)} cannot be used; give team, set or capacity")
-        return await looking_back.usage(self.provisioner.cloud, first, last, by)
+        keys: Any = list(by) if isinstance(by, list | tuple) else [by]
+        if not keys or any(key not in KEYS for key in keys):
+            raise SpecError.at("by", f"{show(by)} cannot be used; give any of {', '.join(KEYS)}")
+        return await looking_back.usage(self.provisioner.cloud, first, last, [*dict.fromkeys(keys)])
 
     async def reconcile(self, *, wait: bool = True, timeout: Duration | None = None) -> FleetStatus:
         """Run rounds: until the batch is done, or with `wait=False` until it has been sent."""

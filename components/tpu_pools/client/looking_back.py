@@ -2,65 +2,92 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from datetime import date
+from datetime import date, timedelta
 from typing import Self
 
 from tpu_pools.accounting.catching_up import CatchUp
 from tpu_pools.accounting.sight import Sight
-from tpu_pools.errors import Unavailable
+from tpu_pools.client.arguments import Since
+from tpu_pools.errors import SpecError, Unavailable
 from tpu_pools.kube.archive import SEGMENT, Archive
 from tpu_pools.kube.changes import Changes
 from tpu_pools.kube.store import FleetStore, no_fleet
 from tpu_pools.leasing.holds import as_a_round_would_see
 from tpu_pools.model.snapshot import Snapshot
-from tpu_pools.model.stored.ledger import DAY, EPOCH, HistoryEvent, Ledger, date_of
+from tpu_pools.model.stored.ledger import DAY, HistoryEvent, Ledger, Sums, date_of
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.observer import Observer
 from tpu_pools.provisioner.slicing import with_slices
+from tpu_pools.report.page.past import Past, past_of
 from tpu_pools.report.usage import By, UsageRow, usage_rows
 
 _PAUSE = 0.05
 
 
-async def history(
-    cloud: Cloud, name: str | None, start: float | None, ago: float | None
-) -> list[HistoryEvent]:
-    """From a time, or from so long ago, or from the beginning."""
+async def history(cloud: Cloud, name: str | None, since: Since | None) -> list[HistoryEvent]:
     archive = Archive(store := await cloud.store())
-    ledger = await _current(cloud, archive)
-    since = start or (0 if ago is None else store.clock.now() - ago)
-    events = (*await archive.events(ledger, since), *ledger.events)
-    chosen = (it for it in events if it.time >= since and _concerns(it, name))
+    ledger, _ = await _current(cloud, archive)
+    start = _time_of(since, store.clock.now())
+    events = (*await archive.events(ledger, start), *ledger.events)
+    chosen = (it for it in events if it.time >= start and _concerns(it, name))
     return sorted(chosen, key=lambda event: event.time)
 
 
-async def usage(cloud: Cloud, since: date | None, until: date | None, by: By) -> list[UsageRow]:
+async def usage(
+    cloud: Cloud, since: date | timedelta | None, until: date | None, by: Sequence[By]
+) -> list[UsageRow]:
     archive = Archive(store := await cloud.store())
-    ledger = await _current(cloud, archive)
-    last = int(store.clock.now() // DAY) if until is None else (until - EPOCH).days
-    first = (since or date_of(last).replace(day=1)) - EPOCH
+    ledger, record = await _current(cloud, archive)
+    now = store.clock.now()
+    if isinstance(since, timedelta):
+        since = date_of(int(_time_of(since, now) // DAY))
+    until = until or date_of(int(now // DAY))
     days = {**await archive.days(), **ledger.days}
-    return usage_rows((row for day in days if first.days <= day <= last for row in days[day]), by)
+    if record and "generation" in by:
+        days = {day: [_with_generation(it, record) for it in rows] for day, rows in days.items()}
+    return usage_rows(cloud.fleet, days, since or until.replace(day=1), until, by)
+
+
+async def past(cloud: Cloud, since: Since) -> Past:
+    archive = Archive(store := await cloud.store())
+    if (start := _time_of(since, store.clock.now())) >= store.clock.now():
+        raise SpecError.at("--since", "is not in the past; write one such as 7d")
+    ledger, _ = await _current(cloud, archive)
+    events = (*await archive.events(ledger, 0), *ledger.events)
+    return past_of(cloud.fleet, start, events, ledger, {**await archive.days(), **ledger.days})
+
+
+def _time_of(since: Since | None, now: float) -> float:
+    if isinstance(since, timedelta):
+        return max(0.0, now - since.total_seconds())
+    return since.timestamp() if since else 0.0
+
+
+def _with_generation(sums: Sums, record: Record) -> Sums:
+    """Sums of format 1 get the one that their set has now."""
+    spec = None if sums.generation else record.last_spec(sums.set)
+    return sums._replace(generation=spec.shape.generation) if spec else sums
 
 
 def _concerns(event: HistoryEvent, name: str | None) -> bool:
     return name is None or name in (event.set, event.pool, event.holder, event.team)
 
 
-async def _current(cloud: Cloud, archive: Archive) -> Ledger:
+async def _current(cloud: Cloud, archive: Archive) -> tuple[Ledger, Record | None]:
     ledger, seen = await archive.ledger(), await Observer(cloud).of_kubernetes(with_pods=False)
     if seen.record is None:
         if ledger.origin is None:
             raise no_fleet(cloud.fleet)
-        return ledger
+        return ledger, None
     sight = Sight.of(replace(as_a_round_would_see(seen), pods=()))
     pools = await cloud.gke.pools(lambda _: False)
     pools = await with_slices(cloud, pools, [seen.record.spec], seen.leases, only_reads=True)
-    return CatchUp.of(ledger, replace(sight, pools=pools)).result()
+    return CatchUp.of(ledger, replace(sight, pools=pools)).result(), seen.record
 
 
 class AsyncWatch:
@@ -71,7 +98,7 @@ class AsyncWatch:
         self._changes, self._stack = Changes(), ExitStack()
         self._place: int | None = None
         """How many events were on record at the last look."""
-        self._early: set[HistoryEvent] = set()
+        self._early: set[object] = set()
         """Those that were read from the pools' Leases, and are not on record yet."""
         self._ready: deque[HistoryEvent] = deque()
         self._is_open = True
@@ -126,6 +153,7 @@ class AsyncWatch:
         sight = Sight.of(Snapshot(now=store.clock.now(), record=self._record, leases=pools))
         # An event that nobody has signed is only inferred, and its time is not settled yet.
         early = [it for it in CatchUp.of(ledger, sight).events if it.actor]
-        fresh = (it for it in (*recorded, *early) if it not in self._early)
+        fresh = (it for it in (*recorded, *early) if it.key not in self._early)
         self._ready += (it for it in fresh if _concerns(it, self._name))
-        self._place, self._early = end, self._early.union(early).difference(recorded)
+        self._early = {*self._early, *(it.key for it in early)} - {it.key for it in recorded}
+        self._place = end

@@ -34,9 +34,10 @@ _SET_GAUGES: dict[str, tuple[str, Callable[[SetStatus], float]]] = {
     "idle_chips": ("Chips in running pools that nobody holds.", lambda each: each.idle_chips),
     "requests": ("Live requests, waiting acquires among them.", lambda each: len(each.requests)),
     "oldest_wait_seconds": (
-        "How long the longest waiting acquire has waited.",
-        lambda each: max((request.age for request in each.requests if request.waiting), default=0),
+        "How long the oldest waiting acquire or pending pod has waited.",
+        lambda each: max(each.waits.values(), default=0),
     ),
+    "pending_pods": ("Pods that wait for it.", lambda each: sum(it.pods for it in each.pending)),
 }
 
 
@@ -45,6 +46,7 @@ class Monitor(Collector):
         self._clock = clock
         self._last_round, self._has_succeeded = clock(), False
         self._status: FleetStatus | None = None
+        self._labelled = set[str]()
         self._registry = registry = CollectorRegistry()
         registry.register(self)
         self._rounds = Counter(
@@ -67,7 +69,7 @@ class Monitor(Collector):
         )
         self._waits = Histogram(
             "tpu_pools_wait_seconds",
-            "How long acquires waited, however they ended.",
+            "How long acquires and jobs' pods waited, however that ended.",
             ["set"],
             buckets=_WAIT_BUCKETS,
             registry=registry,
@@ -106,7 +108,13 @@ class Monitor(Collector):
             for name, each in last.sets.items():
                 self._chip_seconds.labels(name, "used").inc(span * (each.chips - each.idle_chips))
                 self._chip_seconds.labels(name, "idle").inc(span * each.idle_chips)
-        self._status = status
+        sets = status.sets.keys() if status else set()
+        for name in sets:  # `increase` does not see a counter's first value.
+            self._failures.labels(name, Cause.SPOT_PREEMPTED)
+        for name in self._labelled - sets:
+            for metric in (self._calls, self._failures, self._chip_seconds, self._waits):
+                metric.remove_by_labels({"set": name})
+        self._status, self._labelled = status, {*sets, *this.plan.sets}
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         sets = self._status.sets if self._status else {}
@@ -134,6 +142,7 @@ class Monitor(Collector):
                 if (chips := getattr(team, kind)) is not None:
                     teams.add_metric([team.team, team.generation, kind], chips)
         yield teams
+        yield from _of_capacity(self._status)
         for metric, (description, read) in _SET_GAUGES.items():
             gauge = GaugeMetricFamily(f"tpu_pools_{metric}", description, labels=["set"])
             for name, each in sets.items():
@@ -180,9 +189,30 @@ def serving(monitor: Monitor, host: str, port: int) -> Iterator[int]:
 def _waiting_since(status: FleetStatus | None) -> dict[tuple[str, str], float]:
     if status is None:
         return {}
-    return {
-        (name, request.holder): status.time - request.age
-        for name, each in status.sets.items()
-        for request in each.requests
-        if request.waiting
-    }
+    waits = ((name, it) for name, each in status.sets.items() for it in each.waits.items())
+    return {(name, job): status.time - age for name, (job, age) in waits}
+
+
+def _of_capacity(status: FleetStatus | None) -> Iterator[GaugeMetricFamily]:
+    reserved = GaugeMetricFamily(
+        "tpu_pools_reservation_chips",
+        "A reservation's chips: its size, the fleet's budget, used, unused, and others'.",
+        labels=["reservation", "kind"],
+    )
+    for key, it in status.reservations.items() if status else ():
+        for kind in ("size", "budget", "used", "unused", "others"):
+            if (chips := getattr(it, kind)) is not None:
+                reserved.add_metric([key, kind], chips)
+    yield reserved
+    billed = Tally[tuple[str, str, str]]()
+    for name, each in status.sets.items() if status else ():
+        for pool in (it for it in each.pools if it.billed):
+            billed[name, pool.capacity or "", "idle" if pool.idle else "used"] += pool.chips
+    running = GaugeMetricFamily(
+        "tpu_pools_capacity_chips",
+        "Chips in running pools, by kind of capacity, used or idle.",
+        labels=["set", "capacity", "use"],
+    )
+    for labels, chips in billed.items():
+        running.add_metric(labels, chips)
+    yield running

@@ -16,6 +16,7 @@ import msgspec
 
 from tpu_pools.kube.api import Conflict, Json
 from tpu_pools.kube.formats import LaterFormat
+from tpu_pools.kube.migrations import ledger_of_format_1
 from tpu_pools.kube.source import Source, listed
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.stored.base import Origin
@@ -142,10 +143,14 @@ def _config_map(kind: str, slot: int | None, content: Any) -> Json:
 
 
 def _decoded(raw: Json, kind: type[Document]) -> Document | None:
-    with suppress(KeyError, ValueError, RecursionError, zlib.error, msgspec.DecodeError):
+    with suppress(KeyError, TypeError, ValueError, RecursionError, zlib.error, msgspec.DecodeError):
         packed = base64.b64decode(raw["binaryData"][_KEY])
         text = zlib.decompressobj(_GZIP).decompress(packed, _LARGEST)
         if (found := msgspec.json.decode(text, type=_Versioned).format) > Ledger.NEWEST_FORMAT:
             raise LaterFormat(f"{raw['metadata']['name']} has format {found}; upgrade tpu-pools")
+        if found == 1 and kind is Ledger:
+            return msgspec.convert(
+                ledger_of_format_1(msgspec.json.decode(text)), kind, str_keys=True
+            )
         return msgspec.json.decode(text, type=kind)
     return None

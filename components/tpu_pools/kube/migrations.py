@@ -55,6 +55,14 @@ def migrated(kind: type[Stored], document: Json) -> Json:
     return document
 
 
+def ledger_of_format_1(document: Json) -> Json:
+    """It has one team for all the pods of a pool, in the place of their jobs."""
+    pools = msgspec.convert(document.get("pools", {}), dict[str, list[object]])
+    for pool in pools.values():
+        pool[7:8] = [[["", team, 1]] if team else [] for team in pool[7:8]]
+    return document | {"pools": pools}
+
+
 def in_format_1(document: Json, lease: PoolLease) -> Json:
     """A job that renews the pool's Lease itself would take any other layout for a loss."""
     assert lease.use.hold

@@ -181,12 +181,14 @@ def _pod(pod: _Pod) -> Pod | None:
         return None
     scheduled = next((c for c in pod.status.conditions if c.type == "PodScheduled"), _Condition(""))
     job_set = metadata.labels.get(_JOB_SET + "jobset-name")
+    made = _latest(metadata.creation_timestamp)
+    placed = spec.node_name and scheduled.last_transition_time
+    started = max(made, _latest(placed)) if placed else made
     found = Pod(
         name=f"{metadata.namespace}/{metadata.name}",
         node=spec.node_name or None,
-        started=_latest(
-            metadata.creation_timestamp, scheduled.last_transition_time if spec.node_name else None
-        ),
+        started=started,
+        waited=started - made,
         finished=_finished(pod) if done else None,
         ends=_latest(metadata.deletion_timestamp) if metadata.deletion_timestamp else None,
         ttl=next((clipped(notes[key]) for key in TTL_ANNOTATIONS if key in notes), None),

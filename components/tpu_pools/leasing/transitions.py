@@ -56,14 +56,15 @@ def observe(lease: PoolLease, pods: Sequence[Pod], now: float, ttl: Ttl) -> Pool
 
 def grant(lease: PoolLease, ask: SliceRequest, now: float, *, taints: bool) -> PoolLease:
     stamp = lease.stamp(now)
+    waited = None if ask.reply and ask.reply.served else round(max(0.0, now - ask.since), 1)
     hold = Hold(holder=ask.holder, team=ask.team, since=stamp, granted=stamp, taints=taints)
-    return _held(lease.having(pod_ttl=None), replace(hold, is_new=True), ask, now)
+    return _held(lease.having(pod_ttl=None), replace(hold, is_new=True, waited=waited), ask, now)
 
 
 def regain(lease: PoolLease, ask: SliceRequest, now: float) -> PoolLease:
     """Give an expired holder its pool back, with its age."""
     assert lease.use.former
-    hold = replace(lease.use.former, granted=lease.stamp(now), is_new=False, end=None)
+    hold = replace(lease.use.former, granted=lease.stamp(now), is_new=False, waited=None, end=None)
     return _held(lease, hold, ask, now)
 
 

@@ -63,6 +63,8 @@ class Pod:
     node: str | None = None
     started: float = 0.0
     """When it was placed, or if it is pending, made."""
+    waited: float = 0.0
+    """From when it was made until then."""
     finished: float | None = None
     ends: float | None = None
     """If it is being deleted, when its grace period is over."""
@@ -91,6 +93,11 @@ class Pod:
     @property
     def namespace(self) -> str:
         return self.name.partition("/")[0]
+
+    @property
+    def job(self) -> str:
+        """What history and `status` call it, together with the other pods of its job."""
+        return self.job_set or self.owner or self.name
 
     @property
     def kin(self) -> str | None:

@@ -180,7 +180,7 @@ class Snapshot:
     nodes: Sequence[Node] = ()
     pods: Sequence[Pod] = ()
     reservations: Mapping[str, ReservationUse] = field(default_factory=dict)
-    """By `Offer.budget`, for budgets that the config leaves to Compute."""
+    """By `Offer.budget`. One whose budget the config states is there only if it could be read."""
     traits: ClusterTraits = field(default_factory=ClusterTraits)
     end_of_support: Mapping[str, str] = field(default_factory=dict)
     """Dates by minor version. Only `status` reads them."""
@@ -204,6 +204,10 @@ class Snapshot:
         fleet = self.record and self.record.spec.fleet
         marked = (it for it in self.nodes if it.fence or it.fence_label or it.fence_taint)
         return {it.pool: self.nodes_of[it.pool] for it in marked if it.fleet == fleet}
+
+    @cached_property
+    def pending(self) -> Mapping[str, Pod]:
+        return {pod.name: pod for pod in self.pods if pod.node is None}
 
     def pods_on(self, pool: str) -> Sequence[Pod]:
         return self._pods_by_pool.get(pool, ())

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.quotas import Quotas
@@ -145,6 +146,15 @@ class PoolView:
         return price_per_hour(live.shape, live.capacity, self.lease.facts.zone, fleet.prices)
 
 
+class Account(NamedTuple):
+    """A reservation's chips, as Compute shows them."""
+
+    size: int
+    others: int
+    room: int
+    """What others leave for the fleet."""
+
+
 @dataclass(frozen=True)
 class Budget:
     """The fleet's share of one reservation, in chips."""
@@ -158,6 +168,13 @@ class Budget:
     family: str | None = None
     price: float = 0.0
     """Of one chip, in USD an hour. A reservation bills whether or not it is used."""
+    account: Account | None = None
+    """For reports. A budget that the config states is planned with whatever this says."""
+
+    @property
+    def paid(self) -> int:
+        """The chips that the fleet pays for, used or not."""
+        return min(self.chips, self.account.room) if self.account else self.chips
 
     @property
     def free(self) -> int:

@@ -176,7 +176,7 @@ def _notes(
         step.lease.applied.budget for step in steps if isinstance(step.call, Create) and step.lease
     }
     others = {key: chips for key, chips in fleet.notes.others.items() if key in fleet.budgets}
-    others |= {key: fleet.budgets[key].others or 0 for key in drawn if key}
+    others |= {key: it.others for key in drawn if key and (it := fleet.budgets[key].account)}
     rolling = {
         name: rolling_from(each, sets[name].target.pools, sets[name].pools)
         for name, each in fleet.declared.items()

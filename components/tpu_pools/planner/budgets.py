@@ -1,12 +1,21 @@
 """How many chips of each reservation are the fleet's, and how many of those are spoken for."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from tpu_pools.model.snapshot import Snapshot
-from tpu_pools.model.views import Budget, PoolView
+from tpu_pools.model.views import Account, Budget, PoolView
+from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.prices import chip_price
+
+
+def reserved(fleet: FleetSpec) -> Iterator[tuple[str, Offer, str, float]]:
+    """Each reservation's key, an entry on it, its generation, and the price of a chip."""
+    offers = {o.budget: (o, name) for name in fleet.sets for o in fleet.offers(name) if o.budget}
+    for key, (offer, name) in sorted(offers.items()):
+        shape = fleet.sets[name].shape
+        yield key, offer, shape.generation, chip_price(shape, offer.type, offer.zone, fleet.prices)
 
 
 def budgets(fleet: FleetSpec, snapshot: Snapshot, pools: Iterable[PoolView]) -> dict[str, Budget]:
@@ -14,17 +23,15 @@ def budgets(fleet: FleetSpec, snapshot: Snapshot, pools: Iterable[PoolView]) -> 
     on: dict[str | None, list[PoolView]] = defaultdict(list)
     for view in pools:
         on[view.budget].append(view)
-    offers = {o.budget: (o, name) for name in fleet.sets for o in fleet.offers(name) if o.budget}
     found = {}
-    for key, (offer, name) in sorted(offers.items()):
-        price = chip_price(fleet.sets[name].shape, offer.type, offer.zone, fleet.prices)
+    for key, offer, _, price in reserved(fleet):
         used = sum(view.chips for view in on[key])
-        if offer.chips is not None:
-            found[key] = Budget(offer.chips, used, price=price)
-            continue
-        if (reservation := snapshot.reservations.get(key)) is None:  # This is a grant pass.
-            chips, others, problem = snapshot.notes.budgets.get(key, (0, 0, None))
-            found[key] = Budget(max(chips, used), used, others, problem, price=price)
+        if (reservation := snapshot.reservations.get(key)) is None:
+            if offer.chips is None:  # This is a grant pass.
+                chips, noted, problem = snapshot.notes.budgets.get(key, (0, 0, None))
+                found[key] = Budget(max(chips, used), used, noted, problem, price=price)
+            else:
+                found[key] = Budget(offer.chips, used, price=price)
             continue
         others = max(0, reservation.in_use - used)
         if not all(view.running for view in on[key]):
@@ -33,6 +40,10 @@ def budgets(fleet: FleetSpec, snapshot: Snapshot, pools: Iterable[PoolView]) -> 
             others = max(others, snapshot.notes.others.get(key, 0))
         # A figure from Compute can stop growth. It is never a reason to give up a running pool.
         running = sum(view.chips for view in on[key] if view.running)
-        chips = max(reservation.total - others, running)
-        found[key] = Budget(chips, used, others, reservation.problem, reservation.family, price)
+        seen = Account(reservation.total, others, max(reservation.total - others, running))
+        if offer.chips is None:
+            problem, family = reservation.problem, reservation.family
+            found[key] = Budget(seen.room, used, others, problem, family, price, seen)
+        else:
+            found[key] = Budget(offer.chips, used, price=price, account=seen)
     return found

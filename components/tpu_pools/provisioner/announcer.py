@@ -37,7 +37,7 @@ class Announcer:
             kind, name = ("Lease", POOL_PREFIX + it.pool) if it.pool else ("ConfigMap", Record.KIND)
             words, is_bad = event_line(it), it.kind in _BAD_NEWS
             self._waiting.append(
-                KubeEvent(kind, namespace, name, "", it.kind, words, is_bad, repr(it))
+                KubeEvent(kind, namespace, name, "", it.kind, words, is_bad, repr(it.key))
             )
 
     def add_pods(self, snapshot: Snapshot, plan: Plan) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from tpu_pools.errors import FleetError, PermissionDenied
+from tpu_pools.errors import CloudError, FleetError, PermissionDenied
 from tpu_pools.gke.reading import FAILED, Json
 from tpu_pools.kube.claims import ResourceClaims
 from tpu_pools.kube.nodes import GKE_NODES, nodes_in
@@ -21,12 +21,14 @@ from tpu_pools.planner.doubts import doubts, doubts_of_nodes, doubts_of_pools
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.following import Following
 from tpu_pools.provisioner.slicing import with_slices
+from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.fleet import FleetSpec, Limits
 from tpu_pools.spec.values import show
 from tpu_pools.together import together
 
 _POLLS_PER_OPERATIONS_READ = 10
 _READERS = 16
+_LONGEST_GLANCE, _FRESH_FOR, _AFTER_FAILURE = 2.0, 60.0, 600.0
 
 
 class Observer:
@@ -34,6 +36,7 @@ class Observer:
         self._cloud = cloud
         self._operations_due = -math.inf
         self._claims: ResourceClaims | None = None
+        self._stated: dict[str, tuple[float, int, ReservationUse | None]] = {}
         self.following = Following(cloud.fleet)
 
     async def snapshot(
@@ -72,7 +75,7 @@ class Observer:
                 # Both come after the pools. Otherwise the chips of a pool that has just gone would
                 # seem to be somebody else's, and one that has just come up short of nodes.
                 reservations = group.create_task(
-                    self.reservations(specs if read_reservations else ())
+                    self.reservations(specs if read_reservations else (), pools)
                 )
                 nodes = await store.caches.read(GKE_NODES)
                 if cached and (behind := doubts_of_nodes(cloud.fleet, bodies, leases.pools, nodes)):
@@ -170,20 +173,37 @@ class Observer:
             self._operations_due = -math.inf  # This snapshot may not be one that is acted on.
         return pools
 
-    async def reservations(self, specs: Iterable[FleetSpec]) -> dict[str, ReservationUse]:
-        wanted = {
-            offer.budget: (offer.reservation, offer.zone)
-            for spec in specs
-            for name in spec.sets
-            for offer in spec.offers(name)
-            if offer.budget and offer.reservation and offer.chips is None
-        }
+    async def reservations(
+        self, specs: Iterable[FleetSpec], pools: Mapping[str, Pool]
+    ) -> dict[str, ReservationUse]:
+        offers = [it for spec in specs for name in spec.sets for it in spec.offers(name)]
+        # Where two specs differ, the read that has to succeed wins.
+        wanted = {it.budget: it for it in sorted(offers, key=lambda it: it.chips is None)}
         async with together() as group:
             reads = {
-                key: group.create_task(self._cloud.gke.reservation(*at))
-                for key, at in wanted.items()
+                key: group.create_task(self._reservation(key, offer, pools))
+                for key, offer in wanted.items()
+                if key
             }
-        return {key: read.result() for key, read in reads.items()}
+        return {key: found for key, read in reads.items() if (found := read.result())}
+
+    async def _reservation(
+        self, key: str, offer: Offer, pools: Mapping[str, Pool]
+    ) -> ReservationUse | None:
+        """Only reports need one whose budget is stated, so it is read seldom, and may fail."""
+        assert offer.reservation
+        if offer.chips is None:
+            return await self._cloud.gke.reservation(offer.reservation, offer.zone)
+        now = asyncio.get_running_loop().time()
+        state = hash(frozenset((name, pool.status) for name, pool in pools.items()))
+        due, seen_at, found = self._stated.get(key, (now, state, None))
+        if now >= due or (found and state != seen_at):
+            found = None
+            with suppress(CloudError, TimeoutError):
+                async with asyncio.timeout(_LONGEST_GLANCE):
+                    found = await self._cloud.gke.reservation(offer.reservation, offer.zone)
+            self._stated[key] = now + (_FRESH_FOR if found else _AFTER_FAILURE), state, found
+        return found
 
 
 def _check_usable(record: Record | None, fleet: str, declaring: bool) -> None:

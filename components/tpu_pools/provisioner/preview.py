@@ -1,8 +1,7 @@
 """What declaring a fleet would do. It only reads."""
 
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from tpu_pools.errors import CloudError, Problem, SpecError
@@ -30,11 +29,11 @@ from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.observer import Observer
 from tpu_pools.provisioner.placement import check_placement
 from tpu_pools.provisioner.slicing import with_slices
-from tpu_pools.report.change import change_of
 from tpu_pools.report.outcome import failure_of_up
-from tpu_pools.report.plan_data import Change
-from tpu_pools.report.preview import describe, for_new_pools_only
+from tpu_pools.report.plan_data import Review
+from tpu_pools.report.preview import describe_sets, for_new_pools_only
 from tpu_pools.report.reasons import words
+from tpu_pools.report.review import describe, review_of
 from tpu_pools.spec.body import ClusterTraits, node_pool_body
 from tpu_pools.spec.fleet import FleetSpec
 
@@ -46,7 +45,7 @@ class Preview:
     """None if the fleet could not be read in full."""
     in_sync: bool = False
     """Whether an `up` would have nothing to do."""
-    change: Change = field(default_factory=Change)
+    review: Review = field(default_factory=lambda: Review(plan_is_known=False))
 
 
 def check_overrides(spec: FleetSpec) -> None:
@@ -83,12 +82,14 @@ async def preview(
     outlook = plan(thawed(after) if frozen else after, words, options)
     damaged = before.record is not None and before.record.damage
     as_it_is = Plan(now=before.now) if damaged else plan(before, words)
-    lines = describe(spec, outlook, as_it_is)
+    old = before.record.spec if before.record and not damaged else None
+    review = review_of(old, spec, outlook, as_it_is)
+    lines = describe(outlook, as_it_is, review)
     if before.record and not before.record.says(spec):
         lines += for_new_pools_only(before.record.spec, spec, outlook)
     if frozen:
         lines.append(f"warning: `up` will be refused: {words(frozen)}")
-    lines += [f"warning: {words(short)}" async for short in _short_reservations(cloud, outlook)]
+    lines += (f"warning: {words(short)}" for short in _short_reservations(before, outlook))
     lines += (f"warning: {warning}" for warning in missing_adoptees(before, spec))
     if token is None and before.record and not take_over:
         lines.append(f"Fleet {spec.fleet} exists. If another stack made it, `up` will be refused.")
@@ -101,7 +102,7 @@ async def preview(
     if recorded and mends and not lines:
         lines.append("No pool changes; leases and taints are brought up to date.")
     in_sync = recorded and settled and not (mends or frozen)
-    return Preview(lines, outlook, in_sync, change_of(spec, outlook, as_it_is))
+    return Preview(lines, outlook, in_sync, review)
 
 
 async def preview_of_destroy(cloud: Cloud) -> Preview:
@@ -113,29 +114,26 @@ async def preview_of_destroy(cloud: Cloud) -> Preview:
     after = replace(before, record=record)
     options = Options(adopt=True, strays=strays(after))
     outlook = plan(thawed(after), words, options)
-    lines = describe(record.spec, outlook, as_it_is)
+    review = review_of(before.record.spec, record.spec, outlook, as_it_is)
+    lines = describe(outlook, as_it_is, review)
     if frozen := freeze_against(before, after, words, options):
         lines.append(f"warning: `destroy` will be refused: {words(frozen)}")
-    return Preview(lines, outlook, change=change_of(record.spec, outlook, as_it_is))
+    return Preview(lines, outlook, review=review)
 
 
-async def _short_reservations(cloud: Cloud, outlook: Plan) -> AsyncIterator[ReservationShort]:
+def _short_reservations(snapshot: Snapshot, outlook: Plan) -> Iterator[ReservationShort]:
     """A budget in `chips` is the stack's own word, which rounds do not check against Compute."""
     needed: Counter[str | None] = Counter()
-    offers = {}
+    drawn = set[str | None]()
     for each in outlook.sets.values():
         for pool in each.having(Fate.DELETE):
             needed[pool.view.budget] -= pool.view.chips
         for offer in (new.offer for new in each.creates if new.offer.chips is not None):
             needed[offer.budget] += each.spec.shape.chips if each.spec else 0
-            offers[offer.budget] = offer
-    for key, offer in offers.items():
-        assert key
-        assert offer.reservation
-        with suppress(CloudError):  # Such a budget needs no right to read its reservation.
-            found = await cloud.gke.reservation(offer.reservation, offer.zone)
-            if needed[key] > (free := found.total - found.in_use):
-                yield ReservationShort(key, needed[key], free, found.problem)
+            drawn.add(offer.budget)
+    for key, found in snapshot.reservations.items():
+        if key in drawn and needed[key] > (free := found.total - found.in_use):
+            yield ReservationShort(key, needed[key], free, found.problem)
 
 
 def _mends(step: Step, snapshot: Snapshot) -> bool:
@@ -165,7 +163,7 @@ async def _without_kubernetes(
 ) -> Preview:
     try:
         pools = await with_slices(cloud, await cloud.gke.pools(lambda _: False), [spec], {}, False)
-        reservations = await observer.reservations([spec])
+        reservations = await observer.reservations([spec], pools)
     except CloudError as error:
         return Preview([f"The plan is unknown: {error}"])
     idle = {
@@ -175,7 +173,7 @@ async def _without_kubernetes(
     }
     blind = Snapshot(now=0.0, record=None, pools=pools, leases=idle, reservations=reservations)
     after = declared(blind, spec, "", words, take_over=False)
-    lines = describe(spec, replace(plan(after, words, options), warnings=()), Plan(now=0.0))
+    lines = describe_sets(plan(after, words, options), Plan(now=0.0))
     return Preview(
         [f"Holders are unknown, so this plan takes every pool for idle: {cause}", *lines]
     )

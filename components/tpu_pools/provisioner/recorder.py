@@ -27,7 +27,7 @@ class Recorder:
         self._store, self.archive, self.announcer = store, Archive(store), Announcer(store)
         self._clock = asyncio.get_running_loop().time
         self._failed_at = -math.inf
-        self._emptied: dict[str, float] = {}
+        self._emptied: dict[tuple[str, str], float] = {}
 
     @property
     def is_failing(self) -> bool:

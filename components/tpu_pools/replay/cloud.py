@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from tpu_pools.accounting.sight import capacity_of
 from tpu_pools.model.plan import Plan
 from tpu_pools.model.snapshot import Node, Pool, ReservationUse, Snapshot
 from tpu_pools.model.steps import Create, Delete, Step
 from tpu_pools.model.stored.backoff import Notes
+from tpu_pools.model.stored.ledger import HistoryEvent
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
 from tpu_pools.model.stored.request import SliceRequest
@@ -37,6 +39,26 @@ class ModelCloud:
         self.running = Counter[tuple[str, str]]()
         """Pools, by set and capacity entry."""
         self.creates = 0
+        self.events: list[HistoryEvent] = []
+        self._capacities = {
+            (name, it.key): capacity_of(it.budget) if it.budget else it.type
+            for name in fleet.sets
+            for it in fleet.offers(name)
+        }
+
+    def tell(
+        self,
+        now: float,
+        kind: str,
+        pool: str,
+        holder: str | None = None,
+        team: str | None = None,
+        waited: float | None = None,
+    ) -> None:
+        lease = self.leases[pool]
+        event = HistoryEvent(now, kind, lease.set, pool, holder, team, waited=waited)
+        capacity = self._capacities[lease.set, lease.facts.entry]
+        self.events.append(event._replace(capacity=capacity, chips=lease.facts.chips))
 
     def snapshot(self, now: float, requests: list[SliceRequest]) -> Snapshot:
         return Snapshot(
@@ -71,6 +93,7 @@ class ModelCloud:
                     Node(f"{name}/{host}", name) for host in range(lease.facts.hosts)
                 ]
                 self.running[lease.set, lease.facts.entry] += 1
+                self.tell(now, "ready", name)
 
     def _perform(self, step: Step, now: float) -> None:
         name = step.pool
@@ -90,6 +113,7 @@ class ModelCloud:
             self.operations[name] = now + self._timings.delete
             self.running[step.set, self.leases[name].facts.entry] -= 1
             del self.nodes[name]
+            self.tell(now, "deleted", name)
         if step.forget:
             del self.leases[name]
 

@@ -3,9 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
+from tpu_pools.model.stored.ledger import HistoryEvent
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.prices import chip_price
 
@@ -31,6 +32,7 @@ class Outcome(Waits):
     creates: int
     preemptions: int
     sets: Mapping[str, Waits]
+    events: Sequence[HistoryEvent] = field(compare=False, repr=False)
 
 
 class Tally:
@@ -65,12 +67,13 @@ class Tally:
             self._reserved + sum(self._prices[k] * n for k, n in running.items())
         )
 
-    def outcome(self, creates: int) -> Outcome:
+    def outcome(self, creates: int, events: Sequence[HistoryEvent]) -> Outcome:
         return Outcome(
             used_chip_hours=round(self._used, 2),
             idle_chip_hours=round(max(0.0, self._running - self._used), 2),
             cost=round(self._cost, 2),
             creates=creates,
+            events=events,
             preemptions=self.preemptions,
             sets={name: _waits(self.waits[name]) for name in sorted(self.waits)},
             **vars(_waits([wait for each in self.waits.values() for wait in each])),

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tpu_pools.errors import SpecError
 from tpu_pools.leasing import transitions
 from tpu_pools.model.plan import Plan
-from tpu_pools.model.stored.entry import RELEASED
+from tpu_pools.model.stored.entry import LEASED, PREEMPTED, RELEASED
 from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.replay.cloud import ModelCloud, Timings
@@ -65,7 +65,7 @@ class _Replay:
             while self._round():
                 pass
             on_progress(self._tally.finished)
-        return self._tally.outcome(self._cloud.creates)
+        return self._tally.outcome(self._cloud.creates, self._cloud.events)
 
     def _advance(self) -> None:
         arrival = self._to_come[0][1].submit if self._to_come else math.inf
@@ -107,6 +107,7 @@ class _Replay:
                 live.pools = [it.name for it in outcome.slices]
                 for pool in live.pools:
                     leases[pool] = transitions.grant(leases[pool], ask, now, taints=True)
+                    self._cloud.tell(now, LEASED, pool, holder, ask.team, now - live.queued)
                 live.waited += now - live.queued
                 self._ends[holder] = now + live.left
                 self._held[ask.set] += len(live.pools)
@@ -117,10 +118,11 @@ class _Replay:
             live = self._live.pop(holder)
             self._tally.waits[live.job.set].append(live.waited)
 
-    def _release(self, holder: str) -> None:
+    def _release(self, holder: str, kind: str = RELEASED) -> None:
         live, leases = self._live[holder], self._cloud.leases
         ttl = transitions.Ttl.of(self._fleet.sets[live.job.set])
         for pool in live.pools:
+            self._cloud.tell(self._now, kind, pool, holder, live.job.team)
             if leases[pool].holder == holder:
                 leases[pool] = transitions.end(leases[pool], RELEASED, self._now, self._now, ttl)
         self._held[live.job.set] -= len(live.pools)
@@ -135,7 +137,7 @@ class _Replay:
         ended = (pool.view.lease.holder for pool in this.pools() if pool.verdict.evicts)
         victims = sorted(set(filter(None, ended)))
         for holder in victims:  # Each goes on from where it was, when its turn comes again.
-            self._release(holder)
+            self._release(holder, PREEMPTED)
             self._queue(holder)
         self._tally.preemptions += len(victims)
         self._wake = this.wake_at or math.inf

@@ -1,12 +1,15 @@
 """What a plan does to a fleet's chips and to its cost."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
-from tpu_pools.model.views import Budget, PoolView
+from tpu_pools.model.views import Budget
+from tpu_pools.planner.budgets import reserved
 from tpu_pools.report.plan_data import Change
+from tpu_pools.report.status import is_billed
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.prices import price_per_hour
 
@@ -17,17 +20,28 @@ class _Slice(NamedTuple):
     budget: str | None
 
 
-def change_of(fleet: FleetSpec, plan: Plan, without_change: Plan) -> Change:
-    """A reservation that the fleet starts or stops using bills as before."""
-    views = (pool.view for pool in plan.pools())
-    before = [_existing(fleet, view) for view in views if view.running and not view.adopting]
-    after = [it for each in plan.sets.values() for it in _in_the_end(fleet, each)]
-    old, new = without_change.budgets, plan.budgets
+def change_of(old: FleetSpec, new: FleetSpec, plan: Plan, without_change: Plan) -> Change:
+    """Before is what `status` shows. What the fleet only gives up bills on."""
+    today = without_change if without_change.fleet else plan
+    before = _existing(old, (it for it in today.pools() if not it.view.adopting))
+    abandoned = [it for it in plan.pools() if it.fate is Fate.ABANDON]
+
+    def after(fleet: FleetSpec) -> tuple[int, float, float]:
+        """The chips, the fleet's cost, and that with what bills on."""
+        slices = [it for each in plan.sets.values() for it in _in_the_end(fleet, each)]
+        own = {key: replace(plan.budgets[key], price=it) for key, _, _, it in reserved(fleet)}
+        everything = [*slices, *_existing(fleet, abandoned)]
+        in_all = _cost(everything, {**without_change.budgets, **own})
+        return sum(it.chips for it in slices), _cost(slices, own), in_all
+
+    chips, own, cost = after(new.model_copy(update={"prices": old.prices}))
     return Change(
         sum(it.chips for it in before),
-        sum(it.chips for it in after),
-        _cost(before, {**new, **old}),
-        _cost(after, {**old, **new}),
+        chips,
+        _cost(before, without_change.budgets),
+        cost,
+        bills_on=round(cost - own, 2),
+        repricing=round(after(new)[2] - cost, 2),
     )
 
 
@@ -55,7 +69,7 @@ def _in_the_end(fleet: FleetSpec, each: SetPlan) -> Iterator[_Slice]:
     for pool in each.pools:
         stays = pool.fate is Fate.RETAIN or (pool.fate is Fate.KEEP and not pool.view.outdated)
         if stays and _counts(pool) and pool.name not in old:
-            yield _existing(fleet, pool.view)
+            yield from _existing(fleet, [pool], coming=True)
             count -= 1
     if each.spec:
         offers, shape = [new.offer for new in each.creates], each.spec.shape
@@ -64,13 +78,14 @@ def _in_the_end(fleet: FleetSpec, each: SetPlan) -> Iterator[_Slice]:
             yield _Slice(shape.chips, price or 0, offer.budget)
 
 
-def _existing(fleet: FleetSpec, view: PoolView) -> _Slice:
-    return _Slice(view.chips, view.price(fleet) or 0, view.budget)
+def _existing(fleet: FleetSpec, pools: Iterable[PoolPlan], *, coming: bool = False) -> list[_Slice]:
+    views = (it.view for it in pools if is_billed(it.view) or (coming and not it.view.running))
+    return [_Slice(view.chips, view.price(fleet) or 0, view.budget) for view in views]
 
 
 def _cost(slices: Sequence[_Slice], budgets: Mapping[str, Budget]) -> float:
     used = Counter[str | None]()
     for each in slices:
         used[each.budget] += each.chips
-    unused = (max(0, budget.chips - used[key]) * budget.price for key, budget in budgets.items())
-    return round(sum(each.price for each in slices) + sum(unused), 2)
+    unused = (max(0, budget.paid - used[key]) * budget.price for key, budget in budgets.items())
+    return round(sum((each.price for each in slices), 0.0) + sum(unused), 2)

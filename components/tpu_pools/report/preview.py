@@ -5,36 +5,32 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
-from tpu_pools.model.reasons import Outdated, Scaled, Targeted, Unneeded, Unready, Unusable
-from tpu_pools.report.change import change_of, eventual
+from tpu_pools.model.reasons import (
+    Outdated,
+    RollingOff,
+    Scaled,
+    Targeted,
+    Unneeded,
+    Unready,
+    Unusable,
+)
+from tpu_pools.report.change import eventual
 from tpu_pools.report.phrases import holding, in_the_way, wanted_back
-from tpu_pools.report.plan_data import Action, Change
+from tpu_pools.report.plan_data import Action
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.body import ClusterTraits, node_pool_body
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.names import AUTOSCALING_LABEL, by_number
-from tpu_pools.spec.prices import PRICES_AS_OF
 from tpu_pools.spec.values import counted
 
 _NAMES_SHOWN = 4
 
 
-def describe(fleet: FleetSpec, plan: Plan, without_change: Plan) -> list[str]:
-    """The lines of a preview; none if there is nothing to do or to say.
-
-    `without_change` is the plan for the record as it stands. What it does too is not this change's
-    doing, and is marked so.
-    """
-    if lines := describe_sets(plan, without_change):
-        lines.append(_totals(change_of(fleet, plan, without_change)))
-    return [*lines, *(f"warning: {words(warning)}" for warning in plan.warnings)]
-
-
 def describe_sets(plan: Plan, without_change: Plan) -> list[str]:
+    """`without_change` is the plan for the record as it stands. What it does too is marked so."""
     lines: list[str] = []
     for name in sorted(plan.sets):
-        each, before = plan.sets[name], without_change.sets.get(name)
-        due = {(pool, verb) for pool, verb, _ in _lines(before, plan.now)} if before else set()
+        each, due = plan.sets[name], _due(without_change, name)
         groups: dict[tuple[str, str], list[str]] = {}
         for pool, verb, why in _lines(each, plan.now):
             why += " [due anyway: demand or drift]" if (pool, verb) in due else ""
@@ -56,22 +52,35 @@ def describe_sets(plan: Plan, without_change: Plan) -> list[str]:
     return lines
 
 
-def actions_of(plan: Plan) -> list[Action]:
+def actions_of(plan: Plan, without_change: Plan) -> list[Action]:
     """One for each pool that the preview names, and one for each create that is deferred."""
     found = []
     for name, each in sorted(plan.sets.items()):
-        reasons = {pool.name: pool.reason for pool in each.everything}
+        pools, due = {pool.name: pool for pool in each.everything}, _due(without_change, name)
         growth = Targeted(each.target.pools, each.target.basis)
         # A slice of a shared pool gets its name only as it is created.
         names = (None if new.parent else new.name for new in (*each.new_shared, *each.creates))
         for pool in [*names, *[None] * each.deferred]:
             found.append(Action("create", name, pool, words(growth), growth.kind))
         for pool, verb, rest in _of_existing(each, plan.now):
-            why = reasons[pool]
+            why = pools[pool].reason
             text = rest.strip(" :,;") if why is None or verb == "keep" else words(why)
-            kind = why.kind if why else None
-            found.append(Action(verb.removesuffix(" for"), name, pool, text, kind))
+            # A pool that only waits out its TTL, as it would anyway, may yet get the next job.
+            is_routine = (pool, verb) in due and verb == "keep" and why and why.follows_demand
+            deletes, kind = _goes(pools[pool]) and not is_routine, why.kind if why else None
+            found.append(Action(verb.removesuffix(" for"), name, pool, text, kind, deletes))
     return found
+
+
+def _due(plan: Plan, name: str) -> set[tuple[str, str]]:
+    each = plan.sets.get(name)
+    return {(pool, verb) for pool, verb, _ in _lines(each, plan.now)} if each else set()
+
+
+def _goes(pool: PoolPlan) -> bool:
+    """Now, or once it is free or has its turn."""
+    stays = pool.fate is Fate.ABANDON or isinstance(pool.verdict.waits, RollingOff)
+    return pool.fate is Fate.DELETE or (pool.reason is not None and not stays)
 
 
 def for_new_pools_only(old: FleetSpec, new: FleetSpec, plan: Plan) -> Iterator[str]:
@@ -141,7 +150,8 @@ def _action(pool: PoolPlan, now: float) -> tuple[str, str] | None:
     if pool.verdict.forced and view.in_use:
         evicts = f"; forced, evicting {words(view.lease.user)}"
     if pool.fate is Fate.RETAIN:
-        return "keep", f", {holding(pool, now)}{', waiting to roll' if outdated else ''}: {why}"
+        then = "waiting to roll" if outdated else "then delete"
+        return "keep", f", {holding(pool, now)}, {then}: {why}"
     if outdated:
         return "roll" if pool.fate is Fate.DELETE else "outdated", f": {why}{evicts}"
     if pool.fate is Fate.DELETE:
@@ -187,12 +197,3 @@ def _names(pools: Sequence[str], each: SetPlan) -> str:
         else "pools"
     )
     return f"{len(pools)} {noun} ({pools[0]} … {pools[-1]})"
-
-
-def _totals(change: Change) -> str:
-    sign = "-" if change.cost_change < 0 else "+"
-    return (
-        f"{change.chips_before:,} → {change.chips_after:,} chips ({change.chips_change:+,}); "
-        f"${change.cost_before:,.2f} → ${change.cost_after:,.2f} an hour "
-        f"({sign}${abs(change.cost_change):,.2f}) at list prices of {PRICES_AS_OF}"
-    )

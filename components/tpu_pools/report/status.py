@@ -7,6 +7,7 @@ from typing import Any
 
 from tpu_pools.model.asks import Kind, Status
 from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
+from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import Drained, Outdated, OverCap, Reclaimed
 from tpu_pools.model.snapshot import Snapshot, short_of_hosts
 from tpu_pools.model.stored.freeze import Freeze
@@ -54,6 +55,8 @@ class PoolStatus:
     """The date after which GKE upgrades it in any case."""
     node_pool: str = ""
     """The GKE pool that it is, or is one node of."""
+    billed: bool = False
+    """Whether its chips count in its set's."""
 
     @property
     def idle(self) -> bool:
@@ -71,6 +74,15 @@ class RequestStatus:
     age: float
     team: str = DEFAULT_TEAM
     over_cap: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class PendingJob:
+    """A job's pods that wait for a set."""
+
+    name: str
+    pods: int
+    age: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +112,14 @@ class SetStatus:
     """Seconds until its next back-off ends."""
     requests: Sequence[RequestStatus]
     pools: Sequence[PoolStatus]
+    pending: Sequence[PendingJob] = ()
+    """The oldest first."""
+
+    @property
+    def waits(self) -> dict[str, float]:
+        """How long each job has waited, whether it asks for a lease or has pending pods."""
+        asks = {it.holder: it.age for it in self.requests if it.waiting}
+        return {f"pods {it.name}": it.age for it in self.pending} | asks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +131,10 @@ class ReservationStatus:
     """Chips that run nothing, and bill all the same."""
     idle_price_per_hour: float = 0.0
     """Of those."""
+    size: int | None = None
+    """Its chips in all, if Compute could be asked."""
+    running: int = 0
+    """The part of `used` that runs."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,7 +186,7 @@ class FleetStatus:
 def status_of(snapshot: Snapshot, plan: Plan) -> FleetStatus:
     assert snapshot.record
     fleet, billed = snapshot.record.spec, Counter[str | None]()
-    for view in (pool.view for pool in plan.pools() if _is_billed(pool.view)):
+    for view in (pool.view for pool in plan.pools() if is_billed(pool.view)):
         billed[view.budget] += view.chips
     unplaced = defaultdict(list)
     for pod, why in plan.unplaced.items():
@@ -202,17 +226,19 @@ def lacks_autoscaler(fleet: FleetSpec, heartbeats: Sequence[Heartbeat], now: flo
 
 
 def _reservation(budget: Budget, billed: int) -> ReservationStatus:
-    unused = max(0, budget.chips - billed)
+    unused = max(0, budget.paid - billed)
     return ReservationStatus(
         budget=budget.chips,
         used=budget.used,
-        others=budget.others,
+        others=budget.account.others if budget.account else budget.others,
+        size=budget.account.size if budget.account else None,
+        running=billed,
         unused=unused,
         idle_price_per_hour=round(unused * budget.price, 2),
     )
 
 
-def _is_billed(view: PoolView) -> bool:
+def is_billed(view: PoolView) -> bool:
     """An empty flex-start pool has no chips to pay for."""
     return _phase(view) in _RUNNING and any(node.ready for node in view.nodes)
 
@@ -222,7 +248,7 @@ def _set(fleet: FleetSpec, each: SetPlan, snapshot: Snapshot, plan: Plan) -> Set
     pin = snapshot.pins.of(each.name, now)
     plans = sorted(each.pools, key=lambda it: by_number(it.name))
     pools = [_pool(fleet, it, snapshot.end_of_support, now) for it in plans]
-    billed = [pool for pool, it in zip(pools, plans, strict=True) if _is_billed(it.view)]
+    billed = [pool for pool in pools if pool.billed]
     idle = [pool for pool in billed if pool.idle]
     low, high = each.spec.scaling.bounds if each.spec else (0, 0)
     retries = [it.retry_at - now for it in each.backoffs if it.retry_at > now]
@@ -251,7 +277,15 @@ def _set(fleet: FleetSpec, each: SetPlan, snapshot: Snapshot, plan: Plan) -> Set
         retry_in=min(retries, default=None),
         requests=list(_requests(fleet, each, plan)),
         pools=pools,
+        pending=_pending([snapshot.pending[pod] for pod in each.pods], now),
     )
+
+
+def _pending(pods: Sequence[Pod], now: float) -> list[PendingJob]:
+    jobs = defaultdict(list)
+    for pod in sorted(pods, key=lambda it: (it.started, it.name)):
+        jobs[pod.job].append(max(0.0, now - pod.started))
+    return [PendingJob(name=name, pods=len(ages), age=ages[0]) for name, ages in jobs.items()]
 
 
 def _requests(fleet: FleetSpec, each: SetPlan, plan: Plan) -> Iterator[RequestStatus]:
@@ -303,6 +337,7 @@ def _pool(fleet: FleetSpec, pool: PoolPlan, ends: Mapping[str, str], now: float)
         auto_upgrade=is_exposed_to_upgrades(view.pool.body) if view.pool else None,
         end_of_support=ends.get(view.pool.minor_version) if view.pool else None,
         node_pool=lease.node_pool,
+        billed=is_billed(view),
     )
 
 

@@ -1,49 +1,74 @@
 """Chip-hours and their cost, summed over days."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from datetime import date
+from typing import Literal, get_args
 
-from tpu_pools.model.stored.ledger import NOBODY, UNKNOWN, Sums
+from tpu_pools.model.stored.ledger import NOBODY, UNKNOWN, Days, Sums, date_of
 
-By = Literal["team", "set", "capacity"]
+By = Literal["team", "set", "capacity", "generation", "day"]
+KEYS: tuple[By, ...] = get_args(By)
 _NAMES = {
     ("team", NOBODY): "(idle)",
     ("team", UNKNOWN): "(unknown)",
     ("set", NOBODY): "(unused reservations)",
+    ("generation", ""): "(unknown)",
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class UsageRow:
     key: str
+    """Its values for the keys that were asked for, joined by ` / `."""
     used_chip_hours: float
     idle_chip_hours: float
     unknown_chip_hours: float
     """No autoscaler was watching, so pods may have come and gone."""
     cost: float
-    """In USD, at the prices of the time."""
+    """At the prices of the time."""
+    fleet: str
+    since: str
+    until: str
+    """The first and the last day, in UTC."""
+    currency: str = "USD"
+    team: str | None = None
+    set: str | None = None
+    capacity: str | None = None
+    generation: str | None = None
+    day: str | None = None
+    """Each is None unless it was asked for."""
 
 
-def usage_rows(sums: Iterable[Sums], by: By) -> list[UsageRow]:
-    """The dearest first."""
-    groups: dict[str, list[Sums]] = defaultdict(list)
-    for each in sums:
-        if each.seconds > 0:  # A reservation's unused chips are below zero while it is overdrawn.
-            key = getattr(each, by)
-            groups[_NAMES.get((by, key), key)].append(each)
-    rows = (
-        UsageRow(
-            key=key,
+def usage_rows(
+    fleet: str, days: Days, since: date, until: date, by: Sequence[By]
+) -> list[UsageRow]:
+    """Day by day if that is a key, and the dearest first."""
+    groups: dict[tuple[str, ...], list[Sums]] = defaultdict(list)
+    for day, sums in ((date_of(day), sums) for day, sums in days.items()):
+        # A reservation's unused chips are below zero while it is overdrawn.
+        for each in (it for it in sums if it.seconds > 0) if since <= day <= until else ():
+            values = [str(day) if key == "day" else getattr(each, key) for key in by]
+            groups[tuple(values)].append(each)
+
+    def row(values: tuple[str, ...], group: Sequence[Sums]) -> UsageRow:
+        named = {str(key): _NAMES.get((key, it), it) for key, it in zip(by, values, strict=True)}
+        return UsageRow(
+            key=" / ".join(named.values()),
             used_chip_hours=_hours(it for it in group if it.team not in (NOBODY, UNKNOWN)),
             idle_chip_hours=_hours(it for it in group if it.team == NOBODY),
             unknown_chip_hours=_hours(it for it in group if it.team == UNKNOWN),
             cost=round(sum((it.cost for it in group), 0.0), 4),
+            fleet=fleet,
+            since=named.get("day", str(since)),
+            until=named.get("day", str(until)),
+            **named,
         )
-        for key, group in groups.items()
+
+    return sorted(
+        map(row, groups, groups.values()), key=lambda it: (it.day or "", -it.cost, it.key)
     )
-    return sorted(rows, key=lambda row: (-row.cost, row.key))
 
 
 def _hours(sums: Iterable[Sums]) -> float:

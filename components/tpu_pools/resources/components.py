@@ -7,10 +7,11 @@ from typing import Any
 import pulumi
 
 from tpu_pools.errors import SpecError
-from tpu_pools.resources import policy_check
+from tpu_pools.resources import policy_check, side_channel
 from tpu_pools.resources.dynamic_resources import Batch, Owner
 from tpu_pools.resources.foundation.assembly import Foundation, with_node_account
 from tpu_pools.resources.foundation.base import Component, Config, fleet_spec
+from tpu_pools.resources.outputs import resolved
 from tpu_pools.resources.stack_config import stack_config
 from tpu_pools.spec.body import node_selector
 from tpu_pools.spec.capacity import Reservation
@@ -22,7 +23,21 @@ from tpu_pools.spec.sharing import Team
 from tpu_pools.spec.stack import parse_stack_config
 
 
-class TpuNodePoolSet(Component):
+class _Declaring(Component):
+    def _admit(self, name: str, spec: FleetSpec, parts: FoundationSpec) -> None:
+        """Hold back the children until the policies have passed the fleet."""
+        if side_channel.wants_declarations() and pulumi.runtime.is_dry_run():
+            config = spec.to_wire() | {"foundation": parts.to_wire()}
+            self._wait_for(f"{name}-policies", _announce(config))
+        else:
+            self._wait_for(f"{name}-policies", policy_check.admit(spec))
+
+
+async def _announce(config: Config) -> None:
+    side_channel.log(declared=await resolved(config))
+
+
+class TpuNodePoolSet(_Declaring):
     """Pools of one shape. On its own it is a fleet of one set, and both have its name."""
 
     target: pulumi.Output[int]
@@ -56,7 +71,7 @@ class TpuNodePoolSet(Component):
             limits=limits,
         )
         self._register("TpuNodePoolSet", name, opts)
-        self._wait_for(f"{name}-policies", policy_check.admit(fleet))
+        self._admit(name, fleet, FoundationSpec())
         self._report(fleet, name, _batch(name, fleet, self._child()))
 
     @classmethod
@@ -91,7 +106,7 @@ class TpuNodePoolSet(Component):
         }
 
 
-class TpuFleet(Component):
+class TpuFleet(_Declaring):
     """The sets that one stack manages on one cluster, created and deleted as one batch.
 
     The fleet is named after the resource unless `fleet` says otherwise. The other arguments are
@@ -167,7 +182,7 @@ class TpuFleet(Component):
     ) -> None:
         self._register("TpuFleet", name, opts)
         spec, first = with_node_account(spec, parts), []
-        self._wait_for(f"{name}-policies", policy_check.admit(spec))
+        self._admit(name, spec, parts)
         if parts.to_wire():
             foundation = Foundation(spec, parts, self._child())
             spec, first = foundation.fleet, [foundation]

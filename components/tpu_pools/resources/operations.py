@@ -3,7 +3,7 @@
 import asyncio
 import os
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from tpu_pools.errors import CloudError, ClusterNotFound, FleetError
@@ -16,9 +16,9 @@ from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.preview import Preview, check_overrides, preview
 from tpu_pools.provisioner.rounds import Provisioner
-from tpu_pools.report.preview import actions_of
+from tpu_pools.report.plan_data import Review
 from tpu_pools.report.reasons import words
-from tpu_pools.resources import google_config, host, own_state
+from tpu_pools.resources import google_config, host, own_state, side_channel
 from tpu_pools.resources.overrides import Overrides
 from tpu_pools.resources.progress import Progress
 from tpu_pools.resources.props import SIGN_IN, STACK, Props
@@ -41,11 +41,11 @@ _checked: dict[str, _Checked] = {}
 
 def check(fleet: Props, token: str | None, props: Props) -> None:
     """Print the plan. This runs before the policies do, so it must not write."""
+    if side_channel.wants_declarations():
+        return
     if has_unknowns(fleet):
-        host.say(
-            "The plan is unknown until the values that this fleet depends on are.",
-            plan={"actions": None},
-        )
+        why = "The plan is unknown until the values that this fleet depends on are."
+        host.say(why, review=Review(plan_is_known=False))
         return
     spec = FleetSpec.parse(fleet)
     check_overrides(spec)
@@ -60,8 +60,7 @@ def check(fleet: Props, token: str | None, props: Props) -> None:
 
     checked = _checked[_key(spec)] = asyncio.run(look())
     seen = checked.preview
-    actions = [asdict(action) for action in actions_of(seen.plan)] if seen.plan else None
-    host.say("", plan={"actions": actions, "change": asdict(seen.change)})
+    host.say("", review=seen.review)
     if seen.lines:
         host.say(f"Plan for fleet {spec.fleet}:")
     for line in seen.lines:

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,8 @@ import pulumi
 from tpu_policies.reading import declared
 from tpu_policies.subjects import Fleet, whole_stack
 from tpu_pools.errors import PolicyViolation
+from tpu_pools.report.plan_data import Review, Violation
+from tpu_pools.resources import side_channel
 from tpu_pools.resources.outputs import masked, resolved
 from tpu_pools.resources.policy_files import PolicyFiles
 from tpu_pools.resources.props import Props
@@ -25,6 +27,7 @@ from tpu_pools.spec.values import without_markup
 if TYPE_CHECKING:
     from tpu_policies.policy import Policy, Verdict
 
+_Tell = Callable[[Review], None]
 _PATIENCE = 60.0
 """How long a fleet waits for the rest of its stack, which may itself be waiting for that fleet."""
 
@@ -32,8 +35,8 @@ _PATIENCE = 60.0
 class _Check:
     """The fleets of one run of a program, by the order of their declaration."""
 
-    def __init__(self, files: PolicyFiles) -> None:
-        self._files = files
+    def __init__(self, files: PolicyFiles, tell: _Tell | None) -> None:
+        self._files, self._tell = files, tell
         self._fleets: dict[int, Fleet] = {}
         self._unresolved: set[int] = set()
         """The fleets that wait for Outputs. Until then they count only in the stack's sum."""
@@ -70,7 +73,13 @@ class _Check:
         if verdicts[-1].put_off and self._unresolved:
             verdicts.append(self._of_sum(self._fleets.keys() - self._unresolved))
         self._warn(warning for each in verdicts for warning in each.warnings)
-        if violations := dict.fromkeys(it for each in verdicts for it in each.violations):
+        violations = dict.fromkeys(it for each in verdicts for it in each.violations)
+        if self._tell:
+            advice = (Violation(r, "advisory", why) for it in verdicts for r, why in it.advice)
+            refusals = (Violation(rule, "mandatory", why) for rule, why in violations)
+            self._tell(Review(violations=(*refusals, *advice)))
+        # A `FleetStack` refuses a preview itself, once it has the plan as well.
+        if violations and not (self._tell and pulumi.runtime.is_dry_run()):
             raise refusing(violations)
 
     def _sum_has_to_wait(self) -> bool:
@@ -96,9 +105,11 @@ _checks: "WeakKeyDictionary[Any, _Check | None]" = WeakKeyDictionary()
 """By the root resource of each running program, since a script can run several at once."""
 
 
-def use(files: PolicyFiles | None, why_none: str) -> None:
+def use(files: PolicyFiles | None, why_none: str, tell: _Tell | None = None) -> None:
     """Choose the running program's policy. Call this before it declares a fleet."""
-    _checks[pulumi.runtime.get_root_resource()] = _Check(files) if files else None
+    if side_channel.is_open():
+        tell = tell or (lambda it: side_channel.log(review=it))
+    _checks[pulumi.runtime.get_root_resource()] = _Check(files, tell) if files else None
     if files:
         pulumi.log.info(f"Applying the policy in {os.path.relpath(files.config or files.pack)}.")
     else:

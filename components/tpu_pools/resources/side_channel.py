@@ -1,20 +1,32 @@
-"""Passing data from the provider to a `FleetStack`, among the lines that Pulumi relays."""
+"""Data from a program and its provider for a `FleetStack`, among the lines that Pulumi relays."""
 
 import base64
 import json
 import os
 from typing import Any
 
+import msgspec
+
 VARIABLE = "TPU_POOLS_DATA"
 """Set by the `FleetStack` that runs the engine. Without it, no such line is printed."""
+DECLARATIONS = "declarations"
+"""As its value: the program is run only to learn which fleets it declares."""
 MARK = "::tpu-pools::"
+
+
+def is_open() -> bool:
+    return bool(os.environ.get(VARIABLE))
+
+
+def wants_declarations() -> bool:
+    return os.environ.get(VARIABLE) == DECLARATIONS
 
 
 def line_for(data: dict[str, Any]) -> str | None:
     """It is encoded, since the engine reads markup in every line."""
-    if not (data and os.environ.get(VARIABLE)):
+    if not (data and is_open()):
         return None
-    return MARK + base64.b64encode(json.dumps(data).encode()).decode()
+    return MARK + base64.b64encode(msgspec.json.encode(data)).decode()
 
 
 def data_in(line: str) -> dict[str, Any] | None:
@@ -22,3 +34,11 @@ def data_in(line: str) -> dict[str, Any] | None:
         return None
     data: dict[str, Any] = json.loads(base64.b64decode(line.removeprefix(MARK)))
     return data
+
+
+def log(**data: object) -> None:
+    """From a program, whose own output the engine may cut into pieces."""
+    import pulumi
+
+    if line := line_for(data):
+        pulumi.log.info(line)

@@ -47,17 +47,14 @@ class StackFile:
 
     @classmethod
     def find(cls, stack: str, cwd: Path) -> "StackFile":
-        """For `--stack` and `--cwd`: a file that declares a fleet, at or above `cwd`."""
+        """For `--stack` and `--cwd`: a stack of the project at or above `cwd`."""
         found = cls.read(_project_file(cwd), stack)
         path = found.path
         files = sorted(path.parent.glob(f"Pulumi.*{path.suffix}"))
-        if path not in files:
+        # A stack that has no config may have no file. Only Pulumi can tell whether it exists.
+        if files and path not in files:
             known = ", ".join(file.stem.removeprefix("Pulumi.") for file in files)
-            fix = f"use one of {known}" if known else "`tpu-pools init` writes a project"
-            raise SpecError.at("--stack", f"there is no {path}; {fix}")
-        if not found.config:
-            fix = f"declare the fleet under `config:`, starting with `{CONFIG_PREFIX}fleet: NAME`"
-            raise SpecError.at(str(path), f"has no `{CONFIG_PREFIX}` keys; {fix}")
+            raise SpecError.at("--stack", f"there is no {path}; use one of {known}")
         return found
 
     @property

@@ -109,9 +109,10 @@ class Window(Spec):
         local = datetime.fromtimestamp(now, ZoneInfo(self.timezone))
         today = local.replace(hour=0, minute=0, second=0, microsecond=0, fold=0)
         overnight = timedelta(days=self.end < self.start)
+        last_minute = 60 * self.end.endswith(":59")  # Whoever writes 23:59 means all of the day.
         for day in (today + timedelta(days=ahead) for ahead in range(-1, 8)):
             if _DAYS[day.weekday()] in self.days:
-                yield _on(day, self.start), _on(day + overnight, self.end)
+                yield _on(day, self.start), _on(day + overnight, self.end) + last_minute
 
     def is_open(self, now: float) -> bool:
         return any(start <= now < end for start, end in self.spans(now))

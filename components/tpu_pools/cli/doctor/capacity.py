@@ -102,20 +102,31 @@ def _reservation(
                 f" {'multi' if shape.multi_host else 'single'}-host",
                 fix,
             )
-    ours = sum(
-        pool.live.shape.chips
+    ours = [
+        (pool.running, pool.live.shape.chips)
         for pool in pools.values()
         if pool.live.shape and not pool.is_shared
         if budget_of(spec, pool.live) == key and is_ours(spec, pool)
-    )
-    room = found.total - max(0, found.in_use - ours)
+    ]
+    # Compute may or may not count a pool that is coming or going.
+    others = max(0, found.in_use - sum(chips for is_running, chips in ours if is_running))
+    in_flux = min(others, sum(chips for is_running, chips in ours if not is_running))
+    room = found.total - others
     need = sum(_need(spec, name, key) for name in users)
     detail = f"{key} has {room:,} of its {found.total:,} chips for this fleet"
     if offer.chips is not None:
         detail += f", whose budget is {offer.chips:,}"
     detail += f"; the minimums need {need:,}"
-    if need > room or (offer.chips is not None and need > offer.chips):
+    if others:
+        detail += f". Others use {others:,}"
+    if in_flux:
+        detail += (
+            f", unless {in_flux:,} of those are in pools that the fleet is creating or deleting"
+        )
+    if need > room + in_flux or (offer.chips is not None and need > offer.chips):
         yield RESERVATION.failed(detail, "Lower the minimums, add a fall-back, or find more chips.")
+    elif in_flux and max(need, offer.chips or 0) > room:
+        yield RESERVATION.warning(detail, "Run this again once those calls have ended.")
     elif offer.chips is not None and offer.chips > room:
         yield RESERVATION.warning(detail, f"Lower `chips` to {room}, or have others give some up.")
     else:

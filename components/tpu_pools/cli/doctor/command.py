@@ -1,6 +1,7 @@
 """`tpu-pools doctor`: whether a stack's `up` can work, found out without changing anything."""
 
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 import typer
 from rich.padding import Padding
@@ -11,6 +12,9 @@ from tpu_pools.cli.doctor.findings import Finding
 from tpu_pools.cli.fleet_options import FleetOptions, shared_options
 from tpu_pools.cli.output import AsJson, console, inert_lines, print_json
 from tpu_pools.spec.values import counted
+
+if TYPE_CHECKING:
+    from tpu_pools.spec.fleet import FleetSpec
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
 
@@ -23,13 +27,17 @@ def doctor(options: FleetOptions, as_json: AsJson = False) -> None:
     from tpu_pools.cli.doctor.cloud import check_cloud
     from tpu_pools.cli.doctor.local import check_policies, check_tools
     from tpu_pools.provisioner.preview import check_overrides
+    from tpu_pools.spec.foundation import FoundationSpec
 
-    spec, parts = options.load()
+    options = options.or_selected()
+    if options.stack:
+        (spec, parts), google = options.load(), options.google_keys()
+    else:
+        spec, parts, google = asyncio.run(_as_last_declared(options)), FoundationSpec(), {}
     check_overrides(spec)
-    google = options.google_keys()
     findings = [
         *check_tools(spec, parts, google),
-        *check_policies(options.stack_file()),
+        *(check_policies(options.stack_file()) if options.stack else ()),
         *asyncio.run(check_cloud(spec, parts, google)),
     ]
     failed = sum(finding.status == "failed" for finding in findings)
@@ -38,6 +46,17 @@ def doctor(options: FleetOptions, as_json: AsJson = False) -> None:
     else:
         _show(findings, failed)
     raise typer.Exit(1 if failed else 0)
+
+
+async def _as_last_declared(options: FleetOptions) -> "FleetSpec":
+    from tpu_pools.kube.store import no_fleet
+    from tpu_pools.provisioner.cloud import Cloud
+
+    fleet, cluster = options.resolve()
+    async with Cloud(fleet, cluster) as cloud:
+        if (record := (await (await cloud.store()).documents()).record) is None:
+            raise no_fleet(fleet)
+    return record.spec.model_copy(update={"cluster": cluster})
 
 
 def _show(findings: list[Finding], failed: int) -> None:

@@ -7,6 +7,8 @@ CREATING, UPDATING, DELETING = INTENTS = ("creating", "updating", "deleting")
 RELEASED, EXPIRED, EVICTED, PREEMPTED = ENDS = ("released", "expired", "evicted", "preempted")
 LEASED, DROPPED = "leased", "dropped"
 """`DROPPED` stands for entries that did not fit a Lease of format 1."""
+STARTED, FINISHED = "started", "finished"
+"""Of a job's pods on a slice that is not leased. These are events, and never entries."""
 WRITER = ""
 """As an actor: whoever writes the Lease. The store fills in the name."""
 

@@ -23,6 +23,8 @@ class Hold:
     """Its age, which a holder that comes back after an expiry keeps."""
     granted: float = 0.0
     """The stamp of its grant."""
+    waited: float | None = None
+    """How long its ask had stood by then."""
     serial: float = 0.0
     """The question that it last answered."""
     is_new: bool = False

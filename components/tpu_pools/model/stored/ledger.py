@@ -28,6 +28,16 @@ class HistoryEvent(NamedTuple):
     actor: str | None = None
     """The identity that Kubernetes knows, with the command. None if nobody of ours did it."""
     reason: str | None = None
+    capacity: str | None = None
+    chips: int | None = None
+    """Of its slice, where those are known."""
+    waited: float | None = None
+    """The seconds for which a job that is `leased` a slice, or has `started` on one, waited."""
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Without the details that a reader who sees less may lack."""
+        return self[:8]
 
 
 class Rate(NamedTuple):
@@ -38,6 +48,15 @@ class Rate(NamedTuple):
     price: float
     """Of one chip, in USD an hour."""
     budget: str | None = None
+    generation: str = ""
+
+
+class PodJob(NamedTuple):
+    """A job's pods on one slice."""
+
+    name: str
+    team: str
+    chips: int
 
 
 class Tracked(NamedTuple):
@@ -53,7 +72,7 @@ class Tracked(NamedTuple):
     """None unless it bills."""
     holder: str | None = None
     team: str | None = None
-    pods_team: str | None = None
+    jobs: tuple[PodJob, ...] = ()
     intent: Entry | None = None
 
 
@@ -65,6 +84,12 @@ class Sums(NamedTuple):
     team: str
     seconds: float
     cost: float
+    generation: str = ""
+    """Empty in sums of format 1."""
+
+    @property
+    def key(self) -> tuple[str, str, str, str]:
+        return self.set, self.capacity, self.team, self.generation
 
 
 Days = Mapping[int, Sequence[Sums]]
@@ -76,7 +101,7 @@ class Ledger(Stored):
     """Its sums and its place in each pool's entries change together, so all is counted once."""
 
     KIND: ClassVar[str] = "ledger"
-    NEWEST_FORMAT: ClassVar[int] = 1
+    NEWEST_FORMAT: ClassVar[int] = 2
 
     at: float = 0.0
     """Usage has been counted up to this time."""

@@ -1,0 +1,57 @@
+"""`tpu-pools report`."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tpu_pools.cli.fleet_options import FleetOptions, shared_options
+from tpu_pools.cli.output import say
+from tpu_pools.errors import SpecError
+
+if TYPE_CHECKING:
+    from tpu_pools.report.page.past import Past
+
+
+@shared_options
+def report(
+    options: FleetOptions,
+    since: Annotated[str, typer.Option(metavar="TIME", help="As in 12h, 30d or a date.")] = "7d",
+    out: Annotated[Path, typer.Option(metavar="FILE", help="To write.")] = Path("report.html"),
+) -> None:
+    """Write one HTML page: what happened, how full the reservations were, and who spent what."""
+    import asyncio
+
+    from tpu_pools.client import arguments, looking_back
+    from tpu_pools.provisioner.cloud import Cloud
+
+    check_picture("--out", out, (".html",))
+    start = arguments.since("--since", since)
+    fleet, cluster = options.or_selected().resolve()
+
+    async def read() -> "Past":
+        async with Cloud(fleet, cluster) as cloud:
+            return await looking_back.past(cloud, start)
+
+    write_page("--out", out, asyncio.run(read()))
+    say(f"Wrote {out}.")
+
+
+def check_picture(option: str, path: Path, suffixes: Sequence[str]) -> None:
+    if path.suffix.lower() not in suffixes or not path.parent.is_dir() or path.is_dir():
+        fix = f"name a file in a folder that exists, ending in {', '.join(suffixes)}"
+        raise SpecError.at(option, f"{path} cannot be written; {fix}")
+    if missing := [it for it in ("matplotlib", "jinja2") if find_spec(it) is None]:
+        fix = "install this package with its extra `plot`"
+        raise SpecError.at(option, f"needs {' and '.join(missing)}; {fix}")
+
+
+def write_page(option: str, path: Path, past: "Past") -> None:
+    from tpu_pools.report.page.html import page
+
+    try:
+        path.write_text(page(past), encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise SpecError.at(option, f"{path} cannot be written: {error.strerror}") from None

@@ -1,0 +1,45 @@
+"""A replay as the past of a fleet, for the page that `report` writes."""
+
+from collections import Counter
+from dataclasses import replace
+
+from tpu_pools.accounting.sight import capacity_of
+from tpu_pools.model.stored.entry import LEASED
+from tpu_pools.model.stored.ledger import DAY, NOBODY, Sums, date_of
+from tpu_pools.planner.budgets import reserved
+from tpu_pools.replay.outcome import Outcome
+from tpu_pools.report.page.past import Past
+from tpu_pools.report.usage import usage_rows
+from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.prices import chip_price
+
+
+def as_past(fleet: FleetSpec, outcome: Outcome) -> Past:
+    events, sizes = outcome.events, Counter[str]()
+    start = min(it.time - (it.waited or 0) for it in events if it.kind == LEASED)
+    end, title = max(start + 1, events[-1].time), f"A replay on fleet {fleet.fleet}"
+    for key, offer, _, _ in reserved(fleet):
+        sizes[capacity_of(key)] += offer.chips or 0
+    past = Past(title=title, start=start, end=end, events=events, sizes=+sizes, costs=())
+    prices = {
+        (name, capacity_of(it.budget) if it.budget else it.type): chip_price(
+            spec.shape, it.type, it.zone, fleet.prices
+        )
+        for name, spec in fleet.sets.items()
+        for it in reversed(fleet.offers(name))
+    }
+    sums = []
+    for began, ended, first, _ in past.used:
+        seconds = (ended - began) * (first.chips or 0)
+        price = prices[first.set or "", first.capacity or ""]
+        sums.append(Sums("", "", first.team or "", seconds, seconds * price / 3600))
+    # What jobs did not use of the replay's cost is idle, unused reserved chips included.
+    on_reserved = (it for it in past.running if it.first.capacity in past.sizes)
+    unused = sizes.total() * (end - start) - sum(
+        (it.end - it.start) * (it.first.chips or 0) for it in on_reserved
+    )
+    idle = max(0.0, outcome.cost - sum(it.cost for it in sums))
+    sums.append(Sums("", "", NOBODY, outcome.idle_chip_hours * 3600 + unused, idle))
+    first_day, last_day = int(start // DAY), int(end // DAY)
+    period = date_of(first_day), date_of(last_day)
+    return replace(past, costs=usage_rows(fleet.fleet, {last_day: sums}, *period, ["team"]))

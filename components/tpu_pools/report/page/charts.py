@@ -1,0 +1,160 @@
+"""The page's charts, as SVG. Matplotlib escapes their text."""
+
+import io
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC
+from typing import Any
+
+import matplotlib
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from tpu_pools.model.stored.ledger import DAY
+from tpu_pools.report.page.past import Past, Reservation, levels
+from tpu_pools.report.timeline import Span
+from tpu_pools.spec.names import by_number
+from tpu_pools.spec.values import clipped
+
+_WIDTH, _ROW, _MOST_NAMED, _MOST_SHAPES = 10.5, 0.2, 48, 3000
+"""Inches, and counts. Beyond so many shapes, a chart is a picture inside its SVG."""
+_CAPACITIES = {"reservation": "#c9ddf2", "on-demand": "#d9d9d9", "spot": "#fde3b3"}
+_CAPACITIES |= {"flex-start": "#d5ead0"}
+_TEAMS = ("#1f5fa8", "#1b7f5c", "#7a4a9e", "#9a6212", "#0f7f93", "#a8436f", "#55651f")
+_OTHERS, _IDLE, _BAD = "#555555", "#e3b341", "#d1242f"
+_MARKS = {"stockout": "x", "spot preemption": "v", "preempted job": "o"}
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "date.converter": "concise",
+    "font.size": 8.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "legend.borderaxespad": 0,
+}
+
+
+@contextmanager
+def style() -> Iterator[None]:
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_STYLE)
+        warnings.filterwarnings("ignore", "Glyph")  # The browser has fonts of its own.
+        yield
+
+
+def chips(past: Past) -> Markup:
+    axes = _over_time(past, 1.9)
+    for spans, colour, label in ((past.running, _IDLE, "idle"), (past.used, _TEAMS[0], "in use")):
+        times, amounts = zip(*levels(spans, (past.start, past.end)), strict=True)
+        shape = axes.fill_between([it / DAY for it in times], amounts, step="post", label=label)
+        shape.set(color=colour, linewidth=0, rasterized=len(times) > _MOST_SHAPES)
+    axes.set(ylabel="chips", ylim=(0, None))
+    return _svg(axes)
+
+
+def slices(past: Past) -> Markup:
+    """A row for each slice: a pale band for its capacity, and a bar for each job."""
+    marked = [it for it in past.incidents if it.kind in _MARKS]
+    events = [*(it.first for it in past.running), *(e for it in marked for e in it.events)]
+    names = {(it.set or "", it.pool or "") for it in (*events, *(it.first for it in past.used))}
+    rows = {
+        it: row for row, it in enumerate(sorted(names, key=lambda it: (it[0], by_number(it[1]))))
+    }
+    is_named = len(rows) <= _MOST_NAMED
+    axes = _over_time(past, 1.0 + _ROW * max(2, min(len(rows), _MOST_NAMED)))
+
+    def draw(spans: Sequence[Span], half: float, colour: Callable[[Span], str]) -> None:
+        boxes = []
+        for it in spans:
+            left, right, y = (
+                it.start / DAY,
+                it.end / DAY,
+                rows[it.first.set or "", it.first.pool or ""],
+            )
+            boxes.append([(left, y - half), (left, y + half), (right, y + half), (right, y - half)])
+        shapes = PolyCollection(boxes, facecolors=list(map(colour, spans)), edgecolors="white")
+        shapes.set(linewidth=0.3 * is_named, rasterized=len(boxes) > _MOST_SHAPES)
+        axes.add_collection(shapes, autolim=False)
+
+    def kind(span: Span) -> str:
+        return (span.first.capacity or "").partition("/")[0]
+
+    hours = defaultdict[str | None, float](float)
+    for it in past.used:
+        hours[it.first.team] += (it.end - it.start) * (it.first.chips or 1)
+    teams = dict(zip(sorted(hours, key=lambda it: -hours[it]), _TEAMS, strict=False))
+    draw(past.running, 0.46 if is_named else 0.5, lambda it: _CAPACITIES.get(kind(it), "#eeeeee"))
+    draw(past.used, 0.32, lambda it: teams.get(it.first.team, _OTHERS))
+    for it in past.used if is_named else ():
+        if (room := int(150 * (it.end - it.start) / (past.end - past.start))) >= 6:
+            at = (it.start + it.end) / 2 / DAY, rows[it.first.set or "", it.first.pool or ""]
+            text = _shown((it.first.holder or "").split("/", 1)[-1], room - 1)
+            axes.text(*at, text, color="white", size=6.5, ha="center", va="center_baseline")
+    kinds = set(map(kind, past.running))
+    keys: list[Any] = [Patch(color=c, label=it) for it, c in _CAPACITIES.items() if it in kinds]
+    keys += (Patch(color=colour, label=_shown(team, 24)) for team, colour in teams.items())
+    keys += [Patch(color=_OTHERS, label="other teams")] * (len(hours) > len(teams))
+    for name, marker in _MARKS.items():
+        if own := [event for it in marked if it.kind == name for event in it.events]:
+            points = (
+                [it.time / DAY for it in own],
+                [rows[it.set or "", it.pool or ""] for it in own],
+            )
+            look: Any = {"ms": 5 if is_named else 2, "rasterized": len(own) > _MOST_SHAPES}
+            keys += axes.plot(*points, marker, color=_BAD, label=name, clip_on=False, **look)
+    if is_named:
+        axes.set_yticks(range(len(rows)), [_shown(pool, 24) for _, pool in rows])
+    else:
+        sizes = Counter(name for name, _ in rows)
+        firsts = {name: row for (name, _), row in reversed(rows.items())}
+        large = [name for name in firsts if sizes[name] * _MOST_NAMED >= len(rows)]
+        axes.set_yticks(
+            [firsts[it] + sizes[it] / 2 for it in large], [_shown(it, 24) for it in large]
+        )
+        axes.hlines([firsts[it] - 0.5 for it in large], *axes.get_xlim(), _OTHERS, linewidth=0.4)
+    axes.set_ylim(max(1, len(rows)) - 0.5, -0.5)
+    return _svg(axes, keys)
+
+
+def reservation(past: Past, each: Reservation) -> Markup:
+    axes = _over_time(past, 2.1)
+    edges = [it.start / DAY for it in each.days] + [past.end / DAY]
+    axes.stairs(
+        [it.peak for it in each.days], edges, fill=True, color="#c9ddf2", label="day's peak"
+    )
+    axes.stairs(
+        [it.mean for it in each.days], edges, fill=True, color=_TEAMS[0], label="day's mean"
+    )
+    if each.size is not None:
+        axes.axhline(each.size, color=_BAD, linestyle="--", label=f"size now, {each.size:,}")
+    axes.set(ylabel="chips in use", ylim=(0, 1.08 * max(each.peak, each.size or 0, 1)))
+    return _svg(axes)
+
+
+def _over_time(past: Past, height: float) -> Axes:
+    """The margins are fixed, so that the charts' times line up."""
+    figure = Figure((_WIDTH, height))
+    axes = figure.add_axes((0.14, 0.4 / height, 0.845, 1 - 0.85 / height))
+    axes.xaxis_date(UTC)
+    axes.set_xlim(past.start / DAY, past.end / DAY)
+    return axes
+
+
+def _shown(name: str | None, most: int) -> str:
+    return clipped("".join(c if c.isprintable() else "?" for c in name or ""), most)
+
+
+def _svg(axes: Axes, keys: Sequence[Any] | None = None) -> Markup:
+    if handles := axes.get_legend_handles_labels()[0] if keys is None else keys:
+        labels = [str(it.get_label()) for it in handles]
+        axes.legend(handles, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=8)
+    text, nothing = io.StringIO(), dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    axes.figure.figure.savefig(text, format="svg", dpi=200, metadata=nothing)
+    return Markup(text.getvalue()[text.getvalue().index("<svg") :])

@@ -1,0 +1,31 @@
+"""Filling in the page's template, which escapes all that it is given."""
+
+import math
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from tpu_pools.report.page import charts
+from tpu_pools.report.page.past import Past
+from tpu_pools.spec.durations import format_duration
+from tpu_pools.spec.values import clipped, counted
+
+
+def page(past: Past) -> str:
+    loader = PackageLoader("tpu_pools.report.page", ".")
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    templates.filters |= {
+        "number": lambda it: f"{it:.2f}" if 0 < it < 10 and it % 1 else f"{it:,.0f}",
+        "time": lambda it: datetime.fromtimestamp(it, UTC).strftime("%a %d %b %Y %H:%M"),
+        "span": lambda it: format_duration(round(it) if it < 600 else it // 60 * 60),
+        "quantile": _quantile,
+        "counted": counted,
+        "clipped": clipped,
+    }
+    with charts.style():
+        return templates.get_template("page.html").render(past=past, charts=charts)
+
+
+def _quantile(rising: Sequence[float], share: float) -> float:
+    return rising[max(0, math.ceil(share * len(rising)) - 1)]

@@ -1,0 +1,219 @@
+"""The figures that the page shows, worked out from history."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from tpu_pools.model.stored.entry import LEASED, STARTED
+from tpu_pools.model.stored.ledger import DAY, Days, HistoryEvent, Ledger, date_of
+from tpu_pools.report.timeline import SPOT_PREEMPTED, Span, by_pool, lives, uses
+from tpu_pools.report.usage import UsageRow, usage_rows
+
+_HOUR = 3600
+_INCIDENTS = {
+    SPOT_PREEMPTED: "spot preemption",
+    "preempted": "preempted job",
+    "expired": "expired lease",
+    "evicted": "eviction",
+    "vanished": "vanished slice",
+}
+
+
+class Incident(NamedTuple):
+    """Those of one kind in one set, with no hour between them."""
+
+    kind: str
+    events: list[HistoryEvent]
+
+
+class Day(NamedTuple):
+    start: float
+    end: float
+    mean: float
+    peak: int
+    """Chips in use."""
+
+
+class Reservation(NamedTuple):
+    name: str
+    size: int | None
+    """The fleet's share of it now."""
+    days: list[Day]
+
+    @property
+    def peak(self) -> int:
+        return max(day.peak for day in self.days)
+
+    @property
+    def mean(self) -> float:
+        length = self.days[-1].end - self.days[0].start
+        return sum(day.mean * (day.end - day.start) for day in self.days) / length
+
+
+@dataclass(frozen=True, kw_only=True)
+class Past:
+    title: str
+    start: float
+    end: float
+    events: Sequence[HistoryEvent]
+    """From as far back as there are any, since they say how things stood at the start."""
+    sizes: Mapping[str, int]
+    """By capacity, the fleet's share of each reservation."""
+    costs: Sequence[UsageRow]
+    """By team."""
+
+    @cached_property
+    def _pools(self) -> Mapping[str, list[HistoryEvent]]:
+        """An event that lacks its slice's capacity gets the next one's, or else the last one's."""
+        pools = by_pool(self.events)
+        for events in pools.values():
+            known = next((it for it in reversed(events) if it.capacity), None)
+            for place, event in reversed(list(enumerate(events))):
+                if event.capacity:
+                    known = event
+                elif known:
+                    events[place] = event._replace(capacity=known.capacity, chips=known.chips)
+        return pools
+
+    @cached_property
+    def _origin(self) -> float:
+        return min((it.time for it in self.events), default=self.start)
+
+    @cached_property
+    def _lives(self) -> list[Span]:
+        return [it for own in self._pools.values() for it in lives(own, self._origin, self.end)]
+
+    @cached_property
+    def running(self) -> list[Span]:
+        return self._within(self._lives)
+
+    @cached_property
+    def used(self) -> list[Span]:
+        pools = self._pools.values()
+        return self._within(it for own in pools for it in uses(own, self._origin, self.end))
+
+    def _within(self, spans: Iterable[Span]) -> list[Span]:
+        cut = (Span(max(it.start, self.start), min(it.end, self.end), *it[2:]) for it in spans)
+        return [it for it in cut if it.start < it.end]
+
+    @cached_property
+    def incidents(self) -> list[Incident]:
+        """The latest first."""
+        found: list[Incident] = []
+        last: dict[tuple[str | None, str], Incident] = {}
+        for event in sorted(self.events, key=lambda it: it.time):
+            if event.time >= self.start and (kind := _incident(event)):
+                open_ = last.get((event.set, kind))
+                if open_ is None or event.time > open_.events[-1].time + _HOUR:
+                    found.append(open_ := Incident(kind, []))
+                    last[event.set, kind] = open_
+                open_.events.append(event)
+        return sorted(found, key=lambda it: -it.events[-1].time)
+
+    @property
+    def last_day(self) -> Counter[str]:
+        """How many incidents there were of each kind."""
+        recent = self.end - DAY
+        return Counter(it.kind for it in self.incidents for e in it.events if e.time >= recent)
+
+    @cached_property
+    def waits(self) -> dict[str, list[float]]:
+        """By set, in rising order. A job's slices come together, and count once."""
+        jobs = {}
+        for it in (it for it in self.events if it.kind in (LEASED, STARTED)):
+            if it.waited is not None and it.time >= self.start:
+                jobs[it.set or "", it.holder, round((it.time - it.waited) / 60)] = it.waited
+        found = defaultdict(list)
+        for (name, *_), waited in sorted(jobs.items(), key=lambda it: it[1]):
+            found[name].append(waited)
+        return dict(sorted(found.items()))
+
+    @cached_property
+    def spot_lives(self) -> dict[str, tuple[list[float], int]]:
+        """By set: how long the preempted slices had lived, in rising order, and how many ran."""
+        found = defaultdict(list)
+        for it in self._lives:
+            if it.first.capacity == "spot" and it.end > self.start:
+                found[it.first.set or ""].append(it)
+        return {
+            name: (
+                sorted(it.end - it.start for it in own if it.ended_by == SPOT_PREEMPTED),
+                len(own),
+            )
+            for name, own in sorted(found.items())
+        }
+
+    @cached_property
+    def reservations(self) -> list[Reservation]:
+        on: dict[str, list[Span]] = {name: [] for name in self.sizes}
+        for it in self.used:
+            if (name := it.first.capacity or "").startswith("reservation"):
+                on.setdefault(name, []).append(it)
+        return [
+            Reservation(name.rpartition("/")[2], self.sizes.get(name), list(self._days(spans)))
+            for name, spans in sorted(on.items())
+        ]
+
+    @property
+    def unreserved_chip_hours(self) -> float:
+        spans = (it for it in self.used if not (it.first.capacity or "").startswith("reservation"))
+        return sum((it.end - it.start) * (it.first.chips or 0) for it in spans) / _HOUR
+
+    def _days(self, spans: Sequence[Span]) -> Iterator[Day]:
+        first = math.floor(self.start / DAY) + 1
+        edges = [self.start, *range(first * DAY, math.ceil(self.end), DAY), self.end]
+        by_day = defaultdict(list)
+        for (at, chips), (until, _) in pairwise(levels(spans, edges)):
+            by_day[at // DAY].append((chips, until - at))
+        for start, end in pairwise(edges):
+            parts = by_day[start // DAY]
+            mean = sum(chips * seconds for chips, seconds in parts) / (end - start)
+            yield Day(start, end, mean, max(chips for chips, _ in parts))
+
+
+def past_of(
+    fleet: str, start: float, events: Sequence[HistoryEvent], ledger: Ledger, days: Days
+) -> Past:
+    """It starts no earlier than the history. The ledger fills in what is older than that."""
+    times, filled = [it.time for it in events], list(events)
+    start = max(start, min(times, default=start))
+    end, told = max(ledger.at, start + 1, *times), {(it.pool, it.holder) for it in events}
+    for name, it in ledger.pools.items():
+        if it.rate:
+            seen = HistoryEvent(
+                end, "seen", it.set, name, capacity=it.rate.capacity, chips=it.rate.chips
+            )
+            users = [(LEASED, it.holder, it.team), *((STARTED, *job[:2]) for job in it.jobs)]
+            filled.append(seen)
+            filled += (
+                seen._replace(time=start, kind=kind, holder=holder, team=team)
+                for kind, holder, team in users
+                if holder and (name, holder) not in told
+            )
+    sizes = Counter[str]()
+    for rate in ledger.reserved:
+        sizes[rate.capacity] += rate.chips
+    costs = usage_rows(fleet, days, date_of(int(start // DAY)), date_of(int(end // DAY)), ["team"])
+    return Past(
+        title=f"Fleet {fleet}", start=start, end=end, events=filled, sizes=sizes, costs=costs
+    )
+
+
+def levels(spans: Iterable[Span], edges: Iterable[float]) -> list[tuple[float, int]]:
+    """The chips in the spans from each time on at which that changes, and from each edge."""
+    steps = defaultdict(int, dict.fromkeys(edges, 0))
+    for it in spans:
+        steps[it.start] += it.first.chips or 0
+        steps[it.end] -= it.first.chips or 0
+    times = sorted(steps)
+    return list(zip(times, accumulate(steps[at] for at in times), strict=True))
+
+
+def _incident(event: HistoryEvent) -> str | None:
+    if event.kind == "failed":
+        return "stockout" if (event.reason or "").startswith("stockout") else "failed slice"
+    return _INCIDENTS.get(event.kind)

@@ -1,0 +1,36 @@
+"""The most that a set can come to, for the policy pack and for previews.
+
+Any capacity entry may fail, so any mix of entries can come about, each up to its own `max`.
+Reservation budgets are left out: they could only lower a total.
+"""
+
+from collections.abc import Iterable, Mapping
+
+from tpu_pools.spec.capacity import Offer
+from tpu_pools.spec.pool_set import PoolSet
+from tpu_pools.spec.prices import price_per_hour
+from tpu_pools.spec.shapes import Shape
+
+Prices = Mapping[str, Mapping[str, float]]
+
+
+def widest_bounds(spec: PoolSet) -> tuple[int, int]:
+    """Those of its largest window, with the slices of a surge."""
+    least, most = spec.scaling.largest
+    return least, most + min(spec.surge, most)
+
+
+def at_worst(shape: Shape, most: int, offers: Iterable[Offer], prices: Prices) -> tuple[int, float]:
+    """Chips, and USD an hour with the dearest entries filled first."""
+    priced = [(dearest_price(shape, offer, prices) or 0.0, offer) for offer in offers]
+    left, cost = most, 0.0
+    for price, offer in sorted(priced, key=lambda pair: -pair[0]):
+        slices = left if offer.max is None else min(left, offer.max)
+        left, cost = left - slices, cost + slices * price
+    return (most - left) * shape.chips, cost
+
+
+def dearest_price(shape: Shape, offer: Offer, prices: Prices) -> float | None:
+    """Of one slice. Capacity with no price of its own counts as on demand."""
+    own = price_per_hour(shape, offer.type, offer.zone, prices)
+    return price_per_hour(shape, "on-demand", offer.zone, prices) if own is None else own
