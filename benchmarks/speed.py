@@ -98,6 +98,9 @@ def scale(box: Sandbox, sizes: Sizes) -> Runs:
         yield f"{name}: rounds", figures | load | {"pools": pools}
         yield f"{name}: no-op up", _idle(box, ours.up)
     yield "history and usage", ours.probed("look_back", 50 * sizes.fleet)
+    page = ours.project.directory / "report.html"
+    figures = measure(box, lambda: ours.command("report", f"--out={page}"))[0]
+    yield "report", figures | {"page": page.stat().st_size / 1e6}
 
 
 def acquire(box: Sandbox, sizes: Sizes) -> Runs:

@@ -29,6 +29,7 @@ _DETAILS = {
     "slowest": "slowest {:.2f} s",
     "history": "all history {:.2f} s",
     "usage": "all usage {:.2f} s",
+    "page": "a page of {:.1f} MB",
     "stored": "{:.1f} MB stored",
     "traffic": "a minute: {:,.2f} MB",
     "cpu": "{:.2f} CPU s",

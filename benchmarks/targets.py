@@ -192,6 +192,8 @@ TARGETS = [
     Target(
         "`usage` of 13 months there", "2 s", _most("scale", "history and usage", "usage", 2, "s")
     ),
+    Target("`report` of a week there", "10 s", _most("scale", "report", "seconds", 10, "s")),
+    Target("`report` of a week there", "10 MB", _most("scale", "report", "page", 10, "MB")),
     Target(
         "Planning 2,000 slices, 20,000 pods and 5,000 asks",
         "1 s",

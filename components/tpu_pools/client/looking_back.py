@@ -55,9 +55,9 @@ async def usage(
 
 async def past(cloud: Cloud, since: Since) -> Past:
     archive = Archive(store := await cloud.store())
+    ledger, _ = await _current(cloud, archive)
     if (start := _time_of(since, store.clock.now())) >= store.clock.now():
         raise SpecError.at("--since", "is not in the past; write one such as 7d")
-    ledger, _ = await _current(cloud, archive)
     events = (*await archive.events(ledger, 0), *ledger.events)
     return past_of(cloud.fleet, start, events, ledger, {**await archive.days(), **ledger.days})
 

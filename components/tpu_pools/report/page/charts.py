@@ -2,18 +2,19 @@
 
 import io
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC
 from typing import Any
 
 import matplotlib
+import numpy
 from markupsafe import Markup
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, PathPatch
+from matplotlib.path import Path
 
 from tpu_pools.model.stored.ledger import DAY
 from tpu_pools.report.page.past import Past, Reservation, levels
@@ -21,7 +22,7 @@ from tpu_pools.report.timeline import Span
 from tpu_pools.spec.names import by_number
 from tpu_pools.spec.values import clipped
 
-_WIDTH, _ROW, _MOST_NAMED, _MOST_SHAPES = 10.5, 0.2, 48, 3000
+_WIDTH, _ROW, _MOST_NAMED, _MOST_SHAPES = 10.5, 0.18, 40, 3000
 """Inches, and counts. Beyond so many shapes, a chart is a picture inside its SVG."""
 _CAPACITIES = {"reservation": "#c9ddf2", "on-demand": "#d9d9d9", "spot": "#fde3b3"}
 _CAPACITIES |= {"flex-start": "#d5ead0"}
@@ -64,24 +65,21 @@ def slices(past: Past) -> Markup:
     marked = [it for it in past.incidents if it.kind in _MARKS]
     events = [*(it.first for it in past.running), *(e for it in marked for e in it.events)]
     names = {(it.set or "", it.pool or "") for it in (*events, *(it.first for it in past.used))}
-    rows = {
-        it: row for row, it in enumerate(sorted(names, key=lambda it: (it[0], by_number(it[1]))))
-    }
+    rows = {it: row for row, it in enumerate(sorted(names, key=lambda it: [*map(by_number, it)]))}
     is_named = len(rows) <= _MOST_NAMED
     axes = _over_time(past, 1.0 + _ROW * max(2, min(len(rows), _MOST_NAMED)))
 
     def draw(spans: Sequence[Span], half: float, colour: Callable[[Span], str]) -> None:
-        boxes = []
+        """One path for each colour, which draws many times as fast as a shape for each span."""
+        boxes = defaultdict(list)
         for it in spans:
-            left, right, y = (
-                it.start / DAY,
-                it.end / DAY,
-                rows[it.first.set or "", it.first.pool or ""],
-            )
-            boxes.append([(left, y - half), (left, y + half), (right, y + half), (right, y - half)])
-        shapes = PolyCollection(boxes, facecolors=list(map(colour, spans)), edgecolors="white")
-        shapes.set(linewidth=0.3 * is_named, rasterized=len(boxes) > _MOST_SHAPES)
-        axes.add_collection(shapes, autolim=False)
+            row = rows[it.first.set or "", it.first.pool or ""]
+            boxes[colour(it)].append((it.start / DAY, it.end / DAY, row - half, row + half))
+        for name, edges in boxes.items():
+            corners = numpy.array(edges)[:, [(0, 2), (0, 3), (1, 3), (1, 2)]]
+            shape = PathPatch(Path.make_compound_path_from_polys(corners), fc=name, ec="white")
+            shape.set(lw=0.3 * is_named, rasterized=len(spans) > _MOST_SHAPES, snap=False)
+            axes.add_artist(shape)
 
     def kind(span: Span) -> str:
         return (span.first.capacity or "").partition("/")[0]
@@ -91,7 +89,7 @@ def slices(past: Past) -> Markup:
         hours[it.first.team] += (it.end - it.start) * (it.first.chips or 1)
     teams = dict(zip(sorted(hours, key=lambda it: -hours[it]), _TEAMS, strict=False))
     draw(past.running, 0.46 if is_named else 0.5, lambda it: _CAPACITIES.get(kind(it), "#eeeeee"))
-    draw(past.used, 0.32, lambda it: teams.get(it.first.team, _OTHERS))
+    draw(past.used, 0.32 if is_named else 0.5, lambda it: teams.get(it.first.team, _OTHERS))
     for it in past.used if is_named else ():
         if (room := int(150 * (it.end - it.start) / (past.end - past.start))) >= 6:
             at = (it.start + it.end) / 2 / DAY, rows[it.first.set or "", it.first.pool or ""]
@@ -107,18 +105,17 @@ def slices(past: Past) -> Markup:
                 [it.time / DAY for it in own],
                 [rows[it.set or "", it.pool or ""] for it in own],
             )
-            look: Any = {"ms": 5 if is_named else 2, "rasterized": len(own) > _MOST_SHAPES}
+            look: Any = {"ms": 5 if is_named else 3.5, "rasterized": len(own) > _MOST_SHAPES}
             keys += axes.plot(*points, marker, color=_BAD, label=name, clip_on=False, **look)
     if is_named:
         axes.set_yticks(range(len(rows)), [_shown(pool, 24) for _, pool in rows])
     else:
-        sizes = Counter(name for name, _ in rows)
-        firsts = {name: row for (name, _), row in reversed(rows.items())}
-        large = [name for name in firsts if sizes[name] * _MOST_NAMED >= len(rows)]
-        axes.set_yticks(
-            [firsts[it] + sizes[it] / 2 for it in large], [_shown(it, 24) for it in large]
-        )
-        axes.hlines([firsts[it] - 0.5 for it in large], *axes.get_xlim(), _OTHERS, linewidth=0.4)
+        # Each set is named at its first row, as far as there is room.
+        firsts, ticks, free = {name: row for (name, _), row in reversed(rows.items())}, {}, 0.0
+        for name, row in reversed(firsts.items()):
+            if row >= free:
+                ticks[name], free = row, row + len(rows) / _MOST_NAMED
+        axes.set_yticks(list(ticks.values()), [_shown(it, 24) for it in ticks], va="top")
     axes.set_ylim(max(1, len(rows)) - 0.5, -0.5)
     return _svg(axes, keys)
 
