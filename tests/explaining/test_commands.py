@@ -32,7 +32,7 @@ def test_why_history_and_usage(fleet, sandbox):
     said("drain", POOL, "--reason", "a bad link")
     said("lease", "release", "a", "[red]job", "--reason", "it hangs")
 
-    assert "set a: it selects on cloud.google.com/gke-tpu-topology" in " ".join(
+    assert "gke-tpu-topology, which is 2x4 there, and not 4x4" in " ".join(
         said("why", "default/train").split()
     )
     assert json.loads(said("why", "default/train", "--json"))["reasons"][0]["kind"] == "no-set-fits"

@@ -40,6 +40,7 @@ def read(tmp_path):
         DATED.format("12/13/2026", "12/13/2026").replace("22:15", "10:15 PM"),
         DATED.format("2026-12-01", "2026-12-01").replace("22:16", "23:16 UTC+1"),
         *(CLEAN.replace("5400", it) for it in ("5.4E+03", "5\xa0400", "1H 30M", "0-01:30:00")),
+        *(CLEAN.replace("5400", f'"{it}"') for it in ("5,400.0", "5.400,00", "5400.000")),
         CLEAN.replace("5400", "0 days 01:30:00").replace(",2,", ",2e0,"),
         CLEAN.replace("\n0,", "\n46357s,").replace("60,", "12h53m37s,"),
         *(

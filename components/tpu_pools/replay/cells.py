@@ -21,10 +21,13 @@ _NO_DATE = datetime(1, 1, 1)  # noqa: DTZ001
 
 def plain(cell: str, decimal_comma: bool) -> str:
     """A number without its spreadsheet's formatting. Anything else stays as it is."""
-    if re.fullmatch(r"[1-9][0-9]{0,2}([.,][0-9]{3})+", cell) and (decimal_comma or "," in cell):
+    if re.fullmatch(r"[1-9][0-9]{0,2}[.,][0-9]{3}", cell) and (decimal_comma or "," in cell):
         raise ValueError(f"{show(cell)} may have a thousands separator; save it without one")
-    if re.fullmatch(r"[1-9][0-9]{0,2}(\s[0-9]{3})+([.,][0-9]+)?", cell):
-        cell = "".join(cell.split())
+    grouped = re.fullmatch(
+        r"[1-9][0-9]{0,2}([\s.,'])[0-9]{3}(\1[0-9]{3})*((?!\1)[.,][0-9]+)?", cell
+    )
+    if grouped and not NUMBER.fullmatch(cell):
+        cell = cell.replace(grouped[1], "")
     if not re.fullmatch(r"[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]{1,2})?", cell):
         return cell
     number = Decimal(cell.replace(",", "."))
