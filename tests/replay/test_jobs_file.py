@@ -48,6 +48,11 @@ def read(tmp_path):
             for day in ("2026/12/1", "01.12.2026", "1 Dec 2026")
         ),
         CLEAN.upper().rstrip(),
+        *(
+            f"{key},{CLEAN}".replace("\n0", f"\n{one},0").replace("\n60", f"\n{two},60")
+            for key, one, two in (("jobid", "1.pbs", "2.pbs"), ("jobname", "train", "batch"))
+        ),
+        DATED.format("2026-12-01", "2026-12-01").replace("22:16", "23:16 UTC +01:00"),
         f"Jobs, December\n\n{CLEAN}",
         "sep=;\n" + CLEAN.replace(",", ";").replace("5400", "5400,0"),
         '"Slices","name","Submit","Duration",priority\n1,"b, é",60,1m30s,5\n2.0,a,0,90m,\n',
@@ -81,6 +86,11 @@ def test_each_way_of_saving_gives_the_clean_files_jobs(read, saved):
         (DATED.format("1/2/2026", "1/3/2026"), "row 2: in submit, .* is ambiguous"),
         (DATED.format("Dec 1", "Dec 1"), "row 2: in submit, .* is not a time"),
         (CLEAN.replace("60,", "2026-12-01 08:00 CST,"), "row 3: .* with an offset"),
+        (DATED.format("26-12-01", "26-12-02"), "row 2: .* may start with a year"),
+        (DATED.format("26/12/01", "26/12/02"), "row 2: .* may start with a year"),
+        (CLEAN.replace("60,", "2026-12-01 08:00 CET+1,"), "row 3: .* with an offset"),
+        (CLEAN + "submit,duration,slices,priority,team\n", "row 4: has a cell under no column"),
+        ("JobName|submit|duration|slices\nbatch|0|9|1", "row 2: .* add the column JobID"),
         (SACCT, "row 1: has the columns JobID, Submit, Elapsed, NNodes, .* --column duration="),
         (CLEAN.replace("5400", ""), "row 2: has no duration"),
         (CLEAN.replace("60,", "1/2/2026,"), "row 3: in submit, '1/2/2026' is ambiguous"),
@@ -101,6 +111,7 @@ def test_one_date_shows_the_order_of_them_all(read):
     days = 86_400
     assert read(DATED.format("1/2/2026", "1/13/2026"))[1][0] == 11 * days + 60
     assert read(DATED.format("1/2/2026", "13/2/2026"))[1][0] == 12 * days + 60
+    assert read("submit,duration,slices\n8:00 13/1/2026,9,1\n8:00 1/2/2026,9,1")[1][0] == 19 * days
 
 
 def test_slurms_columns_can_be_named_and_its_steps_are_no_jobs(read):

@@ -64,6 +64,7 @@ async def test_it_tells_what_happened_how_full_the_reservation_was_and_who_paid(
     assert "script" not in shown.tags
     assert all(it.startswith(("#", "data:")) for it in shown.links)
 
+    assert (await past(stage, 0.5)).last_day["spot preemption"] == 1
     assert round((await past(stage, 1.5)).reservations[0].mean, 1) == pytest.approx(5.3)
 
 
@@ -74,6 +75,16 @@ def test_a_slice_that_is_older_than_the_history_is_drawn():
         (HOUR, 8)
     ] * 2
     assert "No usage is on record" in page(found)
+
+
+def test_events_that_give_no_chips_do_not_make_a_reservation_look_unused():
+    old = [
+        HistoryEvent(EPOCH + at, it, "a", "p", "job") for at, it in ((0, "leased"), (9, "released"))
+    ]
+    new = HistoryEvent(EPOCH + 9, "leased", "a", "q", "job", capacity="reservation/res", chips=8)
+    ledger = Ledger(at=EPOCH + 10, reserved=[Rate("reservation/res", 8, 1)])
+    text = Page(page(past_of("test", EPOCH, [*old, new], ledger, {}))).text
+    assert ("100% of res in use" in text, "Chips are counted from" in text) == (True, True)
 
 
 def test_a_fleet_with_no_slice_and_one_with_many_get_a_page():

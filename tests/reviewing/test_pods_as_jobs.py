@@ -22,9 +22,12 @@ from tests.support.stage import staged, until
 from tests.support.statuses import screen
 from tpu_pools.cli.usage import _write_csv
 from tpu_pools.client.monitor import Monitor
+from tpu_pools.errors import Unavailable
+from tpu_pools.gke.api import Gke
 from tpu_pools.replay.cloud import Timings
 from tpu_pools.replay.jobs_file import read_jobs
 from tpu_pools.replay.run import replay
+from tpu_pools.report.history import as_data
 from tpu_pools.report.usage import KEYS
 
 POOL, HOUR = name("a", 0), 3600
@@ -47,6 +50,14 @@ def place(stage, pod, pool, host, namespace, chips=4, job=None):
 async def used(stage):
     rows = await stage.client().usage()
     return {it.key: round(it.used_chip_hours + it.idle_chip_hours) for it in rows if it.cost > 0.5}
+
+
+async def replayed(stage, tmp_path, hours):
+    """The chip-hours of a replay of the last hours."""
+    client, end = stage.client(), EPOCH + now()
+    read = await client.history(since=hours * HOUR), await client.history(since=None)
+    (path := tmp_path / "h.json").write_text(json.dumps(as_data(*read, end - hours * HOUR, end)))
+    return replay(stage.spec, read_jobs(path), Timings(6, 3)).used_chip_hours
 
 
 def samples(monitor):
@@ -231,15 +242,9 @@ async def test_a_day_adds_up_by_any_keys_and_in_its_replay(stage, tmp_path):
     [total] = totals
     assert total[:2] == pytest.approx((in_use, idle), rel=0.01)
 
-    events = [it._asdict() for it in await client.history(since="2026-01-01")]
-    assert {it["holder"].partition("-")[0] for it in events if it["holder"]} == {
-        *("job", "speech/speech", "vision/vision", "workload default/jobset")
-    }
-    (path := tmp_path / "history.json").write_text(
-        json.dumps({"events": events, "until": EPOCH + now()})
-    )
-    outcome = replay(stage.spec, read_jobs(path), Timings(6, 3))
-    assert outcome.used_chip_hours == pytest.approx(total[0], rel=0.001)
+    holders = {it.holder.partition("-")[0] for it in await client.history() if it.holder}
+    assert holders == {"job", "speech/speech", "vision/vision", "workload default/jobset"}
+    assert await replayed(stage, tmp_path, 25) == pytest.approx(total[0], rel=0.001)
 
 
 @staged
@@ -268,3 +273,92 @@ async def test_a_window_that_ends_at_a_minute_to_midnight_keeps_its_pools(stage)
     stage.autoscale()
     await until(lambda: now() > 16.1 * HOUR)
     assert stage.sent() == [POOL]
+
+
+@staged
+async def test_pods_that_are_deleted_before_the_rest_of_their_job_keep_their_share(stage):
+    await stage.up({"a": fixed(1, accelerator="v6e-16")})
+    stage.autoscale()
+    for host in range(3):
+        place(stage, f"train-{host}", POOL, host, "research", job="train")
+    place(stage, "serve", POOL, 3, "serving")
+    await sleep(2 * HOUR)
+    for host in range(2):
+        stage.kube.drop("pods", f"train-{host}")
+    await sleep(5)
+    assert await used(stage) == {"research": 24, "serving": 8}
+
+
+@staged
+async def test_a_replay_has_the_jobs_that_began_before_its_history(stage, tmp_path):
+    await stage.up({"a": fixed(2)})
+    stage.autoscale()
+    place(stage, "serve", POOL, 0, "serving")
+    place(stage, "train", name("a", 1), 0, "research")
+    await sleep(2 * HOUR)
+    stage.kube.drop("pods", "train")
+    await sleep(HOUR)
+    assert await replayed(stage, tmp_path, 2) == pytest.approx(16 + 8, abs=0.05)
+
+
+@pytest.mark.parametrize(("capacity", "hours"), [("spot", 8), ("flex-start", 0)])
+@staged
+async def test_a_lease_on_a_slice_without_hosts_uses_nothing(stage, tmp_path, capacity, hours):
+    await stage.up({"a": fixed(1, capacity=capacity), "b": fixed(1)})
+    stage.autoscale()
+    for each in "ab":
+        await stage.client().acquire(each, holder="job", duration="1h")
+    await sleep(HOUR)
+    if capacity == "spot":
+        stage.gke.set_stock(0)
+        stage.gke.preempt(POOL)
+        stage.world.sync()
+    await sleep(HOUR)
+    assert (await used(stage))["default"] == round(await replayed(stage, tmp_path, 3)) == 16 + hours
+
+
+@staged
+async def test_a_job_starts_once_though_its_nodes_outlast_their_pool(stage, monkeypatch):
+    await stage.up({"a": fixed(1)})
+    stage.autoscale()
+    place(stage, "train", POOL, 0, "research")
+    await sleep(60)
+    with monkeypatch.context() as lagging:
+        lagging.setattr(stage.world, "_sync_nodes", lambda _: None)
+        stage.gke.set_stock(0)
+        stage.gke.remove_pool(POOL)
+        stage.world.sync()
+        await sleep(90)
+    stage.world._sync_nodes(POOL)
+    await sleep(90)
+    assert [it.kind for it in await stage.client().history() if it.holder] == [
+        "started",
+        "finished",
+    ]
+
+
+@staged
+async def test_the_time_for_which_a_pod_was_gated_is_no_wait_for_its_set(stage):
+    await stage.up({"a": demand(0, 1)})
+    stage.autoscale(on_round=(monitor := Monitor()).on_round)
+    pod = stage.submit("train", schedulingGates=[{"name": "kueue"}])
+    await sleep(HOUR)
+    stage.kube.put("pods", pod | {"spec": pod["spec"] | {"schedulingGates": []}})
+    await sleep(3)
+    found = samples(monitor)
+    assert (found["pending_pods", "a"], found["oldest_wait_seconds", "a"] < 120) == (1, True)
+
+
+@staged
+async def test_while_compute_fails_its_last_word_on_a_reservation_stands(stage, monkeypatch):
+    async def failing(*_):
+        raise Unavailable("503")
+
+    stage.world.reserve(256, 248)
+    reserved = {"res": {"name": "res", "zone": ZONE, "chips": 256}}
+    await stage.up({"a": fixed(1, capacity={"reservation": "res"})}, reservations=reserved)
+    stage.autoscale()
+    await sleep(600)
+    monkeypatch.setattr(Gke, "reservation", failing)
+    await sleep(3000)
+    assert await used(stage) == {"(idle)": 8}

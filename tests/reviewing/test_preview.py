@@ -84,7 +84,17 @@ async def test_new_prices_are_shown_apart(stage):
     seen = await stage.preview({"a": fixed(8)}, prices={"v6e": {"on-demand": 0.01}})
     change = seen.review.change
     assert (change.cost_before, change.cost_change, change.repricing) == (21.6, 151.2, -172.16)
-    assert seen.review.worst_case.cost_after == 172.8
+    worst = (await stage.preview({"a": demand(0, 80)}, prices={"v6e": {"on-demand": 3.7}})).review
+    assert (worst.worst_case.cost_after, worst.worst_case.repricing) == (1728, 640)
+
+
+@staged
+async def test_a_lower_budget_saves_nothing(stage):
+    stage.world.reserve(32, 0)
+    sets = {"a": fixed(1, capacity={"reservation": "res"})}
+    await stage.up(sets, reservations={"res": {"name": "res", "chips": 32}})
+    seen = await stage.preview(sets, reservations={"res": {"name": "res", "chips": 8}})
+    assert (seen.review.change.cost_change, seen.review.change.bills_on) == (0, 64.8)
 
 
 @staged
@@ -195,6 +205,21 @@ def test_commands_work_for_a_fleet_that_python_declares(sandbox, fleet, tmp_path
     (project / "__main__.py").write_text("import pulumi\n")
     plan = data("preview", *named, "--fleet", "research", "--fail-on-delete", status=3)
     assert ([it["deletes"] for it in plan["actions"]], plan["chips_after"]) == ([True] * 2, 0)
+
+
+WITH_A_SECRET = """
+import pulumi
+from tpu_pools import TpuFleet
+account = pulumi.Output.secret("hunter2@acme-ml.iam.gserviceaccount.com")
+TpuFleet("test", cluster={cluster}, sets={{"a": {declared} | {{"serviceAccount": account}}}})
+"""
+
+
+def test_a_secret_stays_out_of_the_comment(project, sandbox):
+    program = WITH_A_SECRET.format(declared=fixed(0), cluster=sandbox.cluster)
+    (project.directory / "__main__.py").write_text(program)
+    page = run("preview", "--markdown", "--stack", "test", "--cwd", project.directory).out
+    assert ('`sets.a.serviceAccount` |  | `"[secret]"`' in page, "hunter2" in page) == (True, False)
 
 
 def test_the_workflow_passes_actionlint():

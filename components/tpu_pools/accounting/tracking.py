@@ -118,9 +118,10 @@ class Trail:
             (use.start for use in self.uses if use.start > self.start), default=math.inf
         )
         for name, job in known.items():
-            if all(pod.started > self.start for pod in jobs.get(name, ())):  # They were deleted.
+            left = sum(self._chips_of(it) for it in jobs.get(name, ()) if it.started <= self.start)
+            if left < job.chips:  # The other pods have been deleted.
                 end = min(sight.emptied.get((self.name, name), sight.now), following)
-                self.uses.append(Use(self.start, end, job.team, False, job.chips))
+                self.uses.append(Use(self.start, end, job.team, False, job.chips - left))
                 self.gone[name] = end
         if sight.cluster.sees_pods and (known or jobs):
             names = sorted(known.keys() | jobs.keys())
@@ -174,6 +175,9 @@ class Trail:
             return self._run(lease, None)
         if view.lease.facts.preempted:
             self._set(was_ready=False)
+        elif view.lease.facts.dormant and self.state.was_ready and not view.nodes:
+            self._tell(Entry(0, sight.now, kinds.SCALED_DOWN))
+            self._set(was_ready=False)
         elif view.ready and view.nodes and not self.state.was_ready:
             self._tell(Entry(0, min(max(node.since for node in view.nodes), sight.now), "ready"))
             self._set(was_ready=True)
@@ -197,7 +201,7 @@ class Trail:
             self._tell(Entry(0, self.sight.now, "vanished", reason=None if abandoned else _BY_HAND))
         self._stop_billing()
         again = intent if intent and intent.kind == kinds.CREATING else None
-        self.state = Tracked(self.state.set, self.state.cursor, intent=again)
+        self.state = Tracked(self.state.set, self.state.cursor, jobs=self.state.jobs, intent=again)
 
     def _run(self, lease: PoolLease | None, view: PoolView | None) -> None:
         """A pool bills from when it has nodes, whether or not a round was there to see that."""

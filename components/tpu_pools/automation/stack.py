@@ -1,12 +1,14 @@
 """`FleetStack`: a stack's commands, for a script."""
 
 import asyncio
+import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any, Literal
 
 from pulumi import automation as auto
@@ -25,7 +27,7 @@ from tpu_pools.client.sync_client import FleetClient
 from tpu_pools.errors import FleetError, SpecError, TpuPoolsError
 from tpu_pools.gke.auth import stack_credentials
 from tpu_pools.provisioner.cloud import Cloud
-from tpu_pools.provisioner.preview import Preview, preview_of_destroy
+from tpu_pools.provisioner.preview import preview_of_destroy
 from tpu_pools.report.plan_data import combined
 from tpu_pools.resources import google_config, policy_check, side_channel
 from tpu_pools.resources.components import TpuFleet
@@ -155,24 +157,21 @@ class FleetStack(ABC):
     def _add_removed_fleets(self, transcript: Transcript) -> None:
         """Pulumi calls no provider when it previews the delete of a fleet that left the program."""
 
-        async def look(owner: Props) -> Preview:
+        async def look(owner: Props) -> None:
             spec = FleetSpec.parse(owner, stored=True)
             cluster = _anchored(spec.cluster, files.work_dir)
             credentials = stack_credentials(self._google_config(), cluster)
             async with Cloud(spec.fleet, cluster, credentials) as cloud:
-                return await preview_of_destroy(cloud)
+                if (await (await cloud.store()).documents()).record:
+                    seen = await preview_of_destroy(cloud)
+                    transcript.add_plan(spec.fleet, seen.lines, seen.review)
 
         staying = combined(transcript.reviews)
         for owner in self._owners() if staying.plan_is_known else ():
             if owner["fleet"] not in staying.fleets:
                 # The caller's thread may have a running loop.
-                with (
-                    self._project() as files,
-                    ThreadPoolExecutor(1) as thread,
-                    suppress(FleetError),
-                ):
-                    seen = thread.submit(asyncio.run, look(owner)).result()
-                    transcript.add_plan(owner["fleet"], seen.lines, seen.review)
+                with self._project() as files, ThreadPoolExecutor(1) as thread:
+                    thread.submit(asyncio.run, look(owner)).result()
 
     def _config_file(self, project: ProjectFiles, stack: auto.Stack) -> str | None:
         return project.config_file
@@ -255,22 +254,20 @@ class CheckedOutStack(FleetStack):
         """Each fleet, as config. A preview that fails after the program has run will do."""
         if only_addresses and (owners := self._owners()):
             return owners
-        heard: list[Transcript] = []
 
         def call(stack: auto.Stack, transcript: Transcript) -> None:
-            heard.append(transcript)
             stack.preview(
                 config_file=files.config_file, color="never", on_event=transcript.on_event
             )
 
-        env = {side_channel.VARIABLE: side_channel.DECLARATIONS}
-        with self._project() as files:
+        with self._project() as files, NamedTemporaryFile("r") as found:
             try:
+                env = {side_channel.DECLARATIONS: found.name}
                 self._engine.run("preview", files.work_dir, call, env, quiet=True)
             except TpuPoolsError:
-                if not (heard and heard[-1].declared):
+                if not os.fstat(found.fileno()).st_size:
                     raise
-        return heard[-1].declared
+            return list(map(json.loads, found))
 
     def _address(self) -> tuple[str, Cluster]:
         config = self._checkout.stack_file().plain

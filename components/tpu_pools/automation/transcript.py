@@ -30,8 +30,6 @@ class Transcript:
         self._outputs: Mapping[str, Any] = {}
         self.reviews: list[Review] = []
         """Of each fleet of the program, and of its policies."""
-        self.declared: list[dict[str, Any]] = []
-        """Each fleet as a stack's config would have it, if the program was asked."""
         self._fields: dict[str, Any] = {}
         """Those of the next line."""
 
@@ -93,8 +91,6 @@ class Transcript:
         if (data := side_channel.data_in(line)) is not None:
             if "review" in data:
                 self.reviews.append(msgspec.convert(data.pop("review"), Review))
-            if "declared" in data:
-                self.declared.append(data.pop("declared"))
             self._fields = data
             return
         if line.lstrip().startswith(_WARNING):

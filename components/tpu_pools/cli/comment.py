@@ -22,6 +22,9 @@ def comment(review: Review, warnings: Sequence[str]) -> Iterator[str]:
         for it in sorted(review.violations, key=lambda it: it.level == "advisory")
     )
     yield from _table(("Policy", "Rule", "Why"), list(violations))
+    if not review.plan_is_known:
+        yield from ("", "The plan for the pools is not known.")
+        return
     yield from _table(("", "Chips", "USD an hour"), [_total(*it) for it in totals(review)])
     yield from _table(("Set", "Action", "Pools", "Why"), list(_actions(review.actions)))
     if not review.actions:

@@ -40,14 +40,20 @@ def history(
     as_json: AsJson = False,
 ) -> None:
     """Show what happened, when, by whom and why."""
+    from tpu_pools.client import arguments
+    from tpu_pools.client.looking_back import time_of
+    from tpu_pools.report.history import as_data
+
     with (
         options.or_selected().client() as client,
         client.watch(name) if follow else nullcontext(()) as live,
     ):
         events = client.history(name, since=None if since == "ever" else since)
         if as_json:
-            document = {"events": [it._asdict() for it in events], "until": time.time()}
-            print_json(document, indent=None if follow else 2)
+            now = time.time()
+            start = 0 if since == "ever" else time_of(arguments.since("--since", since), now)
+            earlier = client.history(name, since=None) if start else ()
+            print_json(as_data(events, earlier, start, now), indent=None if follow else 2)
         elif events:
             if hidden := 0 if everything else max(0, len(events) - _SHOWN):
                 console().print(Text(f"{hidden:,} earlier events; --all shows them", "dim"))

@@ -1,7 +1,7 @@
 """`tpu-pools preview`."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -59,7 +59,8 @@ def _document(review: "Review") -> dict[str, object]:
     lists = ("actions", "settings", "violations")
     parts = {name: list(map(asdict, getattr(review, name))) for name in lists}
     worst = asdict(review.worst_case)
-    return {"fleets": review.fleets, **asdict(change), **changes, "worst_case": worst, **parts}
+    about = {"fleets": review.fleets, "plan_is_known": review.plan_is_known}
+    return {**about, **asdict(change), **changes, "worst_case": worst, **parts}
 
 
 def _of_up(options: FleetOptions) -> _Outcome:
@@ -73,9 +74,11 @@ def _of_up(options: FleetOptions) -> _Outcome:
     try:
         result = FleetStack.select(stack, StackFile.find(stack, options.cwd).root).preview()
     except PolicyViolation as refusal:
-        if not (refusal.result and refusal.result.plan_is_known and refusal.result.fleets):
+        if refusal.result is None:
             raise
-        result = refusal.result
+        is_known = refusal.result.plan_is_known and bool(refusal.result.fleets)
+        result = replace(refusal.result, plan_is_known=is_known)
+        return result, result.plan or ["The plan is unknown."] * (not is_known), result.warnings
     if not result.plan_is_known:
         raise Unavailable("\n".join(["the plan is not known for sure", *result.plan]))
     if not result.fleets or options.fleet not in (None, *result.fleets):

@@ -32,7 +32,7 @@ _PAUSE = 0.05
 async def history(cloud: Cloud, name: str | None, since: Since | None) -> list[HistoryEvent]:
     archive = Archive(store := await cloud.store())
     ledger, _ = await _current(cloud, archive)
-    start = _time_of(since, store.clock.now())
+    start = time_of(since, store.clock.now())
     events = (*await archive.events(ledger, start), *ledger.events)
     chosen = (it for it in events if it.time >= start and _concerns(it, name))
     return sorted(chosen, key=lambda event: event.time)
@@ -45,7 +45,7 @@ async def usage(
     ledger, record = await _current(cloud, archive)
     now = store.clock.now()
     if isinstance(since, timedelta):
-        since = date_of(int(_time_of(since, now) // DAY))
+        since = date_of(int(time_of(since, now) // DAY))
     until = until or date_of(int(now // DAY))
     days = {**await archive.days(), **ledger.days}
     if record and "generation" in by:
@@ -56,13 +56,13 @@ async def usage(
 async def past(cloud: Cloud, since: Since) -> Past:
     archive = Archive(store := await cloud.store())
     ledger, _ = await _current(cloud, archive)
-    if (start := _time_of(since, store.clock.now())) >= store.clock.now():
+    if (start := time_of(since, store.clock.now())) >= store.clock.now():
         raise SpecError.at("--since", "is not in the past; write one such as 7d")
     events = (*await archive.events(ledger, 0), *ledger.events)
     return past_of(cloud.fleet, start, events, ledger, {**await archive.days(), **ledger.days})
 
 
-def _time_of(since: Since | None, now: float) -> float:
+def time_of(since: Since | None, now: float) -> float:
     if isinstance(since, timedelta):
         return max(0.0, now - since.total_seconds())
     return since.timestamp() if since else 0.0

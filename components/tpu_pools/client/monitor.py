@@ -33,10 +33,6 @@ _SET_GAUGES: dict[str, tuple[str, Callable[[SetStatus], float]]] = {
     "chips": ("Chips in running pools.", lambda each: each.chips),
     "idle_chips": ("Chips in running pools that nobody holds.", lambda each: each.idle_chips),
     "requests": ("Live requests, waiting acquires among them.", lambda each: len(each.requests)),
-    "oldest_wait_seconds": (
-        "How long the oldest waiting acquire or pending pod has waited.",
-        lambda each: max(each.waits.values(), default=0),
-    ),
     "pending_pods": ("Pods that wait for it.", lambda each: sum(it.pods for it in each.pending)),
 }
 
@@ -47,6 +43,8 @@ class Monitor(Collector):
         self._last_round, self._has_succeeded = clock(), False
         self._status: FleetStatus | None = None
         self._labelled = set[str]()
+        self._waiting: dict[tuple[str, str], float] = {}
+        """Since when, by set and job."""
         self._registry = registry = CollectorRegistry()
         registry.register(self)
         self._rounds = Counter(
@@ -101,9 +99,13 @@ class Monitor(Collector):
             self._failures.labels(step.set, failure.cause).inc()
 
         status = status_of(this.snapshot, this.plan) if this.snapshot.record else None
-        before, after = _waiting_since(self._status), _waiting_since(status)
-        for set_name, holder in before.keys() - after.keys():
-            self._waits.labels(set_name).observe(this.plan.now - before[set_name, holder])
+        # A pod that was gated is older than its wait for a set, which began since the last round.
+        before, earliest = self._waiting, self._status.time if self._status else 0.0
+        self._waiting = {
+            key: before.get(key, max(since, earliest)) for key, since in _waits(status)
+        }
+        for key in before.keys() - self._waiting.keys():
+            self._waits.labels(key[0]).observe(this.plan.now - before[key])
         if (last := self._status) and 0 < (span := this.plan.now - last.time) < _UNHEALTHY_AFTER:
             for name, each in last.sets.items():
                 self._chip_seconds.labels(name, "used").inc(span * (each.chips - each.idle_chips))
@@ -142,6 +144,15 @@ class Monitor(Collector):
                 if (chips := getattr(team, kind)) is not None:
                     teams.add_metric([team.team, team.generation, kind], chips)
         yield teams
+        about = "How long the oldest waiting acquire or pending pod has waited."
+        oldest = GaugeMetricFamily("tpu_pools_oldest_wait_seconds", about, labels=["set"])
+        now = self._status.time if self._status else 0.0
+        ages = {
+            name: now - at for (name, _), at in sorted(self._waiting.items(), key=lambda it: -it[1])
+        }
+        for name in sets:
+            oldest.add_metric([name], max(0.0, ages.get(name, 0.0)))
+        yield oldest
         yield from _of_capacity(self._status)
         for metric, (description, read) in _SET_GAUGES.items():
             gauge = GaugeMetricFamily(f"tpu_pools_{metric}", description, labels=["set"])
@@ -186,11 +197,12 @@ def serving(monitor: Monitor, host: str, port: int) -> Iterator[int]:
             server.shutdown()
 
 
-def _waiting_since(status: FleetStatus | None) -> dict[tuple[str, str], float]:
-    if status is None:
-        return {}
-    waits = ((name, it) for name, each in status.sets.items() for it in each.waits.items())
-    return {(name, job): status.time - age for name, (job, age) in waits}
+def _waits(status: FleetStatus | None) -> Iterator[tuple[tuple[str, str], float]]:
+    """Each job that asks for a lease or has pending pods, with its set, and since when."""
+    for name, each in status.sets.items() if status else ():
+        assert status
+        yield from (((name, f"pods {it.name}"), status.time - it.age) for it in each.pending)
+        yield from (((name, it.holder), status.time - it.age) for it in each.requests if it.waiting)
 
 
 def _of_capacity(status: FleetStatus | None) -> Iterator[GaugeMetricFamily]:

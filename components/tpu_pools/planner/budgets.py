@@ -45,5 +45,5 @@ def budgets(fleet: FleetSpec, snapshot: Snapshot, pools: Iterable[PoolView]) -> 
             problem, family = reservation.problem, reservation.family
             found[key] = Budget(seen.room, used, others, problem, family, price, seen)
         else:
-            found[key] = Budget(offer.chips, used, price=price, account=seen)
+            found[key] = Budget(offer.chips, used, price=price, account=seen if seen.size else None)
     return found

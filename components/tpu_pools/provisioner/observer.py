@@ -28,7 +28,7 @@ from tpu_pools.together import together
 
 _POLLS_PER_OPERATIONS_READ = 10
 _READERS = 16
-_LONGEST_GLANCE, _FRESH_FOR, _AFTER_FAILURE = 2.0, 60.0, 600.0
+_LONGEST_GLANCE, _FRESH_FOR, _AFTER_REFUSAL = 2.0, 60.0, 600.0
 
 
 class Observer:
@@ -198,11 +198,15 @@ class Observer:
         state = hash(frozenset((name, pool.status) for name, pool in pools.items()))
         due, seen_at, found = self._stated.get(key, (now, state, None))
         if now >= due or (found and state != seen_at):
-            found = None
-            with suppress(CloudError, TimeoutError):
+            pause = _FRESH_FOR
+            try:
                 async with asyncio.timeout(_LONGEST_GLANCE):
                     found = await self._cloud.gke.reservation(offer.reservation, offer.zone)
-            self._stated[key] = now + (_FRESH_FOR if found else _AFTER_FAILURE), state, found
+            except PermissionDenied:
+                found, pause = None, _AFTER_REFUSAL
+            except (CloudError, TimeoutError):
+                pass  # The last reading stands.
+            self._stated[key] = now + pause, state, found
         return found
 
 

@@ -15,7 +15,7 @@ from tpu_pools.spec.values import show, whole
 EARLIEST, _LATEST = 1e9, 4e9
 """Between these, a number is seconds since 1970."""
 NUMBER = re.compile(r"[0-9]+(\.[0-9]*)?")
-_DAY_OR_MONTH = re.compile(r"(?:\w+,? )?([0-9]{1,2})([-/.]) ?([0-9]{1,2})\2 ?[0-9]{2}")
+_DAY_OR_MONTH = re.compile(r"(?<![0-9:])([0-9]{1,2})([-/.]) ?([0-9]{1,2})\2 ?([0-9]{2,4})")
 _NO_DATE = datetime(1, 1, 1)  # noqa: DTZ001
 
 
@@ -38,10 +38,13 @@ def plain(cell: str, decimal_comma: bool) -> str:
 
 def has_day_first(cells: Mapping[str, str]) -> bool:
     """For dates such as 12/13/2026, by their places. One in the column has to show the order."""
-    dates = {place: it for place, cell in cells.items() if (it := _DAY_OR_MONTH.match(cell))}
+    dates = {place: it for place, cell in cells.items() if (it := _DAY_OR_MONTH.search(cell))}
     day_first = next((at for at, it in dates.items() if int(it[1]) > 12), None)
     month_first = next((at for at, it in dates.items() if int(it[3]) > 12), None)
     fix = "save the column in the form 2026-12-01 08:00"
+    for place, it in dates.items():
+        if len(it[4]) < 4 and (it[2] == "-" or int(it[4]) < 10):
+            raise SpecError.at(place, f"in submit, {show(it.string)} may start with a year; {fix}")
     if day_first and month_first:
         raise SpecError.at(day_first, f"has the day first, and {month_first} the month; {fix}")
     for place, it in () if day_first or month_first else dates.items():
@@ -57,7 +60,7 @@ def moment(cell: str, day_first: bool) -> float:
             time = float(cell) if NUMBER.fullmatch(cell) else length(cell)
         else:
             # To dateutil, the sign in UTC+2 is POSIX's, which is the opposite.
-            text, swaps = re.sub(r"(UTC|GMT)(?=[-+])", "", cell), _DAY_OR_MONTH.match(cell)
+            text, swaps = re.sub(r"(UTC|GMT) *(?=[-+])", "", cell), _DAY_OR_MONTH.search(cell)
             when = parser.parse(
                 text, default=_NO_DATE, dayfirst=day_first and bool(swaps), tzinfos=_offset
             )
@@ -73,7 +76,7 @@ def moment(cell: str, day_first: bool) -> float:
 
 
 def _offset(name: str | None, offset: int | None) -> int:
-    if name and offset is None:  # A name such as CST stands for several zones.
+    if name not in (None, "UTC", "GMT"):  # A name such as CST stands for several zones.
         raise ValueError(name)
     return offset or 0
 

@@ -26,11 +26,13 @@ class _Event(msgspec.Struct):
     pool: str | None = None
     holder: str | None = None
     team: str | None = None
+    capacity: str | None = None
     waited: float | None = None
 
 
 class _History(msgspec.Struct):
     events: list[_Event]
+    open: list[_Event] = []
     until: float = 0.0
 
 
@@ -40,7 +42,7 @@ def jobs_in_history(text: str, path: Path) -> Iterator[Job]:
         history = msgspec.json.decode(text, type=_History)
     except (msgspec.DecodeError, RecursionError) as error:
         raise SpecError.at(str(path), f"is not the output of `history --json`: {error}") from None
-    events = [HistoryEvent(**msgspec.structs.asdict(it)) for it in history.events]
+    events = [HistoryEvent(**msgspec.structs.asdict(it)) for it in (*history.open, *history.events)]
     times = [it.time for it in events] or [0.0]
     start, end, held = min(times), max(history.until, *times), defaultdict(list)
     for span in (it for own in by_pool(events).values() for it in uses(own, start, end)):

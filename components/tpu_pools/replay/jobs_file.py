@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -28,8 +27,6 @@ _REQUIRED = ("submit", "duration", "slices")
 _COLUMNS = (*_REQUIRED, "set", "priority", "team")
 _A_MONDAY = datetime(2024, 1, 1, tzinfo=UTC).timestamp()
 """Where a trace in plain seconds starts. It matters only to schedules."""
-_STEPS = {"jobid": r"[0-9][-0-9_+]*\.\S+", "jobidraw": r"[0-9]+\.\S+", "jobname": "batch|extern"}
-"""How Slurm's `sacct` marks the rows that are steps of a job, by column."""
 _NOT_SECONDS = (
     ("submit", 40_000, 55_000, "a spreadsheet's date", "2026-12-01 08:00"),
     ("submit", 20_000_000, 21_000_000, "a date", "2026-12-01 08:00"),
@@ -80,7 +77,8 @@ def _from_table(text: str, path: Path, names: Mapping[str, str]) -> list[Job]:
         raise SpecError.at(str(path), f"has over {_MOST_CELLS:,} cells; keep the columns of jobs")
     separator, first, header = _header(text, path, names)
     at = {key: header.index(it) for key in _COLUMNS if (it := names.get(key, key)) in header}
-    steps = [(header.index(it), _STEPS[it]) for it in _STEPS if it in header][:1]
+    marks = ("jobid", "jobidraw", *["jobname"] * (separator == "|"))
+    at |= next(({it: header.index(it)} for it in marks if it in header), {})
     rows: dict[str, _Row] = {}
     # An empty row is added, which only an open quote can swallow.
     lines = islice(_rows(text.rstrip("\r\n") + "\n\n", separator), first, None)
@@ -92,11 +90,23 @@ def _from_table(text: str, path: Path, names: Mapping[str, str]) -> list[Job]:
         if any(cell for i, cell in enumerate(row) if i >= len(header) or not header[i]):
             fix = "name the column, or quote a cell's commas"
             raise SpecError.at(place, f"has a cell under no column; {fix}")
-        if any(row) and not any(re.fullmatch(mark, padded[i]) for i, mark in steps):
+        if any(row):
             rows[place] = {key: padded[i] for key, i in at.items() if padded[i]}
     if row:
         raise SpecError.at(place, "has an open quote; close it")
-    return _jobs(rows, decimal_comma=separator == ";")
+    return _jobs(dict(_without_steps(rows)), decimal_comma=separator == ";")
+
+
+def _without_steps(rows: Mapping[str, _Row]) -> Iterator[tuple[str, _Row]]:
+    """Slurm's `sacct` follows job 7 with rows for its steps, such as 7.batch and 7.0."""
+    ids = {place: it.get("jobid") or it.get("jobidraw", "") for place, it in rows.items()}
+    known = set(ids.values())
+    for place, row in rows.items():
+        if row.get("jobname") in ("batch", "extern"):
+            raise SpecError.at(place, "may be a step of a job; add the column JobID, which tells")
+        job, is_step, _ = ids[place].partition(".")
+        if not (is_step and job in known):
+            yield place, {key: cell for key, cell in row.items() if key in _COLUMNS}
 
 
 def _jobs(rows: Mapping[str, _Row], decimal_comma: bool) -> list[Job]:
@@ -145,10 +155,13 @@ def _header(text: str, path: Path, names: Mapping[str, str]) -> tuple[str, int, 
     ]
     if not rows:
         raise SpecError.at(str(path), "has no header; give the columns submit, duration and slices")
-    separator, number, row = max(
-        rows,
-        key=lambda it: (len({*map(str.lower, it[2])} & {*wanted.values()}), sum(map(bool, it[2]))),
-    )
+
+    def likeness(row: Sequence[str]) -> tuple[int, int]:
+        """Of rows that have all the names, the first is the header."""
+        found = len({*map(str.lower, row)} & {*wanted.values()})
+        return found, sum(map(bool, row)) * (found < len({*wanted.values()}))
+
+    separator, number, row = max(rows, key=lambda it: likeness(it[2]))
     header, place = [cell.lower() for cell in row], f"{path}, row {number}"
     if missing := [key for key, name in wanted.items() if name not in header]:
         found = clipped(", ".join(filter(None, row)), 400)

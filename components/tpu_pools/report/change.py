@@ -31,7 +31,10 @@ def change_of(old: FleetSpec, new: FleetSpec, plan: Plan, without_change: Plan) 
         slices = [it for each in plan.sets.values() for it in _in_the_end(fleet, each)]
         own = {key: replace(plan.budgets[key], price=it) for key, _, _, it in reserved(fleet)}
         everything = [*slices, *_existing(fleet, abandoned)]
-        in_all = _cost(everything, {**without_change.budgets, **own})
+        paid = {**without_change.budgets, **own}
+        for key, was in without_change.budgets.items():
+            paid[key] = max(paid[key], replace(was, price=paid[key].price), key=lambda it: it.paid)
+        in_all = _cost(everything, paid)
         return sum(it.chips for it in slices), _cost(slices, own), in_all
 
     chips, own, cost = after(new.model_copy(update={"prices": old.prices}))

@@ -1,9 +1,20 @@
-"""Events, in words."""
+"""Events, in words and as data."""
+
+from collections.abc import Iterable
 
 from tpu_pools.model.stored.ledger import HistoryEvent
 from tpu_pools.model.stored.pins import Bound
 from tpu_pools.model.stored.record import Record
+from tpu_pools.report.timeline import open_at
 from tpu_pools.spec.values import clipped
+
+
+def as_data(
+    events: Iterable[HistoryEvent], earlier: Iterable[HistoryEvent], since: float, until: float
+) -> dict[str, object]:
+    """For `history --json`. A replay needs the jobs that were running at its start as well."""
+    running = [it._asdict() for it in open_at(earlier, since)]
+    return {"events": [it._asdict() for it in events], "open": running, "until": until}
 
 
 def event_line(event: HistoryEvent) -> str:

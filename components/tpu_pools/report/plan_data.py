@@ -28,6 +28,8 @@ class Totals:
     chips_after: int = 0
     cost_before: float = 0.0
     cost_after: float = 0.0
+    repricing: float = 0.0
+    """What new `prices` add to `cost_after`."""
 
     @property
     def chips_change(self) -> int:
@@ -46,9 +48,7 @@ class Change(Totals):
     """Costs count all of a reservation, used or not."""
 
     bills_on: float = 0.0
-    """The part of `cost_after` for abandoned pools and reservations that the fleet gives up."""
-    repricing: float = 0.0
-    """What new `prices` add to `cost_after`."""
+    """The part of `cost_after` for abandoned pools, and reserved chips that the fleet gives up."""
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,12 @@ def review_of(old: FleetSpec | None, new: FleetSpec, plan: Plan, without_change:
     """`without_change` is the plan for `old`, which is None for a new fleet."""
     prices = (old or new).prices
     (chips, cost), (new_chips, new_cost) = _worst(old, prices), _worst(new, prices)
+    repricing = round(_worst(new, new.prices)[1] - new_cost, 2)
     return Review(
         fleets=(new.fleet,),
         actions=tuple(actions_of(plan, without_change)),
         change=change_of(old or new, new, plan, without_change),
-        worst_case=Totals(chips, new_chips, cost, new_cost),
+        worst_case=Totals(chips, new_chips, cost, new_cost, repricing),
         settings=tuple(_settings("", old.to_wire() if old else {}, new.to_wire())),
     )
 
@@ -29,14 +30,14 @@ def review_of(old: FleetSpec | None, new: FleetSpec, plan: Plan, without_change:
 def describe(plan: Plan, without_change: Plan, review: Review) -> list[str]:
     """The lines of a preview; none if there is nothing to do or to say."""
     lines = describe_sets(plan, without_change)
-    if lines or review.change.repricing or _moves(review.change) or _moves(review.worst_case):
+    if lines or _moves(review.change) or _moves(review.worst_case):
         lines += (totals_line(*it) for it in totals(review))
         lines.append(f"Prices are the stack's own, or list prices of {PRICES_AS_OF}.")
     return [*lines, *(f"warning: {words(warning)}" for warning in plan.warnings)]
 
 
 def _moves(it: Totals) -> bool:
-    return bool(it.chips_change or it.cost_change)
+    return bool(it.chips_change or it.cost_change or it.repricing)
 
 
 def totals(review: Review) -> Iterator[tuple[str, Totals | float]]:
@@ -47,6 +48,8 @@ def totals(review: Review) -> Iterator[tuple[str, Totals | float]]:
     if review.change.repricing:
         yield "The new `prices`, left out here, add", review.change.repricing
     yield "At worst", review.worst_case
+    if review.worst_case.repricing:
+        yield "The new `prices`, left out here, add", review.worst_case.repricing
 
 
 def totals_line(label: str, it: Totals | float) -> str:

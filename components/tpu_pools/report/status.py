@@ -115,12 +115,6 @@ class SetStatus:
     pending: Sequence[PendingJob] = ()
     """The oldest first."""
 
-    @property
-    def waits(self) -> dict[str, float]:
-        """How long each job has waited, whether it asks for a lease or has pending pods."""
-        asks = {it.holder: it.age for it in self.requests if it.waiting}
-        return {f"pods {it.name}": it.age for it in self.pending} | asks
-
 
 @dataclass(frozen=True, kw_only=True)
 class ReservationStatus:

@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tpu_pools.model.stored.entry import ENDS, FINISHED, LEASED, STARTED
+from tpu_pools.model.stored.entry import ENDS, FINISHED, LEASED, SCALED_DOWN, STARTED
 from tpu_pools.model.stored.ledger import HistoryEvent
 
-_BEGINS, _GONE = (LEASED, STARTED), ("deleted", "vanished", "abandoned")
-_BEFORE_IT_RUNS = ("created", "ready", "adopted", "failed")
 SPOT_PREEMPTED = "spot-preempted"
+_BEGINS, _ENDS = (LEASED, STARTED), (*ENDS, FINISHED)
+_GONE = ("deleted", "vanished", "abandoned")
+_DOWN = (*_GONE, SPOT_PREEMPTED, SCALED_DOWN)
+_Users = dict[str | None, HistoryEvent]
 
 
 class Span(NamedTuple):
@@ -32,11 +34,11 @@ def by_pool(events: Iterable[HistoryEvent]) -> dict[str, list[HistoryEvent]]:
 
 def lives(events: Sequence[HistoryEvent], start: float, end: float) -> Iterator[Span]:
     """When one slice had its hosts. History may begin in the middle of that."""
-    up = None if events[0].kind in _BEFORE_IT_RUNS else events[0]._replace(time=start)
+    up = events[0]._replace(time=start) if _was_up(events[0]) else None
     for event in events:
-        if up is None and event.kind in ("ready", "adopted", *_BEGINS):
+        if up is None and _is_up(event):
             up = event
-        elif up and event.kind in (*_GONE, SPOT_PREEMPTED):
+        elif up and event.kind in _DOWN:
             yield Span(up.time, event.time, up, event.kind)
             up = None
     if up:
@@ -44,29 +46,57 @@ def lives(events: Sequence[HistoryEvent], start: float, end: float) -> Iterator[
 
 
 def uses(events: Sequence[HistoryEvent], start: float, end: float) -> Iterator[Span]:
-    """Whose one slice was. Where jobs share it, that is the lease's, or else the oldest job's."""
-    users: dict[str | None, HistoryEvent] = {}
+    """Whose one slice was while it had its hosts: the lease's, or else the oldest job's."""
+    users: _Users = {}
     seen: set[str | None] = set()
-    for event in (it for it in events if it.kind in (*_BEGINS, *ENDS, FINISHED)):
-        if event.holder not in seen and event.kind not in _BEGINS:  # It began before the history.
+    for event in (it for it in events if it.kind in (*_BEGINS, *_ENDS)):
+        if event.holder not in seen and event.kind in _ENDS:  # It began before the history.
             users[event.holder] = event._replace(time=start, waited=None)
         seen.add(event.holder)
-    since = start
+    since, is_up = start, _was_up(events[0])
+    user = _first(users) if is_up else None
     for event in events:
-        before = _first(users.values())
-        if event.kind in _BEGINS:
-            users.setdefault(event.holder, event)
-        elif event.kind in (*ENDS, FINISHED):
-            users.pop(event.holder, None)
-        elif event.kind in _GONE:
-            users.clear()
-        if _first(users.values()) is not before:
-            if before:
-                yield Span(since, event.time, before, event.kind)
-            since = event.time
-    if last := _first(users.values()):
-        yield Span(since, end, last)
+        _follow(users, event)
+        is_up = _is_up(event) or (is_up and event.kind not in _DOWN)
+        if (following := _first(users) if is_up else None) is not user:
+            if user:
+                yield Span(since, event.time, user, event.kind)
+            since, user = event.time, following
+    if user:
+        yield Span(since, end, user)
 
 
-def _first(users: Iterable[HistoryEvent]) -> HistoryEvent | None:
-    return min(users, key=lambda it: it.kind in (STARTED, FINISHED), default=None)
+def open_at(events: Iterable[HistoryEvent], at: float) -> Iterator[HistoryEvent]:
+    """For each job that was running then, the event that began it, moved to that time."""
+    for own in by_pool(it for it in events if it.time < at).values():
+        users: _Users = {}
+        for event in own:
+            _follow(users, event)
+        if any(it.ended_by is None for it in lives(own, own[0].time, at)):
+            yield own[-1]._replace(time=at, kind="ready", holder=None, team=None, waited=None)
+            yield from (it._replace(time=at, waited=None) for it in users.values())
+
+
+def _was_up(first: HistoryEvent) -> bool:
+    return first.kind not in ("created", "ready", "adopted", "failed") and not _awaits_nodes(first)
+
+
+def _is_up(event: HistoryEvent) -> bool:
+    return event.kind in ("ready", "adopted", *_BEGINS) and not _awaits_nodes(event)
+
+
+def _awaits_nodes(event: HistoryEvent) -> bool:
+    return event.capacity == "flex-start" and event.kind in (LEASED, "adopted")
+
+
+def _follow(users: _Users, event: HistoryEvent) -> None:
+    if event.kind in _BEGINS:
+        users.setdefault(event.holder, event)
+    elif event.kind in _ENDS:
+        users.pop(event.holder, None)
+    elif event.kind in _GONE:
+        users.clear()
+
+
+def _first(users: _Users) -> HistoryEvent | None:
+    return min(users.values(), key=lambda it: it.kind in (STARTED, FINISHED), default=None)

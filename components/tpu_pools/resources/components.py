@@ -34,7 +34,7 @@ class _Declaring(Component):
 
 
 async def _announce(config: Config) -> None:
-    side_channel.log(declared=await resolved(config))
+    side_channel.declare(await resolved(config))
 
 
 class TpuNodePoolSet(_Declaring):

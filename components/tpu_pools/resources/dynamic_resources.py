@@ -6,9 +6,11 @@ import pulumi
 from pulumi import dynamic
 
 from tpu_pools.resources import google_config
+from tpu_pools.resources.outputs import secret_paths
 from tpu_pools.resources.own_state import running_stack
-from tpu_pools.resources.props import SIGN_IN, STACK
+from tpu_pools.resources.props import SECRETS, SIGN_IN, STACK
 from tpu_pools.resources.providers import BatchProvider, OwnerProvider
+from tpu_pools.spec.deferred import has_unknowns
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.names import PULUMI_MODULE
 
@@ -27,7 +29,9 @@ class Batch(dynamic.Resource, module=PULUMI_MODULE, name="Batch"):
     def __init__(
         self, name: str, spec: FleetSpec, owner: Owner, opts: pulumi.ResourceOptions
     ) -> None:
-        props = {"fleet": spec.to_wire(), "token": owner.token, "sets": None}
+        props: dict[str, Any] = {"fleet": spec.to_wire(), "token": owner.token, "sets": None}
+        if has_unknowns(props["fleet"]):
+            props[SECRETS] = secret_paths(props["fleet"])
         super().__init__(BatchProvider(), name, props | _context(), opts)
 
 

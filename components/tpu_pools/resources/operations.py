@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from tpu_pools.errors import CloudError, ClusterNotFound, FleetError
 from tpu_pools.gke.auth import stack_credentials
 from tpu_pools.gke.reading import Json
@@ -21,7 +23,7 @@ from tpu_pools.report.reasons import words
 from tpu_pools.resources import google_config, host, own_state, side_channel
 from tpu_pools.resources.overrides import Overrides
 from tpu_pools.resources.progress import Progress
-from tpu_pools.resources.props import SIGN_IN, STACK, Props
+from tpu_pools.resources.props import SIGN_IN, STACK, Props, without_secrets
 from tpu_pools.spec.deferred import has_unknowns
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.names import by_number
@@ -39,7 +41,7 @@ class _Checked:
 _checked: dict[str, _Checked] = {}
 
 
-def check(fleet: Props, token: str | None, props: Props) -> None:
+def check(fleet: Props, token: str | None, props: Props, olds: Props) -> None:
     """Print the plan. This runs before the policies do, so it must not write."""
     if side_channel.wants_declarations():
         return
@@ -60,10 +62,12 @@ def check(fleet: Props, token: str | None, props: Props) -> None:
 
     checked = _checked[_key(spec)] = asyncio.run(look())
     seen = checked.preview
-    host.say("", review=seen.review)
+    # It ends up in a pull request. A fleet's name is no secret, since it is its Owner's ID.
+    review = without_secrets(msgspec.to_builtins(seen.review), props, olds)
+    host.say("", review=review | {"fleets": seen.review.fleets})
     if seen.lines:
         host.say(f"Plan for fleet {spec.fleet}:")
-    for line in seen.lines:
+    for line in without_secrets(seen.lines, props, olds):
         host.say(f"  {line}")
 
 

@@ -1,5 +1,6 @@
 """Reading plain data that has Outputs in it, with UNKNOWN for each value that cannot be had."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pulumi
@@ -22,3 +23,16 @@ async def resolved(wire: object) -> Any:
     if isinstance(wire, list):
         return [await resolved(value) for value in wire]
     return wire
+
+
+async def secret_paths(wire: object, path: Sequence[str | int] = ()) -> list[list[str | int]]:
+    if isinstance(wire, pulumi.Output):
+        return [list(path)] if await wire.is_secret() else []
+    parts = (
+        wire.items()
+        if isinstance(wire, dict)
+        else enumerate(wire)
+        if isinstance(wire, list)
+        else ()
+    )
+    return [it for key, part in parts for it in await secret_paths(part, (*path, key))]

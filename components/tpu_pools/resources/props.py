@@ -1,5 +1,7 @@
 """Resource properties as a provider receives them."""
 
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import pulumi
@@ -11,6 +13,26 @@ Props = dict[str, Any]
 
 STACK, SIGN_IN = "stack", "signInAsStack"
 """Both name the stack. The second is there only if its config says whom to sign in as."""
+SECRETS = "secretPaths"
+"""Where a Batch's fleet has secrets, which a provider gets unmarked."""
+
+
+def without_secrets(data: Any, *batches: Props) -> Any:
+    """Plain data, with each secret of these Batches masked in its text."""
+    found = (
+        reduce(getitem, path, plain(it["fleet"]))
+        for it in batches
+        for path in plain(it.get(SECRETS, []))
+    )
+    secrets = sorted(filter(None, map(str, found)), key=len, reverse=True)
+
+    def mask(container: Any, key: Any) -> Any:
+        value = container[key]
+        for secret in secrets if isinstance(value, str) else ():
+            value = value.replace(secret, "[secret]")
+        return value
+
+    return plain_data(data, mask) if secrets else data
 
 
 def plain(value: Any) -> Any:

@@ -79,7 +79,7 @@ class BatchProvider(_Provider):
 
         token = plain(_news.get("token"))
         known = None if has_unknowns(token) else token
-        operations.check(plain(_news["fleet"]), known, _news)
+        operations.check(plain(_news["fleet"]), known, _news, _olds)
         return dynamic.CheckResult(_news, [])
 
     @host.call

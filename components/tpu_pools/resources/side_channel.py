@@ -3,14 +3,15 @@
 import base64
 import json
 import os
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 VARIABLE = "TPU_POOLS_DATA"
 """Set by the `FleetStack` that runs the engine. Without it, no such line is printed."""
-DECLARATIONS = "declarations"
-"""As its value: the program is run only to learn which fleets it declares."""
+DECLARATIONS = "TPU_POOLS_DECLARATIONS"
+"""If set, the program is run only to list its fleets in this file. They may hold secrets."""
 MARK = "::tpu-pools::"
 
 
@@ -19,7 +20,12 @@ def is_open() -> bool:
 
 
 def wants_declarations() -> bool:
-    return os.environ.get(VARIABLE) == DECLARATIONS
+    return DECLARATIONS in os.environ
+
+
+def declare(config: object) -> None:
+    with Path(os.environ[DECLARATIONS]).open("a") as file:
+        print(json.dumps(config), file=file)
 
 
 def line_for(data: dict[str, Any]) -> str | None:

@@ -9,6 +9,8 @@ LEASED, DROPPED = "leased", "dropped"
 """`DROPPED` stands for entries that did not fit a Lease of format 1."""
 STARTED, FINISHED = "started", "finished"
 """Of a job's pods on a slice that is not leased. These are events, and never entries."""
+SCALED_DOWN = "scaled-down"
+"""Likewise, of a flex-start pool whose nodes GKE has taken back."""
 WRITER = ""
 """As an actor: whoever writes the Lease. The store fills in the name."""
 

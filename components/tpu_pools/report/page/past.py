@@ -117,8 +117,14 @@ class Past:
     @property
     def last_day(self) -> Counter[str]:
         """How many incidents there were of each kind."""
-        recent = self.end - DAY
-        return Counter(it.kind for it in self.incidents for e in it.events if e.time >= recent)
+        recent = (it for it in self.events if it.time >= self.end - DAY)
+        return Counter(filter(None, map(_incident, recent)))
+
+    @cached_property
+    def counted_from(self) -> float:
+        """Events of format 1 do not give a slice's chips, so sums begin after the last of those."""
+        ends = (it.end for it in self.used if it.ended_by and not it.first.capacity)
+        return min(max(ends, default=self.start), self.end - 1)
 
     @cached_property
     def waits(self) -> dict[str, list[float]]:
@@ -164,11 +170,12 @@ class Past:
         return sum((it.end - it.start) * (it.first.chips or 0) for it in spans) / _HOUR
 
     def _days(self, spans: Sequence[Span]) -> Iterator[Day]:
-        first = math.floor(self.start / DAY) + 1
-        edges = [self.start, *range(first * DAY, math.ceil(self.end), DAY), self.end]
+        first = math.floor(self.counted_from / DAY) + 1
+        edges = [self.counted_from, *range(first * DAY, math.ceil(self.end), DAY), self.end]
         by_day = defaultdict(list)
         for (at, chips), (until, _) in pairwise(levels(spans, edges)):
-            by_day[at // DAY].append((chips, until - at))
+            if at >= edges[0]:
+                by_day[at // DAY].append((chips, until - at))
         for start, end in pairwise(edges):
             parts = by_day[start // DAY]
             mean = sum(chips * seconds for chips, seconds in parts) / (end - start)
