@@ -197,7 +197,7 @@ async def test_a_preview_mentions_the_surge_and_ends_at_the_same_size(stage):
     surging = await stage.preview(sets(3, NEW, **CREATE_FIRST))
     assert "surge" not in "\n".join(plain.lines).lower()
     assert "surge" in "\n".join(surging.lines).lower()
-    assert surging.change == plain.change
+    assert surging.review.change == plain.review.change
 
 
 @staged

@@ -63,7 +63,7 @@ def test_the_copy_of_a_stack_has_its_sets_and_reaches_only_the_sandbox(tmp_path)
 
 def test_the_copy_keeps_text_that_pulumi_would_read_as_a_number(tmp_path):
     real = Trial.of("dev", ROOT)
-    real.file.config["sets"] = {"a": specs.fixed(1, labels={"run": "1e3"})}
+    real.config["sets"] = {"a": specs.fixed(1, labels={"run": "1e3"})}
     real.write_copy(tmp_path, real.file.config["cluster"])
     assert Trial.of("dev", tmp_path).fleet.sets["a"].labels == {"run": "1e3"}
 

@@ -250,7 +250,7 @@ async def test_more_slices_than_one_call_takes_come_in_further_rounds(stage, mon
 @staged
 async def test_previews_status_why_and_usage_count_slices(stage):
     preview = await stage.preview({"a": sharing(fixed(6), 4)})
-    assert preview.lines[:4] == [
+    assert preview.lines[:6] == [
         "a (v6e-4): 0 → 6 slices; fixed 6",
         f"  create {A0}, {A1} on on-demand/us-east5-b, empty",
         f"  create 6 slices on on-demand/us-east5-b, in {A0}, {A1}",
