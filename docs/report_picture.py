@@ -51,4 +51,5 @@ if __name__ == "__main__":
         flags += " no-sandbox" * (os.geteuid() == 0)
         picture = Path(__file__).resolve().with_name("report.png")
         words = [*(f"--{it}" for it in flags.split()), f"--user-data-dir={scratch}/profile"]
+        words.append("--host-resolver-rules=MAP * ~NOTFOUND")  # Chromium calls home otherwise.
         subprocess.run(["chromium", *words, f"--screenshot={picture}", html], check=True)

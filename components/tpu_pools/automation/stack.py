@@ -6,7 +6,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any, Literal
@@ -24,7 +24,7 @@ from tpu_pools.automation.transcript import Transcript
 from tpu_pools.client import arguments
 from tpu_pools.client.arguments import Duration
 from tpu_pools.client.sync_client import FleetClient
-from tpu_pools.errors import FleetError, SpecError, TpuPoolsError
+from tpu_pools.errors import ClusterNotFound, FleetError, SpecError, TpuPoolsError
 from tpu_pools.gke.auth import stack_credentials
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.preview import preview_of_destroy
@@ -171,7 +171,9 @@ class FleetStack(ABC):
             if owner["fleet"] not in staying.fleets:
                 # The caller's thread may have a running loop.
                 with self._project() as files, ThreadPoolExecutor(1) as thread:
-                    thread.submit(asyncio.run, look(owner)).result()
+                    looking = thread.submit(asyncio.run, look(owner))
+                with suppress(ClusterNotFound):
+                    looking.result()
 
     def _config_file(self, project: ProjectFiles, stack: auto.Stack) -> str | None:
         return project.config_file

@@ -101,9 +101,8 @@ class Monitor(Collector):
         status = status_of(this.snapshot, this.plan) if this.snapshot.record else None
         # A pod that was gated is older than its wait for a set, which began since the last round.
         before, earliest = self._waiting, self._status.time if self._status else 0.0
-        self._waiting = {
-            key: before.get(key, max(since, earliest)) for key, since in _waits(status)
-        }
+        waits = _waits(status) if status else ()
+        self._waiting = {key: before.get(key, max(since, earliest)) for key, since in waits}
         for key in before.keys() - self._waiting.keys():
             self._waits.labels(key[0]).observe(this.plan.now - before[key])
         if (last := self._status) and 0 < (span := this.plan.now - last.time) < _UNHEALTHY_AFTER:
@@ -197,10 +196,9 @@ def serving(monitor: Monitor, host: str, port: int) -> Iterator[int]:
             server.shutdown()
 
 
-def _waits(status: FleetStatus | None) -> Iterator[tuple[tuple[str, str], float]]:
+def _waits(status: FleetStatus) -> Iterator[tuple[tuple[str, str], float]]:
     """Each job that asks for a lease or has pending pods, with its set, and since when."""
-    for name, each in status.sets.items() if status else ():
-        assert status
+    for name, each in status.sets.items():
         yield from (((name, f"pods {it.name}"), status.time - it.age) for it in each.pending)
         yield from (((name, it.holder), status.time - it.age) for it in each.requests if it.waiting)
 
