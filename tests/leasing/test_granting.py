@@ -330,3 +330,19 @@ async def test_a_wait_that_is_cancelled_just_as_news_comes_still_ends(stage, tur
     waiting.cancel()
     await sleep(1)
     assert waiting.cancelled()
+
+
+@staged
+async def test_a_round_that_is_ahead_of_the_pass_buys_nothing_that_a_release_frees(stage):
+    await stage.up({"a": demand(1, 2)})
+    provisioner = stage.process("autoscaler").provisioner
+    provisioner.granting._is_autoscaler = True
+    first = ensure_future(job(stage).acquire("a", holder="first"))
+    await sleep(1)
+    await provisioner.granting._pass(None)
+    ends = [(await first).release(), job(stage).acquire("a", holder="second")]
+    both = gather(*map(ensure_future, ends))
+    await sleep(1)
+    await provisioner.round()
+    assert stage.sent() == [POOL]
+    assert (await both)[1].pools == [POOL]

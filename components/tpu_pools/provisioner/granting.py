@@ -92,6 +92,12 @@ class Granting:
 
     async def tend(self, snapshot: Snapshot | None = None) -> bool:
         """Passes until nothing is left, unless an autoscaler grants. False if none was needed."""
+        due = revisions(snapshot) if self._is_autoscaler and snapshot else ()
+        if any(not it.lease.use.hold for it in due):
+            # The round would buy for waiters whom the slices of an ended hold are about to serve.
+            with suppress(Unavailable):
+                await self._pass(None)
+            return True
         passes = setbacks = 0
         with suppress(Unavailable):
             while not self._is_autoscaler and passes < _MOST_PASSES and setbacks < _MOST_SETBACKS:
