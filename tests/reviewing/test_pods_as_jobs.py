@@ -20,10 +20,13 @@ from tests.support.kueue import ON, Job
 from tests.support.specs import ZONE, demand, fixed, name
 from tests.support.stage import staged, until
 from tests.support.statuses import screen
+from tpu_pools.accounting.catching_up import CatchUp
+from tpu_pools.accounting.sight import Sight
 from tpu_pools.cli.usage import _write_csv
 from tpu_pools.client.monitor import Monitor
 from tpu_pools.errors import Unavailable
 from tpu_pools.gke.api import Gke
+from tpu_pools.model.stored.ledger import Ledger
 from tpu_pools.replay.cloud import Timings
 from tpu_pools.replay.jobs_file import read_jobs
 from tpu_pools.replay.run import replay
@@ -362,3 +365,12 @@ async def test_while_compute_fails_its_last_word_on_a_reservation_stands(stage, 
     monkeypatch.setattr(Gke, "reservation", failing)
     await sleep(3000)
     assert await used(stage) == {"(idle)": 8}
+
+
+@staged
+async def test_a_pod_starts_at_once_though_the_ledger_is_ahead_of_the_clock(stage):
+    await stage.up({"a": fixed(1)})
+    place(stage, "train", POOL, 0, "research")
+    seen = await stage.process("autoscaler").provisioner.snapshot()
+    news = CatchUp.of(Ledger(at=seen.now + 0.5), Sight.of(seen))
+    assert [it.holder for it in news.events if it.kind == "started"] == ["research/train"]

@@ -16,7 +16,7 @@ from tpu_pools.model.stored.pool_lease import PoolLease, State
 from tpu_pools.model.views import PoolView
 from tpu_pools.spec.prices import chip_price
 
-_LONGEST_LAG = 60.0
+_LONGEST_LAG, _CLOCK_ERROR = 60.0, 1.0
 _BY_HAND = "it was deleted outside tpu-pools"
 
 
@@ -118,7 +118,8 @@ class Trail:
             (use.start for use in self.uses if use.start > self.start), default=math.inf
         )
         for name, job in known.items():
-            left = sum(self._chips_of(it) for it in jobs.get(name, ()) if it.started <= self.start)
+            seen = (it for it in jobs.get(name, ()) if it.started <= self.start + _CLOCK_ERROR)
+            left = sum(map(self._chips_of, seen))
             if left < job.chips:  # The other pods have been deleted.
                 end = min(sight.emptied.get((self.name, name), sight.now), following)
                 self.uses.append(Use(self.start, end, job.team, False, job.chips - left))
@@ -131,15 +132,16 @@ class Trail:
     def _follow_job(self, name: str, job: PodJob | None, pods: Sequence[Pod]) -> PodJob | None:
         """None unless it runs. Under a lease, the lease's own events stand for it."""
         end = max(map(self._end_of, pods), default=self.gone.get(name, self.start))
+        running = [it for it in pods if it.finished is None or it.finished > self.sight.now]
         if job is None:
-            if self.state.holder or end <= self._held_since:
+            if self.state.holder or not (running or end > self._held_since):
                 return None
             last = max(pods, key=lambda pod: pod.started)
             began = min(max(min(pod.started for pod in pods), self._held_since), end)
             job = PodJob(name, self.sight.fleet.team_of(last.namespace), 0)
             waited = last.waited if began - last.started < _LONGEST_LAG else None
             self._tell(Entry(0, began, kinds.STARTED, None, name, job.team), waited)
-        if running := [it for it in pods if it.finished is None or it.finished > self.sight.now]:
+        if running:
             return job._replace(chips=sum(map(self._chips_of, running)))
         if name:  # A ledger of format 1 does not name its jobs.
             self._tell(Entry(0, end, kinds.FINISHED, None, name, job.team))
