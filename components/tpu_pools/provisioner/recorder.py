@@ -14,12 +14,13 @@ from tpu_pools.kube.api import Conflict
 from tpu_pools.kube.archive import Archive
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.kube.swapping import swapping
+from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.ledger import HistoryEvent
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.provisioner.announcer import Announcer
 
 log = logging.getLogger("tpu_pools")
-_LONGEST_TRY, _AFTER_FAILURE = 5.0, 60.0
+_LONGEST_TRY, _AFTER_FAILURE, _LONGEST_MEMORY = 5.0, 60.0, 20.0
 
 
 class Recorder:
@@ -59,6 +60,15 @@ class Recorder:
                 for heartbeat in news.sight.cluster.heartbeats:
                     if not heartbeat.is_live(news.sight.now):
                         await self._store.remove(heartbeat)
+
+    async def record_endings(self, snapshot: Snapshot) -> None:
+        """Without the turn, which a crashed process can keep for a minute.
+
+        Deleted pods leave no trace, so when they went would be lost with this process.
+        """
+        is_overdue = any(at + _LONGEST_MEMORY < snapshot.now for at in self._emptied.values())
+        if is_overdue and not self.is_failing and (news := await self.pending(Sight.of(snapshot))):
+            await self.record(news, lambda: self._store.clock.now() < snapshot.now + _LONGEST_TRY)
 
     async def note(
         self, kind: str, set_name: str | None, reason: str | None, lease: PoolLease | None = None

@@ -120,6 +120,8 @@ class Provisioner:
                         await Executor(store, turn, this.results).run(snapshot, this.plan)
             except Unavailable as error:
                 this.results.setbacks.append(error)
+                if news:
+                    await recorder.record_endings(snapshot)
             finally:
                 _log(this.results)
             if failures := list(_failures(this)):
