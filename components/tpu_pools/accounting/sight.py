@@ -43,8 +43,9 @@ class Sight:
         return replace(sight, pools=cluster.pools, views=views, reserved=rates)
 
 
-def capacity_of(budget: str) -> str:
-    return f"reservation/{budget.rpartition('/')[2]}"
+def capacity_of(budget: str | None, kind: str = "") -> str:
+    """As usage names it: the reservation, or else the kind of capacity."""
+    return f"reservation/{budget.rpartition('/')[2]}" if budget else kind
 
 
 def unwatched(heartbeats: Iterable[Heartbeat], start: float, end: float) -> list[Span]:

@@ -232,7 +232,7 @@ class Trail:
         if shape is None:
             return None
         price = chip_price(shape, kind, lease.facts.zone, fleet.prices)
-        capacity = capacity_of(budget) if budget else kind
+        capacity = capacity_of(budget, kind)
         return Rate(capacity, lease.facts.chips, price, budget, shape.generation)
 
     def _stop_billing(self) -> None:

@@ -65,7 +65,7 @@ def next_fleet(
 async def _look(settings: FleetSpec) -> tuple[Record | None, set[str]]:
     """The record, or else the sets that have pools all the same."""
     async with Cloud(settings.fleet, settings.cluster) as cloud:
-        if record := (await (await cloud.store()).documents()).record:
+        if record := await cloud.record():
             return record, set()
         pools = await cloud.gke.pools(lambda _: False)
         return None, {name for pool in pools.values() if (name := pool.set_in(settings.fleet))}

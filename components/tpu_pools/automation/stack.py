@@ -162,7 +162,7 @@ class FleetStack(ABC):
             cluster = _anchored(spec.cluster, files.work_dir)
             credentials = stack_credentials(self._google_config(), cluster)
             async with Cloud(spec.fleet, cluster, credentials) as cloud:
-                if (await (await cloud.store()).documents()).record:
+                if await cloud.record():
                     seen = await preview_of_destroy(cloud)
                     transcript.add_plan(spec.fleet, seen.lines, seen.review)
 

@@ -65,12 +65,12 @@ class Transcript:
         )
 
     def refusal(self) -> PolicyViolation | None:
-        result = self.result(with_sets=False)
-        refused = [(it.rule, it.message) for it in result.violations if it.level != "advisory"]
+        violations = combined(self.reviews).violations
+        refused = [(it.rule, it.message) for it in violations if it.level != "advisory"]
         if not refused:
             return None
         error = refusing(refused)
-        error.result = result
+        error.result = self.result(with_sets=False)
         return error
 
     def error(self, command: str, stderr: str) -> TpuPoolsError:

@@ -11,15 +11,14 @@ from rich.text import Text
 
 from tpu_pools.cli.fleet_options import FleetOptions, shared_options
 from tpu_pools.cli.output import AsJson, console, inert, print_json, say
+from tpu_pools.model.stored.entry import BAD_NEWS
 
 if TYPE_CHECKING:
     from tpu_pools.model.stored.ledger import HistoryEvent
 
 _SHOWN = 200
 _PIPED_WIDTH, _SHORTEST_REASON, _LONGEST_REASON = 400, 16, 100
-_STYLES = dict.fromkeys(
-    ("failed", "vanished", "expired", "evicted", "preempted", "spot-preempted"), "bold red"
-) | {
+_STYLES = dict.fromkeys(BAD_NEWS, "bold red") | {
     "created": "cyan",
     "ready": "green",
     "deleted": "blue",

@@ -45,9 +45,9 @@ def print_json(value: object, *, indent: int | None = 2) -> None:
 
 
 def age(seconds: float) -> str:
-    from tpu_pools.spec.durations import format_duration
+    from tpu_pools.spec.durations import roughly
 
-    return format_duration(round(seconds) if seconds < 600 else seconds // 60 * 60)
+    return roughly(seconds)
 
 
 def amount(number: float) -> str:

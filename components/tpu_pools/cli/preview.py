@@ -45,8 +45,9 @@ def preview(
     else:
         say("\n".join([*(lines or ["No pool changes."]), *(f"warning: {it}" for it in warnings)]))
     if refusals:
-        found = (f"  {it.rule}: {it.message}" for it in refusals)
-        complain("\n".join(["the policies refuse this change:", *found]))
+        from tpu_pools.resources.policy_check import refusing
+
+        complain(str(refusing([(it.rule, it.message) for it in refusals])))
         raise typer.Exit(_REFUSED)
     if fail_on_delete and (doomed := sum(it.deletes for it in review.actions)):
         complain(f"this change deletes {counted(doomed)}")

@@ -12,6 +12,7 @@ from tpu_pools.kube.formats import POOL_PREFIX
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.plan import Plan
 from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.model.stored.entry import BAD_NEWS
 from tpu_pools.model.stored.ledger import HistoryEvent
 from tpu_pools.model.stored.record import Record
 from tpu_pools.report.history import event_line
@@ -20,7 +21,6 @@ from tpu_pools.report.why import Explainer
 log = logging.getLogger("tpu_pools")
 _MOST_AT_ONCE, _LONGEST_TRY = 50, 2.0
 _EVENT_LIFETIME = 3600
-_BAD_NEWS = ("failed", "vanished", "expired", "evicted", "preempted", "spot-preempted")
 
 
 class Announcer:
@@ -35,7 +35,7 @@ class Announcer:
         namespace = self._store.namespace
         for it in events:
             kind, name = ("Lease", POOL_PREFIX + it.pool) if it.pool else ("ConfigMap", Record.KIND)
-            words, is_bad = event_line(it), it.kind in _BAD_NEWS
+            words, is_bad = event_line(it), it.kind in BAD_NEWS
             self._waiting.append(
                 KubeEvent(kind, namespace, name, "", it.kind, words, is_bad, repr(it.key))
             )

@@ -17,6 +17,7 @@ from tpu_pools.gke.wire import GoogleWire, Wire
 from tpu_pools.kube.api import KubeApi
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.kube.transport import HttpTransport, Transport
+from tpu_pools.model.stored.record import Record
 from tpu_pools.spec.body import ClusterTraits
 from tpu_pools.spec.cluster import Cluster
 from tpu_pools.spec.fleet import FleetSpec
@@ -49,6 +50,9 @@ class Cloud:
         self._versions: tuple[object, tuple[str, ...]] = None, ()
         """GKE's valid versions, with what they were read for."""
         self._connecting = asyncio.Lock()
+
+    async def record(self) -> Record | None:
+        return (await (await self.store()).documents()).record
 
     async def store(self) -> FleetStore:
         """Never from an ambient KUBECONFIG: the wrong cluster would show every pool as idle."""

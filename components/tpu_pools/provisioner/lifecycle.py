@@ -96,7 +96,7 @@ async def recall(run: Run, spec: FleetSpec, token: str) -> None:
 
     async def is_behind() -> bool:
         await run.provisioner.cloud.traits()
-        record = (await (await run.provisioner.cloud.store()).documents()).record
+        record = await run.provisioner.cloud.record()
         if record is None or record.token != token or record.closing:
             return False
         snapshot = (

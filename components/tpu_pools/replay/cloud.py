@@ -41,7 +41,7 @@ class ModelCloud:
         self.creates = 0
         self.events: list[HistoryEvent] = []
         self._capacities = {
-            (name, it.key): capacity_of(it.budget) if it.budget else it.type
+            (name, it.key): capacity_of(it.budget, it.type)
             for name in fleet.sets
             for it in fleet.offers(name)
         }

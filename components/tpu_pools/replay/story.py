@@ -22,7 +22,7 @@ def as_past(fleet: FleetSpec, outcome: Outcome) -> Past:
         sizes[capacity_of(key)] += offer.chips or 0
     past = Past(title=title, start=start, end=end, events=events, sizes=+sizes, costs=())
     prices = {
-        (name, capacity_of(it.budget) if it.budget else it.type): chip_price(
+        (name, capacity_of(it.budget, it.type)): chip_price(
             spec.shape, it.type, it.zone, fleet.prices
         )
         for name, spec in fleet.sets.items()

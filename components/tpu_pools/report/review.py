@@ -67,10 +67,11 @@ def _dollars(amount: float) -> str:
 
 
 def _worst(fleet: FleetSpec | None, prices: Prices) -> tuple[int, float]:
+    if fleet is None:
+        return 0, 0.0
     parts = [
         at_worst(spec.shape, widest_bounds(spec)[1], fleet.offers(name), prices)
-        for name, spec in (fleet.sets.items() if fleet else ())
-        if fleet
+        for name, spec in fleet.sets.items()
     ]
     return sum(chips for chips, _ in parts), round(sum((cost for _, cost in parts), 0.0), 2)
 

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from tpu_pools.model.stored.backoff import Cause
 from tpu_pools.model.stored.entry import ENDS, FINISHED, LEASED, SCALED_DOWN, STARTED
 from tpu_pools.model.stored.ledger import HistoryEvent
 
-SPOT_PREEMPTED = "spot-preempted"
+SPOT_PREEMPTED = Cause.SPOT_PREEMPTED.value
 _BEGINS, _ENDS = (LEASED, STARTED), (*ENDS, FINISHED)
 _GONE = ("deleted", "vanished", "abandoned")
 _DOWN = (*_GONE, SPOT_PREEMPTED, SCALED_DOWN)

@@ -173,7 +173,7 @@ async def _predecessor(cloud: Cloud, token: str | None, props: Props) -> str | N
 
 
 async def _owner_on_record(cloud: Cloud) -> str | None:
-    record = (await (await cloud.store()).documents()).record
+    record = await cloud.record()
     return record.token if record else None
 
 

@@ -28,11 +28,7 @@ async def resolved(wire: object) -> Any:
 async def secret_paths(wire: object, path: Sequence[str | int] = ()) -> list[list[str | int]]:
     if isinstance(wire, pulumi.Output):
         return [list(path)] if await wire.is_secret() else []
-    parts = (
-        wire.items()
-        if isinstance(wire, dict)
-        else enumerate(wire)
-        if isinstance(wire, list)
-        else ()
-    )
+    if not isinstance(wire, dict | list):
+        return []
+    parts = wire.items() if isinstance(wire, dict) else enumerate(wire)
     return [it for key, part in parts for it in await secret_paths(part, (*path, key))]

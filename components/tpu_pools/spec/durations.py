@@ -82,3 +82,8 @@ def format_duration(seconds: float) -> str:
     terms = zip((hours, minutes, rest), "hms", strict=True)
     text = "".join(f"{amount.normalize():f}{unit}" for amount, unit in terms if amount)
     return f"-{text}" if text and seconds < 0 else text or "0s"
+
+
+def roughly(seconds: float) -> str:
+    """To the second, or from ten minutes on, to the minute."""
+    return format_duration(round(seconds) if seconds < 600 else seconds // 60 * 60)

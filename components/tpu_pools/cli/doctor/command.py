@@ -54,7 +54,7 @@ async def _as_last_declared(options: FleetOptions) -> "FleetSpec":
 
     fleet, cluster = options.resolve()
     async with Cloud(fleet, cluster) as cloud:
-        if (record := (await (await cloud.store()).documents()).record) is None:
+        if (record := await cloud.record()) is None:
             raise no_fleet(fleet)
     return record.spec.model_copy(update={"cluster": cluster})
 

@@ -11,6 +11,8 @@ STARTED, FINISHED = "started", "finished"
 """Of a job's pods on a slice that is not leased. These are events, and never entries."""
 SCALED_DOWN = "scaled-down"
 """Likewise, of a flex-start pool whose nodes GKE has taken back."""
+BAD_NEWS = ("failed", "vanished", "expired", "evicted", "preempted", "spot-preempted")
+"""The kinds of event that are shown as warnings."""
 WRITER = ""
 """As an actor: whoever writes the Lease. The store fills in the name."""
 

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tpu_pools.report.page import charts
 from tpu_pools.report.page.past import Past
-from tpu_pools.spec.durations import format_duration
+from tpu_pools.spec.durations import roughly
 from tpu_pools.spec.values import clipped, counted
 
 
@@ -18,7 +18,7 @@ def page(past: Past) -> str:
     templates.filters |= {
         "number": lambda it: f"{it:.2f}" if 0 < it < 10 and it % 1 else f"{it:,.0f}",
         "time": lambda it: datetime.fromtimestamp(it, UTC).strftime("%a %d %b %Y %H:%M"),
-        "span": lambda it: format_duration(round(it) if it < 600 else it // 60 * 60),
+        "span": roughly,
         "quantile": _quantile,
         "counted": counted,
         "clipped": clipped,
