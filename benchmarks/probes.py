@@ -19,7 +19,7 @@ from tpu_pools import AsyncFleetClient, Elastic
 from tpu_pools.client.autoscale import Autoscaler
 from tpu_pools.client.monitor import Monitor
 from tpu_pools.errors import LeaseTimeout
-from tpu_pools.model.stored.request import SliceRequest
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.report.reasons import words
 
@@ -119,7 +119,7 @@ async def hand_over(client: AsyncFleetClient, waiters: int, autoscaler: int) -> 
         "max": 1,
     }
     terms |= {"serial": store.clock.now(), "renewed": store.clock.now(), "waiter": True}
-    asks = (SliceRequest(set=SET, holder=f"waiter-{index}", **terms) for index in range(waiters))
+    asks = (AskLease(set=SET, holder=f"waiter-{index}", **terms) for index in range(waiters))
     await asyncio.gather(*map(store.save, asks))
     await until_quiet()
     before, began = await answers(), await until_quiet()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from tpu_pools.allocator.line import assign
 from tpu_pools.model.asks import Ask, Fit, Kind
-from tpu_pools.model.supply import Entry, Lot, SetSupply, Slice, Supply, Tenant
+from tpu_pools.model.supply import Bucket, CapacityEntry, Occupant, SetSupply, Slice, Supply
 
 NOW, TEAMS = 100_000.0, ("red", "blue", "default")
 
@@ -48,7 +48,7 @@ class Case:
         return assign(supply, asks)
 
     def of(self, job):
-        return [it.name for it in self.slices if it.tenant and it.tenant.job == job.name]
+        return [it.name for it in self.slices if it.occupant and it.occupant.job == job.name]
 
     def _standing(self):
         for name, least in self.minimums.items():
@@ -72,8 +72,10 @@ def drawn(seed, asks=1, zones=("x",)):
             terms = dice.choice(TEAMS + TEAMS[1:2] * 3), dice.randrange(3), dice.random() < 0.85
             jobs.append(job := Job(f"{name}{number}", name, count, least, *terms))
             since = NOW - dice.choice([10, 20, 30] if asks == 1 else [10, 20, 30_000])
-            tenant = Tenant(job.name, job.team, job.priority, since, preemptible=job.preemptible)
-            slices += _slices(name, chips, zone, len(slices), count, tenant)
+            occupant = Occupant(
+                job.name, job.team, job.priority, since, preemptible=job.preemptible
+            )
+            slices += _slices(name, chips, zone, len(slices), count, occupant)
         for _ in range(dice.choice([0, 0, 0, 1, 2])):
             slices += _slices(name, chips, dice.choice(zones), len(slices), 1, None)
         size = len(slices) - first
@@ -85,7 +87,9 @@ def drawn(seed, asks=1, zones=("x",)):
             most=(most := size + dice.choice([0, 1, 4])),
             policy=_demand(minimums[name], most, dice.choice([0, 0, 1])),
             entries=[
-                Entry(zone, zone, "res" if zone == "x" else None, 2 if zone == "y" else None)
+                CapacityEntry(
+                    zone, zone, "res" if zone == "x" else None, 2 if zone == "y" else None
+                )
                 for zone in zones
             ],
             priority=dice.choice([0, 0, 1]),
@@ -97,7 +101,7 @@ def drawn(seed, asks=1, zones=("x",)):
         for team in TEAMS[:2]
         if dice.random() < 0.3
     }
-    used = sum(it.lot.chips for it in slices if it.lot.budget)
+    used = sum(it.bucket.chips for it in slices if it.bucket.budget)
     case = Case(sets, minimums, jobs, slices, used + dice.choice([0, 0, 1, 2]), guarantees, caps)
     for number in range(asks):
         fits, least = (Fit(dice.choice([*sets])),), dice.choice([1, 1, 2, 3])
@@ -111,9 +115,11 @@ def drawn(seed, asks=1, zones=("x",)):
     return case
 
 
-def _slices(set_name, chips, zone, first, count, tenant):
-    lot = Lot(set_name, zone, zone, zone, "res" if zone == "x" else None, chips)
-    return [Slice(f"s{first + it}", lot, tenant, ready=True, ready_at=1.0) for it in range(count)]
+def _slices(set_name, chips, zone, first, count, occupant):
+    bucket = Bucket(set_name, zone, zone, zone, "res" if zone == "x" else None, chips)
+    return [
+        Slice(f"s{first + it}", bucket, occupant, ready=True, ready_at=1.0) for it in range(count)
+    ]
 
 
 def _demand(least, most, spare):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tests.allocator.cases import NOW, Job, drawn
 from tpu_pools.model.asks import Ask, Fit, Kind, Status
-from tpu_pools.model.supply import Lot, Slice, Tenant
+from tpu_pools.model.supply import Bucket, Occupant, Slice
 
 SEEDS = range(800)
 
@@ -34,10 +34,10 @@ def is_enough(case, lost):
     own = case.sets[ask.set]
     if use_of(case, lost)[ask.team] + ask.least * own.chips > case.caps.get(ask.team, 99):
         return False
-    size = Counter(it.lot.set for it in case.slices)
-    free = Counter(it.lot.set for it in case.slices if not it.tenant)
+    size = Counter(it.bucket.set for it in case.slices)
+    free = Counter(it.bucket.set for it in case.slices if not it.occupant)
     free.update({name: sum(n for job, n in lost.items() if job.set == name) for name in case.sets})
-    chips = case.chips - sum(it.lot.chips for it in case.slices)
+    chips = case.chips - sum(it.bucket.chips for it in case.slices)
     for name in case.sets.keys() - {ask.set}:
         chips += min(free[name], size[name] - case.minimums[name]) * case.sets[name].chips
     return free[ask.set] + min(own.most - size[ask.set], chips // own.chips) >= ask.least
@@ -98,7 +98,7 @@ def summary(result):
         for key, it in result.outcomes.items()
     }
     victims = {name: ask.key for name, ask in result.victims.items()}
-    new = [each.lot for each in result.new]
+    new = [each.bucket for each in result.new]
     return list(outcomes.items()), victims, new, result.shares, result.given_up, result.owed
 
 
@@ -116,29 +116,29 @@ def test_nothing_is_given_twice_or_bought_past_a_limit_or_for_part_of_a_gang():
         given = [each for it in jobs for each in (*it.slices, *it.extras)]
         assert len(set(given)) == len(given), seed
         assert not any(it.name in result.given_up for it in given), seed
-        assert all(it.name in result.victims for it in given if it.tenant), seed
+        assert all(it.name in result.victims for it in given if it.occupant), seed
         for it in jobs:
-            assert len({each.lot.zone for each in it.slices}) <= 1, seed
+            assert len({each.bucket.zone for each in it.slices}) <= 1, seed
             is_whole = len(it.slices) + len(it.ask.held) >= it.ask.least
             assert (it.status is Status.WHOLE) == is_whole, seed
             assert is_whole or set(result.new).isdisjoint(it.slices), seed
 
         surplus = {name for share in result.shares.values() for name in share.surplus}
-        going = {*result.given_up, *(surplus & {it.name for it in case.slices if not it.tenant})}
+        going = {*result.given_up, *(surplus & {it.name for it in case.slices if not it.occupant})}
         after = [*(it for it in case.slices if it.name not in going), *result.new]
-        assert sum(it.lot.chips for it in after if it.lot.budget) <= case.chips, seed
-        for name, size in ((it, sum(s.lot.set == it for s in after)) for it in case.sets):
+        assert sum(it.bucket.chips for it in after if it.bucket.budget) <= case.chips, seed
+        for name, size in ((it, sum(s.bucket.set == it for s in after)) for it in case.sets):
             assert case.minimums[name] <= size <= case.sets[name].most, seed
 
 
 def test_it_goes_back_on_a_small_victim_that_would_shield_a_large_one():
     """Blue is 2 over its guarantee, so with its youngest job gone its gang does not borrow."""
-    case, lot = drawn(0), Lot("a", "x", "x", "x", "res", 1)
+    case, bucket = drawn(0), Bucket("a", "x", "x", "x", "res", 1)
     case.sets, case.minimums = {"a": replace(case.sets["a"], chips=1, most=6)}, {}
     case.jobs = [Job(it, "a", n, n, "blue", 0, True) for it, n in (("young", 2), ("gang", 4))]
-    tenants = [Tenant("young", "blue", since=NOW - 1, preemptible=True)] * 2
-    tenants += [Tenant("gang", "blue", since=NOW - 9, preemptible=True)] * 4
-    case.slices = [Slice(f"s{i}", lot, it, ready=True) for i, it in enumerate(tenants)]
+    occupants = [Occupant("young", "blue", since=NOW - 1, preemptible=True)] * 2
+    occupants += [Occupant("gang", "blue", since=NOW - 9, preemptible=True)] * 4
+    case.slices = [Slice(f"s{i}", bucket, it, ready=True) for i, it in enumerate(occupants)]
     case.chips, case.guarantees, case.caps = 6, {"blue": 4, "red": 3}, {}
     case.asks = [Ask(Kind.JOB, "owner", (Fit("a"),), 3, team="red", since=NOW)]
     assert preempted(case)[1] == {case.jobs[1]: 4}

@@ -15,7 +15,7 @@ from tests.support import specs
 from tests.support.fleet import Fleet
 from tests.support.project import Project
 from tpu_pools import Fixed
-from tpu_pools.client.heart import Heart
+from tpu_pools.client.heartbeat import HeartbeatSender
 from tpu_pools.kube.archive import SEGMENT, Archive
 from tpu_pools.model.stored.ledger import DAY, HistoryEvent, Sums
 from tpu_pools.provisioner.rounds import Provisioner
@@ -55,7 +55,7 @@ async def grow_old(run):
     await archive.save(old, replace(old, events=[*events, *old.events], days={**day, **old.days}))
     full = await archive.ledger()
     await archive.save(full, full)
-    await Heart(Provisioner(run.provisioner.cloud, "autoscaler")).beat(store.clock.now())
+    await HeartbeatSender(Provisioner(run.provisioner.cloud, "autoscaler")).beat(store.clock.now())
 
 
 def portable_state(project):

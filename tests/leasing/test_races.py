@@ -9,7 +9,7 @@ from unittest import mock
 from tests.support.fleet import TOKEN
 from tests.support.specs import FLEET, fixed, name
 from tpu_pools import AsyncFleetClient
-from tpu_pools.model.stored.request import SliceRequest
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.provisioner import lifecycle
 
 HEATS, LANES = 4, 50
@@ -51,7 +51,7 @@ class StartingGate:
 async def ask(store, set_name):
     terms = {"serial": store.clock.now(), "renewed": store.clock.now(), "duration": 3600}
     terms |= {"owner": "job", "waiter": True, "once": True, "min": 1, "max": 1}
-    await store.save_anywhere(SliceRequest(set=set_name, holder="job", **terms))
+    await store.save_anywhere(AskLease(set=set_name, holder="job", **terms))
 
 
 def test_in_200_races_no_holder_loses_its_pool_and_both_sides_win_some(fleet, tap, capsys):

@@ -8,7 +8,7 @@ from tests.support import specs
 from tests.support.specs import fixed, name
 from tests.support.world import NOW, World, returning
 from tpu_pools.gke import reading
-from tpu_pools.model.plan import Fate
+from tpu_pools.model.plan import Disposition
 from tpu_pools.model.snapshot import FleetTaint
 from tpu_pools.model.steps import Update
 from tpu_pools.model.stored.backoff import Cause
@@ -101,7 +101,7 @@ def test_an_adopted_pool_without_its_lease_is_taken_as_it_is_but_for_its_shape(c
     world = World({"a": fixed(1)}).pool("a", 0).having(leases={})
     [verdict] = world.declare({"a": fixed(1, adopt=[POOL], **change)}).plan().sets["a"].pools
     assert bool(verdict.view.outdated) == outdated
-    assert verdict.fate is not Fate.DELETE
+    assert verdict.disposition is not Disposition.DELETE
 
 
 def test_a_repeated_create_remembers_the_labels_of_the_try_that_may_still_land():
@@ -116,5 +116,5 @@ def test_a_pool_is_rolled_if_the_create_of_a_lost_lease_won_with_another_shape()
     winner = World({"a": fixed(1)}).pool("a", 0).snapshot
     world = World({"a": fixed(1, accelerator="v6e-16")}).pool("a", 0)
     (pool,) = world.having(pools=winner.pools, nodes=winner.nodes).plan().pools()
-    assert (pool.fate, pool.view.lease.facts.chips) == (Fate.DELETE, 8)
+    assert (pool.disposition, pool.view.lease.facts.chips) == (Disposition.DELETE, 8)
     assert "shape v6e-8 → v6e-16" in words(pool.reason)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.support import specs
 from tests.support.specs import demand, elastic, fixed
 from tests.support.world import NOW, World, cooling, held, request, returning
-from tpu_pools.model.plan import Fate
+from tpu_pools.model.plan import Disposition
 from tpu_pools.model.snapshot import FleetTaint
 from tpu_pools.model.steps import Create
 from tpu_pools.planner.goal import Goal
@@ -38,7 +38,7 @@ def test_shrinking_takes_failed_then_unfinished_then_the_least_preferred_and_hig
     world.pool("a", 0, "ERROR").pool("a", 1, "PROVISIONING").pool("a", 2, entry=1)
     world.pool("a", 3).pool("a", 4).pool("a", 5, **held())
     assert world.indices() == set([0, 1, 2, 4, 3][: 6 - size])
-    assert world.indices(Fate.RETAIN) == ({5} if size == 0 else set())
+    assert world.indices(Disposition.RETAIN) == ({5} if size == 0 else set())
 
 
 def test_a_pool_promised_to_a_waiter_goes_last_and_its_waiter_hears_first():
@@ -54,7 +54,7 @@ def test_a_job_set_owns_exactly_the_indices_below_its_target():
     world = World({"a": elastic(0, 8, **JOB)}).pin("a", ceiling=3)
     world.pool("a", 1).pool("a", 3).pool("a", 4, **held())
     assert (set(world.created()), world.indices()) == ({0, 2}, {3})
-    assert world.indices(Fate.RETAIN) == {4}
+    assert world.indices(Disposition.RETAIN) == {4}
 
 
 @pytest.mark.parametrize(
@@ -118,14 +118,17 @@ def test_one_budget_serves_several_shapes_and_no_minimum_is_starved():
 def test_a_higher_sets_need_takes_only_pools_that_are_not_in_use(lease, yields):
     sets = {"a": elastic(0, 1, **SHARED), "high": fixed(1, priority=1, **SHARED)}
     world = World(sets, **budget(8)).pool("a", 0, **lease)
-    assert world.indices(Fate.DELETE if yields else Fate.RETAIN) == {0}
+    assert world.indices(Disposition.DELETE if yields else Disposition.RETAIN) == {0}
     assert world.created("high") == {}
 
 
 def test_a_lowered_budget_drains_the_lowest_priority_first():
     sets = {"a": elastic(0, 2, **SHARED), "high": elastic(0, 2, priority=1, **SHARED)}
     world = World(sets, **budget(24)).pools("a", 2, **held()).pools("high", 2, **held())
-    assert (world.indices(Fate.RETAIN), world.indices(Fate.RETAIN, "high")) == ({1}, set())
+    assert (world.indices(Disposition.RETAIN), world.indices(Disposition.RETAIN, "high")) == (
+        {1},
+        set(),
+    )
 
 
 @pytest.mark.parametrize(("most", "rolled"), [(0, 0), (1, 1), (2, 2), (9, 3)])

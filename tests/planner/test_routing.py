@@ -5,7 +5,7 @@ import pytest
 from tests.support.specs import ZONE, demand, elastic, fixed
 from tests.support.world import NOW, World, held, request
 from tpu_pools.model import reasons
-from tpu_pools.model.plan import Fate
+from tpu_pools.model.plan import Disposition
 from tpu_pools.model.stored.backoff import Backoff, Notes
 from tpu_pools.model.stored.freeze import Freeze
 from tpu_pools.model.stored.writer import Writer
@@ -130,7 +130,7 @@ def test_a_flex_start_pool_cools_from_the_last_demand():
     [step] = world.plan().steps
     assert world.having(leases={step.pool: step.lease}, now=NOW + 3600).plan().steps == []
     [pool] = world.having(pods=[]).plan().pools()
-    assert (pool.fate, pool.view.lease.use.cooling_until) == (Fate.RETAIN, NOW + 3900)
+    assert (pool.disposition, pool.view.lease.use.cooling_until) == (Disposition.RETAIN, NOW + 3900)
 
 
 def test_a_pod_that_is_aimed_at_a_pool_says_so():

@@ -7,7 +7,7 @@ from tests.support.specs import demand, elastic, fixed
 from tests.support.world import NOW, World, cooling, held, request
 from tpu_pools.granting import grants as granting
 from tpu_pools.leasing.transitions import Ttl, end, observe
-from tpu_pools.model.plan import Fate
+from tpu_pools.model.plan import Disposition
 from tpu_pools.model.reasons import NoReplacement
 from tpu_pools.model.snapshot import FleetTaint, ReservationUse
 from tpu_pools.model.steps import Create, Update
@@ -46,7 +46,7 @@ def up(world, spec=None):
 def after_rolling_one(world, set_name):
     """Store the plan's notes, and let the one pool that it rolls go."""
     plan, snapshot = world.plan(), world.snapshot
-    [verdict] = plan.sets[set_name].having(Fate.DELETE)
+    [verdict] = plan.sets[set_name].having(Disposition.DELETE)
     gone = verdict.view.name
     return world.having(
         notes=plan.bookkeeping.notes,

@@ -9,7 +9,7 @@ from tests.support.stage import staged
 from tests.support.world import World, held, returning
 from tpu_pools import NodePoolDeletionError
 from tpu_pools.gke.api import Gke
-from tpu_pools.model.plan import Fate
+from tpu_pools.model.plan import Disposition
 from tpu_pools.model.snapshot import FleetTaint, Node, Pool
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.writer import Unanswered, Writer
@@ -157,7 +157,7 @@ def test_no_node_is_tainted_while_an_update_may_be_abandoning_its_pool(under_way
     world.snapshot.pools[POOL].body["instanceGroupUrls"] = ["g"]
     if under_way == "in the air":
         world.having(writer=Writer(unanswered=(Unanswered(POOL, False, 10**6, updates=True),)))
-    assert world.indices(Fate.DELETE) == {0}
+    assert world.indices(Disposition.DELETE) == {0}
     assert not any(step.nodes for step in world.plan().steps)
 
 

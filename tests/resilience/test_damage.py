@@ -13,8 +13,8 @@ from tests.support.world import NOW
 from tpu_pools import FleetError, LeaseTimeout, SpecError
 from tpu_pools.client.monitor import Monitor
 from tpu_pools.kube import formats
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.backoff import Backoff, Notes
-from tpu_pools.model.stored.request import SliceRequest
 
 POOL = name("a", 0)
 REQUEST = {"format": 1, "set": "a", "min": 1, "max": 1, "owner": "operator", "serial": 1}
@@ -27,7 +27,7 @@ def nested(depth):
 def put_request(stage, renewed=0, called=None):
     """Returns its name."""
     terms = {"owner": "operator", "serial": 1, "renewed": EPOCH + now() + renewed, "duration": 9000}
-    body = formats.encode(SliceRequest(set="a", holder="h", min=1, max=1, **terms))
+    body = formats.encode(AskLease(set="a", holder="h", min=1, max=1, **terms))
     body["metadata"]["name"] = called or body["metadata"]["name"]
     return stage.kube.put("asks", body)["metadata"]["name"]
 

@@ -13,7 +13,7 @@ from tests.support.command import naming, run
 from tests.support.specs import fixed, name
 from tests.support.stage import staged
 from tpu_pools import HistoryEvent
-from tpu_pools.client import looking_back
+from tpu_pools.client import history
 from tpu_pools.model.stored.ledger import Ledger, Rate, Tracked
 from tpu_pools.report.page.html import page
 from tpu_pools.report.page.past import past_of
@@ -37,7 +37,7 @@ class Page(HTMLParser):
 
 
 async def past(stage, hours):
-    return await looking_back.past(stage.client().provisioner.cloud, timedelta(hours=hours))
+    return await history.past(stage.client().provisioner.cloud, timedelta(hours=hours))
 
 
 @staged

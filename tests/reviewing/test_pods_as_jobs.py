@@ -20,8 +20,8 @@ from tests.support.kueue import ON, Job
 from tests.support.specs import ZONE, demand, fixed, name
 from tests.support.stage import staged, until
 from tests.support.statuses import screen
-from tpu_pools.accounting.catching_up import CatchUp
-from tpu_pools.accounting.sight import Sight
+from tpu_pools.accounting.catch_up import CatchUp
+from tpu_pools.accounting.observation import Observation
 from tpu_pools.cli.usage import _write_csv
 from tpu_pools.client.monitor import Monitor
 from tpu_pools.errors import Unavailable
@@ -372,5 +372,5 @@ async def test_a_pod_starts_at_once_though_the_ledger_is_ahead_of_the_clock(stag
     await stage.up({"a": fixed(1)})
     place(stage, "train", POOL, 0, "research")
     seen = await stage.process("autoscaler").provisioner.snapshot()
-    news = CatchUp.of(Ledger(at=seen.now + 0.5), Sight.of(seen))
+    news = CatchUp.of(Ledger(at=seen.now + 0.5), Observation.of(seen))
     assert [it.holder for it in news.events if it.kind == "started"] == ["research/train"]

@@ -11,8 +11,8 @@ from tests.simulation.virtual_time import now
 from tpu_pools import AsyncFleetClient, Elastic, TpuPoolsError
 from tpu_pools.client.autoscale import Autoscaler
 from tpu_pools.model.plan import Options
-from tpu_pools.model.stored.answer import Answer, Slice
-from tpu_pools.model.stored.request import SliceRequest
+from tpu_pools.model.stored.answer import Answer, HeldSlice
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.provisioner import lifecycle
 from tpu_pools.provisioner.converge import Run
 
@@ -177,8 +177,8 @@ class Actors:
         async def act(client, process):
             store, world = await process.provisioner.cloud.store(), self.world
             pools, stamp = tuple(sorted(world.ours())), EPOCH + now()
-            answer = Answer(serial=stamp, served=True, groups=((Slice(hosts=2), pools),))
-            forged = SliceRequest(
+            answer = Answer(serial=stamp, served=True, groups=((HeldSlice(hosts=2), pools),))
+            forged = AskLease(
                 set=self.dice.choice("ab"),
                 holder=process.name,
                 owner="operator",

@@ -35,19 +35,19 @@ _LOOK_EVERY = 100
 """How often an elastic job calls `decide`."""
 
 
-async def _no_deputy(desk):
-    await desk._satisfied.wait()
-    desk._deputy = None
+async def _no_deputy(context):
+    await context._satisfied.wait()
+    context._deputy = None
 
 
 _SLOW_PULSE = {
-    "client.asking._LONGEST_PAUSE": DAY,
+    "client.ask_handle._LONGEST_PAUSE": DAY,
     "client.lease.LIFETIME": DAY,
-    "client.desk.Desk._deputise": _no_deputy,
+    "client.context.ClientContext._deputise": _no_deputy,
     "client.autoscale.RESYNC": DAY / 4,
-    "client.heart.INTERVAL": DAY / 4,
-    "client.heart.Heartbeat.is_live": lambda *_: True,
-    "provisioner.granting._LONGEST_PAUSE": DAY / 4,
+    "client.heartbeat.INTERVAL": DAY / 4,
+    "client.heartbeat.Heartbeat.is_live": lambda *_: True,
+    "provisioner.grant_controller._LONGEST_PAUSE": DAY / 4,
     "kube.api._WATCH_SECONDS": (DAY, 2 * DAY),
 }
 """Renewals, heartbeats and polls, which guard against deaths and broken connections.
@@ -288,7 +288,7 @@ class Scene:
             await asyncio.sleep(_LOOK_EVERY * dice.uniform(0.5, 1))
         else:
             had = len(lease.slices)
-            await lease._asking.until(lambda: len(lease.slices) < had, now() + _LOOK_EVERY)
+            await lease._handle.until(lambda: len(lease.slices) < had, now() + _LOOK_EVERY)
 
     async def _acquire(self, client, ask, slices, timeout):
         with suppress(LeaseTimeout):

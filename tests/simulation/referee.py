@@ -309,7 +309,7 @@ class Referee:
             {
                 lease.holder
                 for lease, began in self._tenures
-                if pool in lease.slices and since < began and now() < lease._asking.valid_until
+                if pool in lease.slices and since < began and now() < lease._handle.valid_until
             }
         )
 

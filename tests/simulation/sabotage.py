@@ -11,7 +11,7 @@ from tests.simulation.sharing import Sharing
 from tests.support import specs
 from tpu_pools.allocator import line, victims
 from tpu_pools.allocator.teams import Teams
-from tpu_pools.client.asking import Asking
+from tpu_pools.client.ask_handle import AskHandle
 from tpu_pools.client.lease import AsyncLease
 from tpu_pools.granting import grants as granting
 from tpu_pools.kube import formats
@@ -19,9 +19,9 @@ from tpu_pools.kube.api import Conflict
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.leasing import fences, holds, recovery, selectors, transitions
 from tpu_pools.model.snapshot import Pool
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.pool_lease import PoolLease, State, Use
 from tpu_pools.model.stored.record import Record
-from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.views import RemovedSet
 from tpu_pools.planner import bounds, joining, observe, readiness
 from tpu_pools.planner.budgets import budgets
@@ -29,9 +29,9 @@ from tpu_pools.planner.declaring import thawed
 from tpu_pools.planner.disruption import guard, rolls
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner import lifecycle, rounds
-from tpu_pools.provisioner.granting import Granting
-from tpu_pools.provisioner.last_look import LastLook
+from tpu_pools.provisioner.grant_controller import GrantController
 from tpu_pools.provisioner.observer import Observer
+from tpu_pools.provisioner.revalidation import Revalidation
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.names import pool_index
 
@@ -94,7 +94,7 @@ def trusting_caches(patch):
         crowded(actors)
         actors.weather.lag = 6
 
-    patch.setattr(LastLook, "confirm", no_look)
+    patch.setattr(Revalidation, "confirm", no_look)
     return prepare
 
 
@@ -219,8 +219,8 @@ def no_recovering_period(patch):
 
 def no_putting_back(patch):
     """A holder does not make its ask again once that has gone."""
-    see = Asking._see
-    patch.setattr(Asking, "_see", lambda asking, found: found and see(asking, found))
+    see = AskHandle._see
+    patch.setattr(AskHandle, "_see", lambda asking, found: found and see(asking, found))
     patch.setattr(FleetStore, "save_anywhere", _unless_gone(FleetStore.save_anywhere))
     return _under_long_jobs("wipe")
 
@@ -239,7 +239,7 @@ def _unless_gone(save):
         try:
             return await save(store, value)
         except Conflict:
-            if not (isinstance(value, SliceRequest) and value.origin) or await store.reread(value):
+            if not (isinstance(value, AskLease) and value.origin) or await store.reread(value):
                 raise
             return value
 
@@ -276,7 +276,7 @@ def no_swap_of_the_ask(patch):
         only("busy")(actors)
         actors.weather.stall, actors.jobs_have_pods, actors.is_scrambling = 0.03, True, True
 
-    patch.setattr(Granting, "_end", at_once)
+    patch.setattr(GrantController, "_end", at_once)
     return prepare
 
 
@@ -328,7 +328,7 @@ def no_granter(patch):
         actors.set_weather(Weather(latency=0.2, lag=4))
         actors.events, actors.autoscalers = ["busy"], 3
 
-    patch.setattr(Granting, "_keep_term", no_lease)
+    patch.setattr(GrantController, "_keep_term", no_lease)
     return prepare
 
 
@@ -367,8 +367,8 @@ def hasty_resize(patch):
     async def grow(lease, patience, **terms):
         if not lease.slices:
             return await whole(lease, patience, **terms)
-        await lease._asking.put(max=patience.slices)
-        return await lease._asking.answered(5)
+        await lease._handle.put(max=patience.slices)
+        return await lease._handle.answered(5)
 
     def prepare(actors):
         only("busy", pool_set=specs.demand(0, 6))(actors)
@@ -388,8 +388,8 @@ def no_guarantees(monkeypatch):
         actors.world.sharing.teams = {it: {"guaranteed": {"v6e": n}} for it, n in chips.items()}
         actors.events = ["busy"]
 
-    def of_another_team(_, winner, set_name, tenant):
-        return tenant.preemptible and tenant.team != winner.ask.team
+    def of_another_team(_, winner, set_name, occupant):
+        return occupant.preemptible and occupant.team != winner.ask.team
 
     monkeypatch.setattr(Teams, "guarantee", lambda *_: 0)
     monkeypatch.setattr(victims.Victims, "outranks", of_another_team)

@@ -1,7 +1,7 @@
 """Ways to break each rule of the line, which the busy histories have to notice."""
 
+from tpu_pools.allocator.feasibility import Feasibility
 from tpu_pools.allocator.line import _Line
-from tpu_pools.allocator.prospects import Prospects
 from tpu_pools.allocator.teams import Teams
 from tpu_pools.allocator.victims import Victims
 from tpu_pools.model.asks import Status
@@ -24,7 +24,7 @@ def passing_the_head(patch):
 
 def endless_patience(patch):
     """An ask keeps others waiting, however long the holds in its way last."""
-    patch.setattr(Prospects, "lasting", lambda *_: 0)
+    patch.setattr(Feasibility, "lasting", lambda *_: 0)
 
 
 def buying_parts(patch):

@@ -5,15 +5,15 @@ from dataclasses import replace
 from tests.support import specs
 from tpu_pools.gke import reading
 from tpu_pools.granting.grants import grants
-from tpu_pools.model.plan import Fate, Options
+from tpu_pools.model.plan import Disposition, Options
 from tpu_pools.model.pods import Pod, Requirement, Toleration
 from tpu_pools.model.snapshot import FleetTaint, Node, Snapshot
 from tpu_pools.model.steps import Delete
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.hold import Hold
 from tpu_pools.model.stored.pins import Bound, Pin
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
-from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.report.reasons import words
 from tpu_pools.report.why import Explainer
@@ -41,7 +41,7 @@ def returning(tainted_ago):
 
 def request(holder, low, high, set_name="a", **fields):
     fields = {"renewed": NOW, "serial": 1.0} | fields
-    return SliceRequest(set=set_name, holder=holder, min=low, max=high, **fields)
+    return AskLease(set=set_name, holder=holder, min=low, max=high, **fields)
 
 
 class World:
@@ -122,8 +122,8 @@ class World:
     def target(self, set_name="a"):
         return self.plan().sets[set_name].target.pools
 
-    def indices(self, fate=Fate.DELETE, set_name="a", **options):
-        return {v.view.index for v in self.plan(**options).sets[set_name].having(fate)}
+    def indices(self, disposition=Disposition.DELETE, set_name="a", **options):
+        return {v.view.index for v in self.plan(**options).sets[set_name].having(disposition)}
 
     def created(self, set_name="a"):
         """Each new pool's index, with its kind of capacity."""

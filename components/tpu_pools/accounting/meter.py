@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from tpu_pools.accounting.sight import Span
-from tpu_pools.accounting.tracking import Bill, Use
+from tpu_pools.accounting.observation import Span
+from tpu_pools.accounting.tracking import Bill, PoolUsage
 from tpu_pools.model.stored.ledger import DAY, NOBODY, UNKNOWN, Days, Rate, Sums
 
 KEPT_DAYS = 400
@@ -25,7 +25,9 @@ class Meter:
         for rate in self._reserved.values():
             self._pools[NOBODY, NOBODY, rate, (start, end), True] += 1
 
-    def add_pool(self, set_name: str, bill: Bill, uses: Sequence[Use], *, lease_only: bool) -> None:
+    def add_pool(
+        self, set_name: str, bill: Bill, uses: Sequence[PoolUsage], *, lease_only: bool
+    ) -> None:
         spans = (*((use.start, use.end) for use in uses), *self._unwatched)
         edges = {edge for span in spans for edge in span}
         inner = (edge for edge in edges if bill.start < edge < bill.end)
@@ -56,7 +58,7 @@ class Meter:
         return {day: list(rows.values()) for day, rows in sums.items()}
 
 
-def _shares(uses: Sequence[Use]) -> list[tuple[str, float]]:
+def _shares(uses: Sequence[PoolUsage]) -> list[tuple[str, float]]:
     """A lease has all of a slice. Otherwise pods divide it by the chips that they ask for."""
     if lease := next((it for it in uses if it.chips is None), None):
         return [(lease.team, 1.0)]

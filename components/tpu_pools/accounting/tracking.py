@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tpu_pools.accounting.sight import Sight, capacity_of
+from tpu_pools.accounting.observation import Observation, capacity_of
 from tpu_pools.leasing.holds import expires
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.stored import entry as kinds
-from tpu_pools.model.stored.entry import Entry
+from tpu_pools.model.stored.journal import JournalEntry
 from tpu_pools.model.stored.ledger import UNKNOWN, HistoryEvent, PodJob, Rate, Tracked
 from tpu_pools.model.stored.pool_lease import PoolLease, State
 from tpu_pools.model.views import PoolView
@@ -20,7 +20,7 @@ _LONGEST_LAG, _CLOCK_ERROR = 60.0, 1.0
 _BY_HAND = "it was deleted outside tpu-pools"
 
 
-class Use(NamedTuple):
+class PoolUsage(NamedTuple):
     start: float
     end: float
     team: str
@@ -38,21 +38,21 @@ class Bill(NamedTuple):
 
 
 @dataclass
-class Trail:
+class PoolTracker:
     """Follows one pool from `start` to the time of `sight`."""
 
     name: str
     state: Tracked
     start: float
-    sight: Sight
+    seen: Observation
     events: list[HistoryEvent] = field(default_factory=list)
-    uses: list[Use] = field(default_factory=list)
+    uses: list[PoolUsage] = field(default_factory=list)
     bills: list[Bill] = field(default_factory=list)
     gone: dict[str, float] = field(default_factory=dict)
     """When each job ended whose pods have been deleted."""
 
-    def follow(self) -> "Trail":
-        sight, lease = self.sight, self.sight.cluster.leases.get(self.name)
+    def follow(self) -> "PoolTracker":
+        seen, lease = self.seen, self.seen.cluster.leases.get(self.name)
         self._held_since, self._lease = self.start, lease
         for entry in lease.entries if lease else ():
             if entry.stamp > self.state.cursor:
@@ -60,13 +60,15 @@ class Trail:
         if lease and not (lease.is_unreadable or lease.has_unknown_holder):
             self._agree_with(lease)
         if self.state.holder:
-            end = expires(sight.cluster, lease) if lease and lease.holder else sight.now
-            self.uses.append(Use(self._held_since, min(end, sight.now), self.state.team or UNKNOWN))
+            end = expires(seen.cluster, lease) if lease and lease.holder else seen.now
+            self.uses.append(
+                PoolUsage(self._held_since, min(end, seen.now), self.state.team or UNKNOWN)
+            )
         self._follow_pods()
-        self._follow_pool(lease, sight.views.get(self.name) if sight.views is not None else None)
+        self._follow_pool(lease, seen.views.get(self.name) if seen.views is not None else None)
         return self
 
-    def _read(self, entry: Entry) -> None:
+    def _read(self, entry: JournalEntry) -> None:
         self._set(cursor=entry.stamp)
         holder, intent = self.state.holder, self.state.intent
         if entry.kind in kinds.INTENTS:
@@ -74,7 +76,7 @@ class Trail:
             again = intent and intent.kind == entry.kind == kinds.DELETING
             self._set(intent=intent._replace(time=entry.time) if intent and again else entry)
         elif entry.kind == kinds.DROPPED:
-            self.uses.append(Use(self.start, entry.time, UNKNOWN))
+            self.uses.append(PoolUsage(self.start, entry.time, UNKNOWN))
             self._set(holder=None, team=None)
         elif entry.kind == kinds.LEASED:
             if entry.holder != holder:
@@ -86,18 +88,22 @@ class Trail:
 
     def _agree_with(self, lease: PoolLease) -> None:
         """Entries go missing when a Lease is lost. A view that is only behind is waited out."""
-        state, now, hold = self.state, self.sight.now, lease.use.hold
+        state, now, hold = self.state, self.seen.now, lease.use.hold
         if lease.last_stamp < state.cursor and now < state.cursor + _LONGEST_LAG and lease.entries:
             return
         if state.holder and state.holder != lease.holder:
             ended = lease.use.ended if lease.use.ended > self._held_since else now
-            self._hand_over(Entry(0, ended, kinds.RELEASED, None, state.holder, state.team), None)
+            self._hand_over(
+                JournalEntry(0, ended, kinds.RELEASED, None, state.holder, state.team), None
+            )
         if hold and self.state.holder is None:
-            self._hand_over(Entry(0, now, kinds.LEASED, None, hold.holder, hold.team), hold.holder)
+            self._hand_over(
+                JournalEntry(0, now, kinds.LEASED, None, hold.holder, hold.team), hold.holder
+            )
 
-    def _hand_over(self, entry: Entry, holder: str | None) -> None:
+    def _hand_over(self, entry: JournalEntry, holder: str | None) -> None:
         if self.state.holder:
-            self.uses.append(Use(self._held_since, entry.time, self.state.team or UNKNOWN))
+            self.uses.append(PoolUsage(self._held_since, entry.time, self.state.team or UNKNOWN))
         self._held_since = entry.time
         self._set(holder=holder, team=entry.team if holder else None)
         holds = (self._lease.use.hold, self._lease.use.former) if self._lease and holder else ()
@@ -107,24 +113,24 @@ class Trail:
 
     def _follow_pods(self) -> None:
         """Pods that take no host use no chips, so they are nobody's use."""
-        sight, jobs = self.sight, defaultdict[str, list[Pod]](list)
-        for pod in sight.cluster.pods_on(self.name):
+        seen, jobs = self.seen, defaultdict[str, list[Pod]](list)
+        for pod in seen.cluster.pods_on(self.name):
             if pod.takes_a_host and self._end_of(pod) >= self.start:
                 jobs[pod.job].append(pod)
-                team, chips = sight.fleet.team_of(pod.namespace), self._chips_of(pod)
-                self.uses.append(Use(pod.started, self._end_of(pod), team, chips=chips))
+                team, chips = seen.fleet.team_of(pod.namespace), self._chips_of(pod)
+                self.uses.append(PoolUsage(pod.started, self._end_of(pod), team, chips=chips))
         known = {job.name: job for job in self.state.jobs}
         following = min(
             (use.start for use in self.uses if use.start > self.start), default=math.inf
         )
         for name, job in known.items():
-            seen = (it for it in jobs.get(name, ()) if it.started <= self.start + _CLOCK_ERROR)
-            left = sum(map(self._chips_of, seen))
+            early = (it for it in jobs.get(name, ()) if it.started <= self.start + _CLOCK_ERROR)
+            left = sum(map(self._chips_of, early))
             if left < job.chips:  # The other pods have been deleted.
-                end = min(sight.emptied.get((self.name, name), sight.now), following)
-                self.uses.append(Use(self.start, end, job.team, False, job.chips - left))
+                end = min(seen.emptied.get((self.name, name), seen.now), following)
+                self.uses.append(PoolUsage(self.start, end, job.team, False, job.chips - left))
                 self.gone[name] = end
-        if sight.cluster.sees_pods and (known or jobs):
+        if seen.cluster.sees_pods and (known or jobs):
             names = sorted(known.keys() | jobs.keys())
             running = (self._follow_job(it, known.get(it), jobs.get(it, [])) for it in names)
             self._set(jobs=tuple(filter(None, running)))
@@ -132,23 +138,23 @@ class Trail:
     def _follow_job(self, name: str, job: PodJob | None, pods: Sequence[Pod]) -> PodJob | None:
         """None unless it runs. Under a lease, the lease's own events stand for it."""
         end = max(map(self._end_of, pods), default=self.gone.get(name, self.start))
-        running = [it for it in pods if it.finished is None or it.finished > self.sight.now]
+        running = [it for it in pods if it.finished is None or it.finished > self.seen.now]
         if job is None:
             if self.state.holder or not (running or end > self._held_since):
                 return None
             last = max(pods, key=lambda pod: pod.started)
             began = min(max(min(pod.started for pod in pods), self._held_since), end)
-            job = PodJob(name, self.sight.fleet.team_of(last.namespace), 0)
+            job = PodJob(name, self.seen.fleet.team_of(last.namespace), 0)
             waited = last.waited if began - last.started < _LONGEST_LAG else None
-            self._tell(Entry(0, began, kinds.STARTED, None, name, job.team), waited)
+            self._tell(JournalEntry(0, began, kinds.STARTED, None, name, job.team), waited)
         if running:
             return job._replace(chips=sum(map(self._chips_of, running)))
         if name:  # A ledger of format 1 does not name its jobs.
-            self._tell(Entry(0, end, kinds.FINISHED, None, name, job.team))
+            self._tell(JournalEntry(0, end, kinds.FINISHED, None, name, job.team))
         return None
 
     def _end_of(self, pod: Pod) -> float:
-        return min(pod.finished or math.inf, self.sight.now)
+        return min(pod.finished or math.inf, self.seen.now)
 
     def _chips_of(self, pod: Pod) -> int:
         """A claim stands for a whole host."""
@@ -156,15 +162,15 @@ class Trail:
         return pod.chips or (facts and facts.hosts and facts.chips // facts.hosts) or 1
 
     def _follow_pool(self, lease: PoolLease | None, view: PoolView | None) -> None:
-        sight, state = self.sight, self.state
-        if sight.pools is None:
+        seen, state = self.seen, self.state
+        if seen.pools is None:
             return self._run(lease, None)
-        found = sight.pools.get(self.name)
-        pool = found if found and found.set_in(sight.fleet.fleet) else None
+        found = seen.pools.get(self.name)
+        pool = found if found and found.set_in(seen.fleet.fleet) else None
         replaced = pool and state.incarnation and pool.incarnation not in ("", state.incarnation)
         if state.incarnation is not None and (pool is None or replaced):
-            parent = sight.pools.get(lease.node_pool) if lease else None
-            has_left = found or (parent and not parent.set_in(sight.fleet.fleet))
+            parent = seen.pools.get(lease.node_pool) if lease else None
+            has_left = found or (parent and not parent.set_in(seen.fleet.fleet))
             self._end(abandoned=bool(has_left) and pool is None)
         if pool is None:
             return None
@@ -178,10 +184,12 @@ class Trail:
         if view.lease.facts.preempted:
             self._set(was_ready=False)
         elif view.lease.facts.dormant and self.state.was_ready and not view.nodes:
-            self._tell(Entry(0, sight.now, kinds.SCALED_DOWN))
+            self._tell(JournalEntry(0, seen.now, kinds.SCALED_DOWN))
             self._set(was_ready=False)
         elif view.ready and view.nodes and not self.state.was_ready:
-            self._tell(Entry(0, min(max(node.since for node in view.nodes), sight.now), "ready"))
+            self._tell(
+                JournalEntry(0, min(max(node.since for node in view.nodes), seen.now), "ready")
+            )
             self._set(was_ready=True)
         return self._run(view.lease, view) if view.running else self._stop_billing()
 
@@ -190,24 +198,26 @@ class Trail:
             self._tell(
                 intent._replace(kind="created" if intent.kind == kinds.CREATING else "adopted")
             )
-            self.start = max(self.start, min(intent.time, self.sight.now))
+            self.start = max(self.start, min(intent.time, self.seen.now))
         else:  # It was there before the ledger was.
             self._set(was_ready=True)
-            self.start = self.start if self.state.rate else self.sight.now
+            self.start = self.start if self.state.rate else self.seen.now
 
     def _end(self, *, abandoned: bool) -> None:
         intent = self.state.intent
         if intent and intent.kind == (kinds.UPDATING if abandoned else kinds.DELETING):
             self._tell(intent._replace(kind="abandoned" if abandoned else "deleted"))
-        elif self.sight.views is not None:  # A reader's list of pools may be short.
-            self._tell(Entry(0, self.sight.now, "vanished", reason=None if abandoned else _BY_HAND))
+        elif self.seen.views is not None:  # A reader's list of pools may be short.
+            self._tell(
+                JournalEntry(0, self.seen.now, "vanished", reason=None if abandoned else _BY_HAND)
+            )
         self._stop_billing()
         again = intent if intent and intent.kind == kinds.CREATING else None
         self.state = Tracked(self.state.set, self.state.cursor, jobs=self.state.jobs, intent=again)
 
     def _run(self, lease: PoolLease | None, view: PoolView | None) -> None:
         """A pool bills from when it has nodes, whether or not a round was there to see that."""
-        now, nodes = self.sight.now, self.sight.cluster.nodes_of.get(self.name, ())
+        now, nodes = self.seen.now, self.seen.cluster.nodes_of.get(self.name, ())
         is_going = view is None and lease is not None and lease.phase.state == State.DELETING
         if not nodes or is_going:
             return self._stop_billing()
@@ -221,7 +231,7 @@ class Trail:
 
     def _rate(self, lease: PoolLease, view: PoolView | None) -> Rate | None:
         """As GKE shows the pool, or else as it was asked for."""
-        fleet = self.sight.fleet
+        fleet = self.seen.fleet
         if view and view.pool:
             shape, kind, budget = view.pool.live.shape, view.pool.live.capacity, view.budget
         else:
@@ -240,14 +250,14 @@ class Trail:
         if intent and intent.kind == kinds.DELETING:
             self._bill(intent.time)
         else:
-            self._bill(self.sight.now, is_proven=False)
+            self._bill(self.seen.now, is_proven=False)
         self._set(rate=None)
 
     def _bill(self, end: float, *, is_proven: bool = True) -> None:
         if self.state.rate:
             self.bills.append(Bill(self.start, end, self.state.rate, is_proven))
 
-    def _tell(self, entry: Entry, waited: float | None = None) -> None:
+    def _tell(self, entry: JournalEntry, waited: float | None = None) -> None:
         about = self.state.set, self.name, entry.holder, entry.team, entry.actor, entry.reason
         rate = self.state.rate or (self._lease and self._rate(self._lease, None))
         event = HistoryEvent(entry.time, entry.kind, *about, waited=waited)

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from tpu_pools.allocator import zones
-from tpu_pools.allocator.prospects import Prospects
-from tpu_pools.allocator.rest import Rest
-from tpu_pools.allocator.room import Need, Way
-from tpu_pools.allocator.stock import Stock
+from tpu_pools.allocator.feasibility import Feasibility
+from tpu_pools.allocator.headroom import Need, Option
+from tpu_pools.allocator.inventory import Inventory
+from tpu_pools.allocator.remainder import Remainder
 from tpu_pools.allocator.teams import AheadInTeam, Teams
 from tpu_pools.allocator.victims import Victims
 from tpu_pools.model import reasons
@@ -32,7 +32,7 @@ def assign(supply: Supply, asks: Iterable[Ask]) -> Assignment:
     # A gang ahead could wait for ever for the slices that a job with a lost one still holds.
     line.serve(ask for ask in jobs if ask.is_running)
     line.serve(ask for ask in jobs if not ask.is_running)
-    rest = Rest(supply, line.stock, line.teams, line.outcomes)
+    rest = Remainder(supply, line.stock, line.teams, line.outcomes)
     shares = rest.share()
     line.provide(ask for ask in successors if not ask.least)
 
@@ -50,10 +50,10 @@ def assign(supply: Supply, asks: Iterable[Ask]) -> Assignment:
 class _Line:
     def __init__(self, supply: Supply, asks: Sequence[Ask]) -> None:
         self._supply, self._sets = supply, supply.sets
-        self.stock = Stock(supply, {ask.set for ask in asks if ask.kind >= Kind.JOB})
+        self.stock = Inventory(supply, {ask.set for ask in asks if ask.kind >= Kind.JOB})
         self.teams = Teams(supply)
         self.victims = Victims(supply, self.teams, asks)
-        self._prospects = Prospects(supply, self.stock, self.teams, self.victims)
+        self._feasibility = Feasibility(supply, self.stock, self.teams, self.victims)
         self.outcomes: list[Outcome] = []
         self._waiting: dict[str, list[str]] = defaultdict(list)
         self.deadlines: list[float] = []
@@ -72,7 +72,7 @@ class _Line:
                 self.stock.raise_floor(ask.set, ask.least)
             for ask in equals:
                 self._serve(Outcome(ask))
-        self._prospects = Prospects(self._supply, self.stock.copy(), self.teams, self.victims)
+        self._feasibility = Feasibility(self._supply, self.stock.copy(), self.teams, self.victims)
 
     def serve(self, asks: Iterable[Ask]) -> None:
         """Asks within their team's guarantee, and then borrowers."""
@@ -99,7 +99,7 @@ class _Line:
         left = ask.least if ask.need(ask.fits[0]) else 0
         if ask.kind.sizes_a_set:
             stock.raise_floor(ask.set, ask.least)
-            self._prospects.raise_floor(ask.set, ask.least)
+            self._feasibility.raise_floor(ask.set, ask.least)
             left -= stock.size[ask.set]
         if left <= 0:
             return
@@ -125,7 +125,7 @@ class _Line:
             left = 0 if ask.is_gang else left - way.need.fit.unit
         return left
 
-    def _complete(self, outcome: Outcome) -> Way | None:
+    def _complete(self, outcome: Outcome) -> Option | None:
         """A way to serve it now, if need be by preempting."""
         ask, stock = outcome.ask, self.stock
         needs = self._needs(ask, 1)
@@ -153,9 +153,9 @@ class _Line:
         needs = dict(zip(self._needs(ask, 1), self._needs(ask, left), strict=True))
         needs = {it: whole for it, whole in needs.items() if self._fits_set(ask, it)}
         ways = {it: stock.way(whole) for it, whole in needs.items() if self.teams.allows(ask, it)}
-        in_sight = [it for it in needs if self._prospects.is_in_sight(outcome, it)]
+        in_sight = [it for it in needs if self._feasibility.is_in_sight(outcome, it)]
         refused = (it for it in ways if zones.has_part(supply, ways[it]))
-        parts = [ways[it] for it in refused if self._prospects.restocked.is_in_sight(outcome, it)]
+        parts = [ways[it] for it in refused if self._feasibility.restocked.is_in_sight(outcome, it)]
 
         if retrying := [way for way in parts if zones.in_first_backoff(supply, way)]:
             self._keep_part(outcome, min(retrying, key=_lack))
@@ -164,7 +164,7 @@ class _Line:
         elif in_sight:
             outcome.status, outcome.why = Status.CAPPED, self.teams.over_cap(ask)
             outcome.lacking = needs[in_sight[0]].slices
-            self.deadlines.append(self._prospects.next_change(ask))
+            self.deadlines.append(self._feasibility.next_change(ask))
         else:
             ends = {way: zones.keeps_part_until(supply, stock, ask, way) for way in parts}
             if kept := [way for way in ends if supply.now < ends[way]]:
@@ -175,13 +175,13 @@ class _Line:
         outcome.why = outcome.why or zones.split(ask, ways.values())
         return any(way.idle for way in ways.values())
 
-    def _keep_part(self, outcome: Outcome, way: Way) -> None:
+    def _keep_part(self, outcome: Outcome, way: Option) -> None:
         """A gang is bought whole, unless its set wants the slices anyway."""
         buys = not self._sets[way.need.fit.set].follows_demand
         taken = self._take(outcome, way if buys else way._replace(new=()))
         outcome.status, outcome.lacking = Status.WAITING, way.need.slices - taken
 
-    def _set_aside(self, outcome: Outcome, way: Way) -> None:
+    def _set_aside(self, outcome: Outcome, way: Option) -> None:
         ask, stock, own = outcome.ask, self.stock, self._sets[way.need.fit.set]
         before = stock.version, len(self._awaited)
         self._keep_part(outcome, way)
@@ -192,23 +192,23 @@ class _Line:
         for budget, chips in lacking.items():
             stock.owe(budget, chips, lower)
         if (stock.version, len(self._awaited)) != before:
-            self.deadlines.append(self._prospects.next_change(ask))
+            self.deadlines.append(self._feasibility.next_change(ask))
         if any(self._sets[name].line == own.line for name in self.victims.sets):
             outcome.why = reasons.NoVictims()
 
-    def _stand_aside(self, outcome: Outcome, needs: Sequence[Need], ways: Sequence[Way]) -> None:
+    def _stand_aside(self, outcome: Outcome, needs: Sequence[Need], ways: Sequence[Option]) -> None:
         ask = outcome.ask
         if not needs:
             slices = len(ask.held) + ask.need(ask.fits[0])
             outcome.why = reasons.TooLarge(slices, self._sets[ask.set].most)
-        elif any(self._prospects.is_possible(outcome, need) for need in needs):
+        elif any(self._feasibility.is_possible(outcome, need) for need in needs):
             outcome.why = reasons.OutOfPatience(self._supply.patience)
         elif not ways:
             outcome.why = self.teams.over_cap(ask)
         else:  # There is no capacity for it. It still shows as demand.
             outcome.lacking = ways[0].need.slices
 
-    def _take(self, outcome: Outcome, way: Way) -> int:
+    def _take(self, outcome: Outcome, way: Option) -> int:
         taken = self.stock.take(way)
         if outcome.ask.kind.sizes_a_set:
             self.stock.add(taken)
@@ -228,7 +228,7 @@ class _Line:
 
     def _in_sight(self, outcome: Outcome) -> Iterator[Need]:
         for need in self._needs(outcome.ask, outcome.ask.least):
-            if self._prospects.is_in_sight(outcome, need):
+            if self._feasibility.is_in_sight(outcome, need):
                 yield need
 
     def _fits_set(self, ask: Ask, need: Need) -> bool:
@@ -240,8 +240,8 @@ class _Line:
         rank = self.victims.sets and (ask.priority, outcome.borrows)
         least = ((it.set, ask.need(it) if ask.is_gang else 1) for it in ask.fits)
         capped = teams.has_quotas and tuple(teams.room(ask, name) < n for name, n in least)
-        return what, rank or None, capped, self._prospects.lasting(ask), self.stock.version
+        return what, rank or None, capped, self._feasibility.lasting(ask), self.stock.version
 
 
-def _lack(way: Way) -> float:
+def _lack(way: Option) -> float:
     return way.lacking / way.need.slices

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tpu_pools.allocator.room import Need, Room
+from tpu_pools.allocator.headroom import Headroom, Need
 from tpu_pools.allocator.teams import Freed, Teams
 from tpu_pools.model.asks import Ask, Kind
-from tpu_pools.model.supply import Account, Slice, Tenant, When
+from tpu_pools.model.supply import Occupant, QuotaKey, Slice, When
 
 _MOST_RETRIES = 5000
 """Guarantees make the choice a knapsack problem, so going back on it has a bound."""
 
 
-class Use:
+class VictimUse:
     """Bits for what a victim gives the winner, or what the winner lacks."""
 
     SLICES, ROOM, CHIPS, CAP = 1, 2, 4, 8
@@ -28,17 +28,17 @@ class Victim:
     job: frozenset[Slice]
     least: int
     """How many of the job's slices it cannot do without."""
-    tenant: Tenant
+    occupant: Occupant
     freed: Freed
 
     @cached_property
     def set(self) -> str:
-        return next(iter(self.slices)).lot.set
+        return next(iter(self.slices)).bucket.set
 
     @cached_property
     def where(self) -> Set[str | None]:
         """Its set and its budgets."""
-        return {self.set, *(lot.budget for lot in self.freed.lots if lot.budget)}
+        return {self.set, *(bucket.budget for bucket in self.freed.buckets if bucket.budget)}
 
     @property
     def stops_its_job(self) -> bool:
@@ -47,7 +47,7 @@ class Victim:
     @property
     def asks_again(self) -> int:
         """For how many chips."""
-        return next(iter(self.slices)).lot.chips * (self.least if self.stops_its_job else 1)
+        return next(iter(self.slices)).bucket.chips * (self.least if self.stops_its_job else 1)
 
 
 @dataclass(frozen=True)
@@ -55,19 +55,19 @@ class _Choice:
     victims: tuple[Victim, ...] = ()
     slices: frozenset[Slice] = frozenset()
     freed: Freed = field(default_factory=Freed)
-    smallest: Mapping[Account, int] = field(default_factory=dict)
+    smallest: Mapping[QuotaKey, int] = field(default_factory=dict)
     """For each other team, the least that one of its victims would ask for again."""
 
 
 @dataclass
-class Search:
+class VictimSearch:
     teams: Teams
-    room: Room
+    room: Headroom
     ask: Ask
     need: Need
     taken: Set[Slice]
     """For asks further ahead, or ending anyway."""
-    charged: Counter[Account]
+    charged: Counter[QuotaKey]
     ending: Freed | None = None
     """If given, the search is for a later time, when these holds have ended."""
     spares_guarantees: bool = False
@@ -93,14 +93,16 @@ class Search:
                     choice, lacks = more, self._lacks(more.freed)
                     if not lacks:
                         return choice, True
-                is_sure = is_sure and more is not None and not use & Use.ROOM
+                is_sure = is_sure and more is not None and not use & VictimUse.ROOM
         return None, is_sure
 
     def _exhaustive(self, victims: Sequence[Victim]) -> _Choice | None:
         if self._lacks(self._freed(victims)):
             return None
         kinds = [
-            (it.tenant.team, frozenset(it.freed.lots.items())) if it.least == len(it.job) else it
+            (it.occupant.team, frozenset(it.freed.buckets.items()))
+            if it.least == len(it.job)
+            else it
             for it in victims
         ]
         stack = [(0, _Choice(), frozenset[object]())]
@@ -121,11 +123,11 @@ class Search:
     def _lacks(self, freed: Freed) -> int:
         teams, by = self.teams, When.SOON if self.ending else When.NOW
         freed = freed + self.ending if self.ending else freed
-        way = self.room.way(self.need, freed.lots, by)
+        way = self.room.way(self.need, freed.buckets, by)
         charged = self.charged - freed.chips if teams.has_quotas else None
         is_capped = not teams.allows(self.ask, self.need, charged)
-        slices = (Use.SLICES | Use.ROOM) * bool(way.lacking)
-        return slices | Use.CHIPS * way.has_room | Use.CAP * is_capped
+        slices = (VictimUse.SLICES | VictimUse.ROOM) * bool(way.lacking)
+        return slices | VictimUse.CHIPS * way.has_room | VictimUse.CAP * is_capped
 
     def _plus(self, choice: _Choice, victim: Victim) -> _Choice | None:
         """None if an elastic job would go below its least, or another team's victim not borrow."""
@@ -138,9 +140,9 @@ class Search:
             if left < victim.least:
                 return None
         freed = choice.freed + (victim.freed if more == victim.slices else teams.freed_by(more))
-        account = teams.account(victim.tenant.team, victim.set)
-        is_own = victim.tenant.team == self.ask.team
-        if teams.guarantee(account) and not (is_own or victim.tenant.is_leaving):
+        account = teams.account(victim.occupant.team, victim.set)
+        is_own = victim.occupant.team == self.ask.team
+        if teams.guarantee(account) and not (is_own or victim.occupant.is_leaving):
             smallest[account] = min(victim.asks_again, smallest.get(account, victim.asks_again))
             beyond = teams.held[account] - freed.chips[account] - teams.guarantee(account)
             beyond -= self.ending.chips[account] if self.ending else 0

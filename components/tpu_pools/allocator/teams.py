@@ -5,32 +5,34 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from tpu_pools.allocator.room import Need
-from tpu_pools.allocator.stock import Stock
+from tpu_pools.allocator.headroom import Need
+from tpu_pools.allocator.inventory import Inventory
 from tpu_pools.model.asks import Ask, Outcome
 from tpu_pools.model.reasons import OverCap
-from tpu_pools.model.supply import Account, Lot, Slice, Supply
+from tpu_pools.model.supply import Bucket, QuotaKey, Slice, Supply
 
 
 @dataclass(frozen=True)
 class Freed:
     """What would come free if some holds ended."""
 
-    lots: Counter[Lot] = field(default_factory=Counter)
-    chips: Counter[Account] = field(default_factory=Counter)
+    buckets: Counter[Bucket] = field(default_factory=Counter)
+    chips: Counter[QuotaKey] = field(default_factory=Counter)
 
     def __add__(self, other: "Freed") -> "Freed":
-        return Freed(self.lots + other.lots, self.chips + other.chips)
+        return Freed(self.buckets + other.buckets, self.chips + other.chips)
 
 
 class Teams:
     def __init__(self, supply: Supply) -> None:
         self._supply = supply
         self.has_quotas = bool(supply.guarantees or supply.caps)
-        self.held = self.freed_by(it for it in supply.slices if it.tenant and self.has_quotas).chips
+        self.held = self.freed_by(
+            it for it in supply.slices if it.occupant and self.has_quotas
+        ).chips
         """Without what is being preempted."""
-        self.charged, self._leaving = self.held.copy(), Counter[Account]()
-        self._reclaiming: set[Account] = set()
+        self.charged, self._leaving = self.held.copy(), Counter[QuotaKey]()
+        self._reclaiming: set[QuotaKey] = set()
 
     def preempt(self, winner: Outcome, victims: Iterable[Slice]) -> None:
         chips = self.freed_by(victims).chips
@@ -47,20 +49,20 @@ class Teams:
             return True
         return bool(self._leaving) and self.room_now(ask, set_name) < 0
 
-    def account(self, team: str, set_name: str) -> Account:
+    def account(self, team: str, set_name: str) -> QuotaKey:
         return team, self._supply.sets[set_name].generation
 
     def freed_by(self, held: Iterable[Slice]) -> Freed:
-        lots: dict[Lot, int] = defaultdict(int)
-        chips: dict[Account, int] = defaultdict(int)
+        buckets: dict[Bucket, int] = defaultdict(int)
+        chips: dict[QuotaKey, int] = defaultdict(int)
         sets = self._supply.sets
         for each in held:
-            lots[lot := each.lot] += 1
-            if each.tenant and self.has_quotas:
-                chips[each.tenant.team, sets[lot.set].generation] += lot.chips
-        return Freed(Counter(lots), Counter(chips))
+            buckets[bucket := each.bucket] += 1
+            if each.occupant and self.has_quotas:
+                chips[each.occupant.team, sets[bucket.set].generation] += bucket.chips
+        return Freed(Counter(buckets), Counter(chips))
 
-    def guarantee(self, account: Account) -> int:
+    def guarantee(self, account: QuotaKey) -> int:
         return self._supply.guarantees.get(account, 0)
 
     def has_guarantee(self, ask: Ask) -> bool:
@@ -74,7 +76,7 @@ class Teams:
         account, size = self.account(ask.team, ask.set), self._supply.sets[ask.set].chips
         return self.charged[account] + ask.need(ask.fits[0]) * size > self.guarantee(account)
 
-    def room(self, ask: Ask, set_name: str, charged: Counter[Account] | None = None) -> int:
+    def room(self, ask: Ask, set_name: str, charged: Counter[QuotaKey] | None = None) -> int:
         """How many more slices of a set the cap allows. It is negative if the team is over."""
         account = self.account(ask.team, set_name)
         if (cap := self._supply.caps.get(account)) is None:
@@ -86,7 +88,7 @@ class Teams:
         """While the victims are still there."""
         return self.room(ask, set_name, self.charged + self._leaving)
 
-    def allows(self, ask: Ask, need: Need, charged: Counter[Account] | None = None) -> bool:
+    def allows(self, ask: Ask, need: Need, charged: Counter[QuotaKey] | None = None) -> bool:
         return need.slices <= self.room(ask, need.fit.set, charged)
 
     def charge(self, ask: Ask, set_name: str, slices: int) -> None:
@@ -107,11 +109,11 @@ class AheadInTeam:
     back from its team's urgent job.
     """
 
-    def __init__(self, supply: Supply, stock: Stock, teams: Teams) -> None:
-        self._supply, self._stock, self._teams = supply, stock, teams
-        self._chips = Counter[Account]()
-        self._highest: dict[Account, tuple[int, int]] = {}
-        self._freed: dict[tuple[str, bool], Counter[Lot]] = {}
+    def __init__(self, supply: Supply, stock: Inventory, teams: Teams) -> None:
+        self._supply, self._inventory, self._teams = supply, stock, teams
+        self._chips = Counter[QuotaKey]()
+        self._highest: dict[QuotaKey, tuple[int, int]] = {}
+        self._freed: dict[tuple[str, bool], Counter[Bucket]] = {}
         self._known: dict[object, bool] = {}
 
     def add(self, ask: Ask, needs: Iterable[Need]) -> None:
@@ -139,9 +141,9 @@ class AheadInTeam:
     def _fits(self, ask: Ask, need: Need, *, has_notice: bool) -> bool:
         """With all that its team holds, or with only what has had notice."""
         if (key := (ask.team, has_notice)) not in self._freed:
-            own = (it for it in self._supply.slices if it.tenant and it.tenant.team == ask.team)
-            found = (it for it in own if it.tenant and it.tenant.has_notice >= has_notice)
-            self._freed[key] = Counter(it.lot for it in found)
-        if (query := (key, need, self._stock.version)) not in self._known:
-            self._known[query] = not self._stock.way(need, self._freed[key]).lacking
+            own = (it for it in self._supply.slices if it.occupant and it.occupant.team == ask.team)
+            found = (it for it in own if it.occupant and it.occupant.has_notice >= has_notice)
+            self._freed[key] = Counter(it.bucket for it in found)
+        if (query := (key, need, self._inventory.version)) not in self._known:
+            self._known[query] = not self._inventory.way(need, self._freed[key]).lacking
         return self._known[query]

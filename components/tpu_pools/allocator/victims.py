@@ -8,36 +8,38 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import cached_property
 
-from tpu_pools.allocator.room import Need, Room
-from tpu_pools.allocator.search import Search, Use, Victim
+from tpu_pools.allocator.headroom import Headroom, Need
+from tpu_pools.allocator.search import Victim, VictimSearch, VictimUse
 from tpu_pools.allocator.teams import Teams
 from tpu_pools.model.asks import Ask, Kind, Outcome
-from tpu_pools.model.supply import Slice, Supply, Tenant
+from tpu_pools.model.supply import Occupant, Slice, Supply
 from tpu_pools.spec.names import by_number
 
 
 class Victims:
     def __init__(self, supply: Supply, teams: Teams, asks: Sequence[Ask]) -> None:
         self._supply, self._teams, self._asks = supply, teams, asks
-        self.sets = {it.lot.set for it in supply.slices if it.tenant and it.tenant.preemptible}
+        self.sets = {
+            it.bucket.set for it in supply.slices if it.occupant and it.occupant.preemptible
+        }
         """Those that have any."""
         self.taken: dict[Slice, Ask] = {}
         self._known: dict[object, list[tuple[Victim, int]]] = {}
 
-    def outranks(self, winner: Outcome, set_name: str, tenant: Tenant) -> bool:
+    def outranks(self, winner: Outcome, set_name: str, occupant: Occupant) -> bool:
         """Another team's job must also be a borrower, which depends on who else goes."""
         ask, sets = winner.ask, self._supply.sets
-        if not tenant.preemptible or tenant.is_leaving or ask.kind <= Kind.MINIMUM:
-            return tenant.preemptible
+        if not occupant.preemptible or occupant.is_leaving or ask.kind <= Kind.MINIMUM:
+            return occupant.preemptible
         own, other = sets[ask.set], sets[set_name]
-        is_higher = (own.priority, ask.priority) > (other.priority, tenant.priority)
-        if tenant.team == ask.team:
+        is_higher = (own.priority, ask.priority) > (other.priority, occupant.priority)
+        if occupant.team == ask.team:
             return is_higher
         may = not winner.borrows or (is_higher and other is not own)
-        return may and self._teams.has_borrowed(tenant.team, set_name)
+        return may and self._teams.has_borrowed(occupant.team, set_name)
 
     def take(
-        self, winner: Outcome, needs: Iterable[Need], room: Room, awaited: Set[str | None]
+        self, winner: Outcome, needs: Iterable[Need], room: Headroom, awaited: Set[str | None]
     ) -> tuple[Need, list[Slice]] | None:
         """The need that is met with the least harm, and the slices that it takes.
 
@@ -45,7 +47,7 @@ class Victims:
         """
         ways = []
         for need in needs if self.sets else ():
-            search = Search(
+            search = VictimSearch(
                 self._teams, room, winner.ask, need, self.taken.keys(), self._teams.charged
             )
             candidates = self._candidates(winner, need, room, awaited)
@@ -56,13 +58,13 @@ class Victims:
             self._teams.preempt(winner, found[1])
         return found
 
-    def would_do(self, winner: Outcome, search: Search) -> bool:
+    def would_do(self, winner: Outcome, search: VictimSearch) -> bool:
         """Whether some would be enough at a later time. Nothing is taken."""
         candidates = self._candidates(winner, search.need, search.room, set())
         return bool(search.run(candidates, has_guarantees=False))
 
     def _candidates(
-        self, winner: Outcome, need: Need, room: Room, awaited: Set[str | None]
+        self, winner: Outcome, need: Need, room: Headroom, awaited: Set[str | None]
     ) -> list[tuple[Victim, int]]:
         """Those that it may take, each with what it could be good for."""
         ask, teams = winner.ask, self._teams
@@ -73,13 +75,15 @@ class Victims:
         account = teams.account(ask.team, need.fit.set)
 
         def use_of(victim: Victim) -> int:
-            is_lawful = self.outranks(winner, victim.set, victim.tenant)
+            is_lawful = self.outranks(winner, victim.set, victim.occupant)
             if not (is_lawful and awaited.isdisjoint(victim.where)):
                 return 0
-            use = Use.CAP * (teams.account(victim.tenant.team, victim.set) == account)
+            use = VictimUse.CAP * (teams.account(victim.occupant.team, victim.set) == account)
             if victim.set == need.fit.set:
-                return use | (Use.SLICES if room.usable(need, victim.freed.lots) else Use.ROOM)
-            return use | Use.CHIPS * (not budgets.isdisjoint(victim.where))
+                return use | (
+                    VictimUse.SLICES if room.usable(need, victim.freed.buckets) else VictimUse.ROOM
+                )
+            return use | VictimUse.CHIPS * (not budgets.isdisjoint(victim.where))
 
         uses = [use_of(victim) for victim in self._kinds[0]]
         found = [(victim, uses[kind]) for victim, kind in self._kinds[1] if uses[kind]]
@@ -93,7 +97,12 @@ class Victims:
         kinds: dict[object, tuple[int, Victim]] = {}
         every = []
         for it in self._all():
-            key = it.tenant.team, it.tenant.priority, it.tenant.is_leaving, *sorted(it.freed.lots)
+            key = (
+                it.occupant.team,
+                it.occupant.priority,
+                it.occupant.is_leaving,
+                *sorted(it.freed.buckets),
+            )
             every.append((it, kinds.setdefault(key, (len(kinds), it))[0]))
         return [victim for _, victim in kinds.values()], every
 
@@ -101,20 +110,20 @@ class Victims:
         """Those that have had notice, then elastic jobs' extras, borrowers, the low, the young."""
         supply, jobs = self._supply, defaultdict(list)
         for each in sorted(supply.slices, key=lambda it: by_number(it.name), reverse=True):
-            if (tenant := each.tenant) and each.lot.set in self.sets:
+            if (occupant := each.occupant) and each.bucket.set in self.sets:
                 # A job-bound set counts as one job.
-                job = None if supply.sets[each.lot.set].is_indexed else tenant.job
-                jobs[each.lot.set, each.name if tenant.is_leaving else job].append(each)
+                job = None if supply.sets[each.bucket.set].is_indexed else occupant.job
+                jobs[each.bucket.set, each.name if occupant.is_leaving else job].append(each)
         elastic = (ask for ask in self._asks if ask.kind is Kind.JOB and ask.most > ask.least)
         least: dict[object, int] = {(ask.set, ask.owner): ask.least for ask in elastic}
 
         def order(victim: Victim) -> tuple[object, ...]:
-            tenant = victim.tenant
-            is_new = not all(it.tenant and it.tenant.has_notice for it in victim.slices)
-            is_guaranteed = not self._teams.has_borrowed(tenant.team, victim.set)
-            kind = not tenant.is_leaving, is_new, victim.stops_its_job, is_guaranteed
-            rank = supply.sets[victim.set].priority, tenant.priority, -tenant.since
-            return *kind, *rank, tenant.has_pods
+            occupant = victim.occupant
+            is_new = not all(it.occupant and it.occupant.has_notice for it in victim.slices)
+            is_guaranteed = not self._teams.has_borrowed(occupant.team, victim.set)
+            kind = not occupant.is_leaving, is_new, victim.stops_its_job, is_guaranteed
+            rank = supply.sets[victim.set].priority, occupant.priority, -occupant.since
+            return *kind, *rank, occupant.has_pods
 
         found = (
             it for key, own in jobs.items() for it in self._parts(own, least.get(key, len(own)))
@@ -124,17 +133,17 @@ class Victims:
     def _parts(self, own: list[Slice], least: int) -> Iterator[Victim]:
         """What may be taken of one job: its highest replicas, or its extras, or all of it."""
         job, least = frozenset(own), min(least, len(own))
-        if self._supply.sets[own[0].lot.set].is_indexed:
+        if self._supply.sets[own[0].bucket.set].is_indexed:
             own = sorted(own, key=lambda it: -(it.index or 0))
             parts, least = [own[: count + 1] for count in range(len(own))], 0
         else:
             parts = [*([each] for each in own if least < len(own)), own]
         for part in parts:
-            tenants = [each.tenant for each in part if each.tenant]
-            if all(tenant.preemptible for tenant in tenants):
-                tenant = min(tenants, key=lambda it: (-it.priority, it.since))
-                yield Victim(frozenset(part), job, least, tenant, self._teams.freed_by(part))
+            occupants = [each.occupant for each in part if each.occupant]
+            if all(occupant.preemptible for occupant in occupants):
+                occupant = min(occupants, key=lambda it: (-it.priority, it.since))
+                yield Victim(frozenset(part), job, least, occupant, self._teams.freed_by(part))
 
 
 def _harm(slices: Sequence[Slice]) -> int:
-    return sum(it.lot.chips for it in slices if it.tenant and not it.tenant.has_notice)
+    return sum(it.bucket.chips for it in slices if it.occupant and not it.occupant.has_notice)

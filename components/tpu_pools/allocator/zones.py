@@ -3,8 +3,8 @@
 import random
 from collections.abc import Collection, Sequence
 
-from tpu_pools.allocator.room import Way
-from tpu_pools.allocator.stock import Stock
+from tpu_pools.allocator.headroom import Option
+from tpu_pools.allocator.inventory import Inventory
 from tpu_pools.model.asks import Ask
 from tpu_pools.model.reasons import ZoneSplit
 from tpu_pools.model.supply import Supply
@@ -14,10 +14,10 @@ _JITTER = (2, 12)
 """In multiples of `limits.retryAfter`."""
 
 
-def best(supply: Supply, stock: Stock, ask: Ask, whole: Sequence[Way]) -> Way:
+def best(supply: Supply, stock: Inventory, ask: Ask, whole: Sequence[Option]) -> Option:
     """Ready slices, or else coming ones, or else the first set and entries that can complete it."""
 
-    def preference(way: Way) -> tuple[object, ...]:
+    def preference(way: Option) -> tuple[object, ...]:
         idle, entries = stock.best(way), supply.sets[way.need.fit.set].entries
         if not way.new:
             return 0, sum(not it.ready for it in idle), by_number(idle[0].name)
@@ -28,31 +28,31 @@ def best(supply: Supply, stock: Stock, ask: Ask, whole: Sequence[Way]) -> Way:
     return min(whole, key=preference) if len(whole) > 1 else whole[0]
 
 
-def split(ask: Ask, ways: Collection[Way]) -> ZoneSplit | None:
+def split(ask: Ask, ways: Collection[Option]) -> ZoneSplit | None:
     """If the zones together have what no one of them has."""
     found = sorted(way.need.slices - way.lacking for way in ways) if ask.one_zone else []
     is_split = len(found) > 1 and found[-1] < ask.least <= sum(found)
     return ZoneSplit(ask.least, found[-1], sum(found[:-1])) if is_split else None
 
 
-def has_part(supply: Supply, way: Way) -> bool:
+def has_part(supply: Supply, way: Option) -> bool:
     """Whether a gang has some slices there, and GKE or others' use keeps it from the rest."""
     return _refusals(supply, way) is not None
 
 
-def in_first_backoff(supply: Supply, way: Way) -> bool:
+def in_first_backoff(supply: Supply, way: Option) -> bool:
     """Whether GKE has refused the rest just once."""
     return _refusals(supply, way) == 1
 
 
-def keeps_part_until(supply: Supply, stock: Stock, ask: Ask, way: Way) -> float:
+def keeps_part_until(supply: Supply, stock: Inventory, ask: Ask, way: Option) -> float:
     """The time is jittered, so that of two fleets with a part each, one lets go first."""
     since = max(ask.since, *(it.ready_at or supply.now for it in stock.best(way)))
     dice = random.Random(f"{supply.fleet} {ask.owner} {since:.0f}")
     return since + dice.uniform(*_JITTER) * supply.retry_after
 
 
-def _refusals(supply: Supply, way: Way) -> int | None:
+def _refusals(supply: Supply, way: Option) -> int | None:
     """0 if it is others' use of a reservation that leaves too little. None if there is no part."""
     need, entries = way.need, supply.sets[way.need.fit.set].entries
     short = [it for it in entries if need.takes(it.key, it.zone) and (it.refusals or it.is_shared)]

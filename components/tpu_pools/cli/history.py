@@ -11,7 +11,7 @@ from rich.text import Text
 
 from tpu_pools.cli.fleet_options import FleetOptions, shared_options
 from tpu_pools.cli.output import AsJson, console, inert, print_json, say
-from tpu_pools.model.stored.entry import BAD_NEWS
+from tpu_pools.model.stored.journal import BAD_NEWS
 
 if TYPE_CHECKING:
     from tpu_pools.model.stored.ledger import HistoryEvent
@@ -40,7 +40,7 @@ def history(
 ) -> None:
     """Show what happened, when, by whom and why."""
     from tpu_pools.client import arguments
-    from tpu_pools.client.looking_back import time_of
+    from tpu_pools.client.history import time_of
     from tpu_pools.report.history import as_data
 
     with (

@@ -24,7 +24,7 @@ def report(
     """Write one HTML page: what happened, how full the reservations were, and who spent what."""
     import asyncio
 
-    from tpu_pools.client import arguments, looking_back
+    from tpu_pools.client import arguments, history
     from tpu_pools.provisioner.cloud import Cloud
 
     check_picture("--out", out, (".html",))
@@ -33,7 +33,7 @@ def report(
 
     async def read() -> "Past":
         async with Cloud(fleet, cluster) as cloud:
-            return await looking_back.past(cloud, start)
+            return await history.past(cloud, start)
 
     write_page("--out", out, asyncio.run(read()))
     say(f"Wrote {out}.")

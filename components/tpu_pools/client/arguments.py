@@ -6,9 +6,9 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 
 from tpu_pools.errors import SpecError
+from tpu_pools.model.stored.ask_lease import LONGEST_DURATION
 from tpu_pools.model.stored.freeze import LONGEST_REASON
 from tpu_pools.model.stored.record import Record
-from tpu_pools.model.stored.request import LONGEST_DURATION
 from tpu_pools.spec.durations import seconds
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.names import DEFAULT_TEAM, is_relayed

@@ -7,14 +7,14 @@ from dataclasses import replace
 from datetime import date
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 
-from tpu_pools.client import arguments, freezing, looking_back, orders, sizing
+from tpu_pools.client import arguments, freezing, history, orders, sizing
 from tpu_pools.client.arguments import Duration
-from tpu_pools.client.asking import Asking
-from tpu_pools.client.desk import Desk
+from tpu_pools.client.ask_handle import AskHandle
+from tpu_pools.client.context import ClientContext
+from tpu_pools.client.deadline import AcquireDeadline
 from tpu_pools.client.explaining import explain
+from tpu_pools.client.history import AsyncWatch
 from tpu_pools.client.lease import AsyncLease
-from tpu_pools.client.looking_back import AsyncWatch
-from tpu_pools.client.patience import Patience
 from tpu_pools.client.request import AsyncRequest
 from tpu_pools.errors import PermissionDenied, SpecError
 from tpu_pools.kube.store import FleetStore, no_fleet
@@ -22,12 +22,12 @@ from tpu_pools.leasing.holds import as_a_round_would_see
 from tpu_pools.leasing.transitions import Ttl
 from tpu_pools.model.plan import Plan
 from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.model.stored.ask_lease import LIFETIME, LONGEST_DURATION, AskLease
 from tpu_pools.model.stored.freeze import Freeze, Write
 from tpu_pools.model.stored.ledger import HistoryEvent
 from tpu_pools.model.stored.pins import Bound, Pin, Pins
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
-from tpu_pools.model.stored.request import LIFETIME, LONGEST_DURATION, SliceRequest
 from tpu_pools.planner.goal import Goal
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner.cloud import Cloud
@@ -96,7 +96,7 @@ class AsyncFleetClient:
     def _connect(self, provisioner: Provisioner) -> None:
         self.provisioner = provisioner
         self.fleet, self.cluster = provisioner.cloud.fleet, provisioner.cloud.cluster
-        self._desk: Desk | None = None
+        self._context: ClientContext | None = None
 
     async def status(self) -> FleetStatus:
         """The fleet as it is, and what a round would make of it. It only reads."""
@@ -119,7 +119,7 @@ class AsyncFleetClient:
         """What happened to a set, a pool, a holder or a team, or to all. The oldest comes first."""
         name = name if name is None else arguments.name_of("name", name)
         start = None if since is None else arguments.since("since", since)
-        return await looking_back.history(self.provisioner.cloud, name, start)
+        return await history.history(self.provisioner.cloud, name, start)
 
     def watch(self, name: str | None = None) -> Opening[AsyncWatch]:
         """Follow the history from now on."""
@@ -147,7 +147,7 @@ class AsyncFleetClient:
         keys: Any = list(by) if isinstance(by, list | tuple) else [by]
         if not keys or any(key not in KEYS for key in keys):
             raise SpecError.at("by", f"{show(by)} cannot be used; give any of {', '.join(KEYS)}")
-        return await looking_back.usage(self.provisioner.cloud, first, last, [*dict.fromkeys(keys)])
+        return await history.usage(self.provisioner.cloud, first, last, [*dict.fromkeys(keys)])
 
     async def reconcile(self, *, wait: bool = True, timeout: Duration | None = None) -> FleetStatus:
         """Run rounds: until the batch is done, or with `wait=False` until it has been sent."""
@@ -253,8 +253,8 @@ class AsyncFleetClient:
 
         async def send() -> AsyncRequest:
             policy = parse_policy(scaling)
-            desk, record = await self._open_to_ask()
-            store = desk.store
+            context, record = await self._open_to_ask()
+            store = context.store
             spec, (least, most) = record.live_set(arguments.name_of("set", set)), policy.bounds
             if policy.windows:
                 raise SpecError.at("scaling.schedule", "is for a set, not a request; remove it")
@@ -263,7 +263,7 @@ class AsyncFleetClient:
             draft = await self._draft(store, set, holder, priority, known, duration)
             wanted = policy.ask(Load(requested=most, time=store.clock.now()))
             arguments.within("scaling.min", least, set, spec, least=0)
-            asking = Asking(desk, draft)
+            asking = AskHandle(context, draft)
             await asking.put(min=least, max=min(max(wanted, least), most))
             return AsyncRequest(asking, policy, spec.preemption is not None)
 
@@ -288,22 +288,22 @@ class AsyncFleetClient:
         """
 
         async def win() -> AsyncLease:
-            patience = Patience(
+            patience = AcquireDeadline(
                 arguments.name_of("set", set),
                 arguments.holder(holder),
                 arguments.whole("slices", slices),
                 arguments.optional_duration("timeout", timeout),
             )
-            desk, record = await patience.through_outage(self._open_to_ask)
+            context, record = await patience.through_outage(self._open_to_ask)
             spec = record.last_spec(set) or record.live_set(set)
             usual = min(record.spec.limits.lease_duration, LONGEST_DURATION)
             lasts = usual if duration is None else duration
             known = arguments.team(team, record.spec)
             draft = await patience.through_outage(
-                lambda: self._draft(desk.store, set, holder, priority, known, lasts)
+                lambda: self._draft(context.store, set, holder, priority, known, lasts)
             )
             draft = replace(draft, waiter=True, ttl=arguments.optional_duration("ttl", ttl))
-            lease = AsyncLease(desk, spec, draft)
+            lease = AsyncLease(context, spec, draft)
             await lease.attach(patience, record)
             return lease
 
@@ -368,8 +368,8 @@ class AsyncFleetClient:
         return await self.reconcile(wait=wait, timeout=timeout)
 
     async def aclose(self) -> None:
-        if self._desk:
-            await self._desk.aclose()
+        if self._context:
+            await self._context.aclose()
         await self.provisioner.cloud.aclose()
 
     async def __aenter__(self) -> Self:
@@ -400,11 +400,11 @@ class AsyncFleetClient:
     ) -> None:
         await (await self.provisioner.recorder()).note(kind, set, reason, lease)
 
-    async def _open_to_ask(self) -> tuple[Desk, Record]:
+    async def _open_to_ask(self) -> tuple[ClientContext, Record]:
         store = await self.provisioner.cloud.store()
-        desk = self._desk = self._desk or Desk(store, self.provisioner.granting)
-        async with desk.waiters_slots:
-            return desk, await store.record()
+        context = self._context = self._context or ClientContext(store, self.provisioner.granting)
+        async with context.waiters_slots:
+            return context, await store.record()
 
     async def _draft(
         self,
@@ -414,8 +414,8 @@ class AsyncFleetClient:
         priority: int,
         team: str | None,
         lasts: Duration,
-    ) -> SliceRequest:
-        return SliceRequest(
+    ) -> AskLease:
+        return AskLease(
             set=set,
             holder=arguments.holder(holder),
             priority=arguments.priority(priority),

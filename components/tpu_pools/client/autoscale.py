@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from tpu_pools.client.heart import Heart
+from tpu_pools.client.heartbeat import HeartbeatSender
 from tpu_pools.errors import TpuPoolsError
 from tpu_pools.planner.goal import Goal
 from tpu_pools.provisioner.pacing import Pacer
@@ -54,7 +54,11 @@ class Autoscaler:
             await self._rounds()
 
     async def _rounds(self) -> None:
-        pacer, heart, clock = Pacer(), Heart(self._provisioner), asyncio.get_running_loop().time
+        pacer, heartbeat, clock = (
+            Pacer(),
+            HeartbeatSender(self._provisioner),
+            asyncio.get_running_loop().time,
+        )
         with self._provisioner.following():
             while not self._stopping.is_set():
                 began = clock()
@@ -65,7 +69,7 @@ class Autoscaler:
                     pacer.progressed()
                 wait = pacer.pause(self._limits, troubled=troubled) if busy else RESYNC
                 if this and this.snapshot.record and not this.snapshot.record.closing:
-                    wait = min(wait, await heart.beat(this.plan.now) - this.plan.now)
+                    wait = min(wait, await heartbeat.beat(this.plan.now) - this.plan.now)
                 if this and this.plan.wake_at is not None:
                     wait = min(wait, this.plan.wake_at - this.plan.now)
                 # Our own writes count as changes, so after trouble the whole pause is kept.
@@ -74,7 +78,7 @@ class Autoscaler:
                 await until_set(self._stopping, rest)
                 if not self._stopping.is_set():
                     await self._changes.wait(wait - rest)
-        await heart.stop()
+        await heartbeat.stop()
 
     async def _round(self) -> Round | None:
         try:

@@ -54,7 +54,7 @@ def _before_any_ask(
         elif said := request.conditions.get(PROVISIONED):
             yield reasons.RequestSays(said.message)
         else:
-            yield reasons.Unseen()
+            yield reasons.NotAnswered()
     yield from (reasons.KueueSays(it.name, it.state) for it in workloads)
 
 

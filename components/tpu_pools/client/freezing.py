@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from tpu_pools.errors import FleetError
-from tpu_pools.kube.swapping import swapping
+from tpu_pools.kube.retry_on_conflict import retry_on_conflict
 from tpu_pools.model.stored.freeze import MOST_FREEZES, Freeze
 from tpu_pools.model.stored.writer import Writer
 from tpu_pools.provisioner.converge import Run
@@ -48,4 +48,4 @@ async def _change(run: Run, edit: Callable[[Iterable[Freeze]], list[Freeze]]) ->
             # A turn takes a moment, unless its process has died.
             await asyncio.sleep(max(_LOOK_EVERY, min(1.0, (now - writer.renewed) / 10)))
 
-    return await run.patiently(lambda: swapping(attempt))
+    return await run.patiently(lambda: retry_on_conflict(attempt))

@@ -9,16 +9,16 @@ from typing import Any
 
 from tpu_pools.client import arguments
 from tpu_pools.client.arguments import Duration
-from tpu_pools.client.asking import Asking
-from tpu_pools.client.desk import Desk
-from tpu_pools.client.hosts import Hosts
-from tpu_pools.client.patience import Patience
+from tpu_pools.client.ask_handle import AskHandle
+from tpu_pools.client.context import ClientContext
+from tpu_pools.client.deadline import AcquireDeadline
+from tpu_pools.client.node_watch import NodeWatch
 from tpu_pools.errors import CloudError, FleetError, LeaseCancelled, LeaseLost, SpecError
 from tpu_pools.leasing.selectors import Selectors
 from tpu_pools.model import reasons
-from tpu_pools.model.stored.answer import Loss, Slice, Way
+from tpu_pools.model.stored.answer import HeldSlice, Loss, LossKind
+from tpu_pools.model.stored.ask_lease import LIFETIME, AskLease
 from tpu_pools.model.stored.record import Record
-from tpu_pools.model.stored.request import LIFETIME, SliceRequest
 from tpu_pools.report.explanation import Explained
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.body import node_selector, set_taints
@@ -30,20 +30,20 @@ log = logging.getLogger("tpu_pools")
 
 _FOR_A_FIRST_ANSWER, _FOR_A_LAST_ANSWER = 15.0, 3.0
 """With no time to wait, an `acquire` still outlasts the Lease of a granter that has died."""
-_ENDED = Loss(Way.LOST, words(reasons.HoldEnded()))
+_ENDED = Loss(LossKind.LOST, words(reasons.HoldEnded()))
 
 
 class AsyncLease:
     """Made by `AsyncFleetClient.acquire`. Any thread may read its properties."""
 
-    def __init__(self, desk: Desk, spec: PoolSet, draft: SliceRequest) -> None:
+    def __init__(self, context: ClientContext, spec: PoolSet, draft: AskLease) -> None:
         self.set, self.holder = draft.set, draft.holder
-        self._store, self._spec, self._duration = desk.store, spec, draft.duration
+        self._store, self._spec, self._duration = context.store, spec, draft.duration
         self._clock = asyncio.get_running_loop().time
-        self._asking = Asking(desk, draft, self._hear)
-        self._hosts = Hosts(desk, self.set, self._hear_of_hosts)
+        self._handle = AskHandle(context, draft, self._hear)
+        self._hosts = NodeWatch(context, self.set, self._hear_of_hosts)
         # These are replaced, never changed, so that other threads see them whole.
-        self._slices: Mapping[str, Slice] = {}
+        self._slices: Mapping[str, HeldSlice] = {}
         self._lost: Mapping[str, Loss] = {}
         self._unreleased: dict[str, str | None] = {}
         """Slices whose release has failed, each with its shared pool."""
@@ -90,7 +90,7 @@ class AsyncLease:
     @property
     def unconfirmed(self) -> bool:
         """Whether renewals do not get through. The pools are this holder's until it hears more."""
-        is_stale = self._asking.trouble is not None or self._clock() >= self._asking.valid_until
+        is_stale = self._handle.trouble is not None or self._clock() >= self._handle.valid_until
         return bool(self._slices) and is_stale
 
     @property
@@ -112,7 +112,7 @@ class AsyncLease:
     def reclaimed(self) -> bool:
         """Whether a pool has been given notice for more urgent work, or has been lost to it."""
         return self.deadline is not None or any(
-            it.way == Way.RECLAIMED for it in self._lost.values()
+            it.way == LossKind.RECLAIMED for it in self._lost.values()
         )
 
     @property
@@ -130,7 +130,7 @@ class AsyncLease:
         """Return `trouble` as soon as there is any, or empty after `timeout`."""
         seconds = arguments.optional_duration("timeout", timeout)
         deadline = math.inf if seconds is None else self._clock() + seconds
-        await self._asking.until(lambda: self.trouble, deadline)
+        await self._handle.until(lambda: self.trouble, deadline)
         return self.trouble
 
     async def resize(self, slices: int, timeout: Duration | None = "45m") -> None:
@@ -142,7 +142,7 @@ class AsyncLease:
         if self._has_ended:
             raise LeaseLost(f"the lease of {self.holder} has ended; acquire a new one")
         if arguments.whole("slices", slices) > len(self._slices) or slices < 1:
-            patience = Patience(self.set, self.holder, slices, seconds)
+            patience = AcquireDeadline(self.set, self.holder, slices, seconds)
             self._check(slices, await patience.through_outage(self._store.record))
             try:
                 await self._grow(patience, since=self._store.clock.latest())
@@ -150,8 +150,8 @@ class AsyncLease:
                 await asyncio.shield(self._withdraw())
                 raise
         elif slices < len(self._slices):
-            await self._asking.put()  # A new answer says which pools have pods.
-            await self._asking.answered(_FOR_A_LAST_ANSWER)
+            await self._handle.put()  # A new answer says which pools have pods.
+            await self._handle.answered(_FOR_A_LAST_ANSWER)
             await self._give_up(sorted(self.slices, key=self._need)[slices:])
         if len(self._slices) >= slices:
             self._lost = {}
@@ -164,7 +164,7 @@ class AsyncLease:
         if pools is None:
             self._has_ended = True
             self._hold({})
-            return await self._asking.finish(has=())
+            return await self._handle.finish(has=())
         parents = {name: it.parent for name, it in self._slices.items()} | self._unreleased
         known = dict.fromkeys(filter(None, (*parents, *parents.values(), *self._lost)))
         named = arguments.among("pools", pools, list(known))
@@ -176,21 +176,21 @@ class AsyncLease:
         """Stop renewing but do not release, so that `acquire` can re-attach until it expires."""
         self._has_ended = True
         self._hosts.stop()
-        await self._asking.stop()
+        await self._handle.stop()
 
     async def __aenter__(self) -> "AsyncLease":
         return self
 
     async def __aexit__(self, *error: object) -> None:
         try:
-            if not self._has_ended or self._asking.ask.done:
+            if not self._has_ended or self._handle.ask.done:
                 await self.release()
         except (CloudError, FleetError) as failure:
             log.warning(
                 "cannot release the lease of %s, which will expire: %s", self.holder, failure
             )
 
-    async def attach(self, patience: Patience, record: Record) -> None:
+    async def attach(self, patience: AcquireDeadline, record: Record) -> None:
         """Take up what the holder has already, and then win the rest.
 
         Retained pools can be re-attached even if their set has since shrunk or been removed.
@@ -208,9 +208,9 @@ class AsyncLease:
         try:
             # Otherwise a job that died while it waited would be granted pools for a long time.
             await self._grow(patience, duration=min(self._duration, LIFETIME))
-            if self._asking.ask.duration != self._duration:
-                await patience.through_outage(lambda: self._asking.put(duration=self._duration))
-                await self._asking.answered(_FOR_A_LAST_ANSWER)
+            if self._handle.ask.duration != self._duration:
+                await patience.through_outage(lambda: self._handle.put(duration=self._duration))
+                await self._handle.answered(_FOR_A_LAST_ANSWER)
         except BaseException:
             await asyncio.shield(self._give_in())
             raise
@@ -218,10 +218,10 @@ class AsyncLease:
     def _check(self, slices: int, record: Record) -> None:
         spec = record.live_set(self.set)
         arguments.within("slices", slices, self.set, spec, least=1)
-        arguments.within_cap("slices", slices, spec, self._asking.ask.team, record.spec)
+        arguments.within_cap("slices", slices, spec, self._handle.ask.team, record.spec)
 
-    async def _grow(self, patience: Patience, **terms: Any) -> None:
-        asking, slices, once = self._asking, patience.slices, patience.timeout == 0
+    async def _grow(self, patience: AcquireDeadline, **terms: Any) -> None:
+        asking, slices, once = self._handle, patience.slices, patience.timeout == 0
         terms |= {"min": slices, "max": slices, "once": once, "done": False, "cancelled": None}
 
         def is_closed() -> bool:
@@ -250,25 +250,25 @@ class AsyncLease:
                 raise patience.exhausted(self._reasons())
 
     def _reasons(self) -> list[Explained]:
-        reply, trouble = self._asking.ask.reply, self._asking.trouble
+        reply, trouble = self._handle.ask.reply, self._handle.trouble
         if trouble or reply is None:
-            why = reasons.Unreachable(str(trouble)) if trouble else reasons.Unseen()
+            why = reasons.Unreachable(str(trouble)) if trouble else reasons.NotAnswered()
             return [Explained.of(why, self.set)]
         return [Explained.told(told, self.set) for told in reply.waiting]
 
     async def _withdraw(self) -> None:
         """If that fails, the next renewal does it."""
-        if self._asking.ask.is_open and not self._has_ended:
+        if self._handle.ask.is_open and not self._has_ended:
             with suppress(CloudError, FleetError):
-                await self._asking.put(min=0, max=0)
+                await self._handle.put(min=0, max=0)
 
     async def _give_in(self) -> None:
         """A job may be running on re-attached pools, so those are left to expire."""
-        ask, self._has_ended = self._asking.ask, True
+        ask, self._has_ended = self._handle.ask, True
         self._hosts.stop()
         old = tuple(pool for pool, each in self._slices.items() if not each.is_new)
         try:
-            await self._asking.finish(
+            await self._handle.finish(
                 has=old if ask.reply else ask.has, duration=self._duration if old else ask.duration
             )
         except (CloudError, FleetError) as error:
@@ -277,9 +277,9 @@ class AsyncLease:
     async def _give_up(self, pools: Sequence[str]) -> None:
         self._unreleased |= {it: self._slices[it].parent for it in pools if it in self._slices}
         self._hold({pool: each for pool, each in self._slices.items() if pool not in pools})
-        await self._asking.put(has=tuple(self._slices))
+        await self._handle.put(has=tuple(self._slices))
         self._unreleased.clear()
-        await (self.detach() if self._has_ended else self._asking.answered(_FOR_A_LAST_ANSWER))
+        await (self.detach() if self._has_ended else self._handle.answered(_FOR_A_LAST_ANSWER))
 
     def _need(self, pool: str) -> tuple[bool, ...]:
         """Sorts the pools that the job needs most to the front."""
@@ -297,7 +297,7 @@ class AsyncLease:
         return Selectors(declared, fence_id(self.holder), ordered)
 
     def _hear(self) -> None:
-        ask = self._asking.ask
+        ask = self._handle.ask
         if self._has_ended or not (ask.reply or (ask.done and ask.has == ())):
             return
         slices, losses = (ask.reply.slices, ask.reply.losses) if ask.reply else ({}, {})
@@ -305,16 +305,19 @@ class AsyncLease:
         for pool, loss in gone.items():
             log.info("%s no longer has %s: %s", self.holder, pool, loss.why)
         noticed = (pool for pool, loss in gone.items() if self._slices[pool].deadline)
-        gone |= {pool: gone[pool]._replace(way=Way.RECLAIMED) for pool in noticed}
-        self._lost = {**self._lost, **{p: it for p, it in gone.items() if it.way != Way.SWAPPED}}
+        gone |= {pool: gone[pool]._replace(way=LossKind.RECLAIMED) for pool in noticed}
+        self._lost = {
+            **self._lost,
+            **{p: it for p, it in gone.items() if it.way != LossKind.SWAPPED},
+        }
         self._hold(slices)
         if ask.reply and ask.reply.swapped:
-            self._asking.acknowledge()
+            self._handle.acknowledge()
 
-    def _hold(self, slices: Mapping[str, Slice]) -> None:
+    def _hold(self, slices: Mapping[str, HeldSlice]) -> None:
         self._slices = slices
         self._hosts.follow(slices)
 
     def _hear_of_hosts(self) -> None:
-        self._asking.wants_rounds = self._hosts.are_unfenced
-        self._asking.tell()
+        self._handle.wants_rounds = self._hosts.are_unfenced
+        self._handle.tell()

@@ -9,11 +9,11 @@ from tpu_pools.errors import FleetError, PermissionDenied, SpecError
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.leasing import transitions
 from tpu_pools.model.reasons import Frozen, WaitEnded
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.base import TICK
-from tpu_pools.model.stored.entry import RELEASED
 from tpu_pools.model.stored.freeze import Write, against
+from tpu_pools.model.stored.journal import RELEASED
 from tpu_pools.model.stored.pool_lease import PoolLease
-from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.planner.disruption import guard
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.report.outcome import refused_by
@@ -35,7 +35,7 @@ async def release(
             return None
         return transitions.end(lease, RELEASED, now := store.clock.now(), now, ttl, reason)
 
-    def given_up(ask: SliceRequest) -> SliceRequest:
+    def given_up(ask: AskLease) -> AskLease:
         serial = max(store.clock.now(), ask.serial + TICK)
         return replace(ask, serial=serial, has=(), done=True, actor=actor)
 
@@ -54,7 +54,7 @@ async def end_wait(store: FleetStore, set_name: str, holder: str) -> bool:
     """End its `acquire`'s wait and its request. False if it had neither."""
     why = words(WaitEnded(await store.caller.name()))
 
-    def ended(ask: SliceRequest) -> SliceRequest | None:
+    def ended(ask: AskLease) -> AskLease | None:
         return replace(ask, cancelled=why) if ask.wants(store.clock.now()) else None
 
     own = [it for it in (await store.leases(set_name)).requests if it.holder == holder]

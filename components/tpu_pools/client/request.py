@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from tpu_pools.client import arguments
-from tpu_pools.client.asking import Asking
+from tpu_pools.client.ask_handle import AskHandle
 from tpu_pools.errors import CloudError, FleetError, LeaseCancelled, Unavailable
 from tpu_pools.model.stored.answer import Answer
 from tpu_pools.spec.scaling import Decision, Noop, Resize, ScalingPolicy
@@ -17,8 +17,8 @@ _PATIENCE = 5.0
 class AsyncRequest:
     """Counts as demand until it is cancelled or its process dies. It holds no pool."""
 
-    def __init__(self, asking: Asking, scaling: ScalingPolicy, is_preemptible: bool) -> None:
-        self.scaling, self._asking, self._is_preemptible = scaling, asking, is_preemptible
+    def __init__(self, asking: AskHandle, scaling: ScalingPolicy, is_preemptible: bool) -> None:
+        self.scaling, self._handle, self._is_preemptible = scaling, asking, is_preemptible
         self._clock = asyncio.get_running_loop().time
         self._looked: float | None = None
 
@@ -32,7 +32,7 @@ class AsyncRequest:
         If Kubernetes is out of reach, the answer is `Noop`. A notice of preemption is passed on at
         once, as `Resize(0)` if too few slices are left.
         """
-        asking, now = self._asking, self._clock()
+        asking, now = self._handle, self._clock()
         # The interval starts again whenever the job has started or changed size.
         if arguments.whole("running", running) != asking.ask.running or self._looked is None:
             self._looked = now
@@ -59,13 +59,13 @@ class AsyncRequest:
     async def cancel(self) -> None:
         """A failure here only warns: the request expires by itself."""
         try:
-            await self._asking.finish(has=())
+            await self._handle.finish(has=())
         except (CloudError, FleetError) as error:
-            log.warning("cannot cancel the request of %s: %s", self._asking.ask.holder, error)
+            log.warning("cannot cancel the request of %s: %s", self._handle.ask.holder, error)
 
     async def _answer(self) -> Answer:
         """With no round to give one, nothing is granted."""
-        asking = self._asking
+        asking = self._handle
         asking.wants_rounds = asking.ask.is_open
         asking.tell()
         await asking.answered(_PATIENCE)

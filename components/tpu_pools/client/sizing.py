@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from tpu_pools.errors import FleetError, NodePoolCreationError, NodePoolDeletionError
+from tpu_pools.kube.retry_on_conflict import retry_on_conflict
 from tpu_pools.kube.store import FleetStore
-from tpu_pools.kube.swapping import swapping
-from tpu_pools.model.plan import Fate, PoolPlan, SetPlan, in_grace
+from tpu_pools.model.plan import Disposition, PoolPlan, SetPlan, awaits_renewal
 from tpu_pools.model.reasons import BeingDeleted, LeftAlone, Reason
 from tpu_pools.model.stored.pins import MOST_BOUNDS, Pin, Pins
 from tpu_pools.planner.goal import Goal
@@ -29,7 +29,7 @@ async def change_pin(run: Run, store: FleetStore, name: str, edit: Callable[[Pin
             await store.save(pins.with_pin(name, pin))
         return changed
 
-    return await run.patiently(lambda: swapping(attempt))
+    return await run.patiently(lambda: retry_on_conflict(attempt))
 
 
 async def grow(run: Run, name: str, pools: int, *, wait: bool) -> int:
@@ -80,15 +80,21 @@ def _set(this: Round, name: str) -> SetPlan:
 
 
 def _goes_by_itself(pool: PoolPlan) -> bool:
-    if pool.fate is Fate.RETAIN:
-        return in_grace(pool.view, pool.verdict) or not pool.view.lease.is_held
-    return in_grace(pool.view, pool.verdict) or (pool.fate is Fate.DELETE and not pool.obstacle)
+    if pool.disposition is Disposition.RETAIN:
+        return awaits_renewal(pool.view, pool.verdict) or not pool.view.lease.is_held
+    return awaits_renewal(pool.view, pool.verdict) or (
+        pool.disposition is Disposition.DELETE and not pool.obstacle
+    )
 
 
 def _has(each: SetPlan, pools: int) -> bool:
     """On a job-bound set, only the indices below `pools` will do."""
     if each.spec and each.spec.job:
-        running = {v.view.index for v in each.pools if v.view.running and v.fate is not Fate.DELETE}
+        running = {
+            v.view.index
+            for v in each.pools
+            if v.view.running and v.disposition is not Disposition.DELETE
+        }
         return running >= set(range(pools))
     return each.running >= pools
 

@@ -9,8 +9,8 @@ from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from tpu_pools.client.async_client import AsyncFleetClient
+from tpu_pools.client.history import AsyncWatch
 from tpu_pools.client.lease import AsyncLease
-from tpu_pools.client.looking_back import AsyncWatch
 from tpu_pools.client.request import AsyncRequest
 from tpu_pools.errors import FleetError
 from tpu_pools.kube.transport import CLOSED, FORKED

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tpu_pools.granting.waiting import Waiting
+from tpu_pools.granting.waiting import WaitExplainer
 from tpu_pools.leasing import fences, holds
 from tpu_pools.model import reasons
 from tpu_pools.model.asks import Assignment, Outcome
 from tpu_pools.model.reasons import Reason, Wording
 from tpu_pools.model.snapshot import Node, Snapshot, is_ready
-from tpu_pools.model.stored.answer import Answer, Loss, Slice, Told, Way
-from tpu_pools.model.stored.entry import PREEMPTED
+from tpu_pools.model.stored.answer import Answer, HeldSlice, Loss, LossKind, WaitReason
+from tpu_pools.model.stored.ask_lease import AskLease
+from tpu_pools.model.stored.journal import PREEMPTED
 from tpu_pools.model.stored.pool_lease import PoolLease
-from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.views import DeclaredSet, FleetView
 from tpu_pools.planner.bounds import limits_on
 from tpu_pools.spec.names import by_number
@@ -22,10 +22,10 @@ from tpu_pools.spec.values import clipped
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class AskUpdate:
     """A write of an ask, once the writes of these pools have succeeded."""
 
-    ask: SliceRequest
+    ask: AskLease
     pools: Sequence[str] = ()
     removes: bool = False
 
@@ -45,7 +45,7 @@ class Answers:
     refused: Mapping[str, str]
     """Those that took no fence, with the reason."""
 
-    def reply(self, ask: SliceRequest) -> Reply | None:
+    def reply(self, ask: AskLease) -> AskUpdate | None:
         """None if the ask has nothing new to hear."""
         own = self._own.get((ask.set, ask.holder), [])
         if self.snapshot.record and self.snapshot.record.abandons(ask.set):
@@ -67,14 +67,14 @@ class Answers:
             ask = replace(ask, set=outcome.set)
         elif not entering and ask.answer and ask.answer.is_like(answer):
             return None
-        return Reply(ask.answered(answer, self.snapshot.now), entering)
+        return AskUpdate(ask.answered(answer, self.snapshot.now), entering)
 
     @cached_property
     def _own(self) -> Mapping[tuple[str, str], list[PoolLease]]:
         return holds.by_holder(self.leases.values())
 
     @cached_property
-    def _waiting(self) -> Waiting:
+    def _waiting(self) -> WaitExplainer:
         fleet = self.view()
 
         def obstacles(each: DeclaredSet) -> list[Reason]:
@@ -83,9 +83,9 @@ class Answers:
             is_short = any(it.demand and it.ask.set == each.name for it in outcomes)
             return [*filter(None, noted), *(limits_on(fleet, each) if is_short else ())]
 
-        return Waiting(fleet, self.assignment, obstacles)
+        return WaitExplainer(fleet, self.assignment, obstacles)
 
-    def _is_in_doubt(self, ask: SliceRequest, own: Sequence[PoolLease]) -> bool:
+    def _is_in_doubt(self, ask: AskLease, own: Sequence[PoolLease]) -> bool:
         """Whether a pool's Lease and its nodes disagree, so that a round has to look first.
 
         If only the Lease has gone, the fence brings the hold back. If the nodes have, so may the
@@ -104,7 +104,7 @@ class Answers:
         return record.knows(set_name) or all(it.set != set_name for it in self.leases.values())
 
     def _to_holder(
-        self, ask: SliceRequest, own: Sequence[PoolLease], outcome: Outcome | None
+        self, ask: AskLease, own: Sequence[PoolLease], outcome: Outcome | None
     ) -> tuple[Answer, list[str]]:
         """With the pools that enter the answer."""
         told = ask.reply.slices if ask.reply else {}
@@ -126,25 +126,25 @@ class Answers:
         )
         return answer, [lease.pool for lease in own if lease.pool not in told]
 
-    def _told(self, ask: SliceRequest, why: Sequence[Reason]) -> tuple[Told, ...]:
+    def _told(self, ask: AskLease, why: Sequence[Reason]) -> tuple[WaitReason, ...]:
         if ask.reply and [it.kind for it in ask.reply.waiting] == [it.kind for it in why]:
             return ask.reply.waiting
-        return tuple(Told(it.kind, self.words(it), it.details) for it in why)
+        return tuple(WaitReason(it.kind, self.words(it), it.details) for it in why)
 
     def _groups(
-        self, ask: SliceRequest, own: Iterable[PoolLease]
-    ) -> tuple[tuple[Slice, tuple[str, ...]], ...]:
+        self, ask: AskLease, own: Iterable[PoolLease]
+    ) -> tuple[tuple[HeldSlice, tuple[str, ...]], ...]:
         alike = defaultdict(list)
         for lease in sorted(own, key=lambda lease: by_number(lease.pool)):
             alike[self._slice(ask, lease)].append(lease.pool)
         return tuple((each, tuple(pools)) for each, pools in alike.items())
 
-    def _slice(self, ask: SliceRequest, lease: PoolLease) -> Slice:
+    def _slice(self, ask: AskLease, lease: PoolLease) -> HeldSlice:
         nodes, pods = self.snapshot.nodes_of.get(lease.pool, ()), self.snapshot.pods_on(lease.pool)
         node = next((it for it in nodes if it.topology), None)
         strangers = sorted(it.name for it in fences.trespassers(lease, pods))
-        why = lease.why_no_work or next(map(reasons.Stranger, strangers), None)
-        return Slice(
+        why = lease.why_no_work or next(map(reasons.ForeignPod, strangers), None)
+        return HeldSlice(
             hosts=lease.facts.hosts,
             accelerator=node.accelerator if node else "",
             topology=node.topology if node else "",
@@ -158,16 +158,16 @@ class Answers:
             parent=lease.parent,
         )
 
-    def _losses(self, ask: SliceRequest, own: Sequence[PoolLease]) -> dict[str, Loss]:
+    def _losses(self, ask: AskLease, own: Sequence[PoolLease]) -> dict[str, Loss]:
         """The pools that the ask counts on, and does not hold. The first reason for each stands."""
         held, known = {lease.pool for lease in own}, ask.reply.losses if ask.reply else {}
         lost = {pool: self._loss(ask, pool) for pool in set(ask.kept or ()) - held} | dict(known)
-        lost |= {it: Loss(Way.SWAPPED, self.swapped[it]) for it in lost.keys() & self.swapped}
+        lost |= {it: Loss(LossKind.SWAPPED, self.swapped[it]) for it in lost.keys() & self.swapped}
         return {pool: loss for pool, loss in sorted(lost.items()) if pool not in held}
 
-    def _loss(self, ask: SliceRequest, pool: str) -> Loss:
+    def _loss(self, ask: AskLease, pool: str) -> Loss:
         if (lease := self.leases.get(pool)) is None:
-            return Loss(Way.LOST, self.words(reasons.PoolGone()))
+            return Loss(LossKind.LOST, self.words(reasons.PoolGone()))
         former, notice = lease.use.former, lease.phase.notice
         end = former.end if former and former.holder == ask.holder else None
         claimant = notice.claimant if notice else None
@@ -176,7 +176,9 @@ class Answers:
         why = reasons.HoldEnded(
             claimant, None if lease.is_open else lease.phase.reason, lease.holder
         )
-        return Loss(Way.RECLAIMED if claimant else Way.LOST, clipped(self.words(why), 400))
+        return Loss(
+            LossKind.RECLAIMED if claimant else LossKind.LOST, clipped(self.words(why), 400)
+        )
 
 
 def granted(
@@ -190,5 +192,5 @@ def granted(
     least, held = outcome.ask.least, (leases[pool] for pool in outcome.ask.held)
     own = [lease for lease in held if is_ready(lease, nodes.get(lease.pool, ()))]
     kept = sum(lease.phase.outdated or lease.accepts_work for lease in own)
-    more = sum(it.ready and not it.tenant for it in (*outcome.slices, *outcome.extras))
+    more = sum(it.ready and not it.occupant for it in (*outcome.slices, *outcome.extras))
     return max(kept + more if kept + more >= least else kept, min(least, len(own)))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from tpu_pools.granting.answers import Answers, Reply
+from tpu_pools.granting.answers import Answers, AskUpdate
 from tpu_pools.granting.view import view_of
 from tpu_pools.leasing import fences, holds, recovery, transitions
 from tpu_pools.leasing.transitions import Ttl
@@ -17,10 +17,10 @@ from tpu_pools.model.asks import Assignment
 from tpu_pools.model.quotas import Quotas
 from tpu_pools.model.reasons import Wording
 from tpu_pools.model.snapshot import Node, Snapshot, is_ready, nodes_by_pool
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.base import TICK
 from tpu_pools.model.stored.hold import Hold
 from tpu_pools.model.stored.pool_lease import PoolLease
-from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.views import FleetView
 from tpu_pools.planner.allocate import allocate
 from tpu_pools.spec.names import POOL_LABEL, by_number
@@ -36,7 +36,7 @@ class Grants:
 
     leases: Sequence[PoolLease] = ()
     fences: Mapping[str, tuple[Sequence[Node], Hold | None]] = field(default_factory=dict)
-    replies: Sequence[Reply] = ()
+    replies: Sequence[AskUpdate] = ()
     wake_at: float | None = None
     """When the passing of time alone could next call for a pass."""
 
@@ -120,7 +120,7 @@ class _Pass:
             wake_at=min((at for at in self._deadlines() if at and at > self._now), default=None),
         )
 
-    def _is_heard(self, ask: SliceRequest) -> bool:
+    def _is_heard(self, ask: AskLease) -> bool:
         """One that has expired, or has no say over the holds in its name, gets no answer."""
         own = self._own.get((ask.set, ask.holder), ()) if ask.waiter else ()
         has_a_say = all(holds.speaks_for(ask, it.use.hold) for it in own if it.use.hold)
@@ -152,7 +152,7 @@ class _Pass:
                 else:
                     self._leases[lease.pool] = lease
 
-    def _regainable(self, ask: SliceRequest, expired: Sequence[PoolLease]) -> list[PoolLease]:
+    def _regainable(self, ask: AskLease, expired: Sequence[PoolLease]) -> list[PoolLease]:
         """A restarted job gets those that have its pods, and empty ones if they make it whole."""
 
         def is_its(lease: PoolLease) -> bool:
@@ -181,7 +181,7 @@ class _Pass:
                 continue
             short = ask.max - sum(bool(self._leases[it].holder) for it in outcome.ask.held)
             ready = [
-                it.name for it in (*outcome.slices, *outcome.extras) if it.ready and not it.tenant
+                it.name for it in (*outcome.slices, *outcome.extras) if it.ready and not it.occupant
             ]
             if outcome.is_ready and len(ready) >= short and not self._recovering:
                 for pool in ready[: max(0, short)]:
@@ -189,7 +189,7 @@ class _Pass:
             elif not (ask.once or self._record.spec.sets[ask.set].job):
                 self._aside |= {it.name: ask.holder for it in outcome.slices}
 
-    def _swap(self, spoilt: Sequence[tuple[SliceRequest, PoolLease]]) -> None:
+    def _swap(self, spoilt: Sequence[tuple[AskLease, PoolLease]]) -> None:
         """Each spoilt pool, for one that no ask needs."""
         taken = {it.name for each in self._assignment.outcomes.values() for it in each.slices}
         taken |= {*self._assignment.given_up, *self._refused}
@@ -201,13 +201,13 @@ class _Pass:
             if near := free[lease.set, lease.facts.zone]:
                 self._grant(near.pop(0), ask)
                 stranger = self._snapshot.pods_on(lease.pool)[0].name
-                self._swapped[lease.pool] = self._words(reasons.Stranger(stranger))
+                self._swapped[lease.pool] = self._words(reasons.ForeignPod(stranger))
 
-    def _grant(self, pool: str, ask: SliceRequest) -> None:
+    def _grant(self, pool: str, ask: AskLease) -> None:
         taints = self._record.spec.sets[ask.set].job is None
         self._put(transitions.grant(self._leases[pool], ask, self._now, taints=taints))
 
-    def _spoilt(self) -> Iterator[tuple[SliceRequest, PoolLease]]:
+    def _spoilt(self) -> Iterator[tuple[AskLease, PoolLease]]:
         """The pools that have only strangers' pods, and that no pending pod names."""
         snapshot, named = self._snapshot, None
         for lease in (it for it in self._leases.values() if it.holder and it.use.pod):
@@ -226,7 +226,7 @@ class _Pass:
             ):
                 yield ask, lease
 
-    def _removals(self) -> Iterator[Reply]:
+    def _removals(self) -> Iterator[AskUpdate]:
         """Asks that are done with. After an outage, their jobs get time to renew them."""
         contact, before = self._snapshot.contact, holds.by_holder(self._stored.leases.values())
         for ask in self._snapshot.requests:
@@ -235,7 +235,7 @@ class _Pass:
                 continue
             if not (ask.waiter and self._own.get((ask.set, ask.holder))):
                 ended = before.get((ask.set, ask.holder), ()) if ask.waiter else ()
-                yield Reply(ask, [lease.pool for lease in ended], removes=True)
+                yield AskUpdate(ask, [lease.pool for lease in ended], removes=True)
 
     def _fences(self, entering: set[str]) -> Iterator[tuple[str, tuple[list[Node], Hold | None]]]:
         snapshot, record = self._snapshot, self._record
@@ -273,7 +273,7 @@ class _Pass:
             yield self._record.spec.sets[name].scaling.next_change(self._now)
 
 
-def _in_order_of_arrival(asks: Sequence[SliceRequest]) -> list[SliceRequest]:
+def _in_order_of_arrival(asks: Sequence[AskLease]) -> list[AskLease]:
     """Jobs' readings of the clock differ by up to a second, so a newcomer goes to the back."""
     known = [ask for ask in asks if ask.answer]
     last = max((ask.since for ask in known), default=0.0)

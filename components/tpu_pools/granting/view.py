@@ -7,9 +7,9 @@ from tpu_pools.leasing import transitions
 from tpu_pools.model import reasons
 from tpu_pools.model.plan import Options
 from tpu_pools.model.snapshot import Node, Snapshot, is_ready
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.backoff import Cause, Failure
 from tpu_pools.model.stored.pool_lease import PoolLease, State
-from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.views import FleetView, PoolView
 from tpu_pools.planner.budgets import budgets
 from tpu_pools.planner.observe import by_set
@@ -24,7 +24,7 @@ def view_of(
     snapshot: Snapshot,
     leases: Iterable[PoolLease],
     nodes: Mapping[str, Sequence[Node]],
-    asks: Iterable[SliceRequest],
+    asks: Iterable[AskLease],
 ) -> FleetView:
     """What only GKE and Compute can tell is as the last round noted it."""
     assert snapshot.record

@@ -16,7 +16,7 @@ from tpu_pools.planner.disruption.reclaimed import stuck
 _NAMED = 5
 
 
-class Waiting:
+class WaitExplainer:
     """`obstacles` gives what keeps a set from growing. Sets' reasons are worked out once."""
 
     def __init__(
@@ -126,7 +126,7 @@ class Waiting:
 
     def _standing(self, set_name: str) -> Reason:
         views = sorted(self._fleet.declared[set_name].pools, key=lambda view: view.name)
-        return reasons.Standing(tuple(Counter(map(_state, views)).items()))
+        return reasons.PoolCounts(tuple(Counter(map(_state, views)).items()))
 
 
 def _state(view: PoolView) -> str:

@@ -17,7 +17,7 @@ from tpu_pools.kube.api import SHORTEST_OUTAGE, Expired, Json, KubeApi, NotFound
 from tpu_pools.kube.changes import Changes
 from tpu_pools.kube.source import Item, Source
 from tpu_pools.kube.transport import CLOSED
-from tpu_pools.model.snapshot import Contact
+from tpu_pools.model.snapshot import WatchSpan
 
 _HEAD_START = 0.1
 """A reader that is done within this time opens no watch."""
@@ -40,7 +40,7 @@ class Cache(Generic[Item]):
         self._position = 0
         self._tried = asyncio.Event()
         self.trouble: Exception | None = None
-        self._contact: Contact | None = None
+        self._contact: WatchSpan | None = None
         self._lost_at = math.inf
         self._refusals = math.inf
         """Since a watch was last accepted."""
@@ -58,12 +58,12 @@ class Cache(Generic[Item]):
         return self._tried.is_set() and self.trouble is None
 
     @property
-    def contact(self) -> Contact | None:
+    def contact(self) -> WatchSpan | None:
         """None until it has been filled. Without etcd, requests fail while watches go on."""
         if self._contact is None:
             return None
         ended = self._api.outage_ended if self.is_live else self._api.clock.latest()
-        return Contact(ended, after_outage=True) if ended > self._contact.since else self._contact
+        return WatchSpan(ended, after_outage=True) if ended > self._contact.since else self._contact
 
     async def ready(self) -> None:
         """Raises if it has not been filled, or has lost its watch."""
@@ -182,7 +182,7 @@ class Cache(Generic[Item]):
     def _go_live(self) -> None:
         was_cut_off = asyncio.get_running_loop().time() - self._lost_at > SHORTEST_OUTAGE
         if was_cut_off or self._contact is None:
-            self._contact = Contact(self._api.clock.latest(), was_cut_off)
+            self._contact = WatchSpan(self._api.clock.latest(), was_cut_off)
         self.trouble, self._lost_at = None, math.inf
         self._tried.set()
         self._tell(None)

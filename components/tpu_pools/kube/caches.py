@@ -8,7 +8,7 @@ from typing import Any
 from tpu_pools.kube.api import Json, KubeApi
 from tpu_pools.kube.cache import Cache
 from tpu_pools.kube.source import Item, Source, listed
-from tpu_pools.model.snapshot import Contact
+from tpu_pools.model.snapshot import WatchSpan
 
 
 class Caches:
@@ -58,7 +58,7 @@ class Caches:
         if source in self._open:
             await self._open[source][0].caught_up(version)
 
-    def contact(self, source: Source[Any]) -> Contact | None:
+    def contact(self, source: Source[Any]) -> WatchSpan | None:
         """None unless somebody follows it."""
         return self._open[source][0].contact if source in self._open else None
 

@@ -19,6 +19,7 @@ from tpu_pools.errors import FleetError, SpecError
 from tpu_pools.kube.api import Json
 from tpu_pools.kube.migrations import in_format_1, migrated
 from tpu_pools.kube.record_format import read_record, record_fields
+from tpu_pools.model.stored.ask_lease import LONGEST_DURATION, AskLease
 from tpu_pools.model.stored.backoff import Notes
 from tpu_pools.model.stored.base import Origin, Stored
 from tpu_pools.model.stored.granter import Granter
@@ -27,20 +28,19 @@ from tpu_pools.model.stored.hold import Hold
 from tpu_pools.model.stored.pins import Pins
 from tpu_pools.model.stored.pool_lease import RECORDS, Phase, PoolLease, State
 from tpu_pools.model.stored.record import Record
-from tpu_pools.model.stored.request import LONGEST_DURATION, SliceRequest
 from tpu_pools.model.stored.writer import Writer
 from tpu_pools.spec.fields import MAX_POOLS
 from tpu_pools.spec.names import HOLDER_LABEL, SET_LABEL, is_relayed, set_name
 from tpu_pools.spec.values import clipped, show
 
 Value = TypeVar("Value", bound=Stored)
-KeptInLease = PoolLease | SliceRequest | Writer | Granter | Heartbeat
+KeptInLease = PoolLease | AskLease | Writer | Granter | Heartbeat
 
 KIND_LABEL = "tpu-pools/kind"
 OWNER, TEAM = "tpu-pools/owner", "tpu-pools/team"
 """An ask's annotations, which the admission policy checks."""
 POOL_PREFIX = "pool-"
-KINDS = (Record, Notes, Pins, Writer, Granter, PoolLease, SliceRequest, Heartbeat)
+KINDS = (Record, Notes, Pins, Writer, Granter, PoolLease, AskLease, Heartbeat)
 _ANNOTATION = "tpu-pools/state"
 _WRITTEN_TO = "tpu-pools/uid"
 """The uid of the Lease that was written. In a copy, such as a restored backup, it is another's."""
@@ -67,9 +67,9 @@ def name_of(value: Stored) -> str:
 def _own_name(value: Stored) -> str:
     if isinstance(value, PoolLease):
         return POOL_PREFIX + value.pool
-    if isinstance(value, SliceRequest) and is_relayed(value.holder):
+    if isinstance(value, AskLease) and is_relayed(value.holder):
         return f"relayed-{digest(value.holder)}"  # It can move from set to set.
-    if isinstance(value, SliceRequest):
+    if isinstance(value, AskLease):
         return f"{'waiter' if value.waiter else 'request'}-{digest(f'{value.set}/{value.holder}')}"
     if isinstance(value, Heartbeat):
         return f"{value.KIND}-{digest(f'{value.holder}/{value.since}')}"
@@ -97,9 +97,9 @@ def encode(value: Stored) -> Json:
     metadata["annotations"] = {**metadata.get("annotations", {}), _ANNOTATION: text}
     if isinstance(value, PoolLease) and value.origin:
         metadata["annotations"][_WRITTEN_TO] = value.origin.uid
-    if isinstance(value, SliceRequest):
+    if isinstance(value, AskLease):
         metadata["annotations"] |= {OWNER: value.owner or "", TEAM: value.team}
-    if isinstance(value, PoolLease | SliceRequest):
+    if isinstance(value, PoolLease | AskLease):
         labels[SET_LABEL] = value.set
     term = value.use.hold or Hold(holder="") if isinstance(value, PoolLease) else value
     labels[HOLDER_LABEL] = digest(term.holder) if term.holder else ""
@@ -176,14 +176,14 @@ def decode_pool_lease(raw: Json) -> PoolLease:
     return dataclasses.replace(lease, restored_at=_seconds(metadata.get("creationTimestamp")))
 
 
-def decode_ask(raw: Json) -> SliceRequest:
+def decode_ask(raw: Json) -> AskLease:
     """A job wrote it, so it is believed only as far as Kubernetes bears it out."""
-    ask, metadata = decode(SliceRequest, raw), raw["metadata"]
+    ask, metadata = decode(AskLease, raw), raw["metadata"]
     vetted = (metadata["annotations"].get(key) for key in (OWNER, TEAM))
     is_sound = ask.serial > 0 and not (ask.relayed or is_relayed(ask.holder))
     if (*vetted, metadata["name"]) != (ask.owner, ask.team, _own_name(ask)) or not is_sound:
         where = f"{metadata.get('namespace')}/{metadata['name']}"
-        raise FleetError(_damaged(SliceRequest, where, "its name or annotations disagree with it"))
+        raise FleetError(_damaged(AskLease, where, "its name or annotations disagree with it"))
     made = _seconds(metadata.get("creationTimestamp"))
     return dataclasses.replace(
         ask,
@@ -201,7 +201,7 @@ def _damaged(kind: type[Stored], where: str, how: str) -> str:
         Record: "delete it and run `pulumi up`",
         Notes: "the next round starts it afresh",
         Pins: "no pool goes for lack of demand until a `pin` or an `unpin` starts it afresh",
-        SliceRequest: "it is ignored until it is deleted",
+        AskLease: "it is ignored until it is deleted",
     }
     return f"{where} is damaged ({clipped(how, 200)}); {fixes.get(kind, 'delete it')}"
 
@@ -210,9 +210,9 @@ def _check_place(value: Stored, metadata: Json) -> None:
     """What a Lease says of itself has to agree with where it is."""
     if isinstance(value, PoolLease) and metadata["name"] != _own_name(value):
         raise ValueError(f"it names the pool {show(value.pool)}")
-    if isinstance(value, PoolLease | SliceRequest):
+    if isinstance(value, PoolLease | AskLease):
         set_name(value.set)
-    if isinstance(value, SliceRequest) and not 0 <= value.min <= value.max <= MAX_POOLS:
+    if isinstance(value, AskLease) and not 0 <= value.min <= value.max <= MAX_POOLS:
         raise ValueError(f"it asks for {show(value.min)} to {show(value.max)} slices")
 
 

@@ -37,7 +37,7 @@ class Caller:
     def __init__(self, api: KubeApi, command: str | None) -> None:
         self._api, self._command = api, command or this_command()
         self._name: str | None = None
-        self._asking, self._tries = asyncio.Lock(), 0
+        self._handle, self._tries = asyncio.Lock(), 0
 
     async def user(self) -> str:
         """Raises if Kubernetes does not say, since an ask has to bear the name that it knows."""
@@ -47,7 +47,7 @@ class Caller:
 
     async def name(self) -> str:
         tries = self._tries
-        async with self._asking:
+        async with self._handle:
             if self._name is None and tries == self._tries:  # Those who waited share one try.
                 self._name = await username(self._api)
                 self._tries += 1

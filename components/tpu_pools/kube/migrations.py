@@ -3,11 +3,11 @@
 import msgspec
 
 from tpu_pools.kube.api import Json
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.base import Stored
 from tpu_pools.model.stored.hold import Hold
 from tpu_pools.model.stored.pins import Bound, Pins
 from tpu_pools.model.stored.pool_lease import RECORD_OF, RECORDS, PoolLease, State
-from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.spec.names import DEFAULT_TEAM
 
 _OPEN = ("free", "held", "cooling")
@@ -50,7 +50,7 @@ def migrated(kind: type[Stored], document: Json) -> Json:
         return {"sets": {name: {"bounds": _bounds(pin)} for name, pin in sets.items()}}
     if kind is PoolLease and document["format"] == 1:
         return _in_records(document)
-    if kind is SliceRequest and not document.get("serial"):
+    if kind is AskLease and not document.get("serial"):
         return document | {"done": document.get("waiter", False)}  # It could read no answer.
     return document
 

@@ -12,9 +12,10 @@ from tpu_pools.kube.api import Conflict, Json, KubeApi, NotFound
 from tpu_pools.kube.caches import Caches
 from tpu_pools.kube.formats import KIND_LABEL, Value
 from tpu_pools.kube.identity import Caller
+from tpu_pools.kube.retry_on_conflict import retry_on_conflict
 from tpu_pools.kube.source import Identity, Source, listed
-from tpu_pools.kube.swapping import swapping
-from tpu_pools.model.snapshot import Contact
+from tpu_pools.model.snapshot import WatchSpan
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.backoff import Notes
 from tpu_pools.model.stored.base import Origin, Stored
 from tpu_pools.model.stored.granter import Granter
@@ -22,7 +23,6 @@ from tpu_pools.model.stored.heartbeat import Heartbeat
 from tpu_pools.model.stored.pins import Pins
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
-from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.stored.writer import Writer
 from tpu_pools.spec.names import SET_LABEL, asks_namespace, is_relayed, namespace
 from tpu_pools.together import together
@@ -61,26 +61,26 @@ class Documents:
         return last
 
 
-LeaseItem = PoolLease | SliceRequest | Heartbeat | Granter | Json | str
+LeaseItem = PoolLease | AskLease | Heartbeat | Granter | Json | str
 """The writer is kept as its JSON, since not every reader needs it. Text says what is unreadable."""
 
 
 @dataclass(frozen=True)
 class Leases:
     pools: dict[str, PoolLease]
-    requests: list[SliceRequest]
+    requests: list[AskLease]
     heartbeats: list[Heartbeat]
     unreadable: list[str]
     """What is wrong with each request that is left out."""
     granter: Granter
     _writer: Json | None
-    contact: Contact
+    contact: WatchSpan
 
     @classmethod
-    def of(cls, items: Sequence[LeaseItem], contact: Contact) -> "Leases":
+    def of(cls, items: Sequence[LeaseItem], contact: WatchSpan) -> "Leases":
         return cls(
             {it.pool: it for it in items if isinstance(it, PoolLease)},
-            [it for it in items if isinstance(it, SliceRequest)],
+            [it for it in items if isinstance(it, AskLease)],
             [it for it in items if isinstance(it, Heartbeat)],
             [it for it in items if isinstance(it, str)],
             next((it for it in items if isinstance(it, Granter)), Granter()),
@@ -111,9 +111,7 @@ def _read_lease(raw: Json) -> tuple[Identity, LeaseItem | None]:
         return _read_document(raw)
     if identity.key == Granter.KIND:
         return identity, formats.decode_or_empty(Granter, raw)
-    kind = {it.KIND: it for it in (SliceRequest, Heartbeat)}.get(
-        identity.labels.get(KIND_LABEL, "")
-    )
+    kind = {it.KIND: it for it in (AskLease, Heartbeat)}.get(identity.labels.get(KIND_LABEL, ""))
     try:
         return identity, kind and formats.decode(kind, raw)  # type: ignore[return-value]
     except FleetError as error:
@@ -128,9 +126,7 @@ def _read_ask(raw: Json) -> tuple[Identity, LeaseItem]:
 
 
 def _without_renewals(item: LeaseItem) -> object:
-    return (
-        replace(item, renewed=0) if isinstance(item, SliceRequest | Heartbeat | Granter) else item
-    )
+    return replace(item, renewed=0) if isinstance(item, AskLease | Heartbeat | Granter) else item
 
 
 def no_fleet(name: str) -> FleetError:
@@ -181,14 +177,14 @@ class FleetStore:
         async with together() as group:
             asks = group.create_task(read(sources[1]))
             found = await read(sources[0])
-        now = Contact(self.clock.latest())
+        now = WatchSpan(self.clock.latest())
         contacts = (self.caches.contact(source) or now for source in sources)
         return Leases.of([*found, *asks.result()], max(contacts, key=lambda it: it.since))
 
     async def servers(self) -> Leases:
         """Only the heartbeats, and the granter."""
         source = self.lease_source.where(KIND_LABEL, Heartbeat.KIND, Granter.KIND)
-        return Leases.of(await listed(self.api, source), Contact())
+        return Leases.of(await listed(self.api, source), WatchSpan())
 
     async def reread(self, value: Value) -> Value | None:
         """An ask that is damaged comes back as `value` would if it asked nothing."""
@@ -197,7 +193,7 @@ class FleetStore:
         try:
             return self._decode(value, raw)
         except FleetError as error:
-            if not isinstance(value, SliceRequest):
+            if not isinstance(value, AskLease):
                 raise
             return replace(value, origin=Origin.of(raw), damage=str(error), done=True, has=None)
 
@@ -239,7 +235,7 @@ class FleetStore:
             edited = found and edit(found)
             return edited and await self.save(edited)
 
-        return await swapping(attempt)
+        return await retry_on_conflict(attempt)
 
     def _decode(self, like: Value, raw: Json) -> Value:
         if isinstance(like, PoolLease):
@@ -248,7 +244,7 @@ class FleetStore:
         return cast(Value, formats.decode_ask(raw)) if is_ask else formats.decode(type(like), raw)
 
     def _collection(self, value: Stored) -> str:
-        if isinstance(value, SliceRequest) and value.serial and not is_relayed(value.holder):
+        if isinstance(value, AskLease) and value.serial and not is_relayed(value.holder):
             return self.asks_path
         return self.leases_path if isinstance(value, formats.KeptInLease) else self.config_maps_path
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 from tpu_pools.leasing import fences, recovery, transitions
 from tpu_pools.leasing.transitions import Ttl
 from tpu_pools.model.quotas import Quotas
-from tpu_pools.model.snapshot import Contact, Snapshot
+from tpu_pools.model.snapshot import Snapshot, WatchSpan
 from tpu_pools.model.stored.answer import Answer
-from tpu_pools.model.stored.entry import EXPIRED, RELEASED
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.hold import Hold
+from tpu_pools.model.stored.journal import EXPIRED, RELEASED
 from tpu_pools.model.stored.pool_lease import PoolLease
-from tpu_pools.model.stored.request import SliceRequest
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,20 +24,20 @@ class Revision:
     """A Lease's next value, and what has to be sure first."""
 
     lease: PoolLease
-    swap: SliceRequest | None = None
+    swap: AskLease | None = None
     """The ask to write first."""
     unasked: str | None = None
     """A holder for whom a direct read has to show no other ask than the snapshot does."""
 
 
-def speaks_for(ask: SliceRequest, hold: Hold) -> bool:
+def speaks_for(ask: AskLease, hold: Hold) -> bool:
     """An ask from before the hold, or from another user, says nothing about it."""
     if hold.inherited:
         return not (ask.done or ask.reply)
     return ask.serial >= hold.serial and hold.owner in (None, ask.owner)
 
 
-def is_grant_to(ask: SliceRequest, lease: PoolLease) -> bool:
+def is_grant_to(ask: AskLease, lease: PoolLease) -> bool:
     """Whether the pool was granted for the ask's present question."""
     hold = lease.use.hold
     return hold is not None and hold.is_new and hold.serial == ask.serial
@@ -52,7 +52,7 @@ def by_holder(leases: Iterable[PoolLease]) -> dict[tuple[str, str], list[PoolLea
     return found
 
 
-def ask_of(snapshot: Snapshot, lease: PoolLease) -> SliceRequest | None:
+def ask_of(snapshot: Snapshot, lease: PoolLease) -> AskLease | None:
     hold = lease.use.hold
     ask = snapshot.asks.get((lease.set, hold.holder, True)) if hold else None
     return ask if ask and hold and speaks_for(ask, hold) else None
@@ -101,7 +101,7 @@ class _Review:
         self._kept_by: dict[object, Set[str]] = {}
         self._contact = snapshot.contact
         if self._is_recovering and restored > self._contact.since:
-            self._contact = Contact(restored, after_outage=True)
+            self._contact = WatchSpan(restored, after_outage=True)
 
     def of(self, lease: PoolLease) -> Revision:
         hold, now = lease.use.hold, self._now
@@ -135,13 +135,13 @@ class _Review:
                 leases[pool] = lease
         return leases
 
-    def _gives_up(self, ask: SliceRequest, lease: PoolLease) -> bool:
+    def _gives_up(self, ask: AskLease, lease: PoolLease) -> bool:
         if lease.pool in self._kept(ask):
             return False
         # After a restore, only an ask that has been put back is believed.
         return not self._is_recovering or ask.serial > self._contact.since
 
-    def _kept(self, ask: SliceRequest) -> Set[str]:
+    def _kept(self, ask: AskLease) -> Set[str]:
         """What it wants of its own, and a grant that was cut short, if that can be finished."""
         if ask.key not in self._kept_by:
             own, wanted = self._by_holder[ask.set, ask.holder], ask.kept
@@ -159,7 +159,7 @@ class _Review:
             self._kept_by[ask.key] = whole if is_wanted and is_whole else kept
         return self._kept_by[ask.key]
 
-    def _reprieve(self, hold: Hold, ask: SliceRequest | None) -> float:
+    def _reprieve(self, hold: Hold, ask: AskLease | None) -> float:
         """A hold expires only once Kubernetes is known to have been in reach for one `duration`.
 
         A process that has just started cannot know that, and stores its reprieve for the next.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tpu_pools.model.stored.answer import Slice
+from tpu_pools.model.stored.answer import HeldSlice
 from tpu_pools.spec.names import ACCELERATOR_LABEL, HOLDER_LABEL, POOL_LABEL, TOPOLOGY_LABEL
 
 
@@ -14,7 +14,7 @@ class Selectors:
     declared: Mapping[str, str]
     """The set's node selector."""
     fence: str
-    slices: Mapping[str, Slice]
+    slices: Mapping[str, HeldSlice]
 
     def selector(self) -> dict[str, str]:
         (accelerator, topology), pools = next(iter(self._by_shape().items()))

@@ -12,11 +12,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tpu_pools.model.pods import Pod
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.base import TICK
-from tpu_pools.model.stored.entry import EXPIRED, WRITER, Entry
 from tpu_pools.model.stored.hold import Hold
+from tpu_pools.model.stored.journal import EXPIRED, WRITER, JournalEntry
 from tpu_pools.model.stored.pool_lease import Cooling, PoolLease, State
-from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.spec.durations import parse_go_duration
 from tpu_pools.spec.pool_set import PoolSet
 from tpu_pools.spec.values import clipped
@@ -54,21 +54,21 @@ def observe(lease: PoolLease, pods: Sequence[Pod], now: float, ttl: Ttl) -> Pool
     return lease
 
 
-def grant(lease: PoolLease, ask: SliceRequest, now: float, *, taints: bool) -> PoolLease:
+def grant(lease: PoolLease, ask: AskLease, now: float, *, taints: bool) -> PoolLease:
     stamp = lease.stamp(now)
     waited = None if ask.reply and ask.reply.served else round(max(0.0, now - ask.since), 1)
     hold = Hold(holder=ask.holder, team=ask.team, since=stamp, granted=stamp, taints=taints)
     return _held(lease.having(pod_ttl=None), replace(hold, is_new=True, waited=waited), ask, now)
 
 
-def regain(lease: PoolLease, ask: SliceRequest, now: float) -> PoolLease:
+def regain(lease: PoolLease, ask: AskLease, now: float) -> PoolLease:
     """Give an expired holder its pool back, with its age."""
     assert lease.use.former
     hold = replace(lease.use.former, granted=lease.stamp(now), is_new=False, waited=None, end=None)
     return _held(lease, hold, ask, now)
 
 
-def confirm(lease: PoolLease, ask: SliceRequest, now: float) -> PoolLease:
+def confirm(lease: PoolLease, ask: AskLease, now: float) -> PoolLease:
     """Always a change, so that its swap defeats an end of the hold that is still on its way."""
     hold = lease.use.hold
     assert hold
@@ -91,7 +91,7 @@ def end(
     if hold is None or not hold.holder:
         return lease.having(hold=None, may_return=False)
     at, why = max(at, hold.granted + TICK), reason and clipped(reason, 300)
-    entry = Entry(
+    entry = JournalEntry(
         lease.stamp(now), at, kind, None if expired else actor, hold.holder, hold.team, why
     )
     keep = ttl.bound(hold.ttl if hold.ttl is not None else lease.use.pod_ttl)
@@ -130,7 +130,7 @@ def annotated_ttl(pod: Pod) -> float | None:
         return None
 
 
-def _held(lease: PoolLease, hold: Hold, ask: SliceRequest, now: float) -> PoolLease:
+def _held(lease: PoolLease, hold: Hold, ask: AskLease, now: float) -> PoolLease:
     hold = replace(
         hold,
         owner=ask.owner,

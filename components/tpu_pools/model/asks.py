@@ -112,12 +112,12 @@ class Outcome:
     @property
     def set(self) -> str:
         """Where it is served, or waits."""
-        return self.slices[0].lot.set if self.slices else self.ask.set
+        return self.slices[0].bucket.set if self.slices else self.ask.set
 
     @property
     def is_ready(self) -> bool:
         """Whether its least can be granted at once."""
-        is_free = all(it.ready and not it.tenant for it in self.slices)
+        is_free = all(it.ready and not it.occupant for it in self.slices)
         return self.status is Status.WHOLE and is_free and not self.awaits_victims
 
     @property

@@ -9,11 +9,11 @@ from typing import Any
 from tpu_pools.model.asks import Assignment, Outcome
 from tpu_pools.model.reasons import Reason, Undeclared
 from tpu_pools.model.steps import Step
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.backoff import Backoff, Notes
 from tpu_pools.model.stored.pins import Pins
 from tpu_pools.model.stored.pool_lease import PODS, Cooling, State
 from tpu_pools.model.stored.record import Record
-from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.views import Budget, FleetView, PoolView
 from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.pool_set import PoolSet
@@ -45,7 +45,7 @@ class Target:
     basis: Reason = field(default_factory=Undeclared)
 
 
-class Fate(StrEnum):
+class Disposition(StrEnum):
     KEEP = "keep"
     RETAIN = "retain"
     """Wanted back, but it stays for now, and takes no new work."""
@@ -57,7 +57,7 @@ class Fate(StrEnum):
 class Verdict:
     """What is to become of one pool. A pool that nobody wants back has the default."""
 
-    fate: Fate = Fate.KEEP
+    disposition: Disposition = Disposition.KEEP
     reason: Reason | None = None
     """Why it is wanted back."""
     waits: Reason | None = None
@@ -85,7 +85,7 @@ class PoolPlan:
     view: PoolView
     verdict: Verdict
     update: InPlace
-    waiter: SliceRequest | None = None
+    waiter: AskLease | None = None
     """The waiting `acquire` that it is promised to."""
     kept_for: str | None = None
     supersedes: str | None = None
@@ -101,8 +101,8 @@ class PoolPlan:
         return self.view.name
 
     @property
-    def fate(self) -> Fate:
-        return self.verdict.fate
+    def disposition(self) -> Disposition:
+        return self.verdict.disposition
 
     @property
     def reason(self) -> Reason | None:
@@ -128,10 +128,10 @@ class PoolPlan:
         return "held" if view.lease.is_held else "cooling" if view.lease.use.cooling else "free"
 
 
-def in_grace(view: PoolView, verdict: Verdict) -> bool:
+def awaits_renewal(view: PoolView, verdict: Verdict) -> bool:
     """Whether all that keeps a pool is the short time that a holder gets to show itself."""
     use = view.lease.use
-    if verdict.fate is not Fate.RETAIN or use.pod or use.cooling == Cooling.JOB:
+    if verdict.disposition is not Disposition.RETAIN or use.pod or use.cooling == Cooling.JOB:
         return verdict.waits is not None and verdict.waits.is_brief
     return use.hold is not None and bool(use.hold.reprieve) and use.hold.duration <= _SHORT_LEASE
 
@@ -158,7 +158,7 @@ class SetPlan:
     shared: Sequence[PoolPlan] = ()
     new_shared: Sequence[NewPool] = ()
     """The shared pools that it has, and those that its `creates` need first."""
-    requests: Sequence[SliceRequest] = ()
+    requests: Sequence[AskLease] = ()
     pods: Sequence[str] = ()
     """The pending pods that count towards it."""
     creates: Sequence[NewPool] = ()
@@ -174,18 +174,22 @@ class SetPlan:
 
     @property
     def running(self) -> int:
-        return sum(pool.view.running and pool.fate is not Fate.DELETE for pool in self.pools)
+        return sum(
+            pool.view.running and pool.disposition is not Disposition.DELETE for pool in self.pools
+        )
 
     @property
     def creating(self) -> int:
-        return sum(pool.view.creating and pool.fate is Fate.KEEP for pool in self.pools)
+        return sum(
+            pool.view.creating and pool.disposition is Disposition.KEEP for pool in self.pools
+        )
 
     @property
     def everything(self) -> Sequence[PoolPlan]:
         return (*self.pools, *self.shared) if self.shared else self.pools
 
-    def having(self, fate: Fate) -> list[PoolPlan]:
-        return [pool for pool in self.everything if pool.verdict.fate is fate]
+    def having(self, disposition: Disposition) -> list[PoolPlan]:
+        return [pool for pool in self.everything if pool.verdict.disposition is disposition]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from functools import cached_property
 from tpu_pools.model.reasons import TeamOverCap
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
-from tpu_pools.model.supply import Account
+from tpu_pools.model.supply import QuotaKey
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Quotas:
             return self.record.spec.team_named(lease.use.hold.team)
         return self.record.spec.team_of(lease.use.pod.partition("/")[0]) if lease.use.pod else None
 
-    def charge(self, lease: PoolLease) -> tuple[Account, int] | None:
+    def charge(self, lease: PoolLease) -> tuple[QuotaKey, int] | None:
         """Whose the pool's chips are, if it is in use."""
         team, spec = self.team_on(lease), self.record.last_spec(lease.set)
         if team is None or spec is None:
@@ -33,8 +33,8 @@ class Quotas:
         return (team, spec.shape.generation), lease.facts.chips or spec.shape.chips
 
     @cached_property
-    def used(self) -> Counter[Account]:
-        used = Counter[Account]()
+    def used(self) -> Counter[QuotaKey]:
+        used = Counter[QuotaKey]()
         for account, chips in filter(None, map(self.charge, self.leases)):
             used[account] += chips
         return used

@@ -111,7 +111,7 @@ class Targeted(Reason, kind="targeted"):
     basis: Reason
 
 
-class Returning(Reason, kind="returning-to-preferred"):
+class MovingToPreferred(Reason, kind="returning-to-preferred"):
     """Why a pool is created beyond the target."""
 
     pool: str
@@ -176,7 +176,7 @@ class Failed(Unusable, kind="failed"):
     message: str
 
 
-class Condemned(Unusable, kind="condemned"):
+class ReplaceOrdered(Unusable, kind="condemned"):
     """An operator asked for it to be replaced."""
 
     forced: bool = False
@@ -303,7 +303,7 @@ class DeletedByHand(Reason, kind="deleted-by-hand"):
     pass
 
 
-class Stranger(Reason, kind="stranger"):
+class ForeignPod(Reason, kind="stranger"):
     """A pod that does not tolerate the fence was bound just as that went up."""
 
     pod: str
@@ -494,7 +494,7 @@ class AwaitingPool(Reason, kind="awaiting-pool"):
     pool: str
 
 
-class Sharing(Reason, kind="sharing"):
+class HasSlices(Reason, kind="sharing"):
     slices: int
 
 
@@ -547,7 +547,7 @@ class Fenced(Reason, kind="fenced"):
     value: str
 
 
-class Refused(Reason, kind="refused"):
+class PodsRefused(Reason, kind="refused"):
     """The scheduler would not place the pods on an idle pool, and there is no other to try."""
 
     pod: str
@@ -624,7 +624,7 @@ class NoAutoscaler(Reason, kind="no-autoscaler"):
     pass
 
 
-class Unseen(Reason, kind="unseen"):
+class NotAnswered(Reason, kind="unseen"):
     """No round has answered the ask."""
 
 
@@ -692,7 +692,7 @@ class PoolsFree(Reason, kind="pools-free"):
     """There are enough for a waiter."""
 
 
-class Standing(Reason, kind="standing"):
+class PoolCounts(Reason, kind="standing"):
     """A set's pools, counted by what they are to a job."""
 
     pools: tuple[tuple[str, int], ...]
@@ -760,7 +760,7 @@ class BeingDeleted(Reason, kind="being-deleted"):
     pass
 
 
-class InGrace(Reason, kind="in-grace"):
+class AwaitingRenewal(Reason, kind="in-grace"):
     pass
 
 

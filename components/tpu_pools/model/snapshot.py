@@ -10,6 +10,7 @@ from typing import Any
 
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import Damaged, ShortOfHosts
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.backoff import Failure, Notes
 from tpu_pools.model.stored.granter import Granter
 from tpu_pools.model.stored.heartbeat import Heartbeat
@@ -17,7 +18,6 @@ from tpu_pools.model.stored.hold import Hold
 from tpu_pools.model.stored.pins import Pins
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
-from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.stored.writer import Writer
 from tpu_pools.spec.body import ClusterTraits
 from tpu_pools.spec.live import LivePool
@@ -154,7 +154,7 @@ class ReservationUse:
 
 
 @dataclass(frozen=True, slots=True)
-class Contact:
+class WatchSpan:
     """How long a process has followed the Leases without a break, so that holders could renew."""
 
     since: float = -math.inf
@@ -167,14 +167,14 @@ class Snapshot:
     now: float
     """The API server's time. Everything below was read after it."""
     record: Record | None
-    contact: Contact = field(default_factory=Contact)
+    contact: WatchSpan = field(default_factory=WatchSpan)
     writer: Writer = field(default_factory=Writer)
     notes: Notes = field(default_factory=Notes)
     pins: Pins = field(default_factory=Pins)
     pools: Mapping[str, Pool] = field(default_factory=dict)
     """A pool that has a Lease or nodes is absent only if a direct read has said so."""
     leases: Mapping[str, PoolLease] = field(default_factory=dict)
-    requests: Sequence[SliceRequest] = ()
+    requests: Sequence[AskLease] = ()
     granter: Granter = field(default_factory=Granter)
     heartbeats: Sequence[Heartbeat] = ()
     nodes: Sequence[Node] = ()
@@ -190,8 +190,8 @@ class Snapshot:
     """Otherwise `pods` has only those that the Leases name, and nothing may act on it."""
 
     @cached_property
-    def asks(self) -> Mapping[tuple[str, str, bool], SliceRequest]:
-        """The requests that get an answer, by `SliceRequest.key`."""
+    def asks(self) -> Mapping[tuple[str, str, bool], AskLease]:
+        """The requests that get an answer, by `AskLease.key`."""
         return {request.key: request for request in self.requests if request.serial}
 
     @cached_property

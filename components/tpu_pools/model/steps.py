@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import Reason
 from tpu_pools.model.snapshot import FleetTaint, Node, Pool
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.pool_lease import PoolLease
-from tpu_pools.model.stored.request import SliceRequest
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,9 +59,9 @@ class Step:
     reason: Reason | None = None
     confirm: Pool | None = None
     """The pool as the plan saw it. A direct read has to show the same."""
-    cancel: SliceRequest | None = None
+    cancel: AskLease | None = None
     """A waiter that has to hear first."""
-    claimant: SliceRequest | None = None
+    claimant: AskLease | None = None
     """The waiter for whom a lease is ended. A direct read has to show it still waiting."""
     lease: PoolLease | None = None
     nodes: Sequence[Node] = ()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tpu_pools.spec.names import DEFAULT_TEAM
 from tpu_pools.spec.scaling import Load
 
-Account = tuple[str, str]
+QuotaKey = tuple[str, str]
 """A team and a generation."""
 
 
@@ -20,7 +20,7 @@ class When(IntEnum):
     """Not until somebody acts."""
 
 
-class Lot(NamedTuple):
+class Bucket(NamedTuple):
     """What slices have in common if they are interchangeable, once nobody holds them."""
 
     set: str
@@ -38,7 +38,7 @@ class Lot(NamedTuple):
     """It lies beyond its set's size and maximum, as in a surge."""
 
 
-class Tenant(NamedTuple):
+class Occupant(NamedTuple):
     """Who is on a slice."""
 
     job: str | None
@@ -58,8 +58,8 @@ class Slice:
     """One that is being deleted is no part of the supply: its room counts as free."""
 
     name: str
-    lot: Lot
-    tenant: Tenant | None = None
+    bucket: Bucket
+    occupant: Occupant | None = None
     ready: bool = False
     ready_at: float | None = None
     index: int | None = None
@@ -73,7 +73,7 @@ class Slice:
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class CapacityEntry:
     """A capacity entry, from which a set buys new slices."""
 
     key: str
@@ -96,7 +96,7 @@ class SetSupply:
     """The most slices that it may have for now."""
     policy: Callable[[Load], int]
     """Gives its target."""
-    entries: Sequence[Entry] = ()
+    entries: Sequence[CapacityEntry] = ()
     priority: int = 0
     follows_demand: bool = False
     is_indexed: bool = False
@@ -117,8 +117,8 @@ class Supply:
     slices: Sequence[Slice] = ()
     budgets: Mapping[str, int] = field(default_factory=dict)
     """The fleet's chips on each reservation."""
-    guarantees: Mapping[Account, int] = field(default_factory=dict)
-    caps: Mapping[Account, int] = field(default_factory=dict)
+    guarantees: Mapping[QuotaKey, int] = field(default_factory=dict)
+    caps: Mapping[QuotaKey, int] = field(default_factory=dict)
     patience: float = 21_600.0
     retry_after: float = 60.0
     fleet: str = ""

@@ -9,11 +9,11 @@ from tpu_pools.model.pods import Pod
 from tpu_pools.model.quotas import Quotas
 from tpu_pools.model.reasons import Frozen, Outage, Reason, Recovering, Unready
 from tpu_pools.model.snapshot import FleetTaint, Node, Pool, Snapshot
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.backoff import Backoff, Failure, Notes, is_invalid
 from tpu_pools.model.stored.freeze import Write, against
 from tpu_pools.model.stored.pool_lease import PoolLease, State
 from tpu_pools.model.stored.record import Record
-from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.supply import Slice
 from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.fleet import FleetSpec
@@ -146,7 +146,7 @@ class PoolView:
         return price_per_hour(live.shape, live.capacity, self.lease.facts.zone, fleet.prices)
 
 
-class Account(NamedTuple):
+class ReservationChips(NamedTuple):
     """A reservation's chips, as Compute shows them."""
 
     size: int
@@ -168,7 +168,7 @@ class Budget:
     family: str | None = None
     price: float = 0.0
     """Of one chip, in USD an hour. A reservation bills whether or not it is used."""
-    account: Account | None = None
+    account: ReservationChips | None = None
     """For reports. A budget that the config states is planned with whatever this says."""
 
     @property
@@ -199,7 +199,7 @@ class DeclaredSet(SetView):
     changed: Sequence[PoolView]
     """Its pools, without those that are at rest since the last plan."""
     offers: Sequence[Offer]
-    requests: Sequence[SliceRequest]
+    requests: Sequence[AskLease]
     """The live ones that still ask for something."""
     unusable: Mapping[str, Reason]
     """Entries whose reservation cannot be used, or all of them under a freeze."""

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from tpu_pools.model.plan import Fate, NewPool, Options, PoolPlan, SetPlan
+from tpu_pools.model.plan import Disposition, NewPool, Options, PoolPlan, SetPlan
 from tpu_pools.model.reasons import (
     AwaitingPool,
     CallsFull,
+    MovingToPreferred,
     OperationsFull,
     RateLimited,
     Reason,
-    Returning,
     Targeted,
     Wording,
 )
@@ -56,7 +56,7 @@ def admit(
             steps.append(build.tend(pool, with_call=pool.name in admitted))
         elif pool.name in admitted:
             target = Targeted(each.target.pools, each.target.basis)
-            why = Returning(pool.supersedes) if pool.supersedes else target
+            why = MovingToPreferred(pool.supersedes) if pool.supersedes else target
             steps.append(build.create(each.name, pool, why))
     steps = [step for step in steps if not step.is_empty]
     kept = {*fleet.missing, *(step.pool for step in steps)}
@@ -86,8 +86,8 @@ def _in_line(
         for pool in each.everything
         if pool is not known.get(pool.view.name)
     ]
-    deletes = [(each, pool) for each, pool in pools if pool.fate is Fate.DELETE]
-    rest = [(each, pool) for each, pool in pools if pool.fate is not Fate.DELETE]
+    deletes = [(each, pool) for each, pool in pools if pool.disposition is Disposition.DELETE]
+    rest = [(each, pool) for each, pool in pools if pool.disposition is not Disposition.DELETE]
     return [*deletes, *minimums, *other_creates, *rest]
 
 

@@ -10,14 +10,14 @@ from tpu_pools.model.asks import Ask, Assignment, Fit, Outcome
 from tpu_pools.model.plan import Target
 from tpu_pools.model.reasons import Reason
 from tpu_pools.model.stored.freeze import Write
-from tpu_pools.model.supply import Entry, SetSupply, Slice, Supply
+from tpu_pools.model.supply import CapacityEntry, SetSupply, Slice, Supply
 from tpu_pools.model.views import DeclaredSet, FleetView, RemovedSet
 from tpu_pools.planner import asks, slices
 from tpu_pools.planner.disruption import surge
 from tpu_pools.planner.pending.asks import PodAsks, of_pods
 from tpu_pools.planner.pending.refusals import Refusals
 from tpu_pools.planner.pending.requests import RequestFits
-from tpu_pools.planner.targets import Sizing
+from tpu_pools.planner.targets import SetSizer
 from tpu_pools.spec.scaling import Load
 
 _LOWEST = -(2**63)
@@ -28,7 +28,7 @@ class Allocation:
     """The allocator's answer, with what the later stages need to read it."""
 
     assignment: Assignment
-    sizing: Mapping[str, Sizing]
+    sizing: Mapping[str, SetSizer]
     pairs: Mapping[str, Sequence[surge.Pair]]
     pods: PodAsks
     refusals: Refusals
@@ -104,7 +104,7 @@ def _allocate(fleet: FleetView, refusals: Refusals) -> Allocation:
     fits = RequestFits(fleet)
     for name, each in fleet.declared.items():
         pin = fleet.snapshot.pins.of(name, fleet.now)
-        size = sizing[name] = Sizing(each.spec, pin, len(each.pools))
+        size = sizing[name] = SetSizer(each.spec, pin, len(each.pools))
         load = _utmost_load(fleet, each, fitting[name], fits.from_elsewhere[name])
         most, pairs[name] = size.most(load), surge.pairs(each)
         own = list(slices.of_declared(fleet, each, pairs[name], most, may_preempt=not size.failure))
@@ -150,7 +150,7 @@ def _utmost_load(
     return Load(asked.total() + guests, held, pending, fleet.now)
 
 
-def _declared(fleet: FleetView, each: DeclaredSet, sizing: Sizing, most: int) -> SetSupply:
+def _declared(fleet: FleetView, each: DeclaredSet, sizing: SetSizer, most: int) -> SetSupply:
     return SetSupply(
         name=each.name,
         chips=each.spec.shape.chips,
@@ -166,12 +166,14 @@ def _declared(fleet: FleetView, each: DeclaredSet, sizing: Sizing, most: int) ->
     )
 
 
-def _entries(fleet: FleetView, each: DeclaredSet) -> Iterator[Entry]:
+def _entries(fleet: FleetView, each: DeclaredSet) -> Iterator[CapacityEntry]:
     blocked = each.blocked
     for it in each.offers:
         refusals = each.backoffs[it.key].counted if it.key in each.backoffs else 0
         is_shared = bool(it.budget and fleet.budgets[it.budget].others)
-        yield Entry(it.key, it.zone, it.budget, it.max, it.key not in blocked, refusals, is_shared)
+        yield CapacityEntry(
+            it.key, it.zone, it.budget, it.max, it.key not in blocked, refusals, is_shared
+        )
 
 
 def _removed(each: RemovedSet) -> SetSupply:
@@ -183,4 +185,4 @@ def _removed(each: RemovedSet) -> SetSupply:
 
 def _sets_of(outcome: Outcome) -> list[str]:
     lacks = [outcome.ask.set] if outcome.lacking or not outcome.slices else []
-    return list(dict.fromkeys([*(it.lot.set for it in outcome.slices), *lacks]))
+    return list(dict.fromkeys([*(it.bucket.set for it in outcome.slices), *lacks]))

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tpu_pools.model.asks import Ask, Fit, Kind
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.pins import Pin
-from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.supply import Slice
 from tpu_pools.model.views import DeclaredSet, FleetView
 from tpu_pools.planner.pending.requests import RequestFits
@@ -33,14 +33,14 @@ def of_jobs(
     """A holder's request and its `acquire` count once, with the age of the older."""
     if not each.requests:
         return
-    by_holder: dict[str, list[SliceRequest]] = defaultdict(list)
+    by_holder: dict[str, list[AskLease]] = defaultdict(list)
     for request in sorted(each.requests, key=lambda it: (-it.priority, it.since, it.holder)):
         by_holder[request.holder].append(request)
     held: dict[str | None, list[str]] = defaultdict(list)
     unleased: dict[str, list[str]] = defaultdict(list)
-    for it in (it for it in slices if it.tenant):
-        assert it.tenant
-        (held[it.tenant.job] if it.tenant.job else unleased[it.tenant.team]).append(it.name)
+    for it in (it for it in slices if it.occupant):
+        assert it.occupant
+        (held[it.occupant.job] if it.occupant.job else unleased[it.occupant.team]).append(it.name)
 
     anywhere = (Fit(each.name),)
     for holder, both in by_holder.items():
@@ -72,5 +72,5 @@ def of_jobs(
         )
 
 
-def _least(request: SliceRequest) -> int:
+def _least(request: AskLease) -> int:
     return request.max if request.waiter else min(max(request.min, 1), request.max)

@@ -9,7 +9,7 @@ from tpu_pools.model import reasons
 from tpu_pools.model.asks import Assignment, Kind
 from tpu_pools.model.plan import (
     Bookkeeping,
-    Fate,
+    Disposition,
     InPlace,
     Plan,
     PoolPlan,
@@ -24,7 +24,7 @@ from tpu_pools.model.stored.pool_lease import PODS
 from tpu_pools.model.views import DeclaredSet, FleetView, PoolView, SetView
 from tpu_pools.planner.admit import Admission
 from tpu_pools.planner.allocate import Allocation
-from tpu_pools.planner.closing import Closing
+from tpu_pools.planner.closing import ClosedSlices
 from tpu_pools.planner.deadlines import wake_at
 from tpu_pools.planner.disruption.reclaimed import stuck
 from tpu_pools.planner.disruption.rolls import rolling_from
@@ -57,7 +57,7 @@ def set_plans(
             # A pool that is about to be granted needs no write first.
             is_due = waiter and outcome.is_ready
             kept_for = view.lease.use.kept_for if is_due else outcome.ask.owner
-        update = in_place(fleet, view, verdict.fate)
+        update = in_place(fleet, view, verdict.disposition)
         return PoolPlan(
             view, verdict, update, waiter, kept_for, olds.get(view), closing.is_closed(view)
         )
@@ -67,10 +67,10 @@ def set_plans(
         for view in each.shared:
             verdict = verdicts.get(view.name, _KEPT)
             own = [it for it in slices if it.view.lease.parent == view.name]
-            shared.append(PoolPlan(view, verdict, in_place(fleet, view, verdict.fate, own)))
+            shared.append(PoolPlan(view, verdict, in_place(fleet, view, verdict.disposition, own)))
         return {"pools": slices, "shared": shared, "backoffs": [*each.backoffs.values()]}
 
-    closing = Closing(fleet, allocation, verdicts)
+    closing = ClosedSlices(fleet, allocation, verdicts)
     olds = {new: old.name for pairs in allocation.pairs.values() for old, new in pairs}
     requests = (it for each in fleet.declared.values() for it in each.requests)
     waiters = {(it.set, it.holder): it for it in requests if it.waiter}
@@ -117,7 +117,7 @@ def assemble(
     known: Mapping[str, PoolPlan],
 ) -> Plan:
     now, limits = fleet.now, fleet.spec.limits
-    going = (pool.view for each in sets.values() for pool in each.having(Fate.DELETE))
+    going = (pool.view for each in sets.values() for pool in each.having(Disposition.DELETE))
     settling = any((settles_at(view, limits) or now) > now for view in going)
     missing = {name: reasons.PoolMissing(name, it.user) for name, it in fleet.missing.items()}
     assignment, (_, unplaced) = allocation.assignment, allocation.pending

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from tpu_pools.model.snapshot import Snapshot
-from tpu_pools.model.views import Account, Budget, PoolView
+from tpu_pools.model.views import Budget, PoolView, ReservationChips
 from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.prices import chip_price
@@ -40,7 +40,7 @@ def budgets(fleet: FleetSpec, snapshot: Snapshot, pools: Iterable[PoolView]) -> 
             others = max(others, snapshot.notes.others.get(key, 0))
         # A figure from Compute can stop growth. It is never a reason to give up a running pool.
         running = sum(view.chips for view in on[key] if view.running)
-        seen = Account(reservation.total, others, max(reservation.total - others, running))
+        seen = ReservationChips(reservation.total, others, max(reservation.total - others, running))
         if offer.chips is None:
             problem, family = reservation.problem, reservation.family
             found[key] = Budget(seen.room, used, others, problem, family, price, seen)

@@ -17,7 +17,7 @@ from tpu_pools.planner.pending.fit import host_of
 from tpu_pools.spec.names import is_relayed
 
 
-class Closing:
+class ClosedSlices:
     def __init__(
         self, fleet: FleetView, allocation: Allocation, verdicts: Mapping[str, Verdict]
     ) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from tpu_pools.errors import FleetError, Problem, SpecError
-from tpu_pools.model.plan import Fate, Options, Plan, SetPlan
+from tpu_pools.model.plan import Disposition, Options, Plan, SetPlan
 from tpu_pools.model.reasons import Frozen, Outdated, Wording
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.backoff import Notes, is_invalid
@@ -94,10 +94,10 @@ def _writes(each: SetPlan, *, changed: bool) -> Iterator[Write]:
     for pool in each.everything:
         if pool.update.changes:
             yield Write.UPDATES
-        if pool.fate is Fate.ABANDON or pool.reason is None or pool.view.stopping:
+        if pool.disposition is Disposition.ABANDON or pool.reason is None or pool.view.stopping:
             continue
         is_owed = pool.reason.follows_demand or pool.view.is_shared
-        if changed or (pool.fate is Fate.DELETE and not is_owed):
+        if changed or (pool.disposition is Disposition.DELETE and not is_owed):
             yield Write.DELETES
             if isinstance(pool.reason, Outdated):
                 yield Write.CREATES

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from tpu_pools.model import reasons
-from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan, in_grace
+from tpu_pools.model.plan import Disposition, Plan, PoolPlan, SetPlan, awaits_renewal
 from tpu_pools.model.reasons import Reason
 from tpu_pools.model.steps import Verb
 
@@ -58,7 +58,9 @@ class Goal:
 def outstanding(plan: Plan) -> list[str]:
     """The pools and sets that need a later round: work under way, retained pools, and retries."""
     retained = (
-        pool.name for pool in plan.everything() if pool.fate is Fate.RETAIN or pool.view.hung
+        pool.name
+        for pool in plan.everything()
+        if pool.disposition is Disposition.RETAIN or pool.view.hung
     )
     retries = (it.name for it in plan.sets.values() if it.backoffs and it.running < it.target.pools)
     return sorted({*Goal(adopts=False).remaining(plan), *retained, *retries})
@@ -70,7 +72,7 @@ def _growing(
     kept = sum(it.view.running for it in each.pools if not it.reason or it.reason.may_serve)
     if min(kept, each.running) >= size:
         return
-    for pool in each.having(Fate.KEEP):
+    for pool in each.having(Disposition.KEEP):
         if pool.view.creating:
             yield pool.name, reasons.BeingCreated()
     for new in each.creates:
@@ -82,14 +84,14 @@ def _growing(
 def _moving(each: SetPlan) -> Iterator[tuple[str, Reason]]:
     """A move that is left half done would pay for two pools."""
     yield from ((new.name, reasons.NotAccepted()) for new in each.creates if new.supersedes)
-    for view in (pool.view for pool in each.having(Fate.KEEP)):
+    for view in (pool.view for pool in each.having(Disposition.KEEP)):
         if view.lease.applied.supersedes and not (view.ready or view.down):
             yield view.name, reasons.BeingCreated()
 
 
 def _holding_up_a_roll(each: SetPlan) -> Iterator[tuple[str, Reason]]:
     """A replacement runs before its nodes are Ready. `replaceUnreadyAfter` bounds the wait."""
-    kept = each.having(Fate.KEEP)
+    kept = each.having(Disposition.KEEP)
     if any(pool.verdict.waits and pool.verdict.waits.is_turn for pool in kept):
         for pool in kept:
             if pool.reason is None and not pool.view.ready:
@@ -100,18 +102,18 @@ def _under_way(plan: PoolPlan) -> Reason | None:
     view = plan.view
     if isinstance(plan.verdict.waits, reasons.Dip):
         return plan.verdict.waits
-    if in_grace(view, plan.verdict) or isinstance(plan.obstacle, reasons.InGrace):
-        return reasons.InGrace()
-    is_left_to_its_pool = view.lease.parent and plan.fate is Fate.ABANDON
+    if awaits_renewal(view, plan.verdict) or isinstance(plan.obstacle, reasons.AwaitingRenewal):
+        return reasons.AwaitingRenewal()
+    is_left_to_its_pool = view.lease.parent and plan.disposition is Disposition.ABANDON
     if view.pool and view.pool.unread:
         return reasons.Unread(view.name, view.pool.unread) if view.is_shared else None
     if plan.obstacle or view.hung or is_left_to_its_pool:
         return None
-    if plan.fate is Fate.DELETE:
+    if plan.disposition is Disposition.DELETE:
         return reasons.BeingDeleted()
     # An update of ours is waited for. GKE's own repairs and upgrades are not.
     updating = view.lease.phase.awaited and view.running and (view.is_shared or not view.ready)
-    if plan.update.changes or plan.fate is Fate.ABANDON or updating:
+    if plan.update.changes or plan.disposition is Disposition.ABANDON or updating:
         return reasons.BeingUpdated()
     return None
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tpu_pools.model.asks import Kind
-from tpu_pools.model.plan import Fate, NewPool, Options, Verdict, in_grace
+from tpu_pools.model.plan import Disposition, NewPool, Options, Verdict, awaits_renewal
 from tpu_pools.model.reasons import NameTaken, Reason
 from tpu_pools.model.views import DeclaredSet, FleetView, PoolView
 from tpu_pools.planner import bounds
 from tpu_pools.planner.allocate import Allocation
-from tpu_pools.planner.placing import Placing
+from tpu_pools.planner.placing import SlicePlacer
 from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.names import pool_name
 
@@ -35,12 +35,12 @@ def grow(
     """Sets draw on the budgets' free chips in the order of the line."""
     grower = _Grower(fleet, allocation, verdicts, options.adopt)
     for new in allocation.assignment.new:
-        if new.lot.set in allocation.targets:
-            grower.create(fleet.declared[new.lot.set], new.lot.entry)
+        if new.bucket.set in allocation.targets:
+            grower.create(fleet.declared[new.bucket.set], new.bucket.entry)
     for outcome in allocation.assignment.outcomes.values():
         ask = outcome.ask
         if ask.kind is Kind.SUCCESSOR and outcome.slices and ask.set in allocation.targets:
-            grower.surge(fleet.declared[ask.set], outcome.slices[0].lot.entry, ask.owner)
+            grower.surge(fleet.declared[ask.set], outcome.slices[0].bucket.entry, ask.owner)
     return {name: grower.finish(fleet.declared[name]) for name in allocation.targets}
 
 
@@ -57,7 +57,7 @@ class _Grower:
         self._grown = {name: Growth() for name in allocation.targets}
         self._free = Counter({key: budget.free for key, budget in fleet.budgets.items()})
         self._counts: dict[str, tuple[Counter[Offer | None], Iterator[tuple[str, int]]]] = {}
-        self._placing: dict[str, Placing] = {}
+        self._placing: dict[str, SlicePlacer] = {}
 
     def create(self, each: DeclaredSet, entry: str) -> None:
         growth, offer = self._grown[each.name], _offer(each, entry)
@@ -115,7 +115,7 @@ class _Grower:
         on_entry, names = self._count(each)
         growth = self._grown[each.name]
         if each.spec.slices_per_pool > 1:
-            placing = self._placing.get(each.name) or Placing(
+            placing = self._placing.get(each.name) or SlicePlacer(
                 self._fleet, each, names, adopts=self._adopts
             )
             self._placing[each.name], growth.new_shared = placing, placing.new_pools
@@ -169,8 +169,10 @@ def _offer(each: DeclaredSet, entry: str) -> Offer:
 def _fills_target(verdict: Verdict | None) -> bool:
     if verdict is None or verdict.reason is None:
         return True
-    return verdict.fate is not Fate.DELETE and verdict.reason.still_counts
+    return verdict.disposition is not Disposition.DELETE and verdict.reason.still_counts
 
 
 def _is_leaving(view: PoolView, verdict: Verdict) -> bool:
-    return (verdict.fate is Fate.DELETE and not verdict.obstacle) or in_grace(view, verdict)
+    return (verdict.disposition is Disposition.DELETE and not verdict.obstacle) or awaits_renewal(
+        view, verdict
+    )

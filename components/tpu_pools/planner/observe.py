@@ -17,11 +17,11 @@ from tpu_pools.model.reasons import (
     Wording,
 )
 from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.backoff import Backoff, Notes
 from tpu_pools.model.stored.freeze import Freeze, Write, against
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
-from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.views import Budget, DeclaredSet, FleetView, PoolView, RemovedSet
 from tpu_pools.planner import readiness
 from tpu_pools.planner.adoption import adoption_refusal
@@ -87,7 +87,7 @@ def by_set(
     snapshot: Snapshot,
     record: Record,
     views: Collection[PoolView],
-    asks: Iterable[SliceRequest],
+    asks: Iterable[AskLease],
     chips: Mapping[str, Budget],
     notes: Notes,
     options: Options,

@@ -16,7 +16,7 @@ from tpu_pools.spec.settings import explicit_fields
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 
 
-class Placing:
+class SlicePlacer:
     def __init__(
         self, fleet: FleetView, each: DeclaredSet, names: Iterator[tuple[str, int]], *, adopts: bool
     ) -> None:

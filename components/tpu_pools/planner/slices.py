@@ -6,7 +6,7 @@ from tpu_pools.leasing.transitions import holders_pods
 from tpu_pools.model.stored.backoff import delete_entry, taint_entry
 from tpu_pools.model.stored.freeze import Write
 from tpu_pools.model.stored.pool_lease import Cooling
-from tpu_pools.model.supply import Lot, Slice, Tenant, When
+from tpu_pools.model.supply import Bucket, Occupant, Slice, When
 from tpu_pools.model.views import DeclaredSet, FleetView, PoolView, RemovedSet
 from tpu_pools.planner.disruption.failed import fault
 from tpu_pools.planner.disruption.reclaimed import stuck_at
@@ -35,13 +35,13 @@ def of_declared(
         beyond = each.spec.job is not None and not (view.index is not None and view.index < most)
         usable = When.SOON if beyond or view in superseded or not is_sound else When.NOW
         is_extra = beyond or view in extras or view.hung
-        tenant = _tenant(fleet, each, view, may_preempt=may_preempt)
+        occupant = _tenant(fleet, each, view, may_preempt=may_preempt)
         last_needed = fleet.now if use.kept_for else max(use.ended, use.kept_until)
         return Slice(
             view.name,
             _lot(view, max(usable, _usable(fleet, view)), deletable, is_extra=is_extra),
-            tenant,
-            ready=view.ready if tenant else view.is_on_offer,
+            occupant,
+            ready=view.ready if occupant else view.is_on_offer,
             ready_at=view.lease.facts.ready_at,
             index=view.index,
             worth=_worth(view, places.get(view.lease.facts.entry, len(places))),
@@ -67,8 +67,8 @@ def of_removed(fleet: FleetView, each: RemovedSet) -> Iterator[Slice]:
     for view in each.pools:
         deletable = When.NEVER if stays else _deletable(each, view)
         if _stays(view, deletable):
-            lot, tenant = _lot(view, When.NEVER, deletable), _tenant(fleet, None, view)
-            yield Slice(view.name, lot, tenant, is_cooling=True)
+            bucket, occupant = _lot(view, When.NEVER, deletable), _tenant(fleet, None, view)
+            yield Slice(view.name, bucket, occupant, is_cooling=True)
 
 
 def _stays(view: PoolView, deletable: When) -> bool:
@@ -76,11 +76,11 @@ def _stays(view: PoolView, deletable: When) -> bool:
     return bool(deletable) or view.in_use or view.lease.use.cooling == Cooling.RELEASED
 
 
-def _lot(view: PoolView, usable: When, deletable: When, *, is_extra: bool = False) -> Lot:
+def _lot(view: PoolView, usable: When, deletable: When, *, is_extra: bool = False) -> Bucket:
     lease = view.lease
     wanted_back = view.returning or lease.phase.draining is not None
     where = lease.set, lease.facts.entry, variant_of(view), lease.facts.zone, view.budget
-    return Lot(*where, view.chips, usable, deletable, wanted_back, is_extra)
+    return Bucket(*where, view.chips, usable, deletable, wanted_back, is_extra)
 
 
 def _usable(fleet: FleetView, view: PoolView) -> When:
@@ -114,7 +114,7 @@ def _deletable(each: DeclaredSet | RemovedSet, view: PoolView) -> When:
 
 def _tenant(
     fleet: FleetView, each: DeclaredSet | None, view: PoolView, *, may_preempt: bool = False
-) -> Tenant | None:
+) -> Occupant | None:
     lease, now = view.lease, fleet.now
     hold, notice = lease.use.hold, lease.phase.notice
     if not (lease.holder or lease.use.pod) or view.deleting:
@@ -125,18 +125,18 @@ def _tenant(
         is_aged = _is_aged(terms, hold.since, now)
         is_aged &= not is_relayed(hold.holder)  # Kueue decides which of its jobs yield.
         about = hold.holder, team, hold.priority, hold.since, lease.use.pod is not None
-        return Tenant(*about, is_aged, notice is not None)
+        return Occupant(*about, is_aged, notice is not None)
 
     pods = [pod for pod in view.pods if pod.is_running]
     since = min((pod.started for pod in pods), default=now)
     if notice and pods and pods == holders_pods(lease, pods):
         in_time = terms is not None and now < stuck_at(view, fleet.spec.limits)
-        return Tenant(None, team, 0, since, True, in_time, True, is_leaving=True)
+        return Occupant(None, team, 0, since, True, in_time, True, is_leaving=True)
     # Plain pods are never victims. A job-bound set's own JobSet is the job that it is there for.
     job = each and each.spec.job and f"{each.spec.job.namespace}/{each.spec.job.name}"
     is_its = bool(job) and _is_aged(terms, since, now)
     is_its = is_its and not hold and all(pod.job_set == job for pod in pods)
-    return Tenant(None, team, 0, since, True, is_its, notice is not None)
+    return Occupant(None, team, 0, since, True, is_its, notice is not None)
 
 
 def _is_aged(terms: Preemption | None, since: float, now: float) -> bool:

@@ -10,13 +10,13 @@ from dataclasses import replace
 
 from tpu_pools.leasing import transitions
 from tpu_pools.model import reasons
-from tpu_pools.model.plan import Fate, NewPool, Options, PoolPlan, Verdict
+from tpu_pools.model.plan import Disposition, NewPool, Options, PoolPlan, Verdict
 from tpu_pools.model.reasons import Reason, Wording
 from tpu_pools.model.snapshot import FleetTaint, Node, Pool
 from tpu_pools.model.steps import Create, Delete, Step, Update, Verb
-from tpu_pools.model.stored.entry import CREATING, DELETING, UPDATING
+from tpu_pools.model.stored.ask_lease import AskLease
+from tpu_pools.model.stored.journal import CREATING, DELETING, UPDATING
 from tpu_pools.model.stored.pool_lease import Applied, Cooling, Facts, Notice, PoolLease, Use
-from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.views import FleetView, PoolView
 from tpu_pools.planner.disruption import guard
 from tpu_pools.planner.taints import against_patch
@@ -57,13 +57,13 @@ class Steps:
         view, pool = plan.view, plan.view.pool
         if pool is None:
             return (
-                plan.fate is Fate.KEEP
+                plan.disposition is Disposition.KEEP
                 and (again := _again(view)) is not None
                 and self.is_due(again)
             )
         if pool.busy or self._is_untouchable(plan):
             return False
-        if plan.fate is not Fate.DELETE:
+        if plan.disposition is not Disposition.DELETE:
             return bool(plan.update.changes) and pool.name not in self._deleting
         if view.stopping or plan.obstacle or pool.node_pool in self._updating:
             return False
@@ -92,7 +92,7 @@ class Steps:
             return self.create(view.lease.set, again, reasons.Repeated())
         if pool is None or self._is_untouchable(plan):
             return Step(pool=view.name, set=view.lease.set)
-        if plan.fate is not Fate.DELETE:
+        if plan.disposition is not Disposition.DELETE:
             return self._keep(plan, pool, with_call)
         if view.stopping:
             return self._warn_off(view)
@@ -172,10 +172,10 @@ class Steps:
         )
 
     def _keep(self, plan: PoolPlan, pool: Pool, with_call: bool) -> Step:
-        view, lease, ours = plan.view, plan.view.lease, plan.fate is not Fate.ABANDON
+        view, lease, ours = plan.view, plan.view.lease, plan.disposition is not Disposition.ABANDON
         # A pool that merely outlasts demand is still supply for the next job.
         supply = plan.reason and plan.reason.follows_demand and not lease.is_held
-        draining = plan.reason if plan.fate is Fate.RETAIN and not supply else None
+        draining = plan.reason if plan.disposition is Disposition.RETAIN and not supply else None
         why = draining and self._words(draining)
         outdated = draining is not None and draining.can_wait
         lease = lease.having(draining=why or None, outdated=outdated)
@@ -242,7 +242,9 @@ class Steps:
 
     def _with_notice(self, lease: PoolLease, verdict: Verdict) -> PoolLease:
         reason = verdict.reason
-        if not (verdict.fate is Fate.RETAIN and isinstance(reason, reasons.Reclaimed)):
+        if not (
+            verdict.disposition is Disposition.RETAIN and isinstance(reason, reasons.Reclaimed)
+        ):
             return lease.having(notice=None)
         served = lease.phase.notice is not None and lease.phase.notice.served and not lease.holder
         notice = Notice(claimant=reason.claimant, deadline=reason.deadline, served=served)
@@ -260,7 +262,7 @@ class Steps:
         live = [] if plan.verdict.obstacle else [pod for pod in pods if pod.is_live]
         return replace(step, evict=live)
 
-    def _claimant(self, notice: Notice) -> SliceRequest | None:
+    def _claimant(self, notice: Notice) -> AskLease | None:
         asks = (it for each in self._fleet.declared.values() for it in each.requests if it.serial)
         return next((it for it in asks if it.holder == notice.claimant), None)
 
@@ -322,7 +324,7 @@ class Steps:
             lease = lease.having(draining=self._words(reasons.DeletedByHand()))
         return Step(pool=view.name, set=lease.set, lease=lease if lease != view.stored else None)
 
-    def _cancellation(self, plan: PoolPlan) -> SliceRequest | None:
+    def _cancellation(self, plan: PoolPlan) -> AskLease | None:
         """A waiter loses an assigned pool only if no replacement is coming."""
         if not (plan.waiter and plan.reason and plan.view.creating) or plan.reason.is_replaced:
             return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Set
 
-from tpu_pools.model.reasons import InGrace, Reason, TaintRefused
+from tpu_pools.model.reasons import AwaitingRenewal, Reason, TaintRefused
 from tpu_pools.model.snapshot import FleetTaint, Node
 from tpu_pools.model.stored.backoff import taint_entry
 from tpu_pools.model.views import FleetView, PoolView
@@ -15,7 +15,9 @@ def against_patch(
         return TaintRefused(refused)
     is_unsure = fleet.recovering or view.lease.has_unknown_holder
     if FleetTaint.RETURNING in node.taints - wanted and is_unsure:
-        return InGrace()  # The Lease that was lost may have said that a delete is on its way.
+        return (
+            AwaitingRenewal()
+        )  # The Lease that was lost may have said that a delete is on its way.
     return None
 
 

@@ -10,7 +10,7 @@ from tpu_pools.spec.scaling import Load, UnloadedPolicy
 
 
 @dataclass
-class Sizing:
+class SetSizer:
     """One set's scaling policy. One that fails leaves its set alone, and the others carry on."""
 
     spec: PoolSet

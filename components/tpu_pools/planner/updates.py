@@ -7,7 +7,7 @@ spec, so only those are ever removed; an adopted pool's own stay.
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tpu_pools.model.plan import Fate, InPlace, PoolPlan
+from tpu_pools.model.plan import Disposition, InPlace, PoolPlan
 from tpu_pools.model.reasons import Reason, TaintsDeferred, UpdateFailed
 from tpu_pools.model.snapshot import Pool
 from tpu_pools.model.stored.backoff import against_update
@@ -35,13 +35,13 @@ _OF_A_TAKE_OVER = SHARED_LABEL, AUTOSCALING_LABEL
 
 
 def in_place(
-    fleet: FleetView, view: PoolView, fate: Fate, slices: Sequence[PoolPlan] = ()
+    fleet: FleetView, view: PoolView, disposition: Disposition, slices: Sequence[PoolPlan] = ()
 ) -> InPlace:
     """`slices` are those of a shared pool. It has their settings, and is updated for them."""
     pool, warning = view.pool, None
-    if pool is None or pool.unread or fate is Fate.DELETE:
+    if pool is None or pool.unread or disposition is Disposition.DELETE:
         return _NOTHING
-    if fate is Fate.ABANDON:
+    if disposition is Disposition.ABANDON:
         # Nobody would lift the taints afterwards.
         obstacles = (against_untainting(fleet, view), *map(_against_abandoning, slices))
         if obstacle := next(filter(None, obstacles), None):
@@ -81,14 +81,18 @@ def with_declared_keys(
 
 
 def _against_abandoning(plan: PoolPlan) -> Reason | None:
-    is_kept = plan.fate is Fate.RETAIN
+    is_kept = plan.disposition is Disposition.RETAIN
     return plan.obstacle or plan.verdict.waits or (plan.view.lease.user if is_kept else None)
 
 
 def _is_let_go(plan: PoolPlan) -> bool:
     """Whether nothing is left to do for a slice. One that is being created may yet fail."""
     pool, is_tainted = plan.view.pool, any(node.taints for node in plan.view.nodes)
-    return plan.fate is Fate.ABANDON and pool is not None and not (pool.busy or is_tainted)
+    return (
+        plan.disposition is Disposition.ABANDON
+        and pool is not None
+        and not (pool.busy or is_tainted)
+    )
 
 
 def _needed_changes(fleet: FleetSpec, view: PoolView, pool: Pool) -> dict[str, Any]:

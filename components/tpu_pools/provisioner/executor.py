@@ -14,6 +14,7 @@ from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.plan import Plan
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.steps import Create, Delete, Step
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.backoff import (
     UPDATE_ENTRY,
     Cause,
@@ -23,8 +24,7 @@ from tpu_pools.model.stored.backoff import (
     evict_entry,
     taint_entry,
 )
-from tpu_pools.model.stored.request import SliceRequest
-from tpu_pools.provisioner.last_look import LastLook
+from tpu_pools.provisioner.revalidation import Revalidation
 from tpu_pools.provisioner.turn import Turn
 from tpu_pools.together import together
 
@@ -53,7 +53,7 @@ class Executor:
         # Apart, so that steps which are stuck on their nodes hold up no create.
         self._create_slots, self._other_slots = (asyncio.Semaphore(_AT_ONCE) for _ in range(2))
         self._slots_for_slices = asyncio.Semaphore(_AT_ONCE // 2)
-        self._told: set[SliceRequest] = set()
+        self._told: set[AskLease] = set()
         self._busy: Busy | None = None
         self._fatal: dict[str, CloudError] = {}
         """By set. The other sets are served before it is raised."""
@@ -69,7 +69,7 @@ class Executor:
             for request in waiters:
                 group.create_task(self._cancel(request))
         async with together() as group:
-            last_look = LastLook(store.api, snapshot, plan.steps)
+            last_look = Revalidation(store.api, snapshot, plan.steps)
             for steps in _batches(plan.steps):
                 group.create_task(self._attempt(steps, last_look))
         if self._results.refused:
@@ -80,7 +80,7 @@ class Executor:
         if self._fatal:
             raise next(iter(self._fatal.values()))
 
-    async def _cancel(self, request: SliceRequest) -> None:
+    async def _cancel(self, request: AskLease) -> None:
         """Any job can write an ask, so one that cannot be written back stops nothing else."""
         try:
             await self._store.save(request)
@@ -90,7 +90,7 @@ class Executor:
         else:
             self._told.add(request)
 
-    async def _attempt(self, steps: Sequence[Step], last_look: LastLook) -> None:
+    async def _attempt(self, steps: Sequence[Step], last_look: Revalidation) -> None:
         """Steps that share one call. It names those whose other writes have all succeeded."""
 
         async def is_prepared(step: Step) -> bool:
@@ -131,7 +131,7 @@ class Executor:
             for other, failure in self._results.refused
         )
 
-    async def _prepare(self, step: Step, last_look: LastLook) -> None:
+    async def _prepare(self, step: Step, last_look: Revalidation) -> None:
         store = self._store
         if step.call and self._busy and not step.call.group:
             raise self._busy

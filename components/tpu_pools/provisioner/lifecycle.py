@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tpu_pools.errors import ClusterNotFound, FleetError, NodePoolDeletionError, Unavailable
 from tpu_pools.kube.api import Conflict
-from tpu_pools.model.plan import Fate, Plan, PoolPlan
+from tpu_pools.model.plan import Disposition, Plan, PoolPlan
 from tpu_pools.model.reasons import BeingUpdated, Reason
 from tpu_pools.model.snapshot import Pool, Snapshot
 from tpu_pools.model.stored.base import Stored
@@ -130,7 +130,7 @@ def _changes_hands(snapshot: Snapshot, spec: FleetSpec) -> bool:
 def _changing_hands(this: Round, _: Goal) -> dict[str, Reason]:
     def is_under_way(plan: PoolPlan) -> bool:
         changes, pool = plan.update.changes, plan.view.pool
-        if plan.fate is Fate.ABANDON:
+        if plan.disposition is Disposition.ABANDON:
             return pool is not None and _leaves_in_steps(pool) and not plan.obstacle
         return bool(changes and plan.view.adopting) or "autoscaling" in changes
 

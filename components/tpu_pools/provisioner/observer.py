@@ -8,19 +8,19 @@ from dataclasses import replace
 
 from tpu_pools.errors import CloudError, FleetError, PermissionDenied
 from tpu_pools.gke.reading import FAILED, Json
-from tpu_pools.kube.claims import ResourceClaims
 from tpu_pools.kube.nodes import GKE_NODES, nodes_in
 from tpu_pools.kube.pods import PODS
+from tpu_pools.kube.resource_claims import ResourceClaims
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import Damaged
 from tpu_pools.model.snapshot import Pool, ReservationUse, Snapshot, as_slices, with_noted_pods
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
-from tpu_pools.planner.doubts import doubts, doubts_of_nodes, doubts_of_pools
+from tpu_pools.planner.discrepancies import discrepancies, node_discrepancies, pool_discrepancies
 from tpu_pools.provisioner.cloud import Cloud
-from tpu_pools.provisioner.following import Following
-from tpu_pools.provisioner.slicing import with_slices
+from tpu_pools.provisioner.informers import Informers
+from tpu_pools.provisioner.shared_pools import with_slices
 from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.fleet import FleetSpec, Limits
 from tpu_pools.spec.values import show
@@ -37,7 +37,7 @@ class Observer:
         self._operations_due = -math.inf
         self._claims: ResourceClaims | None = None
         self._stated: dict[str, tuple[float, int, ReservationUse | None]] = {}
-        self.following = Following(cloud.fleet)
+        self.following = Informers(cloud.fleet)
 
     async def snapshot(
         self,
@@ -67,7 +67,7 @@ class Observer:
 
             adopt = [pool for spec in specs for it in spec.sets.values() for pool in it.adopt]
             bodies = await cloud.gke.list_pools()
-            asked = set(doubts(cloud.fleet, bodies, leases.pools))
+            asked = set(discrepancies(cloud.fleet, bodies, leases.pools))
             await self._confirm(bodies, asked)
             while True:
                 pools = await self._with_operations(bodies, leases.pools, poll)
@@ -78,10 +78,14 @@ class Observer:
                     self.reservations(specs if read_reservations else (), pools)
                 )
                 nodes = await store.caches.read(GKE_NODES)
-                if cached and (behind := doubts_of_nodes(cloud.fleet, bodies, leases.pools, nodes)):
+                if cached and (
+                    behind := node_discrepancies(cloud.fleet, bodies, leases.pools, nodes)
+                ):
                     fresh = await nodes_in(store.api, behind)
                     nodes = [*(it for it in nodes if it.node_pool not in behind), *fresh]
-                doubted = doubts_of_pools(cloud.fleet, bodies, leases.pools, nodes, adopt) - asked
+                doubted = (
+                    pool_discrepancies(cloud.fleet, bodies, leases.pools, nodes, adopt) - asked
+                )
                 asked |= doubted
                 if not await self._confirm(bodies, doubted):
                     break

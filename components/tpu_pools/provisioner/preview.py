@@ -9,7 +9,7 @@ from tpu_pools.gke.calls import body_problem
 from tpu_pools.granting.grants import grants
 from tpu_pools.kube.store import no_fleet
 from tpu_pools.leasing.holds import as_a_round_would_see
-from tpu_pools.model.plan import Fate, Options, Plan
+from tpu_pools.model.plan import Disposition, Options, Plan
 from tpu_pools.model.reasons import ReservationShort
 from tpu_pools.model.snapshot import FleetTaint, Snapshot
 from tpu_pools.model.steps import Step
@@ -28,7 +28,7 @@ from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.observer import Observer
 from tpu_pools.provisioner.placement import check_placement
-from tpu_pools.provisioner.slicing import with_slices
+from tpu_pools.provisioner.shared_pools import with_slices
 from tpu_pools.report.outcome import failure_of_up
 from tpu_pools.report.plan_data import Review
 from tpu_pools.report.preview import describe_sets, for_new_pools_only
@@ -126,7 +126,7 @@ def _short_reservations(snapshot: Snapshot, outlook: Plan) -> Iterator[Reservati
     needed: Counter[str | None] = Counter()
     drawn = set[str | None]()
     for each in outlook.sets.values():
-        for pool in each.having(Fate.DELETE):
+        for pool in each.having(Disposition.DELETE):
             needed[pool.view.budget] -= pool.view.chips
         for offer in (new.offer for new in each.creates if new.offer.chips is not None):
             needed[offer.budget] += each.spec.shape.chips if each.spec else 0

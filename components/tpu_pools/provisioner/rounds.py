@@ -9,11 +9,11 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from tpu_pools.accounting.sight import Sight
+from tpu_pools.accounting.observation import Observation
 from tpu_pools.errors import Unavailable
 from tpu_pools.kube.api import Conflict
 from tpu_pools.leasing.holds import revisions
-from tpu_pools.model.plan import Fate, Options, Plan
+from tpu_pools.model.plan import Disposition, Options, Plan
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.steps import Create
 from tpu_pools.model.stored.backoff import Cause
@@ -21,11 +21,11 @@ from tpu_pools.model.stored.ledger import HistoryEvent
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.executor import Executor, Results
-from tpu_pools.provisioner.granting import Granting
-from tpu_pools.provisioner.last_look import check_documents
+from tpu_pools.provisioner.grant_controller import GrantController
+from tpu_pools.provisioner.ledger_writer import LedgerWriter
 from tpu_pools.provisioner.observer import Observer
-from tpu_pools.provisioner.recorder import Recorder
-from tpu_pools.provisioner.relaying import Relaying
+from tpu_pools.provisioner.relay_controller import RelayController
+from tpu_pools.provisioner.revalidation import check_documents
 from tpu_pools.provisioner.turn import Turn, Turns
 from tpu_pools.report.log import step_line
 from tpu_pools.report.reasons import words
@@ -66,13 +66,13 @@ class Provisioner:
     def __init__(self, cloud: Cloud, name: str | None = None) -> None:
         self.cloud = cloud
         self.observer = Observer(cloud)
-        self._recorder: Recorder | None = None
+        self._recorder: LedgerWriter | None = None
         self._last: Plan | None = None
         self.following = self.observer.following
         self.name = name or f"{socket.gethostname()}/{os.getpid()}/{secrets.token_hex(4)}"
         self._turns = Turns(self.name)
-        self.granting = Granting(cloud, self.observer, self.recorder, self.name)
-        self.relaying = Relaying(cloud, self.observer, self.name)
+        self.granting = GrantController(cloud, self.observer, self.recorder, self.name)
+        self.relaying = RelayController(cloud, self.observer, self.name)
         self.lock = asyncio.Lock()
         """Held from a snapshot to the end of its turn, since all our turns bear one name."""
 
@@ -81,9 +81,9 @@ class Provisioner:
         """Whether an earlier turn was not let go, so that another is due even with no work."""
         return self._turns.unreleased
 
-    async def recorder(self) -> Recorder:
+    async def recorder(self) -> LedgerWriter:
         store = await self.cloud.store()
-        self._recorder = self._recorder or Recorder(store)
+        self._recorder = self._recorder or LedgerWriter(store)
         return self._recorder
 
     async def snapshot(
@@ -108,7 +108,7 @@ class Provisioner:
             self._last = plan(snapshot, words, options, self._last)
             this = Round(snapshot, self._last, Results())
             recorder = await self.recorder()
-            news = snapshot.record and await recorder.pending(Sight.of(snapshot, this.plan))
+            news = snapshot.record and await recorder.pending(Observation.of(snapshot, this.plan))
             try:
                 if this.plan.has_work or self.holds_the_turn or (news and not recorder.is_failing):
                     async with self.turn(snapshot, this.limits) as turn:
@@ -138,7 +138,9 @@ class Provisioner:
             await self.granting.tend()
             if any(it.relayed for it in snapshot.requests):
                 await self.relaying.tend()
-        retained = {pool.name for pool in this.plan.pools() if pool.fate is Fate.RETAIN}
+        retained = {
+            pool.name for pool in this.plan.pools() if pool.disposition is Disposition.RETAIN
+        }
         ending = (it.lease for it in revisions(snapshot) if not it.lease.use.hold)
         if retained and any(lease.pool in retained for lease in ending):
             results.setbacks.append(Conflict("a lease has ended, and is yet to be closed"))

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from tpu_pools.accounting.sight import capacity_of
+from tpu_pools.accounting.observation import capacity_of
 from tpu_pools.model.plan import Plan
 from tpu_pools.model.snapshot import Node, Pool, ReservationUse, Snapshot
 from tpu_pools.model.steps import Create, Delete, Step
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.backoff import Notes
 from tpu_pools.model.stored.ledger import HistoryEvent
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
-from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.live import read_pool
 
@@ -60,7 +60,7 @@ class ModelCloud:
         capacity = self._capacities[lease.set, lease.facts.entry]
         self.events.append(event._replace(capacity=capacity, chips=lease.facts.chips))
 
-    def snapshot(self, now: float, requests: list[SliceRequest]) -> Snapshot:
+    def snapshot(self, now: float, requests: list[AskLease]) -> Snapshot:
         return Snapshot(
             now=now,
             record=self.record,

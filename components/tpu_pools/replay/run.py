@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from tpu_pools.errors import SpecError
 from tpu_pools.leasing import transitions
 from tpu_pools.model.plan import Plan
-from tpu_pools.model.stored.entry import LEASED, PREEMPTED, RELEASED
-from tpu_pools.model.stored.request import SliceRequest
+from tpu_pools.model.stored.ask_lease import AskLease
+from tpu_pools.model.stored.journal import LEASED, PREEMPTED, RELEASED
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.replay.cloud import ModelCloud, Timings
 from tpu_pools.replay.job import Job, fitted
@@ -49,7 +49,7 @@ class _Replay:
         self._fleet, self._cloud = fleet, ModelCloud(fleet, timings)
         self._to_come = deque(enumerate(jobs))
         self._live: dict[str, _Live] = {}
-        self._waiting: dict[str, SliceRequest] = {}
+        self._waiting: dict[str, AskLease] = {}
         self._ends: dict[str, float] = {}
         self._held = Counter[str]()
         self._tally = Tally(fleet, jobs[0].submit)
@@ -86,7 +86,7 @@ class _Replay:
     def _queue(self, holder: str) -> None:
         job = self._live[holder].job
         self._live[holder].queued = self._last_event = self._now
-        self._waiting[holder] = SliceRequest(
+        self._waiting[holder] = AskLease(
             set=job.set,
             holder=holder,
             waiter=True,

@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import replace
 
-from tpu_pools.accounting.sight import capacity_of
-from tpu_pools.model.stored.entry import LEASED
+from tpu_pools.accounting.observation import capacity_of
+from tpu_pools.model.stored.journal import LEASED
 from tpu_pools.model.stored.ledger import DAY, NOBODY, Sums, date_of
 from tpu_pools.planner.budgets import reserved
 from tpu_pools.replay.outcome import Outcome

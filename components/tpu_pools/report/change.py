@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
+from tpu_pools.model.plan import Disposition, Plan, PoolPlan, SetPlan
 from tpu_pools.model.views import Budget
 from tpu_pools.planner.budgets import reserved
 from tpu_pools.report.plan_data import Change
@@ -24,7 +24,7 @@ def change_of(old: FleetSpec, new: FleetSpec, plan: Plan, without_change: Plan) 
     """Before is what `status` shows. What the fleet only gives up bills on."""
     today = without_change if without_change.fleet else plan
     before = _existing(old, (it for it in today.pools() if not it.view.adopting))
-    abandoned = [it for it in plan.pools() if it.fate is Fate.ABANDON]
+    abandoned = [it for it in plan.pools() if it.disposition is Disposition.ABANDON]
 
     def after(fleet: FleetSpec) -> tuple[int, float, float]:
         """The chips, the fleet's cost, and that with what bills on."""
@@ -50,9 +50,11 @@ def change_of(old: FleetSpec, new: FleetSpec, plan: Plan, without_change: Plan) 
 
 def eventual(each: SetPlan) -> int:
     """How many pools the set will have."""
-    deleted = (it.reason for it in each.pools if it.fate is Fate.DELETE and it.reason)
+    deleted = (it.reason for it in each.pools if it.disposition is Disposition.DELETE and it.reason)
     rolling = sum(why.is_replaced and why.still_counts for why in deleted)
-    staying = sum(_counts(it) for it in each.pools if it.fate in (Fate.KEEP, Fate.RETAIN))
+    staying = sum(
+        _counts(it) for it in each.pools if it.disposition in (Disposition.KEEP, Disposition.RETAIN)
+    )
     surge = sum(bool(it.supersedes) for it in each.creates) + len(_superseded(each))
     return staying + rolling + len(each.creates) + each.deferred - surge
 
@@ -63,14 +65,16 @@ def _counts(pool: PoolPlan) -> bool:
 
 def _superseded(each: SetPlan) -> set[str]:
     """The pools that stay until their successors are ready, or their jobs are done."""
-    staying = [it for it in each.pools if it.fate is not Fate.DELETE]
+    staying = [it for it in each.pools if it.disposition is not Disposition.DELETE]
     return {it.name for it in staying} & {it.view.lease.applied.supersedes for it in staying}
 
 
 def _in_the_end(fleet: FleetSpec, each: SetPlan) -> Iterator[_Slice]:
     count, old = eventual(each), _superseded(each) | {it.supersedes for it in each.creates}
     for pool in each.pools:
-        stays = pool.fate is Fate.RETAIN or (pool.fate is Fate.KEEP and not pool.view.outdated)
+        stays = pool.disposition is Disposition.RETAIN or (
+            pool.disposition is Disposition.KEEP and not pool.view.outdated
+        )
         if stays and _counts(pool) and pool.name not in old:
             yield from _existing(fleet, [pool], coming=True)
             count -= 1

@@ -6,7 +6,7 @@ from typing import Any
 
 from tpu_pools.model import reasons as r
 from tpu_pools.model.reasons import Reason
-from tpu_pools.model.stored.answer import Told
+from tpu_pools.model.stored.answer import WaitReason
 from tpu_pools.report.reasons import words
 
 _NEXT_STEPS: dict[type[Reason], str] = {
@@ -24,13 +24,13 @@ _NEXT_STEPS: dict[type[Reason], str] = {
     r.ZoneSplit: "wait for pools in one zone, or ask for fewer",
     r.PoolsClosed: "`tpu-pools status` names them",
     r.PoolsFree: "the next round grants them",
-    r.Unseen: "check that `tpu-pools autoscale` is running",
+    r.NotAnswered: "check that `tpu-pools autoscale` is running",
     r.FenceRefused: "let the autoscaler patch nodes; `tpu-pools doctor` checks its rights",
     r.Fenced: "give the pod `lease.tolerations`, or aim it elsewhere",
     r.AimedAtLease: "check that the lease is still held, and is large enough",
     r.NoSetFits: "mend the pod's selectors, tolerations or chips, or declare a set for it",
     r.AimedAtPools: "check that the lease on those pools is still held",
-    r.Refused: "mend what the scheduler names, and submit the pod again",
+    r.PodsRefused: "mend what the scheduler names, and submit the pod again",
     r.RequestFailed: "mend the job or the fleet; Kueue tries again three times",
     r.Gated: "ask whatever set the gate, such as Kueue",
     r.Leased: "wait for the holder, or end the lease with `tpu-pools lease release`",
@@ -59,7 +59,7 @@ class Explained:
         )
 
     @classmethod
-    def told(cls, told: Told, set_name: str) -> "Explained":
+    def told(cls, told: WaitReason, set_name: str) -> "Explained":
         step = next((it for reason, it in _NEXT_STEPS.items() if reason.kind == told.kind), None)
         return cls(**told._asdict(), set=set_name, next_step=step)
 

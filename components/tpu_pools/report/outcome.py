@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from tpu_pools.errors import NodePoolCreationError, NodePoolDeletionError, NodePoolError
-from tpu_pools.model.plan import Fate, Plan, SetPlan
+from tpu_pools.model.plan import Disposition, Plan, SetPlan
 from tpu_pools.model.reasons import BeingDeleted, Frozen, Outdated, UpdateFailed
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.backoff import is_invalid
@@ -16,12 +16,12 @@ from tpu_pools.spec.values import clipped, counted
 
 def leftovers(each: SetPlan, now: float) -> dict[str, str]:
     """The pools that a set should be rid of and is not, with what is in the way."""
-    found = {pool.name: holding(pool, now) for pool in each.having(Fate.RETAIN)}
-    found |= {p.name: words(p.obstacle or BeingDeleted()) for p in each.having(Fate.DELETE)}
+    found = {pool.name: holding(pool, now) for pool in each.having(Disposition.RETAIN)}
+    found |= {p.name: words(p.obstacle or BeingDeleted()) for p in each.having(Disposition.DELETE)}
     found |= {pool.name: wanted_back(pool) for pool in each.everything if pool.is_paused}
     if each.left_alone and each.spec is None:
         found |= dict.fromkeys((pool.name for pool in each.everything), words(each.left_alone))
-    for pool in each.having(Fate.ABANDON):
+    for pool in each.having(Disposition.ABANDON):
         found[pool.name] = words(pool.obstacle) if pool.obstacle else "still being abandoned"
         if isinstance(pool.obstacle, UpdateFailed):
             found[pool.name] = f"GKE could not drop the fleet's labels: {words(pool.obstacle)}"
@@ -49,8 +49,8 @@ def failure_of_up(
 
     for each in plan.sets.values() if waited else ():
         left = leftovers(each, plan.now)
-        for pool in (*each.having(Fate.DELETE), *each.having(Fate.ABANDON)):
-            if pool.name in remaining or pool.fate is Fate.ABANDON or pool.obstacle:
+        for pool in (*each.having(Disposition.DELETE), *each.having(Disposition.ABANDON)):
+            if pool.name in remaining or pool.disposition is Disposition.ABANDON or pool.obstacle:
                 causes[pool.name] = left[pool.name]
     return NodePoolDeletionError(f"some pools are not gone{late}:", causes) if causes else None
 
@@ -70,13 +70,15 @@ def warnings_of_up(snapshot: Snapshot, plan: Plan) -> Iterator[str]:
             first = f"{stale[0][0]}: {words(stale[0][1])}"
             yield f"set {each.name} has {counted(len(stale))} not updated in place; {first}"
         for pool in each.pools:
-            if pool.fate is Fate.RETAIN and not (pool.reason and pool.reason.follows_demand):
+            if pool.disposition is Disposition.RETAIN and not (
+                pool.reason and pool.reason.follows_demand
+            ):
                 yield f"{pool.name} is retained, {holding(pool, plan.now)}: {wanted_back(pool)}"
-            elif pool.fate is Fate.KEEP and isinstance(pool.reason, Outdated):
+            elif pool.disposition is Disposition.KEEP and isinstance(pool.reason, Outdated):
                 yield "; ".join(
                     [f"{pool.name} is outdated: {wanted_back(pool)}", *in_the_way(each)]
                 )
-            elif pool.fate is Fate.KEEP and pool.verdict.waits and not plan.outage:
+            elif pool.disposition is Disposition.KEEP and pool.verdict.waits and not plan.outage:
                 yield f"{pool.name} stays for now: {wanted_back(pool)}"
     if left := unattended(snapshot, plan):
         yield (

@@ -1,6 +1,6 @@
 """What status, previews and outcomes all say of a pool or a set."""
 
-from tpu_pools.model.plan import Fate, PoolPlan, SetPlan
+from tpu_pools.model.plan import Disposition, PoolPlan, SetPlan
 from tpu_pools.model.reasons import BackingOff
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.durations import format_duration
@@ -30,7 +30,7 @@ def in_the_way(each: SetPlan) -> list[str]:
 def shortfall(each: SetPlan) -> dict[str, str]:
     """Why a set has fewer pools running than its target, by pool or set."""
     causes = {pool: words(BackingOff(it)) for it in each.backoffs for pool in it.pools}
-    for pool in each.having(Fate.RETAIN):
+    for pool in each.having(Disposition.RETAIN):
         if pool.reason and not pool.reason.still_counts:
             lease = pool.view.lease
             kept = f"held by {words(lease.user)}" if lease.is_held else "it is cooling"

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
+from tpu_pools.model.plan import Disposition, Plan, PoolPlan, SetPlan
 from tpu_pools.model.reasons import (
     Outdated,
     RollingOff,
@@ -79,13 +79,13 @@ def _due(plan: Plan, name: str) -> set[tuple[str, str]]:
 
 def _goes(pool: PoolPlan) -> bool:
     """Now, or once it is free or has its turn."""
-    stays = pool.fate is Fate.ABANDON or isinstance(pool.verdict.waits, RollingOff)
-    return pool.fate is Fate.DELETE or (pool.reason is not None and not stays)
+    stays = pool.disposition is Disposition.ABANDON or isinstance(pool.verdict.waits, RollingOff)
+    return pool.disposition is Disposition.DELETE or (pool.reason is not None and not stays)
 
 
 def for_new_pools_only(old: FleetSpec, new: FleetSpec, plan: Plan) -> Iterator[str]:
     for name in sorted(old.sets.keys() & new.sets.keys()):
-        staying = [it for it in plan.sets[name].pools if it.fate is not Fate.DELETE]
+        staying = [it for it in plan.sets[name].pools if it.disposition is not Disposition.DELETE]
         if not staying or all(it.view.outdated for it in staying):
             continue
         bodies = (
@@ -136,7 +136,7 @@ def _lines(each: SetPlan, now: float) -> Iterator[tuple[str, str, str]]:
 
 
 def _of_existing(each: SetPlan, now: float) -> Iterator[tuple[str, str, str]]:
-    shrinks = any(isinstance(pool.reason, Unneeded) for pool in each.having(Fate.DELETE))
+    shrinks = any(isinstance(pool.reason, Unneeded) for pool in each.having(Disposition.DELETE))
     for pool in (*each.shared, *each.pools):
         if action := _action(pool, now):
             yield pool.name, *action
@@ -149,17 +149,17 @@ def _action(pool: PoolPlan, now: float) -> tuple[str, str] | None:
     evicts = ""
     if pool.verdict.forced and view.in_use:
         evicts = f"; forced, evicting {words(view.lease.user)}"
-    if pool.fate is Fate.RETAIN:
+    if pool.disposition is Disposition.RETAIN:
         then = "waiting to roll" if outdated else "then delete"
         return "keep", f", {holding(pool, now)}, {then}: {why}"
     if outdated:
-        return "roll" if pool.fate is Fate.DELETE else "outdated", f": {why}{evicts}"
-    if pool.fate is Fate.DELETE:
+        return "roll" if pool.disposition is Disposition.DELETE else "outdated", f": {why}{evicts}"
+    if pool.disposition is Disposition.DELETE:
         if isinstance(pool.reason, Unneeded):
             return "delete", evicts
         repairs = isinstance(pool.reason, Unusable | Unready) and not view.deleting
         return "repair" if repairs else "delete", f": {why}{evicts}"
-    if pool.fate is Fate.ABANDON:
+    if pool.disposition is Disposition.ABANDON:
         if view.lease.parent:
             return "abandon", ", with the pool"
         back = ""

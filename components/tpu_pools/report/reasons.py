@@ -57,7 +57,7 @@ def _frozen(it: r.Frozen) -> str:
     return f"{what} is frozen{only}{until}, by {freeze.by}: {freeze.reason}"
 
 
-def _refused(it: r.Refused) -> str:
+def _refused(it: r.PodsRefused) -> str:
     more = f" (and {it.pods - 1:,} like it)" if it.pods > 1 else ""
     return (
         f"pod {it.pod}{more} stayed Unschedulable beside an idle pool of set {it.refusal.set}, so "
@@ -65,7 +65,7 @@ def _refused(it: r.Refused) -> str:
     )
 
 
-def _standing(it: r.Standing) -> str:
+def _standing(it: r.PoolCounts) -> str:
     states = ", ".join(f"{count} {state}" for state, count in it.pools)
     total = counted(sum(count for _, count in it.pools))
     return f"the set has {total} ({states})" if states else f"the set has {total}"
@@ -94,7 +94,7 @@ _say(r.Undeclared, "the set is removed")
 _say(r.PolicyMissing, lambda it: f"its scaling policy {it.policy!r} is not installed here")
 _say(r.PolicyRaised, lambda it: f"its scaling policy {it.policy!r} raised {it.error}")
 _say(r.Targeted, lambda it: _target(it.pools, it.basis))
-_say(r.Returning, lambda it: f"it takes the place of {it.pool}")
+_say(r.MovingToPreferred, lambda it: f"it takes the place of {it.pool}")
 _say(r.Repeated, "the last try went unanswered")
 
 # Why a pool is wanted back.
@@ -105,7 +105,7 @@ _say(r.MakesWay, "a waiting job cannot run on it, and needs its room")
 _say(r.CreateLapsed, lambda it: words(it.limit))
 _say(r.Failed, lambda it: it.message)
 _say(
-    r.Condemned,
+    r.ReplaceOrdered,
     lambda it: (
         "an operator forced its replacement"
         if it.forced
@@ -149,7 +149,7 @@ _say(
 _say(r.Draining, lambda it: it.why)
 _say(r.Drained, "an operator drained it")
 _say(r.DeletedByHand, "it is being deleted outside tpu-pools")
-_say(r.Stranger, lambda it: f"pod {it.pod} is on it, and is not the holder's")
+_say(r.ForeignPod, lambda it: f"pod {it.pod} is on it, and is not the holder's")
 
 # Why a holder no longer has a pool.
 _say(r.PoolGone, "the pool is gone")
@@ -214,7 +214,9 @@ _say(
 _say(r.OperationsFull, lambda it: f"waiting for limits.operations, {it.operations}, to allow it")
 _say(r.CallsFull, lambda it: f"waiting, since one round changes at most {it.slices:,} slices")
 _say(r.AwaitingPool, lambda it: f"waiting for its pool, {it.pool}")
-_say(r.Sharing, lambda it: f"it is shared by {counted(it.slices, 'slice')}; ask about one of them")
+_say(
+    r.HasSlices, lambda it: f"it is shared by {counted(it.slices, 'slice')}; ask about one of them"
+)
 _say(
     r.Unread,
     lambda it: f"{it.pool} is left alone for now: {it.error}",
@@ -240,7 +242,7 @@ _say(
     ),
 )
 _say(r.Fenced, lambda it: f"{it.pool} is leased, and it does not tolerate {it.key}={it.value}")
-_say(r.Refused, _refused)
+_say(r.PodsRefused, _refused)
 _say(
     r.ZoneSplit,
     lambda it: f"it needs {it.slices} slices in one zone, and the best zone has {it.best}",
@@ -254,7 +256,7 @@ _say(
     ),
 )
 _say(r.NoAutoscaler, "no autoscaler is alive, and a set grows only while something runs rounds")
-_say(r.Unseen, "no round has seen the ask yet")
+_say(r.NotAnswered, "no round has seen the ask yet")
 _say(r.FenceRefused, lambda it: f"the nodes of {it.pool} cannot be fenced: {it.message}")
 _say(
     r.BehindInLine,
@@ -290,7 +292,7 @@ _say(
 )
 _say(r.PoolsClosed, lambda it: f"{counted(it.pools, 'idle pool')} cannot be had: {words(it.why)}")
 _say(r.PoolsFree, "enough pools are free for it")
-_say(r.Standing, _standing)
+_say(r.PoolCounts, _standing)
 _say(r.Unreachable, lambda it: it.message)
 _say(
     r.Unscheduled,
@@ -336,7 +338,7 @@ _say(r.NotAccepted, "not yet accepted by GKE")
 _say(r.BeingCreated, "still being created")
 _say(r.BeingUpdated, "still being updated")
 _say(r.BeingDeleted, "still being deleted")
-_say(r.InGrace, "held for one lease duration, in case it has a living holder")
+_say(r.AwaitingRenewal, "held for one lease duration, in case it has a living holder")
 _say(r.HoldingUpRoll, "not Ready yet, and outdated pools wait for it")
 
 # Why a wait is ended.

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tpu_pools.model.asks import Kind, Status
-from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
+from tpu_pools.model.plan import Disposition, Plan, PoolPlan, SetPlan
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import Drained, Outdated, OverCap, Reclaimed
 from tpu_pools.model.snapshot import Snapshot, short_of_hosts
@@ -322,7 +322,7 @@ def _pool(fleet: FleetSpec, pool: PoolPlan, ends: Mapping[str, str], now: float)
         hosts_ready=sum(node.ready for node in view.nodes),
         chips=view.chips,
         price_per_hour=view.price(fleet),
-        retained=pool.fate is Fate.RETAIN,
+        retained=pool.disposition is Disposition.RETAIN,
         drained=lease.orders.drained,
         reason=reason,
         next_step=next_step,
@@ -347,7 +347,7 @@ def _phase(view: PoolView) -> str:
 
 def _explain(pool: PoolPlan, now: float) -> tuple[str | None, str | None]:
     view, lease, why = pool.view, pool.view.lease, wanted_back(pool)
-    if pool.fate is Fate.RETAIN:
+    if pool.disposition is Disposition.RETAIN:
         reason = f"{holding(pool, now)}, and wanted back: {why}"
         if isinstance(pool.reason, Reclaimed):
             return reason, "a round ends its lease then, and evicts its pods"
@@ -364,7 +364,7 @@ def _explain(pool: PoolPlan, now: float) -> tuple[str | None, str | None]:
         return reason, "it goes in the first round after that"
     if pool.verdict.obstacle:
         return words(pool.verdict.obstacle), "clear that, then run `tpu-pools reconcile`"
-    if pool.fate is not Fate.KEEP:
+    if pool.disposition is not Disposition.KEEP:
         return why, None if view.stopping else "the next rounds see to it: `tpu-pools reconcile`"
     if view.adopting:
         return "it is named in `adopt`", "run `pulumi up`"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tpu_pools.model.stored.backoff import Cause
-from tpu_pools.model.stored.entry import ENDS, FINISHED, LEASED, SCALED_DOWN, STARTED
+from tpu_pools.model.stored.journal import ENDS, FINISHED, LEASED, SCALED_DOWN, STARTED
 from tpu_pools.model.stored.ledger import HistoryEvent
 
 SPOT_PREEMPTED = Cause.SPOT_PREEMPTED.value

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from tpu_pools.granting.answers import granted
-from tpu_pools.granting.waiting import Waiting
+from tpu_pools.granting.waiting import WaitExplainer
 from tpu_pools.model import reasons as r
 from tpu_pools.model.asks import Outcome
-from tpu_pools.model.plan import Fate, Plan, PoolPlan, SetPlan
+from tpu_pools.model.plan import Disposition, Plan, PoolPlan, SetPlan
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import Reason
 from tpu_pools.model.snapshot import Snapshot, short_of_hosts
-from tpu_pools.model.stored.request import SliceRequest
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.views import DeclaredSet
 from tpu_pools.planner.pending.fit import hosts
 from tpu_pools.report.explanation import Explained, Explanation
@@ -91,7 +91,7 @@ class Explainer:
         yield Explained.of(r.Targeted(each.target.pools, each.target.basis), name)
         if each.spec:
             yield Explained.of(self._waiting.standing(name), name)
-        for pool in each.having(Fate.RETAIN):
+        for pool in each.having(Disposition.RETAIN):
             yield Explained.of(
                 pool.view.lease.user, name, f"{pool.name} is wanted back, and kept by "
             )
@@ -119,7 +119,7 @@ class Explainer:
         if view.creating:
             yield "", r.BeingCreated()
         elif view.pool and view.pool.slices is not None:
-            yield "", r.Sharing(view.pool.slices)
+            yield "", r.HasSlices(view.pool.slices)
         elif view.running and not view.ready:
             yield "", short_of_hosts(lease, view.nodes)
         elif not (pool.reason or lease.is_held or each.left_alone):
@@ -152,13 +152,13 @@ class Explainer:
         if placed:
             yield Explained.of(r.Placed(", ".join(sorted(pools, key=by_number)) or None))
 
-    def _ask(self, each: SetPlan, request: SliceRequest, outcome: Outcome) -> Iterator[Explained]:
+    def _ask(self, each: SetPlan, request: AskLease, outcome: Outcome) -> Iterator[Explained]:
         told = request.reply.waiting if request.reply else ()
         if refused := [it for it in told if it.kind == r.FenceRefused.kind]:
             yield from (Explained.told(it, each.name) for it in refused)
         elif request.waiter:
             found = self._waiting.why(outcome)
-            yield from _in(each, [] if request.reply else [r.Unseen()])
+            yield from _in(each, [] if request.reply else [r.NotAnswered()])
             yield from _in(each, (it for it in found if request.reply or it != r.NotAccepted()))
         elif outcome.why and not outcome.is_demand:
             yield from _in(each, self._waiting.why_not(outcome))
@@ -173,9 +173,9 @@ class Explainer:
         return self._waiting.why_no_more(each.name)
 
     @cached_property
-    def _waiting(self) -> Waiting:
+    def _waiting(self) -> WaitExplainer:
         assert self._plan.fleet
-        return Waiting(self._plan.fleet, self._plan.assignment, self._obstacles)
+        return WaitExplainer(self._plan.fleet, self._plan.assignment, self._obstacles)
 
     def _obstacles(self, declared: DeclaredSet) -> list[Reason]:
         plan, each = self._plan, self._plan.sets[declared.name]

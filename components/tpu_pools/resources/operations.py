@@ -11,7 +11,7 @@ import msgspec
 from tpu_pools.errors import CloudError, ClusterNotFound, FleetError
 from tpu_pools.gke.auth import stack_credentials
 from tpu_pools.gke.reading import Json
-from tpu_pools.model.plan import Fate, Options, Plan, SetPlan
+from tpu_pools.model.plan import Disposition, Options, Plan, SetPlan
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner import lifecycle
 from tpu_pools.provisioner.cloud import Cloud
@@ -209,12 +209,12 @@ def _outputs(last: Plan) -> Props:
 
 
 def _set_outputs(each: SetPlan) -> dict[str, Any]:
-    staying = [pool.view for pool in each.pools if pool.fate is not Fate.DELETE]
+    staying = [pool.view for pool in each.pools if pool.disposition is not Disposition.DELETE]
     names = {it.lease.node_pool for it in staying} | {it.parent or it.name for it in each.creates}
     return {
         "target": each.target.pools,
         "running": each.running,
         "pools": sorted(names, key=by_number),
-        "retained": {p.name: words(p.view.lease.user) for p in each.having(Fate.RETAIN)},
+        "retained": {p.name: words(p.view.lease.user) for p in each.having(Disposition.RETAIN)},
         "chips": sum(view.chips for view in staying if view.running),
     }

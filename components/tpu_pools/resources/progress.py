@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tpu_pools.errors import Unavailable
 from tpu_pools.kube.api import Conflict
-from tpu_pools.model.plan import Fate, Plan
+from tpu_pools.model.plan import Disposition, Plan
 from tpu_pools.model.reasons import BackingOff, Evicting
 from tpu_pools.model.steps import Step
 from tpu_pools.provisioner.converge import Listener
@@ -82,7 +82,7 @@ def _numbers(this: Round) -> dict[str, int]:
         "running": sum(each.running for each in sets),
         "target": sum(each.target.pools for each in sets),
         "creating": sum(each.creating + len(each.creates) for each in sets),
-        "deleting": sum(len(each.having(Fate.DELETE)) for each in sets),
+        "deleting": sum(len(each.having(Disposition.DELETE)) for each in sets),
         "updating": sum(bool(pool.update.changes) for pool in this.plan.everything()),
     }
 

@@ -14,7 +14,7 @@ from tpu_pools.gke.auth import stack_credentials
 from tpu_pools.gke.sign_in import TOKEN_VARIABLE
 from tpu_pools.model.snapshot import Pool
 from tpu_pools.provisioner.cloud import Cloud
-from tpu_pools.provisioner.slicing import with_slices
+from tpu_pools.provisioner.shared_pools import with_slices
 from tpu_pools.resources.foundation.identities import SHARED_POOL_PERMISSIONS
 from tpu_pools.spec.body import ClusterTraits
 from tpu_pools.spec.catalogue import GENERATIONS

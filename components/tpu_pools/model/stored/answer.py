@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 
-class Slice(NamedTuple):
+class HeldSlice(NamedTuple):
     """What a holder knows of one of its pools."""
 
     hosts: int
@@ -25,7 +25,7 @@ class Slice(NamedTuple):
     """The shared pool that it is a node of."""
 
 
-class Way(StrEnum):
+class LossKind(StrEnum):
     LOST = "lost"
     RECLAIMED = "reclaimed"
     SWAPPED = "swapped"
@@ -36,7 +36,7 @@ class Loss(NamedTuple):
     why: str
 
 
-class Told(NamedTuple):
+class WaitReason(NamedTuple):
     """A reason for waiting, with its words."""
 
     kind: str
@@ -54,23 +54,25 @@ class Answer:
     """Whether an autoscaler gave it, and so will keep it current."""
     expired: bool = False
     served: bool = False
-    groups: tuple[tuple[Slice, tuple[str, ...]], ...] = ()
+    groups: tuple[tuple[HeldSlice, tuple[str, ...]], ...] = ()
     """The holder's pools. Those that are alike are grouped, so that 2,000 fit a Lease."""
     losses: Mapping[str, Loss] = field(default_factory=dict)
-    waiting: tuple[Told, ...] = ()
+    waiting: tuple[WaitReason, ...] = ()
     granted: int = 0
     """For a request: the slices that it could have now."""
     spared: int | None = None
     """For a request, while some of its holder's pools have notice: how many have none."""
 
     @property
-    def slices(self) -> dict[str, Slice]:
+    def slices(self) -> dict[str, HeldSlice]:
         return {pool: each for each, pools in self.groups for pool in pools}
 
     @property
     def swapped(self) -> dict[str, str]:
         """With the reasons. Each stays held until the holder has heard, and asks anew."""
-        return {pool: loss.why for pool, loss in self.losses.items() if loss.way == Way.SWAPPED}
+        return {
+            pool: loss.why for pool, loss in self.losses.items() if loss.way == LossKind.SWAPPED
+        }
 
     def is_like(self, other: "Answer") -> bool:
         """Whether they differ only in their reasons' numbers, which are not worth a write."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tpu_pools.model.stored.entry import Entry
+from tpu_pools.model.stored.journal import JournalEntry
 from tpu_pools.spec.names import DEFAULT_TEAM
 
 
@@ -37,4 +37,4 @@ class Hold:
     """Whether its fence has the taint as well as the label."""
     inherited: bool = False
     """Its job renews the pool's Lease itself, in format 1. It has no ask and no fence."""
-    end: Entry | None = None
+    end: JournalEntry | None = None

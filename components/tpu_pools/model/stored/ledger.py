@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from typing import ClassVar, NamedTuple
 
 from tpu_pools.model.stored.base import Stored
-from tpu_pools.model.stored.entry import Entry
+from tpu_pools.model.stored.journal import JournalEntry
 
 DAY = 86_400
 NOBODY, UNKNOWN = "", "?"
@@ -73,7 +73,7 @@ class Tracked(NamedTuple):
     holder: str | None = None
     team: str | None = None
     jobs: tuple[PodJob, ...] = ()
-    intent: Entry | None = None
+    intent: JournalEntry | None = None
 
 
 class Sums(NamedTuple):

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 from tpu_pools.model import reasons
 from tpu_pools.model.reasons import Reason
 from tpu_pools.model.stored.base import TICK, Stored
-from tpu_pools.model.stored.entry import LEASED, WRITER, Entry
 from tpu_pools.model.stored.hold import Hold
+from tpu_pools.model.stored.journal import LEASED, WRITER, JournalEntry
 from tpu_pools.spec.values import clipped
 
 PODS = "pending pods"
@@ -80,7 +80,7 @@ class Phase:
     reason: str | None = None
     """Why it is being returned or deleted."""
     tainted_at: float | None = None
-    call: Entry | None = None
+    call: JournalEntry | None = None
     """The last call that was about to be sent to GKE."""
     awaited: bool = False
     """An update or a delete may have been sent, and no round has seen how it ended."""
@@ -160,7 +160,7 @@ class PoolLease(Stored):
     applied: Applied = Applied()
     restored_at: float = 0.0
     """When it turned out to be from a backup, or to have lost a hold."""
-    journal: tuple[Entry, ...] = field(default=(), compare=False)
+    journal: tuple[JournalEntry, ...] = field(default=(), compare=False)
     """The entries of format 1, which may not be in the ledger yet. Nothing adds to them."""
 
     def having(self, **values: Any) -> "PoolLease":
@@ -173,10 +173,12 @@ class PoolLease(Stored):
         return replace(self, **changed) if changed else self
 
     @property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[JournalEntry]:
         """The last call, and the start and end of the last two holds, oldest first."""
         holds = [it for it in (self.use.former, self.use.hold) if it and it.granted]
-        starts = (Entry(h.granted, h.granted, LEASED, h.actor, h.holder, h.team) for h in holds)
+        starts = (
+            JournalEntry(h.granted, h.granted, LEASED, h.actor, h.holder, h.team) for h in holds
+        )
         others = filter(None, (*(hold.end for hold in (self.use.former,) if hold), self.phase.call))
         return sorted([*self.journal, *starts, *others], key=lambda entry: entry.stamp)
 
@@ -191,7 +193,7 @@ class PoolLease(Stored):
     def calling(self, kind: str, now: float, reason: str | None = None) -> "PoolLease":
         stamp = self.stamp(now)
         why = reason and clipped(reason, 300)
-        return self.having(call=Entry(stamp, stamp, kind, WRITER, reason=why))
+        return self.having(call=JournalEntry(stamp, stamp, kind, WRITER, reason=why))
 
     def signed(self, actor: str) -> "PoolLease":
         """With a name in place of each `WRITER`."""
@@ -245,7 +247,7 @@ class PoolLease(Stored):
     @property
     def why_no_work(self) -> Reason | None:
         if self.orders.condemned:
-            return reasons.Condemned()
+            return reasons.ReplaceOrdered()
         if self.facts.failure:
             return reasons.Failed(self.facts.failure)
         if self.phase.draining:

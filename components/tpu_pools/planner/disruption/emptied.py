@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from tpu_pools.model.plan import Fate
+from tpu_pools.model.plan import Disposition
 from tpu_pools.model.reasons import Abandoned, Emptied, Removed
 from tpu_pools.model.views import FleetView, PoolView, SetView
 from tpu_pools.planner.disruption.failed import fault
@@ -22,7 +22,7 @@ def propose(fleet: FleetView, growth: Mapping[str, Growth]) -> Iterator[Proposal
         for view in gone.shared:
             is_kept = not view.deleting and (view.is_adopted or view not in empty)
             if gone.is_abandoned and is_kept:
-                yield Proposal(view, Abandoned(), asks=Fate.ABANDON)
+                yield Proposal(view, Abandoned(), asks=Disposition.ABANDON)
             elif view in empty:
                 yield Proposal(view, Removed(fleet.record.closing, owed=False))
 

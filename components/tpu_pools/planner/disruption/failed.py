@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tpu_pools.model.reasons import Condemned, CreateUnanswered, Deleting, Failed, Unusable
+from tpu_pools.model.reasons import CreateUnanswered, Deleting, Failed, ReplaceOrdered, Unusable
 from tpu_pools.model.views import DeclaredSet, PoolView
 from tpu_pools.planner.disruption.proposal import Proposal
 
@@ -21,7 +21,7 @@ def fault(each: DeclaredSet, view: PoolView) -> Unusable | None:
     if view.deleting:
         return Deleting(None)
     if view.lease.orders.condemned:
-        return Condemned()
+        return ReplaceOrdered()
     if not view.status and (view.outdated or view.lease.facts.entry in each.blocked):
         return CreateUnanswered()
     return None

@@ -9,11 +9,11 @@ from dataclasses import replace
 
 from tpu_pools.leasing import transitions
 from tpu_pools.model import reasons
-from tpu_pools.model.plan import Fate, Verdict
+from tpu_pools.model.plan import Disposition, Verdict
 from tpu_pools.model.reasons import Reason, Wording
 from tpu_pools.model.stored.backoff import delete_entry, evict_entry, taint_entry
-from tpu_pools.model.stored.entry import DELETING, EVICTED, PREEMPTED
 from tpu_pools.model.stored.freeze import Write
+from tpu_pools.model.stored.journal import DELETING, EVICTED, PREEMPTED
 from tpu_pools.model.stored.pool_lease import Cooling, PoolLease, State
 from tpu_pools.model.views import FleetView, PoolView
 from tpu_pools.planner.disruption.proposal import Proposal
@@ -41,7 +41,7 @@ def start_delete(
     lease: PoolLease, verdict: Verdict, why: str, now: float, note: str | None = None
 ) -> PoolLease:
     """From here on the Lease names no holder, and is never opened again."""
-    assert verdict.fate is Fate.DELETE
+    assert verdict.disposition is Disposition.DELETE
     if lease.phase.state != State.DELETING:
         lease = transitions.end(lease, EVICTED, now, now, transitions.Ttl(0, 0), why)
         lease = lease.having(pod=None, cooling=None, cooling_until=None)
@@ -64,36 +64,38 @@ def force_replacement(
     lease: PoolLease, incarnation: str | None, words: Wording, now: float, note: str | None
 ) -> PoolLease:
     """An operator's `replace --force`. It is stored at once, so that any round can finish it."""
-    reason = reasons.Condemned(forced=True)
+    reason = reasons.ReplaceOrdered(forced=True)
     lease = lease.having(incarnation=incarnation or None)
-    return start_delete(lease, Verdict(Fate.DELETE, reason, forced=True), words(reason), now, note)
+    return start_delete(
+        lease, Verdict(Disposition.DELETE, reason, forced=True), words(reason), now, note
+    )
 
 
 def _verdict(fleet: FleetView, proposal: Proposal, force: Collection[str]) -> Verdict:
     view, reason = proposal.view, proposal.reason
     if view.adopting or proposal.waits:
-        return Verdict(Fate.KEEP, reason, waits=proposal.waits)
-    if proposal.asks is not Fate.ABANDON and (hold := _hold(fleet, view, reason)):
-        return Verdict(Fate.KEEP, reason, waits=hold)
-    is_optional = proposal.asks is not Fate.ABANDON and not _is_forced(view, force)
+        return Verdict(Disposition.KEEP, reason, waits=proposal.waits)
+    if proposal.asks is not Disposition.ABANDON and (hold := _hold(fleet, view, reason)):
+        return Verdict(Disposition.KEEP, reason, waits=hold)
+    is_optional = proposal.asks is not Disposition.ABANDON and not _is_forced(view, force)
     if fleet.recovering and is_optional and view.pool and not view.deleting:
-        return Verdict(Fate.KEEP, reason, waits=fleet.recovering)
+        return Verdict(Disposition.KEEP, reason, waits=fleet.recovering)
     each, pod = fleet.declared.get(view.lease.set), view.lease.use.pod
     is_overdue = each is not None and fleet.now >= each.drain_at(view)
     is_reclaimed = isinstance(reason, reasons.Reclaimed) and _has_had_notice(fleet, view)
     if is_reclaimed or (is_overdue and proposal.evicts and pod and not _is_forced(view, force)):
         backoff = fleet.backoffs(view.lease.set).get(evict_entry(view.name))
         refused = reasons.EvictionRefused(view.name, backoff) if backoff else None
-        return Verdict(Fate.RETAIN, reason, evicts=True, obstacle=refused)
-    if proposal.asks is not Fate.DELETE:
+        return Verdict(Disposition.RETAIN, reason, evicts=True, obstacle=refused)
+    if proposal.asks is not Disposition.DELETE:
         return Verdict(proposal.asks, reason)
     if is_protected(view, reason, force) and not (is_overdue and pod is None):
-        return Verdict(Fate.RETAIN, reason)
+        return Verdict(Disposition.RETAIN, reason)
     if view.deleting and view.lease.phase.reason:
         reason = reasons.Deleting(view.lease.phase.reason)
     forced = _is_forced(view, force)
     obstacle = _obstacle(fleet, view, forced or view.lease.orders.forced)
-    return Verdict(Fate.DELETE, reason, forced=forced, obstacle=obstacle)
+    return Verdict(Disposition.DELETE, reason, forced=forced, obstacle=obstacle)
 
 
 def _has_had_notice(fleet: FleetView, view: PoolView) -> bool:

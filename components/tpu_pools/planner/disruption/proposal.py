@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tpu_pools.model.plan import Fate
+from tpu_pools.model.plan import Disposition
 from tpu_pools.model.reasons import Reason
 from tpu_pools.model.views import PoolView
 
@@ -11,7 +11,7 @@ from tpu_pools.model.views import PoolView
 class Proposal:
     view: PoolView
     reason: Reason
-    asks: Fate = Fate.DELETE
+    asks: Disposition = Disposition.DELETE
     """The guard may grant less, and never more."""
     waits: Reason | None = None
     """Why it asks for nothing yet, so that the pool stays in service."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from tpu_pools.leasing.transitions import CLOCK_ERROR, holders_pods
 from tpu_pools.model.asks import Assignment, Outcome, Status
-from tpu_pools.model.plan import Fate, Verdict
+from tpu_pools.model.plan import Disposition, Verdict
 from tpu_pools.model.reasons import Reclaimed, VictimStuck
 from tpu_pools.model.stored.pool_lease import Notice
 from tpu_pools.model.views import DeclaredSet, FleetView, PoolView
@@ -31,9 +31,12 @@ def propose(
             if notice and not winner and _stands(fleet, each, view, waiting.get(notice.claimant)):
                 claimant = notice.claimant
             # One that is being forced out needs no notice.
-            if claimant and verdicts.get(view.name, Verdict()).fate is not Fate.DELETE:
+            if (
+                claimant
+                and verdicts.get(view.name, Verdict()).disposition is not Disposition.DELETE
+            ):
                 reason = Reclaimed(claimant, notice.deadline if notice else deadline)
-                yield Proposal(view, reason, asks=Fate.RETAIN)
+                yield Proposal(view, reason, asks=Disposition.RETAIN)
 
 
 def _stands(fleet: FleetView, each: DeclaredSet, view: PoolView, claimant: Outcome | None) -> bool:
@@ -45,8 +48,8 @@ def _stands(fleet: FleetView, each: DeclaredSet, view: PoolView, claimant: Outco
         return bool(holders_pods(view.lease, view.pods))
     failures = (it for it in fleet.notes.failures if it.retry_at > notice.deadline - terms.grace)
     doubted = {(it.set, it.entry) for it in failures}
-    coming = (it for it in claimant.slices if it.ready_at is None and not it.tenant)
-    is_doubtful = any((it.lot.set, it.lot.entry) in doubted for it in coming)
+    coming = (it for it in claimant.slices if it.ready_at is None and not it.occupant)
+    is_doubtful = any((it.bucket.set, it.bucket.entry) in doubted for it in coming)
     return view.lease.is_held and claimant.status is Status.WHOLE and is_doubtful
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterator
 
-from tpu_pools.model.plan import Fate
+from tpu_pools.model.plan import Disposition
 from tpu_pools.model.reasons import Abandoned, Removed
 from tpu_pools.model.views import FleetView
 from tpu_pools.planner.disruption.proposal import Proposal
@@ -15,6 +15,6 @@ def propose(fleet: FleetView, owed: Container[str]) -> Iterator[Proposal]:
             # An idle failed pool is of no use to anyone, and could get its nodes later and bill.
             worthless = view.deleting or (view.failure and not view.in_use)
             if each.is_abandoned and not worthless:
-                yield Proposal(view, Abandoned(), asks=Fate.ABANDON)
+                yield Proposal(view, Abandoned(), asks=Disposition.ABANDON)
             else:
                 yield Proposal(view, Removed(fleet.record.closing, owed=view.name in owed))

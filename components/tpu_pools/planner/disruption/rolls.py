@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from tpu_pools.model import reasons
 from tpu_pools.model.asks import Kind
-from tpu_pools.model.plan import Fate, PoolPlan, Verdict
+from tpu_pools.model.plan import Disposition, PoolPlan, Verdict
 from tpu_pools.model.reasons import Outdated, Reason, Superseded, Unready
 from tpu_pools.model.snapshot import FleetTaint
 from tpu_pools.model.views import DeclaredSet, PoolView
@@ -61,7 +61,7 @@ def _waiting(
     pairs, blocked = allocation.pairs[each.name], each.blocked
     surging = {pair.old.name for pair in pairs} | {new.supersedes for new in growth.creates}
     pools = set(each.pools) - {pair.extra for pair in pairs}
-    fates = {view: verdicts.get(view.name, Verdict()).fate for view in pools}
+    fates = {view: verdicts.get(view.name, Verdict()).disposition for view in pools}
     size, creates = min(each.rolling_from, target), sum(not it.supersedes for it in growth.creates)
 
     # Pools that earlier turns took, and that are not back. Somebody else may have their room.
@@ -70,7 +70,7 @@ def _waiting(
     outdated = {view for view in idle if not view.overdue}
     down = sum(_is_down(view, fates[view]) for view in pools - outdated) + creates + lost
     # A blocked entry means that a replacement has failed, or would.
-    is_short = sum(fate is not Fate.DELETE for fate in fates.values()) < target
+    is_short = sum(disposition is not Disposition.DELETE for disposition in fates.values()) < target
     is_halted = len(blocked) == len(each.offers) or (blocked and is_short)
 
     def turn(view: PoolView) -> Reason | None:
@@ -109,8 +109,8 @@ def _is_being_emptied(view: PoolView) -> bool:
     return is_closed and bool(view.lease.phase.outdated_since) and not view.lease.orders.drained
 
 
-def _is_down(view: PoolView, fate: Fate) -> bool:
-    return view.deleting or (fate is not Fate.RETAIN and not view.ready)
+def _is_down(view: PoolView, disposition: Disposition) -> bool:
+    return view.deleting or (disposition is not Disposition.RETAIN and not view.ready)
 
 
 def is_in_place(view: PoolView) -> bool:
@@ -124,7 +124,7 @@ def rolling_from(each: DeclaredSet, target: int, pools: Sequence[PoolPlan]) -> i
         size = min(each.rolling_from, target)
         done = len(pools) >= size and not any(p.view.outdated or p.view.overdue for p in pools)
         return 0 if done else size
-    going = {type(pool.reason) for pool in pools if pool.verdict.fate is Fate.DELETE}
+    going = {type(pool.reason) for pool in pools if pool.verdict.disposition is Disposition.DELETE}
     if Unready in going:
         return min(target, sum(is_in_place(pool.view) for pool in pools))
     if Outdated not in going:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tpu_pools.model.plan import Fate
+from tpu_pools.model.plan import Disposition
 from tpu_pools.model.reasons import DemandDropped, Dip, Reason, Surplus, Unfit
 from tpu_pools.model.views import DeclaredSet, FleetView
 from tpu_pools.planner.allocate import Allocation
@@ -18,8 +18,10 @@ def propose(fleet: FleetView, each: DeclaredSet, allocation: Allocation) -> Iter
             yield Proposal(view, reason)
         elif view.name in assignment.owed and view.budget and not view.adopting:
             # Its chips alone may not make a slice for the other set, so it only takes no new work.
-            fate = Fate.DELETE if fleet.budgets[view.budget].free < 0 else Fate.RETAIN
-            yield Proposal(view, assignment.owed[view.name], fate)
+            disposition = (
+                Disposition.DELETE if fleet.budgets[view.budget].free < 0 else Disposition.RETAIN
+            )
+            yield Proposal(view, assignment.owed[view.name], disposition)
         elif (place := share.surplus.get(view.name)) is not None:
             why: Reason = Surplus(target.pools, target.basis)
             if place < target.limit and not view.outdated:

@@ -11,7 +11,7 @@ from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import Reason
 from tpu_pools.model.views import FleetView, PoolView
 from tpu_pools.planner.pending.fit import host_of, hosts, variant_of, variants
-from tpu_pools.planner.pending.needs import Need, needs
+from tpu_pools.planner.pending.groups import PodGroup, needs
 from tpu_pools.planner.pending.refusals import Refusals
 from tpu_pools.planner.pending.unplaced import why_unplaced
 
@@ -36,7 +36,7 @@ class _Vacancy:
 
 @dataclass
 class PodAsks:
-    asks: dict[Ask, Sequence[Need]] = field(default_factory=dict)
+    asks: dict[Ask, Sequence[PodGroup]] = field(default_factory=dict)
     aboard: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     """By set, the pods that count towards it and need no further slice."""
     unplaced: dict[str, Reason] = field(default_factory=dict)
@@ -63,10 +63,10 @@ class _Sorter:
             it.name: it.lease.set for it in fleet.pools() if it.lease.is_held and not it.deleting
         }
         self._hosts, self._vacancies = cache(partial(variants, fleet)), cache(self._vacancies_of)
-        self._loose: dict[tuple[_Fits, str], list[tuple[Pod, Need]]] = defaultdict(list)
+        self._loose: dict[tuple[_Fits, str], list[tuple[Pod, PodGroup]]] = defaultdict(list)
         self._asked = Counter[str]()
 
-    def sort(self, found: Sequence[Need]) -> PodAsks:
+    def sort(self, found: Sequence[PodGroup]) -> PodAsks:
         for need in found:
             if not (fits := self._fits(need)):
                 why = why_unplaced(self._fleet, need, self._refusals)
@@ -83,10 +83,10 @@ class _Sorter:
                 alike = defaultdict(list)
                 for pod, need in chunk:
                     alike[id(need)].append(pod)
-                self._ask([Need(pods) for pods in alike.values()], fits, len(chunk))
+                self._ask([PodGroup(pods) for pods in alike.values()], fits, len(chunk))
         return self._found
 
-    def _group(self, need: Need, fits: _Fits) -> None:
+    def _group(self, need: PodGroup, fits: _Fits) -> None:
         own = {self._held.get(pool) for pool in need.pools}
         fits = tuple(sorted(fits, key=lambda fit: fit.set not in own))
         if not need.slices(fits[0].unit):
@@ -100,7 +100,7 @@ class _Sorter:
         held = len(need.pools - self._held.keys())  # Slices outside the fleet count as well.
         return self._ask([need], fits, max(1, need.hosts + need.placed - held * fits[0].unit))
 
-    def _share(self, need: Need, fits: _Fits) -> None:
+    def _share(self, need: PodGroup, fits: _Fits) -> None:
         pods = list(need.pods)
         for fit, vacancy in self._vacant(need, fits):
             if pods and vacancy.job_set is None:
@@ -114,7 +114,7 @@ class _Sorter:
             if shared := next((fit.set for fit in fits if self._asked[fit.set]), None):
                 return self._board(shared, pods)
             self._asked[fits[0].set] += 1
-            return self._ask([Need(pods)], fits, 1)
+            return self._ask([PodGroup(pods)], fits, 1)
         self._asked[fits[0].set] += len(pods)
         self._loose[fits, self._team(need)] += ((pod, need) for pod in pods)
         return None
@@ -122,7 +122,7 @@ class _Sorter:
     def _board(self, set_name: str, pods: Sequence[Pod]) -> None:
         self._found.aboard[set_name] += (pod.name for pod in pods)
 
-    def _ask(self, parts: Sequence[Need], fits: _Fits, hosts: int) -> None:
+    def _ask(self, parts: Sequence[PodGroup], fits: _Fits, hosts: int) -> None:
         need, oldest = parts[0], parts[0].pods[0]
         # Pods that do not take what they are given must not keep it from those behind them.
         is_late = self._refusals.is_passed_over(oldest, fits[0].set)
@@ -141,10 +141,10 @@ class _Sorter:
             ask.replicas = max(host.replicas_needed(it) or 0 for each in parts for it in each.pods)
         self._found.asks[ask] = parts
 
-    def _team(self, need: Need) -> str:
+    def _team(self, need: PodGroup) -> str:
         return self._fleet.spec.team_named(self._fleet.spec.team_of(need.pod.namespace))
 
-    def _fits(self, need: Need) -> _Fits:
+    def _fits(self, need: PodGroup) -> _Fits:
         """A set counts only if a new slice of it would do."""
         pod = need.pod
         key = pod.chips, pod.terms, pod.tolerations, self._refusals.bears_on(need) and need.key
@@ -160,7 +160,7 @@ class _Sorter:
             self._known[key] = tuple(fits)
         return self._known[key]
 
-    def _vacant(self, need: Need, fits: _Fits) -> Iterator[tuple[Fit, _Vacancy]]:
+    def _vacant(self, need: PodGroup, fits: _Fits) -> Iterator[tuple[Fit, _Vacancy]]:
         for fit in fits:
             is_indexed = self._fleet.declared[fit.set].spec.job is not None
             for vacancy in self._vacancies(fit.set):

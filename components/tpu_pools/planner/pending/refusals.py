@@ -13,7 +13,7 @@ from tpu_pools.model.stored.pool_lease import PODS
 from tpu_pools.model.stored.refusal import MOST_REFUSALS, Refusal
 from tpu_pools.model.views import FleetView, PoolView
 from tpu_pools.planner.pending.fit import in_any_pool, variant_of
-from tpu_pools.planner.pending.needs import Need
+from tpu_pools.planner.pending.groups import PodGroup
 from tpu_pools.planner.readiness import TIME_TO_START
 
 
@@ -42,17 +42,17 @@ class Refusals:
         self.deadlines.append(due)
         return self._now >= due
 
-    def bears_on(self, need: Need) -> bool:
+    def bears_on(self, need: PodGroup) -> bool:
         return any(key[0] == need.key for key in self._all)
 
-    def against(self, need: Need, set_name: str, place: str) -> Refusal | None:
+    def against(self, need: PodGroup, set_name: str, place: str) -> Refusal | None:
         refusal = self._all.get((need.key, set_name, in_any_pool(place)))
         if refusal is None or self._now >= (ends := refusal.ends(self._patience)):
             return None
         self.deadlines.append(ends)
         return refusal
 
-    def judge(self, asks: Mapping[Ask, Sequence[Need]], assignment: Assignment) -> bool:
+    def judge(self, asks: Mapping[Ask, Sequence[PodGroup]], assignment: Assignment) -> bool:
         """Note the pods that have not landed on the pools that they were given. False if none."""
         before, sets = dict(self._all), self._fleet.declared if asks else {}
         # A gang scheduler places no pod until every slice is there.
@@ -67,7 +67,7 @@ class Refusals:
                 self._judge(need, filter(None, views))
         return self._all != before
 
-    def _judge(self, need: Need, idle: Iterable[PoolView]) -> None:
+    def _judge(self, need: PodGroup, idle: Iterable[PoolView]) -> None:
         tried = [pod for pod in need.pods if pod.unschedulable_since is not None]
         view = min(filter(_is_open, idle), key=_idle_since, default=None) if tried else None
         if view is None or self.against(need, view.lease.set, variant_of(view)):

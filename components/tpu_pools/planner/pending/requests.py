@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import cache, partial
 
 from tpu_pools.model.asks import Fit
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.relayed import PodSet
-from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.model.views import FleetView
 from tpu_pools.planner.pending.fit import unfit_for_requests, variant_of, variants
 
@@ -21,7 +21,7 @@ class RequestFits:
             for fit in (it for it in self.of(request) if it.set != request.set):
                 self.from_elsewhere[fit.set] += request.max
 
-    def of(self, request: SliceRequest) -> tuple[Fit, ...]:
+    def of(self, request: AskLease) -> tuple[Fit, ...]:
         """The same wherever it is stored, so that a move does not change its rank."""
         if request.relayed is None:
             return ()

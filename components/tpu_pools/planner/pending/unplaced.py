@@ -1,20 +1,27 @@
 """Why pending pods count towards no set."""
 
 from tpu_pools.leasing import fences
-from tpu_pools.model.reasons import AimedAtLease, AimedAtPools, Fenced, NoSetFits, Reason, Refused
+from tpu_pools.model.reasons import (
+    AimedAtLease,
+    AimedAtPools,
+    Fenced,
+    NoSetFits,
+    PodsRefused,
+    Reason,
+)
 from tpu_pools.model.views import FleetView
 from tpu_pools.planner.pending.fit import hosts
-from tpu_pools.planner.pending.needs import Need
+from tpu_pools.planner.pending.groups import PodGroup
 from tpu_pools.planner.pending.refusals import Refusals
 from tpu_pools.spec.names import HOLDER_LABEL, POOL_LABEL, fence_id
 
 
-def why_unplaced(fleet: FleetView, need: Need, refusals: Refusals) -> Reason:
+def why_unplaced(fleet: FleetView, need: PodGroup, refusals: Refusals) -> Reason:
     sets = fleet.declared if refusals.bears_on(need) else ()
     found = (refusals.against(need, name, key) for name in sets for key in hosts(fleet.spec, name))
     if refusal := max(filter(None, found), key=lambda it: it.at, default=None):
         ends = refusal.ends(fleet.spec.limits.retry_after)
-        return Refused(need.pod.name, len(need.pods), refusal, ends)
+        return PodsRefused(need.pod.name, len(need.pods), refusal, ends)
     pools, holders = need.pod.selected(POOL_LABEL), need.pod.selected(HOLDER_LABEL)
     leases = fleet.snapshot.leases.values() if pools or holders else ()
     aimed_at = [

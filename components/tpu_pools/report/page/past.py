@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from tpu_pools.model.stored.entry import LEASED, STARTED
+from tpu_pools.model.stored.journal import LEASED, STARTED
 from tpu_pools.model.stored.ledger import DAY, Days, HistoryEvent, Ledger, date_of
 from tpu_pools.report.timeline import SPOT_PREEMPTED, Span, by_pool, lives, uses
 from tpu_pools.report.usage import UsageRow, usage_rows

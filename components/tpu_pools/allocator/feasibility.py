@@ -5,16 +5,16 @@ from bisect import bisect
 from collections.abc import Sequence
 from functools import cached_property
 
-from tpu_pools.allocator.room import Need, Room
-from tpu_pools.allocator.search import Search
+from tpu_pools.allocator.headroom import Headroom, Need
+from tpu_pools.allocator.search import VictimSearch
 from tpu_pools.allocator.teams import Freed, Teams
 from tpu_pools.allocator.victims import Victims
 from tpu_pools.model.asks import Ask, Kind, Outcome
 from tpu_pools.model.supply import Slice, Supply, When
 
 
-class Prospects:
-    def __init__(self, supply: Supply, room: Room, teams: Teams, victims: Victims) -> None:
+class Feasibility:
+    def __init__(self, supply: Supply, room: Headroom, teams: Teams, victims: Victims) -> None:
         """`room` is as the minimums have left it: those ahead in line will be served and gone."""
         self._supply, self._room, self._teams, self._victims = supply, room, teams, victims
         self._used = teams.held.copy()
@@ -22,8 +22,8 @@ class Prospects:
         self._known: dict[object, bool] = {}
 
     @cached_property
-    def restocked(self) -> "Prospects":
-        return Prospects(self._supply, self._room.restocked(), self._teams, self._victims)
+    def restocked(self) -> "Feasibility":
+        return Feasibility(self._supply, self._room.restocked(), self._teams, self._victims)
 
     def raise_floor(self, set_name: str, floor: int) -> None:
         self._room.raise_floor(set_name, floor)
@@ -64,19 +64,19 @@ class Prospects:
 
     @cached_property
     def _holds(self) -> Sequence[Slice]:
-        held = (it for it in self._supply.slices if it.tenant)
-        return sorted(held, key=lambda it: it.tenant.since if it.tenant else 0)
+        held = (it for it in self._supply.slices if it.occupant)
+        return sorted(held, key=lambda it: it.occupant.since if it.occupant else 0)
 
     @cached_property
     def _starts(self) -> list[float]:
-        return [it.tenant.since for it in self._holds if it.tenant]
+        return [it.occupant.since for it in self._holds if it.occupant]
 
     def _fits(self, outcome: Outcome, need: Need, lasting: int) -> bool:
         ask = outcome.ask
         if (key := (need, ask.team, lasting, ask.held)) not in self._known:
             freed = self._ending(ask, lasting)[1]
             fits = self._teams.allows(ask, need, self._used - freed.chips)
-            self._known[key] = fits and not self._room.way(need, freed.lots, When.SOON).lacking
+            self._known[key] = fits and not self._room.way(need, freed.buckets, When.SOON).lacking
         return self._known[key]
 
     def _fits_by_preempting(self, outcome: Outcome, need: Need, lasting: int) -> bool:
@@ -84,7 +84,7 @@ class Prospects:
         rank = ask.kind, ask.priority, outcome.borrows
         if (key := (need, ask.team, lasting, ask.held, rank)) not in self._known:
             slices, freed = self._ending(ask, lasting)
-            search = Search(self._teams, self._room, ask, need, slices, self._used, freed)
+            search = VictimSearch(self._teams, self._room, ask, need, slices, self._used, freed)
             self._known[key] = self._victims.would_do(outcome, search)
         return self._known[key]
 

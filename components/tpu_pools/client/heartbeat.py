@@ -11,7 +11,7 @@ from tpu_pools.provisioner.rounds import Provisioner
 log = logging.getLogger("tpu_pools")
 
 
-class Heart:
+class HeartbeatSender:
     def __init__(self, provisioner: Provisioner) -> None:
         self._provisioner = provisioner
         self._last: Heartbeat | None = None

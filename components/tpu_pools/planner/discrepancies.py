@@ -14,7 +14,7 @@ from tpu_pools.model.stored.pool_lease import PoolLease
 _AT_WORK = ("RECONCILING", "STOPPING")
 
 
-def doubts(
+def discrepancies(
     fleet: str, listed: Mapping[str, Mapping[str, Any]], leases: Mapping[str, PoolLease]
 ) -> Iterator[str]:
     yield from {it.node_pool for it in leases.values()} - listed.keys()
@@ -33,7 +33,7 @@ def doubts(
             yield name
 
 
-def doubts_of_nodes(
+def node_discrepancies(
     fleet: str,
     listed: Mapping[str, Mapping[str, Any]],
     leases: Mapping[str, PoolLease],
@@ -52,7 +52,7 @@ def doubts_of_nodes(
     }
 
 
-def doubts_of_pools(
+def pool_discrepancies(
     fleet: str,
     listed: Mapping[str, Mapping[str, Any]],
     leases: Mapping[str, PoolLease],

@@ -18,7 +18,7 @@ from tpu_pools.model.stored.granter import Granter
 _BETWEEN_COUNTS = 0.05
 
 
-class Following:
+class Informers:
     def __init__(self, fleet: str) -> None:
         self.changes, self.for_grants, self.for_requests = Changes(), Changes(), Changes()
         self._fleet, self._users = fleet, 0

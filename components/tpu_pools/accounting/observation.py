@@ -17,7 +17,7 @@ _UNNOTICED = 130.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sight:
+class Observation:
     """A round sees it all. A grant pass sees only Kubernetes, and a reader no pods."""
 
     now: float
@@ -30,17 +30,17 @@ class Sight:
     """When a round that had no turn first saw a pool without a job's pods, which leave no trace."""
 
     @classmethod
-    def of(cls, cluster: Snapshot, plan: Plan | None = None) -> "Sight":
+    def of(cls, cluster: Snapshot, plan: Plan | None = None) -> "Observation":
         assert cluster.record
-        sight = cls(now=cluster.now, fleet=cluster.record.spec, cluster=cluster)
+        seen = cls(now=cluster.now, fleet=cluster.record.spec, cluster=cluster)
         if plan is None:
-            return sight
+            return seen
         rates = [
             Rate(capacity_of(key), plan.budgets[key].paid, price, key, generation)
-            for key, _, generation, price in reserved(sight.fleet)
+            for key, _, generation, price in reserved(seen.fleet)
         ]
         views = {pool.name: pool.view for pool in plan.pools()}
-        return replace(sight, pools=cluster.pools, views=views, reserved=rates)
+        return replace(seen, pools=cluster.pools, views=views, reserved=rates)
 
 
 def capacity_of(budget: str | None, kind: str = "") -> str:

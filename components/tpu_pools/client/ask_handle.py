@@ -9,15 +9,15 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
-from tpu_pools.client.desk import Desk
+from tpu_pools.client.context import ClientContext
 from tpu_pools.errors import CloudError, FleetError, PermissionDenied, Unavailable
 from tpu_pools.kube.cache import Cache
 from tpu_pools.kube.changes import Changes
 from tpu_pools.kube.formats import name_of
+from tpu_pools.kube.retry_on_conflict import retry_on_conflict
 from tpu_pools.kube.store import LeaseItem
-from tpu_pools.kube.swapping import swapping
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.base import TICK, Origin
-from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.together import until_set
 
 log = logging.getLogger("tpu_pools")
@@ -28,11 +28,13 @@ _FOR_A_RELEASE = 3.0
 """How long a release waits for a round to carry it out. One that comes later still does."""
 
 
-class Asking:
+class AskHandle:
     """Processes that use one holder's name share its ask: each goes on from the latest question."""
 
-    def __init__(self, desk: Desk, draft: SliceRequest, hear: Callable[[], None] = lambda: None):
-        self._desk, self._store, self._hear = desk, desk.store, hear
+    def __init__(
+        self, context: ClientContext, draft: AskLease, hear: Callable[[], None] = lambda: None
+    ):
+        self._context, self._store, self._hear = context, context.store, hear
         self._clock = asyncio.get_running_loop().time
         self.ask = draft
         """As last read or written, or as it is to be written."""
@@ -65,12 +67,12 @@ class Asking:
         self._changes.notify()
 
     async def send(self) -> None:
-        self._desk.check_open()
-        async with self._lock, nullcontext() if self.ask.kept else self._desk.waiters_slots:
+        self._context.check_open()
+        async with self._lock, nullcontext() if self.ask.kept else self._context.waiters_slots:
             try:
-                await swapping(self._write)
+                await retry_on_conflict(self._write)
                 if self._keeper is None and self._origin:
-                    self._keeper = self._desk.start(
+                    self._keeper = self._context.start(
                         self._keep(replace(self.ask, origin=self._origin))
                     )
                     self._keeper.add_done_callback(lambda _: self.tell())
@@ -83,15 +85,15 @@ class Asking:
     async def until(self, is_met: Callable[[], object], deadline: float = math.inf) -> None:
         """Returns by `deadline` in any case."""
         while not is_met() and self._keeper and self._clock() < deadline:
-            self._desk.check_open()
+            self._context.check_open()
             await until_set(self._news, min(deadline - self._clock() + TICK, _HOUR))
 
     async def answered(self, patience: float) -> None:
         """Wait for the answer to the present question, unless none is coming."""
         deadline = self._clock() + patience
-        while self._is_unanswered() and not self._desk.is_unserved and self._clock() < deadline:
+        while self._is_unanswered() and not self._context.is_unserved and self._clock() < deadline:
             await self.until(lambda: not self._is_unanswered(), min(self._clock() + 0.25, deadline))
-        await self._desk.settled()
+        await self._context.settled()
 
     async def finish(self, **fields: Any) -> None:
         """Stamp the ask as done, and stop. If that fails, it can be called again."""
@@ -110,7 +112,7 @@ class Asking:
                 keeper.cancel()
             await asyncio.gather(keeper, return_exceptions=True)
         self.tell()
-        await self._desk.settled()
+        await self._context.settled()
 
     def tell(self) -> None:
         """Pass on whatever may have changed."""
@@ -119,7 +121,7 @@ class Asking:
         ask, self._news = self.ask, asyncio.Event()
         is_needed = self._is_unanswered() or (ask.waiter and ask.is_open) or self.wants_rounds
         attended = ask.reply is not None and ask.reply.attended
-        self._desk.need(self, is_needed=bool(self._keeper and is_needed), attended=attended)
+        self._context.need(self, is_needed=bool(self._keeper and is_needed), attended=attended)
 
     def _is_unanswered(self) -> bool:
         if self._keeper is None or not self.is_sent:
@@ -159,7 +161,7 @@ class Asking:
     def _is_renewed(self) -> bool:
         return not self.ask.done and bool(self.ask.is_open or self.ask.kept or not self.ask.reply)
 
-    def _see(self, found: SliceRequest | None) -> None:
+    def _see(self, found: AskLease | None) -> None:
         """Go on from what is stored, unless that is older than what this process knows."""
         mine, known = self.ask, self._origin
         self._origin = found.origin if found else None
@@ -178,7 +180,7 @@ class Asking:
             self._restate(found.serial if found else 0.0, **inherited)
         return None
 
-    def _inherited(self, found: SliceRequest) -> dict[str, Any]:
+    def _inherited(self, found: AskLease) -> dict[str, Any]:
         """What a restarted job keeps of its ask: its place in line, and a release not yet seen."""
         kept: dict[str, Any] = {"owner": found.owner or self.ask.owner}
         if found.done:
@@ -186,13 +188,13 @@ class Asking:
         is_waiting = found.wants(self._store.clock.now())
         return kept | ({"since": found.since, "answer": found.answer} if is_waiting else {})
 
-    def _adopt(self, found: SliceRequest) -> None:
+    def _adopt(self, found: AskLease) -> None:
         self.ask, self._is_in_doubt = found, self._is_in_doubt and found.reply is None
         if not self._is_in_doubt:
             self.valid_until = self._clock() + found.expires - self._store.clock.latest()
 
-    async def _keep(self, written: SliceRequest) -> None:
-        with suppress(FleetError), self._desk.following(written, self._changes) as cache:
+    async def _keep(self, written: AskLease) -> None:
+        with suppress(FleetError), self._context.following(written, self._changes) as cache:
             while True:
                 self.tell()
                 was_live = cache.is_live
@@ -208,7 +210,7 @@ class Asking:
         """A cache may be behind, so only a write finds out that the ask has gone."""
         found, known = cache.get(name_of(self.ask)) if cache.is_live else None, self._origin
         self.refusal = cache.trouble if isinstance(cache.trouble, PermissionDenied) else None
-        if isinstance(found, SliceRequest):
+        if isinstance(found, AskLease):
             if found.origin and (known is None or int(found.origin.version) > int(known.version)):
                 self._see(found)
         elif cache.is_live and self.ask.done and self.is_sent:

@@ -24,7 +24,7 @@ async def check_documents(store: FleetStore, snapshot: Snapshot) -> None:
             raise Conflict("the fleet's record, notes or pins have changed since they were read")
 
 
-class LastLook:
+class Revalidation:
     """One read of the nodes and pods of all the pools that a round is about to delete."""
 
     def __init__(self, api: KubeApi, snapshot: Snapshot, steps: Iterable[Step]) -> None:

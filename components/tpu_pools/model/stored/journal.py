@@ -17,7 +17,7 @@ WRITER = ""
 """As an actor: whoever writes the Lease. The store fills in the name."""
 
 
-class Entry(NamedTuple):
+class JournalEntry(NamedTuple):
     stamp: float
     """It rises with each entry of a pool, so a reader can tell which it has seen."""
     time: float

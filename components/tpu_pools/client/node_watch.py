@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from tpu_pools.client.desk import MOST_NARROW_WATCHES, Desk
+from tpu_pools.client.context import MOST_NARROW_WATCHES, ClientContext
 from tpu_pools.errors import FleetError
 from tpu_pools.kube.changes import Changes
 from tpu_pools.kube.nodes import NODES
 from tpu_pools.model.reasons import ShortOfHosts
 from tpu_pools.model.snapshot import Node, nodes_by_pool
-from tpu_pools.model.stored.answer import Slice
+from tpu_pools.model.stored.answer import HeldSlice
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.names import FLEET_LABEL, POOL_LABEL, SET_LABEL
 
@@ -19,28 +19,28 @@ _BEFORE_WATCHING = 0.25
 _SHORTEST_PAUSE, _DAY = 0.05, 86_400.0
 
 
-class Hosts:
-    def __init__(self, desk: Desk, set_name: str, hear: Callable[[], None]) -> None:
-        self._desk, self._set, self._hear = desk, set_name, hear
+class NodeWatch:
+    def __init__(self, context: ClientContext, set_name: str, hear: Callable[[], None]) -> None:
+        self._context, self._set, self._hear = context, set_name, hear
         # These are replaced, never changed, so that other threads see them whole.
         self.short: dict[str, str] = {}
         """Why pools are not whole."""
         self.lost: set[str] = set()
         """The pools of which a node has gone, or was made anew."""
         self.are_unfenced = False
-        self._slices: Mapping[str, Slice] = {}
+        self._slices: Mapping[str, HeldSlice] = {}
         self._uids: dict[str, set[str]] = {}
         self._changes = Changes()
         self._watch: asyncio.Task[None] | None = None
 
-    def follow(self, slices: Mapping[str, Slice]) -> None:
+    def follow(self, slices: Mapping[str, HeldSlice]) -> None:
         before, self._slices = self._slices, slices
         if slices.keys() != before.keys():
             self.stop()
             self.short = {pool: why for pool, why in self.short.items() if pool in slices}
             self.lost, self.are_unfenced = self.lost & slices.keys(), False
             self._uids = {pool: uids for pool, uids in self._uids.items() if pool in slices}
-            self._watch = self._desk.start(self._run()) if slices else None
+            self._watch = self._context.start(self._run()) if slices else None
         elif slices != before:
             self._changes.notify()
 
@@ -50,13 +50,13 @@ class Hosts:
 
     async def _run(self) -> None:
         await asyncio.sleep(_BEFORE_WATCHING)
-        desk, store = self._desk, self._desk.store
+        context, store = self._context, self._context.store
         source = NODES.where(FLEET_LABEL, store.fleet).where(SET_LABEL, self._set)
-        if desk.holders < MOST_NARROW_WATCHES:
+        if context.holders < MOST_NARROW_WATCHES:
             source = NODES.where(
                 POOL_LABEL, *sorted({it.parent or name for name, it in self._slices.items()})
             )
-        desk.holders += 1
+        context.holders += 1
         try:
             with suppress(FleetError), store.caches.following(source, self._notice) as nodes:
                 while True:
@@ -65,7 +65,7 @@ class Hosts:
                     await asyncio.sleep(_SHORTEST_PAUSE)
                     await self._changes.wait(_DAY)
         finally:
-            desk.holders -= 1
+            context.holders -= 1
 
     def _notice(self, node: Node | None) -> None:
         if node is None or node.pool in self._slices:

@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tpu_pools.model.asks import Fit
-from tpu_pools.model.supply import Entry, Lot, Supply, When
+from tpu_pools.model.supply import Bucket, CapacityEntry, Supply, When
 
-Lots = Mapping[Lot, int]
+Buckets = Mapping[Bucket, int]
 
 
 class Need(NamedTuple):
@@ -25,23 +25,23 @@ class Need(NamedTuple):
         return self.zone in (None, zone) and (variants is None or variant in variants)
 
 
-class Way(NamedTuple):
+class Option(NamedTuple):
     """How far a need can be met: from idle slices first, and then by buying."""
 
     need: Need
     idle: int
-    new: tuple[tuple[Entry, int], ...]
+    new: tuple[tuple[CapacityEntry, int], ...]
     lacking: int
     has_room: bool = False
     """Whether its set's maximum would allow more of those that it lacks."""
 
 
-class Room:
+class Headroom:
     """The stock as mere numbers, so that it is cheap to try a way, or to copy."""
 
     def __init__(self, supply: Supply, asked_for: Set[str]) -> None:
         self.sets, self._asked_for = supply.sets, asked_for
-        self.idle = Counter[Lot]()
+        self.idle = Counter[Bucket]()
         self.size = Counter[str]()
         """Each set's sound slices."""
         self.floor = Counter[str]()
@@ -58,13 +58,13 @@ class Room:
         """These three say what is left under each maximum and budget."""
         self._budgets = supply.budgets
 
-    def copy(self) -> "Room":
+    def copy(self) -> "Headroom":
         other = copy(self)
         for name in ("idle", "size", "floor", "in_set", "on_entry", "chips"):
             setattr(other, name, getattr(self, name).copy())
         return other
 
-    def restocked(self) -> "Room":
+    def restocked(self) -> "Headroom":
         """As it would be if GKE refused nothing, and nobody else used the reservations."""
         other = self.copy()
         other.sets = {
@@ -81,11 +81,11 @@ class Room:
     def raise_floor(self, set_name: str, floor: int) -> None:
         self.floor[set_name] = max(floor, self.floor[set_name])
 
-    def way(self, need: Need, freed: Lots | None = None, by: When = When.NOW) -> Way:
+    def way(self, need: Need, freed: Buckets | None = None, by: When = When.NOW) -> Option:
         """As if the slices in `freed` were idle too, and `by` had come."""
-        name, lots = need.fit.set, self.idle + Counter(freed) if freed else self.idle
-        usable = self.usable(need, lots, by)
-        idle = sum(lots[lot] for lot in usable)
+        name, buckets = need.fit.set, self.idle + Counter(freed) if freed else self.idle
+        usable = self.usable(need, buckets, by)
+        idle = sum(buckets[bucket] for bucket in usable)
         if freed:  # Of a set that is over its limits, the first slices to come free are deleted.
             over = (
                 -(self.chips[it.budget] // it.chips)
@@ -95,35 +95,41 @@ class Room:
             idle = max(0, idle - max(0, -self.in_set[name], *over))
         idle = min(idle, need.slices)
         if idle == need.slices:
-            return Way(need, idle, (), 0)
-        left = min(need.slices - idle, self.in_set[name] + sum(self.unfit(need, lots, by).values()))
+            return Option(need, idle, (), 0)
+        left = min(
+            need.slices - idle, self.in_set[name] + sum(self.unfit(need, buckets, by).values())
+        )
         if left <= 0:
-            return Way(need, idle, (), need.slices - idle)
+            return Option(need, idle, (), need.slices - idle)
         size, new, chips, slack = self.sets[name].chips, [], {}, self.size - self.floor
         for entry in self.entries(need):
             count = min(left, self.on_entry[name, entry.key])
             if count > 0 and entry.budget:
                 if entry.budget not in chips:
-                    donors = self.donors(need, entry.budget, lots, by, slack)
+                    donors = self.donors(need, entry.budget, buckets, by, slack)
                     chips[entry.budget] = self.chips[entry.budget] + _chips(donors)
                 count = max(0, min(count, chips[entry.budget] // size))
                 chips[entry.budget] -= count * size
             if count > 0:
                 new.append((entry, count))
                 left -= count
-        return Way(
+        return Option(
             need, idle, tuple(new), need.slices - idle - sum(count for _, count in new), left > 0
         )
 
-    def entries(self, need: Need) -> Iterator[Entry]:
+    def entries(self, need: Need) -> Iterator[CapacityEntry]:
         entries = self.sets[need.fit.set].entries
         return (it for it in entries if it.is_open and need.takes(it.key, it.zone))
 
-    def usable(self, need: Need, lots: Iterable[Lot], by: When = When.NOW) -> list[Lot]:
-        own = (lot for lot in lots if lot.set == need.fit.set and not need.fit.only_new)
-        return [lot for lot in own if lot.usable <= by and need.takes(lot.variant, lot.zone)]
+    def usable(self, need: Need, buckets: Iterable[Bucket], by: When = When.NOW) -> list[Bucket]:
+        own = (bucket for bucket in buckets if bucket.set == need.fit.set and not need.fit.only_new)
+        return [
+            bucket
+            for bucket in own
+            if bucket.usable <= by and need.takes(bucket.variant, bucket.zone)
+        ]
 
-    def unfit(self, need: Need, lots: Lots, by: When) -> Lots:
+    def unfit(self, need: Need, buckets: Buckets, by: When) -> Buckets:
         """The set's own idle slices that the need cannot use, and that may make way for others.
 
         A set with no room above its floor stays as it is: the new slices might never come.
@@ -131,40 +137,40 @@ class Room:
         name = need.fit.set
         if need.fit.only_new or self.floor[name] >= self.sets[name].most:
             return {}
-        own = (lot for lot in lots if lot.set == name and lot.usable is When.NOW)
+        own = (bucket for bucket in buckets if bucket.set == name and bucket.usable is When.NOW)
         others = (it for it in own if it.deletable <= by and not need.takes(it.variant, it.zone))
-        return {lot: lots[lot] for lot in sorted(others, key=self._first_to_go)}
+        return {bucket: buckets[bucket] for bucket in sorted(others, key=self._first_to_go)}
 
     def donors(
-        self, need: Need | None, budget: str, lots: Lots, by: When, slack: Counter[str]
-    ) -> Lots:
+        self, need: Need | None, budget: str, buckets: Buckets, by: When, slack: Counter[str]
+    ) -> Buckets:
         """The idle slices whose chips could be had, first to go first. This uses up `slack`."""
         found = {}
         if need:
-            own = self.unfit(need, lots, by)
-            found = {lot: count for lot, count in own.items() if lot.budget == budget}
-        on_it = (lot for lot in lots if lot.budget == budget and lot.deletable <= by)
-        on_it = (lot for lot in on_it if self.floor[lot.set] < sys.maxsize)
-        for lot in sorted(on_it, key=self._first_to_go):
-            count = lots[lot] if lot.is_extra else min(lots[lot], slack[lot.set])
-            if count and not (need and lot.set == need.fit.set):
-                found[lot] = count
-                slack[lot.set] -= count * (not lot.is_extra)
+            own = self.unfit(need, buckets, by)
+            found = {bucket: count for bucket, count in own.items() if bucket.budget == budget}
+        on_it = (bucket for bucket in buckets if bucket.budget == budget and bucket.deletable <= by)
+        on_it = (bucket for bucket in on_it if self.floor[bucket.set] < sys.maxsize)
+        for bucket in sorted(on_it, key=self._first_to_go):
+            count = buckets[bucket] if bucket.is_extra else min(buckets[bucket], slack[bucket.set])
+            if count and not (need and bucket.set == need.fit.set):
+                found[bucket] = count
+                slack[bucket.set] -= count * (not bucket.is_extra)
         return found
 
-    def _first_to_go(self, lot: Lot) -> tuple[object, ...]:
-        in_demand = lot.usable is When.NOW, lot.set in self._asked_for
-        priority = self.sets[lot.set].priority
+    def _first_to_go(self, bucket: Bucket) -> tuple[object, ...]:
+        in_demand = bucket.usable is When.NOW, bucket.set in self._asked_for
+        priority = self.sets[bucket.set].priority
         return (
-            not lot.wanted_back,
-            lot.deletable,
-            not lot.is_extra,
+            not bucket.wanted_back,
+            bucket.deletable,
+            not bucket.is_extra,
             *in_demand,
             priority,
-            lot.chips,
-            lot,
+            bucket.chips,
+            bucket,
         )
 
 
-def _chips(lots: Lots) -> int:
-    return sum(lot.chips * count for lot, count in lots.items())
+def _chips(buckets: Buckets) -> int:
+    return sum(bucket.chips * count for bucket, count in buckets.items())

@@ -13,9 +13,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from tpu_pools.accounting.sight import Sight
+from tpu_pools.accounting.observation import Observation
 from tpu_pools.errors import CloudError, FleetError, TpuPoolsError, Unavailable
-from tpu_pools.granting.answers import Reply
+from tpu_pools.granting.answers import AskUpdate
 from tpu_pools.granting.grants import Grants, grants
 from tpu_pools.kube.api import Conflict
 from tpu_pools.kube.nodes import fence_node, nodes_in
@@ -24,13 +24,13 @@ from tpu_pools.kube.store import FleetStore
 from tpu_pools.leasing.fences import opened, strangers
 from tpu_pools.leasing.holds import Revision, revised, revisions
 from tpu_pools.model.snapshot import Node, Snapshot, nodes_by_pool, pods_by_pool
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.granter import TERM, Granter
 from tpu_pools.model.stored.hold import Hold
 from tpu_pools.model.stored.pool_lease import PoolLease
-from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.provisioner.cloud import Cloud
+from tpu_pools.provisioner.ledger_writer import LedgerWriter
 from tpu_pools.provisioner.observer import Observer
-from tpu_pools.provisioner.recorder import Recorder
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.values import clipped
 
@@ -42,12 +42,12 @@ _SHORTEST_PAUSE, _LONGEST_REST, _LONGEST_PAUSE = 0.005, 0.5, 60.0
 _MOST_PASSES, _MOST_SETBACKS = 50, 2
 
 
-class Granting:
+class GrantController:
     def __init__(
         self,
         cloud: Cloud,
         observer: Observer,
-        recorder: Callable[[], Awaitable[Recorder]],
+        recorder: Callable[[], Awaitable[LedgerWriter]],
         name: str,
     ) -> None:
         self._cloud, self._observer, self._recorder, self._name = cloud, observer, recorder, name
@@ -165,7 +165,7 @@ class Granting:
         """The snapshot with those revisions that their asks have not overtaken."""
 
         async def check(key: tuple[str, str]) -> None:
-            blank = SliceRequest(set=key[0], holder=key[1], waiter=True, serial=1, min=0, max=0)
+            blank = AskLease(set=key[0], holder=key[1], waiter=True, serial=1, min=0, max=0)
             found, known = await store.reread(blank), seen.asks.get(blank.key)
             if found and not found.damage and found.origin != (known and known.origin):
                 raise Conflict(f"{key[1]} has asked again")
@@ -226,7 +226,7 @@ class Granting:
             raise error
         self._refused.pop(pool, None)
 
-    async def _reply(self, store: FleetStore, reply: Reply) -> None:
+    async def _reply(self, store: FleetStore, reply: AskUpdate) -> None:
         if reply.removes:
             return await store.remove(reply.ask)
         assert reply.ask.answer
@@ -237,7 +237,7 @@ class Granting:
     async def _record(self, after: Snapshot, store: FleetStore) -> None:
         """A Lease keeps only its last two holds, so they are recorded before the next pass."""
         recorder = await self._recorder()
-        if news := await recorder.pending(Sight.of(after)):
+        if news := await recorder.pending(Observation.of(after)):
             await recorder.record(news, lambda: store.clock.latest() < self._term.free_at)
             if not self._is_autoscaler:  # Its next round does that, beside the passes.
                 await recorder.announcer.post()

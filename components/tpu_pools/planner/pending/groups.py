@@ -10,7 +10,7 @@ from tpu_pools.model.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
-class Need:
+class PodGroup:
     """A group, which has its slices to itself, or loose pods that ask the same of a host."""
 
     pods: Sequence[Pod]
@@ -41,7 +41,7 @@ class Need:
         return max(0, in_all - len(self.pools))
 
 
-def needs(snapshot: Snapshot) -> list[Need]:
+def needs(snapshot: Snapshot) -> list[PodGroup]:
     """Oldest first, but those that take no host last: any slice that others get will do."""
     pending = sorted(
         (p for p in snapshot.pods if p.node is None), key=lambda p: (p.started, p.name)
@@ -57,7 +57,7 @@ def needs(snapshot: Snapshot) -> list[Need]:
 
 def _groups(
     pending: Sequence[Pod], running: Sequence[Pod], slices: Mapping[str, str]
-) -> Iterator[Need]:
+) -> Iterator[PodGroup]:
     # A JobSet's pod that takes no host, such as Pathways' head, shares a slice with its workers.
     workers = {pod.job_set: pod.group for pod in (*running, *pending) if pod.takes_a_host}
 
@@ -74,12 +74,12 @@ def _groups(
     for group, pods in waiting.items():
         if group is not None:
             pools = frozenset(slices[pod.node or ""] for pod in placed[group])
-            yield Need(pods, True, sum(pod.takes_a_host for pod in placed[group]), pools)
+            yield PodGroup(pods, True, sum(pod.takes_a_host for pod in placed[group]), pools)
 
 
-def _loose(pending: Sequence[Pod]) -> Iterator[Need]:
+def _loose(pending: Sequence[Pod]) -> Iterator[PodGroup]:
     alike = defaultdict(list)
     for pod in pending:
         if pod.group is None:
             alike[pod.template, pod.chips, pod.terms, pod.tolerations].append(pod)
-    return map(Need, alike.values())
+    return map(PodGroup, alike.values())

@@ -18,8 +18,8 @@ from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.heartbeat import is_autoscaled
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.observer import Observer
-from tpu_pools.relay.cases import Case, cases, relayed_holders
-from tpu_pools.relay.errands import Errands
+from tpu_pools.relay.state import RelayState, cases, relayed_holders
+from tpu_pools.relay.steps import RelayPlanner
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.names import provisioning_class, relayed_holder
 
@@ -29,7 +29,7 @@ _SHORTEST_REST, _RETRY, _LONGEST_PAUSE = 0.05, 2.0, 60.0
 _AT_ONCE = 8
 
 
-class Relaying:
+class RelayController:
     def __init__(self, cloud: Cloud, observer: Observer, name: str) -> None:
         self._cloud, self._observer, self._name = cloud, observer, name
         self._changes, self._is_running = observer.following.for_requests, False
@@ -81,14 +81,14 @@ class Relaying:
         except CloudError as error:
             self._warn([f"cannot serve ProvisioningRequests for now: {error}"])
             return False
-        errands = Errands(snapshot, words)
+        errands = RelayPlanner(snapshot, words)
         due = [case for case in cases(snapshot, ours, workloads) if _is_due(errands, case)]
         troubles = await asyncio.gather(*(self._attempt(store, errands, it, is_on) for it in due))
         self._warn(list(filter(None, troubles)))
         return bool(due)
 
     async def _attempt(
-        self, store: FleetStore, errands: Errands, case: Case, is_on: bool
+        self, store: FleetStore, errands: RelayPlanner, case: RelayState, is_on: bool
     ) -> str | None:
         """Returns its trouble, which is no other case's."""
         try:
@@ -111,7 +111,7 @@ class Relaying:
         self._told = set(lines)
 
 
-def _is_due(errands: Errands, case: Case) -> bool:
+def _is_due(errands: RelayPlanner, case: RelayState) -> bool:
     """One that cannot be decided is attempted, which reports it."""
     with suppress(Exception):
         return bool(errands.of(case))
@@ -130,7 +130,7 @@ async def _all(store: FleetStore, source: Source[Item]) -> list[Item]:
         return []
 
 
-async def _afresh(store: FleetStore, case: Case) -> Case:
+async def _afresh(store: FleetStore, case: RelayState) -> RelayState:
     namespace, _, called = case.holder.partition(" ")[2].partition("/")
     workload = called if case.holder == relayed_holder("workload", namespace, called) else None
     known = case.ask.relayed if case.ask else None

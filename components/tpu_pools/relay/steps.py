@@ -13,19 +13,19 @@ from tpu_pools.model.pods import Requirement, Toleration
 from tpu_pools.model.provisioning import FAILED, PROVISIONED, Condition, ProvisioningRequest
 from tpu_pools.model.reasons import Reason, Wording
 from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.base import TICK
 from tpu_pools.model.stored.relayed import PodSet, Relayed
-from tpu_pools.model.stored.request import SliceRequest
-from tpu_pools.relay.cases import Case
 from tpu_pools.relay.holdings import Holdings
 from tpu_pools.relay.placing import Placement, place
+from tpu_pools.relay.state import RelayState
 from tpu_pools.spec.names import SET_LABEL, fence_id
 from tpu_pools.spec.values import clipped, counted
 
 
 @dataclass(frozen=True, slots=True)
-class Errand:
-    ask: SliceRequest | None = None
+class RelayStep:
+    ask: AskLease | None = None
     """To be saved."""
     condition: Condition | None = None
     """For the request."""
@@ -35,14 +35,14 @@ class Errand:
         return bool(self.ask or self.condition or self.needs_templates)
 
 
-class Errands:
+class RelayPlanner:
     def __init__(self, snapshot: Snapshot, words: Wording) -> None:
         assert snapshot.record
         self._snapshot, self._fleet, self._words = snapshot, snapshot.record.spec, words
         self._held = Holdings(snapshot)
         self._place = cache(lambda *request: place(self._fleet, *request))
 
-    def of(self, case: Case) -> Errand:
+    def of(self, case: RelayState) -> RelayStep:
         """Without a condition that the request has already."""
         request = case.request
         if request and not case.is_running(request.workload and request.workload.uid):
@@ -58,22 +58,22 @@ class Errands:
         is_told = request.conditions.get(new.type) == new and not new.holds
         return replace(errand, condition=None) if is_told else errand
 
-    def _next(self, case: Case) -> Errand:
+    def _next(self, case: RelayState) -> RelayStep:
         ask, request = case.ask, case.request
         if ask and ask.done:
-            return Errand()  # A grant pass removes it.
+            return RelayStep()  # A grant pass removes it.
         if case.is_new and case.pod_sets is None:
-            return Errand(needs_templates=True)
+            return RelayStep(needs_templates=True)
         if ask is None:
-            return self._first(case, request) if request else Errand(self._from_its_holds(case))
+            return self._first(case, request) if request else RelayStep(self._from_its_holds(case))
         assert ask.relayed
         known, held_in = ask.relayed, self._held.set_of(ask.holder)
         if held_in and not self._held.of(ask.holder, ask.set):
             # It is from a backup, and the fences tell where it has been served since.
-            return Errand(self._anew(ask, ask.max, set=held_in, has=None))
+            return RelayStep(self._anew(ask, ask.max, set=held_in, has=None))
         if request and case.is_new:
             if isinstance(case.pod_sets, Reason) and case.is_running(known.workload_uid):
-                return Errand(condition=self._unreadable(request, case.pod_sets))
+                return RelayStep(condition=self._unreadable(request, case.pod_sets))
             if case.pod_sets != known.pod_sets or not case.is_running(known.workload_uid):
                 return self._wind_down(ask)
         is_on_its_quota = known.workload_uid is not None and known.reserved_at == case.reserved_at
@@ -81,22 +81,22 @@ class Errands:
         if not (is_wanted and case.is_running(known.workload_uid)):
             return self._wind_down(ask)
         if request and (current := _standing_on(known, request, case)) != known:
-            return Errand(replace(ask, relayed=current))
+            return RelayStep(replace(ask, relayed=current))
         return self._tend(ask, known, case.workload.priority if case.workload else ask.priority)
 
-    def _first(self, case: Case, request: ProvisioningRequest) -> Errand:
+    def _first(self, case: RelayState, request: ProvisioningRequest) -> RelayStep:
         assert case.pod_sets is not None
         if isinstance(case.pod_sets, Reason):
-            return Errand(condition=self._unreadable(request, case.pod_sets))
+            return RelayStep(condition=self._unreadable(request, case.pod_sets))
         # After a restore its holds may still be there, in any of the sets that fit.
         held_in, team = self._held.set_of(case.holder), self._fleet.team_of(request.namespace)
         if isinstance(found := self._place(case.pod_sets, case.holder, team), Reason):
-            return Errand(condition=None if held_in else self._failed(found))
+            return RelayStep(condition=None if held_in else self._failed(found))
         relayed = Relayed(namespace=request.namespace, pod_sets=case.pod_sets, slices=found.slices)
         relayed = _standing_on(relayed, request, case)
-        return Errand(self._ask(case, relayed, held_in or found.sets[0], request.made))
+        return RelayStep(self._ask(case, relayed, held_in or found.sets[0], request.made))
 
-    def _from_its_holds(self, case: Case) -> SliceRequest | None:
+    def _from_its_holds(self, case: RelayState) -> AskLease | None:
         """After a restore, a running job whose request has gone asks for more of the same."""
         held, workload = self._held.of(case.holder), case.workload
         if not (held and workload) or workload.has_ended:
@@ -113,11 +113,11 @@ class Errands:
         ask = self._ask(case, relayed, home, self._snapshot.now)
         return replace(ask, has=tuple(it.pool for it in held))
 
-    def _ask(self, case: Case, relayed: Relayed, set_name: str, since: float) -> SliceRequest:
+    def _ask(self, case: RelayState, relayed: Relayed, set_name: str, since: float) -> AskLease:
         workload, job = case.workload, case.workload and case.workload.job
         if workload:
             relayed = replace(relayed, workload=workload.name, workload_uid=workload.uid)
-        return SliceRequest(
+        return AskLease(
             set=set_name,
             holder=case.holder,
             actor=f"{job.kind} {relayed.namespace}/{job.name}" if job else case.holder,
@@ -132,7 +132,7 @@ class Errands:
             relayed=replace(relayed, job=job.name if job else None),
         )
 
-    def _tend(self, ask: SliceRequest, known: Relayed, priority: int) -> Errand:
+    def _tend(self, ask: AskLease, known: Relayed, priority: int) -> RelayStep:
         """Keep it asking for its slices, in a set that can serve it."""
         found: Placement | Reason = self._place(known.pod_sets, ask.holder, ask.team)
         held = [lease.pool for lease in self._held.of(ask.holder, ask.set)]
@@ -141,43 +141,43 @@ class Errands:
                 return self._move(ask, known, found)
             is_used = any(self._held.has_pods(ask.holder, it, dying=False) for it in held)
             if len(held) < known.slices and not is_used:  # Its set can never make it whole again.
-                return Errand(self._anew(ask, 0, has=()) if ask.max else None)
+                return RelayStep(self._anew(ask, 0, has=()) if ask.max else None)
         if ask.reply is None:
-            return Errand()
+            return RelayStep()
         kept = [pool for pool in ask.reply.slices if not self._held.is_useless(ask.holder, pool)]
         has_lost = ask.reply.losses or len(kept) < len(ask.reply.slices)
         is_declared = ask.set in self._fleet.sets
         if has_lost or ask.max != known.slices or (ask.cancelled and is_declared):
             has = tuple(kept) if _has_been_served(ask) else None
-            return Errand(self._anew(ask, known.slices, has=has))
+            return RelayStep(self._anew(ask, known.slices, has=has))
         if ask.is_open:
             why = "; ".join(it.message for it in ask.reply.waiting)
             slices = counted(ask.max, "slice")
-            return Errand(
+            return RelayStep(
                 replace(ask, priority=priority) if priority != ask.priority else None,
                 _condition(PROVISIONED, "Waiting", f"waits for {slices} of set {ask.set}: {why}"),
             )
         is_up = ask.reply.served and all(map(self._held.is_whole, kept))
         pools = f"holds {', '.join(kept)}"
-        return Errand(
+        return RelayStep(
             condition=_condition(PROVISIONED, PROVISIONED, pools, True) if is_up else None
         )
 
-    def _move(self, ask: SliceRequest, known: Relayed, found: Placement | Reason) -> Errand:
+    def _move(self, ask: AskLease, known: Relayed, found: Placement | Reason) -> RelayStep:
         if isinstance(found, Reason):
-            return Errand(condition=self._failed(found))
+            return RelayStep(condition=self._failed(found))
         home = ask.set if ask.set in found.sets else found.sets[0]
         relayed = replace(known, slices=found.slices)
-        return Errand(self._anew(ask, found.slices, set=home, relayed=relayed))
+        return RelayStep(self._anew(ask, found.slices, set=home, relayed=relayed))
 
-    def _wind_down(self, ask: SliceRequest) -> Errand:
+    def _wind_down(self, ask: AskLease) -> RelayStep:
         """It asks for no more, and gives up what it holds once its pods have left."""
         held = tuple(lease.pool for lease in self._held.of(ask.holder, ask.set))
         if not any(self._held.has_pods(ask.holder, pool, dying=True) for pool in held):
-            return Errand(self._anew(ask, 0, has=(), done=True))
-        return Errand(self._anew(ask, len(held), has=held) if ask.max > len(held) else None)
+            return RelayStep(self._anew(ask, 0, has=(), done=True))
+        return RelayStep(self._anew(ask, len(held), has=held) if ask.max > len(held) else None)
 
-    def _anew(self, ask: SliceRequest, slices: int, **fields: Any) -> SliceRequest:
+    def _anew(self, ask: AskLease, slices: int, **fields: Any) -> AskLease:
         serial = self._serial(ask.holder, ask.serial)
         return replace(ask, serial=serial, min=slices, max=slices, cancelled=None, **fields)
 
@@ -201,13 +201,13 @@ class Errands:
         return _condition(FAILED, why.kind.title().replace("-", ""), self._words(why), True)
 
 
-def _standing_on(known: Relayed, request: ProvisioningRequest, case: Case) -> Relayed:
+def _standing_on(known: Relayed, request: ProvisioningRequest, case: RelayState) -> Relayed:
     return replace(
         known, request=request.name, request_uid=request.uid, reserved_at=case.reserved_at
     )
 
 
-def _has_been_served(ask: SliceRequest) -> bool:
+def _has_been_served(ask: AskLease) -> bool:
     return ask.has is not None or bool(ask.reply and ask.reply.served)
 
 

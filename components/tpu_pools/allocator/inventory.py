@@ -6,20 +6,20 @@ from collections.abc import Container, Iterable, Mapping, Sequence, Set
 from heapq import merge
 from itertools import islice
 
-from tpu_pools.allocator.room import Need, Room, Way
+from tpu_pools.allocator.headroom import Headroom, Need, Option
 from tpu_pools.model.asks import Fit
 from tpu_pools.model.reasons import MakesWay, OverBudget, Reason
-from tpu_pools.model.supply import Entry, Lot, Slice, Supply, When
+from tpu_pools.model.supply import Bucket, CapacityEntry, Slice, Supply, When
 from tpu_pools.spec.names import by_number
 
 
-class Stock(Room):
+class Inventory(Headroom):
     """With the slices themselves, to take, buy and give up."""
 
     def __init__(self, supply: Supply, asked_for: Set[str]) -> None:
         super().__init__(supply, asked_for)
         self._all = {each.name: each for each in supply.slices}
-        self._slices: dict[Lot, dict[Slice, None]] = {}
+        self._slices: dict[Bucket, dict[Slice, None]] = {}
         self._zones: dict[str, list[str]] = {}
         self.new: dict[Slice, None] = {}
         self.given_up: dict[Slice, Reason | None] = {}
@@ -28,7 +28,7 @@ class Stock(Room):
         """It rises with each change."""
         for each in supply.slices:
             self._count(each, 1)
-        self.add(sorted((it for it in supply.slices if not it.tenant), key=_first_to_take))
+        self.add(sorted((it for it in supply.slices if not it.occupant), key=_first_to_take))
         self.keep(name for name, each in supply.sets.items() if not each.can_shrink)
 
     def keep(self, sets: Iterable[str]) -> None:
@@ -39,10 +39,10 @@ class Stock(Room):
     def zones(self, set_name: str, held: Sequence[str]) -> Sequence[str]:
         """Where a gang that holds these slices could be."""
         if held:
-            return [self._all[held[0]].lot.zone]
+            return [self._all[held[0]].bucket.zone]
         if set_name not in self._zones:
             declared = (entry.zone for entry in self.sets[set_name].entries)
-            others = {it.lot.zone for it in self._all.values() if it.lot.set == set_name}
+            others = {it.bucket.zone for it in self._all.values() if it.bucket.set == set_name}
             self._zones[set_name] = list(dict.fromkeys([*declared, *sorted(others)]))
         return self._zones[set_name]
 
@@ -58,16 +58,16 @@ class Stock(Room):
 
     def add(self, slices: Iterable[Slice]) -> None:
         for each in slices:
-            self._slices.setdefault(each.lot, {})[each] = None
-            self.idle[each.lot] += 1
+            self._slices.setdefault(each.bucket, {})[each] = None
+            self.idle[each.bucket] += 1
             self.version += 1
 
-    def best(self, way: Way) -> list[Slice]:
+    def best(self, way: Option) -> list[Slice]:
         """The idle slices that it would take."""
-        lots = (self._slices[lot] for lot in self.usable(way.need, self.idle))
-        return list(islice(merge(*lots, key=_first_to_take), way.idle))
+        buckets = (self._slices[bucket] for bucket in self.usable(way.need, self.idle))
+        return list(islice(merge(*buckets, key=_first_to_take), way.idle))
 
-    def take(self, way: Way) -> list[Slice]:
+    def take(self, way: Option) -> list[Slice]:
         """The way's idle slices, and its new ones. Whatever stands in their way is given up."""
         taken = self.best(way)
         for each in taken:
@@ -75,10 +75,10 @@ class Stock(Room):
         for entry, count in way.new:
             name, chips = way.need.fit.set, self.sets[way.need.fit.set].chips
             self._make_room(way.need, entry, count, count * chips, When.NOW)
-            lot = Lot(name, entry.key, entry.key, entry.zone, entry.budget, chips)
+            bucket = Bucket(name, entry.key, entry.key, entry.zone, entry.budget, chips)
             for _ in range(count):
                 self.version += 1
-                self.new[new := Slice(f"{name}/new/{self.version}", lot)] = None
+                self.new[new := Slice(f"{name}/new/{self.version}", bucket)] = None
                 self._count(new, 1)
                 taken.append(new)
         return taken
@@ -115,36 +115,38 @@ class Stock(Room):
 
     def owe(self, budget: str, chips: int, debtors: Container[str]) -> None:
         """Mark slices in use as wanted back, so that an elastic job shrinks and its chips move."""
-        slack = self.size - self.floor - Counter(it.lot.set for it in self.owed)
+        slack = self.size - self.floor - Counter(it.bucket.set for it in self.owed)
         is_over = self.chips[budget] < 0
         found = [
             it
             for it in (self._all.values() if debtors else ())
-            if it.lot.budget == budget and it.lot.set in debtors
+            if it.bucket.budget == budget and it.bucket.set in debtors
             if not (it in self.owed or it in self.given_up)
-            if (it.lot.deletable is When.SOON if self.is_idle(it) else it.tenant)
+            if (it.bucket.deletable is When.SOON if self.is_idle(it) else it.occupant)
         ]
         found.sort(key=lambda it: (it.worth, by_number(it.name)), reverse=True)
-        found.sort(key=lambda it: (self.sets[it.lot.set].priority, not it.lot.wanted_back))
+        found.sort(key=lambda it: (self.sets[it.bucket.set].priority, not it.bucket.wanted_back))
         for each in found:
-            if chips > 0 and (slack[each.lot.set] > 0 or is_over):
-                self.owed[each], chips = OverBudget(budget), chips - each.lot.chips
-                slack[each.lot.set] -= 1
+            if chips > 0 and (slack[each.bucket.set] > 0 or is_over):
+                self.owed[each], chips = OverBudget(budget), chips - each.bucket.chips
+                slack[each.bucket.set] -= 1
                 self.version += 1
 
     def free_chips(self, need: Need | None, budget: str, chips: int, by: When = When.NOW) -> None:
         """Give up idle slices until the budget has so many chips free, and none beyond that."""
         if (missing := chips - self.chips[budget]) <= 0:
             return
-        chosen = Counter[Lot]()
-        for lot, count in self.donors(need, budget, self.idle, by, self.size - self.floor).items():
-            if missing > 0 and lot.chips:
-                chosen[lot] = min(count, -(-missing // lot.chips))
-                missing -= chosen[lot] * lot.chips
-        for lot in reversed(chosen):
-            spared = max(0, min(chosen[lot], -missing // lot.chips))
-            missing += spared * lot.chips
-            self._give_up_last(lot, chosen[lot] - spared, OverBudget(budget))
+        chosen = Counter[Bucket]()
+        for bucket, count in self.donors(
+            need, budget, self.idle, by, self.size - self.floor
+        ).items():
+            if missing > 0 and bucket.chips:
+                chosen[bucket] = min(count, -(-missing // bucket.chips))
+                missing -= chosen[bucket] * bucket.chips
+        for bucket in reversed(chosen):
+            spared = max(0, min(chosen[bucket], -missing // bucket.chips))
+            missing += spared * bucket.chips
+            self._give_up_last(bucket, chosen[bucket] - spared, OverBudget(budget))
 
     def give_up(self, idle: Slice, why: Reason | None) -> None:
         self._remove(idle)
@@ -155,40 +157,42 @@ class Stock(Room):
             self.given_up[idle] = why
 
     def is_idle(self, each: Slice) -> bool:
-        return each in self._slices.get(each.lot, ())
+        return each in self._slices.get(each.bucket, ())
 
-    def _make_room(self, need: Need, entry: Entry, slices: int, chips: int, by: When) -> None:
-        for lot, count in self.unfit(need, self.idle, by).items():
-            count = min(count, slices - self.in_set[lot.set])
+    def _make_room(
+        self, need: Need, entry: CapacityEntry, slices: int, chips: int, by: When
+    ) -> None:
+        for bucket, count in self.unfit(need, self.idle, by).items():
+            count = min(count, slices - self.in_set[bucket.set])
             if by is When.SOON:  # Nothing is bought yet, so the set's floor is only kept idle.
-                kept = max(0, count - max(0, self.size[lot.set] - self.floor[lot.set]))
-                for each in list(islice(self._slices[lot], kept)):
+                kept = max(0, count - max(0, self.size[bucket.set] - self.floor[bucket.set]))
+                for each in list(islice(self._slices[bucket], kept)):
                     self._remove(each)
-                count, self.in_set[lot.set] = count - kept, self.in_set[lot.set] + kept
-            self._give_up_last(lot, count, MakesWay())
+                count, self.in_set[bucket.set] = count - kept, self.in_set[bucket.set] + kept
+            self._give_up_last(bucket, count, MakesWay())
         if entry.budget:
             self.free_chips(need, entry.budget, chips, by)
 
-    def _give_up_last(self, lot: Lot, count: int, why: Reason) -> None:
-        for each in list(islice(reversed(self._slices[lot]), max(0, count))):
+    def _give_up_last(self, bucket: Bucket, count: int, why: Reason) -> None:
+        for each in list(islice(reversed(self._slices[bucket]), max(0, count))):
             self.give_up(each, why)
 
     def _remove(self, idle: Slice) -> None:
-        del self._slices[idle.lot][idle]
-        self.idle[idle.lot] -= 1
+        del self._slices[idle.bucket][idle]
+        self.idle[idle.bucket] -= 1
         self.version += 1
-        if not self.idle[idle.lot]:
-            del self.idle[idle.lot]
+        if not self.idle[idle.bucket]:
+            del self.idle[idle.bucket]
 
     def _count(self, each: Slice, change: int) -> None:
-        lot = each.lot
-        self.chips[lot.budget] -= change * lot.chips
-        self.on_entry[lot.set, lot.entry] -= change
-        if not lot.is_extra:
-            self.in_set[lot.set] -= change
-            self.size[lot.set] += change * each.is_sound
+        bucket = each.bucket
+        self.chips[bucket.budget] -= change * bucket.chips
+        self.on_entry[bucket.set, bucket.entry] -= change
+        if not bucket.is_extra:
+            self.in_set[bucket.set] -= change
+            self.size[bucket.set] += change * each.is_sound
 
 
 def _first_to_take(each: Slice) -> tuple[object, ...]:
     is_to_come = each.ready_at is None, each.index is None
-    return bool(each.tenant), not each.ready, *is_to_come, *by_number(each.name)
+    return bool(each.occupant), not each.ready, *is_to_come, *by_number(each.name)

@@ -16,9 +16,9 @@ from tpu_pools.kube.formats import name_of
 from tpu_pools.kube.identity import is_allowed
 from tpu_pools.kube.store import FleetStore, LeaseItem
 from tpu_pools.kube.transport import CLOSED
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.heartbeat import is_autoscaled
-from tpu_pools.model.stored.request import SliceRequest
-from tpu_pools.provisioner.granting import Granting
+from tpu_pools.provisioner.grant_controller import GrantController
 from tpu_pools.spec.names import SET_LABEL
 from tpu_pools.together import until_set
 
@@ -30,8 +30,8 @@ _HEAD_START, _SLOW_ANSWER, _LOOK_EVERY = 0.15, 2.0, 20.0
 _WAITERS_WRITES = 6
 
 
-class Desk:
-    def __init__(self, store: FleetStore, granting: Granting) -> None:
+class ClientContext:
+    def __init__(self, store: FleetStore, granting: GrantController) -> None:
         self.store, self._granting = store, granting
         self._clock = asyncio.get_running_loop().time
         self.waiters_slots = asyncio.Semaphore(_WAITERS_WRITES)
@@ -67,7 +67,7 @@ class Desk:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     @contextmanager
-    def following(self, ask: SliceRequest, changes: Changes) -> Iterator[Cache[LeaseItem]]:
+    def following(self, ask: AskLease, changes: Changes) -> Iterator[Cache[LeaseItem]]:
         """`ask` has just been written. `changes` hears of each change to it."""
         follow, source = (
             self.store.caches.following,
@@ -117,7 +117,7 @@ class Desk:
         """One listener for all, or each change would wake every waiter."""
         everyone = (it for each in self._followers.values() for it in each)
         for changes in (
-            self._followers.get(item.key, ()) if isinstance(item, SliceRequest) else everyone
+            self._followers.get(item.key, ()) if isinstance(item, AskLease) else everyone
         ):
             changes.notify()
 

@@ -7,25 +7,25 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from tpu_pools.accounting.catching_up import CatchUp
-from tpu_pools.accounting.sight import Sight
+from tpu_pools.accounting.catch_up import CatchUp
+from tpu_pools.accounting.observation import Observation
 from tpu_pools.errors import CloudError, FleetError
 from tpu_pools.kube.api import Conflict
 from tpu_pools.kube.archive import Archive
+from tpu_pools.kube.retry_on_conflict import retry_on_conflict
 from tpu_pools.kube.store import FleetStore
-from tpu_pools.kube.swapping import swapping
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.ledger import HistoryEvent
 from tpu_pools.model.stored.pool_lease import PoolLease
-from tpu_pools.provisioner.announcer import Announcer
+from tpu_pools.provisioner.event_recorder import EventRecorder
 
 log = logging.getLogger("tpu_pools")
 _LONGEST_TRY, _AFTER_FAILURE, _LONGEST_MEMORY = 5.0, 60.0, 20.0
 
 
-class Recorder:
+class LedgerWriter:
     def __init__(self, store: FleetStore) -> None:
-        self._store, self.archive, self.announcer = store, Archive(store), Announcer(store)
+        self._store, self.archive, self.announcer = store, Archive(store), EventRecorder(store)
         self._clock = asyncio.get_running_loop().time
         self._failed_at = -math.inf
         self._emptied: dict[tuple[str, str], float] = {}
@@ -35,10 +35,10 @@ class Recorder:
         """Meanwhile, a round takes no turn just for the ledger's sake."""
         return self._clock() < self._failed_at + _AFTER_FAILURE
 
-    async def pending(self, sight: Sight) -> CatchUp | None:
+    async def pending(self, seen: Observation) -> CatchUp | None:
         async with self._harmlessly():
-            sight = replace(sight, emptied=self._emptied)
-            news = CatchUp.of(await self.archive.ledger(cached=True), sight)
+            seen = replace(seen, emptied=self._emptied)
+            news = CatchUp.of(await self.archive.ledger(cached=True), seen)
             self._emptied = news.emptied()
             return news if news.is_due else None
         return None
@@ -47,18 +47,18 @@ class Recorder:
         """`is_current` says whether the turn in which the news were seen still lasts."""
 
         async def attempt(is_repeat: bool) -> CatchUp | None:
-            latest = CatchUp.of(await self.archive.ledger(), news.sight) if is_repeat else news
+            latest = CatchUp.of(await self.archive.ledger(), news.seen) if is_repeat else news
             if not is_current():
                 return None
             await self.archive.save(latest.ledger, latest.result())
             return latest
 
         async with self._harmlessly():
-            if recorded := await swapping(attempt):
+            if recorded := await retry_on_conflict(attempt):
                 self._emptied = {}
                 self.announcer.add(recorded.events)
-                for heartbeat in news.sight.cluster.heartbeats:
-                    if not heartbeat.is_live(news.sight.now):
+                for heartbeat in news.seen.cluster.heartbeats:
+                    if not heartbeat.is_live(news.seen.now):
                         await self._store.remove(heartbeat)
 
     async def record_endings(self, snapshot: Snapshot) -> None:
@@ -67,7 +67,11 @@ class Recorder:
         Deleted pods leave no trace, so when they went would be lost with this process.
         """
         is_overdue = any(at + _LONGEST_MEMORY < snapshot.now for at in self._emptied.values())
-        if is_overdue and not self.is_failing and (news := await self.pending(Sight.of(snapshot))):
+        if (
+            is_overdue
+            and not self.is_failing
+            and (news := await self.pending(Observation.of(snapshot)))
+        ):
             await self.record(news, lambda: self._store.clock.now() < snapshot.now + _LONGEST_TRY)
 
     async def note(
@@ -85,7 +89,7 @@ class Recorder:
             await self.archive.save(old, replace(old, events=[*old.events, *events]))
 
         async with self._harmlessly():
-            await swapping(attempt)
+            await retry_on_conflict(attempt)
             self.announcer.add(events)
 
     @asynccontextmanager

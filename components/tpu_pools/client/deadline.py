@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 log = logging.getLogger("tpu_pools")
 
 
-class Patience:
+class AcquireDeadline:
     def __init__(self, set_name: str, holder: str, slices: int, timeout: float | None) -> None:
         self._set, self._holder, self.slices, self.timeout = set_name, holder, slices, timeout
         self._clock = asyncio.get_running_loop().time

@@ -8,8 +8,8 @@ from dataclasses import replace
 from datetime import date, timedelta
 from typing import Self
 
-from tpu_pools.accounting.catching_up import CatchUp
-from tpu_pools.accounting.sight import Sight
+from tpu_pools.accounting.catch_up import CatchUp
+from tpu_pools.accounting.observation import Observation
 from tpu_pools.client.arguments import Since
 from tpu_pools.errors import SpecError, Unavailable
 from tpu_pools.kube.archive import SEGMENT, Archive
@@ -22,7 +22,7 @@ from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.observer import Observer
-from tpu_pools.provisioner.slicing import with_slices
+from tpu_pools.provisioner.shared_pools import with_slices
 from tpu_pools.report.page.past import Past, past_of
 from tpu_pools.report.usage import By, UsageRow, usage_rows
 
@@ -84,10 +84,10 @@ async def _current(cloud: Cloud, archive: Archive) -> tuple[Ledger, Record | Non
         if ledger.origin is None:
             raise no_fleet(cloud.fleet)
         return ledger, None
-    sight = Sight.of(replace(as_a_round_would_see(seen), pods=()))
+    observed = Observation.of(replace(as_a_round_would_see(seen), pods=()))
     pools = await cloud.gke.pools(lambda _: False)
     pools = await with_slices(cloud, pools, [seen.record.spec], seen.leases, only_reads=True)
-    return CatchUp.of(ledger, replace(sight, pools=pools)).result(), seen.record
+    return CatchUp.of(ledger, replace(observed, pools=pools)).result(), seen.record
 
 
 class AsyncWatch:
@@ -150,9 +150,9 @@ class AsyncWatch:
             events[:0] = await self._archive.events(ledger, 0)
         recorded = events[-new:] if new else []
         pools = {it.pool: it for it in leases if isinstance(it, PoolLease)}
-        sight = Sight.of(Snapshot(now=store.clock.now(), record=self._record, leases=pools))
+        seen = Observation.of(Snapshot(now=store.clock.now(), record=self._record, leases=pools))
         # An event that nobody has signed is only inferred, and its time is not settled yet.
-        early = [it for it in CatchUp.of(ledger, sight).events if it.actor]
+        early = [it for it in CatchUp.of(ledger, seen).events if it.actor]
         fresh = (it for it in (*recorded, *early) if it.key not in self._early)
         self._ready += (it for it in fresh if _concerns(it, self._name))
         self._early = {*self._early, *(it.key for it in early)} - {it.key for it in recorded}

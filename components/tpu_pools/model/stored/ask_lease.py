@@ -17,7 +17,7 @@ _AHEAD = 60.0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class SliceRequest(Stored):
+class AskLease(Stored):
     """The ask of an `acquire`, or of a `request`, which holds nothing."""
 
     KIND: ClassVar[str] = "request"
@@ -95,6 +95,6 @@ class SliceRequest(Stored):
     def wants(self, now: float) -> bool:
         return self.is_open and self.is_live(now)
 
-    def answered(self, answer: Answer, now: float) -> "SliceRequest":
+    def answered(self, answer: Answer, now: float) -> "AskLease":
         at = max(now, self.answered_at + TICK)
         return replace(self, answer=replace(answer, at=round(at, 6)))

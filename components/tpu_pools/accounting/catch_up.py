@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from tpu_pools.accounting.meter import Meter
-from tpu_pools.accounting.sight import Sight, unwatched
-from tpu_pools.accounting.tracking import Trail
+from tpu_pools.accounting.observation import Observation, unwatched
+from tpu_pools.accounting.tracking import PoolTracker
 from tpu_pools.model.stored.ledger import HistoryEvent, Ledger, Tracked
 
 _LATEST_ENTRY = 60.0
@@ -14,17 +14,19 @@ _LATEST_ENTRY = 60.0
 @dataclass(frozen=True)
 class CatchUp:
     ledger: Ledger
-    sight: Sight
-    trails: list[Trail]
+    seen: Observation
+    trails: list[PoolTracker]
 
     @classmethod
-    def of(cls, ledger: Ledger, sight: Sight) -> "CatchUp":
-        sight = replace(sight, now=max(sight.now, ledger.at))
+    def of(cls, ledger: Ledger, seen: Observation) -> "CatchUp":
+        seen = replace(seen, now=max(seen.now, ledger.at))
         cursor = ledger.at - _LATEST_ENTRY
-        new = {name: Tracked(lease.set, cursor) for name, lease in sight.cluster.leases.items()}
-        start = _start(ledger, sight)
+        new = {name: Tracked(lease.set, cursor) for name, lease in seen.cluster.leases.items()}
+        start = _start(ledger, seen)
         states = sorted({**new, **ledger.pools}.items())
-        return cls(ledger, sight, [Trail(name, it, start, sight).follow() for name, it in states])
+        return cls(
+            ledger, seen, [PoolTracker(name, it, start, seen).follow() for name, it in states]
+        )
 
     @property
     def events(self) -> list[HistoryEvent]:
@@ -33,13 +35,13 @@ class CatchUp:
     @property
     def is_due(self) -> bool:
         """Whether anything is known now that could not be worked out later."""
-        ledger, now = self.ledger, self.sight.now
+        ledger, now = self.ledger, self.seen.now
         ended = (use.end for trail in self.trails for use in trail.uses if use.end < now)
         return (
             self._pools() != ledger.pools
-            or self.sight.reserved not in (None, list(ledger.reserved))
+            or self.seen.reserved not in (None, list(ledger.reserved))
             or any(end > ledger.at for end in ended)
-            or any(not it.is_live(now) for it in self.sight.cluster.heartbeats)
+            or any(not it.is_live(now) for it in self.seen.cluster.heartbeats)
         )
 
     def emptied(self) -> dict[tuple[str, str], float]:
@@ -47,21 +49,21 @@ class CatchUp:
         return {(trail.name, job): at for trail in self.trails for job, at in trail.gone.items()}
 
     def result(self) -> Ledger:
-        ledger, sight = self.ledger, self.sight
-        start = _start(ledger, sight)
-        meter = Meter(ledger.reserved, unwatched(sight.cluster.heartbeats, start, sight.now))
-        meter.add_reservations(start, sight.now)
+        ledger, seen = self.ledger, self.seen
+        start = _start(ledger, seen)
+        meter = Meter(ledger.reserved, unwatched(seen.cluster.heartbeats, start, seen.now))
+        meter.add_reservations(start, seen.now)
         for trail in self.trails:
-            spec = sight.fleet.sets.get(trail.state.set)
+            spec = seen.fleet.sets.get(trail.state.set)
             for bill in trail.bills:
                 lease_only = spec is not None and spec.lease_only
                 meter.add_pool(trail.state.set, bill, trail.uses, lease_only=lease_only)
         return replace(
             ledger,
-            at=sight.now,
+            at=seen.now,
             pools=self._pools(),
-            reserved=ledger.reserved if sight.reserved is None else sight.reserved,
-            days=meter.added_to(ledger.days, sight.now),
+            reserved=ledger.reserved if seen.reserved is None else seen.reserved,
+            days=meter.added_to(ledger.days, seen.now),
             events=[*ledger.events, *self.events],
         )
 
@@ -69,11 +71,11 @@ class CatchUp:
         return {
             trail.name: trail.state
             for trail in self.trails
-            if trail.name in self.sight.cluster.leases or trail.state.incarnation is not None
+            if trail.name in self.seen.cluster.leases or trail.state.incarnation is not None
         }
 
 
-def _start(ledger: Ledger, sight: Sight) -> float:
+def _start(ledger: Ledger, seen: Observation) -> float:
     """A ledger that has counted nothing yet begins with the first thing that was done."""
-    times = (it.time for lease in sight.cluster.leases.values() for it in lease.entries)
-    return ledger.at or min([sight.now, *times])
+    times = (it.time for lease in seen.cluster.leases.values() for it in lease.entries)
+    return ledger.at or min([seen.now, *times])

@@ -11,7 +11,7 @@ Result = TypeVar("Result")
 _TRIES = 12
 
 
-async def swapping(attempt: Callable[[bool], Awaitable[Result]]) -> Result:
+async def retry_on_conflict(attempt: Callable[[bool], Awaitable[Result]]) -> Result:
     """Repeat a read, edit and write while the write loses. `attempt` hears if it is a repeat."""
     for lost in range(_TRIES - 1):
         try:

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from tpu_pools.model.provisioning import ProvisioningRequest, Workload
 from tpu_pools.model.reasons import Reason
 from tpu_pools.model.snapshot import Snapshot
+from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.relayed import PodSet
-from tpu_pools.model.stored.request import SliceRequest
 from tpu_pools.spec.names import is_relayed
 
 
 @dataclass(frozen=True, kw_only=True)
-class Case:
+class RelayState:
     holder: str
-    ask: SliceRequest | None = None
+    ask: AskLease | None = None
     request: ProvisioningRequest | None = None
     """Its newest one that is still open."""
     workload: Workload | None = None
@@ -39,12 +39,12 @@ class Case:
 
 def cases(
     snapshot: Snapshot, requests: Iterable[ProvisioningRequest], workloads: Iterable[Workload]
-) -> Iterator[Case]:
+) -> Iterator[RelayState]:
     asks = {it.holder: it for it in snapshot.requests if it.relayed}
     newest = {it.holder: it for it in sorted(requests, key=_age) if it.is_open}
     owners = {it.holder: it for it in workloads}
     for holder in dict.fromkeys([*relayed_holders(snapshot), *newest]):
-        yield Case(
+        yield RelayState(
             holder=holder,
             ask=asks.get(holder),
             request=newest.get(holder),

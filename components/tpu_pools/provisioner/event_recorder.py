@@ -12,7 +12,7 @@ from tpu_pools.kube.formats import POOL_PREFIX
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.plan import Plan
 from tpu_pools.model.snapshot import Snapshot
-from tpu_pools.model.stored.entry import BAD_NEWS
+from tpu_pools.model.stored.journal import BAD_NEWS
 from tpu_pools.model.stored.ledger import HistoryEvent
 from tpu_pools.model.stored.record import Record
 from tpu_pools.report.history import event_line
@@ -23,7 +23,7 @@ _MOST_AT_ONCE, _LONGEST_TRY = 50, 2.0
 _EVENT_LIFETIME = 3600
 
 
-class Announcer:
+class EventRecorder:
     """Events are a courtesy: in a burst the oldest are dropped, and none is tried twice."""
 
     def __init__(self, store: FleetStore) -> None:
