@@ -1,4 +1,4 @@
-"""Who gets which slices and chips. `docs/concepts/line.md` has the rules, and `line.assign` applies them.
+"""Who gets which slices and chips. `line.assign` applies the rules of the line.
 
     line       the order of the asks, and what each gets
     room       whether a need can be met, from idle slices and new ones
