@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tpu_pools.accounting.observation import Observation, capacity_of
 from tpu_pools.leasing.holds import expires
 from tpu_pools.model.pods import Pod
-from tpu_pools.model.stored import entry as kinds
+from tpu_pools.model.stored import journal as kinds
 from tpu_pools.model.stored.journal import JournalEntry
 from tpu_pools.model.stored.ledger import UNKNOWN, HistoryEvent, PodJob, Rate, Tracked
 from tpu_pools.model.stored.pool_lease import PoolLease, State
