@@ -35,8 +35,7 @@ from tpu_pools.errors import SpecError, TpuPoolsError, needs
 FAILED, BAD_INPUT = 1, 2
 
 app = typer.Typer(
-    help="Fleets of GKE TPU node pools: declared with Pulumi, sized by demand, leased to jobs.",
-    epilog="Exit status: 0 done, 1 failed, 2 bad input, 3 a preview that deletes.",
+    rich_markup_mode="markdown",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -92,6 +91,13 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
+    """Fleets of GKE TPU node pools: declared with Pulumi, sized by demand, leased to jobs.
+
+    Name a fleet with `--stack`, or with `--fleet` and `--cluster`. Commands that only read fall
+    back on the stack that Pulumi has selected. Write times as `90s` or `1h30m`.
+
+    The exit status is 0 when done, 1 on failure and 2 for bad input.
+    """
     running_command.set(f"tpu-pools {ctx.invoked_subcommand}")
 
 

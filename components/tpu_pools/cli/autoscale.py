@@ -23,11 +23,16 @@ def autoscale(
     listen: Annotated[
         str,
         typer.Option(
-            metavar="HOST:PORT", help="Serves /healthz, /readyz and /metrics. Port 0 is any."
+            metavar="HOST:PORT",
+            help="Where to serve /healthz, /readyz and /metrics. Port 0 is any.",
         ),
     ] = f"{_LOOPBACK}:0",
 ) -> None:
-    """Run rounds until stopped. Several of these can serve one fleet."""
+    """Keep every set at its target, and grant leases, until stopped.
+
+    Several autoscalers can serve one fleet. SIGTERM or SIGINT ends one after the present round,
+    with status 0.
+    """
     import asyncio
 
     host, port = parse_address(listen)

@@ -44,17 +44,19 @@ class Connection:
     """Settings of `cluster`, which win over a stack file's."""
 
     control_plane: Annotated[
-        str | None, _reaching("control-plane", "KIND", "auto, dns, private or public.")
+        str | None,
+        _reaching("control-plane", "KIND", "Which endpoint: auto, dns, private or public."),
     ] = None
     kubeconfig: Annotated[
-        str | None, _reaching("kubeconfig", "FILE", "Reach Kubernetes with this instead.")
+        str | None,
+        _reaching("kubeconfig", "FILE", "Reach Kubernetes with this. `KUBECONFIG` is never read."),
     ] = None
     context: Annotated[str | None, _reaching("context", "NAME", "A context in that file.")] = None
     gke_api_endpoint: Annotated[
         str | None, _reaching("gke-api-endpoint", "URL", "Another address for the GKE API.")
     ] = None
     compute_api_endpoint: Annotated[
-        str | None, _reaching("compute-api-endpoint", "URL", "Another address for Compute.")
+        str | None, _reaching("compute-api-endpoint", "URL", "Another address for the Compute API.")
     ] = None
 
     def to(self, cluster: "Cluster") -> "Cluster":
@@ -68,16 +70,24 @@ class FleetOptions(Connection):
     """A fleet, as the command line named it."""
 
     stack: Annotated[
-        str | None, _naming("--stack", "-s", metavar="NAME", help="The stack that declares it.")
+        str | None,
+        _naming("--stack", "-s", metavar="NAME", help="The stack that declares the fleet."),
     ] = None
-    cwd: Annotated[Path, _naming("--cwd", "-C", metavar="DIR", help="The Pulumi project.")] = Path()
+    cwd: Annotated[
+        Path, _naming("--cwd", "-C", metavar="DIR", help="A directory in the Pulumi project.")
+    ] = Path()
     fleet: Annotated[
-        str | None, _naming("--fleet", metavar="NAME", help=f"Its name; or {_FLEET_VARIABLE}.")
+        str | None,
+        _naming(
+            "--fleet",
+            metavar="NAME",
+            help=f"The fleet's name, or `{_FLEET_VARIABLE}`. With `--stack`, picks one of several.",
+        ),
     ] = None
     cluster: Annotated[
         str | None,
         _naming(
-            "--cluster", metavar="P/L/N", help=f"PROJECT/LOCATION/NAME; or {_CLUSTER_VARIABLE}."
+            "--cluster", metavar="P/L/N", help=f"PROJECT/LOCATION/NAME, or `{_CLUSTER_VARIABLE}`."
         ),
     ] = None
 

@@ -9,7 +9,7 @@ from tpu_pools.cli.fleet_options import FleetOptions, shared_options
 from tpu_pools.cli.output import say
 
 _Set = Annotated[
-    str | None, typer.Argument(metavar="[SET]", help="The set's name, if not the whole fleet.")
+    str | None, typer.Argument(metavar="[SET]", help="A set. By default, the whole fleet.")
 ]
 
 
@@ -21,12 +21,17 @@ class Only(StrEnum):
 @shared_options
 def freeze(
     options: FleetOptions,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Shown to whoever it stops.")],
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for whoever it stops.")],
     set_name: _Set = None,
-    ttl: Annotated[str | None, typer.Option(metavar="TIME", help="When it lapses.")] = None,
-    only: Annotated[Only | None, typer.Option(metavar="WHAT", help="creates or deletes.")] = None,
+    ttl: Annotated[str | None, typer.Option(metavar="TIME", help="Thaw after this long.")] = None,
+    only: Annotated[
+        Only | None, typer.Option(metavar="WHAT", help="Stop only `creates`, or only `deletes`.")
+    ] = None,
 ) -> None:
-    """Stop every process from writing to GKE, force included. Leases go on."""
+    """Stop every process from writing to GKE, even with force.
+
+    Returns once no earlier call can still reach GKE. Jobs can still take and renew leases.
+    """
     from tpu_pools.model.reasons import Frozen
     from tpu_pools.report.reasons import words
 

@@ -32,10 +32,15 @@ def history(
         str | None, typer.Argument(metavar="[NAME]", help="A set, a pool, a holder or a team.")
     ] = None,
     since: Annotated[
-        str, typer.Option(metavar="TIME", help="As in 12h, 30d, a date, or `ever`.")
+        str,
+        typer.Option(metavar="TIME", help="As in 12h or 30d, a date or time in UTC, or `ever`."),
     ] = "24h",
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until Ctrl-C.")] = False,
-    everything: Annotated[bool, typer.Option("--all", help=f"Not just the last {_SHOWN}.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Print new events until Ctrl-C.")
+    ] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help=f"Show more than the last {_SHOWN} events.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show what happened, when, by whom and why."""

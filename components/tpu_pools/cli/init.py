@@ -34,10 +34,24 @@ def init(
         typer.Option(metavar="P/L/N", help="Write a stack that adopts this cluster's TPU pools."),
     ] = None,
     stack: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Of that stack and its fleet, if not prod.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The name of that stack and its fleet. By default, prod."
+        ),
     ] = None,
 ) -> None:
-    """Write a new Pulumi project: program, stacks and policies."""
+    """Write a new Pulumi project: program, stacks and policies.
+
+    If any of the files exists, nothing is written.
+
+    With `--from-cluster`, the stack adopts the cluster's TPU pools in place. Pools share a set if
+    they agree in shape, zone, capacity, taints, service account, boot disk, workload policy, and
+    the location hint, ICI and repair labels. Each set gets `deletionPolicy: abandon`, and its
+    present size or its autoscaling bounds. Settings that new pools would lack are listed.
+
+    A pool is left out, with the reason, if it belongs to a fleet, is not running, is an empty
+    multi-host pool, has queued provisioning, or has a setting that no set may declare.
+    """
     files = project_files(directory.resolve().name)
     if from_cluster is None:
         if stack is not None:

@@ -38,23 +38,50 @@ def run(
     options: FleetOptions,
     set_name: SetName,
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What to run.")],
-    slices: Annotated[int, typer.Option(metavar="N", help="All of them, in one zone.")] = 1,
+    slices: Annotated[int, typer.Option(metavar="N", help="How many slices, all in one zone.")] = 1,
     holder: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A rerun under this name re-attaches.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The job's name; a rerun gets the same lease. By default, HOST:PID.",
+        ),
     ] = None,
     priority: Annotated[int, typer.Option(metavar="N", help="Higher is served first.")] = 0,
-    team: Annotated[str | None, typer.Option(metavar="NAME", help="Whose quota it uses.")] = None,
+    team: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The team whose quota it uses.")
+    ] = None,
     timeout: Annotated[str, _time("How long to wait for the slices, or `never`.")] = "45m",
-    ttl: Annotated[str | None, _time("How long the pools stay afterwards.")] = None,
-    duration: Annotated[str | None, _time("How long the lease outlives this process.")] = None,
+    ttl: Annotated[
+        str | None, _time("How long the pools stay afterwards. By default, the set's TTL.")
+    ] = None,
+    duration: Annotated[
+        str | None,
+        _time("How long the lease outlives a killed `lease run`: 2s to 168h. By default, 60s."),
+    ] = None,
     on_lost: Annotated[
-        OnLost, typer.Option(metavar="WHAT", help="stop, signal (SIGUSR1) or continue.")
+        OnLost,
+        typer.Option(
+            metavar="WHAT",
+            help="If the lease or a host is lost: `stop` the command and exit 1, `signal` it"
+            " with SIGUSR1, or `continue`.",
+        ),
     ] = OnLost.STOP,
-    grace: Annotated[str, _time("Between SIGTERM and SIGKILL, when stopping.")] = "30s",
+    grace: Annotated[str, _time("From SIGTERM to SIGKILL, for `stop`.")] = "30s",
 ) -> None:
-    """Hold slices for as long as a command runs, and exit with its status.
+    """Hold slices while a command runs, and exit with its status.
 
-    The command finds them in TPU_POOLS_POOLS, TPU_POOLS_NODE_SELECTOR and TPU_POOLS_TOLERATIONS.
+    This creates no pools; `autoscale` does. The command gets these variables:
+
+    - `TPU_POOLS_SET`, `TPU_POOLS_HOLDER`: the set and the holder.
+    - `TPU_POOLS_POOLS`, `TPU_POOLS_SLICES`: their names at the start, comma-separated.
+    - `TPU_POOLS_TOLERATIONS`, `TPU_POOLS_NODE_SELECTOR`, `TPU_POOLS_NODE_AFFINITY`: JSON for a
+      pod's spec. Pods need the tolerations, and the selector or the affinity. A gang on flex-start
+      needs the affinity.
+    - `TPU_POOLS_TROUBLE_FILE`: a JSON file of what is wrong with each pool, kept current.
+
+    SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2 and SIGWINCH are passed to its process group,
+    and Ctrl-Z is ignored. Signal N gives status 128 + N. The command cannot open `/dev/tty`. If
+    `lease run` gets SIGKILL, the command runs on while the lease expires.
     """
     import asyncio
 
@@ -92,7 +119,7 @@ def run(
 @shared_options
 def list_leases(options: FleetOptions, as_json: AsJson = False) -> None:
     """Show who holds which pools, and who waits."""
-    with options.client() as client:
+    with options.or_selected().client() as client:
         leases = _leases(client.status(), client.leases())
     if as_json:
         print_json(leases)
@@ -117,7 +144,10 @@ def release(
     holder: Annotated[str, typer.Argument(metavar="HOLDER", help="As `lease list` shows it.")],
     reason: Why = None,
 ) -> None:
-    """End a holder's lease, wait or request. Its pods, if any, go on holding their pools."""
+    """End a holder's lease, wait or request.
+
+    The holder's pods, if any, still hold their pools.
+    """
     from tpu_pools.client import arguments
 
     with options.client() as client:

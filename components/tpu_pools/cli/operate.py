@@ -17,10 +17,14 @@ if TYPE_CHECKING:
 SetName = Annotated[str, typer.Argument(metavar="SET", help="The set's name.")]
 _Pool = Annotated[str, typer.Argument(metavar="POOL", help="The pool's name.")]
 Why = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the history.")]
-_Owner = Annotated[str | None, typer.Option(metavar="NAME", help="Whose pin it is.")]
-_Wait = Annotated[bool, typer.Option(help="Wait until GKE has done it.")]
+_Owner = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Whose pin it is, so that `unpin` can spare the rest."),
+]
+_Wait = Annotated[bool, typer.Option(help="Wait for GKE, or return once the calls are sent.")]
 _Timeout = Annotated[
-    str | None, typer.Option(metavar="TIME", help="How long to wait, if not the fleet's timeout.")
+    str | None,
+    typer.Option(metavar="TIME", help="How long to wait. By default, the fleet's timeout."),
 ]
 
 
@@ -49,14 +53,20 @@ def pin(
         int | None, typer.Option("--max", metavar="N", help="Lower the ceiling to N pools.")
     ] = None,
     ttl: Annotated[
-        str, typer.Option(metavar="TIME", help="Or `never`. A ceiling lapses only if it is given.")
+        str,
+        typer.Option(
+            metavar="TIME", help="How long it lasts, or `never`. The default is only for a floor."
+        ),
     ] = "1h",
     wait: _Wait = True,
     timeout: _Timeout = None,
     owner: _Owner = None,
     reason: Why = None,
 ) -> None:
-    """Hold a set above a floor or below a ceiling, within its bounds."""
+    """Keep a set above a floor or below a ceiling, within its bounds.
+
+    Held pools stay, whatever the ceiling. To lower a floor or raise a ceiling, `unpin` first.
+    """
     if least is None and most is None:
         raise SpecError.at("", "nothing to pin; give --min N, --max N or both")
     if least is not None and most is not None and least > most:
@@ -97,10 +107,10 @@ def unpin(options: FleetOptions, set_name: SetName, owner: _Owner = None) -> Non
 def drain(
     options: FleetOptions,
     pool: _Pool,
-    undo: Annotated[bool, typer.Option("--undo", help="Let work land again.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Open the pool again.")] = False,
     reason: Why = None,
 ) -> None:
-    """Let no new work land on a pool. What is on it stays."""
+    """Close a pool to new work. What runs there stays."""
     with _narrating(options) as client:
         client.drain(pool, undo=undo, reason=reason)
     say(f"{pool} takes work again." if undo else f"{pool} takes no new work.")
@@ -110,7 +120,9 @@ def drain(
 def replace(
     options: FleetOptions,
     pool: _Pool,
-    force: Annotated[bool, typer.Option("--force", help="Evict whatever is on it.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Evict its job, and do not wait for it to end.")
+    ] = False,
     wait: _Wait = True,
     timeout: _Timeout = None,
     reason: Why = None,

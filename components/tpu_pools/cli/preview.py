@@ -21,14 +21,23 @@ _REFUSED, _DELETES = 1, 3
 @shared_options
 def preview(
     options: FleetOptions,
-    destroy: Annotated[bool, typer.Option("--destroy", help="Of `destroy`, not `up`.")] = False,
-    markdown: Annotated[bool, typer.Option("--markdown", help="For a pull request.")] = False,
+    destroy: Annotated[
+        bool, typer.Option("--destroy", help="Preview `pulumi destroy` instead.")
+    ] = False,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")
+    ] = False,
     as_json: AsJson = False,
     fail_on_delete: Annotated[
-        bool, typer.Option("--fail-on-delete", help="Exit 3 if a pool would go, now or later.")
+        bool,
+        typer.Option("--fail-on-delete", help="Exit 3 if a pool would be deleted, now or later."),
     ] = False,
 ) -> None:
-    """Show what `pulumi up` would do to the pools, and to the bill. Changes nothing."""
+    """Show what `pulumi up` would do to the pools and the bill.
+
+    Runs `pulumi preview` with the stack's policies, and changes nothing. Exits 1 if a policy
+    refuses the change, or if the plan cannot be known.
+    """
     from tpu_pools.cli.comment import comment
     from tpu_pools.spec.values import counted
 

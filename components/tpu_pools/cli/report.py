@@ -19,9 +19,14 @@ if TYPE_CHECKING:
 def report(
     options: FleetOptions,
     since: Annotated[str, typer.Option(metavar="TIME", help="As in 12h, 30d or a date.")] = "7d",
-    out: Annotated[Path, typer.Option(metavar="FILE", help="To write.")] = Path("report.html"),
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")] = Path(
+        "report.html"
+    ),
 ) -> None:
-    """Write one HTML page: what happened, how full the reservations were, and who spent what."""
+    """Write an HTML page of events, reservation use and spending.
+
+    The page has no script and loads nothing. Needs the extra `plot`.
+    """
     import asyncio
 
     from tpu_pools.client import arguments, history

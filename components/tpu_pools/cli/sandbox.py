@@ -51,39 +51,67 @@ def _fault(metavar: str, what: str, **bounds: Any) -> Any:
 
 def sandbox(
     port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="N", help="GKE's port; 0 for any.")
+        int, typer.Option(min=0, max=65535, metavar="N", help="The GKE emulator's port; 0 for any.")
     ] = PORT,
     directory: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep its logs and settings here.")
     ] = None,
     stack: Annotated[
-        str | None, _has("--stack", "-s", metavar="NAME", what="What this stack's file expects.")
+        str | None,
+        _has(
+            "--stack",
+            "-s",
+            metavar="NAME",
+            what="Copy this stack's cluster name, reservations and workload policies.",
+        ),
     ] = None,
-    cwd: Annotated[Path, _has("--cwd", "-C", metavar="DIR", what="The Pulumi project.")] = Path(),
+    cwd: Annotated[
+        Path, _has("--cwd", "-C", metavar="DIR", what="A directory in the Pulumi project.")
+    ] = Path(),
     reservation: Annotated[
-        list[str] | None, _has(metavar="SPEC", what="As in [PROJECT/]us-east5-a/big=v5p:1024.")
+        list[str] | None,
+        _has(
+            metavar="SPEC",
+            what="Add or resize one: `[PROJECT/]ZONE/NAME=GENERATION:CHIPS`. Repeatable.",
+        ),
     ] = None,
     workload_policy: Annotated[
-        list[str] | None, _has(metavar="SPEC", what="As in small=2x2x2.")
+        list[str] | None, _has(metavar="SPEC", what="Add one: `NAME=TOPOLOGY`. Repeatable.")
     ] = None,
-    release_channel: Annotated[Channel | None, _has(metavar="NAME", what="As in regular.")] = None,
+    release_channel: Annotated[
+        Channel | None, _has(metavar="NAME", what="rapid, regular, stable or extended.")
+    ] = None,
     controllers: Annotated[
-        bool, _has("--controllers", what="Kubernetes' own, so that Jobs and Deployments run.")
+        bool, _has("--controllers", what="Run Kubernetes' controllers, so that Jobs make pods.")
     ] = False,
-    create_time: Annotated[str, _takes("Of a pool's create.")] = "3s",
-    delete_time: Annotated[str, _takes("Of a pool's delete.")] = "2s",
-    update_time: Annotated[str, _takes("Of an update in place.")] = "1s",
+    create_time: Annotated[str, _takes("How long a create takes.")] = "3s",
+    delete_time: Annotated[str, _takes("How long a delete takes.")] = "2s",
+    update_time: Annotated[str, _takes("How long an update takes.")] = "1s",
     latency: Annotated[str, _takes("Added to each GKE request.")] = "0s",
-    stock: Annotated[int | None, _fault("N", "Pools that fit outside reservations.", min=0)] = None,
-    spot_stock: Annotated[int | None, _fault("N", "Spot pools that fit.", min=0)] = None,
-    fail_creates: Annotated[int, _fault("N", "Fail the first N creates.", min=0, max=10**6)] = 0,
-    throttle: Annotated[float, _fault("SHARE", "Answered 429 or 503.", min=0, max=1)] = 0,
-    lose_replies: Annotated[float, _fault("SHARE", "Writes left unanswered.", min=0, max=1)] = 0,
-    operation_cap: Annotated[int, _fault("N", "Operations at once.", min=1)] = 100,
-    preempt_every: Annotated[str | None, _fault("TIME", "Take a spot pool's nodes.")] = None,
-    quirk: Annotated[list[str] | None, _fault("NAME", "Break an assumption about GKE.")] = None,
+    stock: Annotated[
+        int | None, _fault("N", "Unreserved pools that fit before a stockout.", min=0)
+    ] = None,
+    spot_stock: Annotated[int | None, _fault("N", "The same for spot pools.", min=0)] = None,
+    fail_creates: Annotated[
+        int, _fault("N", "The first N creates end in a stockout.", min=0, max=10**6)
+    ] = 0,
+    throttle: Annotated[float, _fault("SHARE", "Requests that get 429 or 503.", min=0, max=1)] = 0,
+    lose_replies: Annotated[
+        float, _fault("SHARE", "Writes that are done but not answered.", min=0, max=1)
+    ] = 0,
+    operation_cap: Annotated[int, _fault("N", "The most operations at once.", min=1)] = 100,
+    preempt_every: Annotated[
+        str | None, _fault("TIME", "Preempt a random spot pool this often.")
+    ] = None,
+    quirk: Annotated[
+        list[str] | None,
+        _fault("NAME", "Break an assumption, as in removes-user-taints. Repeatable."),
+    ] = None,
 ) -> None:
-    """Start a local cloud on 127.0.0.1, for plain pulumi and kubectl."""
+    """Run a local cloud on 127.0.0.1, for plain `pulumi` and `kubectl`.
+
+    Prints the lines that point them at it. Ctrl-C stops it, and discards its pools and stacks.
+    """
     from tpu_pools.cli.trial import Compute, Trial
     from tpu_pools.client.arguments import duration, optional_duration
     from tpu_sandbox import Sandbox, Timings

@@ -21,26 +21,52 @@ _PICTURES = (".svg", ".png", ".pdf", ".html")
 
 
 def simulate(
-    stack: Annotated[str, typer.Option("--stack", "-s", metavar="NAME", help="Whose config.")],
-    jobs: Annotated[Path, typer.Option(metavar="FILE", help="CSV, or from `history --json`.")],
-    cwd: Annotated[Path, typer.Option(metavar="DIR", help="The Pulumi project.")] = Path(),
-    fleet: Annotated[str | None, typer.Option(metavar="NAME", help="If it has several.")] = None,
-    create_time: Annotated[str, typer.Option(metavar="TIME", help="Of one pool.")] = "5m",
-    delete_time: Annotated[str, typer.Option(metavar="TIME", help="Of one pool.")] = "2m",
+    stack: Annotated[
+        str, typer.Option("--stack", "-s", metavar="NAME", help="The stack whose config to use.")
+    ],
+    jobs: Annotated[
+        Path, typer.Option(metavar="FILE", help="A CSV file, or the output of `history --json`.")
+    ],
+    cwd: Annotated[
+        Path, typer.Option("--cwd", "-C", metavar="DIR", help="A directory in the Pulumi project.")
+    ] = Path(),
+    fleet: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which fleet, if the stack has several.")
+    ] = None,
+    create_time: Annotated[
+        str, typer.Option(metavar="TIME", help="How long a create takes.")
+    ] = "5m",
+    delete_time: Annotated[
+        str, typer.Option(metavar="TIME", help="How long a delete takes.")
+    ] = "2m",
     vary: Annotated[
-        list[str] | None, typer.Option(metavar="PATH=A,B", help="A run for each value of a key.")
+        list[str] | None,
+        typer.Option(
+            metavar="PATH=A,B",
+            help="A run for each value of a config key. Repeatable, up to 64 runs.",
+        ),
     ] = None,
     column: Annotated[
         list[str] | None,
-        typer.Option(metavar="OURS=THEIRS", help="Name a column, as in duration=Elapsed."),
+        typer.Option(
+            metavar="OURS=THEIRS", help="Map a column, as in duration=Elapsed. Repeatable."
+        ),
     ] = None,
     plot: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Waits against idle; or with .html, `report`'s page."),
+        typer.Option(
+            metavar="FILE",
+            help="Draw waits against idle time (.svg, .png, .pdf), or `report`'s page for one"
+            " run (.html). Needs the extra `plot`.",
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Replay jobs through the planner, to see what a config would cost. Needs no cluster."""
+    """Replay jobs through the planner, to see what a config would cost.
+
+    Needs no cluster. The CSV's columns are `submit`, `duration` and `slices`, and optionally `set`,
+    `priority` and `team`.
+    """
     from rich.progress import Progress
 
     from tpu_pools.client import arguments

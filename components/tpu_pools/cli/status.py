@@ -22,11 +22,33 @@ if TYPE_CHECKING:
 def status(
     options: FleetOptions,
     as_json: AsJson = False,
-    everything: Annotated[bool, typer.Option("--all", help="Cut no list short.")] = False,
-    watch: Annotated[bool, typer.Option("--watch", "-w", help="Refresh until Ctrl-C.")] = False,
-    interval: Annotated[str, typer.Option(metavar="TIME", help="Between refreshes.")] = "5s",
+    everything: Annotated[
+        bool,
+        typer.Option("--all", help="List every request, and every problem with its next step."),
+    ] = False,
+    watch: Annotated[
+        bool,
+        typer.Option("--watch", "-w", help="Refresh until Ctrl-C. JSON is then one object a line."),
+    ] = False,
+    interval: Annotated[
+        str, typer.Option(metavar="TIME", help="The time between refreshes.")
+    ] = "5s",
 ) -> None:
-    """Show the sets, pools, cost and queue, and what needs attention."""
+    """Show the sets, pools, cost and queue, and what needs attention.
+
+    RUN, NEW and FAIL count pools that are running, being created and failed. Prices are in USD an
+    hour: list prices, or the stack's `prices`. A reservation's unused chips count as idle. Each
+    pool has a symbol, with a second form for ASCII terminals:
+
+    - `●` `#` held by a lease or a pod
+    - `○` `o` idle
+    - `◆` `R` retained: to be deleted, but still in use
+    - `◇` `D` drained
+    - `+` being created, `-` being deleted
+    - `!` running, but some hosts are not Ready
+    - `x` failed
+    - `·` `.` in the target, but missing
+    """
     from rich.live import Live
 
     from tpu_pools.cli.status_view import StatusView

@@ -49,19 +49,21 @@ def usage(
     options: FleetOptions,
     since: Annotated[
         str | None,
-        typer.Option(metavar="DATE", help="The first day, or as in 30d. By default, the month's."),
+        typer.Option(metavar="DATE", help="The first day, or as in 30d. By default, the 1st."),
     ] = None,
     until: Annotated[
-        str | None, typer.Option(metavar="DATE", help="The last day, if not today.")
+        str | None, typer.Option(metavar="DATE", help="The last day. By default, today.")
     ] = None,
     by: Annotated[
         list[By] | None,
-        typer.Option(metavar="WHAT", help="team, set, capacity, generation or day. Repeatable."),
+        typer.Option(
+            metavar="WHAT", help="team (the default), set, capacity, generation or day. Repeatable."
+        ),
     ] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show used and idle chip-hours, and their cost. Days are in UTC."""
+    """Show used and idle chip-hours and their cost, over whole days in UTC."""
     if as_csv and as_json:
         raise SpecError.at("--csv", "cannot go with --json; drop one")
     keys: Any = [it.value for it in dict.fromkeys(by or [By.TEAM])]

@@ -16,12 +16,13 @@ def why(
         str,
         typer.Argument(
             metavar="NAME",
-            help="A pod, Workload, JobSet or Job as NAMESPACE/NAME; a holder, a pool or a set.",
+            help="A holder, a pool or a set; or a pod, Job, JobSet, Workload or"
+            " ProvisioningRequest as NAMESPACE/NAME.",
         ),
     ],
     as_json: AsJson = False,
 ) -> None:
-    """Say why something is as it is, and what to do next."""
+    """Explain why a job waits or a pool stays, and what to do next."""
     with options.or_selected().client() as client:
         found = client.why(name)
     if as_json:

@@ -6,7 +6,11 @@ from tpu_pools.cli.sandbox import PORT, interruptible
 
 
 def demo() -> None:
-    """Bring up, resize and destroy a fleet with the real Pulumi, on a local cloud."""
+    """Bring up, resize and destroy a fleet with real Pulumi, on a local cloud.
+
+    Needs no account and costs nothing. Each claim is checked against the emulator; a false one
+    exits 1.
+    """
     from tpu_pools.cli.demo.story import Story
     from tpu_pools.cli.demo.terminal import Terminal
     from tpu_pools.cli.scaffold import project_files, write_project

@@ -21,7 +21,10 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": 
 
 @shared_options
 def doctor(options: FleetOptions, as_json: AsJson = False) -> None:
-    """Check a stack's tools, credentials, cluster, rights and capacity. Changes nothing."""
+    """Check a stack's tools, credentials, cluster, rights and capacity.
+
+    Changes nothing, and gives a fix with each failure or warning. Exits 1 if a check failed.
+    """
     import asyncio
 
     from tpu_pools.cli.doctor.cloud import check_cloud

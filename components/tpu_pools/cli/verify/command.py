@@ -23,17 +23,29 @@ _STYLES = {"held": "green", "broken": "bold red", "not tried": "dim"}
 @shared_options
 def verify(
     options: FleetOptions,
-    set_name: Annotated[str, typer.Option("--set", metavar="NAME", help="The set to stand for.")],
+    set_name: Annotated[
+        str, typer.Option("--set", metavar="NAME", help="The set that the pool should resemble.")
+    ],
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     record: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save GKE's replies, for a bug report.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Save GKE's replies, without tokens or project names."),
     ] = None,
     image: Annotated[
-        str, typer.Option(metavar="NAME", help="For the pod. It only has to keep running.")
+        str, typer.Option(metavar="NAME", help="The pod's image. It only has to keep running.")
     ] = "registry.k8s.io/pause:3.10",
     as_json: AsJson = False,
 ) -> None:
-    """Try what this package assumes of GKE, with one small pool. It costs money."""
+    """Test what tpu-pools assumes of GKE, on your cluster. Costs money.
+
+    States the price and asks first. Then creates the smallest slice like the set's, on its first
+    capacity entry, in a temporary fleet. Leases it, runs a pod, changes a label and a taint, and
+    deletes it. Exits 1 if an assumption is broken or the trial ends early.
+
+    Cleans up after a failure or Ctrl-C, but leaves the pool running if somebody else's pod lands
+    on it. Each run removes what earlier runs left, so do not run two at once. Needs the
+    provisioner's role, and the right to create and delete namespaces and a pod.
+    """
     import asyncio
 
     from tpu_pools.cli.verify.session import session
