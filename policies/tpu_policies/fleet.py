@@ -30,23 +30,27 @@ class ChipCap(Settings):
 
 
 class PriceCap(Settings):
-    max_usd_per_hour: Dollars | None = Field(default=None, description="The most for an hour.")
+    max_usd_per_hour: Dollars | None = Field(default=None, description="The most USD an hour.")
     # A stack's own `prices` are not used, or it could price itself under the cap.
     prices: Annotated[
         Mapping[str, Mapping[str, float]],
         Reads(map_of(generation_name, map_of(capacity_type, amount()))),
         object_of({"type": "object", "additionalProperties": NUMBER}),
-    ] = Field(default={}, description="USD per chip-hour, by generation and kind of capacity.")
+    ] = Field(
+        default={},
+        description="USD per chip-hour, as `{GENERATION: {CAPACITY: PRICE}}`. The stack's own"
+        " `prices` are ignored.",
+    )
 
 
 class PreemptionTerms(Settings):
-    allowed: Switch = Field(default=True, description="Whether a set may turn preemption on.")
-    min_grace_seconds: Seconds | None = Field(default=None, description="The shortest notice.")
+    allowed: Switch = Field(default=True, description="Whether a set may have `preemption`.")
+    min_grace_seconds: Seconds | None = Field(default=None, description="The shortest `grace`.")
 
 
 @fleet_rule(Settings, "advisory")  # Or it would refuse to shrink a fleet.
 def fleet_guarantees_fit(fleet: Fleet, settings: Settings) -> Iterator[str]:
-    """The teams' guarantees add up to no more chips than the fleet can have."""
+    """The teams' guarantees add up to no more than the sets' maximums and stated budgets allow."""
     if fleet.spec is None:
         return
     teams = fleet.spec.teams.values()
@@ -61,7 +65,7 @@ def fleet_guarantees_fit(fleet: Fleet, settings: Settings) -> Iterator[str]:
 
 @fleet_rule(PreemptionTerms)
 def fleet_preemption(fleet: Fleet, settings: PreemptionTerms) -> Iterator[str]:
-    """Sets turn on preemption only where it is allowed, and with enough notice."""
+    """Sets have `preemption` only if it is allowed, and with enough `grace`."""
     for name, each in sorted(fleet.spec.sets.items()) if fleet.spec else ():
         if each.preemption and not settings.allowed:
             yield f"set {name} has preemption, which is not allowed here; remove it"
@@ -72,25 +76,25 @@ def fleet_preemption(fleet: Fleet, settings: PreemptionTerms) -> Iterator[str]:
 
 @fleet_rule(ChipCap)
 def fleet_max_chips(fleet: Fleet, settings: ChipCap) -> Iterator[str]:
-    """A fleet stays within a cap on chips, with every set at its maximum."""
+    """A fleet has at most `maxChips`, with every set at its maximum."""
     return _over_chips(fleet, settings)
 
 
 @fleet_rule(PriceCap)
 def fleet_max_price(fleet: Fleet, settings: PriceCap) -> Iterator[str]:
-    """A fleet stays within a list price, with every set at its maximum on its dearest capacity."""
+    """A fleet costs at most `maxUsdPerHour`, with its most expensive entries filled first."""
     return _over_price(fleet, settings)
 
 
 @stack_rule(ChipCap)
 def stack_max_chips(stack: Fleet, settings: ChipCap) -> Iterator[str]:
-    """A stack's fleets and hand-written pools together stay within a cap on chips."""
+    """A stack's fleets and hand-written pools together have at most `maxChips`."""
     return _over_chips(stack, settings)
 
 
 @stack_rule(PriceCap)
 def stack_max_price(stack: Fleet, settings: PriceCap) -> Iterator[str]:
-    """A stack's fleets and hand-written pools together stay within a list price."""
+    """A stack's fleets and hand-written pools together cost at most `maxUsdPerHour`."""
     return _over_price(stack, settings)
 
 

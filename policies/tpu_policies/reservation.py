@@ -58,13 +58,13 @@ def _entries(table: Mapping[str, T], ref: ReservationRef, project: str) -> list[
 
 class Required(Settings):
     above_chips: Chips | None = Field(
-        default=None, description="The largest slice that needs no reservation."
+        default=None, description="The chips of the largest slice that needs no reservation."
     )
 
 
 @set_rule(Required)
 def reservation_required(pools: Pools, settings: Required) -> Iterator[str]:
-    """Slices above a size run only on reservations, fall-backs included."""
+    """A slice of more than `aboveChips` chips uses only reservations, fall-backs included."""
     most = settings.above_chips
     if most is None:
         return
@@ -79,7 +79,10 @@ def reservation_required(pools: Pools, settings: Required) -> Iterator[str]:
 
 class Allowed(Settings):
     reservations: Annotated[tuple[str, ...], Reads(words(reservation_name)), AS_STRINGS] | None = (
-        Field(default=None, description="The reservations, or blocks, that may be used.")
+        Field(
+            default=None,
+            description="The reservations that may be used. A listed block allows only itself.",
+        )
     )
     projects: Annotated[tuple[str, ...], Reads(words(project_id)), AS_STRINGS] | None = Field(
         default=None, description="The projects whose reservations may be used."
@@ -88,7 +91,7 @@ class Allowed(Settings):
 
 @set_rule(Allowed)
 def reservation_allowed(pools: Pools, settings: Allowed) -> Iterator[str]:
-    """Only the listed reservations, of the listed projects, are used."""
+    """Each reservation in use is listed, and so is its owner."""
     names, projects = settings.reservations, settings.projects
     if names is None and projects is None:
         return
@@ -112,6 +115,8 @@ def reservation_allowed(pools: Pools, settings: Allowed) -> Iterator[str]:
 
 
 class Holds(Spec):
+    """What a policy file states about one reservation."""
+
     zone: Annotated[str, Reads(read_zone)] | None = None
     generation: Annotated[str, Reads(generation_name)] | None = None
 
@@ -119,12 +124,14 @@ class Holds(Spec):
 class Matches(Settings):
     reservations: Annotated[
         Mapping[str, Holds], Reads(by_reservation(Holds.parse)), object_of({"type": "object"})
-    ] = Field(default={}, description="Each reservation's zone and generation.")
+    ] = Field(
+        default={}, description="What each reservation holds, as `{NAME: {zone, generation}}`."
+    )
 
 
 @fleet_rule(Matches)
 def reservation_matches_set(fleet: Fleet, settings: Matches) -> Iterator[str]:
-    """A reservation is in the zone, and of the generation, of every set that uses it."""
+    """Sets use a reservation in its zone and generation, and never share one across generations."""
     first_users: dict[str | None, Pools] = {}
     for pools, offer, ref in _reserved(fleet):
         first = first_users.setdefault(offer.budget, pools)
@@ -166,13 +173,13 @@ def _chips_on(fleet: Fleet, budget: str) -> list[tuple[Pools, int]]:
 
 class Budgets(Settings):
     chips: Annotated[Mapping[str, int], Reads(by_reservation(read_chips)), object_of(COUNT)] = (
-        Field(default={}, description="By reservation, the most chips that a fleet may use.")
+        Field(default={}, description="The most chips that a fleet may use, as `{NAME: CHIPS}`.")
     )
 
 
 @fleet_rule(Budgets)
 def reservation_budget(fleet: Fleet, settings: Budgets) -> Iterator[str]:
-    """The sets' minimums fit each reservation's budget, and the fleet cannot outgrow its share."""
+    """The sets' minimums fit this budget and the stack's own. The fleet cannot outgrow this one."""
     budgets: dict[str, tuple[ReservationRef, int]] = {}
     for pools, offer, ref in _reserved(fleet):
         share = min(_entries(settings.chips, ref, pools.project), default=None)
@@ -219,7 +226,10 @@ def _needs(pools: Pools, group: tuple[str, ...]) -> int:
 
 @fleet_rule(Settings, "advisory")
 def reservation_idle(fleet: Fleet, _: Settings) -> Iterator[str]:
-    """Reserved chips do not sit idle while slices that would fit them are paid for again."""
+    """No set runs on spot or on demand while its slices would fit an idle reservation.
+
+    Needs the stack to give `chips`. An elastic set counts at its maximum, others at their minimum.
+    """
     budgeted = {each[1].budget: each for each in _reserved(fleet) if each[1].chips}
     if not budgeted:
         return

@@ -20,18 +20,18 @@ class Allowed(Settings):
 
 @set_rule(Allowed)
 def spot_allowed(pools: Pools, settings: Allowed) -> Iterator[str]:
-    """Spot capacity is used only where the environment allows it."""
+    """No set uses spot, unless it is allowed."""
     if not settings.allowed and "spot" in pools.kinds:
         yield f"can run on spot, which is not allowed here; {_WAY_OUT}"
 
 
 class MaxSlice(Settings):
-    max_chips: Chips | None = Field(default=None, description="The largest slice on spot.")
+    max_chips: Chips | None = Field(default=None, description="The most chips in a slice on spot.")
 
 
 @set_rule(MaxSlice)
 def spot_max_slice(pools: Pools, settings: MaxSlice) -> Iterator[str]:
-    """Spot slices are small, as losing one host stops the whole slice."""
+    """No slice of more than `maxChips` can run on spot, where losing one host stops it all."""
     most = settings.max_chips
     if most is not None and "spot" in pools.kinds and pools.shape.chips > most:
         yield (
@@ -41,12 +41,17 @@ def spot_max_slice(pools: Pools, settings: MaxSlice) -> Iterator[str]:
 
 
 class MaxShare(Settings):
-    max_percent: Percent = Field(default=100, description="Spot's largest share of the chips.")
+    max_percent: Percent = Field(
+        default=100, description="Spot's largest share of a fleet's chips."
+    )
 
 
 @fleet_rule(MaxShare)
 def spot_max_share(fleet: Fleet, settings: MaxShare) -> Iterator[str]:
-    """Spot stays within a share of the chips, with spot at its most and the rest at its least."""
+    """Spot is at most `maxPercent` of a fleet's chips.
+
+    Spot counts at its most and the rest at its least, so with minimums of 0 any spot is all.
+    """
     if settings.max_percent == 100 or not any("spot" in pools.kinds for pools in fleet.members):
         return
     parts, others = [], 0
@@ -71,7 +76,7 @@ class MaxPriority(Settings):
 
 @set_rule(MaxPriority)
 def spot_max_priority(pools: Pools, settings: MaxPriority) -> Iterator[str]:
-    """Sets above a priority stay off spot."""
+    """No set with a priority above `maxPriority` can run on spot."""
     most = settings.max_priority
     if most is not None and pools.priority > most and "spot" in pools.kinds:
         yield (
@@ -82,7 +87,7 @@ def spot_max_priority(pools: Pools, settings: MaxPriority) -> Iterator[str]:
 
 @set_rule(Settings)
 def spot_not_for_jobs(pools: Pools, _: Settings) -> Iterator[str]:
-    """A set that is bound to a job stays off spot, as its replicas can use no other pools."""
+    """No set with `job` can run on spot, as its replicas can use no other pools."""
     if pools.job and "spot" in pools.kinds:
         yield f"is bound to the job {pools.job} and can run on spot; remove job, or {_WAY_OUT}"
 

@@ -25,7 +25,7 @@ from tpu_pools.spec.values import map_of, segment
 
 @set_rule(Settings)
 def topology_valid(pools: Pools, _: Settings) -> Iterator[str]:
-    """A pool's topology suits its machine type and its number of nodes."""
+    """A pool's topology, machine type, node count and zones agree."""
     # Reading a shape refuses one that cannot be built. A set's node count follows from it.
     shape = pools.shape
     if not isinstance(pools, HandWrittenPool):
@@ -41,7 +41,7 @@ def topology_valid(pools: Pools, _: Settings) -> Iterator[str]:
 
 class Generations(Settings):
     generations: Annotated[tuple[str, ...], Reads(words(generation_name)), AS_STRINGS] | None = (
-        Field(default=None, description="The generations that may be used, such as v6e.")
+        Field(default=None, description="The generations that may be used, such as `v6e`.")
     )
 
 
@@ -59,7 +59,9 @@ def _shape_name(value: str) -> str:
 
 class Shapes(Settings):
     shapes: Annotated[tuple[str, ...], Reads(words(_shape_name)), AS_STRINGS] | None = Field(
-        default=None, description="The slices that may be used, such as v6e-16 or v5p-4x4x8."
+        default=None,
+        description="The shapes that may be used, as `v5p-128` (its usual topology) or"
+        " `v5p-4x4x8`.",
     )
 
 
@@ -84,7 +86,7 @@ class Zones(Settings):
 
 @set_rule(Zones)
 def topology_allowed_zones(pools: Pools, settings: Zones) -> Iterator[str]:
-    """Pools go only in the listed zones."""
+    """Every capacity entry's zone is listed."""
     if settings.zones is None:
         return
     for zone in pools.zones:
@@ -93,12 +95,12 @@ def topology_allowed_zones(pools: Pools, settings: Zones) -> Iterator[str]:
 
 
 class MaxSlice(Settings):
-    max_chips: Chips | None = Field(default=None, description="The largest slice.")
+    max_chips: Chips | None = Field(default=None, description="The most chips in a slice.")
 
 
 @set_rule(MaxSlice)
 def topology_max_slice(pools: Pools, settings: MaxSlice) -> Iterator[str]:
-    """No slice is larger than a limit."""
+    """No slice has more than `maxChips` chips."""
     if settings.max_chips is not None and pools.shape.chips > settings.max_chips:
         yield (
             f"a {pools.shape.name} slice has {pools.shape.chips:,} chips, and the most is"
@@ -108,7 +110,7 @@ def topology_max_slice(pools: Pools, settings: MaxSlice) -> Iterator[str]:
 
 @set_rule(Settings)
 def topology_workload_policy(pools: Pools, _: Settings) -> Iterator[str]:
-    """A multi-host tpu7x slice names a workload policy, without which GKE fails it late."""
+    """A multi-host tpu7x pool names a workload policy, or GKE fails it late. A set always does."""
     needs_one = GENERATIONS[pools.generation].needs_workload_policy
     if needs_one and not pools.has_workload_policy and pools.shape.multi_host:
         yield (
@@ -119,7 +121,7 @@ def topology_workload_policy(pools: Pools, _: Settings) -> Iterator[str]:
 
 @set_rule(Settings)
 def topology_job_in_one_zone(pools: Pools, _: Settings) -> Iterator[str]:
-    """A set that is bound to a job stays in one zone, fall-backs included."""
+    """All capacity entries of a set with `job` are in one zone."""
     if pools.job and len({offer.zone for offer in pools.offers}) > 1:
         zones = list(pools.zones)
         yield (
@@ -130,7 +132,7 @@ def topology_job_in_one_zone(pools: Pools, _: Settings) -> Iterator[str]:
 
 @set_rule(Settings)
 def topology_ici_resiliency(pools: Pools, _: Settings) -> Iterator[str]:
-    """ICI resiliency is turned on only for shapes that have it."""
+    """ICI resiliency is on only for v4, v5p and tpu7x slices of 64 chips or more."""
     if pools.ici_resiliency and not pools.shape.has_ici_resiliency:
         able = listed(name for name, each in GENERATIONS.items() if each.ici_resiliency)
         yield (
@@ -144,12 +146,15 @@ class MoreZones(Settings):
         Mapping[str, tuple[str, ...]],
         Reads(map_of(generation_name, words(read_zone))),
         object_of(STRINGS),
-    ] = Field(default={}, description="By generation, zones beyond those that Google documents.")
+    ] = Field(
+        default={},
+        description="Zones beyond those that Google documents, as `{GENERATION: [ZONE]}`.",
+    )
 
 
 @set_rule(MoreZones, "advisory")
 def topology_known_zone(pools: Pools, settings: MoreZones) -> Iterator[str]:
-    """A pool's zone is known to offer its generation."""
+    """A pool's zone is documented for its generation, or listed here."""
     generation = pools.generation
     offering = (*GENERATIONS[generation].zones, *settings.zones.get(generation, ()))
     for zone in pools.zones:

@@ -71,14 +71,19 @@ class Reservation(Spec):
     """A reservation under a short alias, with this fleet's share of it."""
 
     name: Annotated[str, Reads(_ref), AS_STRING] = Field(
-        description="The reservation's name, or a longer reference to it or one of its blocks."
+        description="The reservation's name, or a reference to it or to one of its blocks."
     )
     project: Annotated[str, Reads(project_id), AS_STRING] | None = Field(
-        default=None, description="The project that owns it, if not the cluster's."
+        default=None, description="The reservation's owner, if not the cluster's project."
     )
-    zone: Zone | None = Field(default=None, description="Its zone, which sets then need not give.")
+    zone: Zone | None = Field(
+        default=None,
+        description="The reservation's zone. A set that uses it in another is refused.",
+    )
     chips: Annotated[int, Range(0, 10**7)] | None = Field(
-        default=None, description="The chips that this fleet may use. Required if it is shared."
+        default=None,
+        description="The budget: chips that this fleet may use. Unset, read from Compute."
+        " Required for another project's reservation.",
     )
 
     def ref(self, cluster_project: str) -> ReservationRef:
@@ -104,18 +109,25 @@ class Capacity(Spec):
     }
 
     reservation: Annotated[str, Reads(_alias_or_ref), AS_STRING] | None = Field(
-        default=None, description="An alias from reservations, or a reference to a reservation."
+        default=None, description="An alias from `reservations`, or a reference to a reservation."
     )
     type: Annotated[
         CapacityType, Reads(capacity_type), WithJsonSchema({"enum": list(CAPACITY_TYPES)})
-    ] = Field(default="reservation", description="The kind of capacity.")
-    zone: Zone | None = Field(default=None, description="The zone, if not the set's.")
+    ] = Field(
+        default="reservation",
+        description="`on-demand`, `spot` or `flex-start`. Leave it out beside `reservation`.",
+    )
+    zone: Zone | None = Field(default=None, description="This entry's zone, if not the set's.")
     max: PoolCount | None = Field(default=None, description="The most pools on this entry.")
     max_wait: PositiveDuration = Field(
-        default=_MAX_WAIT, description="How long a pool may go without its nodes while work waits."
+        default=_MAX_WAIT,
+        description="How long a pool may lack its nodes while work waits. Then `status` warns,"
+        " and it counts as a stockout if there is another entry.",
     )
     any_reservation: Flag = Field(
-        default=False, description="Send no NO_RESERVATION, so pools may use an open reservation."
+        default=False,
+        description="For `on-demand`: omits `NO_RESERVATION`, should GKE refuse it. New pools may"
+        " then use any open reservation, outside every budget.",
     )
 
     @classmethod

@@ -78,26 +78,31 @@ class Cluster(Spec):
     positional = ("project", "location", "name")
 
     project: Annotated[str, Reads(or_deferred(project_id)), AS_STRING] = Field(
-        description="The cluster's project ID."
+        description="The project ID."
     )
     location: Annotated[str, Reads(or_deferred(_location)), AS_STRING] = Field(
-        description="The cluster's region, or its zone if it is zonal."
+        description="The region, or the zone of a zonal cluster."
     )
     name: Annotated[str, Reads(or_deferred(dns_name("a cluster name", 40))), AS_STRING] = Field(
         description="The cluster's name."
     )
     control_plane: Annotated[str, Reads(or_deferred(read_control_plane)), AS_CONTROL_PLANE] = Field(
-        default="auto", description="Which of the cluster's Kubernetes addresses to use."
+        default="auto",
+        description="Which Kubernetes address to use: `auto`, `dns`, `private` or `public`.",
     )
     kubeconfig: _Setting | None = Field(
-        default=None, repr=False, description="A kubeconfig to reach Kubernetes with instead."
+        default=None,
+        repr=False,
+        description="A kubeconfig to use instead of that address. `KUBECONFIG` is never read.",
     )
     context: _Setting | None = Field(default=None, description="The context in that kubeconfig.")
     gke_api_endpoint: _Endpoint | None = Field(
-        default=None, description="Another address for the GKE API: scheme, host and port."
+        default=None,
+        description="Another address for the GKE API: scheme, host and port. Plain HTTP only on"
+        " loopback.",
     )
     compute_api_endpoint: _Endpoint | None = Field(
-        default=None, description="Another address for the Compute API: scheme, host and port."
+        default=None, description="Another address for the Compute API, in the same form."
     )
 
     if TYPE_CHECKING:

@@ -25,20 +25,23 @@ class Limits(Spec):
     """How hard a round may press GKE, and how long it waits for things."""
 
     operations: Annotated[int, Range(1, 10_000)] = Field(
-        default=100, description="GKE operations in flight at once."
+        default=100, description="The most GKE operations in flight at once."
     )
     writes_per_minute: Annotated[int, Range(1, 10**6)] = Field(
         default=600, description="The most GKE writes in a minute."
     )
     poll: PositiveDuration = Field(default=1.0, description="The shortest pause between rounds.")
     settle: Duration = Field(
-        default=5.0, description="The wait between tainting a pool and the last look for pods."
+        default=5.0,
+        description="The wait between tainting a pool and the last check for pods. A dip is three"
+        " times this.",
     )
     request_timeout: PositiveDuration = Field(
-        default=20.0, description="The deadline of one request."
+        default=20.0, description="The deadline of one HTTP request."
     )
     lease_duration: PositiveDuration = Field(
-        default=60.0, description="How long a lease outlives its last renewal."
+        default=60.0,
+        description="How long a lease outlives its last renewal. `acquire` takes `2s` to `168h`.",
     )
     retry_after: PositiveDuration = Field(
         default=60.0, description="The first back-off after a stockout."
@@ -56,32 +59,46 @@ class FleetSpec(Spec):
     """Everything that a stack declares about its pools."""
 
     fleet: Annotated[str, Reads(names.fleet_name), AS_STRING] = Field(
-        description="The fleet's name, unique on its cluster."
+        description="A name of up to 53 characters, unique on the cluster."
     )
-    cluster: Cluster = Field(description="The GKE cluster: its project, location and name.")
+    cluster: Cluster = Field(
+        description="The GKE cluster, as `PROJECT/LOCATION/NAME` or a mapping."
+    )
     reservations: Annotated[
         dict[str, Reservation], ReadsNested(_named(alias_name, Reservation))
     ] = Field(default_factory=dict, description="Reservations by alias, with their budgets.")
     sets: Annotated[dict[str, PoolSet], ReadsNested(_named(names.set_name, PoolSet))] = Field(
-        default_factory=dict, description="The sets of pools, by name."
+        default_factory=dict,
+        description="Sets by name (up to 63 characters). At most 200, with 2,000 pools in all.",
     )
     teams: Annotated[dict[str, Team], ReadsNested(_named(team_name, Team))] = Field(
-        default_factory=dict, description="The teams that share the fleet, with their quotas."
+        default_factory=dict, description="Teams by name, with their quotas and members."
     )
     default_service_account: Account | None = Field(
-        default=None, description="The service account of new pools whose set names none."
+        default=None,
+        description="The service account of new pools whose set names none. Changing it replaces"
+        " no pool.",
     )
     provisioning_requests: Flag = Field(
-        default=False, description="Serve ProvisioningRequests of the class tpu-pools-FLEET."
+        default=False,
+        description="Whether rounds serve ProvisioningRequests of the class `tpu-pools-FLEET`, as"
+        " Kueue makes them.",
     )
-    wait: Flag = Field(default=True, description="Whether `up` waits for its batch.")
+    wait: Flag = Field(
+        default=True,
+        description="Whether `up` waits until the pools have been created and deleted.",
+    )
     wait_for_capacity: Flag = Field(
-        default=False, description="Keep trying through stockouts and full reservations."
+        default=False,
+        description="Whether `up` keeps trying through stockouts, exhausted quotas and full"
+        " reservations.",
     )
     timeout: PositiveDuration = Field(default=2700.0, description="How long `up` waits.")
     limits: Limits = Field(default_factory=Limits, description="Rate limits and timings.")
     prices: Annotated[dict[str, dict[str, float]], Reads(read_prices)] = Field(
-        default_factory=dict, description="USD per chip-hour, by generation and kind of capacity."
+        default_factory=dict,
+        description="Overrides of list prices, in USD per chip-hour, by generation and kind of"
+        " capacity.",
     )
 
     @property

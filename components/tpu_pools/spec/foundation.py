@@ -26,11 +26,13 @@ class Part(Spec):
 class NewCluster(Part):
     """A TPU-ready GKE cluster, with the stack's `cluster` as its project, location and name."""
 
-    network: _Network | None = Field(default=None, description="Its VPC, if not `default`.")
-    subnetwork: _Network | None = Field(default=None, description="Its nodes' subnetwork.")
+    network: _Network | None = Field(
+        default=None, description="The cluster's VPC, if not `default`."
+    )
+    subnetwork: _Network | None = Field(default=None, description="The nodes' subnetwork.")
     release_channel: Annotated[
         str, Reads(one_of("a release channel", _CHANNELS)), WithJsonSchema({"enum": [*_CHANNELS]})
-    ] = Field(default="regular", description="GKE's release channel.")
+    ] = Field(default="regular", description="`rapid`, `regular`, `stable` or `extended`.")
     system_machine_type: Annotated[str, Reads(_machine_type), AS_STRING] = Field(
         default="e2-standard-8", description="The machine type of the system pool."
     )
@@ -50,7 +52,10 @@ class Kueue(Part):
     cluster_queue: ObjectName | None = Field(
         default=None, description="The name of a ClusterQueue to declare over the fleet."
     )
-    topology: Flag = Field(default=False, description="Turns on topology-aware scheduling.")
+    topology: Flag = Field(
+        default=False,
+        description="Turns on topology-aware scheduling. Needs `provisioningRequests`.",
+    )
 
 
 class Autoscaler(Part):
@@ -59,9 +64,12 @@ class Autoscaler(Part):
     image: Annotated[str, Reads(_image), AS_STRING] = Field(
         description="The container image that has tpu-pools installed."
     )
-    replicas: Annotated[int, Range(0, 10)] = Field(default=2, description="How many to run.")
+    replicas: Annotated[int, Range(0, 10)] = Field(
+        default=2, description="How many replicas to run."
+    )
     control_plane: Annotated[str, Reads(read_control_plane), AS_CONTROL_PLANE] | None = Field(
-        default=None, description="The address that its pods use, if not the stack's."
+        default=None,
+        description="The Kubernetes address that the autoscaler uses, if not the stack's.",
     )
 
 
@@ -81,16 +89,19 @@ class FoundationSpec(Spec):
         default=None, description="A TPU-ready GKE cluster with a system pool."
     )
     node_service_account: Annotated[Part | None, _switched(Part)] = Field(
-        default=None, description="A service account for the nodes, with the least roles."
+        default=None,
+        description="A service account for the nodes, with the fewest roles that they need.",
     )
     workload_policies: Annotated[Part | None, _switched(Part)] = Field(
         default=None, description="A workload policy for each multi-host tpu7x topology."
     )
     namespace: Annotated[Part | None, _switched(Part)] = Field(
-        default=None, description="The fleet's Kubernetes namespace."
+        default=None, description="The fleet's two namespaces."
     )
     roles: Annotated[Roles | None, _switched(Roles)] = Field(
-        default=None, description="Kubernetes roles, and who is bound to each."
+        default=None,
+        description="Kubernetes roles and the admission policy. Each key lists `user:NAME`,"
+        " `group:NAME` or `serviceAccount:NAMESPACE/NAME`.",
     )
     kueue: Annotated[Kueue | None, _switched(Kueue)] = Field(
         default=None, description="Kueue's flavors, admission check and queue."

@@ -81,7 +81,8 @@ class Job(Spec):
     namespace: ObjectName = Field(default="default", description="The JobSet's namespace.")
     name: ObjectName = Field(description="The JobSet's name.")
     priority_label: _LabelValue | None = Field(
-        default=None, description="The label job-priority, if not the set's priority."
+        default=None,
+        description="The value of the label `job-priority`. Unset, the set's priority.",
     )
 
 
@@ -95,110 +96,157 @@ class PoolSet(Spec):
     }
 
     accelerator: Text | None = Field(
-        default=None, description="A slice (v5p-128, v6e-4x4), or a generation (v6e)."
+        default=None,
+        description="A slice, such as `v5p-128` or `v6e-4x4`, or a generation, such as `v6e`.",
     )
-    topology: Text | None = Field(default=None, description="The chips' layout, such as 4x4x8.")
-    machine_type: Text | None = Field(default=None, description="Such as ct6e-standard-8t.")
-    zone: Zone | None = Field(default=None, description="The pools' zone.")
+    topology: Text | None = Field(default=None, description="The chips' layout, such as `4x4x8`.")
+    machine_type: Text | None = Field(
+        default=None, description="The hosts' machine type, such as `ct6e-standard-8t`."
+    )
+    zone: Zone | None = Field(
+        default=None,
+        description="A zone of the cluster's region. Optional if the capacity entry, reservation"
+        " or cluster gives it.",
+    )
     capacity: Annotated[tuple[Capacity, ...], ReadsNested(_capacity)] = Field(
-        description="Give on-demand, spot, flex-start, {reservation: NAME}, or a list of these."
+        description="`on-demand`, `spot`, `flex-start`, `{reservation: NAME}`, or a list in order"
+        " of preference."
     )
     scaling: Annotated[ScalingPolicy, ReadsNested(parse_policy)] = Field(
-        description="Give the policy that sizes the set, such as {policy: fixed, size: 4}."
+        description="The policy that sizes the set, such as `{policy: fixed, size: 4}`."
     )
     slices_per_pool: Annotated[int, Range(1, MOST_SLICES_PER_POOL)] = Field(
-        default=1, description="How many single-host slices may share one GKE node pool."
+        default=1, description="How many single-host slices may share one pool, up to 1,000."
     )
     priority: Annotated[int, Range(-(10**9), 10**9)] = Field(
-        default=0, description="The higher set wins a shared reservation."
+        default=0, description="When sets share a reservation, the higher priority is served first."
     )
     preemption: Preemption | None = Field(
-        default=None, description="Lets more urgent work end the set's leases, after a notice."
+        default=None,
+        description="Lets more urgent work end the set's leases, after a notice. Unset, off.",
     )
     return_to_preferred: Flag = Field(
-        default=False, description="Move pools from a fall-back once a better entry has room."
+        default=False,
+        description="Moves pools back to a preferred capacity entry once it has room.",
     )
     ttl_after_finished: Duration = Field(
         default=300.0, description="How long a pool stays after its job ends."
     )
     max_ttl: Duration = Field(
         default_factory=lambda read: max(3600.0, read.get("ttl_after_finished", 0.0)),
-        description="The longest TTL that a job may ask for.",
+        description="The longest TTL that a job may ask for. Unset, `1h`, or `ttlAfterFinished`"
+        " if longer.",
     )
-    lease_only: Flag = Field(default=False, description="Keep out pods that have no lease.")
+    lease_only: Flag = Field(
+        default=False,
+        description="Taints the pools, so that only pods with a lease's tolerations land.",
+    )
     replace_unready_after: PositiveDuration = Field(
         default_factory=lambda read: _patience(entry.type for entry in read.get("capacity", ())),
-        description="A pool short of Ready hosts for this long is replaced: 10m on spot, else 90m.",
+        description="How long a pool may lack Ready hosts, outside GKE's repairs, before it is"
+        " replaced. Unset, `10m` on spot, else `90m`. Not for flex-start.",
     )
     max_unavailable: PoolCount = Field(
-        default=1, description="How many pools a roll or a repair may take down at once."
+        default=1,
+        description="How many running pools at once are replaced by deleting first. With 0 and no"
+        " `maxSurge`, none is.",
     )
     max_surge: PoolCount = Field(
-        default=0, description="How many new pools a roll may create before it deletes old ones."
+        default=0, description="How many pools a roll may create first, beyond the set's maximum."
     )
     drain_after: PositiveDuration | None = Field(
-        default=None, description="Evict pods from a pool that has been outdated for this long."
+        default=None,
+        description="How long an outdated pool waits before it evicts pods that have no lease."
+        " Unset, forever.",
     )
     deletion_policy: Annotated[
         DeletionPolicy,
         Reads(one_of("a deletion policy", _DELETION_POLICIES)),
         WithJsonSchema({"enum": list(_DELETION_POLICIES)}),
-    ] = Field(default="delete", description="What happens to the pools when the set is removed.")
-    job: Job | None = Field(default=None, description="Binds pool i to replica i of a JobSet.")
+    ] = Field(
+        default="delete",
+        description="When the set is removed: `delete`, `abandon` (keep the pools, without the"
+        " fleet's labels) or `prevent` (refuse).",
+    )
+    job: Job | None = Field(
+        default=None,
+        description="Binds pool i to replica i of a JobSet. Rules out `maxSurge` and"
+        " `returnToPreferred`.",
+    )
     adopt: Annotated[
         tuple[str, ...], Reads(list_of(dns_name("a pool name", 40))), one_or_more(STRING)
-    ] = Field(default=(), description="Existing pools to take into the set.")
+    ] = Field(default=(), description="Names of existing pools to take into the set.")
 
     labels: Annotated[dict[str, str], Reads(read_labels), _AS_LABELS] = Field(
-        default_factory=dict, description="Kubernetes labels for the nodes."
+        default_factory=dict,
+        description="Node labels, under 1,024 characters with the fleet's own. `tpu-pools/` and"
+        " system domains are reserved.",
     )
     taints: Annotated[
         tuple[Taint, ...], Reads(list_of(Taint.parse)), one_or_more({"type": ["string", "object"]})
-    ] = Field(default=(), description="Node taints, each key=value:Effect or a mapping.")
+    ] = Field(
+        default=(),
+        description="Node taints, each `key=value:Effect` or `{key, value, effect}`. GKE adds the"
+        " TPU taint itself.",
+    )
     resource_labels: Annotated[dict[str, str], Reads(read_resource_labels), _AS_LABELS] = Field(
-        default_factory=dict, description="Google Cloud labels, set when a pool is created."
+        default_factory=dict,
+        description="Google Cloud labels for new pools, beside `tpu-pools-fleet` and"
+        " `tpu-pools-set`.",
     )
     service_account: Account | None = Field(
-        default=None, description="The email address of the nodes' service account."
+        default=None, description="The nodes' service account, by email address. May be an Output."
     )
     oauth_scopes: Annotated[tuple[str, ...], Reads(list_of(_scope)), one_or_more(STRING)] | None = (
-        Field(default=None, description="The nodes' OAuth scopes, as URLs.")
+        Field(
+            default=None,
+            description="Scope URLs. Unset, `cloud-platform` if a service account is named, else"
+            " GKE's defaults, which cannot write to Cloud Storage.",
+        )
     )
     disk_type: Annotated[str, Reads(_disk_type), AS_STRING] | None = Field(
-        default=None, description="The boot disk's type."
+        default=None, description="The boot disk's type. Unset, tpu7x gets `hyperdisk-balanced`."
     )
     disk_size_gb: Annotated[int, Range(10, 65536)] | None = Field(
         default=None, description="The boot disk's size."
     )
     boot_disk_kms_key: Annotated[str, Reads(or_deferred(_kms_key)), AS_STRING] | None = Field(
-        default=None, description="The Cloud KMS key that encrypts the boot disk."
+        default=None, description="The boot disk's Cloud KMS key. May be an Output."
     )
     confidential_storage: Flag | None = Field(
         default=None, description="Confidential mode for the boot disk."
     )
     max_pods_per_node: Annotated[int, Range(8, 512)] | None = Field(
-        default=None, description="The most pods on a node, which sets its share of addresses."
+        default=None, description="The most pods on a node. Unset, 15."
     )
-    auto_repair: Flag | None = Field(default=None, description="GKE's node auto-repair.")
-    auto_upgrade: Flag | None = Field(default=None, description="GKE's node auto-upgrade.")
+    auto_repair: Flag | None = Field(
+        default=None, description="GKE's node auto-repair. Unset, on. Always off on flex-start."
+    )
+    auto_upgrade: Flag | None = Field(
+        default=None,
+        description="GKE's node auto-upgrade. Unset, a pool is kept from upgrades when created or"
+        " adopted, and not changed later.",
+    )
     workload_policy: (
         Annotated[str, Reads(or_deferred(dns_name("a workload policy's name", 63))), AS_STRING]
         | None
     ) = Field(
-        default=None, description="The Compute workload or placement policy of a multi-host set."
+        default=None,
+        description="A multi-host set's workload or compact placement policy, not"
+        " `PROVISION_ONLY`. Unset, tpu7x gets `tpu-pools-FLEET-TOPOLOGY`. May be an Output.",
     )
     location_hint: _LabelValue | None = Field(
-        default=None, description="The node label cloud.google.com/gke-location-hint."
+        default=None, description="The node label `cloud.google.com/gke-location-hint`."
     )
     ici_resiliency: Flag | None = Field(
-        default=None, description="The node label cloud.google.com/gke-tpu-ici-resiliency."
+        default=None, description="The node label `cloud.google.com/gke-tpu-ici-resiliency`."
     )
     smart_repair: Flag = Field(
-        default=False, description="The node label cloud.google.com/gke-tpu-auto-restart."
+        default=False, description="The node label `cloud.google.com/gke-tpu-auto-restart`."
     )
     node_pool: Annotated[
         dict[str, Any], ReadsNested(read_node_pool), WithJsonSchema({"type": "object"})
-    ] = Field(default_factory=dict, description="Raw GKE NodePool fields, merged last.")
+    ] = Field(default_factory=dict, description="Raw fields of GKE's `NodePool`, merged last.")
 
     if TYPE_CHECKING:
 

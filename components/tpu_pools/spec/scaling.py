@@ -61,10 +61,12 @@ class ScalingPolicy(Spec):
     follows_demand: ClassVar[bool] = False
 
     interval: Duration = Field(
-        default=60.0, description="How often a running job reconsiders its size."
+        default=60.0,
+        description="How often a running job reconsiders its size. A fixed job never does.",
     )
     schedule: Annotated[tuple[Window, ...], ReadsNested(_windows)] = Field(
-        default=(), description="Other bounds for some hours. The first window that is open wins."
+        default=(),
+        description="Up to 20 windows of the week with other bounds. The first that is open wins.",
     )
 
     @property

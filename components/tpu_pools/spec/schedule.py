@@ -78,19 +78,28 @@ class Window(Spec):
     }
 
     days: Annotated[tuple[str, ...], Reads(_days), one_or_more(STRING)] = Field(
-        default=_DAYS, description="The days on which it opens, such as mon-fri or sat-sun."
+        default=_DAYS,
+        description="The days on which the window opens, as in `mon-fri` or `[sat, sun]`. Unset,"
+        " every day.",
     )
-    start: _Time = Field(default="00:00", alias="from", description="When it opens.")
+    start: _Time = Field(default="00:00", alias="from", description="When the window opens.")
     end: _Time = Field(
-        default="24:00", alias="to", description="When it closes; if that is earlier, the next day."
+        default="24:00",
+        alias="to",
+        description="When the window closes: the next day, if before `from`. A time ending in"
+        " `:59` includes that minute.",
     )
     timezone: Annotated[str, Reads(_zone), AS_STRING] = Field(
-        default="UTC", description="Such as Europe/Paris."
+        default="UTC", description="An IANA name, such as `Europe/Paris`."
     )
-    min: PoolCount | None = Field(default=None, description="The policy's min meanwhile.")
-    max: PoolCount | None = Field(default=None, description="Its max.")
-    spare: PoolCount | None = Field(default=None, description="Its spare.")
-    size: PoolCount | None = Field(default=None, description="Its size.")
+    min: PoolCount | None = Field(default=None, description="The policy's `min` during the window.")
+    max: PoolCount | None = Field(default=None, description="The policy's `max` during the window.")
+    spare: PoolCount | None = Field(
+        default=None, description="The policy's `spare` during the window."
+    )
+    size: PoolCount | None = Field(
+        default=None, description="The policy's `size` during the window."
+    )
 
     if TYPE_CHECKING:
 

@@ -55,13 +55,24 @@ class Team(Spec):
     """A team's share of the fleet, in chips by generation."""
 
     namespaces: Annotated[tuple[str, ...], Reads(list_of(_namespace)), one_or_more(STRING)] = Field(
-        default=(), description="The namespaces whose pods are the team's."
+        default=(),
+        description="The namespaces whose pods are the team's. Each has one team. Quote one that"
+        " looks like a number or date.",
     )
     members: Subjects = Field(
-        default=(), description="Who may ask in its name. By default, anyone."
+        default=(),
+        description="The RBAC subjects that may ask in the team's name. Unset, anyone. Needs"
+        " `foundation.roles`.",
     )
-    guaranteed: _Chips = Field(default_factory=dict, description="Chips that it is served first.")
-    max: _Chips = Field(default_factory=dict, description="The most chips that it may have.")
+    guaranteed: _Chips = Field(
+        default_factory=dict,
+        description="Chips, by generation, for which the team is served first.",
+    )
+    max: _Chips = Field(
+        default_factory=dict,
+        description="The most chips that the team may have, by generation. One left out has no"
+        " cap.",
+    )
 
     if TYPE_CHECKING:
 
@@ -91,8 +102,12 @@ class Team(Spec):
 class Preemption(Spec):
     """The operator's standing order that a set's leases may be ended for more urgent work."""
 
-    grace: Duration = Field(default=300.0, description="From the notice to the end of the lease.")
-    min_runtime: Duration = Field(default=0.0, description="No younger lease is given notice.")
+    grace: Duration = Field(
+        default=300.0, description="The time from the notice to the end of the lease."
+    )
+    min_runtime: Duration = Field(
+        default=0.0, description="A lease younger than this gets no notice."
+    )
 
     if TYPE_CHECKING:
 

@@ -18,7 +18,9 @@ class StackConfig(FleetSpec):
     """Every key under `tpu-pools:`."""
 
     foundation: FoundationSpec = Field(
-        default_factory=FoundationSpec, description="Surrounding resources to declare too."
+        default_factory=FoundationSpec,
+        description="Resources to declare around the pools. Each part is off unless `true` or a"
+        " mapping.",
     )
 
 
