@@ -71,7 +71,10 @@ class Opening(Generic[Handle]):
 
 
 class AsyncFleetClient:
-    """Works from the record in the cluster, so it needs no stack, no checkout and no stack lock."""
+    """`FleetClient` for asyncio: the same calls as coroutines, with `aclose` for `close`.
+
+    Use `acquire`, `request` and `watch` with `await`, or in `async with`.
+    """
 
     def __init__(
         self,
@@ -88,7 +91,7 @@ class AsyncFleetClient:
 
     @classmethod
     def over(cls, provisioner: Provisioner) -> Self:
-        """A client on connections that exist already, such as a simulation's."""
+        """Make a client on existing connections, such as a simulation's."""
         client = cls.__new__(cls)
         client._connect(provisioner)
         return client
@@ -99,7 +102,7 @@ class AsyncFleetClient:
         self._context: ClientContext | None = None
 
     async def status(self) -> FleetStatus:
-        """The fleet as it is, and what a round would make of it. It only reads."""
+        """Read the fleet's sets, pools, reservations and warnings. Writes nothing."""
         snapshot, planned = await self._look()
         pools = (pool.view.pool for pool in planned.pools() if pool.view.pool)
         dates = await self.provisioner.cloud.gke.end_of_support(
@@ -108,7 +111,7 @@ class AsyncFleetClient:
         return status_of(replace(snapshot, end_of_support=dates), planned)
 
     async def why(self, name: str) -> Explanation:
-        """Why a pod or a job (`NAMESPACE/NAME`), a holder, a pool or a set is as it is."""
+        """Explain the state of a pod or job (`NAMESPACE/NAME`), a holder, a pool or a set."""
         if not isinstance(name, str) or not name:
             raise SpecError.at("name", f"{show(name)} is not a name; give one as text")
         return await explain(await self.provisioner.cloud.store(), *await self._look(), name)
@@ -116,13 +119,17 @@ class AsyncFleetClient:
     async def history(
         self, name: str | None = None, *, since: Duration | date | None = "24h"
     ) -> list[HistoryEvent]:
-        """What happened to a set, a pool, a holder or a team, or to all. The oldest comes first."""
+        """List the events of a set, pool, holder or team, or of the whole fleet, oldest first.
+
+        `since` is how long ago (`"12h"`, `"30d"`), a date or a `datetime`; `None` gives all that is
+        kept.
+        """
         name = name if name is None else arguments.name_of("name", name)
         start = None if since is None else arguments.since("since", since)
         return await history.history(self.provisioner.cloud, name, start)
 
     def watch(self, name: str | None = None) -> Opening[AsyncWatch]:
-        """Follow the history from now on."""
+        """Stream the history's events from now on. Use it in `with`, and iterate."""
 
         async def begin() -> AsyncWatch:
             chosen = name if name is None else arguments.name_of("name", name)
@@ -137,7 +144,11 @@ class AsyncFleetClient:
         until: date | str | None = None,
         by: By | Sequence[By] = "team",
     ) -> list[UsageRow]:
-        """Chip-hours and cost over days in UTC, both ends included. By default, this month."""
+        """Sum chip-hours and cost by one key or a list of keys, for this month by default.
+
+        `since` and `until` are days in UTC, both included. `since` may also be days ago, as in
+        `"30d"`.
+        """
         first, last = (
             arguments.days_ago(since) or arguments.day("since", since),
             arguments.day("until", until),
@@ -150,7 +161,11 @@ class AsyncFleetClient:
         return await history.usage(self.provisioner.cloud, first, last, [*dict.fromkeys(keys)])
 
     async def reconcile(self, *, wait: bool = True, timeout: Duration | None = None) -> FleetStatus:
-        """Run rounds: until the batch is done, or with `wait=False` until it has been sent."""
+        """Run rounds until every set is at its target, and return the fleet's status.
+
+        A shortfall raises `NodePoolCreationError` or `NodePoolDeletionError`. With `wait=False` the
+        call returns once the work is sent. `timeout` defaults to the fleet's.
+        """
         _, record = await self._open_patiently(arguments.switch("wait", wait), timeout)
         run = self._run(record, timeout)
         if not wait:
@@ -175,7 +190,12 @@ class AsyncFleetClient:
         owner: str | None = None,
         reason: str | None = None,
     ) -> int:
-        """Raise the set's pinned floor for `ttl`, and return how many pools are running."""
+        """Pin the set to at least `pools` for `ttl`, run rounds, and return how many pools run.
+
+        `pools` must be within the set's bounds, and `ttl=None` lasts until `unpin`. `owner` names
+        the pin for `unpin`, and `reason` goes in the history. A shortfall raises
+        `NodePoolCreationError`. `wait` and `timeout` are as for `reconcile`.
+        """
         run = await self._pin(set, Bound(pools, owner=owner), ttl, wait, timeout, reason)
         return await sizing.grow(run, set, pools, wait=wait)
 
@@ -190,12 +210,17 @@ class AsyncFleetClient:
         owner: str | None = None,
         reason: str | None = None,
     ) -> int:
-        """Lower the set's pinned ceiling, and return how many pools beyond it still exist."""
+        """Pin the set to at most `pools`, run rounds, and return how many more than that remain.
+
+        The pin lasts for `ttl`, or else until `unpin`. The call waits for a cooling pool but not
+        for a held one: it raises `NodePoolDeletionError`, which names the holder. The other
+        arguments are as for `create_pools_to`.
+        """
         run = await self._pin(set, Bound(pools, None, True, owner), ttl, wait, timeout, reason)
         return await sizing.shrink(run, set, pools, wait=wait)
 
     async def unpin(self, set: str, *, owner: str | None = None) -> None:
-        """Remove one owner's pins, or all, from the next round on."""
+        """Remove one owner's pins from the set, or all of them, from the next round on."""
         arguments.owner(owner)
         store, record = await self._open()
         record.live_set(arguments.name_of("set", set))
@@ -213,7 +238,11 @@ class AsyncFleetClient:
         ttl: Duration | None = None,
         only: Literal["creates", "deletes"] | None = None,
     ) -> Freeze:
-        """Stop every process from writing to GKE for a set, or for the fleet. Leases go on."""
+        """Stop all writes to GKE, or `only` creates or deletes, for a set or the whole fleet.
+
+        The freeze binds every process, and lasts for `ttl` or until `thaw`. Leases go on. The call
+        returns once nothing that was sent earlier can still reach GKE.
+        """
         arguments.reason(reason)
         if only not in (None, Write.CREATES, Write.DELETES):
             raise SpecError.at("only", f"{show(only)} cannot be used; give creates or deletes")
@@ -229,7 +258,7 @@ class AsyncFleetClient:
         return new
 
     async def thaw(self, set: str | None = None) -> list[Freeze]:
-        """Lift a set's own freezes, or all. Returns those that are still in force."""
+        """Lift a set's own freezes, or all freezes, and return those that remain."""
         store = await self.provisioner.cloud.store()
         before = (await store.writer()).freezes
         if set is None or all(it.set != set for it in before):
@@ -249,7 +278,12 @@ class AsyncFleetClient:
         team: str | None = None,
         duration: Duration = LIFETIME,
     ) -> Opening[AsyncRequest]:
-        """Ask for slices until cancelled, or until `duration` after this process has died."""
+        """Ask for slices as demand, without holding any, until the request is cancelled.
+
+        `scaling` says how many slices the job could use. The request is renewed in the background,
+        and outlives its last renewal by `duration`. The other arguments, and the need for an
+        autoscaler, are as for `acquire`.
+        """
 
         async def send() -> AsyncRequest:
             policy = parse_policy(scaling)
@@ -281,10 +315,29 @@ class AsyncFleetClient:
         ttl: Duration | None = None,
         duration: Duration | None = None,
     ) -> Opening[AsyncLease]:
-        """Lease `slices` ready pools in one zone, all or none, or re-attach to the holder's own.
+        """Lease `slices` ready slices in one zone, all or none, or re-attach to the holder's lease.
 
-        The pools stay for `ttl` after the lease ends, and the lease outlives its last renewal by
-        `duration`. Raises `LeaseTimeout` or `LeaseCancelled`.
+        - `holder` is the job's name. The set and the holder together identify the lease.
+        - `slices` may not exceed the set's maximum, or the team's.
+        - `priority` is the place in the line: higher is served first, then older.
+        - `team` is whose quota the lease uses.
+        - `timeout` is when to raise `LeaseTimeout`. `0` tries once, and `None` waits for ever.
+        - `ttl` is how long the pools stay after the lease ends. The default is the set's
+          `ttlAfterFinished`.
+        - `duration` is how long the lease outlives its last renewal, from `2s` to `168h`. The
+          default is `limits.leaseDuration`.
+
+        A waiter holds no pool, so gangs cannot deadlock. It waits through an outage of Kubernetes,
+        within `timeout`. `LeaseCancelled` is raised if the set is removed, if an operator cancels
+        the wait, or if a pool that was being created for it is marked for deletion.
+
+        The call creates no pools: the set grows only while something runs rounds, such as
+        `tpu-pools autoscale`. A caller with only the job role also needs an autoscaler to answer
+        it.
+
+        A restarted job re-attaches by passing the same set and holder, as the same Kubernetes user.
+        Even after the lease has expired it gets the same pools, unless somebody else has had them
+        since.
         """
 
         async def win() -> AsyncLease:
@@ -310,7 +363,7 @@ class AsyncFleetClient:
         return Opening(win())
 
     async def leases(self, set: str | None = None) -> list[LeaseStatus]:
-        """Who holds which pools, at what priority and since when. It needs only Kubernetes."""
+        """List who holds which pools, in one set or in all. Reads only Kubernetes."""
         seen = await self.provisioner.observer.of_kubernetes(with_pods=False)
         if seen.record is None:
             raise no_fleet(self.fleet)
@@ -318,10 +371,7 @@ class AsyncFleetClient:
         return [it for it in lease_statuses(as_a_round_would_see(seen)) if set in (None, it.set)]
 
     async def release(self, set: str, *, holder: str, reason: str | None = None) -> list[str]:
-        """End a holder's lease, and its wait, from outside. Returns its pools.
-
-        Its pods go on holding them.
-        """
+        """End any holder's lease and wait, and return its pools. Its pods still hold them."""
         arguments.optional_reason(reason)
         await self.cancel(set, holder=holder)
         store, record = await self._open()
@@ -331,14 +381,17 @@ class AsyncFleetClient:
         return pools
 
     async def cancel(self, set: str, *, holder: str) -> bool:
-        """End a holder's wait and request, even if its process is dead. False if it had none."""
+        """End a holder's wait or request, but not its lease, and return whether it had one.
+
+        The holder's process need not be alive.
+        """
         arguments.holder(holder)
         store, record = await self._open()
         arguments.known_set(set, record)
         return await self._run(record, None).patiently(lambda: orders.end_wait(store, set, holder))
 
     async def drain(self, pool: str, *, undo: bool = False, reason: str | None = None) -> None:
-        """Let no new work land on a pool. Whatever is on it stays."""
+        """Close a pool to new work, or reopen it with `undo`. What runs on it stays."""
         drained = not arguments.switch("undo", undo)
         arguments.name_of("pool", pool)
         arguments.optional_reason(reason)
@@ -356,7 +409,10 @@ class AsyncFleetClient:
         timeout: Duration | None = None,
         reason: str | None = None,
     ) -> FleetStatus:
-        """Delete a pool once it is free, so that its set gets a new one. `force` evicts its job."""
+        """Delete a pool once it is free, or at once with `force`, so that its set gets a new one.
+
+        `force` evicts the pool's job. `wait`, `timeout` and the result are as for `reconcile`.
+        """
         arguments.switch("force", force)
         arguments.name_of("pool", pool)
         arguments.optional_reason(reason)
@@ -368,6 +424,7 @@ class AsyncFleetClient:
         return await self.reconcile(wait=wait, timeout=timeout)
 
     async def aclose(self) -> None:
+        """Stop renewing and disconnect. Open leases and requests then expire."""
         if self._context:
             await self._context.aclose()
         await self.provisioner.cloud.aclose()

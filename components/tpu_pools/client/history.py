@@ -91,7 +91,7 @@ async def _current(cloud: Cloud, archive: Archive) -> tuple[Ledger, Record | Non
 
 
 class AsyncWatch:
-    """Made by `AsyncFleetClient.watch`. It gives each event from then on, and outlasts outages."""
+    """`Watch` for asyncio: the history's events as they happen, through outages."""
 
     def __init__(self, store: FleetStore, record: Record, name: str | None) -> None:
         self._store, self._archive, self._record, self._name = store, Archive(store), record, name
@@ -131,6 +131,7 @@ class AsyncWatch:
         return self._ready.popleft()
 
     async def close(self) -> None:
+        """Stop watching, which ends the iteration."""
         self._is_open = False
         self._stack.close()
         self._changes.notify()

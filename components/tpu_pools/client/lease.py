@@ -34,14 +34,13 @@ _ENDED = Loss(LossKind.LOST, words(reasons.HoldEnded()))
 
 
 class AsyncLease:
-    """Made by `AsyncFleetClient.acquire`. Any thread may read its properties."""
+    """`Lease` for asyncio: a holder's slices. Any thread may read its properties."""
 
     def __init__(self, context: ClientContext, spec: PoolSet, draft: AskLease) -> None:
-        self.set, self.holder = draft.set, draft.holder
         self._store, self._spec, self._duration = context.store, spec, draft.duration
         self._clock = asyncio.get_running_loop().time
         self._handle = AskHandle(context, draft, self._hear)
-        self._hosts = NodeWatch(context, self.set, self._hear_of_hosts)
+        self._hosts = NodeWatch(context, draft.set, self._hear_of_hosts)
         # These are replaced, never changed, so that other threads see them whole.
         self._slices: Mapping[str, HeldSlice] = {}
         self._lost: Mapping[str, Loss] = {}
@@ -50,31 +49,45 @@ class AsyncLease:
         self._has_ended = False
 
     @property
+    def set(self) -> str:
+        """The set that the slices belong to."""
+        return self._handle.ask.set
+
+    @property
+    def holder(self) -> str:
+        """The name under which the lease was acquired."""
+        return self._handle.ask.holder
+
+    @property
     def slices(self) -> list[str]:
-        """Their pools' names, or under `slicesPerPool`, their nodes'."""
+        """The names of the slices held: their pools', or in shared pools their nodes'."""
         return sorted(self._slices, key=by_number)
 
     @property
     def pools(self) -> list[str]:
-        """The GKE pools that its slices are in."""
+        """The names of the GKE pools that the slices are in."""
         return sorted({it.parent or name for name, it in self._slices.items()}, key=by_number)
 
     @property
     def node_affinity(self) -> dict[str, Any]:
-        """For a pod's `spec.affinity.nodeAffinity`: these pools and no others."""
+        """For a pod's `spec.affinity.nodeAffinity`: the lease's slices and no others."""
         return self._selectors().affinity()
 
     @property
     def node_selector(self) -> dict[str, str]:
-        """For a pod's `spec.nodeSelector`: the set, its shape and the holder's fence.
+        """For a pod's `spec.nodeSelector`: the set, its accelerator and topology, and the fence.
 
-        On flex-start it names the pool instead, so a gang's pods there need `node_affinity` too.
+        On flex-start it names the pool instead of the fence, so a lease of several pools needs
+        `node_affinity`.
         """
         return self._selectors().selector()
 
     @property
     def tolerations(self) -> list[dict[str, str]]:
-        """For a pod's `spec.tolerations`: the TPU taint, the set's own, and the holder's fence."""
+        """For a pod's `spec.tolerations`. Without them the job's pods cannot pass the fence.
+
+        They cover the TPU taint, the set's own taints and the holder's fence.
+        """
         taints = (*set_taints(self.set, self._spec), Taint(HOLDER_LABEL, fence_id(self.holder)))
         own = (
             {"key": taint.key, "operator": "Equal", "value": taint.value, "effect": taint.effect}
@@ -84,45 +97,48 @@ class AsyncLease:
 
     @property
     def lost(self) -> bool:
-        """Whether a read has shown that a pool is no longer this holder's."""
+        """Whether a round has answered that a pool is no longer this holder's. Stop using it."""
         return bool(self._lost)
 
     @property
     def unconfirmed(self) -> bool:
-        """Whether renewals do not get through. The pools are this holder's until it hears more."""
+        """Whether renewals fail, as in an outage. That is no `trouble`: the job should run on."""
         is_stale = self._handle.trouble is not None or self._clock() >= self._handle.valid_until
         return bool(self._slices) and is_stale
 
     @property
     def hosts_lost(self) -> bool:
-        """Whether Google has taken away a host, and so the pods on it, since the pool was won."""
+        """Whether a host has gone, with its pods, since its pool was granted, even if it is back.
+
+        It is never true on flex-start, whose hosts come and go with the pods.
+        """
         return bool(self._hosts.lost)
 
     @property
     def draining(self) -> bool:
-        """Whether a pool is wanted back. It stays this holder's until it is released."""
+        """Whether a pool is drained or marked for deletion. It stays until it is released."""
         return any(each.draining for each in self._slices.values())
 
     @property
     def preempted(self) -> bool:
-        """Whether a pool has lost hosts, to spot preemption, a repair or maintenance."""
+        """Whether Google has taken some of a pool's hosts, or has the pool under maintenance."""
         return bool(self._hosts.short)
 
     @property
     def reclaimed(self) -> bool:
-        """Whether a pool has been given notice for more urgent work, or has been lost to it."""
+        """Whether more urgent work is preempting a pool, or has taken it."""
         return self.deadline is not None or any(
             it.way == LossKind.RECLAIMED for it in self._lost.values()
         )
 
     @property
     def deadline(self) -> float | None:
-        """When the first notice runs out, in seconds since 1970."""
+        """When preemption takes the first pool, in seconds since 1970; `None` without a notice."""
         return min(filter(None, (each.deadline for each in self._slices.values())), default=None)
 
     @property
     def trouble(self) -> dict[str, str]:
-        """Why the lease is lost, draining, preempted or shared with a stranger, by pool."""
+        """By slice, why it is lost, draining, preempted or reclaimed, or has a foreign pod."""
         told = {pool: each.trouble for pool, each in self._slices.items() if each.trouble}
         return told | self._hosts.short | {pool: loss.why for pool, loss in self._lost.items()}
 
@@ -134,9 +150,10 @@ class AsyncLease:
         return self.trouble
 
     async def resize(self, slices: int, timeout: Duration | None = "45m") -> None:
-        """Grow by a whole gang or not at all, or shrink: troubled pools go first, then empty ones.
+        """Grow by all the missing slices or none, or shrink, troubled slices first and then empty.
 
-        A pool that is lost meanwhile is made up for, or else stays in `trouble`.
+        A slice that is lost during the wait is made up for, or else stays in `trouble`. `timeout`
+        and the errors are as for `acquire`. A lease that has ended raises `LeaseLost`.
         """
         seconds = arguments.optional_duration("timeout", timeout)
         if self._has_ended:
@@ -157,9 +174,9 @@ class AsyncLease:
             self._lost = {}
 
     async def release(self, pools: str | Iterable[str] | None = None) -> None:
-        """Give these slices or pools back, or all of them and end the lease. Their TTL starts now.
+        """Give back the named slices or pools, or all of them, and start their TTL.
 
-        If it fails, it can be called again.
+        With no argument it ends the lease. If it fails, call it again.
         """
         if pools is None:
             self._has_ended = True
@@ -173,7 +190,7 @@ class AsyncLease:
         return await self._give_up(chosen)
 
     async def detach(self) -> None:
-        """Stop renewing but do not release, so that `acquire` can re-attach until it expires."""
+        """Stop renewing without releasing, so that `acquire` can re-attach after a restart."""
         self._has_ended = True
         self._hosts.stop()
         await self._handle.stop()

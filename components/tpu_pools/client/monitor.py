@@ -27,13 +27,16 @@ from tpu_pools.report.status import FleetStatus, SetStatus, status_of
 _UNHEALTHY_AFTER = 5 * RESYNC
 _WAIT_BUCKETS = (1, 5, 15, 60, 180, 300, 600, 1200, 1800, 3600, 7200)
 _SET_GAUGES: dict[str, tuple[str, Callable[[SetStatus], float]]] = {
-    "target_pools": ("The pools that a set should have.", lambda each: each.target),
-    "min_pools": ("A set's minimum.", lambda each: each.min),
+    "target_pools": ("The set's target.", lambda each: each.target),
+    "min_pools": ("The set's minimum.", lambda each: each.min),
     "ready_pools": ("Pools whose hosts are all ready.", lambda each: each.ready),
     "chips": ("Chips in running pools.", lambda each: each.chips),
     "idle_chips": ("Chips in running pools that nobody holds.", lambda each: each.idle_chips),
-    "requests": ("Live requests, waiting acquires among them.", lambda each: len(each.requests)),
-    "pending_pods": ("Pods that wait for it.", lambda each: sum(it.pods for it in each.pending)),
+    "requests": ("Live requests, including waiting acquires.", lambda each: len(each.requests)),
+    "pending_pods": (
+        "Pods that wait for the set.",
+        lambda each: sum(it.pods for it in each.pending),
+    ),
 }
 
 
@@ -48,7 +51,10 @@ class Monitor(Collector):
         self._registry = registry = CollectorRegistry()
         registry.register(self)
         self._rounds = Counter(
-            "tpu_pools_rounds", "Rounds, by result.", ["result"], registry=registry
+            "tpu_pools_rounds",
+            "Rounds, by result: complete, partial or error.",
+            ["result"],
+            registry=registry,
         )
         self._calls = Counter(
             "tpu_pools_calls", "Calls that GKE accepted.", ["set", "verb"], registry=registry
@@ -61,13 +67,13 @@ class Monitor(Collector):
         )
         self._chip_seconds = Counter(
             "tpu_pools_chip_seconds",
-            "Time of the chips in running pools, used or idle.",
+            "Chip-seconds of running pools, used or idle.",
             ["set", "use"],
             registry=registry,
         )
         self._waits = Histogram(
             "tpu_pools_wait_seconds",
-            "How long acquires and jobs' pods waited, however that ended.",
+            "Waits of acquires and pods that have ended, in whatever way. A job's pods count once.",
             ["set"],
             buckets=_WAIT_BUCKETS,
             registry=registry,
@@ -127,15 +133,15 @@ class Monitor(Collector):
                 pools.add_metric([name, *state], count)
         yield pools
         outage, freezes = (self._status.outage, self._status.freezes) if self._status else (0, ())
-        guard = "1 while so many pools are unready together that none is replaced."
+        guard = "1 during an outage: so many pools are unready together that none is replaced."
         yield GaugeMetricFamily("tpu_pools_outage", guard, value=outage)
         yield GaugeMetricFamily("tpu_pools_freezes", "Freezes in force.", len(freezes))
         idle = self._status.idle_price_per_hour if self._status else 0
-        cost = "USD an hour for idle pools and unused reserved chips."
+        cost = "The cost of idle pools and unused reserved chips, in USD an hour."
         yield GaugeMetricFamily("tpu_pools_idle_dollars_per_hour", cost, idle)
         teams = GaugeMetricFamily(
             "tpu_pools_team_chips",
-            "A team's chips: used, borrowed, guaranteed, and its max.",
+            "A team's chips: used, borrowed, guaranteed and max.",
             labels=["team", "generation", "kind"],
         )
         for team in self._status.teams if self._status else ():
@@ -143,7 +149,7 @@ class Monitor(Collector):
                 if (chips := getattr(team, kind)) is not None:
                     teams.add_metric([team.team, team.generation, kind], chips)
         yield teams
-        about = "How long the oldest waiting acquire or pending pod has waited."
+        about = "The longest present wait of an acquire or a pod."
         oldest = GaugeMetricFamily("tpu_pools_oldest_wait_seconds", about, labels=["set"])
         now = self._status.time if self._status else 0.0
         ages = {
@@ -206,7 +212,8 @@ def _waits(status: FleetStatus) -> Iterator[tuple[tuple[str, str], float]]:
 def _of_capacity(status: FleetStatus | None) -> Iterator[GaugeMetricFamily]:
     reserved = GaugeMetricFamily(
         "tpu_pools_reservation_chips",
-        "A reservation's chips: its size, the fleet's budget, used, unused, and others'.",
+        "A reservation's chips: its size, the fleet's budget, used by the fleet, unused, and used"
+        " by others.",
         labels=["reservation", "kind"],
     )
     for key, it in status.reservations.items() if status else ():

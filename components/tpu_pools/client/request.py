@@ -15,7 +15,7 @@ _PATIENCE = 5.0
 
 
 class AsyncRequest:
-    """Counts as demand until it is cancelled or its process dies. It holds no pool."""
+    """`Request` for asyncio: demand for slices, until it is cancelled or its process dies."""
 
     def __init__(self, asking: AskHandle, scaling: ScalingPolicy, is_preemptible: bool) -> None:
         self.scaling, self._handle, self._is_preemptible = scaling, asking, is_preemptible
@@ -23,14 +23,17 @@ class AsyncRequest:
         self._looked: float | None = None
 
     async def granted(self) -> int:
-        """The whole, ready slices that this request could have now, those it is using included."""
+        """Count the whole, ready slices that the job could have now, including those it runs on.
+
+        Raises `LeaseCancelled` if the fleet or an operator has ended the request.
+        """
         return (await self._answer()).granted
 
     async def decide(self, running: int = 0) -> Decision:
-        """What a job that is now on `running` slices should do. It is cheap to call in a loop.
+        """Return `Resize(slices)` if a job on `running` slices should (re)start, else `Noop()`.
 
-        If Kubernetes is out of reach, the answer is `Noop`. A notice of preemption is passed on at
-        once, as `Resize(0)` if too few slices are left.
+        It is cheap to call in a loop. While Kubernetes is out of reach the answer is `Noop()`. A
+        notice of preemption is passed on at once, as `Resize(0)` if too few slices are left.
         """
         asking, now = self._handle, self._clock()
         # The interval starts again whenever the job has started or changed size.
@@ -57,7 +60,7 @@ class AsyncRequest:
         return decision
 
     async def cancel(self) -> None:
-        """A failure here only warns: the request expires by itself."""
+        """Withdraw the request. A failure only logs a warning, since the request expires anyway."""
         try:
             await self._handle.finish(has=())
         except (CloudError, FleetError) as error:

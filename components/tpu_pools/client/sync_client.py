@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import inspect
 import os
 import threading
 from collections.abc import Awaitable, Callable, Mapping
@@ -109,11 +110,12 @@ def _opening(
     def twin(self: _Blocking[Inner], /, *args: Params.args, **kwargs: Params.kwargs) -> Wrapped:
         return wrap(_blocking(method)(self, *args, **kwargs), self._loop)
 
+    twin.__signature__ = inspect.signature(method).replace(return_annotation=wrap)  # type: ignore[attr-defined]
     return twin
 
 
 class Lease(_Blocking[AsyncLease]):
-    """Made by `FleetClient.acquire`. It has the properties of `AsyncLease`."""
+    """A holder's slices: renewed in the background, and released at the end of `with`."""
 
     set: str
     holder: str
@@ -137,16 +139,19 @@ class Lease(_Blocking[AsyncLease]):
     detach = _blocking(AsyncLease.detach)
     __exit__ = _blocking(AsyncLease.__aexit__)
 
-    if not TYPE_CHECKING:
 
-        def __getattr__(self, name):
-            if name not in Lease.__annotations__:
-                raise AttributeError(f"'Lease' object has no attribute {name!r}")
-            return getattr(self._inner, name)
+def _forwarded(name: str) -> property:
+    """A property of `AsyncLease`, with its documentation, as one of `Lease`."""
+    read = getattr(AsyncLease, name).fget
+    return property(functools.wraps(read)(lambda self: read(self._inner)))
+
+
+for _name in Lease.__annotations__:
+    setattr(Lease, _name, _forwarded(_name))
 
 
 class Request(_Blocking[AsyncRequest]):
-    """Made by `FleetClient.request`."""
+    """A job's demand for slices. It holds none, and is cancelled at the end of `with`."""
 
     granted = _blocking(AsyncRequest.granted)
     decide = _blocking(AsyncRequest.decide)
@@ -155,7 +160,7 @@ class Request(_Blocking[AsyncRequest]):
 
 
 class Watch(_Blocking[AsyncWatch]):
-    """Made by `FleetClient.watch`. Iterating waits for each event."""
+    """The history's events as they happen. Iterating waits for each, through outages."""
 
     close = _blocking(AsyncWatch.close)
     __exit__ = _blocking(AsyncWatch.__aexit__)
@@ -170,7 +175,16 @@ class Watch(_Blocking[AsyncWatch]):
 
 
 class FleetClient(_Blocking[AsyncFleetClient]):
-    """A fleet's sizes and leases, from a script. Any number of threads may share one."""
+    """Sizes and leases from a fleet that is already declared.
+
+    It reads the declaration from the cluster, so it needs no stack, checkout or stack lock.
+    `cluster` is a `Cluster`, its mapping, or `"PROJECT/LOCATION/NAME"`. `credentials` are
+    `google.auth` credentials; without them it signs in from the environment. Threads may share one
+    client; a forked child needs its own.
+
+    A duration is a string in Go's format (`"1h30m"`), seconds, or a `timedelta`. A bad argument
+    raises `SpecError` before anything changes.
+    """
 
     def __init__(
         self,
@@ -202,7 +216,7 @@ class FleetClient(_Blocking[AsyncFleetClient]):
     replace = _blocking(AsyncFleetClient.replace)
 
     def close(self) -> None:
-        """Stop renewing and disconnect. Leases and requests that are still open will expire."""
+        """Stop renewing and disconnect. Open leases and requests then expire."""
         self._loop.close(self._inner.aclose)
 
     def __exit__(self, *error: object) -> None:
