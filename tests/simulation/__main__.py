@@ -1,7 +1,6 @@
 """Run many histories, or replay one: `python -m tests.simulation --help`."""
 
 import argparse
-import gc
 import os
 import sys
 import time
@@ -10,7 +9,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from tests.simulation.seeds import summary, world_of
+from tests.simulation.seeds import start_worker, summary, world_of
 
 
 def replay(seed, all_busy):
@@ -23,7 +22,7 @@ def replay(seed, all_busy):
 
 def soak(seeds, workers, all_busy):
     started, failed, total = time.monotonic(), 0, Counter()
-    with ProcessPoolExecutor(workers, initializer=gc.set_threshold, initargs=(50_000,)) as pool:
+    with ProcessPoolExecutor(workers, initializer=start_worker) as pool:
         run = partial(summary, all_busy=all_busy)
         for seed, violations, tally in pool.map(run, seeds, chunksize=1 if all_busy else 10):
             total += tally

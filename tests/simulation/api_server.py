@@ -6,6 +6,7 @@ The tests in tests/kube and tests/leasing show the same behaviour on the real on
 import asyncio
 import bisect
 import re
+from functools import lru_cache
 
 import msgspec
 
@@ -82,11 +83,13 @@ class ApiServer:
             else kind == "asks" and method != "DELETE"
         )
 
-    def locate(self, path):
+    @staticmethod
+    @lru_cache(4096)
+    def locate(path):
         *_, before, last = (
             re.sub(r"/tpu-asks-[^/]+/leases", "/asks", path).removesuffix("/status").split("/")
         )
-        return (last, None) if last in self.objects else (before, last)
+        return (last, None) if last in (*_OURS, *_KUEUES) else (before, last)
 
     def put(self, kind, item):
         self.version += 1
@@ -164,8 +167,13 @@ def _selected(item, params):
             return field == f"metadata.name={item['metadata']['name']}"
         node, wanted = item["spec"].get("nodeName"), field.partition("=")[2]
         return node == wanted if wanted else bool(node)
-    labels, terms = item["metadata"].get("labels", {}), params.get("labelSelector", "")
-    return all(
-        labels.get(key) in values.split(",") if values else key in labels
-        for key, values in _TERM.findall(terms)
-    )
+    labels = item["metadata"].get("labels", {})
+    for key, values in _terms(params.get("labelSelector", "")):
+        if key not in labels or (values and labels[key] not in values):
+            return False
+    return True
+
+
+@lru_cache(4096)
+def _terms(selector):
+    return [(key, values and values.split(",")) for key, values in _TERM.findall(selector)]

@@ -115,8 +115,9 @@ class Process:
     async def send(self, method, path, params, body):
         await self._hazards()
         world = self._world
-        sender = replace(self._sender, stalled_until=self.stalled_until)
-        request = sender, method, path, params, body
+        if self._sender.stalled_until != self.stalled_until:
+            self._sender = replace(self._sender, stalled_until=self.stalled_until)
+        request = self._sender, method, path, params, body
         kind, name = world.kube.locate(path)
         self.requests[asked := ("LIST" if method == "GET" and not name else method, kind)] += 1
         if asked in self.refusals:
@@ -183,7 +184,7 @@ class Process:
             self.stalled_until = now() + self._dice.choice([1, 3, 8, 30]) * self._dice.random()
             self._world.log(f"{self.name} stalls until {self.stalled_until:.3f}")
             self._world.tally["stalls"] += 1
-        if now() < self.stalled_until:
+        if self.stalled_until and now() < self.stalled_until:
             await asyncio.sleep(self.stalled_until - now())
         if self.crashed.is_set():
             await self._world.never.wait()

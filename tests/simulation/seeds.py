@@ -1,5 +1,7 @@
 """Which kind of history a seed stands for."""
 
+import gc
+
 from tests.simulation.busy import run_busy
 from tests.simulation.history import run_history
 
@@ -11,4 +13,13 @@ def world_of(seed, all_busy=False):
 def summary(seed, all_busy=False):
     """What a worker process sends back. One that is not forked has to import this."""
     world = world_of(seed, all_busy)
-    return seed, world.violations, world.tally
+    result = seed, world.violations, world.tally
+    del world
+    gc.collect()
+    return result
+
+
+def start_worker():
+    """Little of a history is garbage before it ends, so `summary` collects only then."""
+    gc.freeze()
+    gc.disable()
