@@ -5,7 +5,7 @@ import pytest
 from tests.spec.builders import AUTH, GKE_DEFAULT_SCOPES
 from tests.support import specs
 from tpu_pools import Cluster
-from tpu_pools.cli.adoption import propose
+from tpu_pools.adoption.proposal import propose
 from tpu_pools.gke import reading
 from tpu_pools.spec.node_pool import merge
 

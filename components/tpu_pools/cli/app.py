@@ -15,7 +15,7 @@ import typer
 
 from tpu_pools.cli import lease, operate
 from tpu_pools.cli.autoscale import autoscale
-from tpu_pools.cli.doctor.command import doctor
+from tpu_pools.cli.doctor import doctor
 from tpu_pools.cli.freeze import freeze, thaw
 from tpu_pools.cli.history import history
 from tpu_pools.cli.init import init
@@ -27,7 +27,7 @@ from tpu_pools.cli.simulate import simulate
 from tpu_pools.cli.status import status
 from tpu_pools.cli.streams import guard_streams, whether_or_not_it_prints
 from tpu_pools.cli.usage import usage
-from tpu_pools.cli.verify.command import verify
+from tpu_pools.cli.verify import verify
 from tpu_pools.cli.why import why
 from tpu_pools.command import running_command
 from tpu_pools.errors import SpecError, TpuPoolsError, needs

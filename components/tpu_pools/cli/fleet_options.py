@@ -4,11 +4,11 @@ import functools
 import inspect
 import os
 import subprocess
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -16,10 +16,13 @@ from tpu_pools.errors import SpecError
 
 if TYPE_CHECKING:
     from tpu_pools.client.sync_client import FleetClient
+    from tpu_pools.provisioner.cloud import Cloud
     from tpu_pools.resources.stack_file import StackFile
     from tpu_pools.spec.cluster import Cluster
     from tpu_pools.spec.fleet import FleetSpec
     from tpu_pools.spec.foundation import FoundationSpec
+
+T = TypeVar("T")
 
 _FLEET_VARIABLE, _CLUSTER_VARIABLE = "TPU_POOLS_FLEET", "TPU_POOLS_CLUSTER"
 
@@ -136,6 +139,19 @@ class FleetOptions(Connection):
 
         fleet, cluster = self.resolve()
         return FleetClient(fleet, cluster=cluster)
+
+
+def with_cloud(fleet: str, cluster: "Cluster", read: Callable[["Cloud"], Awaitable[T]]) -> T:
+    """Connect, run `read` to its end, and disconnect."""
+    import asyncio
+
+    from tpu_pools.provisioner.cloud import Cloud
+
+    async def connected() -> T:
+        async with Cloud(fleet, cluster) as cloud:
+            return await read(cloud)
+
+    return asyncio.run(connected())
 
 
 def selected_stack(cwd: Path) -> str | None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tpu_pools.cli.fleet_options import FleetOptions, selected_stack, shared_options
+from tpu_pools.cli.fleet_options import FleetOptions, selected_stack, shared_options, with_cloud
 from tpu_pools.cli.output import AsJson, complain, print_json, say
 from tpu_pools.errors import PolicyViolation, SpecError, Unavailable
 
@@ -98,17 +98,8 @@ def _of_up(options: FleetOptions) -> _Outcome:
 
 
 def _of_destroy(options: FleetOptions) -> _Outcome:
-    import asyncio
+    from tpu_pools.provisioner.preview import preview_of_destroy
 
-    from tpu_pools.provisioner.cloud import Cloud
-    from tpu_pools.provisioner.preview import Preview, preview_of_destroy
-
-    fleet, cluster = options.or_selected().resolve()
-
-    async def look() -> Preview:
-        async with Cloud(fleet, cluster) as cloud:
-            return await preview_of_destroy(cloud)
-
-    seen, mark = asyncio.run(look()), "warning: "
+    seen, mark = with_cloud(*options.or_selected().resolve(), preview_of_destroy), "warning: "
     warnings = [line.removeprefix(mark) for line in seen.lines if line.startswith(mark)]
     return seen.review, [line for line in seen.lines if not line.startswith(mark)], warnings

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tpu_pools.cli.fleet_options import FleetOptions, shared_options
+from tpu_pools.cli.fleet_options import FleetOptions, shared_options, with_cloud
 from tpu_pools.cli.output import say
 from tpu_pools.errors import SpecError
 
@@ -27,20 +27,12 @@ def report(
 
     The page has no script and loads nothing. Needs the extra `plot`.
     """
-    import asyncio
-
     from tpu_pools.client import arguments, history
-    from tpu_pools.provisioner.cloud import Cloud
 
     check_picture("--out", out, (".html",))
     start = arguments.since("--since", since)
-    fleet, cluster = options.or_selected().resolve()
-
-    async def read() -> "Past":
-        async with Cloud(fleet, cluster) as cloud:
-            return await history.past(cloud, start)
-
-    write_page("--out", out, asyncio.run(read()))
+    past = with_cloud(*options.or_selected().resolve(), lambda cloud: history.past(cloud, start))
+    write_page("--out", out, past)
     say(f"Wrote {out}.")
 
 

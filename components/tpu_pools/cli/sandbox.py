@@ -2,10 +2,9 @@
 
 import random
 import shlex
-import signal
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import fields
 from enum import StrEnum
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tpu_pools.cli.output import say
+from tpu_pools.cli.signals import interruptible
 from tpu_pools.errors import SpecError
 from tpu_sandbox.errors import SandboxError
 
@@ -27,7 +27,6 @@ CLUSTER = "acme-ml/us-east5/training"
 """And the cluster that it names."""
 
 _COPY = "project"
-_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Channel(StrEnum):
@@ -160,26 +159,6 @@ def sandbox(
             time.sleep(every or 3600)
             if every:
                 _preempt_one(cloud)
-
-
-@contextmanager
-def interruptible() -> Iterator[None]:
-    """Make SIGTERM and SIGHUP act as Ctrl-C, and let no second signal cut the clean-up short."""
-
-    def interrupt(*_: object) -> None:
-        for number in _ENDING:
-            signal.signal(number, lambda *_: None)
-        raise KeyboardInterrupt
-
-    before = {number: signal.getsignal(number) for number in _ENDING}
-    for number, handler in before.items():
-        if number != signal.SIGHUP or handler != signal.SIG_IGN:  # As under nohup.
-            signal.signal(number, interrupt)
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def _quirks(names: Iterable[str]) -> "Quirks":

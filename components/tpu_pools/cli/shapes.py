@@ -4,17 +4,16 @@ import re
 from contextlib import suppress
 from dataclasses import asdict
 from math import prod
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from rich.text import Text
 
+from tpu_pools.adoption.shape_keys import shape_keys
 from tpu_pools.cli.output import AsJson, console, print_json, table
 from tpu_pools.errors import SpecError
-
-if TYPE_CHECKING:
-    from tpu_pools.spec.catalogue import Generation
-    from tpu_pools.spec.shapes import Shape
+from tpu_pools.spec.catalogue import BY_MACHINE_TYPE, BY_PREFIX, GENERATIONS, Generation
+from tpu_pools.spec.shapes import Shape, resolve_shape, topologies
 
 _KINDS = ("on-demand", "spot", "flex-start")
 _TOPOLOGY = re.compile(r"[0-9]+([x\N{MULTIPLICATION SIGN}][0-9]+)+")
@@ -33,7 +32,6 @@ def shapes(
 ) -> None:
     """Explain an accelerator name, a topology or a machine type."""
     from tpu_pools.spec.capacity import Capacity
-    from tpu_pools.spec.catalogue import GENERATIONS
 
     zone = Capacity.parse({"type": "spot", "zone": zone}).zone
     try:
@@ -51,10 +49,8 @@ def shapes(
         _list(facts)
 
 
-def look_up(words: list[str]) -> list["Shape"]:
+def look_up(words: list[str]) -> list[Shape]:
     """The shapes that fit all the words. Raises ValueError, with the fix, if none does."""
-    from tpu_pools.spec.catalogue import BY_MACHINE_TYPE, BY_PREFIX, GENERATIONS
-    from tpu_pools.spec.shapes import resolve_shape
 
     given: dict[str, str] = {}
     for word in (word.strip().lower() for word in words):
@@ -80,31 +76,15 @@ def look_up(words: list[str]) -> list["Shape"]:
     return found or [resolve_shape(next(alike, generations[0]).name, topology, machine)]
 
 
-def shape_keys(shape: "Shape") -> dict[str, str]:
-    """The fewest keys of a set that name this shape."""
-    from tpu_pools.spec.shapes import resolve_shape
-
-    with suppress(ValueError):
-        if resolve_shape(shape.name) == shape:
-            return {"accelerator": shape.name}
-    if resolve_shape(shape.generation, shape.topology) == shape:
-        return {"accelerator": shape.generation, "topology": shape.topology}
-    if shape.multi_host:
-        return {"machineType": shape.machine_type, "topology": shape.topology}
-    return {"accelerator": shape.name, "machineType": shape.machine_type}
-
-
-def _usual_topologies(generation: "Generation") -> list[str]:
+def _usual_topologies(generation: Generation) -> list[str]:
     """What the names mean: the most compact layout of each size that is a power of two."""
-    from tpu_pools.spec.shapes import topologies
 
     by_chips = {prod(sides): sides for sides in reversed(topologies(generation))}
     sizes = sorted(chips for chips in by_chips if chips.bit_count() == 1)
     return ["x".join(map(str, by_chips[chips])) for chips in sizes]
 
 
-def _facts(shape: "Shape", zone: str | None) -> dict[str, Any]:
-    from tpu_pools.spec.catalogue import GENERATIONS
+def _facts(shape: Shape, zone: str | None) -> dict[str, Any]:
     from tpu_pools.spec.prices import PRICES_AS_OF, price_per_hour
 
     generation = GENERATIONS[shape.generation]
@@ -124,8 +104,7 @@ def _priced(facts: dict[str, Any]) -> str:
     return f"List prices of {facts['prices_as_of']}, {where}."
 
 
-def _show_generations(found: list["Shape"]) -> None:
-    from tpu_pools.spec.catalogue import GENERATIONS
+def _show_generations(found: list[Shape]) -> None:
 
     rows = table("GENERATION", "SMALLEST", "NAME COUNTS", "MOST CHIPS", "MACHINE TYPES")
     for name, generation in GENERATIONS.items():
@@ -154,7 +133,7 @@ def _list(found: list[dict[str, Any]]) -> None:
     console().print(rows, Text(f"\n{_priced(found[0])}", "dim"))
 
 
-def _explain(shape: "Shape", generation: "Generation", facts: dict[str, Any]) -> None:
+def _explain(shape: Shape, generation: Generation, facts: dict[str, Any]) -> None:
     from tpu_pools.spec import names
 
     prices = (f"${p:,.2f} {kind}" for kind, p in facts["price_per_hour"].items() if p is not None)

@@ -2,7 +2,8 @@
 
 import os
 
-from tpu_pools.cli.sandbox import PORT, interruptible
+from tpu_pools.cli.sandbox import PORT
+from tpu_pools.cli.signals import interruptible
 
 
 def demo() -> None:

@@ -1,8 +1,9 @@
-"""The command: its question, and its report."""
+"""`tpu-pools verify`."""
 
 import os
 import sys
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,10 +12,11 @@ from rich.text import Text
 
 from tpu_pools.cli.fleet_options import FleetOptions, shared_options
 from tpu_pools.cli.output import AsJson, complain, console, inert, print_json, table
+from tpu_pools.cli.signals import ending_signals
 from tpu_pools.errors import SpecError, TpuPoolsError
+from tpu_pools.verify.assumptions import Findings
 
 if TYPE_CHECKING:
-    from tpu_pools.cli.verify.assumptions import Findings
     from tpu_pools.spec.fleet import FleetSpec
 
 _STYLES = {"held": "green", "broken": "bold red", "not tried": "dim"}
@@ -48,9 +50,9 @@ def verify(
     """
     import asyncio
 
-    from tpu_pools.cli.verify.session import session
-    from tpu_pools.cli.verify.specs import trial_fleet
     from tpu_pools.gke.auth import stack_credentials
+    from tpu_pools.verify.lifecycle import prepared_trial
+    from tpu_pools.verify.trial_fleet import trial_fleet
 
     fleet, _ = options.load()
     spec = trial_fleet(fleet, set_name)
@@ -59,24 +61,30 @@ def verify(
             "--record", f"{record} cannot be written; name a file in a folder that exists"
         )
     google = options.google_keys()
-    complain(_cost(spec), "note")
+    note = partial(complain, label="note")
+    note(_cost(spec))
     if not (yes or _agrees()):
         raise TpuPoolsError("nothing was created; answer yes, or pass --yes")
 
+    async def run() -> Findings:
+        async with prepared_trial(fleet.fleet, spec, credentials, image, record, note) as trial:
+            steps, loop = asyncio.create_task(trial.run()), asyncio.get_running_loop()
+            # A second signal finds nothing to cancel, so the clean-up goes on.
+            for number in ending_signals():
+                loop.add_signal_handler(number, lambda: steps.cancelling() or steps.cancel())
+            await steps
+        return trial.findings
+
     credentials = stack_credentials(google, spec.cluster)
-    found = asyncio.run(
-        session(fleet.fleet, spec, credentials, image, record, lambda line: complain(line, "note"))
-    )
-    outcomes = found.outcomes()
-    ok = not found.stopped and all(each.status != "broken" for each in outcomes)
+    found = asyncio.run(run())
     if as_json:
-        result = {"ok": ok, "stopped": found.stopped, "seconds": found.seconds}
-        print_json(result | {"assumptions": list(map(asdict, outcomes))})
+        result = {"ok": found.ok, "stopped": found.stopped, "seconds": found.seconds}
+        print_json(result | {"assumptions": list(map(asdict, found.outcomes()))})
     else:
         _show(found)
     if found.stopped:
         complain(f"the trial ended early: {found.stopped}")
-    raise typer.Exit(0 if ok else 1)
+    raise typer.Exit(0 if found.ok else 1)
 
 
 def _cost(spec: "FleetSpec") -> str:
@@ -97,14 +105,13 @@ def _agrees() -> bool:
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-def _show(found: "Findings") -> None:
+def _show(found: Findings) -> None:
     rows = table("", "")
     rows.columns[0].no_wrap = True
-    for each in found.outcomes():
-        claim = Text.assemble(
-            each.claim, (f"\n{inert(each.detail)}" if each.detail else "", "bold")
-        )
-        rows.add_row(Text(each.status, _STYLES[each.status]), claim)
+    for outcome in found.outcomes():
+        evidence = f"\n{inert(outcome.detail)}" if outcome.detail else ""
+        claim = Text.assemble(outcome.claim, (evidence, "bold"))
+        rows.add_row(Text(outcome.status, _STYLES[outcome.status]), claim)
     console().print(rows)
     if found.seconds:
         console().print("\n" + ", ".join(f"{step} {it} s" for step, it in found.seconds.items()))

@@ -8,8 +8,8 @@ from typing import Any
 
 from tpu_pools.gke.wire import Reply, Request, Wire
 
-_OF_THE_CLUSTER = ("currentMasterVersion", "releaseChannel", "status", "location", "error")
-_PRIVATE = {
+_CLUSTER_FIELDS = ("currentMasterVersion", "releaseChannel", "status", "location", "error")
+_REDACTIONS = {
     r"projects/[^/\"\s]+": "projects/PROJECT",
     r"[\w.+-]+@[\w.-]+": "ACCOUNT",
     r"ya29\.[\w.-]+": "TOKEN",
@@ -19,7 +19,7 @@ _PRIVATE = {
 
 @dataclass
 class Recorder:
-    """A `Wire` that keeps what passes. No request's headers, and so no token, ever reach it."""
+    """A `Wire` that records each exchange. It never sees headers, and so never a token."""
 
     wire: Wire
     pool: str
@@ -39,15 +39,16 @@ class Recorder:
         await self.wire.aclose()
 
     def text(self, projects: Iterable[str]) -> str:
+        """The exchanges as JSON, with projects, accounts and tokens redacted."""
         text = json.dumps(self.exchanges, indent=2)
         for project in sorted(projects, key=len, reverse=True):
             text = text.replace(project, "PROJECT")
-        for pattern, stand_in in _PRIVATE.items():
+        for pattern, stand_in in _REDACTIONS.items():
             text = re.sub(pattern, stand_in, text)
         return text + "\n"
 
     def _keep(self, sent: Request, status: int, body: object) -> None:
-        """Polls that show nothing new are left out."""
+        """Record an exchange, unless it is a poll that shows nothing new."""
         request = {sent.method.lower(): sent.path, **({"sent": sent.body} if sent.body else {})}
         exchange = request | {"status": status, "reply": body}
         same = (it for it in reversed(self.exchanges) if request.items() <= it.items())
@@ -59,5 +60,5 @@ class Recorder:
         if kind in ("nodePools", "operations") and "error" not in body:
             return {kind: [it for it in body.get(kind, ()) if self.pool in json.dumps(it)]}
         if re.search(r"/clusters/[^/]+$", path):
-            return {key: body[key] for key in _OF_THE_CLUSTER if key in body}
+            return {key: body[key] for key in _CLUSTER_FIELDS if key in body}
         return body

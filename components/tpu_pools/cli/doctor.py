@@ -1,4 +1,4 @@
-"""`tpu-pools doctor`: whether a stack's `up` can work, found out without changing anything."""
+"""`tpu-pools doctor`."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING
@@ -8,9 +8,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from tpu_pools.cli.doctor.findings import Finding
-from tpu_pools.cli.fleet_options import FleetOptions, shared_options
+from tpu_pools.cli.fleet_options import FleetOptions, shared_options, with_cloud
 from tpu_pools.cli.output import AsJson, console, inert_lines, print_json
+from tpu_pools.doctor.findings import Finding
 from tpu_pools.spec.values import counted
 
 if TYPE_CHECKING:
@@ -27,21 +27,21 @@ def doctor(options: FleetOptions, as_json: AsJson = False) -> None:
     """
     import asyncio
 
-    from tpu_pools.cli.doctor.cloud import check_cloud
-    from tpu_pools.cli.doctor.local import check_policies, check_tools
+    from tpu_pools.doctor.cloud import check_cloud
+    from tpu_pools.doctor.local import check_policies, check_tools
     from tpu_pools.provisioner.preview import check_overrides
     from tpu_pools.spec.foundation import FoundationSpec
 
     options = options.or_selected()
     if options.stack:
-        (spec, parts), google = options.load(), options.google_keys()
+        (spec, foundation), google = options.load(), options.google_keys()
     else:
-        spec, parts, google = asyncio.run(_as_last_declared(options)), FoundationSpec(), {}
+        spec, foundation, google = _as_last_declared(options), FoundationSpec(), {}
     check_overrides(spec)
     findings = [
-        *check_tools(spec, parts, google),
+        *check_tools(spec, foundation, google),
         *(check_policies(options.stack_file()) if options.stack else ()),
-        *asyncio.run(check_cloud(spec, parts, google)),
+        *asyncio.run(check_cloud(spec, foundation, google)),
     ]
     failed = sum(finding.status == "failed" for finding in findings)
     if as_json:
@@ -51,14 +51,12 @@ def doctor(options: FleetOptions, as_json: AsJson = False) -> None:
     raise typer.Exit(1 if failed else 0)
 
 
-async def _as_last_declared(options: FleetOptions) -> "FleetSpec":
+def _as_last_declared(options: FleetOptions) -> "FleetSpec":
     from tpu_pools.kube.store import no_fleet
-    from tpu_pools.provisioner.cloud import Cloud
 
     fleet, cluster = options.resolve()
-    async with Cloud(fleet, cluster) as cloud:
-        if (record := await cloud.record()) is None:
-            raise no_fleet(fleet)
+    if (record := with_cloud(fleet, cluster, lambda cloud: cloud.record())) is None:
+        raise no_fleet(fleet)
     return record.spec.model_copy(update={"cluster": cluster})
 
 

@@ -1,12 +1,12 @@
-"""The doctor's checks of Kubernetes."""
+"""Checks of Kubernetes: that it answers, the caller's rights, and the fleet's state there."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 
-from tpu_pools.cli.doctor.findings import Check, Finding
-from tpu_pools.cli.doctor.jobs import POLICY_KINDS, check_jobs
-from tpu_pools.cli.doctor.priorities import check_priorities
-from tpu_pools.cli.doctor.queues import check_kueue
+from tpu_pools.doctor.findings import Check, Finding
+from tpu_pools.doctor.jobs import POLICY_KINDS, check_jobs
+from tpu_pools.doctor.kueue import check_kueue
+from tpu_pools.doctor.priorities import check_priorities
 from tpu_pools.errors import CloudError, FleetError, PermissionDenied, SpecError
 from tpu_pools.kube.identity import is_allowed, username
 from tpu_pools.kube.nodes import NODES
@@ -25,25 +25,27 @@ from tpu_pools.together import together
 
 KUBERNETES, RIGHTS = Check("kubernetes"), Check("rights")
 IDENTITY, MAINTENANCE = Check("identity"), Check("maintenance")
-
 AUTOSCALER = Check("autoscaler")
+
 _MAKE_NAMESPACE = Right(Resource("namespaces", ""), "create")
 
 
-async def check_kubernetes(cloud: Cloud, spec: FleetSpec, parts: FoundationSpec) -> list[Finding]:
+async def check_kubernetes(
+    cloud: Cloud, spec: FleetSpec, foundation: FoundationSpec
+) -> list[Finding]:
     try:
         store = await cloud.store()
         await cloud.traits()  # Refuses a kubeconfig that is for another cluster.
-        # Who Kubernetes takes us for is what a binding has to name.
+        # A role binding has to use this name.
         caller = f"user:{name}" if (name := await username(store.api)) else "this user"
         return [
             await _fleet(store),
             *_identity(caller),
-            *await _rights(store, spec, parts, caller),
+            *await _rights(store, spec, foundation, caller),
             *await _maintenance(store),
-            *await _autoscaler(store, parts),
-            *await check_jobs(store, spec, parts),
-            *await check_kueue(store.api, spec, parts),
+            *await _autoscaler(store, foundation),
+            *await check_jobs(store, spec, foundation),
+            *await check_kueue(store.api, spec, foundation),
             *await check_priorities(store.api, spec),
         ]
     except SpecError as error:
@@ -76,14 +78,18 @@ def _identity(caller: str) -> Iterator[Finding]:
         )
 
 
-async def _autoscaler(store: FleetStore, parts: FoundationSpec) -> list[Finding]:
-    with suppress(PermissionDenied, FleetError):  # Other checks say so, and a new fleet has none.
+async def _autoscaler(store: FleetStore, foundation: FoundationSpec) -> list[Finding]:
+    with suppress(PermissionDenied, FleetError):  # Reported by other checks, or a new fleet.
         spec, beats = (await store.record()).spec, (await store.servers()).heartbeats
         fix = "Run `tpu-pools autoscale`, or turn on foundation.autoscaler."
         if lacks_autoscaler(spec, beats, store.clock.now()):
             detail = "the fleet follows demand or the clock, and no autoscaler is alive"
             return [AUTOSCALER.warning(detail, fix)]
-        if parts.roles and parts.roles.jobs and not is_autoscaled(beats, store.clock.now()):
+        if (
+            foundation.roles
+            and foundation.roles.jobs
+            and not is_autoscaled(beats, store.clock.now())
+        ):
             detail = "callers with the job role get no lease while no autoscaler is alive"
             return [AUTOSCALER.warning(detail, fix)]
     return []
@@ -101,9 +107,9 @@ async def _maintenance(store: FleetStore) -> list[Finding]:
 
 
 async def _rights(
-    store: FleetStore, spec: FleetSpec, parts: FoundationSpec, caller: str
+    store: FleetStore, spec: FleetSpec, foundation: FoundationSpec, caller: str
 ) -> list[Finding]:
-    of_foundation = _of_foundation(spec, parts)
+    of_foundation = _foundation_rights(spec, foundation)
     needed = rbac.Features.of(spec).rights("provisioner")
     denied = await _denied(store, {*needed, *of_foundation, _MAKE_NAMESPACE})
     findings = []
@@ -111,7 +117,7 @@ async def _rights(
         enough = "" if lacking & rbac.VIEWER else " (a preview will work)"
         findings.append(
             RIGHTS.failed(
-                f"{caller} may not {_spell(lacking)}{enough}",
+                f"{caller} may not {_in_words(lacking)}{enough}",
                 "List that user in foundation.roles.provisioners, and have an administrator run"
                 " `pulumi up`.",
             )
@@ -124,29 +130,29 @@ async def _rights(
     if lacking := denied & of_foundation:
         findings.append(
             RIGHTS.warning(
-                f"an `up` that creates or changes the foundation has to {_spell(lacking)}",
+                f"an `up` that creates or changes the foundation has to {_in_words(lacking)}",
                 "Have an administrator run those, such as one with roles/container.admin.",
             )
         )
     return findings or [RIGHTS.ok(f"{caller} has all that `up` needs")]
 
 
-def _of_foundation(spec: FleetSpec, parts: FoundationSpec) -> set[Right]:
+def _foundation_rights(spec: FleetSpec, foundation: FoundationSpec) -> set[Right]:
     resources = []
-    if parts.namespace or parts.roles or parts.autoscaler:
+    if foundation.namespace or foundation.roles or foundation.autoscaler:
         resources.append(_MAKE_NAMESPACE.resource)
-    if parts.roles or parts.autoscaler:
+    if foundation.roles or foundation.autoscaler:
         for kind in ("roles", "rolebindings"):
             resources += (
                 Resource(kind, rbac.RBAC, namespace),
                 Resource(f"cluster{kind}", rbac.RBAC),
             )
-    if parts.roles:
+    if foundation.roles:
         resources += (Resource(kind, admission.GROUP) for kind in POLICY_KINDS)
-    if parts.kueue:
-        kinds = {it["kind"] for it in kueue.kueue_objects(spec, parts.kueue)}
+    if foundation.kueue:
+        kinds = {it["kind"] for it in kueue.kueue_objects(spec, foundation.kueue)}
         resources += (Resource(kueue.plural(kind), KUEUE_GROUP) for kind in kinds)
-    if parts.autoscaler:
+    if foundation.autoscaler:
         groups = {"serviceaccounts": "", "deployments": "apps", "poddisruptionbudgets": "policy"}
         resources += (Resource(kind, group, namespace) for kind, group in groups.items())
     return {Right(resource, verb) for resource in resources for verb in ("create", "patch")}
@@ -170,7 +176,7 @@ async def _lacks_namespace(store: FleetStore, name: str) -> bool:
     return False
 
 
-def _spell(rights: set[Right]) -> str:
+def _in_words(rights: set[Right]) -> str:
     verbs = rbac.by_resource(rights)
     names = {it: "the Leases of asks" if it == rbac.ASKS else it.name for it in verbs}
     return "; ".join(f"{', '.join(each)} {names[resource]}" for resource, each in verbs.items())

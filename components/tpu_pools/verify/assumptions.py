@@ -1,4 +1,4 @@
-"""What `verify` tries, and what came of each."""
+"""The assumptions that a trial tests, and its findings."""
 
 from dataclasses import dataclass, field
 from enum import Enum
@@ -6,7 +6,7 @@ from typing import Literal
 
 
 class Assumption(Enum):
-    """In the order in which they are tried. docs/assumptions.md says what rests on each."""
+    """A claim about GKE, in the order of testing. docs/assumptions.md says what rests on each."""
 
     DEFAULTS = "GKE takes the defaults for this machine type"
     NO_RESERVATION = "An on-demand TPU pool may ask for NO_RESERVATION"
@@ -32,6 +32,8 @@ class Assumption(Enum):
 
 @dataclass(frozen=True)
 class Outcome:
+    """The verdict on one assumption, with the evidence if it is broken."""
+
     assumption: str
     claim: str
     status: Literal["held", "broken", "not tried"]
@@ -40,20 +42,26 @@ class Outcome:
 
 @dataclass
 class Findings:
+    """What a trial has found so far."""
+
     seconds: dict[str, float] = field(default_factory=dict)
-    """By step."""
+    """How long each step took."""
     stopped: str | None = None
     """Why the trial ended early, if it did."""
-    _broken: dict[Assumption, str | None] = field(default_factory=dict)
+    _evidence_against: dict[Assumption, str | None] = field(default_factory=dict)
+
+    @property
+    def ok(self) -> bool:
+        return not self.stopped and not any(self._evidence_against.values())
 
     def note(self, assumption: Assumption, evidence_against: str | None = None) -> None:
-        self._broken[assumption] = evidence_against
+        self._evidence_against[assumption] = evidence_against
 
     def outcomes(self) -> list[Outcome]:
         return list(map(self._outcome, Assumption))
 
     def _outcome(self, it: Assumption) -> Outcome:
-        if it not in self._broken:
+        if it not in self._evidence_against:
             return Outcome(it.key, it.value, "not tried", "")
-        evidence = self._broken[it]
+        evidence = self._evidence_against[it]
         return Outcome(it.key, it.value, "broken" if evidence else "held", evidence or "")

@@ -1,12 +1,12 @@
-"""The doctor's checks of the cluster, and the order of all that needs the cloud."""
+"""Checks of the GKE cluster, and `check_cloud`, which runs every check that needs the cloud."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from tpu_pools.cli.doctor.capacity import check_reservations, check_workload_policies, is_ours
-from tpu_pools.cli.doctor.findings import Check, Finding
-from tpu_pools.cli.doctor.kubernetes import KUBERNETES, check_kubernetes
-from tpu_pools.cli.doctor.upgrades import check_repairs, check_support, check_upgrades
+from tpu_pools.doctor.capacity import check_reservations, check_workload_policies, is_ours
+from tpu_pools.doctor.findings import Check, Finding
+from tpu_pools.doctor.kubernetes import KUBERNETES, check_kubernetes
+from tpu_pools.doctor.upgrades import check_repairs, check_support, check_upgrades
 from tpu_pools.errors import CloudError, ClusterNotFound, PermissionDenied
 from tpu_pools.gke import groups, reading
 from tpu_pools.gke.api import Gke
@@ -30,58 +30,56 @@ GROUPS = Check("instance groups")
 
 _FLEX_START_SINCE = "1.33.0-gke.1712000"
 _SINGLE_HOST_TPU7X_SINCE = "1.34.1-gke.1829001"
-"""Before it, GKE makes such a pool and then refuses its pods."""
+"""Older versions create such a pool and then refuse its pods."""
 
 
 async def check_cloud(
-    spec: FleetSpec, parts: FoundationSpec, google: Mapping[str, str]
+    spec: FleetSpec, foundation: FoundationSpec, google: Mapping[str, str]
 ) -> list[Finding]:
-    """`google` has the stack's `gcp:` keys, so that it is the rights of `up` that are checked."""
+    """Run the checks as `up` would sign in, which `google`, the stack's `gcp:` keys, decides."""
     findings = [*_zones(spec), *check_repairs(spec)]
     try:
         credentials = stack_credentials(google, spec.cluster)
     except CloudError as error:
         return [*findings, CREDENTIALS.failed(str(error), "Mend the stack's gcp: keys.")]
     async with Cloud(spec.fleet, spec.cluster, credentials) as cloud:
-        return findings + [finding async for finding in _in_order(cloud, spec, parts)]
+        return findings + await _with_credentials(cloud, spec, foundation)
 
 
-async def _in_order(cloud: Cloud, spec: FleetSpec, parts: FoundationSpec) -> AsyncIterator[Finding]:
-    where, pools = spec.cluster, dict[str, Pool]()
+async def _with_credentials(
+    cloud: Cloud, spec: FleetSpec, foundation: FoundationSpec
+) -> list[Finding]:
+    where, pools, findings = spec.cluster, dict[str, Pool](), list[Finding]()
     try:
         cluster = await cloud.gke.describe()
     except ClusterNotFound:
-        if parts.cluster:
-            yield CLUSTER.ok(f"the foundation will create {where.path}")
+        if foundation.cluster:
+            findings.append(CLUSTER.ok(f"the foundation will create {where.path}"))
         else:
             listing = f"`gcloud container clusters list --project {where.project}`"
             fix = f"Compare `cluster` with {listing}, or turn on foundation.cluster."
-            yield CLUSTER.failed(f"there is no {where.path}", fix)
-        yield KUBERNETES.skipped("there is no cluster to ask")
+            findings.append(CLUSTER.failed(f"there is no {where.path}", fix))
+        findings.append(KUBERNETES.skipped("there is no cluster to ask"))
     except CloudError as error:
-        yield _no_answer(error, where.project)
-        yield CLUSTER.skipped("the cluster, Kubernetes and capacity, until GKE answers")
-        return
+        rest = CLUSTER.skipped("the cluster, Kubernetes and capacity, until GKE answers")
+        return [_no_answer(error, where.project), rest]
     else:
         try:
             pools = await cloud.gke.pools(lambda _: True)
-            yield CREDENTIALS.ok("GKE lets them read the cluster and its pools")
-            for finding in await _upkeep(cloud.gke, spec, cluster, pools):
-                yield finding
+            findings.append(CREDENTIALS.ok("GKE lets them read the cluster and its pools"))
+            findings += await _upgrades(cloud.gke, spec, cluster, pools)
             if spec.shares_pools:
-                yield await _instance_groups(cloud.gke, pools)
+                findings.append(await _instance_groups(cloud.gke, pools))
             pools = await with_slices(cloud, pools, [spec], {}, only_reads=True)
         except CloudError as error:
-            yield _no_answer(error, where.project)
-        for finding in (*_cluster(cluster, spec, parts), *_versions(cluster, spec)):
-            yield finding
-        for finding in await check_kubernetes(cloud, spec, parts):
-            yield finding
-    for finding in await _capacity(cloud, spec, parts, pools):
-        yield finding
+            findings.append(_no_answer(error, where.project))
+        findings += (*_cluster(cluster, spec, foundation), *_versions(cluster, spec))
+        findings += await check_kubernetes(cloud, spec, foundation)
+    findings += await check_reservations(cloud.gke, spec, pools)
+    return findings + await check_workload_policies(cloud.gke, spec, foundation)
 
 
-async def _upkeep(
+async def _upgrades(
     gke: Gke, spec: FleetSpec, cluster: reading.Json, pools: Mapping[str, Pool]
 ) -> list[Finding]:
     traits = replace(reading.traits(cluster), valid_versions=await gke.valid_versions(cluster))
@@ -90,7 +88,7 @@ async def _upkeep(
 
 
 async def _instance_groups(gke: Gke, pools: Mapping[str, Pool]) -> Finding:
-    """The group of any pool will do. Only a write would show the right to change one."""
+    """Whether the caller can list some pool's VMs. The right to change them cannot be checked."""
     if (pool := next((it for it in pools.values() if it.groups), None)) is None:
         return GROUPS.skipped("the cluster has no pool yet")
     try:
@@ -99,13 +97,6 @@ async def _instance_groups(gke: Gke, pools: Mapping[str, Pool]) -> Finding:
         needed = ", ".join(SHARED_POOL_PERMISSIONS)
         return GROUPS.failed(str(error), f"Grant {needed}, which slicesPerPool needs.")
     return GROUPS.ok("Compute lets them list a pool's VMs, as slicesPerPool needs")
-
-
-async def _capacity(
-    cloud: Cloud, spec: FleetSpec, parts: FoundationSpec, pools: Mapping[str, Pool]
-) -> list[Finding]:
-    reservations = await check_reservations(cloud.gke, spec, pools)
-    return reservations + await check_workload_policies(cloud.gke, spec, parts)
 
 
 def _no_answer(error: CloudError, project: str) -> Finding:
@@ -118,7 +109,9 @@ def _no_answer(error: CloudError, project: str) -> Finding:
     )
 
 
-def _cluster(cluster: reading.Json, spec: FleetSpec, parts: FoundationSpec) -> Iterator[Finding]:
+def _cluster(
+    cluster: reading.Json, spec: FleetSpec, foundation: FoundationSpec
+) -> Iterator[Finding]:
     where, status = spec.cluster, cluster.get("status")
     named = f"{where.name} --project {where.project} --location {where.location}"
     if cluster.get("autopilot", {}).get("enabled"):
@@ -145,7 +138,7 @@ def _cluster(cluster: reading.Json, spec: FleetSpec, parts: FoundationSpec) -> I
         )
     for problem in cluster_problems(spec, traits):
         yield CLUSTER.failed(str(problem), "Do that; `up` refuses it as it is.")
-    if parts.autoscaler and not traits.workload_identity:
+    if foundation.autoscaler and not traits.workload_identity:
         yield CLUSTER.failed(
             "the autoscaler needs Workload Identity, which is off",
             f"Run `gcloud container clusters update {named}"
@@ -155,16 +148,18 @@ def _cluster(cluster: reading.Json, spec: FleetSpec, parts: FoundationSpec) -> I
 
 def _versions(cluster: reading.Json, spec: FleetSpec) -> Iterator[Finding]:
     version = cluster.get("currentMasterVersion", "unknown")
-    for what, least in sorted({need for each in spec.sets.values() for need in _needs(each)}):
+    for what, least in sorted(
+        {need for each in spec.sets.values() for need in _minimum_versions(each)}
+    ):
         detail = f"{what} needs GKE {least}, and the cluster has {version}"
         if is_older(version, least):
             fix = f"Run `gcloud container clusters upgrade {spec.cluster.name} --master`."
             yield VERSION.failed(detail, fix)
         else:
             yield VERSION.ok(detail)
-    for name, each in spec.sets.items():
-        own = each.version
-        for what, least in _needs(each):
+    for name, pool_set in spec.sets.items():
+        own = pool_set.version
+        for what, least in _minimum_versions(pool_set):
             # GKE completes a short version with its newest patch.
             if own[:1].isdigit() and is_older(own, least) and not least.startswith(own):
                 detail = f"{what} needs GKE {least}, and set {name} asks for {own}"
@@ -173,13 +168,13 @@ def _versions(cluster: reading.Json, spec: FleetSpec) -> Iterator[Finding]:
 
 def _named_versions(spec: FleetSpec, traits: ClusterTraits) -> Iterator[Finding]:
     report = VERSION.failed if traits.valid_versions else VERSION.warning
-    for name, each in spec.sets.items():
-        if problem := version_problem(each.version, traits):
+    for name, pool_set in spec.sets.items():
+        if problem := version_problem(pool_set.version, traits):
             detail, _, fix = problem.partition("; ")
             yield report(f"sets.{name}.nodePool.version: {detail}", f"{fix.capitalize()}.")
 
 
-def _needs(spec: PoolSet) -> Iterator[tuple[str, str]]:
+def _minimum_versions(spec: PoolSet) -> Iterator[tuple[str, str]]:
     """What the set uses, with the oldest GKE that has it."""
     shape = spec.shape
     yield shape.generation, GENERATIONS[shape.generation].min_gke_version
@@ -190,9 +185,9 @@ def _needs(spec: PoolSet) -> Iterator[tuple[str, str]]:
 
 
 def _zones(spec: FleetSpec) -> Iterator[Finding]:
-    """A reservation shows by existing that its zone has the chips."""
-    for name, each in spec.sets.items():
-        generation = GENERATIONS[each.shape.generation]
+    """Warn of undocumented zones. A reservation is proof enough that its zone has the chips."""
+    for name, pool_set in spec.sets.items():
+        generation = GENERATIONS[pool_set.shape.generation]
         zones = {offer.zone for offer in spec.offers(name) if offer.reservation is None}
         for zone in sorted(zones.difference(generation.zones)):
             yield ZONES.warning(

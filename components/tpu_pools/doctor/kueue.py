@@ -1,4 +1,4 @@
-"""The doctor's checks of Kueue: that it is there, and that its settings let our sets' jobs run."""
+"""Checks of Kueue: that it is there, and that its settings let our sets' jobs run."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import yaml
 
-from tpu_pools.cli.doctor.findings import Check, Finding
+from tpu_pools.doctor.findings import Check, Finding
 from tpu_pools.errors import PermissionDenied
 from tpu_pools.kube.api import KubeApi
 from tpu_pools.kube.pods import chip_count
@@ -32,11 +32,14 @@ KUEUE = Check("kueue")
 _Spec = Mapping[str, Any]
 _KINDS = ("resourceflavors", "clusterqueues", "admissionchecks", "provisioningrequestconfigs")
 _CONFIG = "/api/v1/namespaces/kueue-system/configmaps/kueue-manager-config"
-_A_CREATE = 20 * 60.0
-"""What xpk reports for making a slice anew."""
+_SELECTS_HOLDER = {"key": HOLDER_LABEL, "valueFromProvisioningClassDetail": HOLDER_DETAIL}
+_CREATE_TIME = 20 * 60.0
+"""Seconds to create a slice, as xpk reports it."""
 
 
-async def check_kueue(api: KubeApi, fleet: FleetSpec, parts: FoundationSpec) -> Sequence[Finding]:
+async def check_kueue(
+    api: KubeApi, fleet: FleetSpec, foundation: FoundationSpec
+) -> Sequence[Finding]:
     found = []
     if fleet.provisioning_requests and not await api.get(f"/apis/{REQUEST_API}"):
         detail = f"provisioningRequests is on, and the cluster does not serve {REQUEST_API}"
@@ -44,7 +47,7 @@ async def check_kueue(api: KubeApi, fleet: FleetSpec, parts: FoundationSpec) -> 
     if not await api.get(f"/apis/{KUEUE_API}"):
         fix = "Install or upgrade Kueue, or turn foundation.kueue off."
         absent = KUEUE.failed(f"the cluster does not serve {KUEUE_API}", fix)
-        return [*found, absent] if parts.kueue else found
+        return [*found, absent] if foundation.kueue else found
     try:
         queues = _Queues(fleet, *[await _specs(api, kind) for kind in _KINDS])
     except PermissionDenied as error:
@@ -52,7 +55,9 @@ async def check_kueue(api: KubeApi, fleet: FleetSpec, parts: FoundationSpec) -> 
     found += queues.findings()
     with suppress(PermissionDenied):
         config = await api.get(_CONFIG) or {}
-        found += _waits(fleet, config.get("data", {}).get("controller_manager_config.yaml", ""))
+        found += _wait_for_pods_ready(
+            fleet, config.get("data", {}).get("controller_manager_config.yaml", "")
+        )
     return found or [KUEUE.ok(f"the cluster serves {KUEUE_API}")]
 
 
@@ -84,29 +89,31 @@ class _Queues:
                 if resource["name"] == TPU_RESOURCE
             }
             if not queue.get("cohortName"):  # Otherwise it may borrow.
-                yield from self._too_small(name, quotas)
+                yield from self._small_quotas(name, quotas)
             rules = queue.get("admissionChecksStrategy", {}).get("admissionChecks", ())
             for flavor in ours:
                 checks = (it["name"] for it in rules if flavor in (it.get("onFlavors") or [flavor]))
-                yield from self._admission(name, flavor, list(filter(self._provisions, checks)))
+                yield from self._admission(
+                    name, flavor, list(filter(self._is_provisioning_check, checks))
+                )
 
     def _sets_of(self, flavor: str) -> list[str]:
         labels = self.flavors.get(flavor, {}).get("nodeLabels", {})
+        if not labels.keys() & {FLEET_LABEL, ACCELERATOR_LABEL}:
+            return []
         return [
             name
-            for name in (
-                self.fleet.sets if labels.keys() & {FLEET_LABEL, ACCELERATOR_LABEL} else ()
-            )
+            for name in self.fleet.sets
             if any(labels.items() <= it.labels.items() for it in hosts(self.fleet, name).values())
         ]
 
-    def _provisions(self, check: str) -> bool:
+    def _is_provisioning_check(self, check: str) -> bool:
         return self.checks.get(check, {}).get("controllerName") == PROVISIONING
 
     def _config_of(self, check: str) -> _Spec:
         return self.configs.get(self.checks[check].get("parameters", {}).get("name"), {})
 
-    def _too_small(self, queue: str, quotas: Mapping[str, int]) -> Iterator[Finding]:
+    def _small_quotas(self, queue: str, quotas: Mapping[str, int]) -> Iterator[Finding]:
         for name, spec in self.fleet.sets.items():
             own = [quota for flavor, quota in quotas.items() if name in self._sets_of(flavor)]
             if own and max(own) < spec.shape.chips and spec.scaling.largest[1]:
@@ -139,10 +146,7 @@ class _Queues:
             elif not self.fleet.provisioning_requests:
                 detail = f"{lead} wait for ProvisioningRequests that the fleet does not serve"
                 yield KUEUE.warning(detail, "Set provisioningRequests: true.")
-            elif {
-                "key": HOLDER_LABEL,
-                "valueFromProvisioningClassDetail": HOLDER_DETAIL,
-            } not in updates:
+            elif _SELECTS_HOLDER not in updates:
                 yield KUEUE.warning(
                     f"{lead} are not steered to their own slices",
                     f"In the config of check {check}, select {HOLDER_LABEL} by the detail Holder.",
@@ -154,16 +158,16 @@ class _Queues:
                 )
 
 
-class _PodsReady(msgspec.Struct, rename="camel"):
+class _WaitForPodsReady(msgspec.Struct, rename="camel"):
     enable: bool | None = None
-    """Only the older version of the config has it, and there it is the default of the next."""
+    """Only in the older version of the config, where `block_admission` defaults to it."""
     block_admission: bool | None = None
     timeout: str | None = None
 
 
-def _waits(fleet: FleetSpec, config: str) -> Iterator[Finding]:
+def _wait_for_pods_ready(fleet: FleetSpec, config: str) -> Iterator[Finding]:
     try:
-        wait = msgspec.convert(yaml.safe_load(config)["waitForPodsReady"], _PodsReady)
+        wait = msgspec.convert(yaml.safe_load(config)["waitForPodsReady"], _WaitForPodsReady)
         timeout = parse_go_duration(wait.timeout or ("5m" if wait.enable else "30m"))
     except (yaml.YAMLError, LookupError, TypeError, ValueError, msgspec.ValidationError):
         return  # It has no such section, or Kueue could not start with it either.
@@ -175,9 +179,9 @@ def _waits(fleet: FleetSpec, config: str) -> Iterator[Finding]:
             " come up one at a time",
             "Set waitForPodsReady.blockAdmission to false in Kueue's configuration.",
         )
-    if timeout < _A_CREATE and not fleet.provisioning_requests:
+    if timeout < _CREATE_TIME and not fleet.provisioning_requests:
         yield KUEUE.warning(
             f"Kueue's waitForPodsReady evicts a job after {format_duration(timeout)}, and a create"
-            f" can take {format_duration(_A_CREATE)}",
+            f" can take {format_duration(_CREATE_TIME)}",
             "Set provisioningRequests, under which that clock starts later, or raise the timeout.",
         )

@@ -12,7 +12,7 @@ _NAME = "verify"
 
 
 async def submit(store: FleetStore, image: str) -> bool:
-    """False if the cluster has no such API, or the caller may not use it. It asks for no chips."""
+    """Create a request for no chips. False if the API is missing or forbidden to the caller."""
     template: Json = {"template": {"spec": {"containers": [{"name": "idle", "image": image}]}}}
     request: Json = {
         "apiVersion": REQUEST_API,
@@ -29,7 +29,8 @@ async def submit(store: FleetStore, image: str) -> bool:
     return False
 
 
-async def meddling(store: FleetStore) -> str | None:
+async def interference(store: FleetStore) -> str | None:
+    """What the cluster has done to the request, if anything."""
     request = await read_one(store.api, REQUESTS, store.namespace, _NAME)
     if request is None:
         return "it was deleted"

@@ -1,14 +1,14 @@
-"""The doctor's checks of what the sets name in Compute: reservations and workload policies."""
+"""Checks of what the sets name in Compute: reservations and workload policies."""
 
 from collections.abc import Iterator, Mapping
 from math import prod
 
-from tpu_pools.cli.doctor.findings import Check, Finding
+from tpu_pools.doctor.findings import Check, Finding
 from tpu_pools.errors import CloudError
 from tpu_pools.gke import reading
 from tpu_pools.gke.api import Gke
 from tpu_pools.gke.errors import NotFound
-from tpu_pools.model.snapshot import Pool
+from tpu_pools.model.snapshot import Pool, ReservationUse
 from tpu_pools.provisioner.placement import dynamic_slicing
 from tpu_pools.spec.body import workload_policy_name
 from tpu_pools.spec.capacity import Offer, left_over
@@ -17,8 +17,7 @@ from tpu_pools.spec.foundation import FoundationSpec
 from tpu_pools.spec.live import budget_of
 from tpu_pools.spec.settings import explicit_fields
 
-RESERVATION, POLICY = Check("reservation"), Check("workload policy")
-SHARING = Check("sharing")
+RESERVATION, SHARING, POLICY = Check("reservation"), Check("sharing"), Check("workload policy")
 
 _MOST_LABELS_IF_RESERVED = 58  # Of Compute's 64, GKE takes four and the fleet two.
 
@@ -48,7 +47,10 @@ async def check_reservations(gke: Gke, spec: FleetSpec, pools: Mapping[str, Pool
 def _service_agent(
     spec: FleetSpec, budget: str | None, owner: str, pools: Mapping[str, Pool]
 ) -> Finding:
-    """No API tells a caller what another account may do, but a pool that runs there shows it."""
+    """Whether GKE may use another project's reservation.
+
+    No API tells a caller what another account may do, so the only proof is a pool that runs there.
+    """
     if any(pool.running and budget_of(spec, pool.live) == budget for pool in pools.values()):
         return SHARING.ok(f"GKE's service agent has made pools on {budget}")
     number = f"$(gcloud projects describe {spec.cluster.project} --format 'value(projectNumber)')"
@@ -60,8 +62,8 @@ def _service_agent(
 
 
 def _resource_labels(spec: FleetSpec) -> Iterator[Finding]:
-    for name, each in spec.sets.items():
-        count = len(explicit_fields(each)["config"].get("resourceLabels", ()))
+    for name, pool_set in spec.sets.items():
+        count = len(explicit_fields(pool_set)["config"].get("resourceLabels", ()))
         if count > _MOST_LABELS_IF_RESERVED and any(o.reservation for o in spec.offers(name)):
             yield RESERVATION.warning(
                 f"set {name} has {count} resource labels, which leaves no room for the one that"
@@ -102,18 +104,26 @@ def _reservation(
                 f" {'multi' if shape.multi_host else 'single'}-host",
                 fix,
             )
+    yield _headroom(
+        spec, offer, found, sum(_chips_needed(spec, name, key) for name in users), pools
+    )
+
+
+def _headroom(
+    spec: FleetSpec, offer: Offer, found: ReservationUse, need: int, pools: Mapping[str, Pool]
+) -> Finding:
+    """Whether what others leave of a reservation covers the fleet's budget, and `need` chips."""
     ours = [
         (pool.running, pool.live.shape.chips)
         for pool in pools.values()
         if pool.live.shape and not pool.is_shared
-        if budget_of(spec, pool.live) == key and is_ours(spec, pool)
+        if budget_of(spec, pool.live) == offer.budget and is_ours(spec, pool)
     ]
     # Compute may or may not count a pool that is coming or going.
     others = max(0, found.in_use - sum(chips for is_running, chips in ours if is_running))
     in_flux = min(others, sum(chips for is_running, chips in ours if not is_running))
     room = found.total - others
-    need = sum(_need(spec, name, key) for name in users)
-    detail = f"{key} has {room:,} of its {found.total:,} chips for this fleet"
+    detail = f"{offer.budget} has {room:,} of its {found.total:,} chips for this fleet"
     if offer.chips is not None:
         detail += f", whose budget is {offer.chips:,}"
     detail += f"; the minimums need {need:,}"
@@ -124,43 +134,47 @@ def _reservation(
             f", unless {in_flux:,} of those are in pools that the fleet is creating or deleting"
         )
     if need > room + in_flux or (offer.chips is not None and need > offer.chips):
-        yield RESERVATION.failed(detail, "Lower the minimums, add a fall-back, or find more chips.")
-    elif in_flux and max(need, offer.chips or 0) > room:
-        yield RESERVATION.warning(detail, "Run this again once those calls have ended.")
-    elif offer.chips is not None and offer.chips > room:
-        yield RESERVATION.warning(detail, f"Lower `chips` to {room}, or have others give some up.")
-    else:
-        yield RESERVATION.ok(detail)
+        return RESERVATION.failed(
+            detail, "Lower the minimums, add a fall-back, or find more chips."
+        )
+    if in_flux and max(need, offer.chips or 0) > room:
+        return RESERVATION.warning(detail, "Run this again once those calls have ended.")
+    if offer.chips is not None and offer.chips > room:
+        return RESERVATION.warning(detail, f"Lower `chips` to {room}, or have others give some up.")
+    return RESERVATION.ok(detail)
 
 
 def is_ours(spec: FleetSpec, pool: Pool) -> bool:
+    """Whether the pool is in the fleet, or is to be adopted by it."""
     adopted = any(pool.node_pool in each.adopt for each in spec.sets.values())
     return adopted or bool(pool.set_in(spec.fleet))
 
 
-def _need(spec: FleetSpec, name: str, budget: str | None) -> int:
-    """The chips of the set's minimum that can go on no other capacity."""
+def _chips_needed(spec: FleetSpec, name: str, budget: str | None) -> int:
+    """The chips of the set's minimum that fit on no capacity but this budget."""
     least = spec.sets[name].scaling.bounds[0]
     others = (offer for offer in spec.offers(name) if offer.budget != budget)
     return left_over(least, others) * spec.sets[name].shape.chips
 
 
 async def check_workload_policies(
-    gke: Gke, spec: FleetSpec, parts: FoundationSpec
+    gke: Gke, spec: FleetSpec, foundation: FoundationSpec
 ) -> list[Finding]:
     policies = {name: workload_policy_name(spec, name) for name in spec.sets}
-    return [await _policy(gke, spec, parts, name, each) for name, each in policies.items() if each]
+    return [
+        await _policy(gke, spec, foundation, name, each) for name, each in policies.items() if each
+    ]
 
 
 async def _policy(
-    gke: Gke, spec: FleetSpec, parts: FoundationSpec, name: str, policy: str
+    gke: Gke, spec: FleetSpec, foundation: FoundationSpec, name: str, policy: str
 ) -> Finding:
     project, region, pool_set = spec.cluster.project, spec.cluster.region, spec.sets[name]
     wanted = pool_set.shape.topology
     try:
         body = await gke.resource_policy(policy)
     except NotFound:
-        if parts.workload_policies and pool_set.workload_policy is None:
+        if foundation.workload_policies and pool_set.workload_policy is None:
             return POLICY.ok(f"the foundation will create {policy} for set {name}")
         if not pool_set.shape.needs_workload_policy:
             fix = f"Compare it with `gcloud compute resource-policies list --project {project}`."

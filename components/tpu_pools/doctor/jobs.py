@@ -1,10 +1,10 @@
-"""The doctor's checks of what keeps jobs apart: the admission policy, and the fence."""
+"""Checks of what keeps jobs apart: the admission policy, the fence, and older releases' holds."""
 
 from collections.abc import Awaitable
 
 import msgspec
 
-from tpu_pools.cli.doctor.findings import Check, Finding
+from tpu_pools.doctor.findings import Check, Finding
 from tpu_pools.errors import PermissionDenied
 from tpu_pools.kube.api import Json
 from tpu_pools.kube.pods import node_terms
@@ -22,9 +22,11 @@ ASKS, FENCE, UPGRADE = Check("asks"), Check("fence"), Check("holds")
 POLICY_KINDS = ("validatingadmissionpolicies", "validatingadmissionpolicybindings")
 
 
-async def check_jobs(store: FleetStore, spec: FleetSpec, parts: FoundationSpec) -> list[Finding]:
+async def check_jobs(
+    store: FleetStore, spec: FleetSpec, foundation: FoundationSpec
+) -> list[Finding]:
     checks: dict[Check, Awaitable[Finding | None]] = {
-        ASKS: _policy(store, spec, parts),
+        ASKS: _policy(store, spec, foundation),
         FENCE: _daemon_sets(store, spec),
         UPGRADE: _inherited_holds(store),
     }
@@ -37,7 +39,7 @@ async def check_jobs(store: FleetStore, spec: FleetSpec, parts: FoundationSpec) 
     return list(filter(None, found))
 
 
-async def _policy(store: FleetStore, spec: FleetSpec, parts: FoundationSpec) -> Finding:
+async def _policy(store: FleetStore, spec: FleetSpec, foundation: FoundationSpec) -> Finding:
     name = admission.policy_name(store.fleet)
     policy, binding = [
         await store.api.get(f"/apis/{admission.GROUP}/v1/{kind}/{name}") for kind in POLICY_KINDS
@@ -45,9 +47,9 @@ async def _policy(store: FleetStore, spec: FleetSpec, parts: FoundationSpec) -> 
     if policy and binding and "Deny" in binding["spec"].get("validationActions", ()):
         return ASKS.ok("the admission policy is in force: a job may change only its own asks")
     detail = "no admission policy is in force, so whoever may ask may change any job's ask"
-    if parts.roles and await store.api.get(f"{store.leases_path}/{Writer.KIND}"):
+    if foundation.roles and await store.api.get(f"{store.leases_path}/{Writer.KIND}"):
         return ASKS.warning(detail, "Have an administrator run `pulumi up`.")
-    if not parts.roles and any(team.members for team in spec.teams.values()):
+    if not foundation.roles and any(team.members for team in spec.teams.values()):
         fix = "Turn on foundation.roles, which declares the policy."
         return ASKS.warning(f"{detail}, and the teams' `members` have no effect", fix)
     return ASKS.skipped(f"{detail}; foundation.roles declares one")

@@ -1,9 +1,9 @@
-"""The doctor's checks of what GKE does by itself: upgrades, repairs and maintenance."""
+"""Checks of what GKE does by itself: upgrades, repairs and maintenance."""
 
 import time
 from collections.abc import Collection, Iterator, Mapping
 
-from tpu_pools.cli.doctor.findings import Check, Finding
+from tpu_pools.doctor.findings import Check, Finding
 from tpu_pools.gke.api import Gke
 from tpu_pools.model.snapshot import Pool
 from tpu_pools.report.support import support_ends
@@ -22,13 +22,15 @@ _LONGEST_REPAIR = 90 * 60
 
 def check_upgrades(spec: FleetSpec, pools: Mapping[str, Pool]) -> list[Finding]:
     findings = []
-    for name, each in spec.sets.items():
+    for name, pool_set in spec.sets.items():
         ours = (p for p in pools.values() if p.set_in(spec.fleet) == name)
         exposed = sorted((p.name for p in ours if is_exposed_to_upgrades(p.body)), key=by_number)
-        if explicit_fields(each)["management"].get("autoUpgrade"):
+        if explicit_fields(pool_set)["management"].get("autoUpgrade"):
             exposed.append("any new pool")
         if exposed:
-            then = "" if each.auto_upgrade is False else f"Set sets.{name}.autoUpgrade to false. "
+            then = (
+                "" if pool_set.auto_upgrade is False else f"Set sets.{name}.autoUpgrade to false. "
+            )
             findings.append(
                 UPGRADES.warning(
                     f"set {name}: GKE may upgrade, and so restart, {', '.join(exposed)}",
@@ -54,15 +56,16 @@ async def check_support(gke: Gke, pools: Collection[Pool], traits: ClusterTraits
 
 
 def check_repairs(spec: FleetSpec) -> Iterator[Finding]:
-    for name, each in spec.sets.items():
-        repaired = explicit_fields(each)["management"].get("autoRepair", True)
-        scarce = any(entry.type not in ("spot", "flex-start") for entry in each.capacity)
-        # Its default allows for a repair.
-        patience = each.replace_unready_after
-        chosen = "replace_unready_after" in each.model_fields_set
-        if repaired and scarce and chosen and patience < _LONGEST_REPAIR:
+    for name, pool_set in spec.sets.items():
+        repaired = explicit_fields(pool_set)["management"].get("autoRepair", True)
+        scarce = any(entry.type not in ("spot", "flex-start") for entry in pool_set.capacity)
+        after = pool_set.replace_unready_after
+        chosen = (
+            "replace_unready_after" in pool_set.model_fields_set
+        )  # The default allows for a repair.
+        if repaired and scarce and chosen and after < _LONGEST_REPAIR:
             yield REPAIRS.warning(
-                f"set {name} gives a slice up after {format_duration(patience)} unready, and GKE"
+                f"set {name} gives a slice up after {format_duration(after)} unready, and GKE"
                 " starts to repair one only after about 10m",
                 f"Remove sets.{name}.replaceUnreadyAfter, or raise it.",
             )

@@ -1,17 +1,17 @@
-"""The doctor's check of PriorityClasses, by which the scheduler ends jobs before a set can grow."""
+"""The check for PriorityClasses that make the scheduler preempt jobs before a set can grow."""
 
-from tpu_pools.cli.doctor.findings import Check, Finding
+from tpu_pools.doctor.findings import Check, Finding
 from tpu_pools.errors import PermissionDenied
 from tpu_pools.kube.api import KubeApi
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.values import clipped
 
 PRIORITIES = Check("priorities")
-_OF_THE_CLUSTER = ("system-", "gke-", "gmp-")
+_SYSTEM_PREFIXES = ("system-", "gke-", "gmp-")
 
 
 async def check_priorities(api: KubeApi, fleet: FleetSpec) -> list[Finding]:
-    """A fenced slice takes no stranger's pod, whatever its priority."""
+    # A lease-only set is safe: a fenced slice takes no foreign pod, whatever its priority.
     growing = (it for it in fleet.sets.values() if it.scaling.follows_demand and not it.lease_only)
     if fleet.provisioning_requests or not any(growing):
         return []
@@ -26,7 +26,7 @@ async def check_priorities(api: KubeApi, fleet: FleetSpec) -> list[Finding]:
         name
         for it in found
         if it.get("value", 0) > lowest and it.get("preemptionPolicy") != "Never"
-        if not (name := it["metadata"]["name"]).startswith(_OF_THE_CLUSTER)
+        if not (name := it["metadata"]["name"]).startswith(_SYSTEM_PREFIXES)
     ]
     detail = (
         f"for a pod of PriorityClass {clipped(', '.join(names), 400)}, the scheduler kills a"

@@ -1,4 +1,4 @@
-"""The trial's steps. They use the product's own rounds and leases, and then look for themselves."""
+"""The trial's steps. Each acts through ordinary rounds and leases, and then checks the result."""
 
 import asyncio
 import re
@@ -7,9 +7,6 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, TypeVar
 
-from tpu_pools.cli.verify import request
-from tpu_pools.cli.verify.assumptions import Assumption, Findings
-from tpu_pools.cli.verify.specs import SET, with_keys
 from tpu_pools.client.async_client import AsyncFleetClient
 from tpu_pools.client.lease import AsyncLease
 from tpu_pools.errors import (
@@ -36,12 +33,15 @@ from tpu_pools.report.reasons import words
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.names import FLEET_LABEL, TPU_RESOURCE, pool_name
 from tpu_pools.together import together
+from tpu_pools.verify import provisioning_request
+from tpu_pools.verify.assumptions import Assumption, Findings
+from tpu_pools.verify.trial_fleet import SET, with_keys
 
 T = TypeVar("T")
 
-TOKEN = "tpu-pools verify"
+_OWNER_TOKEN = "tpu-pools verify"
 _MARK = "example.com/tpu-pools-verify"
-_PATIENCE = 300.0
+_STEP_TIMEOUT = 300.0
 _CLOCK_ERROR = 3.0
 
 
@@ -50,6 +50,8 @@ class Stopped(TpuPoolsError):
 
 
 class Verification:
+    """One trial, from creating its pool to deleting it."""
+
     def __init__(
         self, cloud: Cloud, spec: FleetSpec, image: str, say: Callable[[str], None]
     ) -> None:
@@ -64,26 +66,28 @@ class Verification:
         await self._step("create", self._create())
         is_submitted = await self._submit_a_request()
         async with await self._step("lease", self._lease()) as lease:
-            await self._step("pod", self._land_a_pod(lease))
+            await self._step("pod", self._run_a_pod(lease))
             await self._step("label", self._change_a_label())
             await self._step("taint", self._change_a_taint())
             taints_stay = await self._step("drain", self._drain())
-            await remove_pods(self._store)
+            await _remove_pod(self._store)
         if is_submitted:
-            self.findings.note(Assumption.PROVISIONING_REQUEST, await request.meddling(self._store))
+            evidence = await provisioning_request.interference(self._store)
+            self.findings.note(Assumption.PROVISIONING_REQUEST, evidence)
         await self._step("return", self._return(force=not taints_stay))
 
     async def clean_up(self) -> None:
         await clean_up(self._provisioner, self._spec)
 
     async def _step(self, name: str, work: Coroutine[Any, Any, T]) -> T:
+        """Run and time a step, and meanwhile watch for foreign pods."""
         clock = asyncio.get_running_loop().time
         started = clock()
         async with together() as group:
             task = group.create_task(work)
             while not task.done():
                 with suppress(Unavailable):
-                    await _check_alone(self._store)
+                    await _check_no_foreign_pod(self._store)
                 await asyncio.wait([task], timeout=self._spec.limits.poll)
         self.findings.seconds[name] = round(clock() - started, 1)
         self._say(f"{name}: {self.findings.seconds[name]} s")
@@ -93,7 +97,7 @@ class Verification:
         self._spec = spec = with_keys(self._spec, **keys)
         options = Options(force=frozenset([SET] if force else []))
         run = Run(self._provisioner, spec.limits, spec.timeout, options)
-        return (await lifecycle.up(run, spec, TOKEN))[0]
+        return (await lifecycle.up(run, spec, _OWNER_TOKEN))[0]
 
     async def _create(self) -> None:
         note = self.findings.note
@@ -119,7 +123,7 @@ class Verification:
 
     async def _submit_a_request(self) -> bool:
         try:
-            return await request.submit(self._store, self._image)
+            return await provisioning_request.submit(self._store, self._image)
         except Unavailable:
             raise
         except CloudError as error:
@@ -128,13 +132,12 @@ class Verification:
 
     async def _lease(self) -> AsyncLease:
         try:
-            lease = await self._client.acquire(SET, holder="verify", timeout=_PATIENCE)
+            return await self._client.acquire(SET, holder="verify", timeout=_STEP_TIMEOUT)
         except LeaseTimeout as error:
             self.findings.note(Assumption.NODE_LABELS, str(error))
             raise Stopped("the pool could not be leased") from None
-        return lease
 
-    async def _land_a_pod(self, lease: AsyncLease) -> None:
+    async def _run_a_pod(self, lease: AsyncLease) -> None:
         note, api = self.findings.note, self._store.api
         limits = {TPU_RESOURCE: self._spec.sets[SET].shape.chips_per_host}
         spec = {
@@ -161,8 +164,8 @@ class Verification:
             return bool(pod.get("status", {}).get("phase") == "Running")
 
         # A flex-start pool asks for its nodes only now.
-        dormant = self._spec.offers(SET)[0].type == "flex-start"
-        if await self._until(runs, self._spec.timeout if dormant else _PATIENCE):
+        is_flex_start = self._spec.offers(SET)[0].type == "flex-start"
+        if await self._until(runs, self._spec.timeout if is_flex_start else _STEP_TIMEOUT):
             note(Assumption.POD_RUNS)
         elif not await self._nodes():
             raise Stopped("the pool got no nodes")
@@ -184,11 +187,11 @@ class Verification:
         await self._update(Assumption.TAINT_ECHO, Assumption.TAINT_UPDATE, taints=taints)
 
     async def _update(self, accepted: Assumption, keeps: Assumption, **keys: object) -> None:
+        """Change the set, and note whether GKE accepts the update and keeps the nodes."""
         before, unchanged = {node.uid for node in await self._nodes()}, self._spec
         try:
-            refusal = next(
-                (pool.obstacle for pool in (await self._up(False, **keys)).everything()), None
-            )
+            plan = await self._up(False, **keys)
+            refusal = next((pool.obstacle for pool in plan.everything()), None)
             said = words(refusal) if refusal else None
         except NodePoolCreationError as error:
             said = str(error)
@@ -200,6 +203,7 @@ class Verification:
         self.findings.note(keeps, None if kept else "the nodes were made anew")
 
     async def _drain(self) -> bool:
+        """Drain the pool, and return whether the taint stayed on its nodes."""
         await self._client.drain(self._pool)
         await asyncio.sleep(2 * self._spec.limits.settle + 1)
         nodes = await self._nodes()
@@ -213,7 +217,7 @@ class Verification:
             await self._up(force, scaling={"policy": "fixed", "size": 0})
             return await self._cloud.gke.pool(self._pool) is None
 
-        gone = await self._until(is_gone, _PATIENCE)
+        gone = await self._until(is_gone, _STEP_TIMEOUT)
         self.findings.note(Assumption.DELETE, None if gone else "it is still there")
         if gone and self._spec.shares_pools:  # The pool is deleted only once its group is empty.
             self.findings.note(Assumption.DELETE_INSTANCE)
@@ -221,9 +225,9 @@ class Verification:
     async def _nodes(self) -> list[Node]:
         return await nodes_in(self._store.api, [self._pool])
 
-    async def _until(self, check: Callable[[], Awaitable[bool]], patience: float) -> bool:
+    async def _until(self, check: Callable[[], Awaitable[bool]], timeout: float) -> bool:
         clock = asyncio.get_running_loop().time
-        deadline = clock() + patience
+        deadline = clock() + timeout
         while not (done := await check()) and clock() < deadline:  # noqa: ASYNC110 (it polls)
             await asyncio.sleep(self._spec.limits.poll)
         return done
@@ -233,18 +237,18 @@ async def clean_up(provisioner: Provisioner, spec: FleetSpec) -> None:
     """Remove a trial's fleet, whatever became of it. `spec` gives the timings."""
     store = await provisioner.cloud.store()
     run = Run(provisioner, spec.limits, spec.timeout, Options(force=frozenset([SET])))
-    await run.patiently(lambda: _check_alone(store))
-    if not await lifecycle.destroy(run, TOKEN):
-        return  # It only has a name like ours.
-    await remove_pods(store)
-    await request.withdraw(store)
+    await run.patiently(lambda: _check_no_foreign_pod(store))
+    if not await lifecycle.destroy(run, _OWNER_TOKEN):
+        return  # Somebody else's fleet, with a name like a trial's.
+    await _remove_pod(store)
+    await provisioning_request.withdraw(store)
     for path in (store.asks_path, store.leases_path):
         for lease in await store.api.items(path):
             await _remove(store, f"{path}/{lease['metadata']['name']}")
         await _remove(store, f"/api/v1/namespaces/{path.split('/')[-2]}")
 
 
-async def _check_alone(store: FleetStore) -> None:
+async def _check_no_foreign_pod(store: FleetStore) -> None:
     """Stop if somebody else's pod is on the pool. No taint keeps out one that tolerates all."""
     pool = pool_name(store.fleet, SET, 0)
     for pod in await pods_on(store.api, await nodes_in(store.api, [pool])):
@@ -255,7 +259,7 @@ async def _check_alone(store: FleetStore) -> None:
             )
 
 
-async def remove_pods(store: FleetStore) -> None:
+async def _remove_pod(store: FleetStore) -> None:
     await _remove(store, f"{_pods(store)}/{SET}")
 
 

@@ -6,6 +6,8 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Finding:
+    """One row of the doctor's report."""
+
     check: str
     status: Literal["ok", "warning", "failed", "skipped"]
     detail: str
@@ -14,7 +16,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Check:
-    """Makes the findings of one check, so that no trouble is reported without its fix."""
+    """A named check. Its methods make findings, and require a fix for each warning or failure."""
 
     name: str
 

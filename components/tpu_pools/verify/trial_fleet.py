@@ -13,8 +13,8 @@ from tpu_pools.spec.shapes import Shape, resolve_shape, topologies
 from tpu_pools.spec.values import show, suggest
 
 SET = "verify"
-_STEM = 38
-_KEPT = (
+_LONGEST_STEM = 38
+_NODE_SETTINGS = (
     *("labels", "taints", "resourceLabels", "serviceAccount", "oauthScopes", "diskType"),
     *("diskSizeGb", "bootDiskKmsKey", "confidentialStorage", "maxPodsPerNode", "autoRepair"),
     *("autoUpgrade", "smartRepair", "nodePool", "slicesPerPool"),
@@ -22,13 +22,13 @@ _KEPT = (
 
 
 def trial_fleet(fleet: FleetSpec, set_name: str) -> FleetSpec:
-    """It has the set's first capacity entry and its node settings."""
+    """A new fleet of one pool, with the set's first capacity entry and its node settings."""
     if set_name not in fleet.sets:
         raise SpecError.at("--set", f"{show(set_name)} is no set; {suggest(set_name, fleet.sets)}")
     spec, offer = fleet.sets[set_name], fleet.offers(set_name)[0]
     shape = _smallest(spec.shape, reserved=offer.reservation is not None)
     entry = {"type": offer.type, "anyReservation": offer.any_reservation}
-    keys = {key: value for key, value in spec.to_wire().items() if key in _KEPT} | {
+    keys = {key: value for key, value in spec.to_wire().items() if key in _NODE_SETTINGS} | {
         "machineType": shape.machine_type,
         "topology": shape.topology,
         "workloadPolicy": _workload_policy(fleet, shape),
@@ -46,7 +46,10 @@ def trial_fleet(fleet: FleetSpec, set_name: str) -> FleetSpec:
 
 
 def _smallest(like: Shape, *, reserved: bool) -> Shape:
-    """GKE makes multi-host slices differently, and a reservation of VMs is for one machine type."""
+    """The smallest shape that can stand in for `like`.
+
+    GKE makes multi-host slices differently, and a reservation of VMs is for one machine type.
+    """
     generation = GENERATIONS[like.generation]
     if like.multi_host:
         sides = next(it for it in topologies(generation) if prod(it) > like.chips_per_host)
@@ -56,7 +59,7 @@ def _smallest(like: Shape, *, reserved: bool) -> Shape:
 
 
 def _workload_policy(fleet: FleetSpec, shape: Shape) -> str | None:
-    """That of a set of this shape, or else the one that such a set would have."""
+    """The policy of a set of this shape, or else the one that such a set would have."""
     if not shape.needs_workload_policy:
         return None
     own = (
@@ -66,6 +69,7 @@ def _workload_policy(fleet: FleetSpec, shape: Shape) -> str | None:
 
 
 def with_keys(trial: FleetSpec, **keys: object) -> FleetSpec:
+    """The trial fleet, with these keys of its set changed."""
     wire = trial.to_wire()
     return FleetSpec.parse(wire | {"sets": {SET: wire["sets"][SET] | keys}})
 
@@ -77,4 +81,4 @@ def trial_in(fleet: str, name: str) -> str | None:
 
 
 def _stem(fleet: str) -> str:
-    return f"{fleet[:_STEM]}-verify-"
+    return f"{fleet[:_LONGEST_STEM]}-verify-"

@@ -1,11 +1,11 @@
-"""The doctor's checks of this machine and of the project's files."""
+"""Checks of this machine and of the project's files."""
 
 import os
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
 
-from tpu_pools.cli.doctor.findings import Check, Finding
+from tpu_pools.doctor.findings import Check, Finding
 from tpu_pools.errors import SpecError
 from tpu_pools.gke.sign_in import TOKEN_VARIABLE
 from tpu_pools.resources.foundation import sdks
@@ -22,10 +22,10 @@ _OLDEST_PULUMI = "3.125.0"
 
 
 def check_tools(
-    spec: FleetSpec, parts: FoundationSpec, google: Mapping[str, str]
+    spec: FleetSpec, foundation: FoundationSpec, google: Mapping[str, str]
 ) -> Iterator[Finding]:
     yield _pulumi()
-    needed = sdks.needed(parts)
+    needed = sdks.needed(foundation)
     if missing := sdks.missing(*needed):
         yield TOOLS.failed(f"the foundation needs {missing}", f"Run {sdks.INSTALL}.")
     elif needed:

@@ -8,7 +8,7 @@ from tpu_pools.spec.node_pool import Path
 
 Json = Mapping[str, Any]
 
-# GKE's own account of a pool, and what a set says in another form.
+# Output-only fields, and those that a set declares in another form.
 _NOT_SETTINGS = frozenset(
     """
     name status statusMessage conditions etag selfLink instanceGroupUrls updateInfo kubeletCertInfo
@@ -22,7 +22,7 @@ _NOT_SETTINGS = frozenset(
 
 
 def undeclared(pool: Json, replacement: Json, cluster: Json) -> list[str]:
-    """Each as `path: value`. A field that is not known here is among them."""
+    """The pool's settings that the replacement lacks, as `path: value`, unknown fields too."""
     expected = _filled_in_by_gke(cluster) | dict(_settings((), replacement))
     return [
         f"{name}: {json.dumps(value)}"

@@ -1,1 +1,0 @@
-"""`tpu-pools doctor`: the command, and a module for each group of its checks."""

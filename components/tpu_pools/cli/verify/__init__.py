@@ -1,1 +1,0 @@
-"""`tpu-pools verify`: trying the riskiest assumptions on a real cluster, with one small pool."""
