@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.fleet import Fleet
 from tests.support.project import Project
 from tests.support.vault import KMS, vault
+from tests.support.warm_python import warm_python
 
 os.environ["NO_GCE_CHECK"] = "true"
 # Pulumi's commands are too short to need their garbage collected.
@@ -25,6 +26,12 @@ settings.load_profile("seeded")
 def _vault():
     with vault():
         yield
+
+
+@pytest.fixture(scope="session")
+def _shared_sandbox(_shared_sandbox):
+    with warm_python() as _shared_sandbox.env["PULUMI_PYTHON_CMD"]:
+        yield _shared_sandbox
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """Runs of the real engine that fail, are refused or are killed."""
 
+import sys
 import threading
 from contextlib import contextmanager, suppress
 
@@ -14,7 +15,8 @@ from tests.support.waiting import eventually
 @contextmanager
 def running_up(project, until):
     """Yields the engine and the processes that it has started, once `until()` holds."""
-    with project.start("up", "--yes", "--skip-preview") as started:
+    own_children = {"PULUMI_PYTHON_CMD": sys.executable}
+    with project.start("up", "--yes", "--skip-preview", env=own_children) as started:
         family = [engine := psutil.Process(started.pid)]
         try:
             eventually(lambda: until() or started.poll() is not None, DEADLINE)
