@@ -30,13 +30,26 @@ from tpu_sandbox.tokens import Tokens
 
 
 class Sandbox:
-    """A GKE cluster on 127.0.0.1, with `port` as its API's port (0 for any).
+    """A local cloud on 127.0.0.1: a GKE emulator and a real Kubernetes control plane.
 
-    Its files go into `directory`, which is kept, or else into a temporary one. Every start is
-    an empty cloud. `cluster` is PROJECT/LOCATION/NAME. The API server's cache learns within
-    `cache_lag` seconds that it is current; a longer one takes less CPU at rest. With
-    `controllers`, Jobs and Deployments make their pods. The attributes below exist once it has
-    started.
+    Use it as `with Sandbox() as sandbox:`. Every start is an empty cloud, and the servers stop when
+    this process ends, even if it is killed.
+
+        port         The port of GKE's API; 0 for any.
+        timings      How long GKE's operations take.
+        directory    Where to keep state and logs; by default a temporary directory.
+        cluster      PROJECT/LOCATION/NAME.
+        cache_lag    The most seconds that the API server's cache takes to learn that it is current.
+                     The pytest fixture uses 1, which takes less CPU.
+        controllers  Run kube-controller-manager, so that Jobs and Deployments make their pods.
+
+    Once started, it has:
+
+        gke          The emulator and its switches; see `help(sandbox.gke)`.
+        kube         An admin's client of the cluster; see `help(sandbox.kube)`.
+        env          PATH, a Pulumi file backend, and a Google token that is admin of both APIs.
+        kubeconfig   The path of an admin's kubeconfig.
+        directory    Where the state and logs are.
     """
 
     gke: Gke
@@ -44,7 +57,6 @@ class Sandbox:
     directory: Path
     kubeconfig: Path
     env: dict[str, str]
-    """What a process needs for Pulumi and Google's clients to use the sandbox and nothing else."""
 
     def __init__(
         self,
@@ -101,22 +113,25 @@ class Sandbox:
             running.close()
 
     def reset(self) -> None:
-        """Return to the state after `start`, much faster than a restart."""
+        """Remove pools, faults, logs, tokens, Pulumi state and the Kubernetes objects created."""
         self._tokens.reset()
         self.gke.reset()
         self.kube.reset()
         self._empty_backend()
 
     def issue_token(self, user: str, groups: Iterable[str] = (), gke: Role = "admin") -> str:
-        """A token for both APIs. Its rights in Kubernetes are only those that RBAC gives it."""
+        """Return another token for both APIs. Its rights in Kubernetes come from RBAC.
+
+        In GKE a "viewer" cannot write, and "pools-only" cannot reach instance groups.
+        """
         if gke not in get_args(Role):
             raise SandboxError(f"gke is {gke!r}; use 'admin', 'viewer' or 'pools-only'.")
         return self._tokens.issue(user, groups, gke)
 
     def expire_token(self, token: str, *, wait: bool = True) -> None:
-        """GKE answers 401 to the token at once. With `wait`, return once Kubernetes does too.
+        """Make GKE answer 401 to the token. With `wait`, return once Kubernetes does too.
 
-        That can take 10 s: the API server remembers a good token so long, and has no flag for it.
+        That can take 10 s: the API server caches a good token so long, and has no flag for it.
         """
         self._tokens.expire(token)
         if wait:

@@ -11,7 +11,7 @@ from tpu_sandbox.gke.settings import Settings
 from tpu_sandbox.types import Json
 
 Role = Literal["admin", "viewer", "pools-only"]
-"""The last may do anything but reach an instance group."""
+""""pools-only" may do anything but reach an instance group."""
 
 
 class Gate:

@@ -60,14 +60,14 @@ class Groups:
     def delete(self, pool: Pool, zone: str, body: Json) -> Json:
         names = [url.rpartition(f"zones/{zone}/instances/")[2] for url in body.get("instances", ())]
         own = self._check(pool, names)
-        strangers = [it for it in names if it not in own or own[it].zones != [zone]]
-        if strangers and not body.get("skipInstancesOnValidationError"):
-            raise invalid(f"Instance '{strangers[0]}' is not a member of the group.")
+        outsiders = [it for it in names if it not in own or own[it].zones != [zone]]
+        if outsiders and not body.get("skipInstancesOnValidationError"):
+            raise invalid(f"Instance '{outsiders[0]}' is not a member of the group.")
 
         def schedule() -> Failure | None:
             if failure := self._runner.ordered_failure("DELETE_NODE_POOL"):
                 return failure
-            self.stop(pool, [it for it in names if it not in strangers])
+            self.stop(pool, [it for it in names if it not in outsiders])
             return None
 
         return self._operation("deleteInstances", pool, zone, schedule)
@@ -87,7 +87,7 @@ class Groups:
         state.sync_nodes(pool)
 
     def stop(self, pool: Pool, names: Collection[str]) -> None:
-        """Nothing is drained."""
+        """Start to delete VMs, without draining them."""
         state = self._state
         going = [it for it in (self.split(pool) or {}).values() if it.name in names]
         for each in going:
@@ -98,7 +98,7 @@ class Groups:
         state.sync_nodes(pool)
 
     def resize(self, pool: Pool, nodes: int, busy: Collection[str] = ()) -> None:
-        """Add nodes under names of its own, or remove those that are not `busy`."""
+        """Add nodes with generated names, or remove the oldest that are not `busy`."""
         own = [it for it in (self.split(pool) or {}).values() if it.status != "STOPPING"]
         for place in range(len(own), nodes):
             name = f"gke-{pool.name}-{pool.id}-{next(self._state.serials):04x}"
@@ -115,7 +115,7 @@ class Groups:
                 self.resize(pool, bounds.get("totalMinNodeCount", each_zone), busy)
 
     def split(self, pool: Pool) -> dict[str, Instance] | None:
-        """Its VMs by name, which from now on have a fate each. None if it cannot have such."""
+        """Start to track a single-host pool VM by VM, and return its VMs by name, or None."""
         if pool.instances is None and pool.is_divisible and pool.granted and not pool.operation:
             pool.instances = {}
             for index in range(pool.hosts):
@@ -139,7 +139,7 @@ class Groups:
         return pool.instances
 
     def _boot(self, pool: Pool, new: Sequence[tuple[Instance, Failure | None]]) -> None:
-        """A group goes on trying a VM that it could not make."""
+        """Finish creating VMs. The group keeps retrying those that failed."""
         state = self._state
         made = [it for it in new if state.exists(it[0]) and it[0].status != "STOPPING"]
         for each, failure in made:
@@ -162,7 +162,7 @@ class Groups:
     def _operation(
         self, kind: str, pool: Pool, zone: str, work: Callable[[], Failure | None]
     ) -> Json:
-        """It ends once the work is scheduled, and nothing shows before that."""
+        """Start an operation that ends once `work` is scheduled. Nothing shows before that."""
         state = self._state
         name, group = f"operation-{next(state.serials)}", pool.instance_group(state.cluster, zone)
         running = self.operations[name] = {
@@ -197,6 +197,6 @@ class Groups:
 
 
 def _error(failure: Failure) -> Json:
-    """As Compute puts it, without what GKE adds."""
+    """The error in Compute's words, without GKE's prefix."""
     code = _CODES.get(failure.condition or "", failure.code)
     return {"code": code, "message": failure.message.rpartition("]: ")[2]}

@@ -53,7 +53,7 @@ class Lifecycle:
         return self._runner.run("CREATE_NODE_POOL", pool, "PROVISIONING", seconds, provision, then)
 
     def take_capacity(self, pool: Pool) -> Failure | None:
-        """Or else, how its create is to fail. An empty pool needs none."""
+        """Give the pool its capacity, or return how its create fails. An empty pool needs none."""
         is_empty, failure = pool.instances is not None, None
         if self.to_fail and (not is_empty or self.to_fail[0] == "internal"):
             pool.injected = True
@@ -65,10 +65,12 @@ class Lifecycle:
         return failure
 
     def hangs(self) -> bool:
+        """Whether this create is one of those ordered to hang."""
         hangs, self.to_hang = self.to_hang > 0, max(0, self.to_hang - 1)
         return hangs
 
     def keep_asking(self, pool: Pool, failure: Failure | None) -> None:
+        """Queue a failed pool for capacity, if its kind of failure is one that GKE retries."""
         if failure and failure.waits:
             self.waiting[pool.name] = pool
             self._serve(pool)
@@ -101,7 +103,7 @@ class Lifecycle:
         self._state.sync_nodes(pool)
 
     def remove_instances(self, going: Sequence[Instance]) -> None:
-        """Of one pool, at once."""
+        """Make VMs of one pool vanish at once."""
         for each in (going := list(filter(self._state.exists, going))):
             self._drop(each)
         if going:

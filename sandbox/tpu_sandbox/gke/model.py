@@ -1,6 +1,6 @@
 """The emulator's core: requests in, replies out, with no I/O, threads or clock of its own.
 
-`GkeModel` is the face of these parts, and holds the switches with which a test reaches them:
+`GkeModel` assembles these parts, and has the switches that tests use:
 
     gate                          rights, rate limits, a bad network, the log
     container_api, compute_api    what each URL answers
@@ -50,7 +50,7 @@ _STATUSES = ("PROVISIONING", "RUNNING", "RUNNING_WITH_ERROR", "RECONCILING", "ST
 def _step(
     method: Callable[Concatenate["GkeModel", P], R], *, moves_nodes: bool = False
 ) -> Callable[Concatenate["GkeModel", P], R]:
-    """A call that sees, or changes, the cloud as it is at this reading of the clock."""
+    """Make a method first end the operations that are due by the clock."""
 
     @functools.wraps(method)
     def step(self: "GkeModel", /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -62,12 +62,12 @@ def _step(
 def _node_step(
     method: Callable[Concatenate["GkeModel", P], R],
 ) -> Callable[Concatenate["GkeModel", P], R]:
-    """A step after which its caller expects to find the Nodes changed."""
+    """Like `_step`, and the method returns only once the Nodes have changed."""
     return _step(method, moves_nodes=True)
 
 
 class GkeModel:
-    """One GKE cluster, and the Compute resources around it.
+    """The emulator on a clock of your own, for simulations. It has `sandbox.gke`'s switches.
 
     Nothing happens between calls: each call first catches up with `clock`. The same seed, clock
     readings and calls give the same replies. `epoch` is the Unix time at which `clock` read zero.
@@ -143,6 +143,7 @@ class GkeModel:
 
     @property
     def requests(self) -> list[Request]:
+        """The log of requests, timed by the model's clock: `time.monotonic()` in a sandbox."""
         return list(self._gate.log)
 
     def writes(self) -> list[Request]:
@@ -151,6 +152,7 @@ class GkeModel:
 
     @property
     def peak_operations(self) -> int:
+        """The most operations that have run at once since `clear_log`."""
         return self._runner.peak
 
     @_step
@@ -163,7 +165,7 @@ class GkeModel:
 
     @_step
     def advance(self) -> float | None:
-        """End the operations that are due. Returns the clock's reading when the next one is."""
+        """End the operations that are due, and return the time of the next change, if any."""
         return self._state.timeline.next_due()
 
     @_step
@@ -178,7 +180,7 @@ class GkeModel:
 
     @_step
     def slices(self) -> dict[str, Json]:
-        """The TPU pools, with each VM of a many-node one in its place. Don't change the result.
+        """The TPU pools, with each VM of a single-host pool in its place. Don't change the result.
 
         A VM is shown as a pool of one node, and `nodePool` names the pool that it is in.
         """
@@ -226,14 +228,17 @@ class GkeModel:
 
     @_step
     def resize(self, pool: str, nodes: int) -> None:
-        """Start to add nodes to a single-host pool, or to remove its oldest, whatever they run."""
+        """Start to add nodes to a single-host pool, or to remove its oldest, even busy ones."""
         if self._groups.split(found := self._named(pool, whole=True)) is None or nodes < 0:
             raise SandboxError(f"Cannot resize {pool!r} to {nodes}; name a single-host pool.")
         self._groups.resize(found, nodes)
 
     @_step
     def autoscale(self, busy: Collection[str] = ()) -> None:
-        """Start to bring each autoscaled single-host pool to its minimum, but for `busy` nodes."""
+        """Run one pass of GKE's autoscaler.
+
+        Each autoscaled single-host pool goes to its minimum, but keeps its `busy` nodes.
+        """
         self._groups.autoscale(busy)
 
     @_step
@@ -250,6 +255,7 @@ class GkeModel:
 
     @_node_step
     def remove_cluster(self) -> None:
+        """Make the cluster and all its pools vanish."""
         self._state.cluster_exists = False
         for pool in list(self._state.pools.values()):
             self._lifecycle.remove(pool)
@@ -277,13 +283,20 @@ class GkeModel:
 
     @_step
     def fail_next_creates(self, count: int, cause: Cause = "stockout") -> None:
-        """Accept the next creates and fail them. They get no nodes unless `set_stock` follows."""
+        """Accept the next creates and fail them.
+
+        `cause` is "stockout", "quota", "ip-space", "internal" or "queued". A stocked-out or queued
+        pool gets its nodes only after a call to `set_stock`.
+        """
         _choose("cause", cause, get_args(Cause))
         self._lifecycle.to_fail.extend([cause] * count)
 
     @_step
     def hang_next_creates(self, count: int) -> None:
-        """Accept the next creates, and keep their operations running until `finish_creates`."""
+        """Accept the next creates, and keep their operations running until `finish_creates`.
+
+        Meanwhile the pools are PROVISIONING, have no nodes, and refuse a delete.
+        """
         self._lifecycle.to_hang = count
 
     @_node_step
@@ -315,6 +328,7 @@ class GkeModel:
 
     @_step
     def idle(self) -> None:
+        """End the operation that `busy` started."""
         self._runner.free_cluster()
 
     @_node_step
@@ -324,13 +338,14 @@ class GkeModel:
 
     @_node_step
     def resume(self) -> None:
+        """End a `pause`, and with it the operations that are overdue."""
         # The step began while paused, so what is overdue ends now, not in the past.
         self._state.timeline.paused = False
         self._state.timeline.advance()
 
     @_node_step
     def preempt(self, pool: str, hosts: int | None = None) -> None:
-        """Take away all of a pool's nodes, or that many, with their pods. Its status stays."""
+        """Remove a pool's nodes, or `hosts` of them, with their pods. The pool stays RUNNING."""
         if hosts is not None and hosts < 0:
             raise SandboxError(f"hosts is {hosts!r}; give 0 or more.")
         found = self._named(pool)
@@ -339,7 +354,7 @@ class GkeModel:
 
     @_node_step
     def restore(self, pool: str) -> None:
-        """Give a pool all its nodes, in good health."""
+        """Give a pool all its nodes, Ready and with their chips. A flex-start pool scales up."""
         found = self._named(pool)
         scaled_up = found.spec.get("autoscaling", {}).get("maxNodeCount", 0)
         if found.hosts:
@@ -362,7 +377,11 @@ class GkeModel:
         blocks: Mapping[str, Mapping[str, int]] | None = None,
         workload_type: WorkloadType = "UNSPECIFIED",
     ) -> None:
-        """Add or replace a reservation. `blocks` maps block to sub-block to hosts."""
+        """Add or replace a reservation: an aggregate one of `chips`, or a specific one of `vms`.
+
+        `blocks` is {"block": {"sub-block": hosts}}. An aggregate reservation of type "BATCH" fails
+        single-host pools, and one of type "SERVING" multi-host ones.
+        """
         _choose("machine_type", machine_type, tuple(MACHINES))
         _choose("workload_type", workload_type, get_args(WorkloadType))
         if (chips is None) == (vms is None):
@@ -383,6 +402,7 @@ class GkeModel:
 
     @_step
     def add_workload_policy(self, name: str, topology: str, mode: str = "AUTO_CONNECT") -> None:
+        """Add a workload policy, which a multi-host tpu7x pool needs."""
         policy = {"type": "HIGH_THROUGHPUT", "acceleratorTopology": topology}
         policy["acceleratorTopologyMode"] = mode
         body = {"name": name, "workloadPolicy": policy}
@@ -395,30 +415,43 @@ class GkeModel:
 
     @_node_step
     def fail_nodes(self, pool: str, hosts: int | None = None) -> None:
-        """Turn all of a pool's nodes NotReady, or that many, until `restore` or a repair."""
+        """Turn all of a pool's nodes NotReady, or `hosts` of them, until `restore` or a repair.
+
+        They get the `not-ready` taint. With `autoRepair`, a repair starts after
+        `timings.repair_after`. A node that you make NotReady through Kubernetes starts none.
+        """
         found = self._named(pool)
         self._repairs.fail(found, _some_hosts(found, hosts))
 
     @_node_step
     def hide_chips(self, pool: str, hosts: int | None = None) -> None:
-        """Make all of a pool's nodes, or that many, offer 0 chips while they stay Ready."""
+        """Make all of a pool's nodes, or `hosts`, offer 0 chips while Ready. No repair follows."""
         found = self._named(pool)
         found.health.without_chips = _some_hosts(found, hosts)
         self._state.sync_nodes(found)
 
     @_node_step
     def start_maintenance(self, pool: str, hosts: int | None = None) -> None:
-        """Put GKE's maintenance taints on all of a pool's nodes, or that many. Pods stay."""
+        """Put GKE's maintenance taints on all of a pool's nodes, or `hosts` of them. Pods stay.
+
+        The taints are `cloud.google.com/impending-node-termination` and
+        `cloud.google.com/maintenance-window-started`.
+        """
         found = self._named(pool)
         found.health.in_maintenance = _some_hosts(found, hosts)
         self._state.sync_nodes(found)
 
     def end_maintenance(self, pool: str) -> None:
+        """Take GKE's maintenance taints off a pool's nodes."""
         self.start_maintenance(pool, hosts=0)
 
     @_node_step
     def repair(self, pool: str) -> None:
-        """Start an auto-repair now, or as soon as the pool's operation ends."""
+        """Start an AUTO_REPAIR_NODES operation now, or as soon as the pool's operation ends.
+
+        Meanwhile the pool is RECONCILING, and refuses updates and deletes. All its nodes and their
+        pods go at the start, and new nodes come at the end.
+        """
         found = self._named(pool)
         if not found.granted:
             raise SandboxError(f"Pool {pool!r} never got its nodes; repair one that did.")
@@ -426,7 +459,13 @@ class GkeModel:
 
     @_node_step
     def upgrade(self, version: str | None = None) -> str:
-        """Move the cluster to `version` or the next patch, and start to auto-upgrade its pools."""
+        """Move the cluster to `version` or the next patch, and return that version.
+
+        Each older pool with `autoUpgrade` follows in an UPGRADE_NODES operation, which re-creates
+        its nodes as a repair does. On a release channel, a pool is spared if it has
+        `maintenancePolicy.exclusionUntilEndOfSupport.enabled`. An upgrade with a `maxSurge`, by
+        default 1, fails and changes nothing if the reservation has no room for the extra nodes.
+        """
         current = self.cluster.version
         version = version or versions.next_patch(current)
         if not versions.is_version(version) or versions.order(version) < versions.order(current):
@@ -435,7 +474,7 @@ class GkeModel:
         return version
 
     def _named(self, name: str, *, whole: bool = False) -> Pool:
-        """A pool, or a node of a single-host one. Only with `whole`, a pool of such nodes."""
+        """Find a pool, or a VM of a single-host one. Such a pool itself needs `whole`."""
         pools = self._state.pools
         for pool in pools.values() if name not in pools else ():
             if name in map(pool.node_name, range(pool.hosts)):

@@ -63,16 +63,16 @@ class Pool:
         self.reservation = _reference(config.get("reservationAffinity", {}), cluster.project)
         self.capacity = _capacity(config, self.reservation)
         self.instances: dict[str, Instance] | None = None
-        """Its VMs, once each has a fate of its own. It then has no `size` or `hosts` itself."""
+        """The VMs, once tracked one by one. The pool's own `size` and `hosts` are then 0."""
         self.spec = self._with_defaults(body, cluster)
         self.configure({})
 
         self.status = "PROVISIONING"
         self.failure: Failure | None = None
         self.injected = False
-        """Its failure was ordered by a test, rather than caused by a shortage."""
+        """Whether its failure was ordered by a test, rather than caused by a shortage."""
         self.granted = False
-        """It holds stock, or its share of a reservation."""
+        """Whether it holds stock, or its share of a reservation."""
         self.hosts = 0
         """How many of its nodes exist."""
         self.generation = 0
@@ -82,7 +82,7 @@ class Pool:
         """The steps that its newest nodes have yet to finish."""
         self.operation: str | None = None
         self.backlog: deque[Callable[[], None]] = deque()
-        """What GKE means to do to it by itself, once no operation is at work on it."""
+        """Repairs and upgrades that wait for its operation to end."""
         self._revision = 0
         self.json: Json = {}
 
@@ -106,7 +106,7 @@ class Pool:
         return f"gke-{'tpu' if self.machine else 'cpu'}-{self.id}-{self.generation}-{index}"
 
     def renew_nodes(self) -> None:
-        """Its nodes are new ones from now on, so their pods and their troubles are gone."""
+        """Replace the nodes with healthy ones of new names."""
         self.generation += 1
         self.health = Health()
         if self.instances:

@@ -29,7 +29,7 @@ class Repairs:
         state.sync_nodes(pool)
 
     def repair(self, pool: Pool) -> None:
-        """One bad host is enough for the whole slice to be made anew."""
+        """Re-create the whole slice, as GKE does for even one bad host."""
         hosts, timings = max(pool.size, pool.hosts), self._state.timings
         self._runner.recreate_nodes(
             "AUTO_REPAIR_NODES",

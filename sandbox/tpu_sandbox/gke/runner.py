@@ -114,7 +114,7 @@ class Runner:
         return self.run(kind, pool, "RECONCILING", seconds, boot, node=node)
 
     def when_free(self, pool: Pool, action: Callable[[], None]) -> None:
-        """GKE's own work waits for a pool's operation, where a client's is refused."""
+        """Run `action` once the pool has no operation: GKE's own work waits, unlike a client's."""
         pool.backlog.append(action)
         self._work_off(pool)
 

@@ -12,44 +12,62 @@ PROJECT_NUMBER = "123456789012"
 
 @dataclass(frozen=True)
 class Timings:
-    """Seconds that each kind of operation takes, and that the server adds to each request."""
+    """How long things take, in seconds.
+
+    - create, delete, update: Those operations on a pool.
+    - request: The server's delay before each request.
+    - repair, upgrade: Those operations. None is as long as a create.
+    - repair_after: How long a node is NotReady before GKE repairs its slice.
+    - chips: How long a new node is Ready with no `google.com/tpu`. Not for `add_pool`.
+    - startup_taint: How long a new node keeps the taint `node.cilium.io/agent-not-ready`. Likewise.
+    - schedule: An instance group's operation, which ends when its work is only scheduled.
+    - join: How long a group's new VM runs before its node registers.
+    """
 
     create: float = 0.3
     delete: float = 0.2
     update: float = 0.1
     request: float = 0.0
     repair: float | None = None
-    """None is as long as a create, here and for `upgrade`."""
     upgrade: float | None = None
     repair_after: float = 600.0
-    """How long a node is NotReady before GKE repairs its slice."""
     chips: float = 0.0
-    """How long a new node is Ready before it offers its chips."""
     startup_taint: float = 0.0
-    """How long a new node keeps a network agent's taint."""
     schedule: float = 0.05
-    """How long an instance group takes to accept a change."""
     join: float = 0.0
-    """How long a VM that an instance group has made runs before its node registers."""
 
 
 @dataclass(slots=True)
 class Quirks:
-    """Ways in which GKE is not known to behave, but might. Each is off until it is set."""
+    """Ways in which GKE is not known to behave, but might. Each is off until it is set.
+
+    - label_updates_recreate_nodes: An update that changes a pool's labels re-creates its nodes.
+    - removes_user_taints: A taint that someone puts on a Node is taken off within about 0.1 s.
+    - refuses_no_reservation: An on-demand TPU pool with NO_RESERVATION is a 400.
+    - error_outlasts_stockout: A pool whose hosts arrive after a stockout stays in ERROR.
+    - fails_foreign_requests: Every ProvisioningRequest gets the condition Failed.
+
+    The second and the last need a sandbox's cluster, so they do nothing in a bare `GkeModel`.
+    """
 
     label_updates_recreate_nodes: bool = False
     removes_user_taints: bool = False
     refuses_no_reservation: bool = False
-    """On an on-demand TPU pool."""
     error_outlasts_stockout: bool = False
-    """A failed pool that gets its nodes after all stays in ERROR."""
     fails_foreign_requests: bool = False
-    """Its autoscaler fails ProvisioningRequests of classes that it does not know."""
 
 
 @dataclass
 class ClusterSettings:
-    """The one cluster. `overrides` replaces top-level fields of what `clusters.get` returns."""
+    """What GKE says of the one cluster.
+
+    - routes_based: The cluster is not VPC-native, so a create with `maxPodsConstraint` is refused.
+    - overrides: Replaces top-level fields of what `clusters.get` returns.
+    - valid_versions: What `getServerConfig` lists. A pool may have the cluster's `version`, or one
+      of these that is older by at most two minor versions.
+    - end_of_support: What `fetchNodePoolUpgradeInfo` says, as in {"1.33": "2027-02-01"}. Any other
+      minor version has a year left. No upgrade is forced.
+    """
 
     project: str = "acme-ml"
     location: str = "us-east5"
@@ -67,9 +85,7 @@ class ClusterSettings:
         "1.33.5-gke.1000000",
         "1.32.9-gke.1000000",
     )
-    """Those that GKE offers. A pool may also have the control plane's."""
     end_of_support: Mapping[str, str] = field(default_factory=dict)
-    """Dates by minor version, as in {"1.33": "2027-02-01"}. Any other has a year left."""
 
     @classmethod
     def named(cls, path: str) -> Self:
@@ -98,6 +114,7 @@ class ClusterSettings:
         return f"{root}/{kind}/{self.location}/{tail}"
 
     def describe(self, pools: list[Json]) -> Json:
+        """The Cluster that `clusters.get` returns."""
         addresses = {"publicEndpoint": self.endpoint, "privateEndpoint": self.endpoint}
         cluster: Json = {
             "name": self.name,

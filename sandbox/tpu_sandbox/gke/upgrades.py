@@ -23,7 +23,7 @@ class Upgrades:
             self._runner.when_free(pool, partial(self._follow_control_plane, pool))
 
     def upgrade(self, pool: Pool, version: str, also: Callable[[], None] = lambda: None) -> Json:
-        """`also` makes the other changes of the same request."""
+        """Start an upgrade. `also` applies the other changes of the same request."""
         timings = self._state.timings
         seconds = timings.create if timings.upgrade is None else timings.upgrade
         if not self._has_room_to_surge(pool):
@@ -45,7 +45,7 @@ class Upgrades:
             self.upgrade(pool, cluster.version)
 
     def _has_room_to_surge(self, pool: Pool) -> bool:
-        """A surge makes new nodes before the old ones go, and they too must be reserved."""
+        """Whether the reservation has room for the new nodes while the old ones still exist."""
         extra = min(pool.spec["upgradeSettings"].get("maxSurge", 0), pool.hosts)
         reservation = self._state.capacity.reservation_of(pool)
         if not (extra and reservation):

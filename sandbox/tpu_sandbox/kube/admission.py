@@ -22,7 +22,7 @@ _MULTI_HOST_CHIPS = 4
 
 
 def install(api: Api, admin_token: str) -> None:
-    """Return once both are in force: the API server reads them from caches."""
+    """Apply the rule and the role, and wait until the API server's caches have both."""
     for manifest in (_admins(), _policy(), _binding()):
         api.apply(manifest)
     container = {"name": "main", "image": "probe", "resources": {"limits": {TPU: "4"}}}
@@ -37,7 +37,10 @@ def install(api: Api, admin_token: str) -> None:
 
 
 def _admins() -> Json:
-    """Not `system:masters`, which API Priority and Fairness exempts, and no user of GKE is in."""
+    """The admins' role binding.
+
+    `system:masters` would be exempt from API Priority and Fairness, which no user of GKE is.
+    """
     return {
         "apiVersion": f"{_RBAC}/v1",
         "kind": "ClusterRoleBinding",
@@ -95,14 +98,14 @@ def _variables() -> dict[str, str]:
 
 
 def _chips_of(containers: str) -> str:
-    """What each container that wants chips asks for."""
+    """CEL for the chips that each container asks for, without the zeros."""
     limit = f"c.?resources.?limits[?'{TPU}'].orValue('0')"
     every = f"variables.pod.?{containers}.orValue([])"
     return f"{every}.map(c, quantity(string({limit})).asInteger()).filter(n, n > 0)"
 
 
 def _selected(label: str) -> str:
-    """The label's values that the pod confines itself to. Terms are alternatives, so each must."""
+    """CEL for the label's values that the pod allows. Every affinity term must name some."""
     naming = f"t.?matchExpressions.orValue([]).filter(e, e.key == '{label}' && e.operator == 'In')"
     return (
         f"variables.pod.?nodeSelector[?'{label}'].hasValue()"

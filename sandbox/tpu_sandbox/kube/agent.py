@@ -30,7 +30,7 @@ class _Order(NamedTuple):
 
 
 class NodeAgent:
-    """Acts on orders only, so what a test does to a Node stays until its pool changes."""
+    """Writes Nodes only when their pool changes, so a test's edits to a Node last until then."""
 
     def __init__(self, api: Api, kubelet: Kubelet, quirks: Callable[[], Quirks]) -> None:
         self._quirks = quirks
@@ -56,7 +56,7 @@ class NodeAgent:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Meanwhile orders pile up, and nobody waits for them."""
+        """Queue orders without carrying them out; `flush` does not wait for them."""
         with self._working:
             self._paused = True
             try:
@@ -66,6 +66,7 @@ class NodeAgent:
         self.flush()
 
     def flush(self) -> None:
+        """Wait for the orders so far, and raise the error of any that failed."""
         if self._paused:
             return
         done = threading.Event()

@@ -27,6 +27,8 @@ class KubeError(SandboxError):
 
 
 class Api:
+    """A client with one bearer token. `params` become the query string."""
+
     def __init__(self, url: str, authority: str, token: str) -> None:
         self._http = httpx2.Client(
             base_url=url,
@@ -43,6 +45,7 @@ class Api:
         return self._call("GET", path, params=params)
 
     def list(self, path: str, **params: Any) -> builtins.list[Json]:
+        """The items of a collection, as in `list("/api/v1/pods", labelSelector="a=b")`."""
         return self.get(path, **params).get("items") or []
 
     def create(self, path: str, obj: Json) -> Json:
@@ -52,12 +55,12 @@ class Api:
         return self._call("PUT", path, obj)
 
     def patch(self, path: str, patch: Json | builtins.list[Json]) -> Json:
-        """A dict is a JSON merge patch, and a list a JSON patch."""
+        """Patch an object: a dict is a JSON merge patch, and a list a JSON patch."""
         kind = "merge" if isinstance(patch, dict) else "json"
         return self._call("PATCH", path, patch, content_type=f"application/{kind}-patch+json")
 
     def delete(self, path: str, **options: Any) -> Json:
-        """`options` are the fields of DeleteOptions."""
+        """Delete an object. `options` are the fields of DeleteOptions."""
         return self._call("DELETE", path, options)
 
     def apply(self, obj: Json) -> Json:
@@ -140,11 +143,12 @@ def unless(statuses: tuple[int, ...], call: Callable[[], T]) -> T | None:
         return None
 
 
-def wait_for(what: str, probe: Callable[[], T | None], patience: float = PATIENCE) -> T:
-    deadline, pause = time.monotonic() + patience, 0.005
+def wait_for(what: str, probe: Callable[[], T | None], timeout: float = PATIENCE) -> T:
+    """Return `probe()` once it is truthy. `what` names the wait in the error."""
+    deadline, pause = time.monotonic() + timeout, 0.005
     while not (result := probe()):
         if time.monotonic() > deadline:
-            raise SandboxError(f"Waited {patience:g} s for {what}.")
+            raise SandboxError(f"Waited {timeout:g} s for {what}.")
         time.sleep(pause)
         pause = min(pause * 1.5, 0.1)
     return result

@@ -1,4 +1,4 @@
-"""`box.kube`: the cluster as a test sees it."""
+"""`sandbox.kube`: the cluster as a test sees it."""
 
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,7 +27,32 @@ _OWNER_VERSIONS = {
 
 
 class Kube(Api):
-    """An administrator with a direct line to the API server, which `down` does not cut."""
+    """`sandbox.kube`: an admin's client of a real etcd, kube-apiserver and kube-scheduler.
+
+    `get`, `list`, `create`, `replace`, `patch`, `delete` and `apply` take and return raw JSON. A
+    refusal is a `KubeError` with a `status`.
+
+    No container runs: a bound pod is Running at once, and a deleted one is marked Failed first, as
+    by a kubelet. A Node has its machine type's CPU and memory, less what GKE reserves. The one
+    system node is an `e2-standard-16`.
+
+    `Sandbox(controllers=True)` runs Jobs, Deployments, StatefulSets, disruption budgets, garbage
+    collection, namespaces and NoExecute taints. Without that a Job makes no pods, and a deleted
+    namespace stays Terminating until `reset`.
+
+    The ProvisioningRequest API is served, but nothing acts on it. There is no Kueue, JobSet or DRA
+    driver, so apply your own ResourceSlices. API Priority and Fairness applies to the token in
+    `sandbox.env` as to any user.
+
+    As by GKE's Warden, a pod or Job that asks for `google.com/tpu` is refused unless it:
+
+    - selects the accelerator and the topology, by `nodeSelector` or in every term of a required
+      node affinity;
+    - asks for all of a host's chips in one container. On tpu7x, two containers may ask for 2 each.
+
+    An admitted pod is given the toleration of the TPU taint. A 2x4 slice has hosts of 4 chips or of
+    8, so both are admitted; on the wrong host a pod fails with UnexpectedAdmissionError.
+    """
 
     def __init__(self, plane: ControlPlane, relay: Relay, agent: NodeAgent) -> None:
         super().__init__(plane.url, plane.authority, plane.token(TESTER))
@@ -53,11 +78,12 @@ class Kube(Api):
         owner: tuple[str, str] | None = None,
         wait: bool = True,
     ) -> Json:
-        """Hand a pod to the scheduler, and wait until it runs.
+        """Create a pod, and with `wait` return it once the scheduler has placed it and it runs.
 
-        It asks for `chips` TPU chips: by default all those of a node that it selects, or 4.
+        The pod asks for `chips` TPU chips: by default all those of a node that it selects, or 4.
         With `pool` it also selects the accelerator and topology of that pool's nodes, as GKE
-        demands of a TPU pod. `affinity` is a pod's affinity, or just the node affinity.
+        demands. On a leased pool, pass `tolerations=lease.tolerations`. `affinity` is a pod's
+        affinity, or just the node affinity. `owner` is a controller's kind and name.
         """
         selector = {**(node_selector or {}), **({_POOL: pool} if pool else {})}
         host = self._a_node(selector)
@@ -91,6 +117,7 @@ class Kube(Api):
         namespace: str = "default",
         phase: Literal["Succeeded", "Failed"] = "Succeeded",
     ) -> Json:
+        """Make a pod succeed, or fail."""
         path = pod_path(name, namespace)
         return self.patch(f"{path}/status", {"status": pod_status(self.get(path), phase)})
 
@@ -100,7 +127,10 @@ class Kube(Api):
 
     @contextmanager
     def down(self) -> Iterator[None]:
-        """Meanwhile the cluster's published address drops and refuses connections."""
+        """Make the cluster's address drop and refuse connections during the block.
+
+        `sandbox.kube` itself still works.
+        """
         self._relay.cut()
         try:
             yield
@@ -109,7 +139,10 @@ class Kube(Api):
 
     @contextmanager
     def restarting(self) -> Iterator[None]:
-        """Kill the API server, and afterwards start a new one on the same etcd and address."""
+        """Kill the API server, and after the block start a new one on the same etcd and address.
+
+        Meanwhile `sandbox.kube` does not work, and Nodes do not change.
+        """
         with self._agent.paused():
             self._plane.stop_api_server()
             try:
@@ -118,10 +151,11 @@ class Kube(Api):
                 self._plane.start_api_server(self)
 
     def writes(self) -> list[Write]:
-        """Writes by clients other than the sandbox and the control plane, refused ones included."""
+        """Your clients' writes, refused ones included, from the audit log. Not `sandbox.kube`'s."""
         return self._audit.writes()
 
     def clear_log(self) -> None:
+        """Forget the writes so far."""
         self._audit.clear()
 
     def reset(self) -> None:
@@ -162,7 +196,7 @@ class Kube(Api):
             return pod if pod["status"]["phase"] != "Pending" else None
 
         try:
-            return wait_for(f"{path} to run", started, patience=60)
+            return wait_for(f"{path} to run", started, timeout=60)
         except SandboxError as error:
             conditions = self.get(path)["status"].get("conditions", [])
             reasons = " ".join(condition.get("message", "") for condition in conditions)

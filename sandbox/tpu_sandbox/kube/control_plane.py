@@ -19,7 +19,7 @@ _CONTROLLERS = (
     "job,deployment,replicaset,statefulset,garbagecollector,ttl-after-finished,podgc,namespace,"
     "disruption,taint-eviction-controller"
 )
-"""Not the one for nodes' lifecycles, which would need heartbeats from them."""
+"""All but the node lifecycle controller, which would need heartbeats from the nodes."""
 
 
 class ControlPlane:
@@ -69,7 +69,7 @@ class ControlPlane:
         self._spawn("kube-scheduler")
 
     def start_controllers(self) -> None:
-        """Last, since the garbage collector looks for new kinds only twice a minute."""
+        """Call this last: the garbage collector looks for new kinds only twice a minute."""
         if self._controllers:
             self._spawn(_MANAGER)
 

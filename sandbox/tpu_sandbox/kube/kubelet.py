@@ -26,13 +26,13 @@ class Kubelet:
         self._thread.start()
 
     def stop(self, hang_up: Callable[[], None]) -> None:
-        """`hang_up` must end the watch, which nothing on this side can interrupt."""
+        """Stop the thread. `hang_up` must end its watch, which this side cannot interrupt."""
         self._stopping.set()
         hang_up()
         self._thread.join()
 
     def expect(self, nodes: Iterable[Json]) -> None:
-        """These nodes exist, even if they were gone before."""
+        """Record that these nodes exist, and how many chips each has."""
         for node in nodes:
             name = node["metadata"]["name"]
             self._gone.discard(name)
@@ -43,18 +43,18 @@ class Kubelet:
         self._gone |= nodes
         for pod in self._api.list(_PODS):
             if pod["spec"].get("nodeName") in nodes:
-                self._tend(pod)
+                self._reconcile(pod)
 
     def _work(self) -> None:
         while not self._stopping.is_set():
             try:
                 for pod in self._api.watch(_PODS):
-                    self._tend(pod)
+                    self._reconcile(pod)
             except KubeError as error:
                 log.debug("Watching pods again, after: %s", error)
             self._stopping.wait(0.2)
 
-    def _tend(self, pod: Json) -> None:
+    def _reconcile(self, pod: Json) -> None:
         metadata, node = pod["metadata"], pod["spec"].get("nodeName")
         if not node:
             return
@@ -78,7 +78,10 @@ class Kubelet:
 
 
 def _refusal(pod: Json, chips: int | None) -> Json | None:
-    """Admission cannot tell which kind of host a 2x4 pod will get. Its kubelet can."""
+    """The status of a pod that asks for only part of its host's chips, if it does.
+
+    Admission cannot tell which kind of host a 2x4 pod will get, so the kubelet checks.
+    """
     limits = (each["resources"].get("limits", {}) for each in pod["spec"]["containers"])
     if not chips or sum(int(limit.get(TPU, 0)) for limit in limits) in (0, chips):
         return None

@@ -32,7 +32,7 @@ def install(api: Api) -> None:
 
 
 def fail_all(api: Api) -> None:
-    """As an autoscaler would that took every class for its own."""
+    """Fail every new request, as would an autoscaler that took every class for its own."""
     for request in (it for it in api.list(REQUESTS) if "status" not in it):
         metadata = request["metadata"]
         condition = {"type": "Failed", "status": "True", "reason": "UnknownClass", "message": ""}

@@ -9,7 +9,7 @@ from tpu_sandbox.kube.processes import reserve_port
 
 
 class Relay:
-    """Restarting the API server takes seconds; closing and opening a relay takes none."""
+    """A TCP relay. Cutting it simulates an outage without the seconds that a restart takes."""
 
     def __init__(self, target_port: int) -> None:
         self._target_port = target_port
