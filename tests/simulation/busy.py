@@ -1,4 +1,8 @@
-"""One busy history: for days, more jobs than chips, on a network that does nothing wrong."""
+"""One busy history: one to three days with more jobs than chips, and no faults but stockouts.
+
+The seed draws several shapes on one reservation, teams, gangs, two zones, elastic jobs and a few
+very long holds, but no pods, pins or schedules. `fairness` checks each rule of the line.
+"""
 
 import asyncio
 import itertools

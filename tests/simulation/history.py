@@ -1,4 +1,24 @@
-"""One seeded history: a storm, then calm, in which the fleet must converge and be destroyed."""
+"""One seeded history: a storm, then a calm in which the fleet must converge and be destroyed.
+
+The storm is 45 s of faults, in which a create takes 6 s. The seed draws:
+
+- Operators: resizes, spec changes, rolls, adoption, abandon, force and destroy, on up to two sets.
+- Scripts and jobs: pins, requests, drains, freezes, pods, and holders that resize and re-attach.
+  Some have only the job role, and one forges its answer. With the autoscalers, up to four processes
+  write and try to grant.
+- Sharing, in 30% of seeds: teams, preemption, schedules, `maxSurge`, `returnToPreferred` and
+  `waitForCapacity`; after the calm, 25 s in which six jobs compete under faults.
+- The cloud: stockouts, failed and hung operations, preemptions, a busy cluster, others' use of the
+  reservation, and pools and Leases deleted by hand.
+- Wrong state: short, empty or stale lists of pools; the namespace rolled back or emptied; every
+  node unready at once; nodes that come back without their fence; refused node patches.
+- The network: throttling, lost replies, late requests and Kubernetes outages; watches that lag,
+  break and expire.
+- Each process: a crash, or a stall of up to 30 s, before any request or after any reply.
+
+`referee` says what is checked. If an outage outlasts the storm, the operator replaces the pools
+that lost their hosts.
+"""
 
 import asyncio
 import logging

@@ -1,6 +1,38 @@
 """The promises, checked on every write that reaches the cloud.
 
-It reads GKE's pools and the stored JSON for itself, so that it cannot share the planner's mistakes.
+The referee reads GKE's pools and the stored JSON for itself, so that it cannot share the planner's
+mistakes. With `sharing.Umpire` and the calm in `history`, it checks:
+
+- At every write: no pool in use is deleted, or forced unasked; no foreign pool is changed or
+  tainted; no pool loses the fleet's labels without `abandon`; no create passes a maximum or a
+  budget; nothing is written under a freeze; no pool is replaced in an outage.
+- At every `acquire`: no pool has two holders or is being deleted, and no team is over its cap. The
+  nodes are fenced before the job learns of them, and no other holder's pod lands there.
+- At the end of a lease: it ends early only by a lawful preemption, after its notice. It expires no
+  sooner than one duration after its last renewal, or after an outage.
+- At every `resize`: the holder has what it asked for, or is told of the loss.
+- In the calm: the fleet converges, no notice is given needlessly, a roll keeps to `maxUnavailable`,
+  and `destroy` leaves no pool, Lease, record or taint.
+
+These documented limits are exempt, each only for the pool or the write concerned:
+
+- A pod on a node that joined after the round's last read: the node cannot have been tainted.
+- A lease whose Lease was lost while no node had a fence: nothing then says whose the pool is.
+- An expiry by a process that cannot tell that there was an outage: it lasted 2 s or less, or the
+  process was stalled through it, or started after it and the holder has had its extension.
+- A create that hangs past `maxWait`, in its set's maximum: GKE refuses to delete the pool.
+- A call decided before the namespace was lost, against a later freeze and, for a create, its
+  settings, maximums and budget: GKE takes no fencing token.
+- A pool with neither a Lease nor nodes that a list left out, in maximums and budgets: nothing else
+  shows it.
+- A pool that a stale list did not show as running, in the count for an outage: the round takes it
+  to be starting.
+- A notice while an entry of the set is backing off: the set cannot grow there.
+- Dropped settings on a pool older than its Lease: only the Lease says which came from the set.
+- A taint on a pool that lost its Lease just as it was abandoned: the pool is then somebody else's.
+
+A budget from Compute is judged by the most room that others have ever left. The length of a
+back-off is left to unit tests.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Which kind of history a seed stands for."""
+"""Which kind of history a seed stands for: one in twenty is busy, and the rest are storms."""
 
 import gc
 
