@@ -3,16 +3,19 @@ FIRST_SEED ?= 0
 BIN := .venv/bin
 
 export NO_GCE_CHECK := true
-# Each Pulumi command starts three Pythons, which would all compile the package afresh.
+# The tests start many Pythons, which would all compile the package afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint soak bench alerts
+.PHONY: demo test pytest lint soak bench alerts
 
 demo: .venv/.run
 	@$(BIN)/tpu-pools demo
 
-# The tests mostly wait for servers, so they use more workers than a small machine has cores.
-test: lint
+test: .venv/.dev
+	@$(MAKE) --no-print-directory --jobs=2 lint pytest
+
+# The tests often wait for servers, so they use more workers than a small machine has cores.
+pytest: .venv/.dev
 	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: .venv/.dev
