@@ -1,4 +1,4 @@
-"""Rounds for ever. Any number of these can serve one fleet, since each round stands alone."""
+"""The autoscaler. Any number can serve one fleet, since each round stands alone."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ RESYNC = 60.0
 
 
 class Autoscaler:
-    """`on_round` and `on_error` hear of every round, for metrics."""
+    """Runs rounds until stopped. `on_round` or `on_error` is called after each, for metrics."""
 
     def __init__(
         self,
@@ -35,10 +35,10 @@ class Autoscaler:
         self._stopping = asyncio.Event()
         self._changes = provisioner.following.changes
         self._limits = Limits()
-        self._told: set[str] = set()
+        self._logged: set[str] = set()
 
     def stop(self) -> None:
-        """End after the present round, so that the writer Lease is let go."""
+        """End after the present round, so that the writer Lease is released."""
         self._stopping.set()
         self._changes.notify()
         self._provisioner.granting.wake()
@@ -46,19 +46,15 @@ class Autoscaler:
 
     async def run(self) -> None:
         """Grants run beside the rounds, so that they wait neither for GKE nor for `limits.poll`."""
+        provisioner, is_stopping = self._provisioner, self._stopping.is_set
         async with together() as group:
-            group.create_task(
-                self._provisioner.granting.run(self._stopping.is_set, as_autoscaler=True)
-            )
-            group.create_task(self._provisioner.relaying.run(self._stopping.is_set))
+            group.create_task(provisioner.granting.run(is_stopping, as_autoscaler=True))
+            group.create_task(provisioner.relaying.run(is_stopping))
             await self._rounds()
 
     async def _rounds(self) -> None:
-        pacer, heartbeat, clock = (
-            Pacer(),
-            HeartbeatSender(self._provisioner),
-            asyncio.get_running_loop().time,
-        )
+        pacer, heartbeat = Pacer(), HeartbeatSender(self._provisioner)
+        clock = asyncio.get_running_loop().time
         with self._provisioner.following():
             while not self._stopping.is_set():
                 began = clock()
@@ -86,30 +82,30 @@ class Autoscaler:
         except Exception as error:  # Whatever it is, the fleet is better off with another try.
             self._on_error(error)
             if isinstance(error, TpuPoolsError):
-                self._tell({f"the round failed: {error}": logging.ERROR})
+                self._log_new({f"the round failed: {error}": logging.ERROR})
             else:
                 log.exception("the round failed")
             return None
         self._limits = this.limits
         self._on_round(this)
-        self._tell(_news(this, self._provisioner.cloud.fleet))
+        self._log_new(_log_lines(this, self._provisioner.cloud.fleet))
         return this
 
-    def _tell(self, news: dict[str, int]) -> None:
-        """Log what the last round did not say as well."""
-        for line, level in news.items():
-            if line not in self._told:
+    def _log_new(self, lines: dict[str, int]) -> None:
+        """Log the lines that the last round did not have."""
+        for line, level in lines.items():
+            if line not in self._logged:
                 log.log(level, "%s", line)
-        self._told = set(news)
+        self._logged = set(lines)
 
 
-def _news(this: Round, fleet: str) -> dict[str, int]:
+def _log_lines(this: Round, fleet: str) -> dict[str, int]:
     if this.snapshot.record is None:
         return {f"waiting for `pulumi up` to declare fleet {fleet}": logging.INFO}
-    news = dict.fromkeys(map(words, this.plan.warnings), logging.WARNING)
-    for name, each in this.plan.sets.items():
-        news[f"{name}: {target_line(each)}"] = logging.INFO
-        news |= {f"{name}: {why}": logging.WARNING for why in in_the_way(each)}
+    lines = dict.fromkeys(map(words, this.plan.warnings), logging.WARNING)
+    for name, set_plan in this.plan.sets.items():
+        lines[f"{name}: {target_line(set_plan)}"] = logging.INFO
+        lines |= {f"{name}: {why}": logging.WARNING for why in in_the_way(set_plan)}
     if this.setback:
-        news[f"will try again: {this.setback}"] = logging.INFO
-    return news
+        lines[f"will try again: {this.setback}"] = logging.INFO
+    return lines

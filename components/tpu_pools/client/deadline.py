@@ -1,4 +1,4 @@
-"""A job's time to wait for slices, which an outage uses up like anything else."""
+"""The timeout of an `acquire` or a `resize`. Time lost to an outage counts towards it."""
 
 import asyncio
 import logging
@@ -21,9 +21,10 @@ class AcquireDeadline:
     def __init__(self, set_name: str, holder: str, slices: int, timeout: float | None) -> None:
         self._set, self._holder, self.slices, self.timeout = set_name, holder, slices, timeout
         self._clock = asyncio.get_running_loop().time
-        self.deadline = self._clock() + (math.inf if timeout is None else timeout)
+        self.at = self._clock() + (math.inf if timeout is None else timeout)
 
     async def through_outage(self, call: Callable[[], Awaitable[Result]]) -> Result:
+        """Repeat `call` while Kubernetes is unavailable, and raise `LeaseTimeout` in the end."""
         warned = False
         while True:
             try:
@@ -31,14 +32,13 @@ class AcquireDeadline:
             except Unavailable as error:
                 if self.timeout == 0:
                     raise
-                if self._clock() >= self.deadline:
-                    raise self.exhausted(
-                        [Explained.of(Unreachable(str(error)), self._set)]
-                    ) from None
+                if self._clock() >= self.at:
+                    why = Explained.of(Unreachable(str(error)), self._set)
+                    raise self.exhausted([why]) from None
                 if not warned:
                     log.warning("%s waits for Kubernetes: %s", self._holder, error)
                     warned = True
-            await asyncio.sleep(min(random.uniform(1, 2), self.deadline - self._clock()))
+            await asyncio.sleep(min(random.uniform(1, 2), self.at - self._clock()))
 
     def exhausted(self, found: Sequence[Explained]) -> LeaseTimeout:
         return LeaseTimeout(

@@ -17,7 +17,7 @@ class HeartbeatSender:
         self._last: Heartbeat | None = None
 
     async def beat(self, now: float) -> float:
-        """After a round that saw the fleet. Returns when the next is due."""
+        """Renew the heartbeat if it is due, and return when the next renewal is."""
         last = self._last
         if last is None or not last.is_live(now):  # A new one, so that the break shows.
             await self._save(Heartbeat(holder=self._provisioner.name, since=now, renewed=now))
@@ -26,7 +26,7 @@ class HeartbeatSender:
         return self._last.renewed + INTERVAL if self._last else now + INTERVAL
 
     async def stop(self) -> None:
-        """The heartbeat stays, ended, until a round has recorded the time that it vouches for."""
+        """Let the heartbeat expire now. It stays until a round has recorded the time it covers."""
         if self._last:
             now = (await self._provisioner.cloud.store()).clock.now()
             await self._save(replace(self._last, renewed=now - 1, duration=1))

@@ -10,6 +10,7 @@ from typing import Self
 
 from tpu_pools.accounting.catch_up import CatchUp
 from tpu_pools.accounting.observation import Observation
+from tpu_pools.client import arguments
 from tpu_pools.client.arguments import Since
 from tpu_pools.errors import SpecError, Unavailable
 from tpu_pools.kube.archive import SEGMENT, Archive
@@ -30,8 +31,9 @@ _PAUSE = 0.05
 
 
 async def history(cloud: Cloud, name: str | None, since: Since | None) -> list[HistoryEvent]:
+    name = name if name is None else arguments.name_of("name", name)
     archive = Archive(store := await cloud.store())
-    ledger, _ = await _current(cloud, archive)
+    ledger, _ = await _caught_up(cloud, archive)
     start = time_of(since, store.clock.now())
     events = (*await archive.events(ledger, start), *ledger.events)
     chosen = (it for it in events if it.time >= start and _concerns(it, name))
@@ -42,7 +44,7 @@ async def usage(
     cloud: Cloud, since: date | timedelta | None, until: date | None, by: Sequence[By]
 ) -> list[UsageRow]:
     archive = Archive(store := await cloud.store())
-    ledger, record = await _current(cloud, archive)
+    ledger, record = await _caught_up(cloud, archive)
     now = store.clock.now()
     if isinstance(since, timedelta):
         since = date_of(int(time_of(since, now) // DAY))
@@ -54,8 +56,9 @@ async def usage(
 
 
 async def past(cloud: Cloud, since: Since) -> Past:
+    """What the page of `report` shows."""
     archive = Archive(store := await cloud.store())
-    ledger, _ = await _current(cloud, archive)
+    ledger, _ = await _caught_up(cloud, archive)
     if (start := time_of(since, store.clock.now())) >= store.clock.now():
         raise SpecError.at("--since", "is not in the past; write one such as 7d")
     events = (*await archive.events(ledger, 0), *ledger.events)
@@ -63,13 +66,14 @@ async def past(cloud: Cloud, since: Since) -> Past:
 
 
 def time_of(since: Since | None, now: float) -> float:
+    """`since` in seconds since 1970. None is the beginning."""
     if isinstance(since, timedelta):
         return max(0.0, now - since.total_seconds())
     return since.timestamp() if since else 0.0
 
 
 def _with_generation(sums: Sums, record: Record) -> Sums:
-    """Sums of format 1 get the one that their set has now."""
+    """Fill in the TPU generation, which sums of format 1 lack, from their set's spec."""
     spec = None if sums.generation else record.last_spec(sums.set)
     return sums._replace(generation=spec.shape.generation) if spec else sums
 
@@ -78,14 +82,15 @@ def _concerns(event: HistoryEvent, name: str | None) -> bool:
     return name is None or name in (event.set, event.pool, event.holder, event.team)
 
 
-async def _current(cloud: Cloud, archive: Archive) -> tuple[Ledger, Record | None]:
+async def _caught_up(cloud: Cloud, archive: Archive) -> tuple[Ledger, Record | None]:
+    """The ledger with what no round has recorded yet, and the record if there is one."""
     ledger, seen = await archive.ledger(), await Observer(cloud).of_kubernetes(with_pods=False)
     if seen.record is None:
         if ledger.origin is None:
             raise no_fleet(cloud.fleet)
         return ledger, None
     observed = Observation.of(replace(as_a_round_would_see(seen), pods=()))
-    pools = await cloud.gke.pools(lambda _: False)
+    pools = await cloud.gke.pools()
     pools = await with_slices(cloud, pools, [seen.record.spec], seen.leases, only_reads=True)
     return CatchUp.of(ledger, replace(observed, pools=pools)).result(), seen.record
 
@@ -96,23 +101,27 @@ class AsyncWatch:
     def __init__(self, store: FleetStore, record: Record, name: str | None) -> None:
         self._store, self._archive, self._record, self._name = store, Archive(store), record, name
         self._changes, self._stack = Changes(), ExitStack()
-        self._place: int | None = None
-        """How many events were on record at the last look."""
-        self._early: set[object] = set()
-        """Those that were read from the pools' Leases, and are not on record yet."""
+        self._recorded_count: int | None = None
+        """How many events the ledger and its archive had at the last read."""
+        self._unrecorded: set[object] = set()
+        """The keys of events that were read from the pools' Leases, ahead of the ledger."""
         self._ready: deque[HistoryEvent] = deque()
         self._is_open = True
 
-    async def open(self) -> Self:
-        for source in (self._archive.ledger_source, self._store.lease_source):
-            self._stack.enter_context(self._store.caches.following(source, self._changes.notify))
+    @classmethod
+    async def _open(cls, cloud: Cloud, name: str | None) -> Self:
+        name = name if name is None else arguments.name_of("name", name)
+        store = await cloud.store()
+        watch = cls(store, await store.record(), name)
+        for source in (watch._archive.ledger_source, store.lease_source):
+            watch._stack.enter_context(store.caches.following(source, watch._changes.notify))
         try:
-            await self._look()
+            await watch._read_new_events()
         except BaseException:
-            await self.close()
+            await watch.close()
             raise
-        self._ready.clear()
-        return self
+        watch._ready.clear()
+        return watch
 
     def __aiter__(self) -> Self:
         return self
@@ -121,7 +130,7 @@ class AsyncWatch:
         while self._is_open and not self._ready:
             await self._changes.wait(DAY)
             try:
-                await self._look()
+                await self._read_new_events()
             except Unavailable:
                 await asyncio.sleep(1)
                 self._changes.notify()
@@ -139,22 +148,24 @@ class AsyncWatch:
     async def __aexit__(self, *error: object) -> None:
         await self.close()
 
-    async def _look(self) -> None:
+    async def _read_new_events(self) -> None:
         store = self._store
         ledger, leases = (
             await self._archive.ledger(cached=True),
             await store.caches.read(store.lease_source),
         )
         events, end = list(ledger.events), ledger.segments * SEGMENT + len(ledger.events)
-        new = 0 if self._place is None else max(0, end - self._place)
+        new = 0 if self._recorded_count is None else max(0, end - self._recorded_count)
         if new > len(events):
             events[:0] = await self._archive.events(ledger, 0)
         recorded = events[-new:] if new else []
         pools = {it.pool: it for it in leases if isinstance(it, PoolLease)}
         seen = Observation.of(Snapshot(now=store.clock.now(), record=self._record, leases=pools))
         # An event that nobody has signed is only inferred, and its time is not settled yet.
-        early = [it for it in CatchUp.of(ledger, seen).events if it.actor]
-        fresh = (it for it in (*recorded, *early) if it.key not in self._early)
+        unrecorded = [it for it in CatchUp.of(ledger, seen).events if it.actor]
+        fresh = (it for it in (*recorded, *unrecorded) if it.key not in self._unrecorded)
         self._ready += (it for it in fresh if _concerns(it, self._name))
-        self._early = {*self._early, *(it.key for it in early)} - {it.key for it in recorded}
-        self._place = end
+        self._unrecorded = {*self._unrecorded, *(it.key for it in unrecorded)} - {
+            it.key for it in recorded
+        }
+        self._recorded_count = end

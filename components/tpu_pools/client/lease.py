@@ -29,7 +29,7 @@ from tpu_pools.spec.pool_set import PoolSet
 log = logging.getLogger("tpu_pools")
 
 _FOR_A_FIRST_ANSWER, _FOR_A_LAST_ANSWER = 15.0, 3.0
-"""With no time to wait, an `acquire` still outlasts the Lease of a granter that has died."""
+"""Seconds. The first lets `acquire(timeout=0)` outlast the Lease of a granter that has died."""
 _ENDED = Loss(LossKind.LOST, words(reasons.HoldEnded()))
 
 
@@ -39,8 +39,8 @@ class AsyncLease:
     def __init__(self, context: ClientContext, spec: PoolSet, draft: AskLease) -> None:
         self._store, self._spec, self._duration = context.store, spec, draft.duration
         self._clock = asyncio.get_running_loop().time
-        self._handle = AskHandle(context, draft, self._hear)
-        self._hosts = NodeWatch(context, draft.set, self._hear_of_hosts)
+        self._handle = AskHandle(context, draft, self._on_answer)
+        self._nodes = NodeWatch(context, draft.set, self._on_nodes)
         # These are replaced, never changed, so that other threads see them whole.
         self._slices: Mapping[str, HeldSlice] = {}
         self._lost: Mapping[str, Loss] = {}
@@ -103,7 +103,7 @@ class AsyncLease:
     @property
     def unconfirmed(self) -> bool:
         """Whether renewals fail, as in an outage. That is no `trouble`: the job should run on."""
-        is_stale = self._handle.trouble is not None or self._clock() >= self._handle.valid_until
+        is_stale = self._handle.write_error is not None or self._clock() >= self._handle.valid_until
         return bool(self._slices) and is_stale
 
     @property
@@ -112,17 +112,17 @@ class AsyncLease:
 
         It is never true on flex-start, whose hosts come and go with the pods.
         """
-        return bool(self._hosts.lost)
+        return bool(self._nodes.lost)
 
     @property
     def draining(self) -> bool:
         """Whether a pool is drained or marked for deletion. It stays until it is released."""
-        return any(each.draining for each in self._slices.values())
+        return any(held.draining for held in self._slices.values())
 
     @property
     def preempted(self) -> bool:
         """Whether Google has taken some of a pool's hosts, or has the pool under maintenance."""
-        return bool(self._hosts.short)
+        return bool(self._nodes.short)
 
     @property
     def reclaimed(self) -> bool:
@@ -134,13 +134,13 @@ class AsyncLease:
     @property
     def deadline(self) -> float | None:
         """When preemption takes the first pool, in seconds since 1970; `None` without a notice."""
-        return min(filter(None, (each.deadline for each in self._slices.values())), default=None)
+        return min(filter(None, (held.deadline for held in self._slices.values())), default=None)
 
     @property
     def trouble(self) -> dict[str, str]:
         """By slice, why it is lost, draining, preempted or reclaimed, or has a foreign pod."""
-        told = {pool: each.trouble for pool, each in self._slices.items() if each.trouble}
-        return told | self._hosts.short | {pool: loss.why for pool, loss in self._lost.items()}
+        told = {pool: held.trouble for pool, held in self._slices.items() if held.trouble}
+        return told | self._nodes.short | {pool: loss.why for pool, loss in self._lost.items()}
 
     async def wait_for_trouble(self, timeout: Duration | None = None) -> dict[str, str]:
         """Return `trouble` as soon as there is any, or empty after `timeout`."""
@@ -159,17 +159,17 @@ class AsyncLease:
         if self._has_ended:
             raise LeaseLost(f"the lease of {self.holder} has ended; acquire a new one")
         if arguments.whole("slices", slices) > len(self._slices) or slices < 1:
-            patience = AcquireDeadline(self.set, self.holder, slices, seconds)
-            self._check(slices, await patience.through_outage(self._store.record))
+            deadline = AcquireDeadline(self.set, self.holder, slices, seconds)
+            self._check_size(slices, await deadline.through_outage(self._store.record))
             try:
-                await self._grow(patience, since=self._store.clock.latest())
+                await self._grow(deadline, since=self._store.clock.latest())
             except BaseException:
-                await asyncio.shield(self._withdraw())
+                await asyncio.shield(self._stop_waiting())
                 raise
         elif slices < len(self._slices):
             await self._handle.put()  # A new answer says which pools have pods.
             await self._handle.answered(_FOR_A_LAST_ANSWER)
-            await self._give_up(sorted(self.slices, key=self._need)[slices:])
+            await self._release_slices(sorted(self.slices, key=self._shrink_order)[slices:])
         if len(self._slices) >= slices:
             self._lost = {}
 
@@ -180,19 +180,19 @@ class AsyncLease:
         """
         if pools is None:
             self._has_ended = True
-            self._hold({})
+            self._set_slices({})
             return await self._handle.finish(has=())
         parents = {name: it.parent for name, it in self._slices.items()} | self._unreleased
         known = dict.fromkeys(filter(None, (*parents, *parents.values(), *self._lost)))
         named = arguments.among("pools", pools, list(known))
         chosen = [it for it in (*parents, *self._lost) if it in named or parents.get(it) in named]
         self._lost = {pool: why for pool, why in self._lost.items() if pool not in chosen}
-        return await self._give_up(chosen)
+        return await self._release_slices(chosen)
 
     async def detach(self) -> None:
         """Stop renewing without releasing, so that `acquire` can re-attach after a restart."""
         self._has_ended = True
-        self._hosts.stop()
+        self._nodes.stop()
         await self._handle.stop()
 
     async def __aenter__(self) -> "AsyncLease":
@@ -207,83 +207,78 @@ class AsyncLease:
                 "cannot release the lease of %s, which will expire: %s", self.holder, failure
             )
 
-    async def attach(self, patience: AcquireDeadline, record: Record) -> None:
-        """Take up what the holder has already, and then win the rest.
+    async def _attach(self, deadline: AcquireDeadline, record: Record) -> None:
+        """Take up the slices that the holder already has, and wait for the rest.
 
         Retained pools can be re-attached even if their set has since shrunk or been removed.
         """
         try:
-            self._check(patience.slices, record)
+            self._check_size(deadline.slices, record)
         except SpecError:
             pools = (await self._store.leases(self.set)).pools.values()
-            if (
-                not 0
-                < patience.slices
-                <= sum(self.holder in (it.holder, it.expired_holder) for it in pools)
-            ):
+            own = sum(self.holder in (it.holder, it.expired_holder) for it in pools)
+            if not 0 < deadline.slices <= own:
                 raise
         try:
-            # Otherwise a job that died while it waited would be granted pools for a long time.
-            await self._grow(patience, duration=min(self._duration, LIFETIME))
+            # A short duration while waiting, so that a dead job is not granted pools for long.
+            await self._grow(deadline, duration=min(self._duration, LIFETIME))
             if self._handle.ask.duration != self._duration:
-                await patience.through_outage(lambda: self._handle.put(duration=self._duration))
+                await deadline.through_outage(lambda: self._handle.put(duration=self._duration))
                 await self._handle.answered(_FOR_A_LAST_ANSWER)
         except BaseException:
-            await asyncio.shield(self._give_in())
+            await asyncio.shield(self._abort())
             raise
 
-    def _check(self, slices: int, record: Record) -> None:
+    def _check_size(self, slices: int, record: Record) -> None:
         spec = record.live_set(self.set)
         arguments.within("slices", slices, self.set, spec, least=1)
         arguments.within_cap("slices", slices, spec, self._handle.ask.team, record.spec)
 
-    async def _grow(self, patience: AcquireDeadline, **terms: Any) -> None:
-        asking, slices, once = self._handle, patience.slices, patience.timeout == 0
+    async def _grow(self, deadline: AcquireDeadline, **terms: Any) -> None:
+        """Ask for `deadline.slices` in all, and wait until they are held."""
+        handle, slices, once = self._handle, deadline.slices, deadline.timeout == 0
         terms |= {"min": slices, "max": slices, "once": once, "done": False, "cancelled": None}
 
         def is_closed() -> bool:
-            """A process that has the holder's name may have asked for something else."""
-            ask = asking.ask
+            """Whether the wait is over, perhaps because a process of the same holder ended it."""
+            ask = handle.ask
             is_over = not ask.is_open or ask.max < slices
-            return (
-                asking.is_sent
-                and is_over
-                and (ask.reply is not None or ask.done or bool(ask.cancelled))
-            )
+            is_final = ask.reply is not None or ask.done or bool(ask.cancelled)
+            return handle.is_sent and is_over and is_final
 
         while True:
-            await patience.through_outage(lambda: asking.put(**terms))
-            await asking.until(lambda: is_closed() or asking.refusal, patience.deadline)
-            if asking.refusal:
-                raise asking.refusal
-            await asking.answered(_FOR_A_FIRST_ANSWER if once else _FOR_A_LAST_ANSWER)
-            if len(self._slices) >= slices and asking.ask.reply:
+            await deadline.through_outage(lambda: handle.put(**terms))
+            await handle.until(lambda: is_closed() or handle.watch_denied, deadline.at)
+            if handle.watch_denied:
+                raise handle.watch_denied
+            await handle.answered(_FOR_A_FIRST_ANSWER if once else _FOR_A_LAST_ANSWER)
+            if len(self._slices) >= slices and handle.ask.reply:
                 return
-            if asking.ask.cancelled:
-                raise LeaseCancelled(asking.ask.cancelled)
+            if handle.ask.cancelled:
+                raise LeaseCancelled(handle.ask.cancelled)
             if self._has_ended:
                 raise LeaseLost(f"the lease of {self.holder} has ended; acquire a new one")
-            if self._clock() >= patience.deadline:
-                raise patience.exhausted(self._reasons())
+            if self._clock() >= deadline.at:
+                raise deadline.exhausted(self._why_waiting())
 
-    def _reasons(self) -> list[Explained]:
-        reply, trouble = self._handle.ask.reply, self._handle.trouble
+    def _why_waiting(self) -> list[Explained]:
+        reply, trouble = self._handle.ask.reply, self._handle.write_error
         if trouble or reply is None:
             why = reasons.Unreachable(str(trouble)) if trouble else reasons.NotAnswered()
             return [Explained.of(why, self.set)]
         return [Explained.told(told, self.set) for told in reply.waiting]
 
-    async def _withdraw(self) -> None:
-        """If that fails, the next renewal does it."""
+    async def _stop_waiting(self) -> None:
+        """Ask for no more slices. If the write fails, the next renewal makes it."""
         if self._handle.ask.is_open and not self._has_ended:
             with suppress(CloudError, FleetError):
                 await self._handle.put(min=0, max=0)
 
-    async def _give_in(self) -> None:
-        """A job may be running on re-attached pools, so those are left to expire."""
+    async def _abort(self) -> None:
+        """End a failed `acquire`. Re-attached pools may have a job, so they are left to expire."""
         ask, self._has_ended = self._handle.ask, True
-        self._hosts.stop()
-        old = tuple(pool for pool, each in self._slices.items() if not each.is_new)
+        self._nodes.stop()
+        old = tuple(pool for pool, held in self._slices.items() if not held.is_new)
         try:
             await self._handle.finish(
                 has=old if ask.reply else ask.has, duration=self._duration if old else ask.duration
@@ -291,29 +286,25 @@ class AsyncLease:
         except (CloudError, FleetError) as error:
             log.debug("cannot withdraw the ask of %s, which will expire: %s", self.holder, error)
 
-    async def _give_up(self, pools: Sequence[str]) -> None:
+    async def _release_slices(self, pools: Sequence[str]) -> None:
         self._unreleased |= {it: self._slices[it].parent for it in pools if it in self._slices}
-        self._hold({pool: each for pool, each in self._slices.items() if pool not in pools})
+        self._set_slices({pool: held for pool, held in self._slices.items() if pool not in pools})
         await self._handle.put(has=tuple(self._slices))
         self._unreleased.clear()
         await (self.detach() if self._has_ended else self._handle.answered(_FOR_A_LAST_ANSWER))
 
-    def _need(self, pool: str) -> tuple[bool, ...]:
-        """Sorts the pools that the job needs most to the front."""
-        each = self._slices[pool]
-        return (
-            bool(each.deadline),
-            bool(each.trouble or pool in self._hosts.short),
-            not each.has_pods,
-        )
+    def _shrink_order(self, pool: str) -> tuple[bool, ...]:
+        """The sort key that puts the slices to keep first."""
+        held = self._slices[pool]
+        is_troubled = bool(held.trouble or pool in self._nodes.short)
+        return bool(held.deadline), is_troubled, not held.has_pods
 
     def _selectors(self) -> Selectors:
         declared = node_selector(self._store.fleet, self.set, self._spec.shape)
-        slices = self._slices
-        ordered = {pool: slices[pool] for pool in sorted(slices, key=by_number)}
+        ordered = dict(sorted(self._slices.items(), key=lambda item: by_number(item[0])))
         return Selectors(declared, fence_id(self.holder), ordered)
 
-    def _hear(self) -> None:
+    def _on_answer(self) -> None:
         ask = self._handle.ask
         if self._has_ended or not (ask.reply or (ask.done and ask.has == ())):
             return
@@ -323,18 +314,16 @@ class AsyncLease:
             log.info("%s no longer has %s: %s", self.holder, pool, loss.why)
         noticed = (pool for pool, loss in gone.items() if self._slices[pool].deadline)
         gone |= {pool: gone[pool]._replace(way=LossKind.RECLAIMED) for pool in noticed}
-        self._lost = {
-            **self._lost,
-            **{p: it for p, it in gone.items() if it.way != LossKind.SWAPPED},
-        }
-        self._hold(slices)
+        lost = {pool: loss for pool, loss in gone.items() if loss.way != LossKind.SWAPPED}
+        self._lost = {**self._lost, **lost}
+        self._set_slices(slices)
         if ask.reply and ask.reply.swapped:
             self._handle.acknowledge()
 
-    def _hold(self, slices: Mapping[str, HeldSlice]) -> None:
+    def _set_slices(self, slices: Mapping[str, HeldSlice]) -> None:
         self._slices = slices
-        self._hosts.follow(slices)
+        self._nodes.watch(slices)
 
-    def _hear_of_hosts(self) -> None:
-        self._handle.wants_rounds = self._hosts.are_unfenced
+    def _on_nodes(self) -> None:
+        self._handle.needs_passes = self._nodes.are_unfenced
         self._handle.tell()

@@ -3,9 +3,10 @@
 import threading
 import time
 from collections import Counter as Tally
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
 
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
@@ -27,49 +28,37 @@ from tpu_pools.report.status import FleetStatus, SetStatus, status_of
 _UNHEALTHY_AFTER = 5 * RESYNC
 _WAIT_BUCKETS = (1, 5, 15, 60, 180, 300, 600, 1200, 1800, 3600, 7200)
 _SET_GAUGES: dict[str, tuple[str, Callable[[SetStatus], float]]] = {
-    "target_pools": ("The set's target.", lambda each: each.target),
-    "min_pools": ("The set's minimum.", lambda each: each.min),
-    "ready_pools": ("Pools whose hosts are all ready.", lambda each: each.ready),
-    "chips": ("Chips in running pools.", lambda each: each.chips),
-    "idle_chips": ("Chips in running pools that nobody holds.", lambda each: each.idle_chips),
-    "requests": ("Live requests, including waiting acquires.", lambda each: len(each.requests)),
-    "pending_pods": (
-        "Pods that wait for the set.",
-        lambda each: sum(it.pods for it in each.pending),
-    ),
+    "target_pools": ("The set's target.", lambda it: it.target),
+    "min_pools": ("The set's minimum.", lambda it: it.min),
+    "ready_pools": ("Pools whose hosts are all ready.", lambda it: it.ready),
+    "chips": ("Chips in running pools.", lambda it: it.chips),
+    "idle_chips": ("Chips in running pools that nobody holds.", lambda it: it.idle_chips),
+    "requests": ("Live requests, including waiting acquires.", lambda it: len(it.requests)),
+    "pending_pods": ("Pods that wait for the set.", lambda it: sum(job.pods for job in it.pending)),
 }
 
 
 class Monitor(Collector):
+    """Health and metrics, updated after each round. A set's series are removed with the set."""
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._last_round, self._has_succeeded = clock(), False
         self._status: FleetStatus | None = None
         self._labelled = set[str]()
         self._waiting: dict[tuple[str, str], float] = {}
-        """Since when, by set and job."""
+        """When each wait began, by set and job."""
         self._registry = registry = CollectorRegistry()
         registry.register(self)
-        self._rounds = Counter(
-            "tpu_pools_rounds",
-            "Rounds, by result: complete, partial or error.",
-            ["result"],
-            registry=registry,
-        )
-        self._calls = Counter(
-            "tpu_pools_calls", "Calls that GKE accepted.", ["set", "verb"], registry=registry
-        )
-        self._failures = Counter(
-            "tpu_pools_failures",
-            "Pools that failed or were refused.",
-            ["set", "cause"],
-            registry=registry,
-        )
-        self._chip_seconds = Counter(
-            "tpu_pools_chip_seconds",
-            "Chip-seconds of running pools, used or idle.",
-            ["set", "use"],
-            registry=registry,
+
+        def counter(name: str, labels: str, about: str) -> Counter:
+            return Counter(f"tpu_pools_{name}", about, labels.split(), registry=registry)
+
+        self._rounds = counter("rounds", "result", "Rounds, by result: complete, partial or error.")
+        self._calls = counter("calls", "set verb", "Calls that GKE accepted.")
+        self._failures = counter("failures", "set cause", "Pools that failed or were refused.")
+        self._chip_seconds = counter(
+            "chip_seconds", "set use", "Chip-seconds of running pools, used or idle."
         )
         self._waits = Histogram(
             "tpu_pools_wait_seconds",
@@ -90,6 +79,10 @@ class Monitor(Collector):
         if not this.results.all_failed:
             self._last_round, self._has_succeeded = self._clock(), True
         self._rounds.labels("complete" if this.complete else "partial").inc()
+        self._count_steps(this)
+        self._update_status(this)
+
+    def _count_steps(self, this: Round) -> None:
         failed = {p.name: p.view.failure for p in this.plan.pools() if p.view.newly_failed}
         preempted = {pool.name for pool in this.plan.pools() if pool.view.newly_preempted}
         for step in this.results.done:
@@ -104,6 +97,7 @@ class Monitor(Collector):
         for step, failure in this.results.refused:
             self._failures.labels(step.set, failure.cause).inc()
 
+    def _update_status(self, this: Round) -> None:
         status = status_of(this.snapshot, this.plan) if this.snapshot.record else None
         # A pod that was gated is older than its wait for a set, which began since the last round.
         before, earliest = self._waiting, self._status.time if self._status else 0.0
@@ -112,9 +106,9 @@ class Monitor(Collector):
         for key in before.keys() - self._waiting.keys():
             self._waits.labels(key[0]).observe(this.plan.now - before[key])
         if (last := self._status) and 0 < (span := this.plan.now - last.time) < _UNHEALTHY_AFTER:
-            for name, each in last.sets.items():
-                self._chip_seconds.labels(name, "used").inc(span * (each.chips - each.idle_chips))
-                self._chip_seconds.labels(name, "idle").inc(span * each.idle_chips)
+            for name, it in last.sets.items():
+                self._chip_seconds.labels(name, "used").inc(span * (it.chips - it.idle_chips))
+                self._chip_seconds.labels(name, "idle").inc(span * it.idle_chips)
         sets = status.sets.keys() if status else set()
         for name in sets:  # `increase` does not see a counter's first value.
             self._failures.labels(name, Cause.SPOT_PREEMPTED)
@@ -124,46 +118,25 @@ class Monitor(Collector):
         self._status, self._labelled = status, {*sets, *this.plan.sets}
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        sets = self._status.sets if self._status else {}
-        pools = GaugeMetricFamily(
-            "tpu_pools_pools", "Pools, by state.", labels=["set", "phase", "lease"]
-        )
-        for name, each in sets.items():
-            for state, count in Tally((pool.phase, pool.lease) for pool in each.pools).items():
-                pools.add_metric([name, *state], count)
-        yield pools
-        outage, freezes = (self._status.outage, self._status.freezes) if self._status else (0, ())
-        guard = "1 during an outage: so many pools are unready together that none is replaced."
-        yield GaugeMetricFamily("tpu_pools_outage", guard, value=outage)
-        yield GaugeMetricFamily("tpu_pools_freezes", "Freezes in force.", len(freezes))
-        idle = self._status.idle_price_per_hour if self._status else 0
-        cost = "The cost of idle pools and unused reserved chips, in USD an hour."
-        yield GaugeMetricFamily("tpu_pools_idle_dollars_per_hour", cost, idle)
-        teams = GaugeMetricFamily(
-            "tpu_pools_team_chips",
-            "A team's chips: used, borrowed, guaranteed and max.",
-            labels=["team", "generation", "kind"],
-        )
-        for team in self._status.teams if self._status else ():
-            for kind in ("used", "borrowed", "guaranteed", "max"):
-                if (chips := getattr(team, kind)) is not None:
-                    teams.add_metric([team.team, team.generation, kind], chips)
-        yield teams
+        status = self._status
+        sets, now = (status.sets, status.time) if status else ({}, 0.0)
+        for metric, (about, read) in _SET_GAUGES.items():
+            yield _gauge(metric, "set", about, {(name,): read(it) for name, it in sets.items()})
+        pools = [(name, pool) for name, it in sets.items() for pool in it.pools]
+        states = Tally((name, pool.phase, pool.lease) for name, pool in pools)
+        yield _gauge("pools", "set phase lease", "Pools, by state.", states)
+        chips = Tally[tuple[str, str, str]]()
+        for name, pool in pools:
+            if pool.billed:
+                chips[name, pool.capacity or "", "idle" if pool.idle else "used"] += pool.chips
+        about = "Chips in running pools, by kind of capacity, used or idle."
+        yield _gauge("capacity_chips", "set capacity use", about, chips)
+        oldest = {(name,): 0.0 for name in sets}
+        for (name, _), since in self._waiting.items():
+            oldest[name,] = max(oldest.get((name,), 0.0), now - since)
         about = "The longest present wait of an acquire or a pod."
-        oldest = GaugeMetricFamily("tpu_pools_oldest_wait_seconds", about, labels=["set"])
-        now = self._status.time if self._status else 0.0
-        ages = {
-            name: now - at for (name, _), at in sorted(self._waiting.items(), key=lambda it: -it[1])
-        }
-        for name in sets:
-            oldest.add_metric([name], max(0.0, ages.get(name, 0.0)))
-        yield oldest
-        yield from _of_capacity(self._status)
-        for metric, (description, read) in _SET_GAUGES.items():
-            gauge = GaugeMetricFamily(f"tpu_pools_{metric}", description, labels=["set"])
-            for name, each in sets.items():
-                gauge.add_metric([name], read(each))
-            yield gauge
+        yield _gauge("oldest_wait_seconds", "set", about, oldest)
+        yield from _fleet_gauges(status)
 
     def respond(self, path: str) -> tuple[int, str, bytes]:
         """The status, content type and body for a GET."""
@@ -204,32 +177,40 @@ def serving(monitor: Monitor, host: str, port: int) -> Iterator[int]:
 
 def _waits(status: FleetStatus) -> Iterator[tuple[tuple[str, str], float]]:
     """Each job that asks for a lease or has pending pods, with its set, and since when."""
-    for name, each in status.sets.items():
-        yield from (((name, f"pods {it.name}"), status.time - it.age) for it in each.pending)
-        yield from (((name, it.holder), status.time - it.age) for it in each.requests if it.waiting)
+    for name, it in status.sets.items():
+        yield from (((name, f"pods {it.name}"), status.time - it.age) for it in it.pending)
+        yield from (((name, it.holder), status.time - it.age) for it in it.requests if it.waiting)
 
 
-def _of_capacity(status: FleetStatus | None) -> Iterator[GaugeMetricFamily]:
-    reserved = GaugeMetricFamily(
-        "tpu_pools_reservation_chips",
-        "A reservation's chips: its size, the fleet's budget, used by the fleet, unused, and used"
-        " by others.",
-        labels=["reservation", "kind"],
-    )
-    for key, it in status.reservations.items() if status else ():
-        for kind in ("size", "budget", "used", "unused", "others"):
-            if (chips := getattr(it, kind)) is not None:
-                reserved.add_metric([key, kind], chips)
-    yield reserved
-    billed = Tally[tuple[str, str, str]]()
-    for name, each in status.sets.items() if status else ():
-        for pool in (it for it in each.pools if it.billed):
-            billed[name, pool.capacity or "", "idle" if pool.idle else "used"] += pool.chips
-    running = GaugeMetricFamily(
-        "tpu_pools_capacity_chips",
-        "Chips in running pools, by kind of capacity, used or idle.",
-        labels=["set", "capacity", "use"],
-    )
-    for labels, chips in billed.items():
-        running.add_metric(labels, chips)
-    yield running
+def _fleet_gauges(status: FleetStatus | None) -> Iterator[GaugeMetricFamily]:
+    about = "1 during an outage: so many pools are unready together that none is replaced."
+    yield _gauge("outage", "", about, {(): status.outage if status else 0})
+    yield _gauge("freezes", "", "Freezes in force.", {(): len(status.freezes) if status else 0})
+    about = "The cost of idle pools and unused reserved chips, in USD an hour."
+    cost = status.idle_price_per_hour if status else 0
+    yield _gauge("idle_dollars_per_hour", "", about, {(): cost})
+    teams = {
+        (team.team, team.generation, kind): getattr(team, kind)
+        for team in (status.teams if status else ())
+        for kind in ("used", "borrowed", "guaranteed", "max")
+    }
+    about = "A team's chips: used, borrowed, guaranteed and max."
+    yield _gauge("team_chips", "team generation kind", about, teams)
+    reserved = {
+        (key, kind): getattr(reservation, kind)
+        for key, reservation in (status.reservations.items() if status else ())
+        for kind in ("size", "budget", "used", "unused", "others")
+    }
+    about = "A reservation's chips: size, the fleet's budget and used, unused, and others' use."
+    yield _gauge("reservation_chips", "reservation kind", about, reserved)
+
+
+def _gauge(
+    name: str, labels: str, about: str, values: Mapping[Any, float | None]
+) -> GaugeMetricFamily:
+    """A gauge from its values, each under a tuple of label values. None makes no series."""
+    gauge = GaugeMetricFamily(f"tpu_pools_{name}", about, labels=labels.split())
+    for key, value in values.items():
+        if value is not None:
+            gauge.add_metric(key, value)
+    return gauge

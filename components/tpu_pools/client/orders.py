@@ -5,6 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from tpu_pools.client import arguments
+from tpu_pools.client.run import ClientRun
 from tpu_pools.errors import FleetError, PermissionDenied, SpecError
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.leasing import transitions
@@ -15,7 +17,6 @@ from tpu_pools.model.stored.freeze import Write, against
 from tpu_pools.model.stored.journal import RELEASED
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.planner.disruption import guard
-from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.report.outcome import refused_by
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.names import by_number
@@ -24,10 +25,9 @@ from tpu_pools.spec.values import show
 log = logging.getLogger("tpu_pools")
 
 
-async def release(
-    store: FleetStore, set_name: str, holder: str, ttl: transitions.Ttl, reason: str | None
-) -> list[str]:
-    """Returns the pools that the holder had. A job may do this only to its own ask."""
+async def release(run: ClientRun, set_name: str, holder: str, reason: str | None) -> list[str]:
+    """End a holder's lease, and return its pools. The job role can end only its own."""
+    store, ttl = run.store, transitions.Ttl.of(run.record.last_spec(set_name))
     actor, found = await store.caller.actor(), await store.leases(set_name)
 
     def ended(lease: PoolLease) -> PoolLease | None:
@@ -47,35 +47,48 @@ async def release(
             await store.change(lease, ended)
     for ask in asks:
         await store.change(ask, given_up)
+    with suppress(PermissionDenied):  # Then an autoscaler lifts the fences.
+        await run.provisioner.granting.tend()
     return sorted((p for p, it in found.pools.items() if it.holder == holder), key=by_number)
 
 
-async def end_wait(store: FleetStore, set_name: str, holder: str) -> bool:
-    """End its `acquire`'s wait and its request. False if it had neither."""
-    why = words(WaitEnded(await store.caller.name()))
+async def cancel(run: ClientRun, set_name: str, holder: str) -> bool:
+    """End a holder's wait and its request, and return whether it had either."""
+    arguments.holder(holder)
+    arguments.known_set(set_name, run.record)
+    store = run.store
 
-    def ended(ask: AskLease) -> AskLease | None:
-        return replace(ask, cancelled=why) if ask.wants(store.clock.now()) else None
+    async def attempt() -> bool:
+        why = words(WaitEnded(await store.caller.name()))
 
-    own = [it for it in (await store.leases(set_name)).requests if it.holder == holder]
-    return any([await store.change(ask, ended) for ask in own])
+        def ended(ask: AskLease) -> AskLease | None:
+            return replace(ask, cancelled=why) if ask.wants(store.clock.now()) else None
 
+        own = [it for it in (await store.leases(set_name)).requests if it.holder == holder]
+        return any([await store.change(ask, ended) for ask in own])
 
-async def mark(store: FleetStore, name: str, **orders: bool) -> list[PoolLease]:
-    """Returns the Leases that did not have these orders already."""
-    found = await _leases(store, name)
-    changed = [await _change(store, it, lambda it: it.having(**orders)) for it in found]
-    return [new for old, new in zip(found, changed, strict=True) if new.orders != old.orders]
+    return await run.patiently(attempt)
 
 
-async def evict(cloud: Cloud, name: str, reason: str | None) -> None:
-    """Order a slice's delete, whatever runs on it."""
-    store = await cloud.store()
+async def mark(run: ClientRun, name: str, kind: str, reason: str | None, **orders: bool) -> None:
+    """Put orders on a pool's Lease. If they are new, the history gets an event of this `kind`."""
+    arguments.optional_reason(reason)
+    found = await _leases(run.store, name)
+    changed = [await _change(run.store, it, lambda it: it.having(**orders)) for it in found]
+    for old, new in zip(found, changed, strict=True):
+        if new.orders != old.orders:
+            await run.provisioner.note(kind, new.set, reason, new)
+
+
+async def evict(run: ClientRun, name: str, reason: str | None) -> None:
+    """Order a pool's delete, whatever runs on it."""
+    arguments.optional_reason(reason)
+    store = run.store
     found = await _leases(store, name)
     freezes = (await store.writer()).frozen(store.clock.now())
     if freeze := against(freezes, found[0].set, Write.DELETES):
         raise FleetError(refused_by(Frozen(freeze)))
-    if (pool := await cloud.gke.pool(found[0].node_pool)) is None:
+    if (pool := await run.provisioner.cloud.gke.pool(found[0].node_pool)) is None:
         raise _no_pool(store, name)
 
     def forced(lease: PoolLease) -> PoolLease:
@@ -91,7 +104,8 @@ async def evict(cloud: Cloud, name: str, reason: str | None) -> None:
 
 
 async def _leases(store: FleetStore, name: str) -> list[PoolLease]:
-    """Of a shared pool, its slices' too."""
+    """The Lease of a pool, and for a shared pool those of its slices too."""
+    arguments.name_of("pool", name)
     leases = (await store.leases()).pools
     found = [it for it in leases.values() if name in (it.pool, it.parent)]
     if not found:

@@ -11,16 +11,16 @@ from tpu_pools.spec.scaling import Decision, Noop, Resize, ScalingPolicy
 
 log = logging.getLogger("tpu_pools")
 
-_PATIENCE = 5.0
+_FOR_AN_ANSWER = 5.0
 
 
 class AsyncRequest:
     """`Request` for asyncio: demand for slices, until it is cancelled or its process dies."""
 
-    def __init__(self, asking: AskHandle, scaling: ScalingPolicy, is_preemptible: bool) -> None:
-        self.scaling, self._handle, self._is_preemptible = scaling, asking, is_preemptible
+    def __init__(self, handle: AskHandle, scaling: ScalingPolicy, is_preemptible: bool) -> None:
+        self.scaling, self._handle, self._is_preemptible = scaling, handle, is_preemptible
         self._clock = asyncio.get_running_loop().time
-        self._looked: float | None = None
+        self._decided_at: float | None = None
 
     async def granted(self) -> int:
         """Count the whole, ready slices that the job could have now, including those it runs on.
@@ -35,28 +35,28 @@ class AsyncRequest:
         It is cheap to call in a loop. While Kubernetes is out of reach the answer is `Noop()`. A
         notice of preemption is passed on at once, as `Resize(0)` if too few slices are left.
         """
-        asking, now = self._handle, self._clock()
+        handle, now = self._handle, self._clock()
         # The interval starts again whenever the job has started or changed size.
-        if arguments.whole("running", running) != asking.ask.running or self._looked is None:
-            self._looked = now
-        waited = now - self._looked
+        if arguments.whole("running", running) != handle.ask.running or self._decided_at is None:
+            self._decided_at = now
+        waited = now - self._decided_at
         try:
-            if running != asking.ask.running and asking.ask.is_open:
-                await asking.put(running=running)
-            if running and (self._is_preemptible or asking.ask.reply):
-                answer = await self._answer() if self._is_preemptible else asking.ask.reply
+            if running != handle.ask.running and handle.ask.is_open:
+                await handle.put(running=running)
+            if running and (self._is_preemptible or handle.ask.reply):
+                answer = await self._answer() if self._is_preemptible else handle.ask.reply
                 if answer and answer.spared is not None:
                     slices = answer.spared if answer.spared >= self.scaling.bounds[0] else 0
                     return Resize(slices) if slices < running else Noop()
             if not self.scaling.due(running, waited):
                 return Noop()
-            self._looked = now
+            self._decided_at = now
             decision = self.scaling.decide(await self.granted(), running, waited)
         except Unavailable as error:
-            log.warning("cannot see what %s is granted: %s", asking.ask.holder, error)
+            log.warning("cannot see what %s is granted: %s", handle.ask.holder, error)
             return Noop()
         if isinstance(decision, Resize):
-            log.info("%s: from %d to %d slices", asking.ask.holder, running, decision.slices)
+            log.info("%s: from %d to %d slices", handle.ask.holder, running, decision.slices)
         return decision
 
     async def cancel(self) -> None:
@@ -67,16 +67,16 @@ class AsyncRequest:
             log.warning("cannot cancel the request of %s: %s", self._handle.ask.holder, error)
 
     async def _answer(self) -> Answer:
-        """With no round to give one, nothing is granted."""
-        asking = self._handle
-        asking.wants_rounds = asking.ask.is_open
-        asking.tell()
-        await asking.answered(_PATIENCE)
-        if asking.ask.cancelled:
-            raise LeaseCancelled(asking.ask.cancelled)
-        if asking.trouble:
-            raise asking.trouble.with_traceback(None)
-        return asking.ask.reply or Answer(serial=0)
+        """The present answer, or an empty one if no grant pass gives any."""
+        handle = self._handle
+        handle.needs_passes = handle.ask.is_open
+        handle.tell()
+        await handle.answered(_FOR_AN_ANSWER)
+        if handle.ask.cancelled:
+            raise LeaseCancelled(handle.ask.cancelled)
+        if handle.write_error:
+            raise handle.write_error.with_traceback(None)
+        return handle.ask.reply or Answer(serial=0)
 
     async def __aenter__(self) -> "AsyncRequest":
         return self

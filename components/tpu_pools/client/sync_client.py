@@ -28,6 +28,8 @@ Wrapped = TypeVar("Wrapped")
 
 
 class _Loop:
+    """An event loop on a thread of its own."""
+
     def __init__(self) -> None:
         self._loop, self._pid = asyncio.new_event_loop(), os.getpid()
         self._lock, self._closed = threading.Lock(), False
@@ -37,7 +39,7 @@ class _Loop:
         self._thread.start()
 
     def run(self, call: Callable[[], Awaitable[Result]]) -> Result:
-        """On Ctrl-C the call is cancelled and gets to clean up, so a wait leaves no request."""
+        """Run `call` and wait. Ctrl-C cancels it and lets it clean up, so that it leaves no ask."""
         if os.getpid() != self._pid:  # A fork copies no thread.
             raise FleetError(FORKED)
         unwound = threading.Event()
@@ -106,6 +108,8 @@ def _opening(
     method: Callable[Concatenate[Inner, Params], Awaitable[Result]],
     wrap: Callable[[Result, _Loop], Wrapped],
 ) -> Callable[Concatenate[_Blocking[Inner], Params], Wrapped]:
+    """Like `_blocking`, for a method whose result needs a blocking twin of its own."""
+
     @functools.wraps(method)
     def twin(self: _Blocking[Inner], /, *args: Params.args, **kwargs: Params.kwargs) -> Wrapped:
         return wrap(_blocking(method)(self, *args, **kwargs), self._loop)

@@ -28,7 +28,9 @@ class Gke:
     async def describe(self) -> Json:
         return await self.read(self.cluster.path, "read the cluster")
 
-    async def pools(self, needs_operations: Callable[[Json], bool]) -> dict[str, Pool]:
+    async def pools(
+        self, needs_operations: Callable[[Json], bool] = lambda _: False
+    ) -> dict[str, Pool]:
         return await self.with_operations(await self.list_pools(), needs_operations)
 
     async def list_pools(self) -> dict[str, Json]:

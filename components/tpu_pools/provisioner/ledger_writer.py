@@ -16,7 +16,6 @@ from tpu_pools.kube.retry_on_conflict import retry_on_conflict
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.ledger import HistoryEvent
-from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.provisioner.event_recorder import EventRecorder
 
 log = logging.getLogger("tpu_pools")
@@ -73,15 +72,6 @@ class LedgerWriter:
             and (news := await self.pending(Observation.of(snapshot)))
         ):
             await self.record(news, lambda: self._store.clock.now() < snapshot.now + _LONGEST_TRY)
-
-    async def note(
-        self, kind: str, set_name: str | None, reason: str | None, lease: PoolLease | None = None
-    ) -> None:
-        """Something that this process has just done."""
-        actor, now = await self._store.caller.actor(), self._store.clock.now()
-        now, pool = (lease.stamp(now), lease.pool) if lease else (now, None)
-        await self.add([HistoryEvent(now, kind, set_name, pool, actor=actor, reason=reason)])
-        await self.announcer.post()
 
     async def add(self, events: Sequence[HistoryEvent]) -> None:
         async def attempt(_: bool) -> None:

@@ -171,7 +171,7 @@ async def _save(
             for value in values:
                 await turn.declare(value)
     for record in (value for value in values if isinstance(value, Record)):
-        await (await provisioner.recorder()).note("declared", *declaration(snapshot.record, record))
+        await provisioner.note("declared", *declaration(snapshot.record, record))
 
 
 def _same(old: Record | None, new: Record) -> bool:

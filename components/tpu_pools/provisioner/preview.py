@@ -162,7 +162,7 @@ async def _without_kubernetes(
     cloud: Cloud, observer: Observer, spec: FleetSpec, options: Options, cause: CloudError
 ) -> Preview:
     try:
-        pools = await with_slices(cloud, await cloud.gke.pools(lambda _: False), [spec], {}, False)
+        pools = await with_slices(cloud, await cloud.gke.pools(), [spec], {}, False)
         reservations = await observer.reservations([spec], pools)
     except CloudError as error:
         return Preview([f"The plan is unknown: {error}"])

@@ -18,6 +18,7 @@ from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.steps import Create
 from tpu_pools.model.stored.backoff import Cause
 from tpu_pools.model.stored.ledger import HistoryEvent
+from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.executor import Executor, Results
@@ -85,6 +86,16 @@ class Provisioner:
         store = await self.cloud.store()
         self._recorder = self._recorder or LedgerWriter(store)
         return self._recorder
+
+    async def note(
+        self, kind: str, set_name: str | None, reason: str | None, lease: PoolLease | None = None
+    ) -> None:
+        """Add what this process has just done to the history."""
+        store, recorder = await self.cloud.store(), await self.recorder()
+        actor, now = await store.caller.actor(), store.clock.now()
+        now, pool = (lease.stamp(now), lease.pool) if lease else (now, None)
+        await recorder.add([HistoryEvent(now, kind, set_name, pool, actor=actor, reason=reason)])
+        await recorder.announcer.post()
 
     async def snapshot(
         self, declaring: FleetSpec | None = None, *, reservations: bool = True
