@@ -7,6 +7,7 @@ from google.cloud import container_v1
 from google.oauth2.credentials import Credentials
 
 from tests.support.specs import ZONE, demand, fixed, foreign_pool, name
+from tests.support.virtual import virtual
 from tests.support.waiting import eventually
 from tpu_pools import SpecError
 
@@ -58,6 +59,7 @@ def test_an_adopted_pool_keeps_what_was_its_own_all_the_way_back_out(fleet, sand
     assert (sandbox.gke.pools()["old"]["config"], uids(sandbox)) == (config, before)
 
 
+@virtual
 def test_an_adopted_pool_is_leased_like_any_other_after_one_lease_duration(fleet, sandbox):
     sandbox.gke.add_pool(foreign_pool("old"))
     fleet.up({"a": fixed(1, adopt=["old"])}, **QUICK)
@@ -66,6 +68,7 @@ def test_an_adopted_pool_is_leased_like_any_other_after_one_lease_duration(fleet
 
 
 @pytest.mark.parametrize(("channel", "wait"), [("REGULAR", True), (None, False)])
+@virtual
 def test_an_adopted_pool_is_kept_from_gkes_upgrades_like_a_new_one(fleet, sandbox, channel, wait):
     gke = sandbox.gke
     gke.cluster.release_channel = channel
@@ -87,6 +90,7 @@ def test_an_adopted_pool_is_kept_from_gkes_upgrades_like_a_new_one(fleet, sandbo
     assert [line.split()[1] for line in lines if "upgrade" in line] == ["old:"]
 
 
+@virtual
 def test_the_preview_says_if_a_pool_would_be_adopted_only_to_be_deleted(fleet, sandbox):
     sandbox.gke.add_pool(foreign_pool("old"))
     lines = fleet.preview({"a": demand(0, 4, adopt=["old"])}).lines
@@ -113,6 +117,7 @@ def test_the_preview_says_if_a_pool_would_be_adopted_only_to_be_deleted(fleet, s
     ],
     ids=["shape", "many slices", "zone", "capacity", "fleet", "autoscaled", "empty"],
 )
+@virtual
 def test_a_pool_that_does_not_fit_is_refused_before_anything_changes(fleet, sandbox, pool, why):
     sandbox.gke.add_pool(foreign_pool("old") | pool)
     with pytest.raises(SpecError, match=rf"sets\.a\.adopt: cannot adopt old: .*{why}"):
@@ -120,6 +125,7 @@ def test_a_pool_that_does_not_fit_is_refused_before_anything_changes(fleet, sand
     assert (sandbox.gke.writes(), sandbox.kube.writes()) == ([], [])
 
 
+@virtual
 def test_adoption_cannot_pass_the_sets_maximum(fleet, sandbox):
     fleet.up({"a": fixed(1)})
     sandbox.gke.add_pool(foreign_pool("old"))
@@ -128,6 +134,7 @@ def test_adoption_cannot_pass_the_sets_maximum(fleet, sandbox):
     assert fleet.sent("PUT") == []
 
 
+@virtual
 def test_a_missing_name_is_a_warning_and_only_up_adopts(fleet, sandbox):
     fleet.up({"a": demand(1, 2, adopt=["late"])})
     assert fleet.warnings == ["sets.a.adopt: there is no pool late; remove it from the list"]

@@ -8,6 +8,7 @@ from pathlib import Path
 import tpu_policies
 import tpu_pools
 from tests.support.specs import fixed, name
+from tests.support.virtual import virtual
 from tpu_pools.spec import body
 
 
@@ -38,6 +39,7 @@ def test_labels_and_taints_change_under_a_running_job_down_to_none(fleet, sandbo
     assert fleet.preview().lines == []
 
 
+@virtual
 def test_a_taint_that_would_evict_waits_for_the_job_and_says_so(fleet, sandbox):
     fleet.up({"a": fixed(1)})
     sandbox.kube.run_pod("train", pool=name("a", 0))
@@ -49,6 +51,7 @@ def test_a_taint_that_would_evict_waits_for_the_job_and_says_so(fleet, sandbox):
     assert [taints for _, taints in nodes(sandbox).values()] == [{"own"}] * 2
 
 
+@virtual
 def test_auto_repair_changes_in_place(fleet, sandbox):
     fleet.up({"a": fixed(1)})
     fleet.up({"a": fixed(1, autoRepair=False, autoUpgrade=True)})
@@ -56,6 +59,7 @@ def test_auto_repair_changes_in_place(fleet, sandbox):
     assert fleet.sent("DELETE") == []
 
 
+@virtual
 def test_neither_a_changed_default_nor_gkes_own_fields_are_a_change(fleet, sandbox, monkeypatch):
     fleet.up({"a": fixed(1)})
     sandbox.gke.clear_log()

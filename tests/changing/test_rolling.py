@@ -1,11 +1,10 @@
 """Changes that need new nodes."""
 
-import time
-
 import pytest
 
 from tests.support.specs import ZONE, fixed, name, names
-from tests.support.waiting import eventually
+from tests.support.virtual import virtual
+from tests.support.waiting import eventually, sleep
 from tpu_pools import NodePoolCreationError
 
 V6E = "ct6e-standard-4t"
@@ -30,6 +29,7 @@ def watch_deletes(sandbox):
     return running
 
 
+@virtual
 def test_a_new_disk_type_rolls_five_of_six_one_at_a_time_in_a_full_reservation(fleet, sandbox):
     sandbox.gke.add_reservation("r", ZONE, V6E, vms=12)
     fleet.up({"a": fixed(6, diskType=OLD, **RESERVED)})
@@ -56,6 +56,7 @@ def test_a_new_disk_type_rolls_five_of_six_one_at_a_time_in_a_full_reservation(f
     assert fleet.preview().lines == []
 
 
+@virtual
 def test_max_unavailable_bounds_a_roll_and_zero_never_rolls(fleet, sandbox):
     fleet.up({"a": fixed(4)})
     running = watch_deletes(sandbox)
@@ -68,6 +69,7 @@ def test_max_unavailable_bounds_a_roll_and_zero_never_rolls(fleet, sandbox):
     assert min(running) >= 3
 
 
+@virtual
 def test_a_roll_stops_when_a_replacement_fails_and_the_next_up_carries_on(fleet, sandbox):
     fleet.up({"a": fixed(3)})
     sandbox.gke.fail_next_creates(1)
@@ -78,6 +80,7 @@ def test_a_roll_stops_when_a_replacement_fails_and_the_next_up_carries_on(fleet,
     assert list(disks(sandbox).values()) == [NEW] * 3
 
 
+@virtual
 def test_a_setting_that_gke_refuses_costs_one_pool_however_often_it_is_tried(fleet, sandbox):
     fleet.up({"a": fixed(3)})
     ubuntu = {"a": fixed(3, nodePool={"config": {"imageType": "UBUNTU_CONTAINERD"}})}
@@ -101,6 +104,7 @@ def test_spot_pools_are_rolled_onto_a_reservation(fleet, sandbox):
     assert running == [2, 2]
 
 
+@virtual
 def test_a_larger_shape_rolls_inside_a_reservation_that_it_fills(fleet, sandbox):
     sandbox.gke.add_reservation("r", ZONE, V6E, vms=8)
     fleet.up({"a": fixed(4, **RESERVED)})
@@ -109,6 +113,7 @@ def test_a_larger_shape_rolls_inside_a_reservation_that_it_fills(fleet, sandbox)
     assert {write.status for write in sandbox.gke.writes()} == {200}
 
 
+@virtual
 def test_a_reservation_is_read_after_the_pools_so_freed_chips_are_not_taken_for_others(fleet):
     gke = fleet.sandbox.gke
     gke.add_reservation("r", ZONE, V6E, vms=4)
@@ -117,7 +122,7 @@ def test_a_reservation_is_read_after_the_pools_so_freed_chips_are_not_taken_for_
     def remove_as_pools_are_listed(request):
         if request.path.endswith("/nodePools"):
             gke.before_request = None
-            time.sleep(0.3)  # A reservation read at the same time would be answered by now.
+            sleep(0.3)  # A reservation read at the same time would be answered by now.
             gke.remove_pool(name("a", 1))
 
     gke.before_request = remove_as_pools_are_listed

@@ -7,11 +7,13 @@ import pytest
 from tests.spec.builders import AUTH
 from tests.support.specs import ZONE, fixed, foreign_pool, name
 from tests.support.stage import staged
+from tests.support.virtual import virtual
 from tpu_pools import NodePoolCreationError, SpecError
 
 POOL = name("a", 0)
 
 
+@virtual
 def test_on_a_channel_new_pools_are_excluded_and_old_ones_when_the_set_says_so(fleet, sandbox):
     def exposed():
         return [pool.auto_upgrade for pool in fleet.client().status().sets["a"].pools]

@@ -1,11 +1,14 @@
 """Each of GKE's known error texts gets the right kind."""
 
+import asyncio
+
 import pytest
 
 from tests.support.specs import fixed
 from tpu_pools.errors import ClusterNotFound, PermissionDenied, Unavailable
 from tpu_pools.gke import reading
 from tpu_pools.gke.errors import Busy, NoAnswer, NotFound, Refused, error_for
+from tpu_pools.gke.wire import Request
 from tpu_sandbox.gke.replies import Refusal
 from tpu_sandbox.gke.runner import Runner
 
@@ -55,6 +58,16 @@ def test_a_reply_that_says_nothing_of_the_set_is_not_held_against_it(status, mes
     error = error_for(status, message, "create n")
     assert isinstance(error, kind)
     assert f"cannot create n: {message}" in str(error)
+
+
+def test_a_write_whose_deadline_has_passed_is_not_sent(fleet, sandbox):
+    async def write_late(run):
+        request = Request("DELETE", f"{sandbox.gke.cluster.path}/nodePools/default-pool")
+        await run.provisioner.cloud.gke.wire.write(request, asyncio.get_running_loop().time())
+
+    with pytest.raises(Unavailable, match="before it could be sent"):
+        fleet.run(write_late)
+    assert sandbox.gke.writes() == []
 
 
 def test_a_busy_cluster_is_known_by_its_reason_whatever_the_wording(fleet, sandbox, monkeypatch):

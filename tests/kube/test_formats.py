@@ -5,6 +5,7 @@ import pytest
 from tests.support.acting import CONFIG_MAPS, rewrite, stored
 from tests.support.fleet import LEASES
 from tests.support.specs import fixed, name
+from tests.support.virtual import virtual
 from tpu_pools.errors import FleetError, LeaseTimeout, NodePoolDeletionError
 
 POOL = name("a", 0)
@@ -29,6 +30,7 @@ def test_unknown_fields_survive_every_write(fleet):
 
 
 @pytest.mark.parametrize("path", ["later", "spec.later", "spec.sets.a.scaling.later"])
+@virtual
 def test_an_unknown_key_in_the_record_stops_rounds_and_no_job(fleet, path):
     fleet.up({"a": fixed(1)})
     record = inner = stored(fleet.sandbox.kube.get(RECORD))
@@ -46,6 +48,7 @@ def test_an_unknown_key_in_the_record_stops_rounds_and_no_job(fleet, path):
 @pytest.mark.parametrize(
     "fields", [{"phase": {"state": "hibernating"}}, {"format": 3}, {"facts": {"hosts": "two"}}]
 )
+@virtual
 def test_a_lease_that_cannot_be_read_counts_as_held_and_is_left_as_it_is(fleet, fields):
     fleet.up({"a": fixed(1)})
     rewrite(fleet.sandbox, LEASE, **fields)
@@ -59,6 +62,7 @@ def test_a_lease_that_cannot_be_read_counts_as_held_and_is_left_as_it_is(fleet, 
     assert fleet.pools() == set()
 
 
+@virtual
 def test_nothing_acts_on_a_newer_record(fleet):
     fleet.up({"a": fixed(1)})
     rewrite(fleet.sandbox, RECORD, format=3)
@@ -74,6 +78,7 @@ def test_nothing_acts_on_a_newer_record(fleet):
     assert fleet.sandbox.kube.writes() == []
 
 
+@virtual
 def test_without_its_record_a_fleet_is_left_alone_until_up_restores_it(fleet):
     fleet.up({"a": fixed(1)})
     fleet.sandbox.kube.delete(RECORD)

@@ -9,18 +9,19 @@ from tests.support.acting import (
     DEADLINE,
     declare,
     holders,
-    in_background,
     queue_up,
     rewrite,
     waiters,
 )
 from tests.support.fleet import LEASES
 from tests.support.specs import FLEET, ZONE, demand, elastic, fixed, name, names
-from tests.support.waiting import eventually
+from tests.support.virtual import virtual
+from tests.support.waiting import eventually, in_background, sleep
 from tpu_pools import AsyncFleetClient
 from tpu_pools.errors import FleetError, LeaseCancelled, LeaseTimeout, SpecError, Unavailable
 
 
+@virtual
 def test_a_gang_that_does_not_fit_holds_nothing_and_leaves_nothing(fleet):
     fleet.up({"a": fixed(3)})
     client = fleet.client()
@@ -43,6 +44,7 @@ def test_a_gang_that_loses_one_swap_gives_back_the_rest(fleet, tap):
 
 
 @pytest.mark.parametrize("timeout", [0, 60])
+@virtual
 def test_two_acquires_at_once_by_one_holder_share_one_lease(fleet, tap, timeout):
     fleet.up({"a": fixed(2)})
     twin, won = fleet.client(), []
@@ -53,6 +55,7 @@ def test_two_acquires_at_once_by_one_holder_share_one_lease(fleet, tap, timeout)
     assert [lease.pools for lease in won] == [[name("a", 0)]] * 2
 
 
+@virtual
 def test_a_scheduler_and_its_successor_that_both_wait_get_one_gang(fleet):
     fleet.up({"a": fixed(2)})
     running = fleet.client().acquire("a", holder="running", slices=2)
@@ -60,7 +63,7 @@ def test_a_scheduler_and_its_successor_that_both_wait_get_one_gang(fleet):
     before = waiters(fleet)["job"]["since"]
     fleet.sandbox.kube.clear_log()
     new = in_background(fleet.client().acquire, "a", holder="job", timeout=DEADLINE)
-    eventually(lambda: any(w.verb == "update" for w in fleet.sandbox.kube.writes()))
+    eventually(lambda: any(method == "PUT" for method, _ in fleet.sandbox.kube.writes()))
     assert waiters(fleet)["job"]["since"] == before, "it keeps its place in line"
     running.release()
     assert old.result(30).pools == new.result(30).pools == list(holders(fleet))
@@ -68,6 +71,7 @@ def test_a_scheduler_and_its_successor_that_both_wait_get_one_gang(fleet):
 
 @pytest.mark.parametrize("write", ["ask", "grant", "fence", "answer"])
 @pytest.mark.parametrize("arrives", ["at once", "late"])
+@virtual
 def test_a_write_whose_reply_is_lost_still_ends_with_exactly_the_gang(fleet, tap, write, arrives):
     matches = {
         "ask": lambda call: call.asker,
@@ -98,6 +102,7 @@ def test_a_write_whose_reply_is_lost_still_ends_with_exactly_the_gang(fleet, tap
     assert [fleet.fences(pool) for pool in lease.pools] == [{("gang", "gang")}] * 2
 
 
+@virtual
 def test_a_gang_lies_in_one_zone_and_only_on_ready_pools(fleet):
     capacity = [{"type": "spot", "zone": ZONE, "max": 1}, {"type": "spot", "zone": "us-east5-a"}]
     fleet.up({"a": fixed(4, capacity=capacity)})
@@ -132,6 +137,7 @@ def test_gangs_that_cannot_run_together_all_get_their_turn(fleet):
     assert (holders(fleet), waiters(fleet)) == ({}, {})
 
 
+@virtual
 def test_small_jobs_cannot_starve_a_gang_but_a_higher_priority_goes_first(fleet):
     fleet.up({"a": fixed(2)})
     client = fleet.client()
@@ -148,6 +154,7 @@ def test_small_jobs_cannot_starve_a_gang_but_a_higher_priority_goes_first(fleet)
     assert len(small.result(DEADLINE).pools) == 1
 
 
+@virtual
 def test_two_holders_that_grow_at_once_are_not_handed_each_others_pools(fleet):
     fleet.up({"a": fixed(3)})
     client = fleet.client()
@@ -163,6 +170,7 @@ def test_two_holders_that_grow_at_once_are_not_handed_each_others_pools(fleet):
     assert len(loser.pools) == 2
 
 
+@virtual
 def test_a_waiter_is_demand_and_gets_the_pool_made_for_it(fleet):
     fleet.up({"a": demand(0, 4)})
     waiter = queue_up(fleet, fleet.client(), "a", "job", slices=2)
@@ -172,6 +180,7 @@ def test_a_waiter_is_demand_and_gets_the_pool_made_for_it(fleet):
 
 
 @pytest.mark.parametrize("change", ["ceiling", "size", "removal"])
+@virtual
 def test_an_assigned_waiter_is_cancelled_before_the_delete_is_sent(fleet, change):
     gke, client = fleet.sandbox.gke, fleet.client()
     gke.pause()
@@ -192,6 +201,7 @@ def test_an_assigned_waiter_is_cancelled_before_the_delete_is_sent(fleet, change
     assert (fleet.pools(), waiters(fleet)) == (set(), {})
 
 
+@virtual
 def test_a_shrink_takes_an_assigned_pool_last(fleet):
     client = fleet.client()
     fleet.sandbox.gke.pause()
@@ -203,6 +213,7 @@ def test_a_shrink_takes_an_assigned_pool_last(fleet):
     assert set(waiter.result(DEADLINE).pools) == fleet.pools()
 
 
+@virtual
 def test_retrying_a_failed_create_cancels_nobody(fleet):
     fleet.sandbox.gke.fail_next_creates(1, "stockout")
     declare(fleet, {"a": fixed(1, capacity=["spot", "on-demand"])})
@@ -212,6 +223,7 @@ def test_retrying_a_failed_create_cancels_nobody(fleet):
     assert set(waiter.result(DEADLINE).pools) == fleet.pools("RUNNING")
 
 
+@virtual
 def test_a_queued_waiter_outlasts_a_shrink(fleet):
     fleet.up({"a": fixed(2)})
     client = fleet.client()
@@ -224,6 +236,7 @@ def test_a_queued_waiter_outlasts_a_shrink(fleet):
     assert waiter.result(DEADLINE).pools == [name("a", 0)]
 
 
+@virtual
 def test_a_dead_waiter_blocks_nobody_once_its_request_expires(fleet, tap):
     fleet.up({"a": fixed(2)})
     client, dying = fleet.client(), fleet.client()
@@ -234,11 +247,12 @@ def test_a_dead_waiter_blocks_nobody_once_its_request_expires(fleet, tap):
     tap.intercept = None
     assert waiters(fleet).keys() == {"dead"}
 
-    tap.skip(182)
+    sleep(182)
     assert client.acquire("a", holder="next", timeout=0).pools == [name("a", 1)]
     assert waiters(fleet) == {}
 
 
+@virtual
 def test_bad_arguments_are_named_before_anything_is_written(fleet):
     client = fleet.client()
     with pytest.raises(FleetError, match="no fleet test"):

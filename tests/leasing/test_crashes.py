@@ -6,17 +6,16 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import pytest
 
-from tests.support.acting import DEADLINE, declare, holders, in_background, states
+from tests.support.acting import DEADLINE, declare, holders, states
 from tests.support.project import ROOT
-from tests.support.specs import FLEET, fixed, name
-from tests.support.waiting import eventually
+from tests.support.specs import fixed, name
+from tests.support.virtual import virtual
+from tests.support.waiting import eventually, in_background, sleep
 from tpu_pools.errors import LeaseTimeout, Unavailable
-from tpu_pools.gke.wire import GoogleWire
-from tpu_pools.provisioner.cloud import Cloud
-from tpu_pools.provisioner.rounds import Provisioner
 
 POOL = name("a", 0)
 # The writes that return a pool of two hosts, in two turns with the writer Lease.
@@ -55,69 +54,65 @@ def test_a_killed_holder_frees_its_pool_on_time_whatever_the_clients_clocks_say(
 
 
 class Doomed:
-    """A provider on a thread of its own, which freezes just before one of its writes."""
+    """A provider that freezes just before one of its writes.
 
-    def __init__(self, fleet, tap, monkeypatch, step):
-        self.frozen, self._thaw = threading.Event(), threading.Event()
-        self._fleet, self._writes_left = fleet, STEPS.index(step)
-        self._thread, self._slept, self._killed = None, 0, False
-        real_write = GoogleWire.write
+    No timeout withdraws that write: unless the provider is killed, it goes out on waking.
+    """
 
-        async def kube(call, forward):
-            keeps_history = call.path.endswith(("/ledger", "/events", "reviews"))
-            self._before(write=call.method != "GET" and not keeps_history)
-            return await forward()
+    def __init__(self, fleet, step):
+        self.is_frozen, self._thaw, self._killed = False, asyncio.Event(), False
+        self._writes_left = STEPS.index(step)
+        process = fleet.sandbox.process("provider")
+        send, read, write = process.send, process.read, process.write
 
-        async def gke(*arguments):
-            self._before(write=True)
-            return await real_write(*arguments)
+        def kube(method, path, *rest):
+            keeps_history = path.endswith(("/ledger", "/events", "reviews"))
+            return self._pass(method != "GET" and not keeps_history, send, method, path, *rest)
 
-        tap.intercept = kube
-        monkeypatch.setattr(GoogleWire, "write", gke)
-        self._ended = in_background(asyncio.run, self._run())
+        process.send = kube
+        process.read = partial(self._pass, False, read)
+        process.write = partial(self._pass, True, write)
+        self._ended = in_background(asyncio.run, self._run(process.provisioner))
 
     def end(self, *, killed):
-        """Let it wake after the outage and finish its round, or never be heard from again."""
-        self._killed, self._slept = killed, OUTAGE
+        """Let it wake and finish its round, or never be heard from again."""
+        self._killed = killed
         self._thaw.set()
         self._ended.result(DEADLINE)
 
-    def _before(self, *, write):
-        if threading.current_thread() is not self._thread:
-            return
-        self._writes_left -= write
-        if self._writes_left < 0:
-            self.frozen.set()
-            self._thaw.wait(DEADLINE)
-        if self._killed:
-            raise Unavailable("killed")
+    async def _pass(self, is_write, forward, *request):
+        async def on_waking():
+            await self._thaw.wait()
+            if self._killed:
+                raise Unavailable("killed")
+            return await forward(*request)
 
-    async def _run(self):
-        self._thread, loop = threading.current_thread(), asyncio.get_running_loop()
-        real_time = loop.time
-        loop.time = lambda: real_time() + self._slept
-        async with Cloud(FLEET, self._fleet.spec.cluster) as cloud:
-            provisioner = Provisioner(cloud)
-            while not self.frozen.is_set():
-                with suppress(Unavailable):
-                    await provisioner.round()
-                await asyncio.sleep(0.05)
+        self._writes_left -= is_write
+        self.is_frozen = self._writes_left < 0
+        return await (asyncio.shield(on_waking()) if self.is_frozen else forward(*request))
+
+    async def _run(self, provisioner):
+        while not self.is_frozen:
+            with suppress(Unavailable):
+                await provisioner.round()
+            await asyncio.sleep(0.05)
+        await self._thaw.wait()
+        await asyncio.sleep(1)
 
 
 @pytest.mark.parametrize("step", STEPS[1:])
 @pytest.mark.parametrize("fate", ["killed", "stalled"])
-def test_a_provider_stopped_in_mid_return_harms_no_job_and_leaves_nothing_stuck(
-    fleet, tap, monkeypatch, fate, step
-):
+@virtual
+def test_a_provider_stopped_in_mid_return_harms_no_job_and_leaves_nothing_stuck(fleet, fate, step):
     client = fleet.client()
     fleet.up({"a": fixed(1)})
     declare(fleet, {"a": fixed(0)}, limits=LIMITS)
-    provider = Doomed(fleet, tap, monkeypatch, step)
-    assert provider.frozen.wait(DEADLINE)
+    provider = Doomed(fleet, step)
+    eventually(lambda: provider.is_frozen)
     past_undoing = states(fleet) == {POOL: "deleting"}
     assert past_undoing == (STEPS.index(step) > STEPS.index("swap to deleting"))
 
-    tap.skip(OUTAGE)
+    sleep(OUTAGE)
     fleet.up({"a": fixed(1)})
     lease = client.acquire("a", holder="job", timeout=0, duration="1h")
     assert fleet.sent("DELETE") == [POOL] * past_undoing

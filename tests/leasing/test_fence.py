@@ -6,11 +6,12 @@ import pytest
 
 from tests.simulation.virtual_time import now
 from tests.support import workloads
-from tests.support.acting import DEADLINE, in_background
+from tests.support.acting import DEADLINE
 from tests.support.autoscaling import Autoscaling
 from tests.support.specs import demand, fixed, name, names
 from tests.support.stage import staged, until
-from tests.support.waiting import eventually
+from tests.support.virtual import virtual
+from tests.support.waiting import eventually, in_background
 from tests.support.workloads import PODS, POOL, of_job_set, pools_once_placed, submit
 
 A0, A1 = name("a", 0), name("a", 1)
@@ -161,6 +162,7 @@ async def test_a_holder_that_is_cut_off_keeps_its_fence_for_as_long_as_its_pods_
     assert stage.fences(A0) == {None}
 
 
+@virtual
 def test_a_set_with_a_job_gets_the_label_only(fleet):
     fleet.up({"a": fixed(1, job={"namespace": "default", "name": "train"})})
     with fleet.client().acquire("a", holder="job"):

@@ -6,6 +6,7 @@ from tests.support.acting import holders, states
 from tests.support.fleet import ASKS
 from tests.support.specs import fixed, name, names
 from tests.support.stage import staged
+from tests.support.virtual import virtual
 from tests.support.waiting import eventually
 from tpu_pools.errors import LeaseLost, LeaseTimeout
 
@@ -41,6 +42,7 @@ def test_a_restarted_scheduler_re_attaches_to_its_pools_and_their_pods(fleet):
 
 
 @pytest.mark.parametrize("sets", [{"a": fixed(1)}, {}], ids=["shrunk", "removed"])
+@virtual
 def test_a_restarted_scheduler_re_attaches_to_retained_pools(fleet, sets):
     fleet.up({"a": fixed(2)})
     fleet.client().acquire("a", holder="job", slices=2).detach()
@@ -51,6 +53,7 @@ def test_a_restarted_scheduler_re_attaches_to_retained_pools(fleet, sets):
 
 
 @pytest.mark.parametrize("sets", [{"a": fixed(1)}, {}], ids=["shrunk", "removed"])
+@virtual
 def test_a_holder_can_give_back_draining_pools_one_by_one(fleet, sets):
     fleet.up({"a": fixed(2)})
     lease = fleet.client().acquire("a", holder="job", slices=2)
@@ -61,6 +64,7 @@ def test_a_holder_can_give_back_draining_pools_one_by_one(fleet, sets):
     assert fleet.pools() == set(lease.pools) == {POOL}
 
 
+@virtual
 def test_resize_grows_by_all_or_none_and_gives_up_troubled_pools_first(fleet):
     fleet.up({"a": fixed(4)})
     client = fleet.client()
@@ -95,6 +99,7 @@ def test_only_pods_with_a_leases_tolerations_land_on_a_lease_only_set(fleet):
     eventually(lambda: "untolerated taint" in str(kube.get(stranger)["status"]))
 
 
+@virtual
 def test_a_holder_hears_of_preemption_and_of_its_end(fleet):
     fleet.up({"a": fixed(1, capacity="spot")})
     lease = fleet.client().acquire("a", holder="job")
@@ -106,6 +111,7 @@ def test_a_holder_hears_of_preemption_and_of_its_end(fleet):
     eventually(lambda: not lease.preempted)
 
 
+@virtual
 def test_a_holder_hears_of_a_release_from_outside_and_cannot_undo_the_next_lease(fleet):
     fleet.up({"a": fixed(1)})
     client = fleet.client()
@@ -129,6 +135,7 @@ async def test_a_holder_that_cannot_renew_knows_so_before_anyone_may_take_its_po
     assert await lease.wait_for_trouble(60) == {POOL: "it is now held by next"}
 
 
+@virtual
 def test_the_next_job_may_take_a_cooling_pool(fleet):
     fleet.up({"a": fixed(1, ttlAfterFinished="1h")})
     client = fleet.client()

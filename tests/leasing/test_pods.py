@@ -2,6 +2,8 @@
 
 from tests.support.acting import declare, states
 from tests.support.specs import fixed, name, names
+from tests.support.virtual import virtual
+from tests.support.waiting import sleep
 
 TTL = "tpu-pools/ttl-after-finished"
 ARENA_TTL = "arena.kubeflow.org/pod.ttlSecondsAfterFinished"
@@ -42,7 +44,8 @@ def test_only_a_workloads_unfinished_pod_holds_its_pool(fleet):
     assert any("held by pod team/jobset" in warning for warning in fleet.warnings)
 
 
-def test_the_ttl_is_the_leases_or_else_the_pods_or_else_the_sets(fleet, tap):
+@virtual
+def test_the_ttl_is_the_leases_or_else_the_pods_or_else_the_sets(fleet):
     kube, client = fleet.sandbox.kube, fleet.client()
     # Each set's pod annotations, and the minutes for which its pool should outlast the pod.
     cases = {
@@ -68,14 +71,15 @@ def test_the_ttl_is_the_leases_or_else_the_pods_or_else_the_sets(fleet, tap):
     lease.release()
 
     declare(fleet, {key: fixed(0, ttlAfterFinished="20m") for key in cases})
-    tap.skip(300)
+    sleep(300)
     for minutes in range(5, 70, 10):
         client.reconcile()
         left = {name(key, 0) for key, (_, ttl) in cases.items() if ttl > minutes}
         assert fleet.pools() == left, minutes
-        tap.skip(600)
+        sleep(600)
 
 
+@virtual
 def test_a_pod_holds_its_pool_after_the_lease_it_ran_under_has_ended(fleet):
     fleet.up({"a": fixed(1)})
     with fleet.client().acquire("a", holder="job") as lease:
@@ -93,30 +97,32 @@ def test_a_job_that_finished_unseen_still_gets_its_ttl(fleet):
     assert "cooling for" in fleet.warnings[0]
 
 
-def test_a_jobset_that_restarts_within_the_ttl_keeps_its_pool(fleet, tap):
+@virtual
+def test_a_jobset_that_restarts_within_the_ttl_keeps_its_pool(fleet):
     kube = fleet.sandbox.kube
     fleet.up({"a": fixed(1, ttlAfterFinished=600)})
     kube.run_pod("first", POOL, owner=("Job", "train-0"))
     fleet.up({"a": fixed(0, ttlAfterFinished=600)})
     # However long ago the pod was seen, the TTL starts when the pool is first seen empty.
-    tap.skip(3600)
+    sleep(3600)
     kube.delete_pod("first")
     fleet.up()
-    tap.skip(300)
+    sleep(300)
     fleet.up()
     kube.run_pod("second", POOL, owner=("Job", "train-0"))
-    tap.skip(3600)
+    sleep(3600)
     fleet.up()
     assert states(fleet) == {POOL: "held"}
 
     kube.delete_pod("second")
     fleet.up()
     assert fleet.sent("DELETE") == []
-    tap.skip(602)
+    sleep(602)
     fleet.up()
     assert fleet.pools() == set()
 
 
+@virtual
 def test_a_pod_bound_between_the_plan_and_the_taint_keeps_its_pool(fleet, tap):
     fleet.up({"a": fixed(2)})
     tap.once_before(
@@ -129,25 +135,27 @@ def test_a_pod_bound_between_the_plan_and_the_taint_keeps_its_pool(fleet, tap):
     assert fleet.marks() == set()
 
 
-def test_a_pod_bound_just_after_the_taint_keeps_its_pool(fleet, tap):
+@virtual
+def test_a_pod_bound_just_after_the_taint_keeps_its_pool(fleet):
     kube = fleet.sandbox.kube
     fleet.up({"a": fixed(1)})
     declare(fleet, {"a": fixed(0)}, limits={"settle": "10m"})
     fleet.round()
     (returning,) = fleet.marks()
-    tap.skip(300)
+    sleep(300)
     fleet.round()
     assert states(fleet) == {POOL: "returning"}
 
     # A toleration stands in for a scheduler whose cache does not have the taint yet.
     kube.run_pod("late", POOL, tolerations=[{"key": returning, "operator": "Exists"}])
-    tap.skip(600)
+    sleep(600)
     fleet.up()
     assert fleet.sent("DELETE") == []
     taints = [taint for node in kube.nodes(POOL) for taint in node["spec"]["taints"]]
     assert {t["key"] for t in taints if t["effect"] == "NoSchedule"} == {"google.com/tpu"}
 
 
+@virtual
 def test_a_return_is_undone_when_the_pool_is_wanted_again(fleet):
     fleet.up({"a": fixed(1)})
     declare(fleet, {"a": fixed(0)})
@@ -158,6 +166,7 @@ def test_a_return_is_undone_when_the_pool_is_wanted_again(fleet):
     assert fleet.sent("DELETE") == []
 
 
+@virtual
 def test_acquire_passes_over_a_pool_with_a_pod_even_one_that_lands_as_it_is_granted(fleet, tap):
     kube = fleet.sandbox.kube
     fleet.up({"a": fixed(3)})

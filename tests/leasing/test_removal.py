@@ -5,7 +5,8 @@ import pytest
 from tests.support.acting import credentials_with, declare, holders, states
 from tests.support.fleet import LEASES
 from tests.support.specs import fixed, name, names
-from tests.support.waiting import eventually
+from tests.support.virtual import virtual
+from tests.support.waiting import eventually, sleep
 from tpu_pools.errors import (
     FleetError,
     LeaseTimeout,
@@ -38,6 +39,7 @@ def test_held_pools_outlive_a_shrink_a_rename_a_removal_and_a_destroy(fleet):
     assert holders(fleet) == held
 
 
+@virtual
 def test_a_lease_taken_between_preview_and_update_keeps_its_pool(fleet):
     fleet.up({"a": fixed(1)})
     assert f"  delete {POOL}" in fleet.preview({"a": fixed(0)}).lines
@@ -46,6 +48,7 @@ def test_a_lease_taken_between_preview_and_update_keeps_its_pool(fleet):
     assert fleet.pools() == {POOL}
 
 
+@virtual
 def test_a_pool_that_is_being_returned_cannot_be_leased(fleet):
     fleet.up({"a": fixed(2)})
     declare(fleet, {"a": fixed(1)})
@@ -56,6 +59,7 @@ def test_a_pool_that_is_being_returned_cannot_be_leased(fleet):
         client.acquire("a", holder="second", timeout=0)
 
 
+@virtual
 def test_a_held_pool_in_error_is_repaired_only_after_its_release(fleet):
     fleet.up({"a": fixed(1)})
     lease = fleet.client().acquire("a", holder="run-42")
@@ -70,6 +74,7 @@ def test_a_held_pool_in_error_is_repaired_only_after_its_release(fleet):
     assert (fleet.sent("DELETE"), fleet.pools("RUNNING")) == ([POOL], {POOL})
 
 
+@virtual
 def test_a_retained_pool_drains_and_stops_draining_when_it_is_wanted_again(fleet):
     fleet.up({"a": fixed(2)})
     client = fleet.client()
@@ -91,16 +96,18 @@ def test_a_retained_pool_drains_and_stops_draining_when_it_is_wanted_again(fleet
     assert client.acquire("a", holder="third", timeout=0).pools == [name("a", 1)]
 
 
-def test_destroy_waits_for_the_ttl_of_a_job_that_vanished(fleet, tap):
+@virtual
+def test_destroy_waits_for_the_ttl_of_a_job_that_vanished(fleet):
     fleet.up({"a": fixed(1, ttlAfterFinished="10m")})
     fleet.client().acquire("a", holder="job", duration=2).detach()
-    tap.skip(4)
+    sleep(4)
     with pytest.raises(NodePoolDeletionError, match="cooling for"):
         fleet.destroy()
-    tap.skip(600)
+    sleep(600)
     assert fleet.destroy()
 
 
+@virtual
 def test_force_evicts_only_from_what_it_names_and_only_for_one_run(fleet):
     fleet.up({"a": fixed(2), "b": fixed(1), "c": fixed(1)})
     client = fleet.client()
@@ -114,6 +121,7 @@ def test_force_evicts_only_from_what_it_names_and_only_for_one_run(fleet):
     eventually(lambda: evicted.lost)
 
 
+@virtual
 def test_force_says_whom_it_evicted_even_if_gke_refuses_the_first_delete(fleet, caplog):
     gke = fleet.sandbox.gke
     fleet.up({"a": fixed(1)})
@@ -125,6 +133,7 @@ def test_force_says_whom_it_evicted_even_if_gke_refuses_the_first_delete(fleet, 
     assert "evicting run-42" in caplog.text
 
 
+@virtual
 def test_only_pulumi_honours_the_force_variable(fleet, monkeypatch):
     fleet.up({"a": fixed(1)})
     fleet.client().acquire("a", holder="job")
@@ -134,6 +143,7 @@ def test_only_pulumi_honours_the_force_variable(fleet, monkeypatch):
     assert fleet.pools() == {POOL}
 
 
+@virtual
 def test_abandon_keeps_the_pools_and_their_jobs_and_drops_our_labels(fleet):
     fleet.up({"a": fixed(2, deletionPolicy="abandon", labels={"team": "ml"})})
     fleet.sandbox.kube.run_pod("train", POOL)
@@ -144,6 +154,7 @@ def test_abandon_keeps_the_pools_and_their_jobs_and_drops_our_labels(fleet):
     assert len(fleet.sandbox.kube.list("/api/v1/pods")) == 1
 
 
+@virtual
 def test_prevent_refuses_removal_and_destroy_before_any_write_but_allows_a_shrink(fleet):
     fleet.up({"a": fixed(2, deletionPolicy="prevent"), "b": fixed(1)})
     fleet.sandbox.kube.clear_log()
@@ -174,9 +185,10 @@ def test_no_new_work_lands_on_a_drained_pool_until_that_is_undone(fleet):
     assert fleet.sent("DELETE") == []
 
 
+@virtual
 def test_replace_waits_for_the_holder_unless_it_is_forced(fleet):
     fleet.up({"a": fixed(2)})
-    client = fleet.client()
+    client = fleet.client(forcing=[name("a", 1)])
     polite, evicted = client.acquire("a", holder="polite"), client.acquire("a", holder="evicted")
     client.replace(POOL)
     eventually(lambda: polite.draining)
@@ -193,17 +205,19 @@ def test_replace_waits_for_the_holder_unless_it_is_forced(fleet):
         client.replace("default-pool", force=True)
 
 
-def test_a_pool_found_without_a_lease_is_held_for_one_lease_duration(fleet, tap):
+@virtual
+def test_a_pool_found_without_a_lease_is_held_for_one_lease_duration(fleet):
     limits = {"leaseDuration": "10m"}
     fleet.up({"a": fixed(1)})
     fleet.sandbox.kube.delete(f"{LEASES}/pool-{POOL}")
     fleet.up({"a": fixed(0)}, limits=limits, wait=False)
     assert states(fleet) == {POOL: "held"}
-    tap.skip(602)
+    sleep(602)
     fleet.up({"a": fixed(0)}, limits=limits)
     assert (fleet.pools(), fleet.leases()) == (set(), {})
 
 
+@virtual
 def test_a_pool_deleted_by_hand_loses_its_lease_and_its_successor_is_free(fleet):
     fleet.up({"a": fixed(1)})
     lease = fleet.client().acquire("a", holder="job")

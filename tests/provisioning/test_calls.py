@@ -3,9 +3,10 @@
 import pytest
 from google.oauth2.credentials import Credentials
 
-from tests.support.acting import DEADLINE, credentials_with, declare, in_background
+from tests.support.acting import DEADLINE, credentials_with, declare
 from tests.support.specs import fixed, foreign_pool, name, names
-from tests.support.waiting import eventually
+from tests.support.virtual import virtual
+from tests.support.waiting import eventually, in_background, sleep
 from tpu_pools.errors import NodePoolCreationError, NodePoolDeletionError, PermissionDenied
 from tpu_pools.spec.body import ClusterTraits, node_pool_body
 
@@ -16,6 +17,7 @@ def pool_lists(gke):
     return sum(request.path.endswith("/nodePools") for request in gke.requests)
 
 
+@virtual
 def test_a_run_waits_for_a_busy_cluster(fleet):
     gke = fleet.sandbox.gke
     gke.busy()
@@ -43,13 +45,14 @@ def test_30_pools_come_up_through_throttling_lost_replies_and_an_operation_cap(f
     assert {request.method for request in gke.writes()} == {"POST"}
 
 
-def test_an_invalid_set_is_not_retried_and_other_sets_finish(fleet, tap):
+@virtual
+def test_an_invalid_set_is_not_retried_and_other_sets_finish(fleet):
     gke = fleet.sandbox.gke
     bad = fixed(1, accelerator="tpu7x-16", workloadPolicy="missing")
     with pytest.raises(NodePoolCreationError, match="missing"):
         fleet.up({"bad": bad, "good": fixed(2)})
     assert fleet.pools("RUNNING") == fleet.pools() == names("good", 0, 1)
-    tap.skip(86400)
+    sleep(86400)
     fleet.round()
     assert [r.method for r in gke.writes() if r.pool == name("bad", 0)].count("POST") == 1
 
@@ -58,6 +61,7 @@ def test_an_invalid_set_is_not_retried_and_other_sets_finish(fleet, tap):
     assert name("bad", 0) in fleet.pools("RUNNING")
 
 
+@virtual
 def test_reads_do_not_grow_with_our_pools_or_with_foreign_ones(fleet, tap):
     gke = fleet.sandbox.gke
 
@@ -83,6 +87,7 @@ def test_reads_do_not_grow_with_our_pools_or_with_foreign_ones(fleet, tap):
     assert len(fleet.pools()) == 500
 
 
+@virtual
 def test_the_next_run_waits_for_a_create_that_outlasted_the_timeout(fleet):
     gke = fleet.sandbox.gke
     gke.pause()
@@ -100,6 +105,7 @@ def test_the_next_run_waits_for_a_create_that_outlasted_the_timeout(fleet):
     assert fleet.pools("RUNNING") == names("a", 0)
 
 
+@virtual
 def test_the_next_destroy_finishes_one_that_ran_out_of_time(fleet):
     fleet.up({"a": fixed(1)})
     fleet.sandbox.gke.pause()
@@ -112,6 +118,7 @@ def test_the_next_destroy_finishes_one_that_ran_out_of_time(fleet):
     assert fleet.sent("DELETE") == [name("a", 0)]
 
 
+@virtual
 def test_without_wait_a_shrink_sends_its_deletes(fleet):
     fleet.up({"a": fixed(3)})
     fleet.sandbox.gke.pause()
@@ -119,6 +126,7 @@ def test_without_wait_a_shrink_sends_its_deletes(fleet):
     assert fleet.pools("STOPPING") == names("a", 1, 2)
 
 
+@virtual
 def test_a_pool_with_our_name_but_not_our_labels_is_neither_adopted_nor_deleted(fleet):
     gke, squatter = fleet.sandbox.gke, name("a", 0)
     gke.add_pool(foreign_pool(squatter))
@@ -130,22 +138,25 @@ def test_a_pool_with_our_name_but_not_our_labels_is_neither_adopted_nor_deleted(
     assert fleet.marks() == set()
 
 
+@virtual
 def test_the_window_of_operations_slides(fleet):
     fleet.up({"a": fixed(7, accelerator="v6e-4")}, limits={"operations": 2})
     assert len(fleet.pools("RUNNING")) == 7
     assert fleet.sandbox.gke.peak_operations <= 2
 
 
-def test_the_rate_limit_is_shared_by_every_process(fleet, tap):
+@virtual
+def test_the_rate_limit_is_shared_by_every_process(fleet):
     fleet.up({"a": fixed(5)}, limits={"writesPerMinute": 3}, wait=False)
     fleet.round()
     assert len(fleet.sandbox.gke.writes()) == 3
-    tap.skip(62)
+    sleep(62)
     fleet.round()
     assert fleet.pools() == names("a", *range(5))
 
 
-def test_destroy_waits_for_a_create_that_may_still_land(fleet, tap):
+@virtual
+def test_destroy_waits_for_a_create_that_may_still_land(fleet):
     gke, delayed = fleet.sandbox.gke, []
 
     def hang_up_on_creates(request):
@@ -154,7 +165,7 @@ def test_destroy_waits_for_a_create_that_may_still_land(fleet, tap):
             raise ConnectionResetError
 
     gke.before_request = hang_up_on_creates
-    declare(fleet, {"a": fixed(1)}, limits={"requestTimeout": 300})
+    declare(fleet, {"a": fixed(1)}, limits={"requestTimeout": 300}, timeout=400)
     fleet.round()
     gke.clear_log()
     destroy = in_background(fleet.destroy)
@@ -163,7 +174,7 @@ def test_destroy_waits_for_a_create_that_may_still_land(fleet, tap):
 
     (create,) = delayed
     assert gke.handle("POST", create.path, create.body).status == 200
-    tap.skip(302)
+    sleep(302)
     assert destroy.result(DEADLINE)
     assert fleet.pools() == set()
 

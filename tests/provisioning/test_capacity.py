@@ -3,6 +3,8 @@
 import pytest
 
 from tests.support.specs import ZONE, elastic, fixed, name, names
+from tests.support.virtual import virtual
+from tests.support.waiting import sleep
 from tpu_pools.errors import NodePoolCreationError
 
 FALL_BACK = ["spot", "on-demand"]
@@ -23,6 +25,7 @@ def test_one_create_of_four_that_ends_in_error_is_repaired_without_a_conflict(fl
     assert fleet.pools() == set()
 
 
+@virtual
 def test_a_stockout_keeps_what_came_names_what_did_not_and_leaves_nothing_to_bill(fleet):
     fleet.sandbox.gke.set_stock(5)
     with pytest.raises(NodePoolCreationError, match="5 of 8") as caught:
@@ -39,6 +42,7 @@ def test_a_stockout_keeps_what_came_names_what_did_not_and_leaves_nothing_to_bil
 
 
 @pytest.mark.parametrize("cause", ["quota", "queued"])
+@virtual
 def test_a_pool_that_got_no_capacity_is_deleted_and_the_next_entry_is_tried(fleet, cause):
     fleet.sandbox.gke.fail_next_creates(1, cause)
     fleet.up({"a": fixed(1, capacity=FALL_BACK)})
@@ -46,6 +50,7 @@ def test_a_pool_that_got_no_capacity_is_deleted_and_the_next_entry_is_tried(flee
     assert (pool["status"], pool["config"].get("spot", False)) == ("RUNNING", False)
 
 
+@virtual
 def test_a_shortfall_above_the_minimum_is_a_warning(fleet):
     fleet.sandbox.gke.set_stock(2)
     fleet.up({"a": elastic(1, 3)})
@@ -55,7 +60,8 @@ def test_a_shortfall_above_the_minimum_is_a_warning(fleet):
     assert "stockout" in warning
 
 
-def test_a_fall_back_is_remembered_by_other_processes_until_its_back_off_ends(fleet, tap):
+@virtual
+def test_a_fall_back_is_remembered_by_other_processes_until_its_back_off_ends(fleet):
     gke = fleet.sandbox.gke
     gke.set_stock(0, capacity="spot")
     fleet.up({"a": fixed(2, capacity=FALL_BACK)}, limits={"retryAfter": "10m"})
@@ -67,34 +73,36 @@ def test_a_fall_back_is_remembered_by_other_processes_until_its_back_off_ends(fl
     fleet.client().reconcile()
     assert (len(fleet.pools("RUNNING")), spot_creates(fleet)) == (2, [])
 
-    tap.skip(601)
+    sleep(601)
     gke.remove_pool(min(fleet.pools()))
     fleet.client().reconcile()
     assert (len(fleet.pools("RUNNING")), len(spot_creates(fleet))) == (2, 1)
 
 
-def test_after_a_spot_wipe_out_the_fall_back_is_ready(fleet, tap):
+@virtual
+def test_after_a_spot_wipe_out_the_fall_back_is_ready(fleet):
     gke, client = fleet.sandbox.gke, fleet.client()
     fleet.up({"a": fixed(2, capacity=FALL_BACK)})
     for pool in fleet.pools():
         gke.preempt(pool)
     assert client.reconcile().sets["a"].ready == 0
-    tap.skip(300)
+    sleep(300)
     client.reconcile()
     assert fleet.sent("DELETE") == [], "GKE has ten minutes to bring the hosts back"
 
-    tap.skip(302)
+    sleep(302)
     pools = client.reconcile().sets["a"].pools
     assert [(pool.phase, pool.capacity) for pool in pools] == [("ready", "on-demand")] * 2
     assert len(client.acquire("a", holder="job", slices=2, timeout=0).pools) == 2
 
 
-def test_hosts_that_come_back_in_time_save_their_pool(fleet, tap):
+@virtual
+def test_hosts_that_come_back_in_time_save_their_pool(fleet):
     fleet.up({"a": fixed(1, capacity=FALL_BACK)})
     for _ in range(2):
         fleet.sandbox.gke.preempt(name("a", 0), hosts=1)
         fleet.round()
-        tap.skip(400)
+        sleep(400)
         fleet.round()
         fleet.sandbox.gke.restore(name("a", 0))
         fleet.round()
@@ -102,6 +110,7 @@ def test_hosts_that_come_back_in_time_save_their_pool(fleet, tap):
     assert fleet.marks() == set()
 
 
+@virtual
 def test_one_running_one_stopping_and_one_in_error_end_as_three_running(fleet):
     gke = fleet.sandbox.gke
     fleet.up({"a": fixed(3)})
@@ -116,6 +125,7 @@ def test_one_running_one_stopping_and_one_in_error_end_as_three_running(fleet):
     assert fleet.pools("RUNNING") == fleet.pools() == names("a", 0, 1, 2)
 
 
+@virtual
 def test_a_full_reservation_that_answers_429_is_not_taken_for_a_rate_limit(fleet):
     fleet.sandbox.gke.add_reservation("r", ZONE, "ct6e-standard-4t", vms=2, used_by_others=2)
     reservations = {"ours": {"name": "r", "chips": 8}}

@@ -5,6 +5,8 @@ import re
 import pytest
 
 from tests.support.specs import ZONE, fixed, name
+from tests.support.virtual import virtual
+from tests.support.waiting import sleep
 from tpu_pools.errors import NodePoolCreationError
 
 HOST = "ct6e-standard-4t"
@@ -23,6 +25,7 @@ def contains(whole, part):
     return whole == part
 
 
+@virtual
 def test_single_host_slices_have_one_node_and_no_placement(fleet):
     shapes = {"a": "v6e-1x1", "b": "v6e-2x2", "c": "v5p-2x2x1", "d": "tpu7x-2x2x1"}
     fleet.up({key: fixed(1, accelerator=shape) for key, shape in shapes.items()})
@@ -30,6 +33,7 @@ def test_single_host_slices_have_one_node_and_no_placement(fleet):
     assert not any("placementPolicy" in r.body["nodePool"] for r in fleet.sandbox.gke.writes())
 
 
+@virtual
 def test_both_meanings_of_2x4_fit_in_one_fleet(fleet):
     fleet.up(
         {
@@ -41,6 +45,7 @@ def test_both_meanings_of_2x4_fit_in_one_fleet(fleet):
     assert fleet.preview().in_sync
 
 
+@virtual
 def test_a_workload_policy_of_another_size_is_one_error_with_both_sizes_and_no_retry(fleet):
     fleet.sandbox.gke.add_workload_policy("small", "2x4x4")
     sets = {"a": fixed(1, accelerator="tpu7x-4x4x4", workloadPolicy="small")}
@@ -60,7 +65,8 @@ def test_long_set_names_give_valid_distinct_and_stable_pool_names(fleet):
     assert fleet.preview().in_sync
 
 
-def test_an_empty_flex_start_pool_is_healthy(fleet, tap):
+@virtual
+def test_an_empty_flex_start_pool_is_healthy(fleet):
     fleet.up({"a": fixed(1, accelerator="v6e-4x4", capacity="flex-start")})
     pool = fleet.sandbox.gke.pools()[name("a", 0)]
     assert pool["config"]["reservationAffinity"] == {"consumeReservationType": "NO_RESERVATION"}
@@ -68,11 +74,12 @@ def test_an_empty_flex_start_pool_is_healthy(fleet, tap):
     assert pool["autoscaling"]["maxNodeCount"] == 4
     assert fleet.sandbox.gke.hosts() == {name("a", 0): 0}
 
-    tap.skip(3600)
+    sleep(3600)
     assert fleet.preview().in_sync
     assert fleet.client().acquire("a", holder="job", timeout=0).pools == [name("a", 0)]
 
 
+@virtual
 def test_reservations_are_sent_as_written_and_looked_up_in_their_own_project(fleet):
     gke = fleet.sandbox.gke
     gke.add_reservation("r", ZONE, HOST, chips=8, project="other")

@@ -3,10 +3,13 @@
 import pytest
 
 from tests.support.specs import fixed, name
+from tests.support.virtual import virtual
 from tpu_pools import NodePoolDeletionError
 from tpu_pools.gke.api import Gke
 from tpu_pools.gke.errors import Refused
 from tpu_pools.model.stored.backoff import Cause, Failure
+
+pytestmark = virtual
 
 NOT_UPDATED = f"set a has 1 pool not updated in place; {name('a', 0)}"
 

@@ -1,5 +1,8 @@
 from tests.support.specs import demand, name
+from tests.support.virtual import virtual
 from tests.support.waiting import eventually
+
+pytestmark = virtual
 
 
 def test_up_deletes_a_queued_pool_that_no_demand_wants_any_more(fleet):

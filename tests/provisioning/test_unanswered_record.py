@@ -3,7 +3,11 @@ import pytest
 from tests.support.fleet import LEASES
 from tests.support.specs import fixed, names
 from tests.support.tap import refusal
+from tests.support.virtual import virtual
+from tests.support.waiting import sleep
 from tpu_pools import Unavailable
+
+pytestmark = virtual
 
 
 def writes_the_record(call):
@@ -21,7 +25,7 @@ def test_destroy_waits_out_a_first_record_that_may_still_land(fleet, tap):
     assert writer(fleet)
     with pytest.raises(Unavailable, match="may be about to declare"):
         fleet.destroy()
-    tap.skip(4 * 60 + 2)
+    sleep(4 * 60 + 2)
     assert fleet.destroy()
 
 

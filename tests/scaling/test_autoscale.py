@@ -6,6 +6,7 @@ import httpx2
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.specs import demand, fixed, name, names
+from tests.support.virtual import virtual
 from tests.support.waiting import eventually
 from tpu_pools import Fixed, PermissionDenied, Unavailable
 from tpu_pools.client.monitor import serving
@@ -35,6 +36,7 @@ def test_a_request_grows_an_empty_set_which_shrinks_after_release_and_the_ttl(
     assert f"{name('a', 0)}: delete: the target is 0 (demand 0..8: no demand)" in caplog.messages
 
 
+@virtual
 def test_it_waits_for_a_record_and_serves_sets_that_are_declared_later(fleet, autoscale, caplog):
     caplog.set_level(logging.INFO, "tpu_pools")
     autoscale()
@@ -46,6 +48,7 @@ def test_it_waits_for_a_record_and_serves_sets_that_are_declared_later(fleet, au
         assert fleet.client().acquire(later, holder="job", timeout=60).pools == [name(later, 0)]
 
 
+@virtual
 def test_an_idle_one_sends_no_write(fleet, sandbox, autoscale):
     fleet.up({"a": fixed(2), "b": demand(0, 2, spare=1)})
     sandbox.kube.run_pod("train", pool=name("a", 0))
@@ -89,6 +92,7 @@ def scrape(port):
     }
 
 
+@virtual
 def test_metrics_show_pools_idle_chips_waits_and_failures(fleet, sandbox, autoscale):
     fleet.up({"a": demand(0, 4, spare=1, capacity=["spot", "on-demand"]), "b": fixed(0)})
     sandbox.gke.set_stock(1, capacity="spot")
@@ -117,6 +121,7 @@ def test_metrics_show_pools_idle_chips_waits_and_failures(fleet, sandbox, autosc
     assert {key: metrics.get(key) for key in expected} == expected
 
 
+@virtual
 def test_it_is_unhealthy_after_five_minutes_without_a_round(fleet, sandbox, autoscale):
     fleet.up({})
     scaler = autoscale()

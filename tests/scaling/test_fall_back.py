@@ -3,8 +3,11 @@
 import pytest
 
 from tests.support.specs import demand, elastic, fixed, name
+from tests.support.virtual import virtual
 from tests.support.waiting import eventually
 from tpu_pools import Elastic, LeaseTimeout
+
+pytestmark = virtual
 
 SPOT_FIRST = {"capacity": ["spot", "on-demand"]}
 

@@ -1,6 +1,7 @@
 """Pods scale a set from zero with no script."""
 
 from tests.support.specs import demand, name, names
+from tests.support.virtual import virtual
 from tests.support.waiting import eventually
 from tpu_pools.spec.names import job_key
 
@@ -20,6 +21,7 @@ def target(fleet):
     return fleet.client().status().sets["a"].target
 
 
+@virtual
 def test_four_leader_pods_of_a_job_set_get_four_slices_in_one_round(fleet, sandbox):
     fleet.up({"a": demand(0, 8, **SLICE)})
     for job in range(4):
@@ -32,6 +34,7 @@ def test_four_leader_pods_of_a_job_set_get_four_slices_in_one_round(fleet, sandb
     assert set(fleet.sent("POST")) == names("a", 0, 1, 2, 3)
 
 
+@virtual
 def test_each_ray_replica_is_one_slice(fleet, sandbox):
     fleet.up({"a": demand(0, 8, **SLICE)})
     replicas = [
@@ -105,6 +108,7 @@ def test_pods_that_wait_for_a_leased_pool_add_nothing(fleet, sandbox):
         assert target(fleet) == 2
 
 
+@virtual
 def test_a_job_sets_highest_pending_replica_decides_its_size(fleet, sandbox):
     fleet.up({"a": demand(0, 8, job={"namespace": "default", "name": "run"}, **SLICE)})
     pend(sandbox, "third", SHAPE | {"job-key": job_key(fleet.spec.sets["a"].job, 2)})

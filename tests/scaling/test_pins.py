@@ -6,12 +6,14 @@ import pytest
 
 from tests.support.specs import FLEET, demand, elastic, fixed, name, names
 from tests.support.stage import staged
+from tests.support.virtual import virtual
 from tests.support.waiting import eventually
 from tpu_pools import AsyncFleetClient, NodePoolCreationError, NodePoolDeletionError, SpecError
 
 JOB = {"job": {"namespace": "ml", "name": "run"}}
 
 
+@virtual
 def test_without_waiting_the_calls_send_and_return_the_count(fleet, sandbox):
     fleet.up({"a": demand(1, 8)})
     client = fleet.client()
@@ -42,6 +44,7 @@ def test_the_async_client_sizes_two_sets_at_once(fleet, sandbox):
 
 
 @pytest.mark.parametrize("call", ["create_pools_to", "delete_pools_above"])
+@virtual
 def test_a_target_outside_the_bounds_is_refused_with_the_bounds(fleet, sandbox, call):
     fleet.up({"a": demand(1, 4)}, wait=False)
     sandbox.kube.clear_log()
@@ -54,6 +57,7 @@ def test_a_target_outside_the_bounds_is_refused_with_the_bounds(fleet, sandbox, 
     assert sandbox.kube.writes() == []
 
 
+@virtual
 def test_a_shortfall_is_an_error_that_names_each_pool_and_keeps_the_rest(fleet, sandbox):
     fleet.up({"a": demand(0, 4)})
     sandbox.gke.set_stock(1)
@@ -64,6 +68,7 @@ def test_a_shortfall_is_an_error_that_names_each_pool_and_keeps_the_rest(fleet, 
     assert all("stockout" in cause for cause in raised.value.causes.values())
 
 
+@virtual
 def test_shrinking_takes_idle_pools_and_names_the_holder_in_the_way(fleet, sandbox):
     fleet.up({"a": elastic(0, 3)})
     sandbox.kube.run_pod("train", pool=name("a", 2))
@@ -73,6 +78,7 @@ def test_shrinking_takes_idle_pools_and_names_the_holder_in_the_way(fleet, sandb
     assert fleet.pools() == names("a", 2)
 
 
+@virtual
 def test_a_job_set_is_sized_by_index(fleet, sandbox):
     fleet.up({"a": demand(0, 8, **JOB)})
     client = fleet.client()
@@ -90,6 +96,7 @@ def test_a_job_set_is_sized_by_index(fleet, sandbox):
     assert fleet.sent("DELETE") == [name("a", 2), name("a", 3)]
 
 
+@virtual
 def test_a_pin_shows_until_it_is_lifted(fleet):
     fleet.up({"a": elastic(0, 2)})
     client = fleet.client()
@@ -101,6 +108,7 @@ def test_a_pin_shows_until_it_is_lifted(fleet):
     assert (after.pin_ceiling, after.running) == (None, 2)
 
 
+@virtual
 def test_a_dead_scripts_floor_lapses_unless_it_asked_for_never(fleet, autoscale):
     fleet.up({"a": demand(0, 4), "b": demand(0, 4)})
     with fleet.client() as script:
@@ -110,6 +118,7 @@ def test_a_dead_scripts_floor_lapses_unless_it_asked_for_never(fleet, autoscale)
     eventually(lambda: fleet.pools() == names("b", 0))
 
 
+@virtual
 def test_a_new_process_grows_only_the_set_that_it_names(fleet, sandbox):
     sandbox.gke.add_reservation("r", "us-east5-b", "ct6e-standard-4t", chips=64)
     fleet.up({"a": fixed(1, capacity="spot"), "b": demand(0, 4, capacity={"reservation": "r"})})

@@ -1,8 +1,9 @@
-"""A job's standing request, on the real API server."""
+"""A job's standing request."""
 
 import pytest
 
 from tests.support.specs import demand, elastic, fixed, name
+from tests.support.virtual import virtual
 from tests.support.waiting import eventually
 from tpu_pools import Elastic, Fixed, LeaseCancelled, Noop, Resize, SpecError
 
@@ -22,6 +23,7 @@ def test_a_request_is_cancelled_on_exit_and_on_error(fleet):
     assert holders(client) == []
 
 
+@virtual
 def test_a_running_job_grows_when_slices_come_free_and_shrinks_when_one_is_lost(fleet, sandbox):
     fleet.up({"a": elastic(0, 3)})
     client = fleet.client()
@@ -42,6 +44,7 @@ def test_a_running_job_grows_when_slices_come_free_and_shrinks_when_one_is_lost(
         assert request.decide(running=3) == Noop()
 
 
+@virtual
 def test_a_running_job_shrinks_when_one_of_its_pools_is_wanted_back(fleet):
     fleet.up({"a": elastic(0, 3)})
     client = fleet.client()
@@ -57,6 +60,7 @@ def test_a_running_job_shrinks_when_one_of_its_pools_is_wanted_back(fleet):
         assert request.decide(running=2) == Noop()
 
 
+@virtual
 def test_a_job_without_a_lease_is_not_counted_twice(fleet, sandbox):
     fleet.up({"a": demand(2, 8)})
     client = fleet.client()
@@ -67,6 +71,7 @@ def test_a_job_without_a_lease_is_not_counted_twice(fleet, sandbox):
         assert client.status().sets["a"].target == 2
 
 
+@virtual
 def test_a_restarted_requester_keeps_its_place_in_line(fleet):
     fleet.up({"a": demand(0, 4)})
     with fleet.client() as dying:
@@ -78,12 +83,14 @@ def test_a_restarted_requester_keeps_its_place_in_line(fleet):
     assert holders(client) == ["older", "newer"]
 
 
+@virtual
 def test_a_minimum_that_the_set_can_never_meet_is_refused(fleet):
     fleet.up({"a": demand(0, 4)})
     with pytest.raises(SpecError, match=r"scaling\.min: 5 is outside the bounds of set a, 0 to 4"):
         fleet.client().request("a", holder="job", scaling=Elastic(5, 8))
 
 
+@virtual
 def test_removing_the_set_cancels_its_requests(fleet):
     fleet.up({"a": fixed(0), "b": demand(0, 1)})
     with fleet.client().request("b", holder="job", scaling=Fixed(1)) as request:

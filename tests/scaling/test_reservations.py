@@ -3,9 +3,12 @@
 import pytest
 
 from tests.support.specs import ZONE, demand, elastic, fixed, name, names
+from tests.support.virtual import virtual
 from tests.support.waiting import eventually
 from tpu_pools import PermissionDenied, SpecError
 from tpu_pools.gke.api import Gke
+
+pytestmark = virtual
 
 V6E = "ct6e-standard-4t"
 RESERVED = {"accelerator": "v6e-16", "capacity": {"reservation": "r"}}

@@ -9,27 +9,36 @@ import pytest
 
 from tests.foundation import mocks
 from tests.support import specs
-from tests.support.acting import DEADLINE, in_background
+from tests.support.acting import DEADLINE, asks, waiters
 from tests.support.autoscaling import Autoscaling
 from tests.support.command import naming, run, started
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, in_background
 from tpu_pools import LeaseTimeout
 
 TERMS = {"preemption": {"grace": "1s"}}
 PODS = "/api/v1/namespaces/default/pods"
 BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
-RACER = """
-import json, sys
-from tpu_pools import FleetClient, LeaseTimeout
+RACE = """
+import json, multiprocessing, sys
+from tpu_pools import FleetClient, LeaseCancelled
 
-with FleetClient("test", cluster=json.loads(sys.argv[1])) as fleet:
-    fleet.leases()
-    print(flush=True)
-    input()
-    try:
-        fleet.acquire(sys.argv[2], holder=sys.argv[3], team="lab", timeout=3, duration="1h")
-    except LeaseTimeout:
-        sys.exit(3)
+def race(set_name, holder):
+    with FleetClient("test", cluster=json.loads(sys.argv[1])) as fleet:
+        fleet.leases()
+        start.wait(100)
+        try:
+            fleet.acquire(set_name, holder=holder, team="lab", timeout=200, duration="1h")
+        except LeaseCancelled:
+            sys.exit(3)
+
+forks = multiprocessing.get_context("fork")  # So that the package is imported only once.
+start = forks.Barrier(20)
+racers = [forks.Process(target=race, args=("abcd"[i % 4], f"job{i}")) for i in range(20)]
+for racer in racers:
+    racer.start()
+for racer in racers:
+    racer.join()
+print([racer.exitcode for racer in racers])
 """
 
 
@@ -67,18 +76,19 @@ def test_lease_run_passes_a_notice_on_at_once(fleet, sandbox, tmp_path):
 def test_twenty_processes_race_and_their_team_stays_within_its_cap(fleet, sandbox):
     sets = {name: specs.fixed(3, accelerator="v6e-4") for name in "abcd"}
     fleet.up(sets, teams={"lab": {"max": {"v6e": 12}}})
-    command = [sys.executable, "-c", RACER, json.dumps(sandbox.cluster)]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    racers = [subprocess.Popen([*command, "abcd"[i % 4], f"job{i}"], **pipes) for i in range(20)]
-    for racer in racers:
-        racer.stdout.readline()
-    for racer in racers:
-        print(file=racer.stdin, flush=True)
-    for racer in racers:
-        racer.communicate(timeout=DEADLINE)
-    statuses = [racer.returncode for racer in racers]
-    assert set(statuses) <= {0, 3}
-    assert len(fleet.client().leases()) == statuses.count(0) <= 3
+    command, client = [sys.executable, "-c", RACE, json.dumps(sandbox.cluster)], fleet.client()
+    race = in_background(subprocess.check_output, command)
+
+    def all_are_answered():
+        answered = sum("answer" in ask for ask in asks(fleet).values())
+        return answered == 20 and len(waiters(fleet)) <= 17
+
+    eventually(all_are_answered, DEADLINE)
+    for holder, ask in waiters(fleet).items():
+        client.cancel(ask["set"], holder=holder)
+    statuses = json.loads(race.result(DEADLINE))
+    assert set(statuses) == {0, 3}
+    assert len(client.leases()) == statuses.count(0) == 3
 
 
 @pytest.mark.parametrize("terms", [TERMS, {}])

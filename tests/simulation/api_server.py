@@ -13,7 +13,7 @@ import msgspec
 from tests.simulation.virtual_time import now
 from tpu_pools.errors import Unavailable
 
-_TERM = re.compile(r"([^,\s]+)(?: in \((.*?)\))?")
+_TERM = re.compile(r"([^,=\s]+)(?:=([^,]*)| in \((.*?)\))?")
 _OURS = ("leases", "asks", "configmaps", "nodes", "pods")
 _KUEUES = ("provisioningrequests", "podtemplates", "workloads")
 
@@ -176,4 +176,5 @@ def _selected(item, params):
 
 @lru_cache(4096)
 def _terms(selector):
-    return [(key, values and values.split(",")) for key, values in _TERM.findall(selector)]
+    terms = ((key, one or some) for key, one, some in _TERM.findall(selector))
+    return [(key, values and values.split(",")) for key, values in terms]

@@ -80,8 +80,8 @@ class World:
         )
         self.referee.reserved(chips - used_by_others)
 
-    def sync(self):
-        """Make the Nodes follow GKE."""
+    def sync(self, touched=None):
+        """Make the Nodes follow GKE. Only for the pool `touched` does it look at their health."""
         hosts, pools = self.gke.hosts(), self.gke.pools(shared=True)
         changed = [
             name
@@ -102,6 +102,8 @@ class World:
                 self.referee.pool_changed(*change)
             for change in changes:
                 self._credit(*change)
+        if touched in self.pools:
+            self._sync_nodes(touched)
         if (due := self.gke.advance()) not in (None, self._due):
             self._due = due
             asyncio.get_running_loop().call_at(due + 1e-6, self.sync)
@@ -120,7 +122,7 @@ class World:
         for name in self.nodes_of(pool):
             if name not in wanted:
                 self.kube.drop("nodes", name)
-                for pod in self.pods_on([name]):
+                for pod in self.pods_on([name], even_finished=True):
                     self.kube.drop("pods", pod)
         for name, node in wanted.items():
             old = self.kube.objects["nodes"].get(name)
@@ -137,7 +139,7 @@ class World:
         """As after a repair: it registers anew, with only what its pool declares."""
         pool = self.kube.objects["nodes"][name]["metadata"]["labels"][_POOL]
         self.kube.drop("nodes", name)
-        for pod in self.pods_on([name]):
+        for pod in self.pods_on([name], even_finished=True):
             self.kube.drop("pods", pod)
         self.joined[name] = now()
         self._sync_nodes(pool)
@@ -212,9 +214,13 @@ class World:
         found = self.kube.objects["nodes"].get(node)
         return [t for t in found["spec"]["taints"] if t["key"] in _MARKS] if found else []
 
-    def pods_on(self, nodes):
-        pods = self.kube.objects["pods"]
-        return [name for name, pod in pods.items() if pod["spec"].get("nodeName") in nodes]
+    def pods_on(self, nodes, *, even_finished=False):
+        return [
+            name
+            for name, pod in self.kube.objects["pods"].items()
+            if pod["spec"].get("nodeName") in nodes
+            if even_finished or pod.get("status", {}).get("phase") not in ("Succeeded", "Failed")
+        ]
 
     def timestamp(self):
         return datetime.fromtimestamp(math.floor(EPOCH + now()), UTC).isoformat()

@@ -2,15 +2,13 @@
 
 import json
 import secrets
-import threading
-from concurrent.futures import Future
 
 import pytest
 from google.oauth2.credentials import Credentials
 
 from tests.support import specs
 from tests.support.fleet import ASKS, LEASES, TOKEN
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, in_background
 from tpu_pools.provisioner import lifecycle
 from tpu_sandbox import Timings
 
@@ -19,22 +17,10 @@ DEADLINE = 120
 
 
 @pytest.fixture(autouse=True)
-def quick_operations(sandbox):
-    sandbox.gke.timings = Timings(create=0.02, delete=0.02, update=0.02)
-
-
-def in_background(work, *args, **kwargs):
-    """A future. Its thread is a daemon, so a test that fails does not hang."""
-    future = Future()
-
-    def run():
-        try:
-            future.set_result(work(*args, **kwargs))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
+def quick_operations(request):
+    if "sandbox" in request.fixturenames:
+        timings = Timings(create=0.02, delete=0.02, update=0.02)
+        request.getfixturevalue("sandbox").gke.timings = timings
 
 
 def asks(fleet):

@@ -1,11 +1,10 @@
 """An autoscaler on a thread of the test's own process."""
 
 import asyncio
-import threading
 from uuid import uuid4
 
 from tests.support import specs
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, in_background
 from tpu_pools import Cluster
 from tpu_pools.client.autoscale import Autoscaler
 from tpu_pools.client.monitor import Monitor
@@ -20,18 +19,16 @@ class Autoscaling:
         """The monitor's clock, which moves only when a test moves it."""
         self.monitor = Monitor(clock=lambda: self.skew)
         self._sandbox, self._credentials = sandbox, credentials
-        self._started = threading.Event()
-        self._thread = threading.Thread(target=lambda: asyncio.run(self._run()))
+        self._autoscaler = None
 
     def __enter__(self):
-        self._thread.start()
-        assert self._started.wait(60)
+        self._ended = in_background(asyncio.run, self._run())
+        eventually(lambda: self._autoscaler)
         return self
 
     def __exit__(self, *error):
         self._loop.call_soon_threadsafe(self._autoscaler.stop)
-        self._thread.join(60)
-        assert not self._thread.is_alive()
+        self._ended.result(60)
 
     def wake(self):
         """Change something that it watches and that means nothing to it."""
@@ -51,7 +48,6 @@ class Autoscaling:
         async with Cloud(specs.FLEET, cluster, self._credentials) as cloud:
             self._loop = asyncio.get_running_loop()
             self._autoscaler = Autoscaler(Provisioner(cloud), self._on_round, self._on_error)
-            self._started.set()
             await self._autoscaler.run()
 
     def _on_round(self, this):

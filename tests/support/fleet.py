@@ -40,12 +40,15 @@ class Fleet:
         """Call `work(run)` as a new process would."""
 
         async def main():
-            spec = self.spec
-            async with Cloud(spec.fleet, spec.cluster, credentials) as cloud:
+            spec, provisioner = self.spec, self.provisioner(force, credentials)
+            async with provisioner.cloud:
                 options = Options(force=frozenset(force), adopt=True)
-                return await work(Run(Provisioner(cloud), spec.limits, spec.timeout, options))
+                return await work(Run(provisioner, spec.limits, spec.timeout, options))
 
         return asyncio.run(main())
+
+    def provisioner(self, force, credentials):
+        return Provisioner(Cloud(self.spec.fleet, self.spec.cluster, credentials))
 
     def up(self, sets=None, force=(), credentials=None, **keys):
         """Without `sets`, the last spec again. Returns the last plan."""

@@ -1,5 +1,6 @@
-"""A tap on the wire between this process's clients and the real API server."""
+"""A tap on the wire between this process's clients and the API server."""
 
+import asyncio
 import json
 from collections.abc import Mapping
 from contextlib import asynccontextmanager
@@ -7,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 
+from tests.simulation.process import Process
 from tpu_pools.kube.transport import HttpTransport, Reply
 
 
@@ -42,7 +44,7 @@ class Tap:
         self._ahead = 0
 
     def skip(self, seconds):
-        """Move the API server's time on, as its clients see it. Pods keep their real times."""
+        """Move the real API server's time on, as its clients see it. Pods keep their times."""
         self._ahead += seconds
 
     def once_before(self, matches, action):
@@ -51,7 +53,7 @@ class Tap:
         async def intercept(call, forward):
             if self.intercept is intercept and matches(call):
                 self.intercept = None
-                action()
+                await asyncio.to_thread(action)
             return await forward()
 
         self.intercept = intercept
@@ -90,6 +92,7 @@ def refusal(status, retry_after=0):
 @pytest.fixture
 def tap(monkeypatch):
     tap = Tap()
-    monkeypatch.setattr(HttpTransport, "send", tap.around(HttpTransport.send))
-    monkeypatch.setattr(HttpTransport, "stream", tap.around_streams(HttpTransport.stream))
+    for transport in (HttpTransport, Process):
+        monkeypatch.setattr(transport, "send", tap.around(transport.send))
+        monkeypatch.setattr(transport, "stream", tap.around_streams(transport.stream))
     return tap
