@@ -14,26 +14,28 @@ from tpu_pools.model.supply import Slice, Supply, When
 
 
 class Feasibility:
-    def __init__(self, supply: Supply, room: Headroom, teams: Teams, victims: Victims) -> None:
+    def __init__(self, supply: Supply, headroom: Headroom, teams: Teams, victims: Victims) -> None:
         """`room` is as the minimums have left it: those ahead in line will be served and gone."""
-        self._supply, self._room, self._teams, self._victims = supply, room, teams, victims
+        self._supply, self._headroom, self._teams, self._victims = supply, headroom, teams, victims
         self._used = teams.held.copy()
         self._freed: dict[object, tuple[set[Slice], Freed]] = {}
         self._known: dict[object, bool] = {}
 
     @cached_property
-    def restocked(self) -> "Feasibility":
-        return Feasibility(self._supply, self._room.restocked(), self._teams, self._victims)
+    def without_stockouts(self) -> "Feasibility":
+        return Feasibility(
+            self._supply, self._headroom.without_stockouts(), self._teams, self._victims
+        )
 
     def raise_floor(self, set_name: str, floor: int) -> None:
-        self._room.raise_floor(set_name, floor)
+        self._headroom.raise_floor(set_name, floor)
         self._known.clear()
 
     def is_possible(self, outcome: Outcome, need: Need) -> bool:
         """Whether present limits would allow it, if every hold ended."""
         return self._fits(outcome, need, 0)
 
-    def is_in_sight(self, outcome: Outcome, need: Need) -> bool:
+    def is_feasible(self, outcome: Outcome, need: Need) -> bool:
         """Whether it fits beside the holds that it has waited on for too long."""
         if not (lasting := self.lasting(outcome.ask)):
             return self._fits(outcome, need, 0)
@@ -76,7 +78,9 @@ class Feasibility:
         if (key := (need, ask.team, lasting, ask.held)) not in self._known:
             freed = self._ending(ask, lasting)[1]
             fits = self._teams.allows(ask, need, self._used - freed.chips)
-            self._known[key] = fits and not self._room.way(need, freed.buckets, When.SOON).lacking
+            self._known[key] = (
+                fits and not self._headroom.option_for(need, freed.buckets, When.SOON).lacking
+            )
         return self._known[key]
 
     def _fits_by_preempting(self, outcome: Outcome, need: Need, lasting: int) -> bool:
@@ -84,8 +88,8 @@ class Feasibility:
         rank = ask.kind, ask.priority, outcome.borrows
         if (key := (need, ask.team, lasting, ask.held, rank)) not in self._known:
             slices, freed = self._ending(ask, lasting)
-            search = VictimSearch(self._teams, self._room, ask, need, slices, self._used, freed)
-            self._known[key] = self._victims.would_do(outcome, search)
+            search = VictimSearch(self._teams, self._headroom, ask, need, slices, self._used, freed)
+            self._known[key] = self._victims.would_suffice(outcome, search)
         return self._known[key]
 
     def _ending(self, ask: Ask, lasting: int) -> tuple[set[Slice], Freed]:

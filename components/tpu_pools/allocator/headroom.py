@@ -46,76 +46,67 @@ class Headroom:
         """Each set's sound slices."""
         self.floor = Counter[str]()
         """No slice is given up that would take its set's size below this."""
-        self.in_set = {name: each.most for name, each in supply.sets.items()}
-        self.on_entry = Counter(
-            {
-                (name, entry.key): sys.maxsize if entry.max is None else entry.max
-                for name, each in supply.sets.items()
-                for entry in each.entries
-            }
-        )
-        self.chips = Counter[str | None](dict(supply.budgets.items()))
+        self.set_room = {name: each.most for name, each in supply.sets.items()}
+        self.entry_room = Counter[tuple[str, str]]()
+        for name, set_ in supply.sets.items():
+            for entry in set_.entries:
+                self.entry_room[name, entry.key] = sys.maxsize if entry.max is None else entry.max
+        self.chips_left = Counter[str | None](dict(supply.budgets.items()))
         """These three say what is left under each maximum and budget."""
         self._budgets = supply.budgets
 
     def copy(self) -> "Headroom":
         other = copy(self)
-        for name in ("idle", "size", "floor", "in_set", "on_entry", "chips"):
+        for name in ("idle", "size", "floor", "set_room", "entry_room", "chips_left"):
             setattr(other, name, getattr(self, name).copy())
         return other
 
-    def restocked(self) -> "Headroom":
+    def without_stockouts(self) -> "Headroom":
         """As it would be if GKE refused nothing, and nobody else used the reservations."""
         other = self.copy()
-        other.sets = {
-            name: replace(
-                each,
-                entries=[replace(it, is_open=it.is_open or it.refusals > 0) for it in each.entries],
-            )
-            for name, each in self.sets.items()
-        }
+        other.sets = {}
+        for name, set_ in self.sets.items():
+            entries = [replace(it, is_open=it.is_open or it.refusals > 0) for it in set_.entries]
+            other.sets[name] = replace(set_, entries=entries)
         shared = {it.budget for each in self.sets.values() for it in each.entries if it.is_shared}
-        other.chips.update(dict.fromkeys(shared, sys.maxsize))
+        other.chips_left.update(dict.fromkeys(shared, sys.maxsize))
         return other
 
     def raise_floor(self, set_name: str, floor: int) -> None:
         self.floor[set_name] = max(floor, self.floor[set_name])
 
-    def way(self, need: Need, freed: Buckets | None = None, by: When = When.NOW) -> Option:
+    def option_for(self, need: Need, freed: Buckets | None = None, by: When = When.NOW) -> Option:
         """As if the slices in `freed` were idle too, and `by` had come."""
         name, buckets = need.fit.set, self.idle + Counter(freed) if freed else self.idle
         usable = self.usable(need, buckets, by)
         idle = sum(buckets[bucket] for bucket in usable)
         if freed:  # Of a set that is over its limits, the first slices to come free are deleted.
             over = (
-                -(self.chips[it.budget] // it.chips)
+                -(self.chips_left[it.budget] // it.chips)
                 for it in usable
                 if it.budget in self._budgets and not by
             )
-            idle = max(0, idle - max(0, -self.in_set[name], *over))
+            idle = max(0, idle - max(0, -self.set_room[name], *over))
         idle = min(idle, need.slices)
         if idle == need.slices:
             return Option(need, idle, (), 0)
-        left = min(
-            need.slices - idle, self.in_set[name] + sum(self.unfit(need, buckets, by).values())
-        )
-        if left <= 0:
+        room = self.set_room[name] + sum(self.unfit(need, buckets, by).values())
+        if (left := min(need.slices - idle, room)) <= 0:
             return Option(need, idle, (), need.slices - idle)
         size, new, chips, slack = self.sets[name].chips, [], {}, self.size - self.floor
         for entry in self.entries(need):
-            count = min(left, self.on_entry[name, entry.key])
+            count = min(left, self.entry_room[name, entry.key])
             if count > 0 and entry.budget:
                 if entry.budget not in chips:
                     donors = self.donors(need, entry.budget, buckets, by, slack)
-                    chips[entry.budget] = self.chips[entry.budget] + _chips(donors)
+                    chips[entry.budget] = self.chips_left[entry.budget] + _chips(donors)
                 count = max(0, min(count, chips[entry.budget] // size))
                 chips[entry.budget] -= count * size
             if count > 0:
                 new.append((entry, count))
                 left -= count
-        return Option(
-            need, idle, tuple(new), need.slices - idle - sum(count for _, count in new), left > 0
-        )
+        lacking = need.slices - idle - sum(count for _, count in new)
+        return Option(need, idle, tuple(new), lacking, has_room=left > 0)
 
     def entries(self, need: Need) -> Iterator[CapacityEntry]:
         entries = self.sets[need.fit.set].entries
@@ -123,11 +114,7 @@ class Headroom:
 
     def usable(self, need: Need, buckets: Iterable[Bucket], by: When = When.NOW) -> list[Bucket]:
         own = (bucket for bucket in buckets if bucket.set == need.fit.set and not need.fit.only_new)
-        return [
-            bucket
-            for bucket in own
-            if bucket.usable <= by and need.takes(bucket.variant, bucket.zone)
-        ]
+        return [it for it in own if it.usable <= by and need.takes(it.variant, it.zone)]
 
     def unfit(self, need: Need, buckets: Buckets, by: When) -> Buckets:
         """The set's own idle slices that the need cannot use, and that may make way for others.
@@ -160,16 +147,8 @@ class Headroom:
 
     def _first_to_go(self, bucket: Bucket) -> tuple[object, ...]:
         in_demand = bucket.usable is When.NOW, bucket.set in self._asked_for
-        priority = self.sets[bucket.set].priority
-        return (
-            not bucket.wanted_back,
-            bucket.deletable,
-            not bucket.is_extra,
-            *in_demand,
-            priority,
-            bucket.chips,
-            bucket,
-        )
+        dispensable = not bucket.wanted_back, bucket.deletable, not bucket.is_extra
+        return *dispensable, *in_demand, self.sets[bucket.set].priority, bucket.chips, bucket
 
 
 def _chips(buckets: Buckets) -> int:

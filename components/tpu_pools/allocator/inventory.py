@@ -18,20 +18,20 @@ class Inventory(Headroom):
 
     def __init__(self, supply: Supply, asked_for: Set[str]) -> None:
         super().__init__(supply, asked_for)
-        self._all = {each.name: each for each in supply.slices}
+        self._all = {it.name: it for it in supply.slices}
         self._slices: dict[Bucket, dict[Slice, None]] = {}
         self._zones: dict[str, list[str]] = {}
         self.new: dict[Slice, None] = {}
         self.given_up: dict[Slice, Reason | None] = {}
-        self.owed: dict[Slice, Reason] = {}
+        self.draining: dict[Slice, Reason] = {}
         self.version = 0
         """It rises with each change."""
-        for each in supply.slices:
-            self._count(each, 1)
+        for slice_ in supply.slices:
+            self._count(slice_, 1)
         self.add(sorted((it for it in supply.slices if not it.occupant), key=_first_to_take))
-        self.keep(name for name, each in supply.sets.items() if not each.can_shrink)
+        self.protect(name for name, set_ in supply.sets.items() if not set_.can_shrink)
 
-    def keep(self, sets: Iterable[str]) -> None:
+    def protect(self, sets: Iterable[str]) -> None:
         """From now on, these sets give up nothing."""
         for name in sets:
             self.raise_floor(name, sys.maxsize)
@@ -48,33 +48,33 @@ class Inventory(Headroom):
 
     def fit_budgets(self, minimums: Mapping[str, int]) -> None:
         """Where a budget has been lowered, idle slices go first, and minimums' last of those."""
-        floor, over = self.floor, sorted(key for key in self._budgets if self.chips[key] < 0)
+        floor, over = self.floor, sorted(key for key in self._budgets if self.chips_left[key] < 0)
         for floors in (floor | Counter(minimums), floor) if over else ():
             self.floor = floors
             for budget in over:
-                self.free_chips(None, budget, 0)
+                self._free_chips(None, budget, 0)
         for budget in over:
-            self.owe(budget, -self.chips[budget], self.sets)
+            self.mark_draining(budget, -self.chips_left[budget], self.sets)
 
     def add(self, slices: Iterable[Slice]) -> None:
-        for each in slices:
-            self._slices.setdefault(each.bucket, {})[each] = None
-            self.idle[each.bucket] += 1
+        for slice_ in slices:
+            self._slices.setdefault(slice_.bucket, {})[slice_] = None
+            self.idle[slice_.bucket] += 1
             self.version += 1
 
-    def best(self, way: Option) -> list[Slice]:
+    def best_idle(self, option: Option) -> list[Slice]:
         """The idle slices that it would take."""
-        buckets = (self._slices[bucket] for bucket in self.usable(way.need, self.idle))
-        return list(islice(merge(*buckets, key=_first_to_take), way.idle))
+        buckets = (self._slices[bucket] for bucket in self.usable(option.need, self.idle))
+        return list(islice(merge(*buckets, key=_first_to_take), option.idle))
 
-    def take(self, way: Option) -> list[Slice]:
+    def take(self, option: Option) -> list[Slice]:
         """The way's idle slices, and its new ones. Whatever stands in their way is given up."""
-        taken = self.best(way)
-        for each in taken:
-            self._remove(each)
-        for entry, count in way.new:
-            name, chips = way.need.fit.set, self.sets[way.need.fit.set].chips
-            self._make_room(way.need, entry, count, count * chips, When.NOW)
+        taken = self.best_idle(option)
+        for slice_ in taken:
+            self._remove(slice_)
+        for entry, count in option.new:
+            name, chips = option.need.fit.set, self.sets[option.need.fit.set].chips
+            self._make_room(option.need, entry, count, count * chips, When.NOW)
             bucket = Bucket(name, entry.key, entry.key, entry.zone, entry.budget, chips)
             for _ in range(count):
                 self.version += 1
@@ -83,63 +83,63 @@ class Inventory(Headroom):
                 taken.append(new)
         return taken
 
-    def reserve(self, fit: Fit) -> list[Slice]:
+    def take_surge(self, fit: Fit) -> list[Slice]:
         """Room for one slice beyond the set's size and maximum, if there is any."""
-        before, self.in_set[fit.set] = (self.in_set[fit.set], self.size[fit.set]), 1
-        found = self.take(self.way(Need(fit, None, 1)))
-        self.in_set[fit.set], self.size[fit.set] = before
-        for each in found:
-            del self.new[each]
+        before = self.set_room[fit.set], self.size[fit.set]
+        self.set_room[fit.set] = 1
+        found = self.take(self.option_for(Need(fit, None, 1)))
+        self.set_room[fit.set], self.size[fit.set] = before
+        for slice_ in found:
+            del self.new[slice_]
         return found
 
     def set_aside(self, need: Need) -> dict[str, int]:
         """Keep room for new slices from those behind. Returns the chips that each budget lacks."""
         name, size, lacking = need.fit.set, self.sets[need.fit.set].chips, {}
         unfit = sum(self.unfit(need, self.idle, When.SOON).values())
-        left = most = min(need.slices, self.in_set[name] + unfit)
+        left = most = min(need.slices, self.set_room[name] + unfit)
         kept = 0
         for entry in self.entries(need):
-            if (count := min(left, self.on_entry[name, entry.key])) <= 0:
+            if (count := min(left, self.entry_room[name, entry.key])) <= 0:
                 continue
             kept = min(most, kept + count)
             self._make_room(need, entry, kept, chips := count * size, When.SOON)
             if entry.budget:
-                if (free := max(0, self.chips[entry.budget])) < chips:
+                if (free := max(0, self.chips_left[entry.budget])) < chips:
                     lacking[entry.budget], chips = chips - free, free
-                self.chips[entry.budget] -= chips
-            self.on_entry[name, entry.key] -= count
+                self.chips_left[entry.budget] -= chips
+            self.entry_room[name, entry.key] -= count
             self.version += 1
             left -= chips // size
-        self.in_set[name] -= kept
+        self.set_room[name] -= kept
         return lacking
 
-    def owe(self, budget: str, chips: int, debtors: Container[str]) -> None:
+    def mark_draining(self, budget: str, chips: int, sets: Container[str]) -> None:
         """Mark slices in use as wanted back, so that an elastic job shrinks and its chips move."""
-        slack = self.size - self.floor - Counter(it.bucket.set for it in self.owed)
-        is_over = self.chips[budget] < 0
+        slack = self.size - self.floor - Counter(it.bucket.set for it in self.draining)
+        is_over = self.chips_left[budget] < 0
         found = [
             it
-            for it in (self._all.values() if debtors else ())
-            if it.bucket.budget == budget and it.bucket.set in debtors
-            if not (it in self.owed or it in self.given_up)
+            for it in (self._all.values() if sets else ())
+            if it.bucket.budget == budget and it.bucket.set in sets
+            if not (it in self.draining or it in self.given_up)
             if (it.bucket.deletable is When.SOON if self.is_idle(it) else it.occupant)
         ]
         found.sort(key=lambda it: (it.worth, by_number(it.name)), reverse=True)
         found.sort(key=lambda it: (self.sets[it.bucket.set].priority, not it.bucket.wanted_back))
-        for each in found:
-            if chips > 0 and (slack[each.bucket.set] > 0 or is_over):
-                self.owed[each], chips = OverBudget(budget), chips - each.bucket.chips
-                slack[each.bucket.set] -= 1
+        for slice_ in found:
+            if chips > 0 and (slack[slice_.bucket.set] > 0 or is_over):
+                self.draining[slice_], chips = OverBudget(budget), chips - slice_.bucket.chips
+                slack[slice_.bucket.set] -= 1
                 self.version += 1
 
-    def free_chips(self, need: Need | None, budget: str, chips: int, by: When = When.NOW) -> None:
+    def _free_chips(self, need: Need | None, budget: str, chips: int, by: When = When.NOW) -> None:
         """Give up idle slices until the budget has so many chips free, and none beyond that."""
-        if (missing := chips - self.chips[budget]) <= 0:
+        if (missing := chips - self.chips_left[budget]) <= 0:
             return
         chosen = Counter[Bucket]()
-        for bucket, count in self.donors(
-            need, budget, self.idle, by, self.size - self.floor
-        ).items():
+        donors = self.donors(need, budget, self.idle, by, self.size - self.floor)
+        for bucket, count in donors.items():
             if missing > 0 and bucket.chips:
                 chosen[bucket] = min(count, -(-missing // bucket.chips))
                 missing -= chosen[bucket] * bucket.chips
@@ -156,26 +156,26 @@ class Inventory(Headroom):
         else:
             self.given_up[idle] = why
 
-    def is_idle(self, each: Slice) -> bool:
-        return each in self._slices.get(each.bucket, ())
+    def is_idle(self, slice_: Slice) -> bool:
+        return slice_ in self._slices.get(slice_.bucket, ())
 
     def _make_room(
         self, need: Need, entry: CapacityEntry, slices: int, chips: int, by: When
     ) -> None:
         for bucket, count in self.unfit(need, self.idle, by).items():
-            count = min(count, slices - self.in_set[bucket.set])
+            count = min(count, slices - self.set_room[bucket.set])
             if by is When.SOON:  # Nothing is bought yet, so the set's floor is only kept idle.
                 kept = max(0, count - max(0, self.size[bucket.set] - self.floor[bucket.set]))
-                for each in list(islice(self._slices[bucket], kept)):
-                    self._remove(each)
-                count, self.in_set[bucket.set] = count - kept, self.in_set[bucket.set] + kept
+                for slice_ in list(islice(self._slices[bucket], kept)):
+                    self._remove(slice_)
+                count, self.set_room[bucket.set] = count - kept, self.set_room[bucket.set] + kept
             self._give_up_last(bucket, count, MakesWay())
         if entry.budget:
-            self.free_chips(need, entry.budget, chips, by)
+            self._free_chips(need, entry.budget, chips, by)
 
     def _give_up_last(self, bucket: Bucket, count: int, why: Reason) -> None:
-        for each in list(islice(reversed(self._slices[bucket]), max(0, count))):
-            self.give_up(each, why)
+        for slice_ in list(islice(reversed(self._slices[bucket]), max(0, count))):
+            self.give_up(slice_, why)
 
     def _remove(self, idle: Slice) -> None:
         del self._slices[idle.bucket][idle]
@@ -184,15 +184,15 @@ class Inventory(Headroom):
         if not self.idle[idle.bucket]:
             del self.idle[idle.bucket]
 
-    def _count(self, each: Slice, change: int) -> None:
-        bucket = each.bucket
-        self.chips[bucket.budget] -= change * bucket.chips
-        self.on_entry[bucket.set, bucket.entry] -= change
+    def _count(self, slice_: Slice, change: int) -> None:
+        bucket = slice_.bucket
+        self.chips_left[bucket.budget] -= change * bucket.chips
+        self.entry_room[bucket.set, bucket.entry] -= change
         if not bucket.is_extra:
-            self.in_set[bucket.set] -= change
-            self.size[bucket.set] += change * each.is_sound
+            self.set_room[bucket.set] -= change
+            self.size[bucket.set] += change * slice_.is_sound
 
 
-def _first_to_take(each: Slice) -> tuple[object, ...]:
-    is_to_come = each.ready_at is None, each.index is None
-    return bool(each.occupant), not each.ready, *is_to_come, *by_number(each.name)
+def _first_to_take(slice_: Slice) -> tuple[object, ...]:
+    is_to_come = slice_.ready_at is None, slice_.index is None
+    return bool(slice_.occupant), not slice_.ready, *is_to_come, *by_number(slice_.name)

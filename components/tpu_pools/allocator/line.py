@@ -27,23 +27,23 @@ def assign(supply: Supply, asks: Iterable[Ask]) -> Assignment:
     successors = [ask for ask in asks if ask.kind is Kind.SUCCESSOR]
 
     line.meet_minimums([ask for ask in asks if ask.kind <= Kind.MINIMUM])
-    line.provide(ask for ask in successors if ask.least)
+    line.serve_successors(ask for ask in successors if ask.least)
     jobs = [ask for ask in asks if ask.kind in (Kind.PIN, Kind.JOB, Kind.PODS)]
     # A gang ahead could wait for ever for the slices that a job with a lost one still holds.
     line.serve(ask for ask in jobs if ask.is_running)
     line.serve(ask for ask in jobs if not ask.is_running)
-    rest = Remainder(supply, line.stock, line.teams, line.outcomes)
-    shares = rest.share()
-    line.provide(ask for ask in successors if not ask.least)
+    remainder = Remainder(supply, line.stock, line.teams, line.outcomes)
+    shares = remainder.share()
+    line.serve_successors(ask for ask in successors if not ask.least)
 
     return Assignment(
         outcomes={outcome.ask.key: outcome for outcome in line.outcomes},
         shares=shares,
         new=list(line.stock.new),
         given_up={it.name: why for it, why in line.stock.given_up.items() if why},
-        owed={it.name: why for it, why in line.stock.owed.items()},
+        owed={it.name: why for it, why in line.stock.draining.items()},
         victims={it.name: winner for it, winner in line.victims.taken.items()},
-        deadlines=[*line.deadlines, *rest.deadlines],
+        deadlines=[*line.deadlines, *remainder.deadlines],
     )
 
 
@@ -57,7 +57,7 @@ class _Line:
         self.outcomes: list[Outcome] = []
         self._waiting: dict[str, list[str]] = defaultdict(list)
         self.deadlines: list[float] = []
-        self._awaited: set[str | None] = set()
+        self._spoken_for: set[str | None] = set()
         """The sets and budgets in which whatever comes free is spoken for."""
         self._alike: dict[object, Outcome] = {}
         """Asks that changed nothing. Others like them fare the same, so a crowd costs little."""
@@ -84,32 +84,32 @@ class _Line:
                 continue
             borrowers.append(outcome := Outcome(ask, borrows=True))
             if has_guarantee and ask.waits:
-                ahead.add(ask, self._in_sight(outcome))
+                ahead.add(ask, self._feasible_needs(outcome))
         for outcome in borrowers:
             self._serve(outcome)
 
-    def provide(self, successors: Iterable[Ask]) -> None:
+    def serve_successors(self, successors: Iterable[Ask]) -> None:
         for ask in successors:
-            found = self.stock.reserve(ask.fits[0])
+            found = self.stock.take_surge(ask.fits[0])
             self.outcomes.append(Outcome(ask, Status.WHOLE if found else Status.OUT, found))
 
     def _serve(self, outcome: Outcome) -> None:
-        ask, stock = outcome.ask, self.stock
+        ask, inventory = outcome.ask, self.stock
         self.outcomes.append(outcome)
         left = ask.least if ask.need(ask.fits[0]) else 0
         if ask.kind.sizes_a_set:
-            stock.raise_floor(ask.set, ask.least)
+            inventory.raise_floor(ask.set, ask.least)
             self._feasibility.raise_floor(ask.set, ask.least)
-            left -= stock.size[ask.set]
+            left -= inventory.size[ask.set]
         if left <= 0:
             return
-        version, likeness = stock.version, self._likeness(outcome, left)
-        if alike := self._alike.get(likeness):
+        version, key = inventory.version, self._equivalence_key(outcome, left)
+        if alike := self._alike.get(key):
             outcome.status, outcome.lacking, outcome.why = alike.status, alike.lacking, alike.why
         elif (left := self._fill(outcome, left)) > 0:
             outcome.status = Status.OUT
-            if ask.waits and not self._wait(outcome, left) and stock.version == version:
-                self._alike[likeness] = outcome
+            if ask.waits and not self._wait(outcome, left) and inventory.version == version:
+                self._alike[key] = outcome
         if outcome.status in (Status.WAITING, Status.CAPPED):
             self.teams.charge(ask, ask.set, outcome.lacking)
         if outcome.status <= Status.WAITING and not outcome.is_ready:
@@ -120,102 +120,123 @@ class _Line:
     def _fill(self, outcome: Outcome, left: int) -> int:
         """Serve a gang whole, and any other ask slice by slice. Returns what is left of it."""
         ask = outcome.ask
-        while left > 0 and (way := self._complete(outcome)):
-            self._take(outcome, way)
-            left = 0 if ask.is_gang else left - way.need.fit.unit
+        while left > 0 and (option := self._complete(outcome)):
+            self._take(outcome, option)
+            left = 0 if ask.is_gang else left - option.need.fit.unit
         return left
 
     def _complete(self, outcome: Outcome) -> Option | None:
         """A way to serve it now, if need be by preempting."""
-        ask, stock = outcome.ask, self.stock
+        ask, inventory = outcome.ask, self.stock
         needs = self._needs(ask, 1)
-        ways = [stock.way(need) for need in needs if self.teams.allows(ask, need)]
-        whole = [way for way in ways if not way.lacking]
+        options = [inventory.option_for(need) for need in needs if self.teams.allows(ask, need)]
+        whole = [option for option in options if not option.lacking]
         if not ask.waits:
-            idle, outcome.why = (way for way in whole if not way.new), zones.split(ask, ways)
-            return next((way for way in idle if all(it.ready for it in stock.best(way))), None)
-        stays = any(zones.in_first_backoff(self._supply, way) for way in ways)
+            outcome.why = zones.split(ask, options)
+            idle = (option for option in whole if not option.new)
+            return next(
+                (option for option in idle if all(it.ready for it in inventory.best_idle(option))),
+                None,
+            )
+        stays = any(zones.in_first_backoff(self._supply, option) for option in options)
         if whole:
-            way = zones.best(self._supply, stock, ask, whole)
-            return None if stays and way.new else way
+            option = zones.best(self._supply, inventory, ask, whole)
+            return None if stays and option.new else option
         if stays:  # It may preempt only where its part is.
-            needs = [way.need for way in ways if zones.in_first_backoff(self._supply, way)]
-        needs = [it for it in needs if it.fit.set not in self._awaited and self._fits_set(ask, it)]
-        if found := self.victims.take(outcome, needs, stock, self._awaited):
-            stock.add(found[1])
-            return stock.way(found[0])
+            needs = [
+                option.need for option in options if zones.in_first_backoff(self._supply, option)
+            ]
+        needs = [
+            it for it in needs if it.fit.set not in self._spoken_for and self._fits_set(ask, it)
+        ]
+        if found := self.victims.take(outcome, needs, inventory, self._spoken_for):
+            need, freed = found
+            inventory.add(freed)
+            return inventory.option_for(need)
         return None
 
     def _wait(self, outcome: Outcome, left: int) -> bool:
         """Set aside what it can use, unless it cannot be served. True if it sees a part idle."""
-        ask, stock, supply = outcome.ask, self.stock, self._supply
+        ask, inventory, supply = outcome.ask, self.stock, self._supply
         # Of an ask that is no gang, the next slice decides.
         needs = dict(zip(self._needs(ask, 1), self._needs(ask, left), strict=True))
         needs = {it: whole for it, whole in needs.items() if self._fits_set(ask, it)}
-        ways = {it: stock.way(whole) for it, whole in needs.items() if self.teams.allows(ask, it)}
-        in_sight = [it for it in needs if self._feasibility.is_in_sight(outcome, it)]
-        refused = (it for it in ways if zones.has_part(supply, ways[it]))
-        parts = [ways[it] for it in refused if self._feasibility.restocked.is_in_sight(outcome, it)]
+        options = {
+            it: inventory.option_for(whole)
+            for it, whole in needs.items()
+            if self.teams.allows(ask, it)
+        }
+        feasible = [it for it in needs if self._feasibility.is_feasible(outcome, it)]
+        refused = (it for it in options if zones.has_part(supply, options[it]))
+        parts = [
+            options[it]
+            for it in refused
+            if self._feasibility.without_stockouts.is_feasible(outcome, it)
+        ]
 
-        if retrying := [way for way in parts if zones.in_first_backoff(supply, way)]:
-            self._keep_part(outcome, min(retrying, key=_lack))
-        elif hopeful := [ways[it] for it in in_sight if it in ways]:
-            self._set_aside(outcome, min(hopeful, key=_lack))
-        elif in_sight:
+        if retrying := [option for option in parts if zones.in_first_backoff(supply, option)]:
+            self._keep_part(outcome, min(retrying, key=_fraction_lacking))
+        elif allowed := [options[it] for it in feasible if it in options]:
+            self._set_aside(outcome, min(allowed, key=_fraction_lacking))
+        elif feasible:
             outcome.status, outcome.why = Status.CAPPED, self.teams.over_cap(ask)
-            outcome.lacking = needs[in_sight[0]].slices
+            outcome.lacking = needs[feasible[0]].slices
             self.deadlines.append(self._feasibility.next_change(ask))
         else:
-            ends = {way: zones.keeps_part_until(supply, stock, ask, way) for way in parts}
-            if kept := [way for way in ends if supply.now < ends[way]]:
-                self._keep_part(outcome, way := min(kept, key=_lack))
-                self.deadlines.append(ends[way])
+            ends = {
+                option: zones.keeps_part_until(supply, inventory, ask, option) for option in parts
+            }
+            if kept := [option for option in ends if supply.now < ends[option]]:
+                self._keep_part(outcome, option := min(kept, key=_fraction_lacking))
+                self.deadlines.append(ends[option])
             else:
-                self._stand_aside(outcome, list(needs), list(ways.values()))
-        outcome.why = outcome.why or zones.split(ask, ways.values())
-        return any(way.idle for way in ways.values())
+                self._stand_aside(outcome, list(needs), list(options.values()))
+        outcome.why = outcome.why or zones.split(ask, options.values())
+        return any(option.idle for option in options.values())
 
-    def _keep_part(self, outcome: Outcome, way: Option) -> None:
+    def _keep_part(self, outcome: Outcome, option: Option) -> None:
         """A gang is bought whole, unless its set wants the slices anyway."""
-        buys = not self._sets[way.need.fit.set].follows_demand
-        taken = self._take(outcome, way if buys else way._replace(new=()))
-        outcome.status, outcome.lacking = Status.WAITING, way.need.slices - taken
+        creates = not self._sets[option.need.fit.set].follows_demand
+        taken = self._take(outcome, option if creates else option._replace(new=()))
+        outcome.status, outcome.lacking = Status.WAITING, option.need.slices - taken
 
-    def _set_aside(self, outcome: Outcome, way: Option) -> None:
-        ask, stock, own = outcome.ask, self.stock, self._sets[way.need.fit.set]
-        before = stock.version, len(self._awaited)
-        self._keep_part(outcome, way)
-        lacking = stock.set_aside(way.need._replace(slices=outcome.lacking))
-        self._awaited |= {own.name, *lacking}
+    def _set_aside(self, outcome: Outcome, option: Option) -> None:
+        ask, inventory, own = outcome.ask, self.stock, self._sets[option.need.fit.set]
+        before = inventory.version, len(self._spoken_for)
+        self._keep_part(outcome, option)
+        lacking = inventory.set_aside(option.need._replace(slices=outcome.lacking))
+        self._spoken_for |= {own.name, *lacking}
         others = (it for it in self._sets.values() if it is not own)
         lower = [it.name for it in others if it.priority < own.priority or ask.kind <= Kind.MINIMUM]
         for budget, chips in lacking.items():
-            stock.owe(budget, chips, lower)
-        if (stock.version, len(self._awaited)) != before:
+            inventory.mark_draining(budget, chips, lower)
+        if (inventory.version, len(self._spoken_for)) != before:
             self.deadlines.append(self._feasibility.next_change(ask))
         if any(self._sets[name].line == own.line for name in self.victims.sets):
             outcome.why = reasons.NoVictims()
 
-    def _stand_aside(self, outcome: Outcome, needs: Sequence[Need], ways: Sequence[Option]) -> None:
+    def _stand_aside(
+        self, outcome: Outcome, needs: Sequence[Need], options: Sequence[Option]
+    ) -> None:
         ask = outcome.ask
         if not needs:
             slices = len(ask.held) + ask.need(ask.fits[0])
             outcome.why = reasons.TooLarge(slices, self._sets[ask.set].most)
         elif any(self._feasibility.is_possible(outcome, need) for need in needs):
             outcome.why = reasons.OutOfPatience(self._supply.patience)
-        elif not ways:
+        elif not options:
             outcome.why = self.teams.over_cap(ask)
         else:  # There is no capacity for it. It still shows as demand.
-            outcome.lacking = ways[0].need.slices
+            outcome.lacking = options[0].need.slices
 
-    def _take(self, outcome: Outcome, way: Option) -> int:
-        taken = self.stock.take(way)
+    def _take(self, outcome: Outcome, option: Option) -> int:
+        taken = self.stock.take(option)
         if outcome.ask.kind.sizes_a_set:
             self.stock.add(taken)
         else:
             outcome.slices += taken
-            self.teams.charge(outcome.ask, way.need.fit.set, len(taken))
-            outcome.awaits_victims |= self.teams.awaits_victims(outcome, way.need.fit.set)
+            self.teams.charge(outcome.ask, option.need.fit.set, len(taken))
+            outcome.awaits_victims |= self.teams.awaits_victims(outcome, option.need.fit.set)
         return len(taken)
 
     def _needs(self, ask: Ask, amount: int) -> list[Need]:
@@ -226,15 +247,15 @@ class _Line:
             for zone in (self.stock.zones(fit.set, ask.held) if ask.one_zone else [None])
         ]
 
-    def _in_sight(self, outcome: Outcome) -> Iterator[Need]:
+    def _feasible_needs(self, outcome: Outcome) -> Iterator[Need]:
         for need in self._needs(outcome.ask, outcome.ask.least):
-            if self._feasibility.is_in_sight(outcome, need):
+            if self._feasibility.is_feasible(outcome, need):
                 yield need
 
     def _fits_set(self, ask: Ask, need: Need) -> bool:
         return len(ask.held) + need.slices <= self._sets[need.fit.set].most
 
-    def _likeness(self, outcome: Outcome, left: int) -> object:
+    def _equivalence_key(self, outcome: Outcome, left: int) -> object:
         ask, teams = outcome.ask, self.teams
         what = ask.kind, ask.fits, left, ask.held, ask.is_gang, ask.waits, ask.team
         rank = self.victims.sets and (ask.priority, outcome.borrows)
@@ -243,5 +264,5 @@ class _Line:
         return what, rank or None, capped, self._feasibility.lasting(ask), self.stock.version
 
 
-def _lack(way: Option) -> float:
-    return way.lacking / way.need.slices
+def _fraction_lacking(option: Option) -> float:
+    return option.lacking / option.need.slices

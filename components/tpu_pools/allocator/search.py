@@ -62,7 +62,7 @@ class _Choice:
 @dataclass
 class VictimSearch:
     teams: Teams
-    room: Headroom
+    headroom: Headroom
     ask: Ask
     need: Need
     taken: Set[Slice]
@@ -74,22 +74,22 @@ class VictimSearch:
 
     def run(self, candidates: Sequence[tuple[Victim, int]], *, has_guarantees: bool) -> Set[Slice]:
         """Victims that leave every team its whole guarantee come first. Empty if none will do."""
-        for gently in (True, False) if has_guarantees else (False,):
-            self.spares_guarantees = gently
-            choice, is_sure = self._in_order(candidates)
+        for spares in (True, False) if has_guarantees else (False,):
+            self.spares_guarantees = spares
+            choice, is_sure = self._greedy(candidates)
             if choice := choice if is_sure else self._exhaustive([it for it, _ in candidates]):
-                return self._fewest(choice)
+                return self._minimal(choice)
             if is_sure:
                 break
         return frozenset()
 
-    def _in_order(self, candidates: Iterable[tuple[Victim, int]]) -> tuple[_Choice | None, bool]:
+    def _greedy(self, candidates: Iterable[tuple[Victim, int]]) -> tuple[_Choice | None, bool]:
         """Take each that helps. The flag is false if that failed, and another choice might not."""
         choice, is_sure = _Choice(), True
         lacks = self._lacks(choice.freed)
         for victim, use in candidates:
             if use & lacks and not victim.slices <= self.taken:
-                if more := self._plus(choice, victim):
+                if more := self._with_victim(choice, victim):
                     choice, lacks = more, self._lacks(more.freed)
                     if not lacks:
                         return choice, True
@@ -113,7 +113,7 @@ class VictimSearch:
             if place < len(victims):
                 # Once one is spared, so are all that are just like it.
                 stack.append((place + 1, choice, spared | {kinds[place]}))
-                more = kinds[place] not in spared and self._plus(choice, victims[place])
+                more = kinds[place] not in spared and self._with_victim(choice, victims[place])
                 if more and more is not choice:
                     if not self._lacks(more.freed):
                         return more
@@ -123,13 +123,13 @@ class VictimSearch:
     def _lacks(self, freed: Freed) -> int:
         teams, by = self.teams, When.SOON if self.ending else When.NOW
         freed = freed + self.ending if self.ending else freed
-        way = self.room.way(self.need, freed.buckets, by)
+        option = self.headroom.option_for(self.need, freed.buckets, by)
         charged = self.charged - freed.chips if teams.has_quotas else None
         is_capped = not teams.allows(self.ask, self.need, charged)
-        slices = (VictimUse.SLICES | VictimUse.ROOM) * bool(way.lacking)
-        return slices | VictimUse.CHIPS * way.has_room | VictimUse.CAP * is_capped
+        slices = (VictimUse.SLICES | VictimUse.ROOM) * bool(option.lacking)
+        return slices | VictimUse.CHIPS * option.has_room | VictimUse.CAP * is_capped
 
-    def _plus(self, choice: _Choice, victim: Victim) -> _Choice | None:
+    def _with_victim(self, choice: _Choice, victim: Victim) -> _Choice | None:
         """None if an elastic job would go below its least, or another team's victim not borrow."""
         teams, more = self.teams, self._slices([victim]) - choice.slices
         if not more:
@@ -140,18 +140,18 @@ class VictimSearch:
             if left < victim.least:
                 return None
         freed = choice.freed + (victim.freed if more == victim.slices else teams.freed_by(more))
-        account = teams.account(victim.occupant.team, victim.set)
+        quota = teams.quota_key(victim.occupant.team, victim.set)
         is_own = victim.occupant.team == self.ask.team
-        if teams.guarantee(account) and not (is_own or victim.occupant.is_leaving):
-            smallest[account] = min(victim.asks_again, smallest.get(account, victim.asks_again))
-            beyond = teams.held[account] - freed.chips[account] - teams.guarantee(account)
-            beyond -= self.ending.chips[account] if self.ending else 0
-            is_lawful = beyond + smallest[account] > 0 or self.ask.kind <= Kind.MINIMUM
-            if not is_lawful or (self.spares_guarantees and beyond < 0):
+        if teams.guarantee(quota) and not (is_own or victim.occupant.is_leaving):
+            smallest[quota] = min(victim.asks_again, smallest.get(quota, victim.asks_again))
+            beyond = teams.held[quota] - freed.chips[quota] - teams.guarantee(quota)
+            beyond -= self.ending.chips[quota] if self.ending else 0
+            is_allowed = beyond + smallest[quota] > 0 or self.ask.kind <= Kind.MINIMUM
+            if not is_allowed or (self.spares_guarantees and beyond < 0):
                 return None
         return _Choice((*choice.victims, victim), slices, freed, smallest)
 
-    def _fewest(self, choice: _Choice) -> Set[Slice]:
+    def _minimal(self, choice: _Choice) -> Set[Slice]:
         """The last is needed. Of the others, the least fit to be victims are spared first."""
         chosen = list(choice.victims)
         for victim in reversed(choice.victims[:-1]):

@@ -27,11 +27,12 @@ class Teams:
     def __init__(self, supply: Supply) -> None:
         self._supply = supply
         self.has_quotas = bool(supply.guarantees or supply.caps)
-        self.held = self.freed_by(
-            it for it in supply.slices if it.occupant and self.has_quotas
-        ).chips
+        occupied = (it for it in supply.slices if it.occupant and self.has_quotas)
+        self.held = self.freed_by(occupied).chips
         """Without what is being preempted."""
-        self.charged, self._leaving = self.held.copy(), Counter[QuotaKey]()
+        self.charged = self.held.copy()
+        """The same, plus the chips of the asks that have had their turn."""
+        self._leaving = Counter[QuotaKey]()
         self._reclaiming: set[QuotaKey] = set()
 
     def preempt(self, winner: Outcome, victims: Iterable[Slice]) -> None:
@@ -40,48 +41,48 @@ class Teams:
         self.charged.subtract(chips)
         self._leaving += chips
         if not (winner.borrows or winner.ask.kind.sizes_a_set):
-            self._reclaiming.add(self.account(winner.ask.team, winner.ask.set))
+            self._reclaiming.add(self.quota_key(winner.ask.team, winner.ask.set))
 
     def awaits_victims(self, outcome: Outcome, set_name: str) -> bool:
         """Whether a grant now would pass its team's cap, or make a borrower of a winner there."""
         ask = outcome.ask
-        if outcome.borrows and self.account(ask.team, set_name) in self._reclaiming:
+        if outcome.borrows and self.quota_key(ask.team, set_name) in self._reclaiming:
             return True
         return bool(self._leaving) and self.room_now(ask, set_name) < 0
 
-    def account(self, team: str, set_name: str) -> QuotaKey:
+    def quota_key(self, team: str, set_name: str) -> QuotaKey:
         return team, self._supply.sets[set_name].generation
 
     def freed_by(self, held: Iterable[Slice]) -> Freed:
         buckets: dict[Bucket, int] = defaultdict(int)
         chips: dict[QuotaKey, int] = defaultdict(int)
         sets = self._supply.sets
-        for each in held:
-            buckets[bucket := each.bucket] += 1
-            if each.occupant and self.has_quotas:
-                chips[each.occupant.team, sets[bucket.set].generation] += bucket.chips
+        for slice_ in held:
+            buckets[bucket := slice_.bucket] += 1
+            if slice_.occupant and self.has_quotas:
+                chips[slice_.occupant.team, sets[bucket.set].generation] += bucket.chips
         return Freed(Counter(buckets), Counter(chips))
 
-    def guarantee(self, account: QuotaKey) -> int:
-        return self._supply.guarantees.get(account, 0)
+    def guarantee(self, quota: QuotaKey) -> int:
+        return self._supply.guarantees.get(quota, 0)
 
     def has_guarantee(self, ask: Ask) -> bool:
-        return self.has_quotas and self.guarantee(self.account(ask.team, ask.set)) > 0
+        return self.has_quotas and self.guarantee(self.quota_key(ask.team, ask.set)) > 0
 
     def has_borrowed(self, team: str, set_name: str) -> bool:
-        account = self.account(team, set_name)
-        return not 0 < self.guarantee(account) >= self.held[account]
+        quota = self.quota_key(team, set_name)
+        return not self.guarantee(quota) or self.held[quota] > self.guarantee(quota)
 
     def borrows(self, ask: Ask) -> bool:
-        account, size = self.account(ask.team, ask.set), self._supply.sets[ask.set].chips
-        return self.charged[account] + ask.need(ask.fits[0]) * size > self.guarantee(account)
+        quota, size = self.quota_key(ask.team, ask.set), self._supply.sets[ask.set].chips
+        return self.charged[quota] + ask.need(ask.fits[0]) * size > self.guarantee(quota)
 
     def room(self, ask: Ask, set_name: str, charged: Counter[QuotaKey] | None = None) -> int:
         """How many more slices of a set the cap allows. It is negative if the team is over."""
-        account = self.account(ask.team, set_name)
-        if (cap := self._supply.caps.get(account)) is None:
+        quota = self.quota_key(ask.team, set_name)
+        if (cap := self._supply.caps.get(quota)) is None:
             return sys.maxsize
-        chips = (self.charged if charged is None else charged)[account]
+        chips = (self.charged if charged is None else charged)[quota]
         return (cap - chips) // self._supply.sets[set_name].chips
 
     def room_now(self, ask: Ask, set_name: str) -> int:
@@ -94,11 +95,11 @@ class Teams:
     def charge(self, ask: Ask, set_name: str, slices: int) -> None:
         if self.has_quotas and not ask.kind.sizes_a_set:
             size = self._supply.sets[set_name].chips
-            self.charged[self.account(ask.team, set_name)] += slices * size
+            self.charged[self.quota_key(ask.team, set_name)] += slices * size
 
     def over_cap(self, ask: Ask) -> OverCap:
-        account = self.account(ask.team, ask.set)
-        return OverCap(*account, self._supply.caps.get(account, 0))
+        quota = self.quota_key(ask.team, ask.set)
+        return OverCap(*quota, self._supply.caps.get(quota, 0))
 
 
 class AheadInTeam:
@@ -109,28 +110,28 @@ class AheadInTeam:
     back from its team's urgent job.
     """
 
-    def __init__(self, supply: Supply, stock: Inventory, teams: Teams) -> None:
-        self._supply, self._inventory, self._teams = supply, stock, teams
+    def __init__(self, supply: Supply, inventory: Inventory, teams: Teams) -> None:
+        self._supply, self._inventory, self._teams = supply, inventory, teams
         self._chips = Counter[QuotaKey]()
         self._highest: dict[QuotaKey, tuple[int, int]] = {}
         self._freed: dict[tuple[str, bool], Counter[Bucket]] = {}
         self._known: dict[object, bool] = {}
 
     def add(self, ask: Ask, needs: Iterable[Need]) -> None:
-        account = self._teams.account(ask.team, ask.set)
-        is_capped = self._chips[account] < self._supply.caps.get(account, 0)
-        if account in self._highest and not is_capped:
+        quota = self._teams.quota_key(ask.team, ask.set)
+        is_capped = self._chips[quota] < self._supply.caps.get(quota, 0)
+        if quota in self._highest and not is_capped:
             return
         for need in (it for it in needs if it.slices):
             if self._fits(ask, need, has_notice=True):
-                self._highest.setdefault(account, self._rank(ask))
+                self._highest.setdefault(quota, self._rank(ask))
             if self._fits(ask, need, has_notice=False):
-                self._chips[account] += need.slices * self._supply.sets[need.fit.set].chips
+                self._chips[quota] += need.slices * self._supply.sets[need.fit.set].chips
                 return
 
     def holds_back(self, ask: Ask) -> bool:
         teams, rank = self._teams, self._rank(ask)
-        if self._highest.get(teams.account(ask.team, ask.set), rank) > rank:
+        if self._highest.get(teams.quota_key(ask.team, ask.set), rank) > rank:
             return True
         need = ask.need(ask.fits[0])
         return bool(self._chips) and teams.room(ask, ask.set, teams.charged + self._chips) < need
@@ -145,5 +146,5 @@ class AheadInTeam:
             found = (it for it in own if it.occupant and it.occupant.has_notice >= has_notice)
             self._freed[key] = Counter(it.bucket for it in found)
         if (query := (key, need, self._inventory.version)) not in self._known:
-            self._known[query] = not self._inventory.way(need, self._freed[key]).lacking
+            self._known[query] = not self._inventory.option_for(need, self._freed[key]).lacking
         return self._known[query]

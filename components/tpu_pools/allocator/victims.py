@@ -7,6 +7,7 @@ preempt each other in turn.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import cached_property
+from itertools import chain
 
 from tpu_pools.allocator.headroom import Headroom, Need
 from tpu_pools.allocator.search import Victim, VictimSearch, VictimUse
@@ -19,9 +20,8 @@ from tpu_pools.spec.names import by_number
 class Victims:
     def __init__(self, supply: Supply, teams: Teams, asks: Sequence[Ask]) -> None:
         self._supply, self._teams, self._asks = supply, teams, asks
-        self.sets = {
-            it.bucket.set for it in supply.slices if it.occupant and it.occupant.preemptible
-        }
+        preemptible = (it for it in supply.slices if it.occupant and it.occupant.preemptible)
+        self.sets = {it.bucket.set for it in preemptible}
         """Those that have any."""
         self.taken: dict[Slice, Ask] = {}
         self._known: dict[object, list[tuple[Victim, int]]] = {}
@@ -35,58 +35,62 @@ class Victims:
         is_higher = (own.priority, ask.priority) > (other.priority, occupant.priority)
         if occupant.team == ask.team:
             return is_higher
-        may = not winner.borrows or (is_higher and other is not own)
-        return may and self._teams.has_borrowed(occupant.team, set_name)
+        may_reclaim = not winner.borrows or (is_higher and other is not own)
+        return may_reclaim and self._teams.has_borrowed(occupant.team, set_name)
 
     def take(
-        self, winner: Outcome, needs: Iterable[Need], room: Headroom, awaited: Set[str | None]
+        self,
+        winner: Outcome,
+        needs: Iterable[Need],
+        headroom: Headroom,
+        spoken_for: Set[str | None],
     ) -> tuple[Need, list[Slice]] | None:
         """The need that is met with the least harm, and the slices that it takes.
 
-        Nothing is taken in the sets and budgets in `awaited`: it would go to an ask further ahead.
+        Nothing is taken in the sets and budgets of `spoken_for`: an ask further ahead would get it.
         """
-        ways = []
+        options = []
         for need in needs if self.sets else ():
             search = VictimSearch(
-                self._teams, room, winner.ask, need, self.taken.keys(), self._teams.charged
+                self._teams, headroom, winner.ask, need, self.taken.keys(), self._teams.charged
             )
-            candidates = self._candidates(winner, need, room, awaited)
+            candidates = self._candidates(winner, need, headroom, spoken_for)
             if slices := search.run(candidates, has_guarantees=bool(self._supply.guarantees)):
-                ways.append((need, sorted(slices, key=lambda it: by_number(it.name))))
-        if found := min(ways, key=lambda it: _harm(it[1]), default=None):
+                options.append((need, sorted(slices, key=lambda it: by_number(it.name))))
+        if found := min(options, key=lambda it: _chips_newly_preempted(it[1]), default=None):
             self.taken |= dict.fromkeys(found[1], winner.ask)
             self._teams.preempt(winner, found[1])
         return found
 
-    def would_do(self, winner: Outcome, search: VictimSearch) -> bool:
+    def would_suffice(self, winner: Outcome, search: VictimSearch) -> bool:
         """Whether some would be enough at a later time. Nothing is taken."""
-        candidates = self._candidates(winner, search.need, search.room, set())
+        candidates = self._candidates(winner, search.need, search.headroom, set())
         return bool(search.run(candidates, has_guarantees=False))
 
     def _candidates(
-        self, winner: Outcome, need: Need, room: Headroom, awaited: Set[str | None]
+        self, winner: Outcome, need: Need, headroom: Headroom, spoken_for: Set[str | None]
     ) -> list[tuple[Victim, int]]:
         """Those that it may take, each with what it could be good for."""
         ask, teams = winner.ask, self._teams
         rank = ask.kind, ask.set, ask.team, ask.priority, winner.borrows, ask.held
-        if (key := (need.fit, need.zone, rank, len(awaited))) in self._known:
+        if (key := (need.fit, need.zone, rank, len(spoken_for))) in self._known:
             return self._known[key]
-        budgets = {entry.budget for entry in room.entries(need) if entry.budget}
-        account = teams.account(ask.team, need.fit.set)
+        budgets = {entry.budget for entry in headroom.entries(need) if entry.budget}
+        quota = teams.quota_key(ask.team, need.fit.set)
 
         def use_of(victim: Victim) -> int:
-            is_lawful = self.outranks(winner, victim.set, victim.occupant)
-            if not (is_lawful and awaited.isdisjoint(victim.where)):
+            is_allowed = self.outranks(winner, victim.set, victim.occupant)
+            if not (is_allowed and spoken_for.isdisjoint(victim.where)):
                 return 0
-            use = VictimUse.CAP * (teams.account(victim.occupant.team, victim.set) == account)
-            if victim.set == need.fit.set:
-                return use | (
-                    VictimUse.SLICES if room.usable(need, victim.freed.buckets) else VictimUse.ROOM
-                )
-            return use | VictimUse.CHIPS * (not budgets.isdisjoint(victim.where))
+            use = VictimUse.CAP * (teams.quota_key(victim.occupant.team, victim.set) == quota)
+            if victim.set != need.fit.set:
+                return use | VictimUse.CHIPS * (not budgets.isdisjoint(victim.where))
+            is_usable = headroom.usable(need, victim.freed.buckets)
+            return use | (VictimUse.SLICES if is_usable else VictimUse.ROOM)
 
-        uses = [use_of(victim) for victim in self._kinds[0]]
-        found = [(victim, uses[kind]) for victim, kind in self._kinds[1] if uses[kind]]
+        examples, victims = self._kinds
+        uses = [use_of(victim) for victim in examples]
+        found = [(victim, uses[kind]) for victim, kind in victims if uses[kind]]
         if ask.held:
             found = [it for it in found if all(each.name not in ask.held for each in it[0].job)]
         return self._known.setdefault(key, found)
@@ -96,24 +100,20 @@ class Victims:
         """One victim of each kind that is alike to a winner, and each victim with its kind."""
         kinds: dict[object, tuple[int, Victim]] = {}
         every = []
-        for it in self._all():
-            key = (
-                it.occupant.team,
-                it.occupant.priority,
-                it.occupant.is_leaving,
-                *sorted(it.freed.buckets),
-            )
-            every.append((it, kinds.setdefault(key, (len(kinds), it))[0]))
+        for victim in self._all():
+            standing = victim.occupant.team, victim.occupant.priority, victim.occupant.is_leaving
+            key = *standing, *sorted(victim.freed.buckets)
+            every.append((victim, kinds.setdefault(key, (len(kinds), victim))[0]))
         return [victim for _, victim in kinds.values()], every
 
     def _all(self) -> list[Victim]:
         """Those that have had notice, then elastic jobs' extras, borrowers, the low, the young."""
         supply, jobs = self._supply, defaultdict(list)
-        for each in sorted(supply.slices, key=lambda it: by_number(it.name), reverse=True):
-            if (occupant := each.occupant) and each.bucket.set in self.sets:
+        for slice_ in sorted(supply.slices, key=lambda it: by_number(it.name), reverse=True):
+            if (occupant := slice_.occupant) and slice_.bucket.set in self.sets:
                 # A job-bound set counts as one job.
-                job = None if supply.sets[each.bucket.set].is_indexed else occupant.job
-                jobs[each.bucket.set, each.name if occupant.is_leaving else job].append(each)
+                job = None if supply.sets[slice_.bucket.set].is_indexed else occupant.job
+                jobs[slice_.bucket.set, slice_.name if occupant.is_leaving else job].append(slice_)
         elastic = (ask for ask in self._asks if ask.kind is Kind.JOB and ask.most > ask.least)
         least: dict[object, int] = {(ask.set, ask.owner): ask.least for ask in elastic}
 
@@ -125,10 +125,8 @@ class Victims:
             rank = supply.sets[victim.set].priority, occupant.priority, -occupant.since
             return *kind, *rank, occupant.has_pods
 
-        found = (
-            it for key, own in jobs.items() for it in self._parts(own, least.get(key, len(own)))
-        )
-        return sorted(found, key=order)
+        parts = (self._parts(own, least.get(key, len(own))) for key, own in jobs.items())
+        return sorted(chain.from_iterable(parts), key=order)
 
     def _parts(self, own: list[Slice], least: int) -> Iterator[Victim]:
         """What may be taken of one job: its highest replicas, or its extras, or all of it."""
@@ -145,5 +143,5 @@ class Victims:
                 yield Victim(frozenset(part), job, least, occupant, self._teams.freed_by(part))
 
 
-def _harm(slices: Sequence[Slice]) -> int:
+def _chips_newly_preempted(slices: Sequence[Slice]) -> int:
     return sum(it.bucket.chips for it in slices if it.occupant and not it.occupant.has_notice)

@@ -174,15 +174,11 @@ class SetPlan:
 
     @property
     def running(self) -> int:
-        return sum(
-            pool.view.running and pool.disposition is not Disposition.DELETE for pool in self.pools
-        )
+        return sum(it.view.running for it in self.pools if it.disposition is not Disposition.DELETE)
 
     @property
     def creating(self) -> int:
-        return sum(
-            pool.view.creating and pool.disposition is Disposition.KEEP for pool in self.pools
-        )
+        return sum(it.view.creating for it in self.pools if it.disposition is Disposition.KEEP)
 
     @property
     def everything(self) -> Sequence[PoolPlan]:
@@ -240,10 +236,10 @@ class Plan:
         return is_short or bool(self.held_back) or any(it.verdict.waits for it in self.pools())
 
     def pools(self) -> Iterator[PoolPlan]:
-        for each in self.sets.values():
-            yield from each.pools
+        for set_plan in self.sets.values():
+            yield from set_plan.pools
 
     def everything(self) -> Iterator[PoolPlan]:
         """The shared pools too."""
-        for each in self.sets.values():
-            yield from each.everything
+        for set_plan in self.sets.values():
+            yield from set_plan.everything

@@ -6,8 +6,10 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
+from tpu_pools.model.grouping import group_by
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import Damaged, ShortOfHosts
 from tpu_pools.model.stored.ask_lease import AskLease
@@ -236,10 +238,7 @@ def as_slices(nodes: Iterable[Node], known: Container[str]) -> list[Node]:
 
 
 def nodes_by_pool(nodes: Iterable[Node]) -> dict[str, list[Node]]:
-    grouped: dict[str, list[Node]] = defaultdict(list)
-    for node in nodes:
-        grouped[node.pool].append(node)
-    return grouped
+    return group_by(nodes, attrgetter("pool"))
 
 
 def pods_by_pool(pods: Iterable[Pod], nodes: Iterable[Node]) -> dict[str, list[Pod]]:

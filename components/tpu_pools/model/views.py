@@ -115,9 +115,7 @@ class PoolView:
     @property
     def failed_call(self) -> Failure | None:
         """What our last update or delete ended in. If GKE turned that away, an earlier one."""
-        ended = (
-            self.stored is not None and self.stored.phase.awaited and not self.lease.phase.awaited
-        )
+        ended = self.stored and self.stored.phase.awaited and not self.lease.phase.awaited
         if self.pool is None or not ended or self.returning:
             return None
         return self.pool.failed_delete if self.deleting else self.pool.failed_update
@@ -221,9 +219,9 @@ class DeclaredSet(SetView):
     def blocked(self) -> frozenset[str]:
         """The entries that take no new pools for now."""
         keys = frozenset(offer.key for offer in self.offers)
-        return (
-            keys if is_invalid(self.backoffs.values()) else keys & {*self.backoffs, *self.unusable}
-        )
+        if is_invalid(self.backoffs.values()):
+            return keys
+        return keys & {*self.backoffs, *self.unusable}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -273,20 +271,18 @@ class FleetView:
         return self.notes.calm_since is None
 
     def frozen(self, set_name: str, write: Write) -> Frozen | None:
-        freezes = self.snapshot.writer.freezes
-        freeze = (
-            against(self.snapshot.writer.frozen(self.now), set_name, write) if freezes else None
-        )
+        writer = self.snapshot.writer
+        freeze = against(writer.frozen(self.now), set_name, write) if writer.freezes else None
         return Frozen(freeze) if freeze else None
 
     def backoffs(self, set_name: str) -> Mapping[str, Backoff]:
-        each = self.declared.get(set_name) or self.removed.get(set_name)
-        return each.backoffs if each else {}
+        set_view = self.declared.get(set_name) or self.removed.get(set_name)
+        return set_view.backoffs if set_view else {}
 
     def pools(self) -> Iterator[PoolView]:
-        for each in (*self.declared.values(), *self.removed.values()):
-            yield from each.pools
+        for set_view in (*self.declared.values(), *self.removed.values()):
+            yield from set_view.pools
 
     def shared(self) -> Iterator[PoolView]:
-        for each in (*self.declared.values(), *self.removed.values()):
-            yield from each.shared
+        for set_view in (*self.declared.values(), *self.removed.values()):
+            yield from set_view.shared

@@ -42,18 +42,12 @@ def adoption_refusal(fleet: FleetSpec, set_name: str, pool: Pool, nodes: int) ->
         return f"it is on {own}, and the set's capacity entries are {entries}"
     if pool.body.get("queuedProvisioning", {}).get("enabled"):
         return "it has queued provisioning, which its replacement would lack"
-    if autoscaling_of(pool.body) and not (pool.is_shared or nodes):
+    is_empty = not (pool.is_shared or nodes)
+    if is_empty and autoscaling_of(pool.body):
         return "it is empty, and no longer needed, since a set makes its own slices; delete it"
-    if not (
-        pool.is_shared
-        or nodes
-        or pool.body.get("initialNodeCount")
-        or live.capacity == "flex-start"
-    ):
-        hosts = spec.shape.hosts
-        return (
-            f"it is resized to 0 nodes, and its replacement would bill; resize it to {hosts} first"
-        )
+    if is_empty and not (pool.body.get("initialNodeCount") or live.capacity == "flex-start"):
+        fix = f"resize it to {spec.shape.hosts} first"
+        return f"it is resized to 0 nodes, and its replacement would bill; {fix}"
     if spec.job and index_of(fleet, set_name, pool) is None:
         return f"its {JOB_KEY_LABEL} label names no replica of the set's job"
     return None

@@ -28,7 +28,7 @@ class Allocation:
     """The allocator's answer, with what the later stages need to read it."""
 
     assignment: Assignment
-    sizing: Mapping[str, SetSizer]
+    sizers: Mapping[str, SetSizer]
     pairs: Mapping[str, Sequence[surge.Pair]]
     pods: PodAsks
     refusals: Refusals
@@ -38,27 +38,24 @@ class Allocation:
         return [*self.assignment.deadlines, *self.refusals.deadlines]
 
     @cached_property
-    def left_alone(self) -> dict[str, Reason]:
-        return {name: it.failure for name, it in self.sizing.items() if it.failure}
+    def skipped(self) -> dict[str, Reason]:
+        return {name: it.failure for name, it in self.sizers.items() if it.failure}
 
     @cached_property
     def targets(self) -> dict[str, Target]:
         """Of the other declared sets."""
-        loose = Counter[str]()
+        ungrouped = Counter[str]()
         for ask in (it for it in self.pods.asks if not it.is_gang):
             if (outcome := self.assignment.outcomes[ask.key]).is_demand:
-                loose[_sets_of(outcome)[0]] += sum(need.hosts for need in self.pods.asks[ask])
-        shares = self.assignment.shares
+                ungrouped[_sets_of(outcome)[0]] += sum(need.hosts for need in self.pods.asks[ask])
         return {
-            name: it.target(
-                shares[name].target, shares[name].load, loose[name] * it.spec.shape.chips_per_host
-            )
-            for name, it in self.sizing.items()
-            if not it.failure
+            name: sizer.target(self.assignment.shares[name], ungrouped[name])
+            for name, sizer in self.sizers.items()
+            if not sizer.failure
         }
 
     @cached_property
-    def claims(self) -> dict[str, Outcome]:
+    def outcome_by_pool(self) -> dict[str, Outcome]:
         """By pool, the ask that counts on it."""
         outcomes = self.assignment.outcomes.values()
         return {it.name: each for each in outcomes for it in (*each.slices, *each.extras)}
@@ -71,48 +68,53 @@ class Allocation:
         }
 
     @cached_property
-    def pending(self) -> tuple[dict[str, list[str]], dict[str, Reason]]:
-        """The pods that count towards each set, and the reasons why others count towards none."""
-        counted = defaultdict(list, {name: [*pods] for name, pods in self.pods.aboard.items()})
-        unplaced = dict(self.pods.unplaced)
+    def unplaced(self) -> dict[str, Reason]:
+        """By pending pod, why it counts towards no set."""
+        out = {pod: it.why for pod, it in self.pod_outcomes.items() if it.why and not it.is_demand}
+        return self.pods.unplaced | out
+
+    @cached_property
+    def pods_by_set(self) -> dict[str, list[str]]:
+        """The pending pods that count towards each set."""
+        counted = defaultdict(list, {name: [*pods] for name, pods in self.pods.housed.items()})
         for pod, outcome in self.pod_outcomes.items():
-            if outcome.why and not outcome.is_demand:
-                unplaced[pod] = outcome.why
-            else:
+            if outcome.is_demand or not outcome.why:
                 for name in _sets_of(outcome):
                     counted[name].append(pod)
-        return counted, unplaced
+        return counted
 
 
-def allocate(fleet: FleetView, *, judges_pods: bool = False) -> Allocation:
-    """With `judges_pods`, those that do not land on the pools that they are given move on."""
+def allocate(fleet: FleetView, *, notes_refusals: bool = False) -> Allocation:
+    """With `notes_refusals`, those that do not land on the pools that they are given move on."""
     refusals = Refusals(fleet)
     allocation = _allocate(fleet, refusals)
-    if judges_pods and refusals.judge(allocation.pods.asks, allocation.assignment):
+    if notes_refusals and refusals.note_new(allocation.pods.asks, allocation.assignment):
         return _allocate(fleet, refusals)
     return allocation
 
 
 def _allocate(fleet: FleetView, refusals: Refusals) -> Allocation:
     pods, spec = of_pods(fleet, refusals), fleet.spec
-    sizing, pairs, sets = {}, {}, {}
+    sizers, pairs, sets = {}, {}, {}
     every_slice: list[Slice] = []
     every_ask, fitting = list(pods.asks), defaultdict(list)
     for ask in pods.asks:
         for fit in ask.fits:
             fitting[fit.set].append((ask, fit))
     fits = RequestFits(fleet)
-    for name, each in fleet.declared.items():
+    for name, set_view in fleet.declared.items():
         pin = fleet.snapshot.pins.of(name, fleet.now)
-        size = sizing[name] = SetSizer(each.spec, pin, len(each.pools))
-        load = _utmost_load(fleet, each, fitting[name], fits.from_elsewhere[name])
-        most, pairs[name] = size.most(load), surge.pairs(each)
-        own = list(slices.of_declared(fleet, each, pairs[name], most, may_preempt=not size.failure))
-        sets[name] = _declared(fleet, each, size, most)
+        sizer = sizers[name] = SetSizer(set_view.spec, pin, len(set_view.pools))
+        load = _highest_load(fleet, set_view, fitting[name], fits.from_elsewhere[name])
+        most, pairs[name] = sizer.most(load), surge.pairs(set_view)
+        own = list(
+            slices.of_declared(fleet, set_view, pairs[name], most, may_preempt=not sizer.failure)
+        )
+        sets[name] = _declared(fleet, set_view, sizer, most)
         every_slice += own
-        every_ask += asks.of_jobs(fleet, each, own, fits)
-        if not size.failure:
-            every_ask += (*asks.of_set(each, pin), *surge.asks(each, pairs[name]))
+        every_ask += asks.of_jobs(fleet, set_view, own, fits)
+        if not sizer.failure:
+            every_ask += (*asks.of_set(set_view, pin), *surge.asks(set_view, pairs[name]))
     for name, gone in fleet.removed.items():
         sets[name] = _removed(gone)
         every_slice += slices.of_removed(fleet, gone)
@@ -129,57 +131,59 @@ def _allocate(fleet: FleetView, refusals: Refusals) -> Allocation:
         retry_after=spec.limits.retry_after,
         fleet=spec.fleet,
     )
-    return Allocation(assign(supply, every_ask), sizing, pairs, pods, refusals)
+    return Allocation(assign(supply, every_ask), sizers, pairs, pods, refusals)
 
 
-def _utmost_load(
-    fleet: FleetView, each: DeclaredSet, pods: Sequence[tuple[Ask, Fit]], guests: int
+def _highest_load(
+    fleet: FleetView, set_view: DeclaredSet, pods: Sequence[tuple[Ask, Fit]], elsewhere: int
 ) -> Load:
     """The set's load if it got every ask that it fits."""
-    in_use = [view for view in each.pools if view.lease.use.pod or view.lease.holder]
-    leased, asked = Counter(it.lease.holder for it in in_use if each.requests), Counter[str]()
-    for request in each.requests:
+    in_use = [view for view in set_view.pools if view.lease.use.pod or view.lease.holder]
+    leased, asked = Counter(it.lease.holder for it in in_use if set_view.requests), Counter[str]()
+    for request in set_view.requests:
         asked[request.holder] = max(asked[request.holder], request.max, leased[request.holder])
     held = len(in_use) - sum(leased[holder] for holder in asked)
     pending = sum(ask.need(fit) for ask, fit in pods)
-    if each.spec.job:
-        highest = max(
-            [0, *((it.index or 0) + 1 for it in in_use), *(it.replicas for it, _ in pods)]
-        )
-        pending = max(pending, highest - asked.total() - held)
-    return Load(asked.total() + guests, held, pending, fleet.now)
+    if set_view.spec.job:
+        replicas = [(it.index or 0) + 1 for it in in_use] + [ask.replicas for ask, _ in pods]
+        pending = max(pending, max(replicas, default=0) - asked.total() - held)
+    return Load(asked.total() + elsewhere, held, pending, fleet.now)
 
 
-def _declared(fleet: FleetView, each: DeclaredSet, sizing: SetSizer, most: int) -> SetSupply:
+def _declared(fleet: FleetView, set_view: DeclaredSet, sizer: SetSizer, most: int) -> SetSupply:
     return SetSupply(
-        name=each.name,
-        chips=each.spec.shape.chips,
-        generation=each.spec.shape.generation,
+        name=set_view.name,
+        chips=set_view.spec.shape.chips,
+        generation=set_view.spec.shape.generation,
         most=most,
-        policy=sizing.pools,
-        entries=[] if sizing.failure else list(_entries(fleet, each)),
-        priority=each.spec.priority,
-        follows_demand=each.spec.scaling.follows_demand,
-        is_indexed=each.spec.job is not None,
-        is_rolling=each.rolling_from > 0,
-        can_shrink=not (sizing.failure or fleet.frozen(each.name, Write.DELETES)),
+        policy=sizer.pools,
+        entries=[] if sizer.failure else list(_entries(fleet, set_view)),
+        priority=set_view.spec.priority,
+        follows_demand=set_view.spec.scaling.follows_demand,
+        is_indexed=set_view.spec.job is not None,
+        is_rolling=set_view.rolling_from > 0,
+        can_shrink=not (sizer.failure or fleet.frozen(set_view.name, Write.DELETES)),
     )
 
 
-def _entries(fleet: FleetView, each: DeclaredSet) -> Iterator[CapacityEntry]:
-    blocked = each.blocked
-    for it in each.offers:
-        refusals = each.backoffs[it.key].counted if it.key in each.backoffs else 0
+def _entries(fleet: FleetView, set_view: DeclaredSet) -> Iterator[CapacityEntry]:
+    blocked = set_view.blocked
+    for it in set_view.offers:
+        refusals = set_view.backoffs[it.key].counted if it.key in set_view.backoffs else 0
         is_shared = bool(it.budget and fleet.budgets[it.budget].others)
-        yield CapacityEntry(
-            it.key, it.zone, it.budget, it.max, it.key not in blocked, refusals, is_shared
-        )
+        is_open = it.key not in blocked
+        yield CapacityEntry(it.key, it.zone, it.budget, it.max, is_open, refusals, is_shared)
 
 
-def _removed(each: RemovedSet) -> SetSupply:
-    generation = each.last.shape.generation if each.last else ""
+def _removed(set_view: RemovedSet) -> SetSupply:
+    generation = set_view.last.shape.generation if set_view.last else ""
     return SetSupply(
-        name=each.name, chips=1, generation=generation, most=0, policy=lambda _: 0, priority=_LOWEST
+        name=set_view.name,
+        chips=1,
+        generation=generation,
+        most=0,
+        policy=lambda _: 0,
+        priority=_LOWEST,
     )
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tpu_pools.model.asks import Ask, Fit, Kind
+from tpu_pools.model.grouping import group_by
 from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.pins import Pin
 from tpu_pools.model.supply import Slice
@@ -12,38 +13,42 @@ from tpu_pools.planner.pending.requests import RequestFits
 from tpu_pools.spec.capacity import left_over
 
 
-def of_set(each: DeclaredSet, pin: Pin) -> Iterator[Ask]:
-    (low, high), owner = each.spec.scaling.bounds, f"set {each.name}"
-    unreserved = (it for it in each.offers if it.budget is None and it.key not in each.blocked)
+def of_set(set_view: DeclaredSet, pin: Pin) -> Iterator[Ask]:
+    (low, high), owner = set_view.spec.scaling.bounds, f"set {set_view.name}"
+    unreserved = (
+        it for it in set_view.offers if it.budget is None and it.key not in set_view.blocked
+    )
     floors = [it for it in pin.in_effect if not it.is_ceiling and it.pools > low]
-    wishes = [
+    sizes = [
         # Of equal minimums, the one with the fewest fall-backs goes first.
-        (Kind.FIRM_MINIMUM, left_over(low, unreserved), float(len(each.offers))),
-        (Kind.MINIMUM, low, float(len(each.offers))),
+        (Kind.FIRM_MINIMUM, left_over(low, unreserved), float(len(set_view.offers))),
+        (Kind.MINIMUM, low, float(len(set_view.offers))),
     ]
     if floor := max(floors, key=lambda it: it.pools, default=None):
-        wishes.append((Kind.PIN, min(floor.pools, pin.most(low, high)), floor.since))
-    for kind, least, since in (it for it in wishes if it[1]):
-        yield Ask(kind, owner, (Fit(each.name, only_new=True),), least, since=since, is_gang=False)
+        sizes.append((Kind.PIN, min(floor.pools, pin.most(low, high)), floor.since))
+    for kind, least, since in (it for it in sizes if it[1]):
+        yield Ask(
+            kind, owner, (Fit(set_view.name, only_new=True),), least, since=since, is_gang=False
+        )
 
 
 def of_jobs(
-    fleet: FleetView, each: DeclaredSet, slices: Sequence[Slice], fits: RequestFits
+    fleet: FleetView, set_view: DeclaredSet, slices: Sequence[Slice], fits: RequestFits
 ) -> Iterator[Ask]:
     """A holder's request and its `acquire` count once, with the age of the older."""
-    if not each.requests:
+    if not set_view.requests:
         return
-    by_holder: dict[str, list[AskLease]] = defaultdict(list)
-    for request in sorted(each.requests, key=lambda it: (-it.priority, it.since, it.holder)):
-        by_holder[request.holder].append(request)
+    ranked = sorted(set_view.requests, key=lambda it: (-it.priority, it.since, it.holder))
     held: dict[str | None, list[str]] = defaultdict(list)
     unleased: dict[str, list[str]] = defaultdict(list)
-    for it in (it for it in slices if it.occupant):
-        assert it.occupant
-        (held[it.occupant.job] if it.occupant.job else unleased[it.occupant.team]).append(it.name)
+    for slice_ in slices:
+        if (occupant := slice_.occupant) and occupant.job:
+            held[occupant.job].append(slice_.name)
+        elif occupant:
+            unleased[occupant.team].append(slice_.name)
 
-    anywhere = (Fit(each.name),)
-    for holder, both in by_holder.items():
+    anywhere = (Fit(set_view.name),)
+    for holder, both in group_by(ranked, lambda ask: ask.holder).items():
         # One try at what a request was granted, extras included, keeps that request's rank.
         first = min(both, key=lambda it: 0 if it.waiter and not it.once else _least(it))
         own, team = held.get(holder, []), fleet.spec.team_named(first.team)
@@ -53,7 +58,7 @@ def of_jobs(
             credit = max(0, first.running - len(own))
             own, unleased[team] = own + unleased[team][:credit], unleased[team][credit:]
         where = fits.of(first) if first.relayed else anywhere
-        if not (where := tuple(it for it in where if it.set == each.name) if own else where):
+        if not (where := tuple(it for it in where if it.set == set_view.name) if own else where):
             continue
         yield Ask(
             Kind.JOB,
@@ -68,7 +73,7 @@ def of_jobs(
             one_zone=True,
             waits=not all(it.once for it in both),
             is_running=first.relayed is not None and bool(first.has),
-            home=each.name,
+            home=set_view.name,
         )
 
 

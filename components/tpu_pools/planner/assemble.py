@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from tpu_pools.leasing.transitions import annotated_ttl
 from tpu_pools.model import reasons
@@ -43,13 +42,13 @@ def set_plans(
     allocation: Allocation,
     verdicts: Mapping[str, Verdict],
     growth: Mapping[str, Growth],
-    known: Mapping[str, PoolPlan],
+    at_rest: Mapping[str, PoolPlan],
 ) -> dict[str, SetPlan]:
     def pool(view: PoolView) -> PoolPlan:
         verdict, kept_for = verdicts.get(view.name, _KEPT), None
-        waiter, outcome = None, allocation.claims.get(view.name)
-        if view.name in known and verdict is _KEPT and not outcome:
-            return known[view.name]
+        waiter, outcome = None, allocation.outcome_by_pool.get(view.name)
+        if view.name in at_rest and verdict is _KEPT and not outcome:
+            return at_rest[view.name]
         if outcome and outcome.ask.kind is Kind.PODS:
             kept_for = PODS
         elif outcome:
@@ -62,49 +61,49 @@ def set_plans(
             view, verdict, update, waiter, kept_for, olds.get(view), closing.is_closed(view)
         )
 
-    def pools_of(each: SetView) -> dict[str, Any]:
-        slices, shared = [*map(pool, each.pools)], []
-        for view in each.shared:
+    def with_pools(set_view: SetView) -> SetPlan:
+        slices, shared = [*map(pool, set_view.pools)], []
+        for view in set_view.shared:
             verdict = verdicts.get(view.name, _KEPT)
             own = [it for it in slices if it.view.lease.parent == view.name]
             shared.append(PoolPlan(view, verdict, in_place(fleet, view, verdict.disposition, own)))
-        return {"pools": slices, "shared": shared, "backoffs": [*each.backoffs.values()]}
+        backoffs = list(set_view.backoffs.values())
+        return SetPlan(name=set_view.name, pools=slices, shared=shared, backoffs=backoffs)
 
     closing = ClosedSlices(fleet, allocation, verdicts)
     olds = {new: old.name for pairs in allocation.pairs.values() for old, new in pairs}
-    requests = (it for each in fleet.declared.values() for it in each.requests)
+    requests = (it for set_view in fleet.declared.values() for it in set_view.requests)
     waiters = {(it.set, it.holder): it for it in requests if it.waiter}
     plans = {
-        name: _left_alone(fleet.declared[name], fleet.declared[name].spec, why)
-        for name, why in allocation.left_alone.items()
+        name: _skipped(fleet.declared[name], fleet.declared[name].spec, why)
+        for name, why in allocation.skipped.items()
     }
     for name, gone in fleet.removed.items():
         if gone.left_alone:
-            plans[name] = _left_alone(gone, None, reasons.UnknownSet())
+            plans[name] = _skipped(gone, None, reasons.UnknownSet())
         else:
-            plans[name] = SetPlan(name=name, **pools_of(gone))
+            plans[name] = with_pools(gone)
     for name, target in allocation.targets.items():
-        each = fleet.declared[name]
-        plans[name] = SetPlan(
-            name=name,
-            spec=each.spec,
+        set_view = fleet.declared[name]
+        plans[name] = replace(
+            with_pools(set_view),
+            spec=set_view.spec,
             target=target,
-            **pools_of(each),
-            pods=allocation.pending[0].get(name, ()),
-            requests=each.requests,
+            pods=allocation.pods_by_set.get(name, ()),
+            requests=set_view.requests,
             creates=growth[name].creates,
             deferred=growth[name].deferred,
             new_shared=growth[name].new_shared,
             obstacles=growth[name].obstacles,
-            awaits_capacity=_awaited_capacity(fleet, each, growth[name]),
+            awaits_capacity=_awaited_capacity(fleet, set_view, growth[name]),
         )
     return plans
 
 
-def _awaited_capacity(fleet: FleetView, each: DeclaredSet, growth: Growth) -> Reason | None:
-    if not fleet.spec.wait_for_capacity or is_invalid(each.backoffs.values()):
+def _awaited_capacity(fleet: FleetView, set_view: DeclaredSet, growth: Growth) -> Reason | None:
+    if not fleet.spec.wait_for_capacity or is_invalid(set_view.backoffs.values()):
         return None
-    scarce = (it for it in each.backoffs.values() if it.cause in _SCARCITY)
+    scarce = (it for it in set_view.backoffs.values() if it.cause in _SCARCITY)
     full = (it for it in growth.obstacles if isinstance(it, reasons.BudgetFull))
     return next(map(reasons.BackingOff, scarce), None) or next(full, None)
 
@@ -114,20 +113,20 @@ def assemble(
     allocation: Allocation,
     sets: Mapping[str, SetPlan],
     admitted: Admission,
-    known: Mapping[str, PoolPlan],
+    at_rest: Mapping[str, PoolPlan],
 ) -> Plan:
     now, limits = fleet.now, fleet.spec.limits
     going = (pool.view for each in sets.values() for pool in each.having(Disposition.DELETE))
     settling = any((settles_at(view, limits) or now) > now for view in going)
     missing = {name: reasons.PoolMissing(name, it.user) for name, it in fleet.missing.items()}
-    assignment, (_, unplaced) = allocation.assignment, allocation.pending
+    assignment, unplaced = allocation.assignment, allocation.unplaced
     refused = dict.fromkeys(why for why in allocation.pods.unplaced.values() if why.is_warning)
     notes = _notes(fleet, allocation, sets, admitted.steps)
     return Plan(
         now=now,
         fleet=fleet,
         assignment=assignment,
-        at_rest=known,
+        at_rest=at_rest,
         sets=sets,
         budgets=fleet.budgets,
         unplaced=unplaced,
@@ -159,13 +158,13 @@ def _standing_aside(assignment: Assignment) -> Iterable[Reason]:
     return found.values()
 
 
-def _left_alone(each: SetView, spec: PoolSet | None, why: Reason) -> SetPlan:
+def _skipped(set_view: SetView, spec: PoolSet | None, why: Reason) -> SetPlan:
     pools, shared = (
-        [PoolPlan(it, _KEPT, InPlace()) for it in own] for own in (each.pools, each.shared)
+        [PoolPlan(it, _KEPT, InPlace()) for it in own] for own in (set_view.pools, set_view.shared)
     )
     unknown = Target(len(pools), spec.scaling.bounds[0] if spec else 0, len(pools), why)
     return SetPlan(
-        name=each.name, spec=spec, target=unknown, pools=pools, shared=shared, left_alone=why
+        name=set_view.name, spec=spec, target=unknown, pools=pools, shared=shared, left_alone=why
     )
 
 
@@ -192,6 +191,7 @@ def _notes(
         for k, it in fleet.budgets.items()
         if it.others is not None
     }
+    pending = {name: share.load.pending for name, share in allocation.assignment.shares.items()}
     return replace(
         fleet.notes,
         others=_nonzero(others),
@@ -199,9 +199,7 @@ def _notes(
         obstacles=obstacles,
         budgets=budgets,
         refusals=allocation.refusals.to_store(),
-        pending=_nonzero(
-            {name: it.load.pending for name, it in allocation.assignment.shares.items()}
-        ),
+        pending=_nonzero(pending),
     )
 
 
@@ -229,20 +227,19 @@ def _warnings(fleet: FleetView, sets: Iterable[SetPlan]) -> Iterator[Reason]:
     unusable = dict.fromkeys(why for it in fleet.declared.values() for why in it.unusable.values())
     yield from (why for why in unusable if isinstance(why, reasons.VersionWithdrawn))
     for view in (it for it in fleet.pools() if it.pods or it.lease.facts.waiting_since):
-        yield from filter(
-            None, [no_nodes(view, fleet.now), stuck(view, fleet.spec.limits, fleet.now)]
-        )
+        late = no_nodes(view, fleet.now), stuck(view, fleet.spec.limits, fleet.now)
+        yield from filter(None, late)
         yield from _held_without_chips(fleet, view)
         bad = (pod for pod in view.pods if pod.ttl is not None and annotated_ttl(pod) is None)
         if pod := next(bad, None):
             yield reasons.BadTtl(pod.name, pod.ttl or "", view.lease.set)
-    for each in sets:
-        if each.left_alone:
-            yield reasons.LeftAlone(each.name, each.left_alone)
-        yield from (pool.update.warning for pool in each.everything if pool.update.warning)
-        listed = (it.view.pool for it in each.shared if it.view.pool)
+    for set_plan in sets:
+        if set_plan.left_alone:
+            yield reasons.LeftAlone(set_plan.name, set_plan.left_alone)
+        yield from (pool.update.warning for pool in set_plan.everything if pool.update.warning)
+        listed = (it.view.pool for it in set_plan.shared if it.view.pool)
         yield from (reasons.Unread(it.name, it.unread) for it in listed if it.unread)
-        yield from filter(None, (it.verdict.obstacle for it in each.pools if it.verdict.evicts))
+        yield from filter(None, (it.verdict.obstacle for it in set_plan.pools if it.verdict.evicts))
 
 
 def _held_without_chips(fleet: FleetView, view: PoolView) -> Iterator[Reason]:

@@ -9,7 +9,7 @@ from tpu_pools.model.snapshot import Snapshot
 _NO_UPDATE = InPlace()
 
 
-def at_rest(last: Plan | None, snapshot: Snapshot) -> dict[str, PoolPlan]:
+def pools_at_rest(last: Plan | None, snapshot: Snapshot) -> dict[str, PoolPlan]:
     if not (last and last.fleet and snapshot.record):
         return {}
     before, spec = last.fleet.snapshot, snapshot.record.spec
@@ -35,10 +35,6 @@ def _is_timeless(pool: PoolPlan) -> bool:
     """Whether neither the time nor another pool bears on its view or its step."""
     view, lease, hold = pool.view, pool.view.lease, pool.view.lease.use.hold
     has_work = pool.reason or pool.kept_for or pool.update != _NO_UPDATE or view.adopting
-    depends = (
-        lease.use.cooling
-        or (hold and hold.reprieve)
-        or lease.facts.dormant
-        or lease.applied.supersedes
-    )
+    is_timed = lease.use.cooling or (hold and hold.reprieve) or lease.facts.dormant
+    depends = is_timed or lease.applied.supersedes
     return view.ready and lease.is_open and not (has_work or depends or view.failure)

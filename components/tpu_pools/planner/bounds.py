@@ -11,9 +11,9 @@ from tpu_pools.model.views import DeclaredSet, FleetView
 from tpu_pools.spec.capacity import Offer
 
 
-def at_maximum(each: DeclaredSet, offer: Offer, pools: int, on_entry: int) -> Reason | None:
+def at_maximum(set_view: DeclaredSet, offer: Offer, pools: int, on_entry: int) -> Reason | None:
     """Given how many pools the set has, in all and on that entry."""
-    most = each.spec.scaling.bounds[1]
+    most = set_view.spec.scaling.bounds[1]
     if pools >= most:
         return SetFull(most)
     if offer.max is not None and on_entry >= offer.max:
@@ -25,13 +25,13 @@ def budget_full(fleet: FleetView, key: str) -> BudgetFull:
     return BudgetFull(key, fleet.budgets[key].chips, fleet.budgets[key].used)
 
 
-def limits_on(fleet: FleetView, each: DeclaredSet) -> Iterator[Reason]:
+def limits_on(fleet: FleetView, set_view: DeclaredSet) -> Iterator[Reason]:
     """What may be keeping a set below its target."""
-    yield from each.unusable.values()
-    if each.size >= (most := each.spec.scaling.bounds[1]):
+    yield from set_view.unusable.values()
+    if set_view.size >= (most := set_view.spec.scaling.bounds[1]):
         yield SetFull(most)
         return
-    for offer in (offer for offer in each.offers if offer.key not in each.blocked):
+    for offer in (offer for offer in set_view.offers if offer.key not in set_view.blocked):
         if offer.max is not None:
             yield EntryLimited(offer.key, offer.max)
         if offer.budget:

@@ -1,8 +1,8 @@
 """How many chips of each reservation are the fleet's, and how many of those are spoken for."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from tpu_pools.model.grouping import group_by
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.views import Budget, PoolView, ReservationChips
 from tpu_pools.spec.capacity import Offer
@@ -20,12 +20,10 @@ def reserved(fleet: FleetSpec) -> Iterator[tuple[str, Offer, str, float]]:
 
 def budgets(fleet: FleetSpec, snapshot: Snapshot, pools: Iterable[PoolView]) -> dict[str, Budget]:
     """By `Offer.budget`."""
-    on: dict[str | None, list[PoolView]] = defaultdict(list)
-    for view in pools:
-        on[view.budget].append(view)
+    pools_on = group_by(pools, lambda view: view.budget)
     found = {}
     for key, offer, _, price in reserved(fleet):
-        used = sum(view.chips for view in on[key])
+        used = sum(view.chips for view in pools_on[key])
         if (reservation := snapshot.reservations.get(key)) is None:
             if offer.chips is None:  # This is a grant pass.
                 chips, noted, problem = snapshot.notes.budgets.get(key, (0, 0, None))
@@ -34,12 +32,12 @@ def budgets(fleet: FleetSpec, snapshot: Snapshot, pools: Iterable[PoolView]) -> 
                 found[key] = Budget(offer.chips, used, price=price)
             continue
         others = max(0, reservation.in_use - used)
-        if not all(view.running for view in on[key]):
+        if not all(view.running for view in pools_on[key]):
             # Compute may or may not count a pool that is coming or going, so subtracting ours
             # can hide others' use. The figure from before our pools were in flux cannot.
             others = max(others, snapshot.notes.others.get(key, 0))
         # A figure from Compute can stop growth. It is never a reason to give up a running pool.
-        running = sum(view.chips for view in on[key] if view.running)
+        running = sum(view.chips for view in pools_on[key] if view.running)
         seen = ReservationChips(reservation.total, others, max(reservation.total - others, running))
         if offer.chips is None:
             problem, family = reservation.problem, reservation.family

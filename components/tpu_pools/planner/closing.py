@@ -31,31 +31,33 @@ class ClosedSlices:
         if view.down:  # In an outage, no other slice would be readier.
             is_closed = any(FleetTaint.CLOSED in node.taints for node in view.nodes)
             return is_closed or not self._fleet.outage
-        return bool(view.outdated) and not hold and self._is_outdone(view)
+        return bool(view.outdated) and not hold and self._has_alternative(view)
 
-    def _is_outdone(self, view: PoolView) -> bool:
+    def _has_alternative(self, view: PoolView) -> bool:
         """Whether an outdated slice's next pods could have a good one instead."""
-        each = self._fleet.declared[view.lease.set]
-        is_rolled = (each.spec.max_unavailable or each.spec.max_surge) and not each.spec.job
-        if not is_rolled or view.name in self._allocation.claims or self._is_needed(view):
+        set_view = self._fleet.declared[view.lease.set]
+        is_rolled = (
+            set_view.spec.max_unavailable or set_view.spec.max_surge
+        ) and not set_view.spec.job
+        if not is_rolled or view.name in self._allocation.outcome_by_pool or self._is_needed(view):
             return False
         # An idle one serves the next job before a new one is bought.
         is_draining = view.lease.is_held or view.lease.phase.draining is not None
-        return self._has_better(each.name) or (is_draining and self._can_make(each.name))
+        return self._has_better(set_view.name) or (is_draining and self._can_make(set_view.name))
 
     def _is_needed(self, view: PoolView) -> bool:
         """By a pending pod that belongs with those on it, or that no new slice would fit."""
         if any(pod.is_live and pod.kin in self._pending_kin for pod in view.pods):
             return True
         host = host_of(self._fleet.spec, view)
-        return any(not host.misfit(pod) for pod in self._homeless)
+        return any(not host.misfit(pod) for pod in self._unplaced)
 
     @cached_property
     def _pending_kin(self) -> set[str]:
-        return {pod.kin for pod in self._fleet.snapshot.pods if pod.kin and pod.node is None}
+        return {pod.kin for pod in self._fleet.snapshot.pending.values() if pod.kin}
 
     @cached_property
-    def _homeless(self) -> list[Pod]:
+    def _unplaced(self) -> list[Pod]:
         unplaced = self._allocation.pods.unplaced
         alike = {pod.template: pod for pod in self._fleet.snapshot.pods if pod.name in unplaced}
         return list(alike.values())
@@ -66,16 +68,18 @@ class ClosedSlices:
         )
 
     def _can_make_in(self, set_name: str) -> bool:
-        each, budgets = self._fleet.declared[set_name], self._fleet.budgets
-        coming = (it for it in each.pools if not (it.ready or it.down or it.failure or it.outdated))
+        set_view, budgets = self._fleet.declared[set_name], self._fleet.budgets
+        coming = (
+            it for it in set_view.pools if not (it.ready or it.down or it.failure or it.outdated)
+        )
         if any(it.name not in self._verdicts for it in coming):
             return True
-        on_entry = Counter(view.offer for view in each.pools)
+        on_entry = Counter(view.offer for view in set_view.pools)
         has_room = (
-            not at_maximum(each, offer, each.size, on_entry[offer])
-            and not (offer.budget and budgets[offer.budget].free < each.spec.shape.chips)
-            for offer in each.offers
-            if offer.key not in each.blocked
+            not at_maximum(set_view, offer, set_view.size, on_entry[offer])
+            and not (offer.budget and budgets[offer.budget].free < set_view.spec.shape.chips)
+            for offer in set_view.offers
+            if offer.key not in set_view.blocked
         )
-        is_below_limit = each.size < self._allocation.targets[set_name].limit
-        return each.spec.scaling.follows_demand and is_below_limit and any(has_room)
+        is_below_limit = set_view.size < self._allocation.targets[set_name].limit
+        return set_view.spec.scaling.follows_demand and is_below_limit and any(has_room)

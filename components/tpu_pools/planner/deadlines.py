@@ -17,30 +17,25 @@ def wake_at(fleet: FleetView, allocation: Allocation, steps: Sequence[Step]) -> 
 
 def _of_pools(fleet: FleetView) -> Iterator[float | None]:
     limits, now = fleet.spec.limits, fleet.now
-    gone = (view for each in fleet.removed.values() for view in each.pools)
-    for view in (
-        *(view for each in fleet.declared.values() for view in each.changed),
-        *gone,
-        *fleet.shared(),
-    ):
+    gone = (view for set_view in fleet.removed.values() for view in set_view.pools)
+    changed = (view for set_view in fleet.declared.values() for view in set_view.changed)
+    for view in (*changed, *gone, *fleet.shared()):
         use, phase = view.lease.use, view.lease.phase
         yield use.hold.reprieve if use.hold else use.cooling_until
         if not view.ready or view.lease.facts.dormant:
             yield late_at(view)
-            yield from (
-                down_at(fleet.spec, view),
-                overdue_at(fleet.spec, view, fleet.notes.calm_since),
-            )
+            yield down_at(fleet.spec, view)
+            yield overdue_at(fleet.spec, view, fleet.notes.calm_since)
         if view.returning:
             yield settles_at(view, limits)
         if phase.notice:
             yield from (phase.notice.deadline, stuck_at(view, limits))
-    for each in fleet.declared.values():
-        if after := each.spec.drain_after:
-            outdated = (view.lease.phase for view in each.changed if view.outdated)
+    for set_view in fleet.declared.values():
+        if after := set_view.spec.drain_after:
+            outdated = (view.lease.phase for view in set_view.changed if view.outdated)
             yield from ((phase.outdated_since or now) + after for phase in outdated)
-        if (terms := each.spec.preemption) and terms.min_runtime:
-            for view in each.pools:
+        if (terms := set_view.spec.preemption) and terms.min_runtime:
+            for view in set_view.pools:
                 hold, pods = view.lease.use.hold, (it.started for it in view.pods if it.is_running)
                 # One that is about to be granted starts to age now.
                 yield (hold.since if hold else min(pods, default=now)) + terms.min_runtime

@@ -4,7 +4,7 @@ A refusal is a mistake in the input, so it is worded where it is found, as those
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tpu_pools.errors import FleetError, Problem, SpecError
@@ -47,10 +47,10 @@ def declared(
     rolling = {name: size for name, size in snapshot.notes.rolling.items() if name in unchanged}
     notes = replace(snapshot.notes.only(unchanged), rolling=rolling)
     after = replace(snapshot, record=record, notes=notes)
-    outlook = plan(thawed(after), words)
-    if problems := [*_adoption_problems(after, spec, outlook), *_budget_problems(spec, outlook)]:
+    preview = plan(thawed(after), words)
+    if problems := [*_adoption_problems(after, spec, preview), *_budget_problems(spec, preview)]:
         raise SpecError(problems)
-    return replace(after, notes=_forgiving(after.notes, outlook))
+    return replace(after, notes=_with_backoffs_lifted(after.notes, preview))
 
 
 def closed(record: Record) -> Record:
@@ -78,26 +78,26 @@ def freeze_against(
     if not (freezes := after.writer.frozen(after.now)) or after.record is None:
         return None
     unchanged = _unchanged(before.record, after.record.spec)
-    for name, each in plan(thawed(after), words, options).sets.items():
-        for write in _writes(each, changed=name not in unchanged or after.record.closing):
+    for name, set_plan in plan(thawed(after), words, options).sets.items():
+        for write in _writes(set_plan, changed=name not in unchanged or after.record.closing):
             if freeze := against(freezes, name, write):
                 return Frozen(freeze)
     return None
 
 
-def _writes(each: SetPlan, *, changed: bool) -> Iterator[Write]:
+def _writes(set_plan: SetPlan, *, changed: bool) -> Iterator[Write]:
     """A set that is declared as before can go without what only follows from its demand."""
-    growing = each.creates or each.deferred
-    follows_demand = each.spec is not None and each.spec.scaling.follows_demand
-    if growing and (changed or not follows_demand or each.running < each.target.need):
+    growing = set_plan.creates or set_plan.deferred
+    follows_demand = set_plan.spec is not None and set_plan.spec.scaling.follows_demand
+    if growing and (changed or not follows_demand or set_plan.running < set_plan.target.need):
         yield Write.CREATES
-    for pool in each.everything:
+    for pool in set_plan.everything:
         if pool.update.changes:
             yield Write.UPDATES
         if pool.disposition is Disposition.ABANDON or pool.reason is None or pool.view.stopping:
             continue
-        is_owed = pool.reason.follows_demand or pool.view.is_shared
-        if changed or (pool.disposition is Disposition.DELETE and not is_owed):
+        can_wait = pool.reason.follows_demand or pool.view.is_shared
+        if changed or (pool.disposition is Disposition.DELETE and not can_wait):
             yield Write.DELETES
             if isinstance(pool.reason, Outdated):
                 yield Write.CREATES
@@ -130,9 +130,9 @@ def _size_problems(record: Record) -> Iterator[Problem]:
 def _version_problems(snapshot: Snapshot, spec: FleetSpec) -> Iterator[Problem]:
     """Only of new versions: a set whose version GKE has withdrawn must still be able to shrink."""
     old = snapshot.record.spec.sets if snapshot.record else {}
-    for name, each in spec.sets.items():
-        is_new = name not in old or old[name].version != each.version
-        if is_new and (problem := version_problem(each.version, snapshot.traits)):
+    for name, pool_set in spec.sets.items():
+        is_new = name not in old or old[name].version != pool_set.version
+        if is_new and (problem := version_problem(pool_set.version, snapshot.traits)):
             yield Problem(f"sets.{name}.nodePool.version", problem)
 
 
@@ -158,7 +158,7 @@ def _unchanged(old: Record | None, spec: FleetSpec) -> list[str]:
     ]
 
 
-def _forgiving(notes: Notes, outlook: Plan) -> Notes:
+def _with_backoffs_lifted(notes: Notes, preview: Plan) -> Notes:
     """Let every set that its back-offs hold back try once more.
 
     The other sets keep theirs: with a script that declares every minute, they would otherwise
@@ -166,21 +166,20 @@ def _forgiving(notes: Notes, outlook: Plan) -> Notes:
     """
     held_back = {
         name
-        for name, each in outlook.sets.items()
-        if each.running + each.creating + len(each.creates) + each.deferred < each.target.pools
-        or is_invalid(each.backoffs)
-        or (each.backoffs and any(it.view.outdated or it.obstacle for it in each.everything))
+        for name, set_plan in preview.sets.items()
+        if set_plan.running + set_plan.creating + len(set_plan.creates) + set_plan.deferred
+        < set_plan.target.pools
+        or is_invalid(set_plan.backoffs)
+        or (
+            set_plan.backoffs and any(it.view.outdated or it.obstacle for it in set_plan.everything)
+        )
     }
-    failed = [
-        pool.name
-        for name in sorted(held_back)
-        for pool in outlook.sets[name].everything
-        if pool.view.failure
-    ]
-    return replace(notes.only(outlook.sets.keys() - held_back), forgiven=tuple(failed))
+    pools = (pool for name in sorted(held_back) for pool in preview.sets[name].everything)
+    failed = [pool.name for pool in pools if pool.view.failure]
+    return replace(notes.only(preview.sets.keys() - held_back), forgiven=tuple(failed))
 
 
-def _adoption_problems(snapshot: Snapshot, spec: FleetSpec, outlook: Plan) -> Iterator[Problem]:
+def _adoption_problems(snapshot: Snapshot, spec: FleetSpec, preview: Plan) -> Iterator[Problem]:
     for name, pool_set in spec.sets.items():
         path = f"sets.{name}.adopt"
         for pool in filter(None, map(snapshot.pools.get, pool_set.adopt)):
@@ -193,7 +192,7 @@ def _adoption_problems(snapshot: Snapshot, spec: FleetSpec, outlook: Plan) -> It
                     "Remove it from the list, or put it in a set that fits.",
                 )
 
-        views = [each.view for each in outlook.sets[name].pools]
+        views = [each.view for each in preview.sets[name].pools]
         limits = [("the set", pool_set.scaling.largest[1], views)]
         for offer in spec.offers(name):
             if offer.max is not None:
@@ -204,31 +203,30 @@ def _adoption_problems(snapshot: Snapshot, spec: FleetSpec, outlook: Plan) -> It
                 yield Problem(path, f"{message} {most}. Raise the maximum, or adopt fewer.")
 
 
-def _budget_problems(spec: FleetSpec, outlook: Plan) -> Iterator[Problem]:
+def _budget_problems(spec: FleetSpec, preview: Plan) -> Iterator[Problem]:
     """Refuse minimums that cannot fit their reservations however they are spread."""
     needs: dict[str, tuple[frozenset[str], int]] = {}
     for name, pool_set in spec.sets.items():
         offers = spec.offers(name)
-        pools = left_over(
-            pool_set.scaling.at(outlook.now).bounds[0], (o for o in offers if o.budget is None)
-        )
+        unreserved = (offer for offer in offers if offer.budget is None)
+        pools = left_over(pool_set.scaling.at(preview.now).bounds[0], unreserved)
         for offer in offers:
-            if mismatch := offer.budget and _mismatch(
-                outlook.budgets[offer.budget], pool_set.shape
-            ):
+            budget = preview.budgets[offer.budget] if offer.budget else None
+            if budget and (mismatch := _mismatch(budget, pool_set.shape)):
                 yield Problem(f"sets.{name}.capacity", f"{offer.key}: {mismatch}; name another")
         if pools > 0 and (keys := frozenset(offer.budget for offer in offers if offer.budget)):
             needs[name] = keys, pools * pool_set.shape.chips
 
     for group in sorted({keys for keys, _ in needs.values()}, key=sorted):
         chips = {name: chips for name, (keys, chips) in needs.items() if keys <= group}
-        budgets = [outlook.budgets[key] for key in sorted(group)]
+        budgets = [preview.budgets[key] for key in sorted(group)]
         have = sum(it.chips + spec.wait_for_capacity * (it.others or 0) for it in budgets)
         if sum(chips.values()) > have:
+            listed = ", ".join(f"{name} {count}" for name, count in chips.items())
             why = "".join(f" ({budget.problem})" for budget in budgets if budget.problem)
             yield Problem(
                 "sets",
-                f"the minimums need {sum(chips.values())} chips ({_listed(chips)}) of "
+                f"the minimums need {sum(chips.values())} chips ({listed}) of "
                 f"{' and '.join(sorted(group))}, where the fleet has {have}{why}. "
                 "Lower a minimum, add a fall-back capacity, or raise the budget.",
             )
@@ -240,7 +238,3 @@ def _mismatch(budget: Budget, shape: Shape) -> str | None:
     return (
         f"the reservation is for {budget.family} machines, and the set needs {shape.machine_type}"
     )
-
-
-def _listed(chips: Mapping[str, int]) -> str:
-    return ", ".join(f"{name} {count}" for name, count in chips.items())

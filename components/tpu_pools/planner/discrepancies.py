@@ -4,10 +4,10 @@ A list can be short, empty or out of date. What follows from a disagreement cann
 Lease is overwritten or removed. So each such pool is read by itself first.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from tpu_pools.model.grouping import group_by
 from tpu_pools.model.snapshot import Node, incarnation_of, is_ready, set_of
 from tpu_pools.model.stored.pool_lease import PoolLease
 
@@ -40,7 +40,7 @@ def node_discrepancies(
     nodes: Iterable[Node],
 ) -> set[str]:
     """Where a cache of nodes may be behind GKE: a pool has just come up, or has just gone."""
-    by_pool = _by_node_pool(nodes)
+    by_pool = group_by(nodes, lambda node: node.node_pool)
     return _unlisted(fleet, listed, by_pool) | {
         name
         for name, lease in leases.items()
@@ -63,7 +63,7 @@ def pool_discrepancies(
 
     A new Lease names no incarnation yet, so an old list could pass an earlier pool off as its own.
     """
-    by_pool = _by_node_pool(nodes)
+    by_pool = group_by(nodes, lambda node: node.node_pool)
     ours = _unlisted(fleet, listed, by_pool) | ((by_pool.keys() & adoptees) - listed.keys())
     return ours | {
         name
@@ -71,13 +71,6 @@ def pool_discrepancies(
         if leases[name].facts.incarnation is None and name not in by_pool
         if incarnation_of(listed[name]) and listed[name].get("status") != "PROVISIONING"
     }
-
-
-def _by_node_pool(nodes: Iterable[Node]) -> dict[str, list[Node]]:
-    grouped = defaultdict(list)
-    for node in nodes:
-        grouped[node.node_pool].append(node)
-    return grouped
 
 
 def _unlisted(

@@ -57,8 +57,8 @@ def with_preemptions(
 ) -> Notes:
     """One preemption says little of an entry. Two short lives in a row start its back-off."""
     row = dict(notes.short_lived)
-    telling = (view for view in pools if row or view.lease.facts.preempted)
-    for view in (view for view in telling if view.ready or view.newly_preempted):
+    relevant = (view for view in pools if row or view.lease.facts.preempted)
+    for view in (view for view in relevant if view.ready or view.newly_preempted):
         lease, life = view.lease, (view.name, view.lease.facts.ready_at or now)
         last = row.get(key := f"{lease.set}/{lease.facts.entry}")
         if now - life[1] >= SHORT_LIFE:

@@ -22,28 +22,28 @@ class Goal:
 
     def after(self, plan: Plan) -> "Goal":
         """A set's size falls with its target, and rises only with its minimum."""
-        sizes = {
-            name: max(
-                min(self.sizes.get(name, each.target.pools), each.target.pools), each.target.need
-            )
-            for name, each in plan.sets.items()
-        }
+        sizes = dict(self.sizes)
+        for name, set_plan in plan.sets.items():
+            target = set_plan.target
+            sizes[name] = max(min(sizes.get(name, target.pools), target.pools), target.need)
         idle = self.idle_at_first
         if idle is None:
             idle = frozenset(p.name for p in plan.pools() if p.reason and p.reason.follows_demand)
-        return replace(self, sizes={**self.sizes, **sizes}, idle_at_first=idle)
+        return replace(self, sizes=sizes, idle_at_first=idle)
 
     def remaining(self, plan: Plan, sets: Iterable[str] | None = None) -> dict[str, Reason]:
         """What is still under way, by pool or set."""
         goal, found = self.after(plan), dict[str, Reason]()
         for name in plan.sets.keys() if sets is None else plan.sets.keys() & set(sets):
-            each = plan.sets[name]
-            found.update(_growing(each, goal.sizes[name], plan.held_back))
-            if each.awaits_capacity and each.running < self.needs.get(name, each.target.need):
-                found[name] = each.awaits_capacity
-            found.update(_moving(each))
-            found.update(_holding_up_a_roll(each))
-            for pool in filter(goal._covers, each.everything):
+            set_plan = plan.sets[name]
+            found.update(_growing(set_plan, goal.sizes[name], plan.held_back))
+            if set_plan.awaits_capacity and set_plan.running < self.needs.get(
+                name, set_plan.target.need
+            ):
+                found[name] = set_plan.awaits_capacity
+            found.update(_moving(set_plan))
+            found.update(_holding_up_a_roll(set_plan))
+            for pool in filter(goal._covers, set_plan.everything):
                 if doing := _under_way(pool):
                     found[pool.name] = doing
         return found
@@ -67,31 +67,31 @@ def outstanding(plan: Plan) -> list[str]:
 
 
 def _growing(
-    each: SetPlan, size: int, held_back: Mapping[str, Reason]
+    set_plan: SetPlan, size: int, held_back: Mapping[str, Reason]
 ) -> Iterator[tuple[str, Reason]]:
-    kept = sum(it.view.running for it in each.pools if not it.reason or it.reason.may_serve)
-    if min(kept, each.running) >= size:
+    kept = sum(it.view.running for it in set_plan.pools if not it.reason or it.reason.may_serve)
+    if min(kept, set_plan.running) >= size:
         return
-    for pool in each.having(Disposition.KEEP):
+    for pool in set_plan.having(Disposition.KEEP):
         if pool.view.creating:
             yield pool.name, reasons.BeingCreated()
-    for new in each.creates:
+    for new in set_plan.creates:
         yield new.name, held_back.get(new.name) or reasons.NotAccepted()
-    if each.deferred:
-        yield each.name, reasons.AwaitingDeletes(each.deferred)
+    if set_plan.deferred:
+        yield set_plan.name, reasons.AwaitingDeletes(set_plan.deferred)
 
 
-def _moving(each: SetPlan) -> Iterator[tuple[str, Reason]]:
+def _moving(set_plan: SetPlan) -> Iterator[tuple[str, Reason]]:
     """A move that is left half done would pay for two pools."""
-    yield from ((new.name, reasons.NotAccepted()) for new in each.creates if new.supersedes)
-    for view in (pool.view for pool in each.having(Disposition.KEEP)):
+    yield from ((new.name, reasons.NotAccepted()) for new in set_plan.creates if new.supersedes)
+    for view in (pool.view for pool in set_plan.having(Disposition.KEEP)):
         if view.lease.applied.supersedes and not (view.ready or view.down):
             yield view.name, reasons.BeingCreated()
 
 
-def _holding_up_a_roll(each: SetPlan) -> Iterator[tuple[str, Reason]]:
+def _holding_up_a_roll(set_plan: SetPlan) -> Iterator[tuple[str, Reason]]:
     """A replacement runs before its nodes are Ready. `replaceUnreadyAfter` bounds the wait."""
-    kept = each.having(Disposition.KEEP)
+    kept = set_plan.having(Disposition.KEEP)
     if any(pool.verdict.waits and pool.verdict.waits.is_turn for pool in kept):
         for pool in kept:
             if pool.reason is None and not pool.view.ready:

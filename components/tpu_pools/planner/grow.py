@@ -7,7 +7,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 from tpu_pools.model.asks import Kind
 from tpu_pools.model.plan import Disposition, NewPool, Options, Verdict, awaits_renewal
@@ -56,93 +56,100 @@ class _Grower:
         self._fleet, self._allocation, self._verdicts = fleet, allocation, verdicts
         self._grown = {name: Growth() for name in allocation.targets}
         self._free = Counter({key: budget.free for key, budget in fleet.budgets.items()})
-        self._counts: dict[str, tuple[Counter[Offer | None], Iterator[tuple[str, int]]]] = {}
+        self._on_entry = cache(lambda name: Counter(it.offer for it in fleet.declared[name].pools))
+        self._names = {name: self._unused(fleet.declared[name]) for name in allocation.targets}
         self._placing: dict[str, SlicePlacer] = {}
 
-    def create(self, each: DeclaredSet, entry: str) -> None:
-        growth, offer = self._grown[each.name], _offer(each, entry)
-        shrinks = any(view.lease.set == each.name for view in self._leaving)
-        if full := self._full(each, offer, len(self._allocation.pairs[each.name])):
+    def create(self, set_view: DeclaredSet, entry: str) -> None:
+        growth, offer = self._grown[set_view.name], _offer(set_view, entry)
+        shrinks = any(view.lease.set == set_view.name for view in self._leaving)
+        if full := self._full(set_view, offer, len(self._allocation.pairs[set_view.name])):
             soon = shrinks
-        elif offer.budget and self._free[offer.budget] < each.spec.shape.chips:
+        elif offer.budget and self._free[offer.budget] < set_view.spec.shape.chips:
             full = bounds.budget_full(self._fleet, offer.budget)
             soon = any(view.budget == offer.budget for view in self._leaving)
-        elif self._add(each, offer):
+        elif self._add(set_view, offer):
             return
         else:  # Only a job-bound set runs out of names.
-            ours, target = {it.index for it in each.pools}, self._allocation.targets[each.name]
-            own = [self._name(each, index) for index in range(target.pools) if index not in ours]
-            foreign = (it for it in own if it in self._taken and it not in self._in_doubt)
+            ours, target = (
+                {it.index for it in set_view.pools},
+                self._allocation.targets[set_view.name],
+            )
+            own = [
+                self._name(set_view, index) for index in range(target.pools) if index not in ours
+            ]
+            foreign = (it for it in own if it in self._taken and it not in self._unsafe_names)
             growth.obstacles += map(NameTaken, foreign)
-            soon = shrinks or not self._in_doubt.isdisjoint(own)
+            soon = shrinks or not self._unsafe_names.isdisjoint(own)
         if offer.budget:  # What comes free first is not for those behind it.
-            self._free[offer.budget] -= each.spec.shape.chips * soon
+            self._free[offer.budget] -= set_view.spec.shape.chips * soon
         growth.deferred += soon
         growth.obstacles += [full] if full and not soon else []
 
-    def surge(self, each: DeclaredSet, entry: str, old: str) -> None:
-        growth, offer, pairs = self._grown[each.name], _offer(each, entry), self._allocation.pairs
-        paired = {view for pair in pairs[each.name] for view in pair}
-        if is_roll := any(view.outdated for view in each.pools if view.name == old):
+    def surge(self, set_view: DeclaredSet, entry: str, old: str) -> None:
+        growth, offer, pairs = (
+            self._grown[set_view.name],
+            _offer(set_view, entry),
+            self._allocation.pairs,
+        )
+        paired = {view for pair in pairs[set_view.name] for view in pair}
+        if is_roll := any(view.outdated for view in set_view.pools if view.name == old):
             is_due = old not in self._verdicts
         else:  # A move can wait until its set is at rest.
-            others = [view for view in each.pools if view not in paired]
-            size = len(others) + len(pairs[each.name])
-            is_due = size == self._allocation.targets[each.name].pools and all(
+            others = [view for view in set_view.pools if view not in paired]
+            size = len(others) + len(pairs[set_view.name])
+            is_due = size == self._allocation.targets[set_view.name].pools and all(
                 view.ready and not (view.outdated or view.name in self._verdicts) for view in others
             )
-        surging = len(pairs[each.name]) + sum(bool(new.supersedes) for new in growth.creates)
-        most = each.spec.max_surge if is_roll else each.spec.surge
-        has_chips = not offer.budget or self._free[offer.budget] >= each.spec.shape.chips
-        has_room = has_chips and surging < most and not self._full(each, offer, most)
+        surging = len(pairs[set_view.name]) + sum(bool(new.supersedes) for new in growth.creates)
+        most = set_view.spec.max_surge if is_roll else set_view.spec.surge
+        has_chips = not offer.budget or self._free[offer.budget] >= set_view.spec.shape.chips
+        has_room = has_chips and surging < most and not self._full(set_view, offer, most)
         if is_due and has_room and not self._fleet.outage:
-            self._add(each, offer, old)
+            self._add(set_view, offer, old)
 
-    def finish(self, each: DeclaredSet) -> Growth:
-        growth = self._grown[each.name]
-        going = (it for it in each.pools if not _fills_target(self._verdicts.get(it.name)))
-        coming = len(each.pools) - sum(1 for _ in going) + len(growth.creates) + growth.deferred
-        if coming < self._allocation.targets[each.name].pools and not growth.obstacles:
-            growth.obstacles += bounds.limits_on(self._fleet, each)
+    def finish(self, set_view: DeclaredSet) -> Growth:
+        growth = self._grown[set_view.name]
+        staying = sum(_fills_target(self._verdicts.get(it.name)) for it in set_view.pools)
+        coming = staying + len(growth.creates) + growth.deferred
+        if coming < self._allocation.targets[set_view.name].pools and not growth.obstacles:
+            growth.obstacles += bounds.limits_on(self._fleet, set_view)
         growth.obstacles[:] = dict.fromkeys(growth.obstacles)
         return growth
 
-    def _full(self, each: DeclaredSet, offer: Offer, surge: int) -> Reason | None:
-        size = each.size + len(self._grown[each.name].creates) - surge
-        return bounds.at_maximum(each, offer, size, self._count(each)[0][offer])
+    def _full(self, set_view: DeclaredSet, offer: Offer, surge: int) -> Reason | None:
+        size = set_view.size + len(self._grown[set_view.name].creates) - surge
+        return bounds.at_maximum(set_view, offer, size, self._on_entry(set_view.name)[offer])
 
-    def _add(self, each: DeclaredSet, offer: Offer, supersedes: str | None = None) -> bool:
-        on_entry, names = self._count(each)
-        growth = self._grown[each.name]
-        if each.spec.slices_per_pool > 1:
-            placing = self._placing.get(each.name) or SlicePlacer(
-                self._fleet, each, names, adopts=self._adopts
+    def _add(self, set_view: DeclaredSet, offer: Offer, supersedes: str | None = None) -> bool:
+        growth, names = self._grown[set_view.name], self._names[set_view.name]
+        if set_view.spec.slices_per_pool > 1:
+            placing = self._placing.get(set_view.name) or SlicePlacer(
+                self._fleet, set_view, names, adopts=self._adopts
             )
-            self._placing[each.name], growth.new_shared = placing, placing.new_pools
+            self._placing[set_view.name], growth.new_shared = placing, placing.new_pools
             growth.creates.append(placing.slice_on(offer, supersedes))
         elif unused := next(names, None):
             growth.creates.append(NewPool(*unused, offer, supersedes))
         else:
             return False
-        on_entry[offer] += 1
-        self._free[offer.budget or ""] -= each.spec.shape.chips
+        self._on_entry(set_view.name)[offer] += 1
+        self._free[offer.budget or ""] -= set_view.spec.shape.chips
         return True
 
-    def _count(self, each: DeclaredSet) -> tuple[Counter[Offer | None], Iterator[tuple[str, int]]]:
-        if each.name not in self._counts:
-            self._counts[each.name] = Counter(it.offer for it in each.pools), self._unused(each)
-        return self._counts[each.name]
-
-    def _unused(self, each: DeclaredSet) -> Iterator[tuple[str, int]]:
-        ours, target = {view.index for view in each.pools}, self._allocation.targets[each.name]
-        for index in range(target.pools) if each.spec.job else itertools.count():
+    def _unused(self, set_view: DeclaredSet) -> Iterator[tuple[str, int]]:
+        ours, target = (
+            {view.index for view in set_view.pools},
+            self._allocation.targets[set_view.name],
+        )
+        for index in range(target.pools) if set_view.spec.job else itertools.count():
             if index not in ours:
-                name = self._name(each, index)
-                if not (name in self._taken or name in self._in_doubt):
+                name = self._name(set_view, index)
+                if not (name in self._taken or name in self._unsafe_names):
                     yield name, index
 
-    def _name(self, each: DeclaredSet, index: int) -> str:
-        return pool_name(self._fleet.spec.fleet, each.name, index)
+    def _name(self, set_view: DeclaredSet, index: int) -> str:
+        return pool_name(self._fleet.spec.fleet, set_view.name, index)
 
     @cached_property
     def _leaving(self) -> list[PoolView]:
@@ -154,7 +161,7 @@ class _Grower:
         return {*self._fleet.snapshot.pools, *(view.name for view in self._fleet.pools())}
 
     @cached_property
-    def _in_doubt(self) -> set[str]:
+    def _unsafe_names(self) -> set[str]:
         """Names to avoid for now. A delete that went unanswered could still hit a new pool, and
         nodes that have outlived their pool would pass for its own."""
         snapshot = self._fleet.snapshot
@@ -162,8 +169,8 @@ class _Grower:
         return unanswered | ({node.node_pool for node in snapshot.nodes} - snapshot.pools.keys())
 
 
-def _offer(each: DeclaredSet, entry: str) -> Offer:
-    return next(offer for offer in each.offers if offer.key == entry)
+def _offer(set_view: DeclaredSet, entry: str) -> Offer:
+    return next(offer for offer in set_view.offers if offer.key == entry)
 
 
 def _fills_target(verdict: Verdict | None) -> bool:
@@ -173,6 +180,5 @@ def _fills_target(verdict: Verdict | None) -> bool:
 
 
 def _is_leaving(view: PoolView, verdict: Verdict) -> bool:
-    return (verdict.disposition is Disposition.DELETE and not verdict.obstacle) or awaits_renewal(
-        view, verdict
-    )
+    is_deleted = verdict.disposition is Disposition.DELETE and not verdict.obstacle
+    return is_deleted or awaits_renewal(view, verdict)

@@ -39,7 +39,7 @@ def listed_pool(
     fits = pool.live.covers if pool.is_shared else pool.live.fits
     offer = next(filter(fits, fleet.offers(set_name) if spec else ()), None)
     adopting = pool.set_in(fleet.fleet) is None
-    pool, index = _as_its_nodes_show(pool, nodes), index_of(fleet, set_name, pool)
+    pool, index = _running_if_whole(pool, nodes), index_of(fleet, set_name, pool)
     budget = offer.budget if offer else budget_of(fleet, pool.live)
 
     # A pool without our labels is not the one whose delete an old lease of its name records.
@@ -52,16 +52,18 @@ def listed_pool(
     if lease.phase.awaited and not (pool.busy or lease.is_unreadable):
         lease = lease.having(awaited=False)
     lease = recovery.with_fenced_hold(lease, nodes, now)
-    if lease.is_open and pool.is_shared:
-        lease = _describing(lease, set_name, pool, offer, ttl, now)
-        lease = lease.having(ready_at=lease.facts.ready_at or (now if pool.running else None))
-    elif lease.is_open:
-        lease = _describing(lease, set_name, pool, offer, ttl, now)
-        lease = transitions.observe(with_readiness(lease, pool, nodes, now), pods, now, ttl)
-        if parent and parent.lease.phase.state == State.DELETING:
-            lease = lease.having(condemned=True)  # Somebody added it too late.
     if lease.is_open:
-        is_autoscaled = parent.lease.phase.autoscaled if parent else _has_a_rival(pool, adopting)
+        lease = _with_facts(lease, set_name, pool, offer, ttl, now)
+        if pool.is_shared:
+            lease = lease.having(ready_at=lease.facts.ready_at or (now if pool.running else None))
+        else:
+            lease = transitions.observe(with_readiness(lease, pool, nodes, now), pods, now, ttl)
+            if parent and parent.lease.phase.state == State.DELETING:
+                lease = lease.having(condemned=True)  # It was added after its pool's delete began.
+    if lease.is_open:
+        is_autoscaled = (
+            parent.lease.phase.autoscaled if parent else _has_gke_autoscaler(pool, adopting)
+        )
         lease = lease.having(autoscaled=is_autoscaled)
         # Grant passes know a pool's reservation and index only from here.
         is_named = pool_index(fleet.fleet, set_name, pool.name) is not None
@@ -107,13 +109,13 @@ def unanswered_create(fleet: FleetSpec, lease: PoolLease) -> PoolView:
     )
 
 
-def _has_a_rival(pool: Pool, adopting: bool) -> bool:
+def _has_gke_autoscaler(pool: Pool, adopting: bool) -> bool:
     """Whether GKE's autoscaler is on, and is ours to turn off."""
     is_taken_over = adopting or pool.is_shared or AUTOSCALING_LABEL in pool.live.labels
     return is_taken_over and autoscaling_of(pool.body) is not None
 
 
-def _as_its_nodes_show(pool: Pool, nodes: Sequence[Node]) -> Pool:
+def _running_if_whole(pool: Pool, nodes: Sequence[Node]) -> Pool:
     """GKE can leave a pool in ERROR for days after its hosts have all arrived."""
     shape, was_made = pool.live.shape, pool.live.labels.get(SHARED_LABEL) == MADE
     # A shared pool fails with any one of its VMs, and those are judged one by one.
@@ -141,7 +143,7 @@ def _new_lease(
     return replace(new, origin=stored.origin, restored_at=stored.restored_at) if stored else new
 
 
-def _describing(
+def _with_facts(
     lease: PoolLease, set_name: str, pool: Pool, offer: Offer | None, ttl: Ttl, now: float
 ) -> PoolLease:
     """With what jobs need to know of the pool."""

@@ -1,21 +1,15 @@
 """The first stage: from a snapshot to one view of each pool and each set."""
 
-from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tpu_pools.leasing import recovery, transitions
 from tpu_pools.leasing.transitions import Ttl
+from tpu_pools.model import reasons
+from tpu_pools.model.grouping import group_by
 from tpu_pools.model.plan import Options, PoolPlan
 from tpu_pools.model.quotas import Quotas
-from tpu_pools.model.reasons import (
-    Frozen,
-    Reason,
-    Recovering,
-    ReservationUnusable,
-    VersionWithdrawn,
-    Wording,
-)
+from tpu_pools.model.reasons import Reason, Wording
 from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.backoff import Backoff, Notes
@@ -43,33 +37,33 @@ def observe(
     record: Record,
     words: Wording,
     options: Options,
-    known: Mapping[str, PoolPlan],
+    at_rest: Mapping[str, PoolPlan],
 ) -> FleetView:
     fleet, now = record.spec, snapshot.now
-    joined = list(_our_pools(snapshot, record, known))
+    joined = list(_our_pools(snapshot, record, at_rest))
     outage = readiness.outage(fleet, [it for it in joined if not it.is_shared], now)
     calm_since = snapshot.notes.calm_since
     calm_since = None if outage else now if calm_since is None else calm_since
 
-    pending = [pod for pod in snapshot.pods if pod.node is None]
+    pending = list(snapshot.pending.values())
     views = {view.name: view for view in joined}
-    fresh = [view for view in joined if view.name not in known]
+    fresh = [view for view in joined if view.name not in at_rest]
     for view in fresh:
-        view = readiness.still_wanted(fleet, view, pending)
-        views[view.name] = readiness.judged(fleet, view, calm_since, now, words)
+        view = readiness.with_pod_wait(fleet, view, pending)
+        views[view.name] = readiness.with_health(fleet, view, calm_since, now, words)
     orphans = [lease for name, lease in snapshot.leases.items() if name not in views]
 
     slices = (view for view in views.values() if not view.is_shared)
-    tended = (view for view in fresh if options.adopt or not view.adopting)
+    managed = (view for view in fresh if options.adopt or not view.adopting)
     notes = replace(snapshot.notes, calm_since=calm_since, damage=None)
-    notes = with_failed_calls(notes, fleet, tended, now)
+    notes = with_failed_calls(notes, fleet, managed, now)
     notes = with_preemptions(notes, fleet, slices, now, words)
     notes = with_failed_pools(notes, fleet, views.values(), orphans, now)
 
     asks = [request for request in snapshot.requests if not request.once]
     chips = budgets(fleet, snapshot, views.values())
     return replace(
-        by_set(snapshot, record, views.values(), asks, chips, notes, options, known),
+        by_set(snapshot, record, views.values(), asks, chips, notes, options, at_rest),
         orphans=orphans,
         missing={
             lease.pool: current
@@ -94,21 +88,15 @@ def by_set(
     at_rest: Container[str] = (),
 ) -> FleetView:
     fleet, now = record.spec, snapshot.now
-    pools: dict[str, list[PoolView]] = defaultdict(list)
-    shared: dict[str, list[PoolView]] = defaultdict(list)
-    requests = defaultdict(list)
-    for view in views:
-        (shared if view.is_shared else pools)[view.lease.set].append(view)
-    for request in (it for it in asks if it.wants(now)):
-        requests[request.set].append(request)
+    pools = group_by((it for it in views if not it.is_shared), lambda view: view.lease.set)
+    shared = group_by((it for it in views if it.is_shared), lambda view: view.lease.set)
+    requests = group_by((it for it in asks if it.wants(now)), lambda ask: ask.set)
 
     def backoffs(name: str) -> Mapping[str, Backoff]:
+        if not notes.failures:
+            return {}
         as_of = now if fleet.wait_for_capacity else options.backoffs_as_of or now
-        return (
-            in_force(notes, fleet, name, pools[name] + shared[name], as_of)
-            if notes.failures
-            else {}
-        )
+        return in_force(notes, fleet, name, pools[name] + shared[name], as_of)
 
     declared = {
         name: DeclaredSet(
@@ -143,7 +131,7 @@ def by_set(
         record=record,
         declared=declared,
         removed=removed,
-        recovering=Recovering(recovering) if recovering else None,
+        recovering=reasons.Recovering(recovering) if recovering else None,
         quotas=Quotas(record, [view.lease for view in views]),
         budgets=chips,
         notes=notes,
@@ -161,7 +149,7 @@ def _current(lease: PoolLease, snapshot: Snapshot, record: Record) -> PoolLease:
 
 
 def _our_pools(
-    snapshot: Snapshot, record: Record, known: Mapping[str, PoolPlan]
+    snapshot: Snapshot, record: Record, at_rest: Mapping[str, PoolPlan]
 ) -> Iterator[PoolView]:
     """A set that the record does not know can appear."""
     fleet, now = record.spec, snapshot.now
@@ -170,8 +158,8 @@ def _our_pools(
     shared: dict[str | None, PoolView] = {}
     # Shared pools come before their slices, which are ours if they are.
     for pool in sorted(snapshot.pools.values(), key=lambda it: (not it.is_shared, it.name)):
-        if (name := pool.name) in known:
-            yield known[name].view
+        if (name := pool.name) in at_rest:
+            yield at_rest[name].view
             continue
         parent, nodes = shared.get(pool.parent), snapshot.nodes_of.get(name, ())
         set_name = parent.lease.set if parent else pool.set_in(fleet.fleet)
@@ -198,8 +186,10 @@ def _unusable(
 ) -> Mapping[str, Reason]:
     offers = fleet.offers(name)
     if freeze := against(freezes, name, Write.CREATES):
-        return {offer.key: Frozen(freeze) for offer in offers}
+        return {offer.key: reasons.Frozen(freeze) for offer in offers}
     if traits.valid_versions and (problem := version_problem(fleet.sets[name].version, traits)):
-        return {offer.key: VersionWithdrawn(name, problem) for offer in offers}
+        return {offer.key: reasons.VersionWithdrawn(name, problem) for offer in offers}
     problems = {offer.key: chips[offer.budget].problem for offer in offers if offer.budget}
-    return {key: ReservationUnusable(problem) for key, problem in problems.items() if problem}
+    return {
+        key: reasons.ReservationUnusable(problem) for key, problem in problems.items() if problem
+    }

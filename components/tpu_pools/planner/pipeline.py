@@ -9,7 +9,7 @@ from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.planner.admit import admit
 from tpu_pools.planner.allocate import allocate
 from tpu_pools.planner.assemble import assemble, set_plans
-from tpu_pools.planner.at_rest import at_rest
+from tpu_pools.planner.at_rest import pools_at_rest
 from tpu_pools.planner.disruption import emptied, reclaimed, rolls
 from tpu_pools.planner.disruption.guard import guard
 from tpu_pools.planner.disruption.propose import propose
@@ -26,20 +26,20 @@ def plan(
     """
     if snapshot.record is None:
         return Plan(now=snapshot.now)
-    options, known = options or Options(), at_rest(last, snapshot)
+    options, at_rest = options or Options(), pools_at_rest(last, snapshot)
 
     # Each pool, joined with its lease, nodes and pods.
-    fleet = observe(snapshot, snapshot.record, words, options, known)
+    fleet = observe(snapshot, snapshot.record, words, options, at_rest)
     # Who gets which slices, which are to be bought, and which can go.
-    allocation = allocate(fleet, judges_pods=True)
+    allocation = allocate(fleet, notes_refusals=True)
     # A verdict on each pool that is wanted back. Nothing else decides a delete.
     verdicts = guard(fleet, propose(fleet, allocation), options.force)
     # The new pools that there is room for.
     growth = grow(fleet, allocation, verdicts, options)
     # Rolls come later and pass the same guard, since new pools count against `maxUnavailable`.
     for name, grown in growth.items():
-        each = fleet.declared[name]
-        turns = rolls.propose(each, allocation, verdicts, grown, options.force, fleet.now)
+        set_view = fleet.declared[name]
+        turns = rolls.propose(set_view, allocation, verdicts, grown, options.force, fleet.now)
         verdicts = verdicts | guard(fleet, turns, options.force)
     # A notice of preemption outranks any reason that would wait for the job.
     notices = reclaimed.propose(fleet, allocation.assignment, verdicts)
@@ -47,7 +47,7 @@ def plan(
     # A shared pool goes once it has no slice, and is to get none.
     verdicts = verdicts | guard(fleet, emptied.propose(fleet, growth), options.force)
     # The steps that the limits allow, and a reason for each call that they hold back.
-    sets = set_plans(fleet, allocation, verdicts, growth, known)
-    admitted = admit(fleet, sets.values(), words, options, known)
+    sets = set_plans(fleet, allocation, verdicts, growth, at_rest)
+    admitted = admit(fleet, sets.values(), words, options, at_rest)
 
-    return assemble(fleet, allocation, sets, admitted, known)
+    return assemble(fleet, allocation, sets, admitted, at_rest)

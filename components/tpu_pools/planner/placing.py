@@ -18,13 +18,18 @@ _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 
 class SlicePlacer:
     def __init__(
-        self, fleet: FleetView, each: DeclaredSet, names: Iterator[tuple[str, int]], *, adopts: bool
+        self,
+        fleet: FleetView,
+        set_view: DeclaredSet,
+        names: Iterator[tuple[str, int]],
+        *,
+        adopts: bool,
     ) -> None:
         """`names` gives new pools theirs, with their indices."""
-        self._fleet, self._most, self._names = fleet, each.spec.slices_per_pool, names
-        self._sizes = Counter(view.lease.parent for view in each.pools)
-        self._open = open_pools(fleet, each, self._sizes, adopts=adopts)
-        self._taken, self._serials = {it.name for it in each.pools}, count()
+        self._fleet, self._most, self._names = fleet, set_view.spec.slices_per_pool, names
+        self._sizes = Counter(view.lease.parent for view in set_view.pools)
+        self._open = open_pools(fleet, set_view, self._sizes, adopts=adopts)
+        self._taken, self._serials = {it.name for it in set_view.pools}, count()
         self.new_pools: list[NewPool] = []
 
     def slice_on(self, offer: Offer, supersedes: str | None) -> NewPool:
@@ -54,31 +59,31 @@ class SlicePlacer:
 
 
 def open_pools(
-    fleet: FleetView, each: DeclaredSet, sizes: Counter[str | None], *, adopts: bool
+    fleet: FleetView, set_view: DeclaredSet, sizes: Counter[str | None], *, adopts: bool
 ) -> list[PoolView]:
     """Those that take new slices, in order. The fullest go first, so that the others can empty."""
 
     def is_open(view: PoolView) -> bool:
-        lease, is_stuck = view.lease, against_update(each.backoffs, view.name)
+        lease, is_stuck = view.lease, against_update(set_view.backoffs, view.name)
         if view.adopting and (is_stuck or not (adopts or lease.phase.awaited)):
             return False
         is_closed = lease.orders.condemned or lease.orders.drained or lease.is_unreadable
         is_unfit = view.outdated or view.failure or view.deleting
-        has_room = sizes[view.name] < each.spec.slices_per_pool
+        has_room = sizes[view.name] < set_view.spec.slices_per_pool
         return has_room and not (is_closed or is_unfit) and is_as_declared(view)
 
     def is_as_declared(view: PoolView) -> bool:
         """A difference that rolls no slice still should not pass to new ones."""
         if view.pool is None or not (view.is_adopted or sizes[view.name]):
             return True
-        body, wanted = (
-            view.pool.body,
-            explicit_fields(each.spec)["config"].get("resourceLabels", {}),
-        )
-        differs = view.is_adopted and recreate_reasons(fleet.spec, each.name, of_one_node(body))
+        body = view.pool.body
+        wanted = explicit_fields(set_view.spec)["config"].get("resourceLabels", {})
+        differs = view.is_adopted and recreate_reasons(fleet.spec, set_view.name, of_one_node(body))
         return not differs and wanted.items() <= body["config"].get("resourceLabels", {}).items()
 
-    return sorted(filter(is_open, each.shared), key=lambda it: (not it.is_adopted, -sizes[it.name]))
+    return sorted(
+        filter(is_open, set_view.shared), key=lambda it: (not it.is_adopted, -sizes[it.name])
+    )
 
 
 def takes(view: PoolView, offer: Offer) -> bool:

@@ -83,10 +83,10 @@ def down_at(fleet: FleetSpec, view: PoolView) -> float | None:
     joined = sum(node.ready or node.starting for node in view.nodes) >= lease.facts.hosts
     # GKE calls a pool running once its nodes have joined, and Compute a VM as soon as it boots.
     allowed = TIME_TO_START if joined or lease.parent else _TIME_TO_JOIN
-    return lease.facts.unready_since + min(allowed, patience(fleet, view) or 0)
+    return lease.facts.unready_since + min(allowed, _replace_after(fleet, view) or 0)
 
 
-def patience(fleet: FleetSpec, view: PoolView) -> float | None:
+def _replace_after(fleet: FleetSpec, view: PoolView) -> float | None:
     spec = fleet.sets.get(view.lease.set)
     return spec.patience(view.pool.live.capacity) if spec and view.pool else None
 
@@ -97,7 +97,7 @@ def late_at(view: PoolView) -> float | None:
     return since + offer.max_wait if since and offer and view.awaits_nodes else None
 
 
-def still_wanted(fleet: FleetSpec, view: PoolView, pending: Sequence[Pod]) -> PoolView:
+def with_pod_wait(fleet: FleetSpec, view: PoolView, pending: Sequence[Pod]) -> PoolView:
     """Rounds can be days apart, so a flex-start pool has waited no longer than its pods have."""
     if not (view.offer and view.lease.facts.dormant and (since := view.lease.facts.waiting_since)):
         return view
@@ -116,14 +116,14 @@ def no_nodes(view: PoolView, now: float) -> NoNodes | None:
 def overdue_at(fleet: FleetSpec, view: PoolView, calm_since: float | None) -> float | None:
     """Time in an outage does not count, or its last pools to recover would be replaced at once."""
     since = view.lease.facts.unready_since
-    if since is None or (limit := patience(fleet, view)) is None:
+    if since is None or (limit := _replace_after(fleet, view)) is None:
         return None
     if _is_preempted(view):
         return since + limit
     return None if calm_since is None else max(since, calm_since) + limit
 
 
-def judged(
+def with_health(
     fleet: FleetSpec, view: PoolView, calm_since: float | None, now: float, words: Wording
 ) -> PoolView:
     """A pool that stays preempted, or never gets its nodes, has failed, so its set falls back.
@@ -134,7 +134,7 @@ def judged(
     if not failure and (late := no_nodes(view, now)) and len(fleet.offers(lease.set)) > 1:
         failure = Failure(Cause.STOCKOUT, words(late))
     if not failure and (due := overdue_at(fleet, view, calm_since)) is not None and now >= due:
-        short = replace(short_of_hosts(lease, view.nodes), over=patience(fleet, view))
+        short = replace(short_of_hosts(lease, view.nodes), over=_replace_after(fleet, view))
         if _is_preempted(view):
             failure = Failure(Cause.UNREADY, words(short))
         else:

@@ -20,31 +20,37 @@ _DIP = 3
 
 
 def of_declared(
-    fleet: FleetView, each: DeclaredSet, pairs: Sequence[Pair], most: int, *, may_preempt: bool
+    fleet: FleetView, set_view: DeclaredSet, pairs: Sequence[Pair], most: int, *, may_preempt: bool
 ) -> Iterator[Slice]:
     """A job-bound set owns only the indices below `most`."""
-    terms, is_frozen = each.spec.preemption, fleet.frozen(each.name, Write.DELETES)
+    terms, is_frozen = set_view.spec.preemption, fleet.frozen(set_view.name, Write.DELETES)
     may_preempt = may_preempt and not (is_frozen or fleet.in_outage)
     extras, superseded = {it.extra for it in pairs}, {it.old for it in pairs if it.new.ready}
-    places = {offer.key: place for place, offer in enumerate(each.offers)}
+    places = {offer.key: place for place, offer in enumerate(set_view.offers)}
 
     def of(view: PoolView) -> Slice | None:
-        use, is_sound, deletable = view.lease.use, fault(each, view) is None, _deletable(each, view)
+        use, is_sound, deletable = (
+            view.lease.use,
+            fault(set_view, view) is None,
+            _deletable(set_view, view),
+        )
         if not (is_sound or is_frozen or _stays(view, deletable)):
             return None
-        beyond = each.spec.job is not None and not (view.index is not None and view.index < most)
+        beyond = set_view.spec.job is not None and not (
+            view.index is not None and view.index < most
+        )
         usable = When.SOON if beyond or view in superseded or not is_sound else When.NOW
         is_extra = beyond or view in extras or view.hung
-        occupant = _tenant(fleet, each, view, may_preempt=may_preempt)
+        occupant = _occupant(fleet, set_view, view, may_preempt=may_preempt)
         last_needed = fleet.now if use.kept_for else max(use.ended, use.kept_until)
         return Slice(
             view.name,
-            _lot(view, max(usable, _usable(fleet, view)), deletable, is_extra=is_extra),
+            _bucket(view, max(usable, _usable(fleet, view)), deletable, is_extra=is_extra),
             occupant,
             ready=view.ready if occupant else view.is_on_offer,
             ready_at=view.lease.facts.ready_at,
             index=view.index,
-            worth=_worth(view, places.get(view.lease.facts.entry, len(places))),
+            worth=_keep_rank(view, places.get(view.lease.facts.entry, len(places))),
             is_sound=is_sound,
             is_cooling=use.cooling is not None,
             needed_until=0.0 if view.returning else last_needed + _DIP * fleet.spec.limits.settle,
@@ -52,22 +58,23 @@ def of_declared(
 
     # The view of a pool at rest lasts from plan to plan. So does its slice, if nothing else counts.
     is_timed = terms and (terms.min_runtime or not may_preempt)
-    is_plain = not (
-        is_timed or is_frozen or fleet.in_outage or pairs or each.backoffs or each.spec.job
-    )
-    for view in each.pools:
-        if is_plain and not view.slices:
+    is_disturbed = is_frozen or fleet.in_outage or pairs or set_view.backoffs
+    is_cached = not (is_timed or is_disturbed or set_view.spec.job)
+    for view in set_view.pools:
+        if is_cached and not view.slices:
             view.slices.extend(filter(None, [of(view)]))
-        yield from view.slices if is_plain else filter(None, [of(view)])
+        yield from view.slices if is_cached else filter(None, [of(view)])
 
 
-def of_removed(fleet: FleetView, each: RemovedSet) -> Iterator[Slice]:
+def of_removed(fleet: FleetView, set_view: RemovedSet) -> Iterator[Slice]:
     """Only those that stay for now. They serve nobody."""
-    stays = each.left_alone or each.is_abandoned or fleet.frozen(each.name, Write.DELETES)
-    for view in each.pools:
-        deletable = When.NEVER if stays else _deletable(each, view)
+    stays = (
+        set_view.left_alone or set_view.is_abandoned or fleet.frozen(set_view.name, Write.DELETES)
+    )
+    for view in set_view.pools:
+        deletable = When.NEVER if stays else _deletable(set_view, view)
         if _stays(view, deletable):
-            bucket, occupant = _lot(view, When.NEVER, deletable), _tenant(fleet, None, view)
+            bucket, occupant = _bucket(view, When.NEVER, deletable), _occupant(fleet, None, view)
             yield Slice(view.name, bucket, occupant, is_cooling=True)
 
 
@@ -76,7 +83,7 @@ def _stays(view: PoolView, deletable: When) -> bool:
     return bool(deletable) or view.in_use or view.lease.use.cooling == Cooling.RELEASED
 
 
-def _lot(view: PoolView, usable: When, deletable: When, *, is_extra: bool = False) -> Bucket:
+def _bucket(view: PoolView, usable: When, deletable: When, *, is_extra: bool = False) -> Bucket:
     lease = view.lease
     wanted_back = view.returning or lease.phase.draining is not None
     where = lease.set, lease.facts.entry, variant_of(view), lease.facts.zone, view.budget
@@ -94,33 +101,28 @@ def _usable(fleet: FleetView, view: PoolView) -> When:
     return When.SOON if is_down or drains or lease.has_unknown_holder else When.NOW
 
 
-def _deletable(each: DeclaredSet | RemovedSet, view: PoolView) -> When:
+def _deletable(set_view: DeclaredSet | RemovedSet, view: PoolView) -> When:
     lease = view.lease
-    refused = each.backoffs and each.backoffs.keys() & {
-        delete_entry(view.name),
-        taint_entry(view.name),
-    }
+    is_refused = set_view.backoffs and any(
+        entry in set_view.backoffs for entry in (delete_entry(view.name), taint_entry(view.name))
+    )
     has_pod = view.deleting and not lease.orders.forced and any(it.is_running for it in view.pods)
-    if (
-        view.hung
-        or view.adopting
-        or lease.is_unreadable
-        or ((refused or has_pod) and not view.stopping)
-    ):
+    is_stuck = (is_refused or has_pod) and not view.stopping
+    if view.hung or view.adopting or lease.is_unreadable or is_stuck:
         return When.NEVER
     in_use = lease.use.cooling == Cooling.JOB or lease.has_unknown_holder
     return When.SOON if in_use and not view.deleting else When.NOW
 
 
-def _tenant(
-    fleet: FleetView, each: DeclaredSet | None, view: PoolView, *, may_preempt: bool = False
+def _occupant(
+    fleet: FleetView, set_view: DeclaredSet | None, view: PoolView, *, may_preempt: bool = False
 ) -> Occupant | None:
     lease, now = view.lease, fleet.now
     hold, notice = lease.use.hold, lease.phase.notice
     if not (lease.holder or lease.use.pod) or view.deleting:
         return None
     team = fleet.spec.team_named(fleet.quotas.team_on(lease) or "")
-    terms = each.spec.preemption if each and may_preempt and not view.adopting else None
+    terms = set_view.spec.preemption if set_view and may_preempt and not view.adopting else None
     if hold and hold.holder:
         is_aged = _is_aged(terms, hold.since, now)
         is_aged &= not is_relayed(hold.holder)  # Kueue decides which of its jobs yield.
@@ -133,10 +135,12 @@ def _tenant(
         in_time = terms is not None and now < stuck_at(view, fleet.spec.limits)
         return Occupant(None, team, 0, since, True, in_time, True, is_leaving=True)
     # Plain pods are never victims. A job-bound set's own JobSet is the job that it is there for.
-    job = each and each.spec.job and f"{each.spec.job.namespace}/{each.spec.job.name}"
-    is_its = bool(job) and _is_aged(terms, since, now)
-    is_its = is_its and not hold and all(pod.job_set == job for pod in pods)
-    return Occupant(None, team, 0, since, True, is_its, notice is not None)
+    job = (
+        set_view and set_view.spec.job and f"{set_view.spec.job.namespace}/{set_view.spec.job.name}"
+    )
+    is_preemptible = bool(job) and _is_aged(terms, since, now)
+    is_preemptible = is_preemptible and not hold and all(pod.job_set == job for pod in pods)
+    return Occupant(None, team, 0, since, True, is_preemptible, notice is not None)
 
 
 def _is_aged(terms: Preemption | None, since: float, now: float) -> bool:
@@ -144,7 +148,7 @@ def _is_aged(terms: Preemption | None, since: float, now: float) -> bool:
     return terms is not None and (not terms.min_runtime or now >= since + terms.min_runtime)
 
 
-def _worth(view: PoolView, place_in_capacity: int) -> tuple[int, ...]:
+def _keep_rank(view: PoolView, place_in_capacity: int) -> tuple[int, ...]:
     """Compared from the top. The pool of which a line is false, or lower, is kept first."""
     lease = view.lease
     return (

@@ -19,7 +19,7 @@ from tpu_pools.model.stored.journal import CREATING, DELETING, UPDATING
 from tpu_pools.model.stored.pool_lease import Applied, Cooling, Facts, Notice, PoolLease, Use
 from tpu_pools.model.views import FleetView, PoolView
 from tpu_pools.planner.disruption import guard
-from tpu_pools.planner.taints import against_patch
+from tpu_pools.planner.taints import patch_obstacle
 from tpu_pools.planner.updates import with_declared_keys
 from tpu_pools.spec.body import as_shared, node_pool_body
 from tpu_pools.spec.drift import settings_fingerprint
@@ -39,15 +39,15 @@ class Steps:
 
     def __init__(self, fleet: FleetView, words: Wording, options: Options) -> None:
         self._fleet, self._words, self._adopts = fleet, words, options.adopt
-        in_the_air = fleet.snapshot.writer.in_the_air(fleet.now)
-        self._unanswered = {call.pool for call in in_the_air}
+        unanswered = fleet.snapshot.writer.in_the_air(fleet.now)
+        self._unanswered = {call.pool for call in unanswered}
         # An update and a delete never race: the update could abandon the pool, and land first.
-        self._updating = {call.pool for call in in_the_air if call.updates}
+        self._updating = {call.pool for call in unanswered if call.updates}
         self._updating |= {it.name for it in fleet.shared() if _is_being_updated(it)}
         self._shared = {it.name: it for it in fleet.shared()}
-        self._deleting = {call.pool for call in in_the_air if not (call.updates or call.creates)}
+        self._deleting = {call.pool for call in unanswered if not (call.updates or call.creates)}
         self._marked = [it for it in fleet.snapshot.nodes if it.taints or it.fence]
-        pending = (pod for pod in fleet.snapshot.pods if pod.node is None)
+        pending = fleet.snapshot.pending.values()
         self._aimed_at = {pool for pod in pending for pool in pod.selected(POOL_LABEL)}
 
     def is_due(self, plan: PoolPlan | NewPool) -> bool:
@@ -56,11 +56,8 @@ class Steps:
             return not plan.parent or self._group_for(plan) is not None
         view, pool = plan.view, plan.view.pool
         if pool is None:
-            return (
-                plan.disposition is Disposition.KEEP
-                and (again := _again(view)) is not None
-                and self.is_due(again)
-            )
+            again = _repeated_create(view) if plan.disposition is Disposition.KEEP else None
+            return again is not None and self.is_due(again)
         if pool.busy or self._is_untouchable(plan):
             return False
         if plan.disposition is not Disposition.DELETE:
@@ -72,30 +69,30 @@ class Steps:
         tainted = all(node.taints == _RETURNING for node in view.nodes)
         return tainted and (view.deleting or self._has_settled(view))
 
-    def tend(self, plan: PoolPlan, *, with_call: bool) -> Step:
+    def reconcile(self, plan: PoolPlan, *, with_call: bool) -> Step:
         """The writes for a pool that exists, or may."""
-        step = self._tend(plan, with_call)
+        step = self._reconcile(plan, with_call)
         if step.nodes and (nodes := self._patchable(plan.view, step)) != step.nodes:
             return replace(step, nodes=nodes, start_settling=None)
         return step
 
     def _patchable(self, view: PoolView, step: Step) -> Sequence[Node]:
-        nodes = [it for it in step.nodes if not against_patch(self._fleet, view, it, step.taints)]
+        nodes = [it for it in step.nodes if not patch_obstacle(self._fleet, view, it, step.taints)]
         # An update that is under way may be the one that abandons the pool.
         if _is_being_updated(view) or view.lease.node_pool in self._updating:
             return [node for node in nodes if step.taints < node.taints]
         return nodes
 
-    def _tend(self, plan: PoolPlan, with_call: bool) -> Step:
+    def _reconcile(self, plan: PoolPlan, with_call: bool) -> Step:
         view, pool = plan.view, plan.view.pool
-        if pool is None and with_call and (again := _again(view)):
+        if pool is None and with_call and (again := _repeated_create(view)):
             return self.create(view.lease.set, again, reasons.Repeated())
         if pool is None or self._is_untouchable(plan):
             return Step(pool=view.name, set=view.lease.set)
         if plan.disposition is not Disposition.DELETE:
             return self._keep(plan, pool, with_call)
         if view.stopping:
-            return self._warn_off(view)
+            return self._mark_deleted_by_hand(view)
         if view.deleting or plan.verdict.forced or self._has_settled(view):
             return self._delete(plan, with_call)
         return self._return(plan, pool)
@@ -131,9 +128,8 @@ class Steps:
         ).calling(CREATING, max(self._fleet.now, leftover.last_stamp if leftover else 0), why)
         call = Create({}, new.offer.key, group)
         if new.index is not None:
-            body = node_pool_body(
-                fleet, set_name, new.index, new.offer, self._fleet.snapshot.traits
-            )
+            traits = self._fleet.snapshot.traits
+            body = node_pool_body(fleet, set_name, new.index, new.offer, traits)
             call = Create(as_shared(body) if new.is_shared else body, new.offer.key)
         return Step(
             pool=new.name,
@@ -165,11 +161,8 @@ class Steps:
     def _is_untouchable(self, plan: PoolPlan) -> bool:
         view = plan.view
         unreadable = view.lease.is_unreadable and not plan.verdict.forced
-        return (
-            unreadable
-            or bool(view.pool and view.pool.unread)
-            or (view.adopting and not self._adopts)
-        )
+        is_unlisted = bool(view.pool and view.pool.unread)
+        return unreadable or is_unlisted or (view.adopting and not self._adopts)
 
     def _keep(self, plan: PoolPlan, pool: Pool, with_call: bool) -> Step:
         view, lease, ours = plan.view, plan.view.lease, plan.disposition is not Disposition.ABANDON
@@ -187,27 +180,9 @@ class Steps:
         if kept_for != lease.use.kept_for:
             until = self._fleet.now if lease.use.kept_for else lease.use.kept_until
             lease = lease.having(kept_for=kept_for, kept_until=until)
-        wanted = (
-            not lease.facts.dormant or plan.awaited or view.failure or pool.name in self._aimed_at
-        )
-        since = (
-            (lease.facts.waiting_since or self._fleet.now) if wanted and view.awaits_nodes else None
-        )
-        lease = lease.having(waiting_since=since)
-        if plan.awaited and lease.facts.dormant and lease.use.cooling in (None, Cooling.NEW):
-            # Its nodes can take hours to come. It starts to cool when the pods stop waiting.
-            lease = lease.having(cooling=Cooling.NEW, cooling_until=None)
-        if spec := self._fleet.spec.sets.get(lease.set):
-            is_timed = view.outdated and spec.drain_after
-            since = (lease.phase.outdated_since or self._fleet.now) if is_timed else None
-            lease = lease.having(outdated_since=since)
-            # An update that is still under way may yet bring a key that the spec has dropped.
-            at_rest = not pool.busy and pool.name not in self._unanswered
-            lease = with_declared_keys(
-                self._fleet.spec, lease, view.index, pool if at_rest else None
-            )
+        lease = self._with_declared(self._with_node_wait(lease, plan), view, pool)
         if pool.parent:
-            lease = self._changing_hands(lease, view, ours)
+            lease = self._with_ownership_change(lease, view, ours)
         closed = lease.orders.drained or plan.verdict.evicts
         taints = {
             FleetTaint.DRAINING: draining,
@@ -233,18 +208,38 @@ class Steps:
             return replace(step, verb=Verb.RETAIN, reason=draining)
         return step
 
-    def _changing_hands(self, lease: PoolLease, view: PoolView, is_ours: bool) -> PoolLease:
+    def _with_node_wait(self, lease: PoolLease, plan: PoolPlan) -> PoolLease:
+        """Keep the clock of `maxWait`. On flex-start it runs only while pods wait for the pool."""
+        view, is_flex_start = plan.view, lease.facts.dormant
+        is_wanted = not is_flex_start or plan.awaited or view.failure or view.name in self._aimed_at
+        since = lease.facts.waiting_since or self._fleet.now
+        lease = lease.having(waiting_since=since if is_wanted and view.awaits_nodes else None)
+        if plan.awaited and is_flex_start and lease.use.cooling in (None, Cooling.NEW):
+            # Its nodes can take hours to come. It starts to cool when the pods stop waiting.
+            return lease.having(cooling=Cooling.NEW, cooling_until=None)
+        return lease
+
+    def _with_declared(self, lease: PoolLease, view: PoolView, pool: Pool) -> PoolLease:
+        """Keep the clock of `drainAfter`, and the keys of the set's labels and taints."""
+        if (spec := self._fleet.spec.sets.get(lease.set)) is None:
+            return lease
+        since = lease.phase.outdated_since or self._fleet.now
+        lease = lease.having(outdated_since=since if view.outdated and spec.drain_after else None)
+        # An update that is still under way may yet bring a key that the spec has dropped.
+        is_quiet = not pool.busy and pool.name not in self._unanswered
+        return with_declared_keys(self._fleet.spec, lease, view.index, pool if is_quiet else None)
+
+    def _with_ownership_change(self, lease: PoolLease, view: PoolView, is_ours: bool) -> PoolLease:
         """No call names a slice that comes or goes with its pool, or that somebody has added."""
         why = None if is_ours else self._words(reasons.Abandoned())
         last = lease.phase.call
-        is_news = view.stored is None if is_ours else not last or last.reason != why
-        return lease.calling(UPDATING, self._fleet.now, why) if is_news else lease
+        is_unrecorded = view.stored is None if is_ours else not last or last.reason != why
+        return lease.calling(UPDATING, self._fleet.now, why) if is_unrecorded else lease
 
     def _with_notice(self, lease: PoolLease, verdict: Verdict) -> PoolLease:
         reason = verdict.reason
-        if not (
-            verdict.disposition is Disposition.RETAIN and isinstance(reason, reasons.Reclaimed)
-        ):
+        is_retained = verdict.disposition is Disposition.RETAIN
+        if not (is_retained and isinstance(reason, reasons.Reclaimed)):
             return lease.having(notice=None)
         served = lease.phase.notice is not None and lease.phase.notice.served and not lease.holder
         notice = Notice(claimant=reason.claimant, deadline=reason.deadline, served=served)
@@ -304,9 +299,8 @@ class Steps:
             lease = guard.start_delete(lease, verdict, self._words(reason), self._fleet.now)
         elif with_call:
             lease = lease.calling(DELETING, self._fleet.now, lease.phase.reason)
-        step = replace(
-            _step(view, lease, _RETURNING), reason=reason, cancel=self._cancellation(plan)
-        )
+        cancel = self._cancellation(plan)
+        step = replace(_step(view, lease, _RETURNING), reason=reason, cancel=cancel)
         if with_call:
             return replace(
                 step,
@@ -317,7 +311,7 @@ class Steps:
             )
         return step if view.deleting else replace(step, verb=Verb.DELETE)
 
-    def _warn_off(self, view: PoolView) -> Step:
+    def _mark_deleted_by_hand(self, view: PoolView) -> Step:
         """Warn jobs off a pool that somebody else is deleting. If that fails, it is ours again."""
         lease = view.stored if view.returning and view.stored else view.lease
         if lease.is_open:
@@ -332,19 +326,13 @@ class Steps:
         return replace(plan.waiter, cancelled=why)
 
 
-def _again(view: PoolView) -> NewPool | None:
+def _repeated_create(view: PoolView) -> NewPool | None:
     """The name is the only idempotency key, so an unanswered create is repeated as it was."""
     lease = view.lease
     if view.offer is None or (view.index is None and not lease.parent):
         return None
-    return NewPool(
-        view.name,
-        view.index,
-        view.offer,
-        lease.applied.supersedes,
-        lease.parent,
-        view.is_shared,
-    )
+    supersedes = lease.applied.supersedes
+    return NewPool(view.name, view.index, view.offer, supersedes, lease.parent, view.is_shared)
 
 
 def _is_being_updated(view: PoolView) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from tpu_pools.model.asks import Share
 from tpu_pools.model.plan import Target
 from tpu_pools.model.reasons import PolicyMissing, PolicyRaised, Reason, Scaled
 from tpu_pools.model.stored.pins import Pin
@@ -41,15 +42,15 @@ class SetSizer:
         follows = self.spec.scaling.follows_demand and not (self.spec.job or self.failure)
         return self.ceiling if follows and keeps_up else pools
 
-    def target(self, pools: int, load: Load, loose_chips: int) -> Target:
-        policy, pin = self.spec.scaling, self.pin
+    def target(self, share: Share, ungrouped_hosts: int) -> Target:
+        policy, pin, pools = self.spec.scaling, self.pin, share.target
         low, high = policy.bounds
         basis = Scaled(
             policy=policy.policy,
             min=low,
             max=high,
-            load=replace(load, time=0.0) if policy.follows_demand else None,
-            loose_chips=loose_chips,
+            load=replace(share.load, time=0.0) if policy.follows_demand else None,
+            loose_chips=ungrouped_hosts * self.spec.shape.chips_per_host,
             slice_chips=self.spec.shape.chips,
             floor=None if pin.floor is None else min(max(pin.floor, low), high),
             ceiling=None if pin.ceiling is None else self.ceiling,

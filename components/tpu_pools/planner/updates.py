@@ -14,7 +14,7 @@ from tpu_pools.model.stored.backoff import against_update
 from tpu_pools.model.stored.freeze import Write
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.views import FleetView, PoolView
-from tpu_pools.planner.taints import against_untainting
+from tpu_pools.planner.taints import untaint_obstacle
 from tpu_pools.spec.autoscaling import as_label, autoscaling_of, from_label
 from tpu_pools.spec.body import node_pool_body, pool_labels, pool_taints, upgrade_exclusion
 from tpu_pools.spec.fleet import FleetSpec
@@ -31,7 +31,7 @@ from tpu_pools.spec.names import (
 
 _Json = Mapping[str, Any]
 _NOTHING = InPlace()
-_OF_A_TAKE_OVER = SHARED_LABEL, AUTOSCALING_LABEL
+_ADOPTION_LABELS = SHARED_LABEL, AUTOSCALING_LABEL
 
 
 def in_place(
@@ -43,10 +43,10 @@ def in_place(
         return _NOTHING
     if disposition is Disposition.ABANDON:
         # Nobody would lift the taints afterwards.
-        obstacles = (against_untainting(fleet, view), *map(_against_abandoning, slices))
+        obstacles = (untaint_obstacle(fleet, view), *map(_abandon_obstacle, slices))
         if obstacle := next(filter(None, obstacles), None):
             return InPlace(obstacle=obstacle)
-        if pool.parent or not all(map(_is_let_go, slices)):
+        if pool.parent or not all(map(_is_ready_to_abandon, slices)):
             return _NOTHING
         changes = _abandoning_changes(pool)
     elif view.lease.set in fleet.declared and (pool.running or view.adopting) and not pool.parent:
@@ -80,30 +80,25 @@ def with_declared_keys(
     return lease.having(labels=tuple(sorted(labels)), taints=tuple(sorted(taints)))
 
 
-def _against_abandoning(plan: PoolPlan) -> Reason | None:
+def _abandon_obstacle(plan: PoolPlan) -> Reason | None:
     is_kept = plan.disposition is Disposition.RETAIN
     return plan.obstacle or plan.verdict.waits or (plan.view.lease.user if is_kept else None)
 
 
-def _is_let_go(plan: PoolPlan) -> bool:
+def _is_ready_to_abandon(plan: PoolPlan) -> bool:
     """Whether nothing is left to do for a slice. One that is being created may yet fail."""
     pool, is_tainted = plan.view.pool, any(node.taints for node in plan.view.nodes)
-    return (
-        plan.disposition is Disposition.ABANDON
-        and pool is not None
-        and not (pool.busy or is_tainted)
-    )
+    is_quiet = pool is not None and not (pool.busy or is_tainted)
+    return plan.disposition is Disposition.ABANDON and is_quiet
 
 
 def _needed_changes(fleet: FleetSpec, view: PoolView, pool: Pool) -> dict[str, Any]:
     """Each kind of setting that is out of date, with its whole new value."""
     lease, changes = view.lease, dict[str, Any]()
-    labels = {
-        key: value for key, value in pool.live.labels.items() if key not in lease.applied.labels
-    }
-    labels |= pool_labels(fleet, lease.set, view.index)
+    own = {key: it for key, it in pool.live.labels.items() if key not in lease.applied.labels}
+    labels = own | pool_labels(fleet, lease.set, view.index)
     if view.adopting:
-        labels = {key: value for key, value in labels.items() if key not in _OF_A_TAKE_OVER}
+        labels = {key: value for key, value in labels.items() if key not in _ADOPTION_LABELS}
         labels |= {SHARED_LABEL: ADOPTED} if pool.is_shared else {}
         if autoscaling := autoscaling_of(pool.body):
             labels[AUTOSCALING_LABEL] = as_label(autoscaling)
@@ -113,9 +108,7 @@ def _needed_changes(fleet: FleetSpec, view: PoolView, pool: Pool) -> dict[str, A
     if labels != pool.live.labels:
         changes["labels"] = labels
 
-    taints = {
-        _id(taint): taint for taint in _taints(pool) if _id(taint) not in lease.applied.taints
-    }
+    taints = {_id(it): it for it in _taints(pool) if _id(it) not in lease.applied.taints}
     taints |= {_id(taint): taint for taint in map(gke_taint, pool_taints(fleet, lease.set))}
     if _comparable(taints.values()) != _comparable(_taints(pool)):
         changes["taints"] = list(taints.values())
@@ -153,7 +146,7 @@ def _would_evict(pool: Pool, changes: _Json) -> bool:
 def _abandoning_changes(pool: Pool) -> dict[str, Any]:
     """The labels go last: they are what makes the pool ours."""
     taints = [taint for taint in _taints(pool) if taint["key"] != LEASE_ONLY_TAINT]
-    ours = FLEET_LABEL, SET_LABEL, *_OF_A_TAKE_OVER
+    ours = FLEET_LABEL, SET_LABEL, *_ADOPTION_LABELS
     before = from_label(pool.live.labels.get(AUTOSCALING_LABEL, ""))
     return {
         **({"autoscaling": before} if before and not autoscaling_of(pool.body) else {}),

@@ -70,12 +70,10 @@ class Answer:
     @property
     def swapped(self) -> dict[str, str]:
         """With the reasons. Each stays held until the holder has heard, and asks anew."""
-        return {
-            pool: loss.why for pool, loss in self.losses.items() if loss.way == LossKind.SWAPPED
-        }
+        return {pool: it.why for pool, it in self.losses.items() if it.way == LossKind.SWAPPED}
 
     def is_like(self, other: "Answer") -> bool:
         """Whether they differ only in their reasons' numbers, which are not worth a write."""
-        kinds = ([told.kind for told in it.waiting] for it in (self, other))
+        same_kinds = [it.kind for it in self.waiting] == [it.kind for it in other.waiting]
         same = replace(other, at=self.at, attended=self.attended, waiting=self.waiting)
-        return next(kinds) == next(kinds) and self == same
+        return same_kinds and self == same

@@ -179,13 +179,8 @@ class Notes(Stored):
         return {
             backoff.entry: backoff
             for backoff in self.failures
-            if backoff.set == set_name
-            and backoff.counted > 0
-            and (
-                backoff.cause == Cause.INVALID
-                or backoff.retry_at > now
-                or backoff.entry in extended
-            )
+            if backoff.set == set_name and backoff.counted > 0
+            if backoff.cause == Cause.INVALID or backoff.retry_at > now or backoff.entry in extended
         }
 
     def only(self, set_names: Iterable[str]) -> "Notes":

@@ -179,7 +179,7 @@ class PoolLease(Stored):
         starts = (
             JournalEntry(h.granted, h.granted, LEASED, h.actor, h.holder, h.team) for h in holds
         )
-        others = filter(None, (*(hold.end for hold in (self.use.former,) if hold), self.phase.call))
+        others = filter(None, (self.use.former.end if self.use.former else None, self.phase.call))
         return sorted([*self.journal, *starts, *others], key=lambda entry: entry.stamp)
 
     @property

@@ -31,9 +31,8 @@ class Record(Stored):
 
     def live_set(self, name: str) -> PoolSet:
         if self.closing or name in self.removed:
-            what = (
-                f"fleet {self.spec.fleet} is being destroyed" if self.closing else "it was removed"
-            )
+            destroyed = f"fleet {self.spec.fleet} is being destroyed"
+            what = destroyed if self.closing else "it was removed"
             raise SpecError.at("set", f"{name!r} takes no new work: {what}")
         if name not in self.spec.sets:
             if self.damage:

@@ -20,9 +20,8 @@ class Refusal:
     count: int = 1
 
     def ends(self, retry_after: float) -> float:
-        return self.at + retry_after * min(
-            _FIRST_BACKOFF << min(self.count - 1, 5), _LONGEST_BACKOFF
-        )
+        factor = min(_FIRST_BACKOFF << min(self.count - 1, 5), _LONGEST_BACKOFF)
+        return self.at + retry_after * factor
 
     def is_forgotten(self, now: float, retry_after: float) -> bool:
         return now >= self.ends(retry_after) + retry_after * _LONGEST_BACKOFF

@@ -12,23 +12,29 @@ from tpu_pools.planner.grow import Growth
 
 def propose(fleet: FleetView, growth: Mapping[str, Growth]) -> Iterator[Proposal]:
     for name, grown in growth.items():
-        each, wanted = fleet.declared[name], {new.parent for new in grown.creates}
-        for view in _empty(fleet, each):
+        set_view, wanted = fleet.declared[name], {new.parent for new in grown.creates}
+        for view in _empty(fleet, set_view):
             stays = view.is_adopted and not (view.deleting or view.lease.orders.condemned)
             if not (stays or view.name in wanted):
-                yield Proposal(view, fault(each, view) or Emptied())
+                yield Proposal(view, fault(set_view, view) or Emptied())
     for gone in (it for it in fleet.removed.values() if not it.left_alone):
         empty = _empty(fleet, gone)
         for view in gone.shared:
             is_kept = not view.deleting and (view.is_adopted or view not in empty)
             if gone.is_abandoned and is_kept:
-                yield Proposal(view, Abandoned(), asks=Disposition.ABANDON)
+                yield Proposal(view, Abandoned(), disposition=Disposition.ABANDON)
             elif view in empty:
                 yield Proposal(view, Removed(fleet.record.closing, owed=False))
 
 
-def _empty(fleet: FleetView, each: SetView) -> list[PoolView]:
+def _empty(fleet: FleetView, set_view: SetView) -> list[PoolView]:
     """A create that may still land counts as a slice, and so does a node in use that has no VM."""
-    leases = (*(view.lease for view in each.pools), *fleet.missing.values()) if each.shared else ()
+    leases = (
+        (*(view.lease for view in set_view.pools), *fleet.missing.values())
+        if set_view.shared
+        else ()
+    )
     taken = {lease.parent for lease in leases}
-    return [it for it in each.shared if it.name not in taken and not (it.pool and it.pool.unread)]
+    return [
+        it for it in set_view.shared if it.name not in taken and not (it.pool and it.pool.unread)
+    ]

@@ -7,13 +7,13 @@ from tpu_pools.model.views import DeclaredSet, PoolView
 from tpu_pools.planner.disruption.proposal import Proposal
 
 
-def propose(each: DeclaredSet) -> Iterator[Proposal]:
-    for view in each.changed:
-        if reason := fault(each, view):
+def propose(set_view: DeclaredSet) -> Iterator[Proposal]:
+    for view in set_view.changed:
+        if reason := fault(set_view, view):
             yield Proposal(view, reason)
 
 
-def fault(each: DeclaredSet, view: PoolView) -> Unusable | None:
+def fault(set_view: DeclaredSet, view: PoolView) -> Unusable | None:
     if view.adopting:
         return None
     if view.failure:
@@ -22,6 +22,6 @@ def fault(each: DeclaredSet, view: PoolView) -> Unusable | None:
         return Deleting(None)
     if view.lease.orders.condemned:
         return ReplaceOrdered()
-    if not view.status and (view.outdated or view.lease.facts.entry in each.blocked):
+    if not view.status and (view.outdated or view.lease.facts.entry in set_view.blocked):
         return CreateUnanswered()
     return None

@@ -66,29 +66,28 @@ def force_replacement(
     """An operator's `replace --force`. It is stored at once, so that any round can finish it."""
     reason = reasons.ReplaceOrdered(forced=True)
     lease = lease.having(incarnation=incarnation or None)
-    return start_delete(
-        lease, Verdict(Disposition.DELETE, reason, forced=True), words(reason), now, note
-    )
+    verdict = Verdict(Disposition.DELETE, reason, forced=True)
+    return start_delete(lease, verdict, words(reason), now, note)
 
 
 def _verdict(fleet: FleetView, proposal: Proposal, force: Collection[str]) -> Verdict:
     view, reason = proposal.view, proposal.reason
     if view.adopting or proposal.waits:
         return Verdict(Disposition.KEEP, reason, waits=proposal.waits)
-    if proposal.asks is not Disposition.ABANDON and (hold := _hold(fleet, view, reason)):
-        return Verdict(Disposition.KEEP, reason, waits=hold)
-    is_optional = proposal.asks is not Disposition.ABANDON and not _is_forced(view, force)
+    if proposal.disposition is not Disposition.ABANDON and (pause := _pause(fleet, view, reason)):
+        return Verdict(Disposition.KEEP, reason, waits=pause)
+    is_optional = proposal.disposition is not Disposition.ABANDON and not _is_forced(view, force)
     if fleet.recovering and is_optional and view.pool and not view.deleting:
         return Verdict(Disposition.KEEP, reason, waits=fleet.recovering)
-    each, pod = fleet.declared.get(view.lease.set), view.lease.use.pod
-    is_overdue = each is not None and fleet.now >= each.drain_at(view)
+    set_view, pod = fleet.declared.get(view.lease.set), view.lease.use.pod
+    is_overdue = set_view is not None and fleet.now >= set_view.drain_at(view)
     is_reclaimed = isinstance(reason, reasons.Reclaimed) and _has_had_notice(fleet, view)
     if is_reclaimed or (is_overdue and proposal.evicts and pod and not _is_forced(view, force)):
         backoff = fleet.backoffs(view.lease.set).get(evict_entry(view.name))
         refused = reasons.EvictionRefused(view.name, backoff) if backoff else None
         return Verdict(Disposition.RETAIN, reason, evicts=True, obstacle=refused)
-    if proposal.asks is not Disposition.DELETE:
-        return Verdict(proposal.asks, reason)
+    if proposal.disposition is not Disposition.DELETE:
+        return Verdict(proposal.disposition, reason)
     if is_protected(view, reason, force) and not (is_overdue and pod is None):
         return Verdict(Disposition.RETAIN, reason)
     if view.deleting and view.lease.phase.reason:
@@ -103,7 +102,7 @@ def _has_had_notice(fleet: FleetView, view: PoolView) -> bool:
     return bool(allowed and notice and fleet.now >= notice.deadline)
 
 
-def _hold(fleet: FleetView, view: PoolView, reason: Reason) -> Reason | None:
+def _pause(fleet: FleetView, view: PoolView, reason: Reason) -> Reason | None:
     """What keeps a pool in service, even against force. It is too late for a delete under way."""
     if view.pool is None or view.deleting:
         return None

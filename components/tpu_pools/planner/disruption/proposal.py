@@ -11,7 +11,7 @@ from tpu_pools.model.views import PoolView
 class Proposal:
     view: PoolView
     reason: Reason
-    asks: Disposition = Disposition.DELETE
+    disposition: Disposition = Disposition.DELETE
     """The guard may grant less, and never more."""
     waits: Reason | None = None
     """Why it asks for nothing yet, so that the pool stays in service."""

@@ -17,7 +17,7 @@ def propose(fleet: FleetView, allocation: Allocation) -> list[Proposal]:
 
 def _every_reason(fleet: FleetView, allocation: Allocation) -> Iterator[Proposal]:
     yield from removed.propose(fleet, allocation.assignment.given_up)
-    for each in map(fleet.declared.__getitem__, allocation.targets):
-        yield from failed.propose(each)
-        yield from surplus.propose(fleet, each, allocation)
-        yield from lapsed.propose(fleet, each)
+    for set_view in map(fleet.declared.__getitem__, allocation.targets):
+        yield from failed.propose(set_view)
+        yield from surplus.propose(fleet, set_view, allocation)
+        yield from lapsed.propose(fleet, set_view)

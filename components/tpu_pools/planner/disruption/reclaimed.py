@@ -10,7 +10,6 @@ from tpu_pools.leasing.transitions import CLOCK_ERROR, holders_pods
 from tpu_pools.model.asks import Assignment, Outcome, Status
 from tpu_pools.model.plan import Disposition, Verdict
 from tpu_pools.model.reasons import Reclaimed, VictimStuck
-from tpu_pools.model.stored.pool_lease import Notice
 from tpu_pools.model.views import DeclaredSet, FleetView, PoolView
 from tpu_pools.planner.disruption.proposal import Proposal
 from tpu_pools.spec.fleet import Limits
@@ -22,40 +21,44 @@ def propose(
     sets = [it for it in fleet.declared.values() if it.spec.preemption and not fleet.outage]
     outcomes = assignment.outcomes.values() if sets else ()
     waiting = {it.ask.owner: it for it in outcomes if it.status < Status.OUT and not it.is_ready}
-    for each in sets:
-        assert each.spec.preemption
-        deadline = math.ceil(fleet.now + each.spec.preemption.grace + CLOCK_ERROR)
-        for view in each.pools:
+    for set_view in sets:
+        assert set_view.spec.preemption
+        deadline = math.ceil(fleet.now + set_view.spec.preemption.grace + CLOCK_ERROR)
+        for view in set_view.pools:
             notice, winner = view.lease.phase.notice, assignment.victims.get(view.name)
             claimant = winner.owner if winner else None
-            if notice and not winner and _stands(fleet, each, view, waiting.get(notice.claimant)):
+            if (
+                notice
+                and not winner
+                and _notice_stands(fleet, set_view, view, waiting.get(notice.claimant))
+            ):
                 claimant = notice.claimant
             # One that is being forced out needs no notice.
-            if (
-                claimant
-                and verdicts.get(view.name, Verdict()).disposition is not Disposition.DELETE
-            ):
+            disposition = verdicts.get(view.name, Verdict()).disposition
+            if claimant and disposition is not Disposition.DELETE:
                 reason = Reclaimed(claimant, notice.deadline if notice else deadline)
-                yield Proposal(view, reason, asks=Disposition.RETAIN)
+                yield Proposal(view, reason, disposition=Disposition.RETAIN)
 
 
-def _stands(fleet: FleetView, each: DeclaredSet, view: PoolView, claimant: Outcome | None) -> bool:
+def _notice_stands(
+    fleet: FleetView, set_view: DeclaredSet, view: PoolView, claimant: Outcome | None
+) -> bool:
     """A notice outlasts pods that are slow to go, and another try at an entry that has failed."""
-    notice, terms = view.lease.phase.notice, each.spec.preemption
+    notice, terms = view.lease.phase.notice, set_view.spec.preemption
     if not (claimant and notice and terms):
         return False
     if not view.lease.holder and notice.served:
         return bool(holders_pods(view.lease, view.pods))
     failures = (it for it in fleet.notes.failures if it.retry_at > notice.deadline - terms.grace)
-    doubted = {(it.set, it.entry) for it in failures}
+    failing = {(it.set, it.entry) for it in failures}
     coming = (it for it in claimant.slices if it.ready_at is None and not it.occupant)
-    is_doubtful = any((it.bucket.set, it.bucket.entry) in doubted for it in coming)
-    return view.lease.is_held and claimant.status is Status.WHOLE and is_doubtful
+    may_fail_again = any((it.bucket.set, it.bucket.entry) in failing for it in coming)
+    return view.lease.is_held and claimant.status is Status.WHOLE and may_fail_again
 
 
 def stuck_at(view: PoolView, limits: Limits) -> float:
     """When a victim's pods should have gone, so that another victim is chosen."""
-    notice: Notice | None = view.lease.phase.notice
+    notice = view.lease.phase.notice
     ends = (pod.ends or 0.0 for pod in view.pods if pod.is_running)
     return max(notice.deadline if notice else 0.0, view.lease.use.ended, *ends) + limits.retry_after
 

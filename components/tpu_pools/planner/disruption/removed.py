@@ -10,11 +10,11 @@ from tpu_pools.planner.disruption.proposal import Proposal
 
 def propose(fleet: FleetView, owed: Container[str]) -> Iterator[Proposal]:
     """Other sets wait for the chips of the pools in `owed`."""
-    for each in fleet.removed.values():
-        for view in () if each.left_alone else each.pools:
+    for set_view in fleet.removed.values():
+        for view in () if set_view.left_alone else set_view.pools:
             # An idle failed pool is of no use to anyone, and could get its nodes later and bill.
             worthless = view.deleting or (view.failure and not view.in_use)
-            if each.is_abandoned and not worthless:
-                yield Proposal(view, Abandoned(), asks=Disposition.ABANDON)
+            if set_view.is_abandoned and not worthless:
+                yield Proposal(view, Abandoned(), disposition=Disposition.ABANDON)
             else:
                 yield Proposal(view, Removed(fleet.record.closing, owed=view.name in owed))

@@ -19,7 +19,7 @@ from tpu_pools.planner.grow import Growth
 
 
 def propose(
-    each: DeclaredSet,
+    set_view: DeclaredSet,
     allocation: Allocation,
     verdicts: Mapping[str, Verdict],
     growth: Growth,
@@ -29,49 +29,54 @@ def propose(
     """Among the pools that have no verdict yet."""
     due: dict[PoolView, Reason] = {
         view: view.overdue or Outdated(view.outdated)
-        for view in each.pools
+        for view in set_view.pools
         if (view.overdue or view.outdated) and view.pool
         if not (view.adopting or view.name in verdicts)
     }
-    for old, new in allocation.pairs[each.name]:
+    for old, new in allocation.pairs[set_view.name]:
         if new.ready and old.name not in verdicts:
             due.pop(old, None)
-            yield Proposal(old, Superseded(new.name), evicts=now >= each.drain_at(old))
+            yield Proposal(old, Superseded(new.name), evicts=now >= set_view.drain_at(old))
     # A pool in use takes no turn until `drainAfter`. It takes no new work meanwhile.
     busy = {view for view, reason in due.items() if is_protected(view, reason, force)}
-    ready = [view for view in due if view not in busy or now >= each.drain_at(view)]
-    waits = dict(_waiting(each, ready, allocation, verdicts, growth)) if ready else {}
+    ready = [view for view in due if view not in busy or now >= set_view.drain_at(view)]
+    waits = dict(_waiting(set_view, ready, allocation, verdicts, growth)) if ready else {}
     evicted = busy.intersection(ready) - waits.keys()
     waits = {view: why for view, why in waits.items() if view not in busy}
-    if not (each.spec.max_unavailable or each.spec.max_surge):
+    if not (set_view.spec.max_unavailable or set_view.spec.max_surge):
         waits |= {view: reasons.RollingOff() for view in due if not view.overdue}
     for view, reason in due.items():
         yield Proposal(view, reason, waits=waits.get(view), evicts=view in evicted)
 
 
 def _waiting(
-    each: DeclaredSet,
+    set_view: DeclaredSet,
     idle: Sequence[PoolView],
     allocation: Allocation,
     verdicts: Mapping[str, Verdict],
     growth: Growth,
 ) -> Iterator[tuple[PoolView, Reason]]:
     """Those that may not go in this round."""
-    most, target = each.spec.max_unavailable, allocation.targets[each.name].pools
-    pairs, blocked = allocation.pairs[each.name], each.blocked
+    most, target = set_view.spec.max_unavailable, allocation.targets[set_view.name].pools
+    pairs, blocked = allocation.pairs[set_view.name], set_view.blocked
     surging = {pair.old.name for pair in pairs} | {new.supersedes for new in growth.creates}
-    pools = set(each.pools) - {pair.extra for pair in pairs}
-    fates = {view: verdicts.get(view.name, Verdict()).disposition for view in pools}
-    size, creates = min(each.rolling_from, target), sum(not it.supersedes for it in growth.creates)
+    pools = set(set_view.pools) - {pair.extra for pair in pairs}
+    dispositions = {view: verdicts.get(view.name, Verdict()).disposition for view in pools}
+    size, creates = (
+        min(set_view.rolling_from, target),
+        sum(not it.supersedes for it in growth.creates),
+    )
 
     # Pools that earlier turns took, and that are not back. Somebody else may have their room.
     missing = max(0, size - sum(map(is_in_place, pools)))
     lost = max(0, size - len(pools) - creates)
     outdated = {view for view in idle if not view.overdue}
-    down = sum(_is_down(view, fates[view]) for view in pools - outdated) + creates + lost
+    down = sum(_is_down(view, dispositions[view]) for view in pools - outdated) + creates + lost
     # A blocked entry means that a replacement has failed, or would.
-    is_short = sum(disposition is not Disposition.DELETE for disposition in fates.values()) < target
-    is_halted = len(blocked) == len(each.offers) or (blocked and is_short)
+    is_short = (
+        sum(disposition is not Disposition.DELETE for disposition in dispositions.values()) < target
+    )
+    is_halted = len(blocked) == len(set_view.offers) or (blocked and is_short)
 
     def turn(view: PoolView) -> Reason | None:
         if view.overdue:
@@ -83,7 +88,7 @@ def _waiting(
             return reasons.MaxUnavailable(most)
         if is_halted or (lost and down >= most):
             return reasons.NoReplacement()
-        room = allocation.assignment.outcomes.get((Kind.SUCCESSOR, each.name, view.name))
+        room = allocation.assignment.outcomes.get((Kind.SUCCESSOR, set_view.name, view.name))
         needs_room = view.offer is None or (room and not most)
         if needs_room and not (room and room.slices):
             return reasons.NoRoomForSuccessor()
@@ -118,10 +123,10 @@ def is_in_place(view: PoolView) -> bool:
     return (view.ready or view.overdue is not None) and not view.deleting
 
 
-def rolling_from(each: DeclaredSet, target: int, pools: Sequence[PoolPlan]) -> int:
+def rolling_from(set_view: DeclaredSet, target: int, pools: Sequence[PoolPlan]) -> int:
     """The size to remember for a set, from its first replaced pool until it is whole again."""
-    if each.rolling_from:
-        size = min(each.rolling_from, target)
+    if set_view.rolling_from:
+        size = min(set_view.rolling_from, target)
         done = len(pools) >= size and not any(p.view.outdated or p.view.overdue for p in pools)
         return 0 if done else size
     going = {type(pool.reason) for pool in pools if pool.verdict.disposition is Disposition.DELETE}

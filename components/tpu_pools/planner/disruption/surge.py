@@ -23,13 +23,13 @@ class Pair(NamedTuple):
         return self.old if self.new.ready and not self.old.in_use else self.new
 
 
-def pairs(each: DeclaredSet) -> list[Pair]:
-    if not each.spec.surge:
+def pairs(set_view: DeclaredSet) -> list[Pair]:
+    if not set_view.spec.surge:
         return []
-    sound, found = {view.name: view for view in each.pools if fault(each, view) is None}, {}
+    sound, found = {view.name: view for view in set_view.pools if fault(set_view, view) is None}, {}
     for new in sound.values():
         old = sound.get(new.lease.applied.supersedes or "")
-        is_better = old and (old.outdated or new.lease.facts.entry in _better(each, old))
+        is_better = old and (old.outdated or new.lease.facts.entry in _better(set_view, old))
         if old and is_better and not (new.down or new.cordoned or new.outdated):
             found[old] = Pair(old, new)
     # A long job does not keep the surge from outdated pools that have come free.
@@ -37,34 +37,36 @@ def pairs(each: DeclaredSet) -> list[Pair]:
     return [it._replace(old=next(idle, it.old)) if it.old.in_use else it for it in found.values()]
 
 
-def asks(each: DeclaredSet, under_way: Sequence[Pair]) -> Iterator[Ask]:
+def asks(set_view: DeclaredSet, under_way: Sequence[Pair]) -> Iterator[Ask]:
     """Room for the next few successors, idle pools' and the worst placed first.
 
     A pool on an entry that the set no longer has frees no room on the others. So it needs room for
     a successor even if it is to be deleted first.
     """
-    spec, paired = each.spec, {view for pair in under_way for view in pair}
+    spec, paired = set_view.spec, {view for pair in under_way for view in pair}
     asked = Counter[tuple[str, bool]]()
-    old = (it for it in each.pools if it.outdated or spec.return_to_preferred)
-    old = (it for it in old if not (it in paired or it.adopting or it.overdue or fault(each, it)))
-    for place, view in enumerate(sorted(old, key=lambda it: _turn(each, it))):
-        entries, slots = _better(each, view), spec.surge - len(under_way)
-        is_homeless = view.offer is None and not view.in_use
+    old = (it for it in set_view.pools if it.outdated or spec.return_to_preferred)
+    old = (
+        it for it in old if not (it in paired or it.adopting or it.overdue or fault(set_view, it))
+    )
+    for place, view in enumerate(sorted(old, key=lambda it: _turn(set_view, it))):
+        entries, slots = _better(set_view, view), spec.surge - len(under_way)
+        has_no_entry = view.offer is None and not view.in_use
         if view.outdated:
             entries += [view.offer.key] if view.offer else []
-            slots = max(0, spec.max_surge - len(under_way)) + is_homeless * spec.max_unavailable
+            slots = max(0, spec.max_surge - len(under_way)) + has_no_entry * spec.max_unavailable
         if entries and asked[kind := (view.lease.facts.entry, bool(view.outdated))] < slots:
             asked[kind] += 1
-            fit = Fit(each.name, frozenset(entries), only_new=True)
-            least = int(is_homeless and spec.scaling.bounds[0] > 0)
+            fit = Fit(set_view.name, frozenset(entries), only_new=True)
+            least = int(has_no_entry and spec.scaling.bounds[0] > 0)
             yield Ask(Kind.SUCCESSOR, view.name, (fit,), least, since=place)
 
 
-def _turn(each: DeclaredSet, view: PoolView) -> tuple[object, ...]:
-    return view.in_use, not view.returning, -len(_better(each, view)), by_number(view.name)
+def _turn(set_view: DeclaredSet, view: PoolView) -> tuple[object, ...]:
+    return view.in_use, not view.returning, -len(_better(set_view, view)), by_number(view.name)
 
 
-def _better(each: DeclaredSet, view: PoolView) -> list[str]:
+def _better(set_view: DeclaredSet, view: PoolView) -> list[str]:
     """The entries that the set prefers to the pool's."""
-    last = each.offers.index(view.offer) if view.offer else len(each.offers)
-    return [offer.key for offer in each.offers[:last]]
+    last = set_view.offers.index(view.offer) if view.offer else len(set_view.offers)
+    return [offer.key for offer in set_view.offers[:last]]

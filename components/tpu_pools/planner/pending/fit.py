@@ -4,14 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from tpu_pools.model import reasons
 from tpu_pools.model.pods import STARTUP_TAINTS, TPU_TAINT, Pod, Requirement
-from tpu_pools.model.reasons import (
-    NotForRequests,
-    OtherChips,
-    Reason,
-    TaintNotTolerated,
-    Unselected,
-)
+from tpu_pools.model.reasons import Reason
 from tpu_pools.model.views import FleetView, PoolView
 from tpu_pools.planner.placing import open_pools, takes
 from tpu_pools.spec.body import node_labels, node_selector, pool_taints
@@ -43,14 +38,14 @@ class Host:
     def misfit(self, pod: Pod) -> Reason | None:
         """A pod has to ask for all of a host's chips, or for none."""
         if pod.chips not in (0, self.chips):
-            return OtherChips(pod.chips, self.chips)
+            return reasons.OtherChips(pod.chips, self.chips)
         if self.replicas_needed(pod) is None:
             unmet = (it for term in pod.terms for it in term if not it.holds(self.labels))
             first = next(unmet, Requirement("metadata.name", "In"))
             wanted = first.values if first.operator == "In" else ()
-            return Unselected(first.key, self.labels.get(first.key), wanted[:5])
+            return reasons.Unselected(first.key, self.labels.get(first.key), wanted[:5])
         taint = next((taint for taint in self.taints if not pod.tolerates(*taint)), None)
-        return TaintNotTolerated(taint[0]) if taint else None
+        return reasons.TaintNotTolerated(taint[0]) if taint else None
 
     def replicas_needed(self, pod: Pod) -> int | None:
         """One more than the index of the pool that it selects; 0 for any; None if none will do."""
@@ -81,13 +76,9 @@ def _hosts(fleet: FleetSpec, set_name: str) -> dict[str, Host]:
     taints = [taint for taint in (TPU_TAINT, *lasting) if taint[2] != "PreferNoSchedule"]
     job = spec.job
     replicas = {job_key(job, i): i for i in range(spec.scaling.largest[1])} if job else {}
+    chips = spec.shape.chips_per_host
     return {
-        offer.key: Host(
-            spec.shape.chips_per_host,
-            node_labels(fleet, set_name, offer) | _UNNAMED,
-            taints,
-            replicas,
-        )
+        offer.key: Host(chips, node_labels(fleet, set_name, offer) | _UNNAMED, taints, replicas)
         for offer in fleet.offers(set_name)
     }
 
@@ -112,15 +103,15 @@ def host_of(fleet: FleetSpec, view: PoolView) -> Host:
 
 def variants(fleet: FleetView, set_name: str) -> dict[str, Host]:
     """Those of the set's next pools, and of its pools that are unlike them."""
-    spec, each = fleet.spec, fleet.declared[set_name]
+    spec, set_view = fleet.spec, fleet.declared[set_name]
     found = dict(hosts(spec, set_name))
     # Pods that were written for an adopted pool may name it, and new nodes go there first.
-    sizes = Counter(view.lease.parent for view in each.pools if each.shared)
-    adopted = [it for it in open_pools(fleet, each, sizes, adopts=True) if it.is_adopted]
-    for offer in each.offers if each.spec.slices_per_pool > 1 else ():
+    sizes = Counter(view.lease.parent for view in set_view.pools if set_view.shared)
+    adopted = [it for it in open_pools(fleet, set_view, sizes, adopts=True) if it.is_adopted]
+    for offer in set_view.offers if set_view.spec.slices_per_pool > 1 else ():
         if first := next((it for it in adopted if takes(it, offer)), None):
             found[offer.key] = _in_pool(found[offer.key], first.name)
-    others = (it for it in each.pools if it.outdated or not it.offer or it.lease.parent)
+    others = (it for it in set_view.pools if it.outdated or not it.offer or it.lease.parent)
     for variant, view in {variant_of(it): it for it in others}.items():
         found[variant] = _in_pool(host_of(spec, view), view.lease.parent)
     return found
@@ -133,7 +124,7 @@ def _in_pool(host: Host, pool: str | None) -> Host:
 def unfit_for_requests(spec: PoolSet, offer: Offer) -> Reason | None:
     """GKE makes no flex-start nodes for pods that name a ProvisioningRequest."""
     if spec.job or offer.type == "flex-start":
-        return NotForRequests("bound to a job" if spec.job else offer.type)
+        return reasons.NotForRequests("bound to a job" if spec.job else offer.type)
     return None
 
 

@@ -1,10 +1,10 @@
 """Sorting pending pods into the needs that they have together."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from tpu_pools.model.grouping import group_by
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.snapshot import Snapshot
 
@@ -41,18 +41,16 @@ class PodGroup:
         return max(0, in_all - len(self.pools))
 
 
-def needs(snapshot: Snapshot) -> list[PodGroup]:
+def pod_groups(snapshot: Snapshot) -> list[PodGroup]:
     """Oldest first, but those that take no host last: any slice that others get will do."""
-    pending = sorted(
-        (p for p in snapshot.pods if p.node is None), key=lambda p: (p.started, p.name)
-    )
+    pending = sorted(snapshot.pending.values(), key=lambda pod: (pod.started, pod.name))
     if not pending:
         return []
     tpus = {name for name, pool in snapshot.pools.items() if pool.live.shape}
     slices = {node.name: node.pool for node in snapshot.nodes if node.pool in tpus}
     running = [pod for pod in snapshot.pods if pod.group and pod.is_running and pod.node in slices]
-    found = [*_groups(pending, running, slices), *_loose(pending)]
-    return sorted(found, key=lambda need: (not need.hosts, need.pods[0].started))
+    found = [*_groups(pending, running, slices), *_ungrouped(pending)]
+    return sorted(found, key=lambda group: (not group.hosts, group.pods[0].started))
 
 
 def _groups(
@@ -66,20 +64,14 @@ def _groups(
             return workers.get(pod.job_set, pod.job_set) if pod.node is None else pod.job_set
         return pod.group
 
-    waiting, placed = defaultdict(list), defaultdict(list)
-    for pod in pending:
-        waiting[group_of(pod)].append(pod)
-    for pod in running:
-        placed[group_of(pod)].append(pod)
-    for group, pods in waiting.items():
+    placed = group_by(running, group_of)
+    for group, pods in group_by(pending, group_of).items():
         if group is not None:
             pools = frozenset(slices[pod.node or ""] for pod in placed[group])
             yield PodGroup(pods, True, sum(pod.takes_a_host for pod in placed[group]), pools)
 
 
-def _loose(pending: Sequence[Pod]) -> Iterator[PodGroup]:
-    alike = defaultdict(list)
-    for pod in pending:
-        if pod.group is None:
-            alike[pod.template, pod.chips, pod.terms, pod.tolerations].append(pod)
+def _ungrouped(pending: Sequence[Pod]) -> Iterator[PodGroup]:
+    ungrouped = (pod for pod in pending if pod.group is None)
+    alike = group_by(ungrouped, lambda pod: (pod.template, pod.chips, pod.terms, pod.tolerations))
     return map(PodGroup, alike.values())

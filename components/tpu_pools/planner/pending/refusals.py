@@ -21,12 +21,12 @@ class Refusals:
     """Those of earlier rounds, and the ones that this round finds."""
 
     def __init__(self, fleet: FleetView) -> None:
-        self._fleet, self._now, self._patience = fleet, fleet.now, fleet.spec.limits.retry_after
+        self._fleet, self._now, self._retry_after = fleet, fleet.now, fleet.spec.limits.retry_after
         placed = _last_placed(fleet) if fleet.notes.refusals else {}
         self._all = {
             (it.pods, it.set, it.entry): it
             for it in fleet.notes.refusals
-            if not it.is_forgotten(self._now, self._patience)
+            if not it.is_forgotten(self._now, self._retry_after)
             if placed.get((it.pods.partition("/")[0], it.set, it.entry), 0) < math.floor(it.at)
         }
         self._kept_since: dict[str, float] = {}
@@ -38,47 +38,46 @@ class Refusals:
             views = self._fleet.declared[set_name].pools
             kept = (it for it in views if it.lease.use.kept_for == PODS and _is_open(it))
             self._kept_since[set_name] = min(map(_idle_since, kept), default=math.inf)
-        due = max(self._kept_since[set_name], pod.started) + self._patience
+        due = max(self._kept_since[set_name], pod.started) + self._retry_after
         self.deadlines.append(due)
         return self._now >= due
 
-    def bears_on(self, need: PodGroup) -> bool:
-        return any(key[0] == need.key for key in self._all)
+    def any_for(self, group: PodGroup) -> bool:
+        return any(key[0] == group.key for key in self._all)
 
-    def against(self, need: PodGroup, set_name: str, place: str) -> Refusal | None:
-        refusal = self._all.get((need.key, set_name, in_any_pool(place)))
-        if refusal is None or self._now >= (ends := refusal.ends(self._patience)):
+    def against(self, group: PodGroup, set_name: str, place: str) -> Refusal | None:
+        refusal = self._all.get((group.key, set_name, in_any_pool(place)))
+        if refusal is None or self._now >= (ends := refusal.ends(self._retry_after)):
             return None
         self.deadlines.append(ends)
         return refusal
 
-    def judge(self, asks: Mapping[Ask, Sequence[PodGroup]], assignment: Assignment) -> bool:
+    def note_new(self, asks: Mapping[Ask, Sequence[PodGroup]], assignment: Assignment) -> bool:
         """Note the pods that have not landed on the pools that they were given. False if none."""
         before, sets = dict(self._all), self._fleet.declared if asks else {}
         # A gang scheduler places no pod until every slice is there.
         whole = (it for it in sets.values() if not any(view.creating for view in it.pools))
         idle = {view.name: view for it in whole for view in it.pools if not view.lease.is_held}
         replicas = {(view.lease.set, view.index): view for view in idle.values()}
-        for ask, needs in asks.items():
+        for ask, groups in asks.items():
             views = [idle.get(it.name) for it in assignment.outcomes[ask.key].slices]
             if ask.replicas:  # On a job-bound set, replica i can only use pool i.
                 views = [replicas.get((ask.set, ask.replicas - 1))]
-            for need in needs if views else ():
-                self._judge(need, filter(None, views))
+            for group in groups if views else ():
+                self._note(group, filter(None, views))
         return self._all != before
 
-    def _judge(self, need: PodGroup, idle: Iterable[PoolView]) -> None:
-        tried = [pod for pod in need.pods if pod.unschedulable_since is not None]
+    def _note(self, group: PodGroup, idle: Iterable[PoolView]) -> None:
+        tried = [pod for pod in group.pods if pod.unschedulable_since is not None]
         view = min(filter(_is_open, idle), key=_idle_since, default=None) if tried else None
-        if view is None or self.against(need, view.lease.set, variant_of(view)):
+        if view is None or self.against(group, view.lease.set, variant_of(view)):
             return
         pod = tried[0]
-        if self._now < (
-            due := max(pod.unschedulable_since or 0, _idle_since(view)) + self._patience
-        ):
+        due = max(pod.unschedulable_since or 0, _idle_since(view)) + self._retry_after
+        if self._now < due:
             self.deadlines.append(due)
             return
-        key = need.key, view.lease.set, in_any_pool(variant_of(view))
+        key = group.key, view.lease.set, in_any_pool(variant_of(view))
         new, last = Refusal(*key, pod.message, self._now), self._all.get(key)
         self._all[key] = replace(new, count=last.count + 1) if last else new
 

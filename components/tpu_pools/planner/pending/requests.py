@@ -30,13 +30,13 @@ class RequestFits:
     def _fits_of(self, pod_sets: Sequence[PodSet], hosts: int) -> tuple[Fit, ...]:
         """A set counts only if a new slice of it would do."""
         pods, found = [it.pod for it in pod_sets], []
-        for name, each in self._fleet.declared.items():
-            offers = {it.key for it in each.offers if not unfit_for_requests(each.spec, it)}
-            barred = {it.key for it in each.offers} - offers
-            barred |= {variant_of(it) for it in each.pools if it.lease.facts.dormant}
+        for name, set_view in self._fleet.declared.items():
+            offers = {it.key for it in set_view.offers if not unfit_for_requests(set_view.spec, it)}
+            barred = {it.key for it in set_view.offers} - offers
+            barred |= {variant_of(it) for it in set_view.pools if it.lease.facts.dormant}
             fitting = {
                 key for key, it in self._hosts(name).items() if not any(map(it.misfit, pods))
             }
-            if each.spec.shape.hosts == hosts and fitting & offers:
+            if set_view.spec.shape.hosts == hosts and fitting & offers:
                 found.append(Fit(name, frozenset(fitting - barred)))
         return tuple(found)
