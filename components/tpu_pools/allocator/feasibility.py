@@ -1,4 +1,8 @@
-"""Whether an ask could be served once some holds have ended, and so may keep others waiting."""
+"""Decides whether an ask that cannot be served now may wait in line and keep others waiting.
+
+It may if it would fit once the holds that it still counts on have ended. It stops counting on a
+hold that it has waited on for `limits.patience`.
+"""
 
 import math
 from bisect import bisect
@@ -15,7 +19,7 @@ from tpu_pools.model.supply import Slice, Supply, When
 
 class Feasibility:
     def __init__(self, supply: Supply, headroom: Headroom, teams: Teams, victims: Victims) -> None:
-        """`room` is as the minimums have left it: those ahead in line will be served and gone."""
+        """`headroom` is what the minimums leave: other asks ahead will be served and gone."""
         self._supply, self._headroom, self._teams, self._victims = supply, headroom, teams, victims
         self._used = teams.held.copy()
         self._freed: dict[object, tuple[set[Slice], Freed]] = {}
@@ -32,11 +36,11 @@ class Feasibility:
         self._known.clear()
 
     def is_possible(self, outcome: Outcome, need: Need) -> bool:
-        """Whether present limits would allow it, if every hold ended."""
+        """Whether the limits would allow the need if every hold ended."""
         return self._fits(outcome, need, 0)
 
     def is_feasible(self, outcome: Outcome, need: Need) -> bool:
-        """Whether it fits beside the holds that it has waited on for too long."""
+        """Whether the need fits beside the holds that its ask no longer counts on to end."""
         if not (lasting := self.lasting(outcome.ask)):
             return self._fits(outcome, need, 0)
         # Most asks fit beside all old holds. That is worked out once for them all.
@@ -46,7 +50,7 @@ class Feasibility:
         return bool(self._victims.sets) and self._fits_by_preempting(outcome, need, lasting)
 
     def lasting(self, ask: Ask) -> int:
-        """How many holds, oldest first, it no longer counts on.
+        """How many of the holds, oldest first, the ask no longer counts on to end.
 
         It waits `patience` on each. On one that began later than itself, it also waits as long as
         it had waited before. So each wait doubles, and in the end outlasts any stream of jobs.
@@ -66,6 +70,7 @@ class Feasibility:
 
     @cached_property
     def _holds(self) -> Sequence[Slice]:
+        """The occupied slices, oldest hold first."""
         held = (it for it in self._supply.slices if it.occupant)
         return sorted(held, key=lambda it: it.occupant.since if it.occupant else 0)
 
@@ -93,7 +98,7 @@ class Feasibility:
         return self._known[key]
 
     def _ending(self, ask: Ask, lasting: int) -> tuple[set[Slice], Freed]:
-        """The holds that it still counts on to end."""
+        """The slices whose holds the ask still counts on to end, and what that would free."""
         if (key := (lasting, ask.held)) not in self._freed:
             own = set(ask.held)
             slices = {it for it in self._holds[lasting:] if it.name not in own}

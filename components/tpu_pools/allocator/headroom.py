@@ -1,4 +1,8 @@
-"""Finding a way to meet a need, from idle slices and the room under each maximum and budget."""
+"""Decides how far a need can be met, from counts of idle slices and of the room under each limit.
+
+The limits are a set's maximum, a capacity entry's maximum and a reservation's budget. Idle slices
+that could be deleted to make room count as room. Nothing is taken here: `inventory` does that.
+"""
 
 import sys
 from collections import Counter
@@ -14,36 +18,38 @@ Buckets = Mapping[Bucket, int]
 
 
 class Need(NamedTuple):
-    """So many slices of one set."""
+    """A number of slices of one set, in one zone or in any."""
 
     fit: Fit
     zone: str | None
     slices: int
 
     def takes(self, variant: str, zone: str) -> bool:
+        """Whether a slice of this variant in this zone will do."""
         variants = self.fit.variants
         return self.zone in (None, zone) and (variants is None or variant in variants)
 
 
 class Option(NamedTuple):
-    """How far a need can be met: from idle slices first, and then by buying."""
+    """How far a need can be met: from idle slices first, and then from new ones."""
 
     need: Need
     idle: int
     new: tuple[tuple[CapacityEntry, int], ...]
     lacking: int
     has_room: bool = False
-    """Whether its set's maximum would allow more of those that it lacks."""
+    """Whether the set's maximum would allow more of the slices that are lacking."""
 
 
 class Headroom:
-    """The stock as mere numbers, so that it is cheap to try a way, or to copy."""
+    """The inventory as counts alone, so that it is cheap to copy and to try an option on."""
 
     def __init__(self, supply: Supply, asked_for: Set[str]) -> None:
+        """`asked_for` names the sets that jobs or pods ask for. Their idle slices go last."""
         self.sets, self._asked_for = supply.sets, asked_for
         self.idle = Counter[Bucket]()
         self.size = Counter[str]()
-        """Each set's sound slices."""
+        """The number of each set's sound slices."""
         self.floor = Counter[str]()
         """No slice is given up that would take its set's size below this."""
         self.set_room = {name: each.most for name, each in supply.sets.items()}
@@ -52,7 +58,7 @@ class Headroom:
             for entry in set_.entries:
                 self.entry_room[name, entry.key] = sys.maxsize if entry.max is None else entry.max
         self.chips_left = Counter[str | None](dict(supply.budgets.items()))
-        """These three say what is left under each maximum and budget."""
+        """What is left under each set's maximum, each entry's, and each budget."""
         self._budgets = supply.budgets
 
     def copy(self) -> "Headroom":
@@ -62,7 +68,7 @@ class Headroom:
         return other
 
     def without_stockouts(self) -> "Headroom":
-        """As it would be if GKE refused nothing, and nobody else used the reservations."""
+        """A copy in which GKE refuses nothing, and nobody else uses the reservations."""
         other = self.copy()
         other.sets = {}
         for name, set_ in self.sets.items():
@@ -76,11 +82,11 @@ class Headroom:
         self.floor[set_name] = max(floor, self.floor[set_name])
 
     def option_for(self, need: Need, freed: Buckets | None = None, by: When = When.NOW) -> Option:
-        """As if the slices in `freed` were idle too, and `by` had come."""
+        """How far the need could be met by the time `by`, if `freed` were idle too."""
         name, buckets = need.fit.set, self.idle + Counter(freed) if freed else self.idle
         usable = self.usable(need, buckets, by)
         idle = sum(buckets[bucket] for bucket in usable)
-        if freed:  # Of a set that is over its limits, the first slices to come free are deleted.
+        if freed:  # In a set that is over its limits, the first slices to come free are deleted.
             over = (
                 -(self.chips_left[it.budget] // it.chips)
                 for it in usable
@@ -109,6 +115,7 @@ class Headroom:
         return Option(need, idle, tuple(new), lacking, has_room=left > 0)
 
     def entries(self, need: Need) -> Iterator[CapacityEntry]:
+        """The open capacity entries whose new slices would do, in order of preference."""
         entries = self.sets[need.fit.set].entries
         return (it for it in entries if it.is_open and need.takes(it.key, it.zone))
 
@@ -117,7 +124,7 @@ class Headroom:
         return [it for it in own if it.usable <= by and need.takes(it.variant, it.zone)]
 
     def unfit(self, need: Need, buckets: Buckets, by: When) -> Buckets:
-        """The set's own idle slices that the need cannot use, and that may make way for others.
+        """The set's idle slices that the need cannot use, and that may go to make room for it.
 
         A set with no room above its floor stays as it is: the new slices might never come.
         """
@@ -131,7 +138,10 @@ class Headroom:
     def donors(
         self, need: Need | None, budget: str, buckets: Buckets, by: When, slack: Counter[str]
     ) -> Buckets:
-        """The idle slices whose chips could be had, first to go first. This uses up `slack`."""
+        """The idle slices that could go to free a budget's chips, in the order they would go.
+
+        `slack` is how many slices each set has above its floor. This uses it up.
+        """
         found = {}
         if need:
             own = self.unfit(need, buckets, by)

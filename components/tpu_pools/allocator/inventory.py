@@ -1,4 +1,7 @@
-"""The idle slices, and those to buy and to give up. Asks use the stock up in turn."""
+"""Decides which slices meet a need: the idle ones to take, to create, and to give up for room.
+
+Each ask in turn changes the one inventory, so it sees only what those ahead of it have left.
+"""
 
 import sys
 from collections import Counter
@@ -14,7 +17,7 @@ from tpu_pools.spec.names import by_number
 
 
 class Inventory(Headroom):
-    """With the slices themselves, to take, buy and give up."""
+    """The headroom, with the slices behind its counts."""
 
     def __init__(self, supply: Supply, asked_for: Set[str]) -> None:
         super().__init__(supply, asked_for)
@@ -25,19 +28,19 @@ class Inventory(Headroom):
         self.given_up: dict[Slice, Reason | None] = {}
         self.draining: dict[Slice, Reason] = {}
         self.version = 0
-        """It rises with each change."""
+        """A counter that rises with each change."""
         for slice_ in supply.slices:
             self._count(slice_, 1)
         self.add(sorted((it for it in supply.slices if not it.occupant), key=_first_to_take))
         self.protect(name for name, set_ in supply.sets.items() if not set_.can_shrink)
 
     def protect(self, sets: Iterable[str]) -> None:
-        """From now on, these sets give up nothing."""
+        """Keep these sets from giving up any more slices."""
         for name in sets:
             self.raise_floor(name, sys.maxsize)
 
     def zones(self, set_name: str, held: Sequence[str]) -> Sequence[str]:
-        """Where a gang that holds these slices could be."""
+        """The zones in which a gang that holds these slices could be."""
         if held:
             return [self._all[held[0]].bucket.zone]
         if set_name not in self._zones:
@@ -47,7 +50,7 @@ class Inventory(Headroom):
         return self._zones[set_name]
 
     def fit_budgets(self, minimums: Mapping[str, int]) -> None:
-        """Where a budget has been lowered, idle slices go first, and minimums' last of those."""
+        """Get back under lowered budgets: idle slices go, minimums' last; then others drain."""
         floor, over = self.floor, sorted(key for key in self._budgets if self.chips_left[key] < 0)
         for floors in (floor | Counter(minimums), floor) if over else ():
             self.floor = floors
@@ -57,18 +60,19 @@ class Inventory(Headroom):
             self.mark_draining(budget, -self.chips_left[budget], self.sets)
 
     def add(self, slices: Iterable[Slice]) -> None:
+        """Make slices available to the asks that follow."""
         for slice_ in slices:
             self._slices.setdefault(slice_.bucket, {})[slice_] = None
             self.idle[slice_.bucket] += 1
             self.version += 1
 
     def best_idle(self, option: Option) -> list[Slice]:
-        """The idle slices that it would take."""
+        """The idle slices that the option would take."""
         buckets = (self._slices[bucket] for bucket in self.usable(option.need, self.idle))
         return list(islice(merge(*buckets, key=_first_to_take), option.idle))
 
     def take(self, option: Option) -> list[Slice]:
-        """The way's idle slices, and its new ones. Whatever stands in their way is given up."""
+        """Take the option's idle slices and create its new ones, giving up others for room."""
         taken = self.best_idle(option)
         for slice_ in taken:
             self._remove(slice_)
@@ -84,7 +88,7 @@ class Inventory(Headroom):
         return taken
 
     def take_surge(self, fit: Fit) -> list[Slice]:
-        """Room for one slice beyond the set's size and maximum, if there is any."""
+        """Take room for one slice beyond the set's size and maximum, if there is any."""
         before = self.set_room[fit.set], self.size[fit.set]
         self.set_room[fit.set] = 1
         found = self.take(self.option_for(Need(fit, None, 1)))
@@ -94,7 +98,7 @@ class Inventory(Headroom):
         return found
 
     def set_aside(self, need: Need) -> dict[str, int]:
-        """Keep room for new slices from those behind. Returns the chips that each budget lacks."""
+        """Keep room for new slices from later asks. Returns the chips that each budget lacks."""
         name, size, lacking = need.fit.set, self.sets[need.fit.set].chips, {}
         unfit = sum(self.unfit(need, self.idle, When.SOON).values())
         left = most = min(need.slices, self.set_room[name] + unfit)
@@ -115,7 +119,7 @@ class Inventory(Headroom):
         return lacking
 
     def mark_draining(self, budget: str, chips: int, sets: Container[str]) -> None:
-        """Mark slices in use as wanted back, so that an elastic job shrinks and its chips move."""
+        """Mark slices in use in `sets` as draining, so that elastic jobs shrink and free chips."""
         slack = self.size - self.floor - Counter(it.bucket.set for it in self.draining)
         is_over = self.chips_left[budget] < 0
         found = [
@@ -134,7 +138,7 @@ class Inventory(Headroom):
                 self.version += 1
 
     def _free_chips(self, need: Need | None, budget: str, chips: int, by: When = When.NOW) -> None:
-        """Give up idle slices until the budget has so many chips free, and none beyond that."""
+        """Give up idle slices until `chips` of the budget are free, and none beyond that."""
         if (missing := chips - self.chips_left[budget]) <= 0:
             return
         chosen = Counter[Bucket]()
@@ -164,7 +168,7 @@ class Inventory(Headroom):
     ) -> None:
         for bucket, count in self.unfit(need, self.idle, by).items():
             count = min(count, slices - self.set_room[bucket.set])
-            if by is When.SOON:  # Nothing is bought yet, so the set's floor is only kept idle.
+            if by is When.SOON:  # Nothing is created yet, so the set's floor is only kept idle.
                 kept = max(0, count - max(0, self.size[bucket.set] - self.floor[bucket.set]))
                 for slice_ in list(islice(self._slices[bucket], kept)):
                     self._remove(slice_)
@@ -185,6 +189,7 @@ class Inventory(Headroom):
             del self.idle[idle.bucket]
 
     def _count(self, slice_: Slice, change: int) -> None:
+        """Count a slice against the limits, or with a `change` of -1, stop counting it."""
         bucket = slice_.bucket
         self.chips_left[bucket.budget] -= change * bucket.chips
         self.entry_room[bucket.set, bucket.entry] -= change
@@ -194,5 +199,6 @@ class Inventory(Headroom):
 
 
 def _first_to_take(slice_: Slice) -> tuple[object, ...]:
+    """Unoccupied before victims', ready before coming, existing before new; then by name."""
     is_to_come = slice_.ready_at is None, slice_.index is None
     return bool(slice_.occupant), not slice_.ready, *is_to_come, *by_number(slice_.name)

@@ -1,4 +1,10 @@
-"""One line for the fleet: each ask in turn gets its least, or sets aside what it waits for."""
+"""Orders all of the fleet's asks in one line, and decides each one's outcome in turn.
+
+Minimums go first, then asks within their team's guarantee, then borrowers; each group by set
+priority, job priority and age. An ask gets its least from idle slices, new ones or victims'.
+Failing that, it sets aside what it can use, so that nobody behind it takes that; or, if it could
+never be served, it stands aside.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +23,7 @@ from tpu_pools.model.supply import Supply
 
 
 def assign(supply: Supply, asks: Iterable[Ask]) -> Assignment:
-    """The result does not depend on the order of the asks or of the slices."""
+    """Share out the supply. The result does not depend on the order of the asks or slices."""
 
     def rank(ask: Ask) -> tuple[object, ...]:
         return -supply.sets[ask.set].priority, -ask.priority, ask.since, ask.key
@@ -56,14 +62,15 @@ class _Line:
         self._feasibility = Feasibility(supply, self.stock, self.teams, self.victims)
         self.outcomes: list[Outcome] = []
         self._waiting: dict[str, list[str]] = defaultdict(list)
+        """The owners of the asks that wait, by `SetSupply.line`."""
         self.deadlines: list[float] = []
         self._spoken_for: set[str | None] = set()
         """The sets and budgets in which whatever comes free is spoken for."""
         self._alike: dict[object, Outcome] = {}
-        """Asks that changed nothing. Others like them fare the same, so a crowd costs little."""
+        """Outcomes that changed nothing. An equivalent ask copies one, so a crowd costs little."""
 
     def meet_minimums(self, asks: Sequence[Ask]) -> None:
-        """Firm ones first, and then by set priority. Equals keep what they have from each other."""
+        """Serve firm minimums first, each kind by set priority. Equals never take from equals."""
         self.stock.fit_budgets({ask.set: ask.least for ask in asks if ask.kind is Kind.MINIMUM})
         ordered = sorted(asks, key=lambda ask: ask.kind)
         for _, tier in groupby(ordered, key=lambda ask: (ask.kind, self._sets[ask.set].priority)):
@@ -75,7 +82,7 @@ class _Line:
         self._feasibility = Feasibility(self._supply, self.stock.copy(), self.teams, self.victims)
 
     def serve(self, asks: Iterable[Ask]) -> None:
-        """Asks within their team's guarantee, and then borrowers."""
+        """Serve the asks within their team's guarantee, and then the borrowers."""
         borrowers, ahead = [], AheadInTeam(self._supply, self.stock, self.teams)
         for ask in asks:
             has_guarantee = self.teams.has_guarantee(ask)
@@ -89,6 +96,7 @@ class _Line:
             self._serve(outcome)
 
     def serve_successors(self, successors: Iterable[Ask]) -> None:
+        """Find room for each surge's new slice. A successor never waits in line."""
         for ask in successors:
             found = self.stock.take_surge(ask.fits[0])
             self.outcomes.append(Outcome(ask, Status.WHOLE if found else Status.OUT, found))
@@ -126,29 +134,24 @@ class _Line:
         return left
 
     def _complete(self, outcome: Outcome) -> Option | None:
-        """A way to serve it now, if need be by preempting."""
+        """Find an option that serves the ask now, preempting if nothing else will."""
         ask, inventory = outcome.ask, self.stock
         needs = self._needs(ask, 1)
         options = [inventory.option_for(need) for need in needs if self.teams.allows(ask, need)]
-        whole = [option for option in options if not option.lacking]
+        whole = [it for it in options if not it.lacking]
         if not ask.waits:
             outcome.why = zones.split(ask, options)
-            idle = (option for option in whole if not option.new)
-            return next(
-                (option for option in idle if all(it.ready for it in inventory.best_idle(option))),
-                None,
-            )
-        stays = any(zones.in_first_backoff(self._supply, option) for option in options)
+            idle = (it for it in whole if not it.new)
+            ready = (it for it in idle if all(slice_.ready for slice_ in inventory.best_idle(it)))
+            return next(ready, None)
+        # A gang keeps its part through one back-off. Meanwhile it creates nothing elsewhere, and
+        # may preempt only where that part is.
+        retrying = [it.need for it in options if zones.in_first_backoff(self._supply, it)]
         if whole:
             option = zones.best(self._supply, inventory, ask, whole)
-            return None if stays and option.new else option
-        if stays:  # It may preempt only where its part is.
-            needs = [
-                option.need for option in options if zones.in_first_backoff(self._supply, option)
-            ]
-        needs = [
-            it for it in needs if it.fit.set not in self._spoken_for and self._fits_set(ask, it)
-        ]
+            return None if retrying and option.new else option
+        needs = [it for it in retrying or needs if it.fit.set not in self._spoken_for]
+        needs = [it for it in needs if self._fits_set(ask, it)]
         if found := self.victims.take(outcome, needs, inventory, self._spoken_for):
             need, freed = found
             inventory.add(freed)
@@ -156,25 +159,22 @@ class _Line:
         return None
 
     def _wait(self, outcome: Outcome, left: int) -> bool:
-        """Set aside what it can use, unless it cannot be served. True if it sees a part idle."""
+        """Let an unserved ask wait or stand aside. Returns whether any idle slice suits it."""
         ask, inventory, supply = outcome.ask, self.stock, self._supply
-        # Of an ask that is no gang, the next slice decides.
+        # For an ask that is not a gang, the next slice decides, and then all of it is set aside.
         needs = dict(zip(self._needs(ask, 1), self._needs(ask, left), strict=True))
         needs = {it: whole for it, whole in needs.items() if self._fits_set(ask, it)}
-        options = {
-            it: inventory.option_for(whole)
-            for it, whole in needs.items()
-            if self.teams.allows(ask, it)
-        }
+        under_cap = (it for it in needs if self.teams.allows(ask, it))
+        options = {it: inventory.option_for(needs[it]) for it in under_cap}
         feasible = [it for it in needs if self._feasibility.is_feasible(outcome, it)]
-        refused = (it for it in options if zones.has_part(supply, options[it]))
         parts = [
-            options[it]
-            for it in refused
-            if self._feasibility.without_stockouts.is_feasible(outcome, it)
+            option
+            for need, option in options.items()
+            if zones.has_part(supply, option)
+            and self._feasibility.without_stockouts.is_feasible(outcome, need)
         ]
 
-        if retrying := [option for option in parts if zones.in_first_backoff(supply, option)]:
+        if retrying := [it for it in parts if zones.in_first_backoff(supply, it)]:
             self._keep_part(outcome, min(retrying, key=_fraction_lacking))
         elif allowed := [options[it] for it in feasible if it in options]:
             self._set_aside(outcome, min(allowed, key=_fraction_lacking))
@@ -183,10 +183,8 @@ class _Line:
             outcome.lacking = needs[feasible[0]].slices
             self.deadlines.append(self._feasibility.next_change(ask))
         else:
-            ends = {
-                option: zones.keeps_part_until(supply, inventory, ask, option) for option in parts
-            }
-            if kept := [option for option in ends if supply.now < ends[option]]:
+            ends = {it: zones.keeps_part_until(supply, inventory, ask, it) for it in parts}
+            if kept := [it for it in ends if supply.now < ends[it]]:
                 self._keep_part(outcome, option := min(kept, key=_fraction_lacking))
                 self.deadlines.append(ends[option])
             else:
@@ -195,12 +193,13 @@ class _Line:
         return any(option.idle for option in options.values())
 
     def _keep_part(self, outcome: Outcome, option: Option) -> None:
-        """A gang is bought whole, unless its set wants the slices anyway."""
+        """Take the option's idle slices, and its new ones only if the set wants them anyway."""
         creates = not self._sets[option.need.fit.set].follows_demand
         taken = self._take(outcome, option if creates else option._replace(new=()))
         outcome.status, outcome.lacking = Status.WAITING, option.need.slices - taken
 
     def _set_aside(self, outcome: Outcome, option: Option) -> None:
+        """Keep the ask's part, and room for the rest. Lower sets drain to free its chips."""
         ask, inventory, own = outcome.ask, self.stock, self._sets[option.need.fit.set]
         before = inventory.version, len(self._spoken_for)
         self._keep_part(outcome, option)
@@ -215,9 +214,7 @@ class _Line:
         if any(self._sets[name].line == own.line for name in self.victims.sets):
             outcome.why = reasons.NoVictims()
 
-    def _stand_aside(
-        self, outcome: Outcome, needs: Sequence[Need], options: Sequence[Option]
-    ) -> None:
+    def _stand_aside(self, outcome: Outcome, needs: list[Need], options: list[Option]) -> None:
         ask = outcome.ask
         if not needs:
             slices = len(ask.held) + ask.need(ask.fits[0])
@@ -240,7 +237,7 @@ class _Line:
         return len(taken)
 
     def _needs(self, ask: Ask, amount: int) -> list[Need]:
-        """For each set and zone in which it could be served: a gang, or so much of another ask."""
+        """A need for each set and zone that the ask fits: its whole gang, or else `amount`."""
         return [
             Need(fit, zone, ask.need(fit) if ask.is_gang else -(-amount // fit.unit))
             for fit in ask.fits
@@ -256,6 +253,7 @@ class _Line:
         return len(ask.held) + need.slices <= self._sets[need.fit.set].most
 
     def _equivalence_key(self, outcome: Outcome, left: int) -> object:
+        """All that decides an ask's outcome, given the inventory as it is now."""
         ask, teams = outcome.ask, self.teams
         what = ask.kind, ask.fits, left, ask.held, ask.is_gang, ask.waits, ask.team
         rank = self.victims.sets and (ask.priority, outcome.borrows)

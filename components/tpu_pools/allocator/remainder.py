@@ -1,6 +1,7 @@
-"""What the line leaves: elastic jobs' extras, each set's target and spares, and its surplus.
+"""Decides what the line leaves open: elastic jobs' extras, and each set's target and surplus.
 
-Sets share it by priority. None of it is waited for, and a set takes nothing from its equal.
+It works from the asks' outcomes and the rest of the inventory. Sets share that by priority. Nothing
+here waits or preempts, and a set takes nothing from one of equal priority.
 """
 
 from collections import Counter, defaultdict
@@ -26,7 +27,7 @@ class Remainder:
         self._pending, self._replicas = Counter[str](), Counter[str]()
         self._elastic: dict[str, list[tuple[Outcome, Need]]] = defaultdict(list)
         self._spares = Counter[str]()
-        """What each set that follows demand has yet to buy beyond its asks."""
+        """How many slices each set that follows demand has yet to create beyond its asks."""
         self._floor, self._lacking = inventory.floor.copy(), Counter[str]()
         self._just_needed: dict[str, list[float]] = defaultdict(list)
         self.deadlines: list[float] = []
@@ -45,6 +46,7 @@ class Remainder:
                 self._replicas[name] = max(self._replicas[name], outcome.ask.replicas)
 
     def share(self) -> Mapping[str, Share]:
+        """Size each set, and create its extras and spares, one priority at a time."""
         shares: dict[str, Share] = {}
         for name, ends in self._just_needed.items():  # Only the line takes anything in a dip.
             idle = sum(n for bucket, n in self._inventory.idle.items() if bucket.set == name)
@@ -60,6 +62,7 @@ class Remainder:
         return shares
 
     def _size(self, set_: SetSupply) -> Share:
+        """Work out a set's load, get its target from its policy, and choose its surplus."""
         inventory, slices, jobs = self._inventory, self._slices[set_.name], self._jobs[set_.name]
         held = {it.name: it for it in slices if it.occupant}
         requested = sum(self._grow_elastic(outcome, held) for outcome in jobs)
@@ -106,7 +109,7 @@ class Remainder:
     def _surplus(
         self, set_: SetSupply, slices: Sequence[Slice], needed: set[Slice], keep: int, target: int
     ) -> tuple[dict[str, int], set[str]]:
-        """The surplus, and the part of it that a dip in demand spares."""
+        """The slices beyond `keep`, with their places, and those that stay through a dip."""
         inventory, surplus = self._inventory, {}
         if set_.is_indexed:
             existing = (it for it in slices if it not in inventory.new)
@@ -134,6 +137,7 @@ class Remainder:
         return {it.name: place for it, place in surplus.items()}, {it.name for it in dipping}
 
     def _create_rest(self, set_: SetSupply, target: int) -> None:
+        """Create the elastic jobs' extras, and then the set's spares or the rest of its target."""
         inventory = self._inventory
         new, options = Fit(set_.name, only_new=True), []
         for outcome, need in self._elastic[set_.name]:

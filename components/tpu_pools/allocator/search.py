@@ -1,4 +1,8 @@
-"""Choosing victims that are enough for a need, and no more than that."""
+"""Decides which candidates are preempted: enough to meet a need, and none that it can do without.
+
+It takes candidates greedily, in the order that `victims` gives, and then spares each one that turns
+out not to be needed. Where teams' guarantees or a set's maximum defeat that, it backtracks.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
@@ -11,7 +15,7 @@ from tpu_pools.model.asks import Ask, Kind
 from tpu_pools.model.supply import Occupant, QuotaKey, Slice, When
 
 _MOST_RETRIES = 5000
-"""Guarantees make the choice a knapsack problem, so going back on it has a bound."""
+"""Guarantees make the choice a knapsack problem, so the backtracking is bounded."""
 
 
 class VictimUse:
@@ -22,7 +26,7 @@ class VictimUse:
 
 @dataclass(frozen=True, eq=False)
 class Victim:
-    """Slices that go together: a whole job's, or some that it can do without."""
+    """Slices that are preempted together: a whole job's, or some that it can do without."""
 
     slices: frozenset[Slice]
     job: frozenset[Slice]
@@ -37,7 +41,7 @@ class Victim:
 
     @cached_property
     def where(self) -> Set[str | None]:
-        """Its set and its budgets."""
+        """The victim's set and budgets."""
         return {self.set, *(bucket.budget for bucket in self.freed.buckets if bucket.budget)}
 
     @property
@@ -46,7 +50,7 @@ class Victim:
 
     @property
     def asks_again(self) -> int:
-        """For how many chips."""
+        """The chips that its job would ask for again, once preempted."""
         return next(iter(self.slices)).bucket.chips * (self.least if self.stops_its_job else 1)
 
 
@@ -61,19 +65,21 @@ class _Choice:
 
 @dataclass
 class VictimSearch:
+    """One search for the victims of one need."""
+
     teams: Teams
     headroom: Headroom
     ask: Ask
     need: Need
     taken: Set[Slice]
-    """For asks further ahead, or ending anyway."""
+    """Slices that go to asks further ahead, or whose holds end anyway."""
     charged: Counter[QuotaKey]
     ending: Freed | None = None
     """If given, the search is for a later time, when these holds have ended."""
     spares_guarantees: bool = False
 
     def run(self, candidates: Sequence[tuple[Victim, int]], *, has_guarantees: bool) -> Set[Slice]:
-        """Victims that leave every team its whole guarantee come first. Empty if none will do."""
+        """The slices to preempt, if any will do. Prefers to leave each team its guarantee."""
         for spares in (True, False) if has_guarantees else (False,):
             self.spares_guarantees = spares
             choice, is_sure = self._greedy(candidates)
@@ -84,7 +90,7 @@ class VictimSearch:
         return frozenset()
 
     def _greedy(self, candidates: Iterable[tuple[Victim, int]]) -> tuple[_Choice | None, bool]:
-        """Take each that helps. The flag is false if that failed, and another choice might not."""
+        """Take each candidate that helps. The flag is false if another choice might succeed."""
         choice, is_sure = _Choice(), True
         lacks = self._lacks(choice.freed)
         for victim, use in candidates:
@@ -121,6 +127,7 @@ class VictimSearch:
         return None
 
     def _lacks(self, freed: Freed) -> int:
+        """What the need would still lack with `freed`, as `VictimUse` bits."""
         teams, by = self.teams, When.SOON if self.ending else When.NOW
         freed = freed + self.ending if self.ending else freed
         option = self.headroom.option_for(self.need, freed.buckets, by)
@@ -130,7 +137,11 @@ class VictimSearch:
         return slices | VictimUse.CHIPS * option.has_room | VictimUse.CAP * is_capped
 
     def _with_victim(self, choice: _Choice, victim: Victim) -> _Choice | None:
-        """None if an elastic job would go below its least, or another team's victim not borrow."""
+        """The choice with one more victim, if the rules allow that.
+
+        They do not if an elastic job would go below its least, or if another team's job would be
+        within its guarantee when it asked again.
+        """
         teams, more = self.teams, self._slices([victim]) - choice.slices
         if not more:
             return choice
@@ -152,7 +163,7 @@ class VictimSearch:
         return _Choice((*choice.victims, victim), slices, freed, smallest)
 
     def _minimal(self, choice: _Choice) -> Set[Slice]:
-        """The last is needed. Of the others, the least fit to be victims are spared first."""
+        """Spare each victim that the others make needless, latest first. The last is needed."""
         chosen = list(choice.victims)
         for victim in reversed(choice.victims[:-1]):
             if not self._lacks(self._freed(it for it in chosen if it is not victim)):

@@ -1,4 +1,7 @@
-"""Teams' guarantees and caps. Both count what a team holds, and its asks that are further ahead."""
+"""Decides whether an ask is within its team's guarantee and cap.
+
+Both count the chips that the team holds, and those of its asks that are further ahead in line.
+"""
 
 import sys
 from collections import Counter, defaultdict
@@ -24,14 +27,16 @@ class Freed:
 
 
 class Teams:
+    """Each team's chips by generation, kept up to date as the line is served."""
+
     def __init__(self, supply: Supply) -> None:
         self._supply = supply
         self.has_quotas = bool(supply.guarantees or supply.caps)
         occupied = (it for it in supply.slices if it.occupant and self.has_quotas)
         self.held = self.freed_by(occupied).chips
-        """Without what is being preempted."""
+        """The chips that each team holds, less those that are being preempted."""
         self.charged = self.held.copy()
-        """The same, plus the chips of the asks that have had their turn."""
+        """`held`, plus the chips of the asks that have been served or are waiting."""
         self._leaving = Counter[QuotaKey]()
         self._reclaiming: set[QuotaKey] = set()
 
@@ -70,10 +75,12 @@ class Teams:
         return self.has_quotas and self.guarantee(self.quota_key(ask.team, ask.set)) > 0
 
     def has_borrowed(self, team: str, set_name: str) -> bool:
+        """Whether the team holds more than its guarantee, or has none."""
         quota = self.quota_key(team, set_name)
         return not self.guarantee(quota) or self.held[quota] > self.guarantee(quota)
 
     def borrows(self, ask: Ask) -> bool:
+        """Whether the ask would take its team past its guarantee."""
         quota, size = self.quota_key(ask.team, ask.set), self._supply.sets[ask.set].chips
         return self.charged[quota] + ask.need(ask.fits[0]) * size > self.guarantee(quota)
 
@@ -86,10 +93,11 @@ class Teams:
         return (cap - chips) // self._supply.sets[set_name].chips
 
     def room_now(self, ask: Ask, set_name: str) -> int:
-        """While the victims are still there."""
+        """`room`, counting the victims that have yet to leave."""
         return self.room(ask, set_name, self.charged + self._leaving)
 
     def allows(self, ask: Ask, need: Need, charged: Counter[QuotaKey] | None = None) -> bool:
+        """Whether the need fits under the team's cap."""
         return need.slices <= self.room(ask, need.fit.set, charged)
 
     def charge(self, ask: Ask, set_name: str, slices: int) -> None:
@@ -118,6 +126,7 @@ class AheadInTeam:
         self._known: dict[object, bool] = {}
 
     def add(self, ask: Ask, needs: Iterable[Need]) -> None:
+        """Note a borrower, if one of its needs lacks only what its own team holds."""
         quota = self._teams.quota_key(ask.team, ask.set)
         is_capped = self._chips[quota] < self._supply.caps.get(quota, 0)
         if quota in self._highest and not is_capped:
@@ -130,6 +139,7 @@ class AheadInTeam:
                 return
 
     def holds_back(self, ask: Ask) -> bool:
+        """Whether an ask within its guarantee has to wait behind one of those borrowers."""
         teams, rank = self._teams, self._rank(ask)
         if self._highest.get(teams.quota_key(ask.team, ask.set), rank) > rank:
             return True
@@ -140,7 +150,7 @@ class AheadInTeam:
         return self._supply.sets[ask.set].priority, ask.priority
 
     def _fits(self, ask: Ask, need: Need, *, has_notice: bool) -> bool:
-        """With all that its team holds, or with only what has had notice."""
+        """Whether the need fits in all that its team holds, or in the part that has notice."""
         if (key := (ask.team, has_notice)) not in self._freed:
             own = (it for it in self._supply.slices if it.occupant and it.occupant.team == ask.team)
             found = (it for it in own if it.occupant and it.occupant.has_notice >= has_notice)

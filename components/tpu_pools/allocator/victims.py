@@ -1,4 +1,4 @@
-"""Whose jobs an ask may preempt, if nothing else can serve it.
+"""Decides whose jobs an ask may preempt, and in which order, from ranks and guarantees.
 
 A victim that asks again must rank behind the winner by more than age. Otherwise the two could
 preempt each other in turn.
@@ -22,12 +22,12 @@ class Victims:
         self._supply, self._teams, self._asks = supply, teams, asks
         preemptible = (it for it in supply.slices if it.occupant and it.occupant.preemptible)
         self.sets = {it.bucket.set for it in preemptible}
-        """Those that have any."""
+        """The sets that have a preemptible job."""
         self.taken: dict[Slice, Ask] = {}
         self._known: dict[object, list[tuple[Victim, int]]] = {}
 
     def outranks(self, winner: Outcome, set_name: str, occupant: Occupant) -> bool:
-        """Another team's job must also be a borrower, which depends on who else goes."""
+        """Whether the winner may preempt an occupant. `search` rechecks other teams' borrowing."""
         ask, sets = winner.ask, self._supply.sets
         if not occupant.preemptible or occupant.is_leaving or ask.kind <= Kind.MINIMUM:
             return occupant.preemptible
@@ -45,7 +45,7 @@ class Victims:
         headroom: Headroom,
         spoken_for: Set[str | None],
     ) -> tuple[Need, list[Slice]] | None:
-        """The need that is met with the least harm, and the slices that it takes.
+        """Preempt for the need that does the least harm. Returns it with its victims' slices.
 
         Nothing is taken in the sets and budgets of `spoken_for`: an ask further ahead would get it.
         """
@@ -63,14 +63,14 @@ class Victims:
         return found
 
     def would_suffice(self, winner: Outcome, search: VictimSearch) -> bool:
-        """Whether some would be enough at a later time. Nothing is taken."""
+        """Whether preemption could meet the need at a later time. Nothing is taken."""
         candidates = self._candidates(winner, search.need, search.headroom, set())
         return bool(search.run(candidates, has_guarantees=False))
 
     def _candidates(
         self, winner: Outcome, need: Need, headroom: Headroom, spoken_for: Set[str | None]
     ) -> list[tuple[Victim, int]]:
-        """Those that it may take, each with what it could be good for."""
+        """The victims that the winner may take, each with its `VictimUse` bits."""
         ask, teams = winner.ask, self._teams
         rank = ask.kind, ask.set, ask.team, ask.priority, winner.borrows, ask.held
         if (key := (need.fit, need.zone, rank, len(spoken_for))) in self._known:
@@ -97,7 +97,7 @@ class Victims:
 
     @cached_property
     def _kinds(self) -> tuple[list[Victim], list[tuple[Victim, int]]]:
-        """One victim of each kind that is alike to a winner, and each victim with its kind."""
+        """One example of each kind of equivalent victim, and every victim with its kind."""
         kinds: dict[object, tuple[int, Victim]] = {}
         every = []
         for victim in self._all():
@@ -107,7 +107,7 @@ class Victims:
         return [victim for _, victim in kinds.values()], every
 
     def _all(self) -> list[Victim]:
-        """Those that have had notice, then elastic jobs' extras, borrowers, the low, the young."""
+        """All victims in order: under notice, elastic extras, borrowers, low priority, young."""
         supply, jobs = self._supply, defaultdict(list)
         for slice_ in sorted(supply.slices, key=lambda it: by_number(it.name), reverse=True):
             if (occupant := slice_.occupant) and slice_.bucket.set in self.sets:

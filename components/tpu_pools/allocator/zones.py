@@ -1,4 +1,8 @@
-"""Where an ask is served, and how long a gang keeps a part whose rest GKE refuses."""
+"""Decides which zone and entries serve an ask, and how long a gang keeps a part.
+
+A gang has a *part* where it has some of its slices, and GKE refuses the rest or others use the
+chips for them. It keeps the part through one back-off, or longer if it has nowhere else to go.
+"""
 
 import random
 from collections.abc import Collection, Sequence
@@ -15,7 +19,7 @@ _JITTER = (2, 12)
 
 
 def best(supply: Supply, inventory: Inventory, ask: Ask, whole: Sequence[Option]) -> Option:
-    """Ready slices, or else coming ones, or else the first set and entries that can complete it."""
+    """Prefer ready slices, then coming ones, then the first set and entries with room."""
 
     def preference(option: Option) -> tuple[object, ...]:
         idle, entries = inventory.best_idle(option), supply.sets[option.need.fit.set].entries
@@ -29,7 +33,7 @@ def best(supply: Supply, inventory: Inventory, ask: Ask, whole: Sequence[Option]
 
 
 def split(ask: Ask, options: Collection[Option]) -> ZoneSplit | None:
-    """If the zones together have what no one of them has."""
+    """The reason to give if the zones together have enough for the ask, and no one zone has."""
     found = (
         sorted(option.need.slices - option.lacking for option in options) if ask.one_zone else []
     )
@@ -38,24 +42,24 @@ def split(ask: Ask, options: Collection[Option]) -> ZoneSplit | None:
 
 
 def has_part(supply: Supply, option: Option) -> bool:
-    """Whether a gang has some slices there, and GKE or others' use keeps it from the rest."""
+    """Whether the option has some idle slices, and GKE or others' use denies it the rest."""
     return _refusals(supply, option) is not None
 
 
 def in_first_backoff(supply: Supply, option: Option) -> bool:
-    """Whether GKE has refused the rest just once."""
+    """Whether the option has a part, and GKE has refused the rest just once."""
     return _refusals(supply, option) == 1
 
 
 def keeps_part_until(supply: Supply, inventory: Inventory, ask: Ask, option: Option) -> float:
-    """The time is jittered, so that of two fleets with a part each, one lets go first."""
+    """When a gang lets its part go. Jittered, so that of two fleets one lets go first."""
     since = max(ask.since, *(it.ready_at or supply.now for it in inventory.best_idle(option)))
     dice = random.Random(f"{supply.fleet} {ask.owner} {since:.0f}")
     return since + dice.uniform(*_JITTER) * supply.retry_after
 
 
 def _refusals(supply: Supply, option: Option) -> int | None:
-    """0 if it is others' use of a reservation that leaves too little. None if there is no part."""
+    """How often GKE has refused a part's rest: 0 if others use it; None if there is no part."""
     need, entries = option.need, supply.sets[option.need.fit.set].entries
     short = [it for it in entries if need.takes(it.key, it.zone) and (it.refusals or it.is_shared)]
     if not (short and option.idle and option.lacking):

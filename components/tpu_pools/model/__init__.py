@@ -1,1 +1,1 @@
-"""What is seen, stored and decided, as frozen data."""
+"""What a round reads, stores and decides, as frozen data."""

@@ -24,7 +24,7 @@ _SHORT_LEASE = 300.0
 
 @dataclass(frozen=True)
 class Options:
-    """What tells a Pulumi run's rounds from an autoscaler's."""
+    """What a command such as `pulumi up` may do in its rounds, beyond what an autoscaler does."""
 
     force: frozenset[str] = frozenset()
     """Sets and pools whose leases are overridden."""
@@ -37,63 +37,69 @@ class Options:
 
 @dataclass(frozen=True)
 class Target:
+    """The number of pools that a set should have now."""
+
     pools: int = 0
     need: int = 0
-    """The part of it that is the set's minimum."""
+    """The set's minimum."""
     limit: int = 0
-    """The most that demand could raise it to."""
+    """The most that demand could raise `pools` to."""
     basis: Reason = field(default_factory=Undeclared)
 
 
 class Disposition(StrEnum):
     KEEP = "keep"
     RETAIN = "retain"
-    """Wanted back, but it stays for now, and takes no new work."""
+    """Marked for deletion, but it stays for now and takes no new work."""
     DELETE = "delete"
     ABANDON = "abandon"
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """What is to become of one pool. A pool that nobody wants back has the default."""
+    """The guard's decision on one pool. A pool that is not marked for deletion has the default."""
 
     disposition: Disposition = Disposition.KEEP
     reason: Reason | None = None
-    """Why it is wanted back."""
+    """Why the pool is marked for deletion."""
     waits: Reason | None = None
-    """Why it is kept in service all the same."""
+    """Why the pool stays in service all the same."""
     forced: bool = False
     evicts: bool = False
-    """Its notice, or its set's `drainAfter`, has run out. Any lease ends, and its pods go."""
+    """Whether its notice or `drainAfter` has run out, so that any lease ends and its pods go."""
     obstacle: Reason | None = None
     """Why its delete cannot be sent for now."""
 
 
 @dataclass(frozen=True, slots=True)
 class InPlace:
-    """What a pool needs changed without being re-created."""
+    """The changes that a pool needs, and that GKE can make without re-creating it."""
 
     changes: Mapping[str, Any] = field(default_factory=dict)
-    """By kind, in order, each with its whole new value."""
+    """Each setting's whole new value, in the order in which they are to be sent."""
     obstacle: Reason | None = None
-    """Why it has to go without its changes for now."""
+    """Why the changes cannot be sent for now."""
     warning: Reason | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class PoolPlan:
+    """All that a round has decided for one pool."""
+
     view: PoolView
     verdict: Verdict
     update: InPlace
     waiter: AskLease | None = None
-    """The waiting `acquire` that it is promised to."""
+    """The waiting `acquire` that the pool is promised to."""
     kept_for: str | None = None
+    """The job that counts on the pool, or `PODS`."""
     supersedes: str | None = None
+    """The old pool that this one replaces, in a surge."""
     is_closed: bool = False
 
     @property
     def awaited(self) -> bool:
-        """Whether pending pods count on it."""
+        """Whether pending pods count on the pool."""
         return self.kept_for == PODS
 
     @property
@@ -114,12 +120,12 @@ class PoolPlan:
 
     @property
     def is_paused(self) -> bool:
-        """Whether a freeze, or the fleet's recovery, keeps it from going."""
+        """Whether a freeze, or the fleet's recovery, holds up its delete."""
         return self.verdict.waits is not None and self.verdict.waits.is_pause
 
     @property
     def state(self) -> str:
-        """The lease state, as the documentation's table has it."""
+        """The lease state that `status` shows."""
         view = self.view
         if view.deleting or view.returning:
             return State.DELETING if view.deleting else State.RETURNING
@@ -129,7 +135,7 @@ class PoolPlan:
 
 
 def awaits_renewal(view: PoolView, verdict: Verdict) -> bool:
-    """Whether all that keeps a pool is the short time that a holder gets to show itself."""
+    """Whether the pool stays only for the short time that a holder gets to renew."""
     use = view.lease.use
     if verdict.disposition is not Disposition.RETAIN or use.pod or use.cooling == Cooling.JOB:
         return verdict.waits is not None and verdict.waits.is_brief
@@ -140,7 +146,7 @@ def awaits_renewal(view: PoolView, verdict: Verdict) -> bool:
 class NewPool:
     name: str
     index: int | None
-    """A slice of a shared pool has none."""
+    """None for a slice of a shared pool."""
     offer: Offer
     supersedes: str | None = None
     parent: str | None = None
@@ -154,23 +160,23 @@ class SetPlan:
     """None once the set has been removed."""
     target: Target = field(default_factory=Target)
     pools: Sequence[PoolPlan] = ()
-    """Its slices."""
+    """The set's slices, each a whole GKE pool or one VM of a shared pool."""
     shared: Sequence[PoolPlan] = ()
     new_shared: Sequence[NewPool] = ()
-    """The shared pools that it has, and those that its `creates` need first."""
+    """The shared pools that have to be created before some of `creates` can be."""
     requests: Sequence[AskLease] = ()
     pods: Sequence[str] = ()
-    """The pending pods that count towards it."""
+    """The pending pods that count towards the set."""
     creates: Sequence[NewPool] = ()
     deferred: int = 0
-    """Further creates that wait for a delete to make room."""
+    """How many more creates wait for a delete to make room."""
     backoffs: Sequence[Backoff] = ()
     obstacles: Sequence[Reason] = ()
-    """What else keeps it below its target."""
+    """What else keeps the set below its target."""
     awaits_capacity: Reason | None = None
-    """What a run waits out under `waitForCapacity`."""
+    """The shortage that a command waits out under `waitForCapacity`."""
     left_alone: Reason | None = None
-    """Why the round does nothing to the set, if so."""
+    """Why the round skips the set, if it does."""
 
     @property
     def running(self) -> int:
@@ -182,6 +188,7 @@ class SetPlan:
 
     @property
     def everything(self) -> Sequence[PoolPlan]:
+        """The set's slices and its shared pools."""
         return (*self.pools, *self.shared) if self.shared else self.pools
 
     def having(self, disposition: Disposition) -> list[PoolPlan]:
@@ -201,18 +208,18 @@ class Bookkeeping:
 class Plan:
     now: float
     fleet: FleetView | None = None
-    """What it was made from. None if no fleet is declared."""
+    """The view that the plan was made from. None if no fleet is declared."""
     assignment: Assignment = field(default_factory=Assignment)
     sets: Mapping[str, SetPlan] = field(default_factory=dict)
     budgets: Mapping[str, Budget] = field(default_factory=dict)
     unplaced: Mapping[str, Reason] = field(default_factory=dict)
-    """The pending pods that count towards no set."""
+    """By pending pod, why it counts towards no set."""
     at_rest: Mapping[str, PoolPlan] = field(default_factory=dict)
-    """What it took over from the plan before."""
+    """The pools' plans that were reused from the plan before."""
     pod_outcomes: Mapping[str, Outcome] = field(default_factory=dict)
-    """By pending pod, that of its ask."""
+    """By pending pod, the outcome of its ask."""
     missing: Mapping[str, Reason] = field(default_factory=dict)
-    """The pools that GKE denies, and whose Leases are kept."""
+    """The pools that GKE says do not exist, and whose Leases are kept."""
     outage: Reason | None = None
     warnings: Sequence[Reason] = ()
     steps: Sequence[Step] = ()
@@ -222,7 +229,7 @@ class Plan:
     wake_at: float | None = None
     """When the plan would next change through the passing of time alone."""
     settling: bool = False
-    """Whether some delete is only a settle time away."""
+    """Whether some delete waits only for `limits.settle` to pass."""
 
     @property
     def has_work(self) -> bool:
@@ -230,7 +237,7 @@ class Plan:
 
     @cached_property
     def awaits_deletes(self) -> bool:
-        """Whether it could do more once the deletes under way have finished."""
+        """Whether a round could do more once the deletes under way have finished."""
         sets = self.sets.values()
         is_short = any(it.deferred or it.obstacles or (it.spec and it.spec.surge) for it in sets)
         return is_short or bool(self.held_back) or any(it.verdict.waits for it in self.pools())
@@ -240,6 +247,6 @@ class Plan:
             yield from set_plan.pools
 
     def everything(self) -> Iterator[PoolPlan]:
-        """The shared pools too."""
+        """Every set's slices and shared pools."""
         for set_plan in self.sets.values():
             yield from set_plan.everything

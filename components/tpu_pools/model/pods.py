@@ -62,29 +62,29 @@ class Pod:
     """`namespace/name`."""
     node: str | None = None
     started: float = 0.0
-    """When it was placed, or if it is pending, made."""
+    """When it was placed on a node, or when it was created if it is pending."""
     waited: float = 0.0
-    """From when it was made until then."""
+    """The seconds from its creation until `started`."""
     finished: float | None = None
     ends: float | None = None
     """If it is being deleted, when its grace period is over."""
     ttl: str | None = None
-    """Its TTL annotation, as written."""
+    """The TTL annotation, as written."""
     chips: int = 0
     claims: tuple[str, ...] = ()
-    """Where its resource claims, or their templates, are. They stand for a host's chips."""
+    """References to its resource claims or their templates. They stand for a host's chips."""
     group: str | None = None
-    """Pods that have their slices to themselves: a child Job, a Ray replica, a leader's group."""
+    """The child Job, Ray replica or leader's group that it is in. A group shares no slice."""
     owner: str | None = None
-    """Its Job or the like, as `namespace/name`. A Deployment's pods each stand alone."""
+    """The pod's Job or the like, as `namespace/name`. A Deployment's pods each stand alone."""
     job_set: str | None = None
     terms: tuple[tuple[Requirement, ...], ...] = ((),)
-    """A node must meet all the requirements of any one term."""
+    """The node selector and affinity. A node must meet all the requirements of any one term."""
     tolerations: tuple[Toleration, ...] = ()
     fence: str | None = None
     """The holder's ID that its node selector names."""
     template: str = ""
-    """The same for pending pods that ask the same of a node."""
+    """A key shared by pending pods that ask the same of a node."""
     unschedulable_since: float | None = None
     message: str = ""
     """Why the scheduler has not placed it."""
@@ -96,12 +96,12 @@ class Pod:
 
     @property
     def job(self) -> str:
-        """What history and `status` call it, together with the other pods of its job."""
+        """The name of its job in history and `status`."""
         return self.job_set or self.owner or self.name
 
     @property
     def kin(self) -> str | None:
-        """Pods with the same may need to be on one slice."""
+        """A key shared by pods that may need to be on one slice."""
         return self.group or self.owner
 
     @property
@@ -118,7 +118,7 @@ class Pod:
         return self.node is not None and self.finished is None
 
     def selected(self, key: str) -> list[str]:
-        """The values of a label that it confines itself to. Empty if it does not."""
+        """The values of a label that the pod confines itself to. Empty if any will do."""
         found = [[it for it in term if (it.key, it.operator) == (key, "In")] for term in self.terms]
         return [value for each in found for value in each[0].values] if all(found) else []
 

@@ -36,15 +36,15 @@ class ProvisioningRequest:
     workload: Owner | None = None
     conditions: Mapping[str, Condition] = field(default_factory=dict)
     fence: str | None = None
-    """Its detail `Holder`."""
+    """The value of its `Holder` detail."""
     is_going: bool = False
     version: str = field(default="", compare=False)
     written: Sequence[Mapping[str, Any]] = field(default=(), compare=False)
-    """Its conditions as they are stored."""
+    """The conditions as they are stored."""
 
     @property
     def holder(self) -> str:
-        """A Workload keeps its holder's name, and so its fence, from one request to the next."""
+        """The holder's name. A Workload keeps it, and so its fence, across its requests."""
         if self.workload:
             return relayed_holder("workload", self.namespace, self.workload.name)
         return relayed_holder("provisioningrequest", self.namespace, self.name)
@@ -67,9 +67,9 @@ class Workload:
     reserved_at: str | None = None
     """When Kueue last gave it quota, if it has that now."""
     has_ended: bool = False
-    """It has finished, is evicted, or is being deleted."""
+    """Whether it has finished, is evicted, or is being deleted."""
     state: str = field(default="", compare=False)
-    """Kueue's own account of it."""
+    """What Kueue says of it."""
 
     @property
     def holder(self) -> str:

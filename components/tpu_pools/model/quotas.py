@@ -1,4 +1,4 @@
-"""Teams' use of a fleet."""
+"""The chips that each team uses, against its cap."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from tpu_pools.model.supply import QuotaKey
 
 @dataclass(frozen=True)
 class Quotas:
-    """It takes the whole fleet's leases, since a quota spans sets."""
+    """Teams' use of chips. `leases` must be the whole fleet's, since a quota spans sets."""
 
     record: Record
     leases: Sequence[PoolLease]
@@ -26,7 +26,7 @@ class Quotas:
         return self.record.spec.team_of(lease.use.pod.partition("/")[0]) if lease.use.pod else None
 
     def charge(self, lease: PoolLease) -> tuple[QuotaKey, int] | None:
-        """Whose the pool's chips are, if it is in use."""
+        """The team and generation that a pool in use is charged to, and its chips."""
         team, spec = self.team_on(lease), self.record.last_spec(lease.set)
         if team is None or spec is None:
             return None
@@ -40,7 +40,7 @@ class Quotas:
         return used
 
     def is_within_cap(self, lease: PoolLease) -> bool:
-        """Whether the team that has the pool is, with it."""
+        """Whether the team on this pool is within its cap, counting the pool."""
         account, _ = self.charge(lease) or (None, 0)
         cap = account and self.record.spec.cap(*account)
         return account is None or cap is None or self.used[account] <= cap

@@ -1,7 +1,8 @@
 """Why something is done, or is not done yet.
 
-A reason is a `kind` and its numbers. `report.reasons` puts it into words, and code never reads
-those back. Where a field is text, it is GKE's message or was stored by an earlier round.
+A reason is a `kind` and its numbers, which JSON output shows under these names. `report.reasons`
+puts it into words, and code never reads those back. Where a field is text, it is GKE's message or
+was stored by an earlier round.
 """
 
 from collections.abc import Callable, Mapping
@@ -17,38 +18,42 @@ from tpu_pools.spec.scaling import Load
 
 @dataclass_transform(frozen_default=True)
 class Reason:
-    """Each subclass is a frozen dataclass. One without a `kind` only groups others."""
+    """The base of all reasons, each a frozen dataclass. One with no `kind` only groups others."""
 
     kind: ClassVar[str]
 
-    # What follows if it is the reason to want a pool back.
+    # What a reason to delete a pool implies.
     follows_demand: ClassVar[bool] = False
     """The next job may still take the pool."""
     honours_new: ClassVar[bool] = False
-    """It waits for a new pool's TTL."""
+    """The delete waits for a new pool's TTL."""
     is_optional: ClassVar[bool] = False
-    """It is not acted on in an outage."""
+    """The delete is put off during an outage."""
     can_wait: ClassVar[bool] = False
-    """It is no reason to restart the job that has the pool."""
+    """The job that has the pool need not restart for it."""
     is_replaced: ClassVar[bool] = False
+    """The set creates another pool in its place."""
     may_serve: ClassVar[bool] = True
+    """The pool counts towards the size that a command waits for."""
     still_counts: ClassVar[bool] = True
     """While the pool stays, it counts towards its set's target."""
 
-    # What follows if it is the reason why a pool stays.
+    # What a reason for a pool to stay implies.
     is_turn: ClassVar[bool] = False
-    """It waits for other pools of a roll."""
+    """The pool waits for others of a roll."""
     is_pause: ClassVar[bool] = False
+    """All deletes are paused."""
     is_brief: ClassVar[bool] = False
-    """A run waits it out."""
+    """The wait is short, so a command waits it out."""
 
     is_warning: ClassVar[bool] = False
+    """Plans list it among their warnings."""
     needs_gke: ClassVar[bool] = False
-    """A grant pass cannot find it out, so rounds note it. Its fields are plain numbers and text."""
+    """Only a round can find it, and notes it for grant passes. Its fields must be plain JSON."""
 
     @property
     def is_urgent(self) -> bool:
-        """Whether it cuts short the TTL after a release."""
+        """Whether the delete cuts short the TTL after a release."""
         return False
 
     def __init_subclass__(cls, kind: str = "") -> None:
@@ -71,12 +76,23 @@ def _plain(value: Any) -> Any:
     return asdict(value) if is_dataclass(value) and not isinstance(value, type) else value
 
 
-Wording = Callable[[Reason], str]
-"""Leases keep some reasons as text, for jobs and `kubectl`. The planner is handed the words."""
+def noted(stored: Mapping[str, Any]) -> Reason | None:
+    """Read back a reason that `needs_gke`."""
+    for subclass in Reason.__subclasses__():
+        if subclass.needs_gke and subclass.kind == stored.get("kind"):
+            with suppress(TypeError):
+                return subclass(**{key: it for key, it in stored.items() if key != "kind"})
+    return None
 
+
+Wording = Callable[[Reason], str]
+"""A function that words a reason. Leases keep some reasons as text, for jobs and `kubectl`."""
+
+
+# The rest is a catalogue of small classes, set close so that it can be scanned.
+# fmt: off
 
 # Why a set has its target.
-
 
 class Scaled(Reason, kind="scaled"):
     policy: str
@@ -85,119 +101,89 @@ class Scaled(Reason, kind="scaled"):
     load: Load | None
     """None unless the policy follows demand."""
     loose_chips: int
-    """What pending pods without a slice of their own ask for."""
+    """The chips that ungrouped pending pods ask for."""
     slice_chips: int
     floor: int | None
     ceiling: int | None
 
-
 class Undeclared(Reason, kind="undeclared"):
-    pass
-
+    """The set has been removed."""
 
 class PolicyMissing(Reason, kind="policy-missing"):
     policy: str
-
 
 class PolicyRaised(Reason, kind="policy-raised"):
     policy: str
     error: str
 
-
 class Targeted(Reason, kind="targeted"):
-    """Why a pool is created."""
-
+    """A pool is created to reach the set's target."""
     pools: int
     basis: Reason
 
-
 class MovingToPreferred(Reason, kind="returning-to-preferred"):
-    """Why a pool is created beyond the target."""
-
+    """A pool is created beyond the target, to take the place of `pool`."""
     pool: str
-
 
 class Repeated(Reason, kind="repeated"):
     """A create is sent again, since the last try went unanswered."""
 
 
-# Why a pool is wanted back.
-
+# Why a pool is to be deleted.
 
 class Unneeded(Reason):
     """The set is larger than it should be."""
 
-
 class Surplus(Unneeded, kind="surplus"):
+    """The pool is beyond the set's target, and is not kept for the next job."""
     target: int
     basis: Reason
-
     may_serve = False
-
 
 class DemandDropped(Unneeded, kind="demand-dropped"):
     """Surplus for now. Demand could rise again."""
-
     target: int
     basis: Reason
-
     follows_demand = honours_new = True
 
-
 class Unfit(Unneeded, kind="unfit"):
-    """It is idle, and the jobs that wait cannot use it."""
-
+    """The pool is idle, and the jobs that wait cannot use it."""
     follows_demand, may_serve = True, False
 
-
 class MakesWay(Unneeded, kind="makes-way"):
-    """A job that cannot use it needs its room under the set's maximum."""
-
+    """A job that cannot use the pool needs its room under the set's maximum."""
     may_serve = False
 
     @property
     def is_urgent(self) -> bool:
         return True
 
-
 class CreateLapsed(Unneeded, kind="create-lapsed"):
     """An unanswered create is not repeated, since a limit has been lowered past it."""
-
     limit: Reason
-
 
 class Unusable(Reason):
     """The pool will never serve the set again, so it counts towards no target."""
-
     is_replaced, may_serve, still_counts = True, False, False
-
 
 class Failed(Unusable, kind="failed"):
     message: str
 
-
 class ReplaceOrdered(Unusable, kind="condemned"):
-    """An operator asked for it to be replaced."""
-
+    """An operator asked for the pool to be replaced."""
     forced: bool = False
-
 
 class Deleting(Unusable, kind="deleting"):
     why: str | None
-    """As its Lease has it. None if somebody else is deleting it."""
-
+    """The reason in the pool's Lease. None if somebody else is deleting it."""
 
 class CreateUnanswered(Unusable, kind="create-unanswered"):
-    pass
-
+    """The pool's create went unanswered, and cannot be repeated as it was."""
 
 class Unready(Reason, kind="unready"):
-    """It has been short of hosts for `replaceUnreadyAfter`."""
-
+    """The pool has been short of hosts for `replaceUnreadyAfter`."""
     short: Reason
-
     is_optional = is_replaced = True
-
 
 class OverBudget(Reason, kind="over-budget"):
     reservation: str
@@ -206,25 +192,18 @@ class OverBudget(Reason, kind="over-budget"):
     def is_urgent(self) -> bool:
         return True
 
-
 class Reclaimed(Reason, kind="reclaimed"):
     claimant: str
     deadline: float
 
-
 class Superseded(Reason, kind="superseded"):
-    """Its successor is ready."""
-
+    """The pool's successor is ready."""
     by: str
-
     is_optional = can_wait = True
-
 
 class Outdated(Reason, kind="outdated"):
     changes: tuple[Reason, ...]
-
     is_optional = can_wait = is_replaced = True
-
 
 class Removed(Reason, kind="removed"):
     closing: bool
@@ -236,87 +215,69 @@ class Removed(Reason, kind="removed"):
     def is_urgent(self) -> bool:
         return self.closing or self.owed
 
-
 class Abandoned(Reason, kind="abandoned"):
-    pass
-
+    """The set was removed, and its `deletionPolicy` leaves its pools running."""
 
 class Emptied(Reason, kind="emptied"):
     """A shared pool has no slice left."""
 
-
 class Evicting(Reason, kind="evicting"):
     """A pool in use is deleted by force."""
-
     reason: Reason
     user: Reason
 
 
 # What is wrong with a pool.
 
-
 class SettingChanged(Reason, kind="setting-changed"):
     difference: str | None
-    """As `spec.drift` finds it. None if the pool has not been seen yet."""
-
+    """The difference that `spec.drift` found. None if the pool has not been seen yet."""
 
 class CapacityChanged(Reason, kind="capacity-changed"):
     old: str
     new: str
 
-
 class ShortOfHosts(Reason, kind="short-of-hosts"):
     ready: int
     hosts: int
     over: float | None = None
-    """The time that it has been so for, at least."""
+    """The seconds for which this has lasted, at least."""
     maintenance: bool = False
     preempted: bool = False
 
-
 class NoNodes(Reason, kind="no-nodes"):
     """Work has waited for the pool's nodes for its entry's `maxWait`."""
-
     pool: str
     max_wait: float
-
 
 class NeverJoined(Reason, kind="never-joined"):
     vm: str
 
-
 class ShortLived(Reason, kind="short-lived"):
     """Spot pools keep being preempted."""
-
     within: float
-
 
 class Draining(Reason, kind="draining"):
     why: str
 
-
 class Drained(Reason, kind="drained"):
-    pass
-
+    """An operator has closed the pool to new work."""
 
 class DeletedByHand(Reason, kind="deleted-by-hand"):
-    pass
-
+    """The pool is being deleted outside tpu-pools."""
 
 class ForeignPod(Reason, kind="stranger"):
-    """A pod that does not tolerate the fence was bound just as that went up."""
-
+    """Somebody else's pod landed on a leased pool just before its fence went up."""
     pod: str
 
 
 # Why a holder no longer has a pool.
 
-
 class PoolGone(Reason, kind="pool-gone"):
-    pass
-
+    """The pool no longer exists."""
 
 class HoldEnded(Reason, kind="hold-ended"):
+    """The hold ended by expiry, release, preemption or a forced delete."""
     claimant: str | None = None
     deleting: str | None = None
     holder: str | None = None
@@ -324,418 +285,336 @@ class HoldEnded(Reason, kind="hold-ended"):
 
 # Who or what keeps a pool.
 
-
 class Leased(Reason, kind="leased"):
     holder: str
-
 
 class PodRunning(Reason, kind="pod-running"):
     pod: str
 
-
 class FoundWithoutLease(Reason, kind="found-without-lease"):
-    pass
-
+    """The pool had no Lease, so anyone may be on it."""
 
 class UnreadableLease(Reason, kind="unreadable-lease"):
     state: str
-
 
 class CoolingDown(Reason, kind="cooling"):
     new: bool
     """Whether it is the TTL of a pool that has had no job yet."""
 
 
-# Why a pool that is wanted back does not go yet.
-
+# Why a pool that is to be deleted does not go yet.
 
 class Frozen(Reason, kind="frozen"):
+    """An operator's freeze forbids the write."""
     freeze: Freeze
-
     is_pause = True
-
 
 class Outage(Reason, kind="outage"):
     """So many pools are unready together that the fault is not theirs."""
-
     unready: int
     running: int
 
-
 class Recovering(Reason, kind="recovering"):
-    """The fleet's objects were restored or lost, and holders get time to show themselves."""
-
+    """Grants and deletes pause after a restore or a wipe, so that holders have time to renew."""
     until: float
-
     is_pause = is_brief = True
-
 
 class TaintRefused(Reason, kind="taint-refused"):
     backoff: Backoff
 
-
 class RollingOff(Reason, kind="rolling-off"):
     """`maxUnavailable` is 0."""
 
-
 class NoReplacement(Reason, kind="no-replacement"):
+    """The roll waits until a replacement can be created."""
     is_turn = True
-
 
 class NoRoomForSuccessor(Reason, kind="no-room-on-new-capacity"):
+    """The pool waits for room for the pool that is to take its place."""
     is_turn = True
-
 
 class MaxUnavailable(Reason, kind="max-unavailable"):
     most: int
-
     is_turn = True
-
 
 class Dip(Reason, kind="dip"):
     """Demand has only just fallen."""
-
     is_brief = True
-
 
 class DeleteFailed(Reason, kind="delete-failed"):
     backoff: Backoff
 
-
 class UpdateFailed(Reason, kind="update-failed"):
     backoff: Backoff
-
 
 class EvictionRefused(Reason, kind="eviction-refused"):
     pool: str
     backoff: Backoff
 
-
 class PodLanded(Reason, kind="pod-landed"):
     pod: str
 
 
-# Why a set, a pod or a waiter does not get its pools yet.
-
+# Why a set does not get its pools yet.
 
 class BackingOff(Reason, kind="backing-off"):
+    """The set waits after a stockout, a quota error or another failure."""
     backoff: Backoff
 
-
-def noted(stored: Mapping[str, Any]) -> Reason | None:
-    """Read back a reason that `needs_gke`."""
-    for each in Reason.__subclasses__():
-        if each.needs_gke and each.kind == stored.get("kind"):
-            with suppress(TypeError):
-                return each(**{key: it for key, it in stored.items() if key != "kind"})
-    return None
-
-
 class SetFull(Reason, kind="set-full"):
+    """The set is at its maximum."""
     max: int
-
 
 class EntryFull(Reason, kind="entry-full"):
     entry: str
     max: int
 
-
 class EntryLimited(Reason, kind="entry-limited"):
+    """A capacity entry's `max` may be keeping the set from growing."""
     entry: str
     max: int
 
-
 class BudgetFull(Reason, kind="budget-full"):
+    """The fleet's budget on a reservation has no room for another slice."""
     reservation: str
     chips: int
     used: int
 
-
 class ReservationUnusable(Reason, kind="reservation-unusable"):
     problem: str
-
 
 class VersionWithdrawn(Reason, kind="version-withdrawn"):
     set: str
     problem: str
-
     needs_gke = True
-
 
 class NameTaken(Reason, kind="name-taken"):
     pool: str
-
     needs_gke = True
 
-
 class AwaitingDeletes(Reason, kind="awaiting-deletes"):
+    """Creates wait for deletes to make room."""
     creates: int
 
-
 class RateLimited(Reason, kind="rate-limited"):
+    """A call waits for `limits.writesPerMinute`."""
     writes_per_minute: int
 
-
 class OperationsFull(Reason, kind="operations-full"):
+    """A call waits for `limits.operations`."""
     operations: int
-
 
 class CallsFull(Reason, kind="calls-full"):
     """As many slices of shared pools are being created or deleted as may be at once."""
-
     slices: int
-
 
 class AwaitingPool(Reason, kind="awaiting-pool"):
     """The shared pool that a slice is to be in is being created or updated."""
-
     is_brief = True
-
     pool: str
-
 
 class HasSlices(Reason, kind="sharing"):
     slices: int
 
-
 class Unread(Reason, kind="unread"):
     """A shared pool's VMs cannot be listed."""
-
     pool: str
     error: str
 
 
+# Why a pending pod counts towards no set.
+
 class NoSetFits(Reason, kind="no-set-fits"):
+    """The pod fits no set, so it makes none grow."""
     chips: int
 
-
 class OtherChips(Reason, kind="other-chips"):
+    """The pod asks for another number of chips than the set's hosts have."""
     asked: int
     host: int
 
-
 class Unselected(Reason, kind="unselected"):
-    """The set's nodes do not meet what a pod asks of this label."""
-
+    """The set's nodes do not meet what the pod asks of this label."""
     key: str
     value: str | None
     wanted: tuple[str, ...] = ()
 
-
 class TaintNotTolerated(Reason, kind="taint-not-tolerated"):
+    """The pod does not tolerate a taint of the set's nodes."""
     key: str
 
-
 class AimedAtPools(Reason, kind="aimed-at-pools"):
-    """No new pool would have one of these names."""
-
+    """The pod selects pools by name, and no new pool would have one of those names."""
     pools: tuple[str, ...]
 
-
 class AimedAtLease(Reason, kind="aimed-at-lease"):
-    """It selects a fence, which no new pool would have."""
-
+    """The pod selects the fence of a holder that has no free host for it."""
     holder: str
     is_held: bool
 
-
 class Fenced(Reason, kind="fenced"):
-    """It is aimed at a leased pool, and does not tolerate the fence."""
-
+    """The pod is aimed at a leased pool, and does not tolerate its fence."""
     pool: str
     key: str
     value: str
 
-
 class PodsRefused(Reason, kind="refused"):
     """The scheduler would not place the pods on an idle pool, and there is no other to try."""
-
     pod: str
     pods: int
     refusal: Refusal
     until: float
-
     is_warning = True
 
 
+# Why a ProvisioningRequest is not served.
+
 class NeverFits(Reason, kind="never-fits"):
-    """Of a ProvisioningRequest, as are those that follow."""
-
+    """The request fits no set. Each set has its own reason."""
     sets: tuple[tuple[str, Reason], ...]
-
 
 class NotForRequests(Reason, kind="not-for-requests"):
     what: str
 
-
 class FenceNotTolerated(Reason, kind="fence-not-tolerated"):
     key: str
-
 
 class ShapeUnclear(Reason, kind="shape-unclear"):
     shapes: tuple[str, ...]
 
-
 class MixedShapes(Reason, kind="mixed-shapes"):
-    pass
-
+    """No one set fits all of the request's pods."""
 
 class BadRequest(Reason, kind="bad-request"):
     problem: str
-
 
 class NoTemplate(Reason, kind="no-template"):
     name: str
     is_brief = True
 
-
 class WorkloadEnded(Reason, kind="workload-ended"):
-    pass
-
+    """The request's Workload has finished, been evicted or gone."""
 
 class KueueSays(Reason, kind="kueue"):
+    """The job is not in the line, and this is what Kueue says of its Workload."""
     workload: str
     message: str
 
-
 class RequestSays(Reason, kind="request"):
+    """The job is not in the line, and this is what its ProvisioningRequest says."""
     message: str
-
 
 class RequestFailed(Reason, kind="request-failed"):
+    """The job's ProvisioningRequest has failed."""
     message: str
 
 
-class ZoneSplit(Reason, kind="zone-split"):
-    """A gang lies in one zone, and the pools that it could have do not."""
+# Why an ask waits.
 
+class ZoneSplit(Reason, kind="zone-split"):
+    """The job's slices have to be in one zone, and no one zone has enough."""
     slices: int
     best: int
     """The most that it could have in one zone."""
     elsewhere: int
 
-
 class Pinned(Reason, kind="pinned"):
+    """A pin's ceiling keeps the set from growing."""
     ceiling: int
     owners: tuple[str, ...]
 
-
 class NoAutoscaler(Reason, kind="no-autoscaler"):
-    pass
-
+    """No autoscaler is running rounds."""
 
 class NotAnswered(Reason, kind="unseen"):
     """No round has answered the ask."""
 
-
 class FenceRefused(Reason, kind="fence-refused"):
+    """Kubernetes refused to fence a granted pool."""
     pool: str
     message: str
 
-
 class BehindInLine(Reason, kind="behind-in-line"):
+    """Other asks are ahead in line, for the set or its reservation. `ahead` has the first few."""
     place: int
     ahead: tuple[str, ...]
-    """The first few holders."""
-
 
 class OverCap(Reason, kind="over-cap"):
-    """Serving it would take its team past its `max`."""
-
+    """Serving the job would take its team past its `max`."""
     team: str
     generation: str
     max: int
 
-
 class Borrowing(Reason, kind="borrowing"):
+    """The job is beyond its team's guarantee, so jobs within theirs go first."""
     team: str
     generation: str
     guaranteed: int
 
-
 class NoVictims(Reason, kind="no-victims"):
-    pass
-
+    """Preemption cannot serve the job: too few rank behind it and are past `minRuntime`."""
 
 class BoughtWhole(Reason, kind="bought-whole"):
+    """Nothing is created for the job until its whole gang can be had."""
     slices: int
 
-
 class OutOfPatience(Reason, kind="out-of-patience"):
-    """It does not fit beside holds that it has waited on for `limits.patience`."""
-
+    """The job stands aside for holds that it has waited on for `limits.patience`."""
     patience: float
-
     is_warning = True
 
-
 class Reclaiming(Reason, kind="reclaiming"):
+    """Pools are being preempted for the job."""
     pools: int
     deadline: float
 
-
 class TooLarge(Reason, kind="too-large"):
+    """The job needs more slices than its set may have."""
     slices: int
     max: int
-
     is_warning = True
 
-
 class PoolsClosed(Reason, kind="pools-closed"):
-    """Idle pools that take no work."""
-
+    """Idle pools take no work, since they are drained, unready or being returned."""
     pools: int
     why: Reason
 
-
 class PoolsFree(Reason, kind="pools-free"):
-    """There are enough for a waiter."""
-
+    """Enough pools are free for the waiter, and the next grant pass gives them to it."""
 
 class PoolCounts(Reason, kind="standing"):
     """A set's pools, counted by what they are to a job."""
-
     pools: tuple[tuple[str, int], ...]
-
 
 class Unreachable(Reason, kind="unreachable"):
     message: str
 
-
 class Unscheduled(Reason, kind="unscheduled"):
-    """A pool seems to fit the pod, and is ready."""
-
+    """A ready pool seems to fit the pod, but the scheduler has not placed it there."""
     scheduler: str
 
 
 # What else `why` says.
 
-
 class Gated(Reason, kind="gated"):
-    pass
-
+    """The pod has a scheduling gate, so it is no demand yet."""
 
 class NoTpus(Reason, kind="no-tpus"):
-    pass
-
+    """The pod is no demand: it asks for no TPUs and selects no slice, or is a daemon's."""
 
 class PodEnded(Reason, kind="pod-ended"):
-    pass
-
+    """The pod has finished, or is being deleted."""
 
 class Placed(Reason, kind="placed"):
+    """The pod is on a node already. `pool` is None if that is not the fleet's."""
     pool: str | None
-    """None if it is not the fleet's."""
-
 
 class Holding(Reason, kind="holding"):
     pools: tuple[str, ...]
 
-
 class Granted(Reason, kind="granted"):
     slices: int
     max: int
-
 
 class Idle(Reason, kind="idle"):
     basis: Reason
@@ -743,41 +622,32 @@ class Idle(Reason, kind="idle"):
 
 # What a batch still waits for.
 
-
 class NotAccepted(Reason, kind="not-accepted"):
-    pass
-
+    """GKE has not accepted the create yet."""
 
 class BeingCreated(Reason, kind="being-created"):
-    pass
-
+    """The pool is on its way."""
 
 class BeingUpdated(Reason, kind="being-updated"):
-    pass
-
+    """The pool's update has not finished."""
 
 class BeingDeleted(Reason, kind="being-deleted"):
-    pass
-
+    """The pool's delete has not finished."""
 
 class AwaitingRenewal(Reason, kind="in-grace"):
-    pass
-
+    """The pool is held for one lease duration, in case it has a living holder."""
 
 class HoldingUpRoll(Reason, kind="holding-up-roll"):
-    pass
+    """A replacement is not Ready yet, and outdated pools wait for it."""
 
 
 # Why a wait is ended.
 
-
 class SetGone(Reason, kind="set-gone"):
     set: str
 
-
 class WaitEnded(Reason, kind="wait-ended"):
     by: str
-
 
 class PromiseWithdrawn(Reason, kind="promise-withdrawn"):
     pool: str
@@ -786,38 +656,30 @@ class PromiseWithdrawn(Reason, kind="promise-withdrawn"):
 
 # Warnings.
 
-
 class LeftAlone(Reason, kind="left-alone"):
     set: str
     reason: Reason
-
 
 class StandsAside(Reason, kind="stands-aside"):
     owner: str
     why: Reason
 
-
 class VictimStuck(Reason, kind="victim-stuck"):
+    """A preemption is held up by a pod that has not gone."""
     pool: str
     pod: str
 
-
 class UnknownSet(Reason, kind="unknown-set"):
-    """The record neither declares it nor lists it as removed."""
-
+    """The record neither declares the set nor lists it as removed."""
 
 class PoolMissing(Reason, kind="pool-missing"):
-    """GKE denies a pool that is in use and still has its nodes."""
-
+    """GKE says that a pool does not exist, though it is in use and still has its nodes."""
     pool: str
     user: Reason
 
-
 class Damaged(Reason, kind="damaged"):
-    """A stored object."""
-
+    """A stored object cannot be read."""
     message: str
-
 
 class ReservationShort(Reason, kind="reservation-short"):
     reservation: str
@@ -825,25 +687,21 @@ class ReservationShort(Reason, kind="reservation-short"):
     free: int
     problem: str | None
 
-
 class TeamOverCap(Reason, kind="team-over-cap"):
     team: str
     generation: str
     used: int
     max: int
 
-
 class HeldWithoutChips(Reason, kind="held-without-chips"):
     pool: str
     pod: str
     price_per_hour: float | None
 
-
 class BadTtl(Reason, kind="bad-ttl"):
     pod: str
     ttl: str
     set: str
-
 
 class TaintsDeferred(Reason, kind="taints-deferred"):
     pool: str

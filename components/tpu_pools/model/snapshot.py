@@ -53,13 +53,13 @@ class Pool:
     failure: Failure | None = None
     failed_update: Failure | None = None
     failed_delete: Failure | None = None
-    """What its last operation ended in, if that was one of these two and has been read."""
+    """The failure of its last update or delete, if that was its last operation and was read."""
     parent: str | None = None
-    """Of a VM, the shared pool that it is in."""
+    """For a VM, the shared pool that it is in."""
     slices: int | None = None
-    """Of a shared pool, how many VMs it has."""
+    """For a shared pool, how many VMs it has."""
     unread: str | None = None
-    """Why the shared pool's VMs could not be listed, so that only its Leases tell of them."""
+    """Why a shared pool's VMs could not be listed. Only its Leases then say what it has."""
 
     @property
     def node_pool(self) -> str:
@@ -103,7 +103,7 @@ def zone_of(group: str) -> str:
 
 
 def incarnation_of(body: Mapping[str, Any]) -> str:
-    """Tells a pool from others that have had its name. Empty until it has an instance group."""
+    """An ID that differs between pools of one name. Empty until there is an instance group."""
     return str(min(body.get("instanceGroupUrls", ()), default="")).rpartition("/")[2]
 
 
@@ -111,13 +111,13 @@ def incarnation_of(body: Mapping[str, Any]) -> str:
 class Node:
     name: str
     pool: str
-    """In a shared pool it is a slice of its own, and this is its name."""
+    """The node's slice: its GKE pool, or its own name if it is in a shared pool."""
     ready: bool = True
     """Whether it can take work: it is Ready, offers its chips, and has no maintenance taint."""
     taints: frozenset[FleetTaint] = frozenset()
     other_taints: tuple[Mapping[str, Any], ...] = ()
     version: str = field(default="", compare=False)
-    """Every heartbeat changes it."""
+    """The resource version. Every heartbeat changes it, so it is not compared."""
     cordoned: bool = False
     since: float = 0.0
     """When it last became Ready, or stopped being."""
@@ -131,10 +131,10 @@ class Node:
     uses_dra: bool = False
     set: str = ""
     fence: Hold | None = None
-    """The hold that it was fenced for."""
+    """The copy of the hold in its fence's annotation."""
     fence_label: str | None = None
     fence_taint: str | None = None
-    """The values that it has now. Others can remove either."""
+    """The present values of the fence's label and taint. Others can remove either."""
     parent: str | None = None
     """The shared pool that it is in."""
 
@@ -145,7 +145,7 @@ class Node:
 
 @dataclass(frozen=True, slots=True)
 class ReservationUse:
-    """Compute's account of one reservation, in chips."""
+    """What Compute reports of one reservation, in chips."""
 
     total: int
     in_use: int
@@ -157,11 +157,11 @@ class ReservationUse:
 
 @dataclass(frozen=True, slots=True)
 class WatchSpan:
-    """How long a process has followed the Leases without a break, so that holders could renew."""
+    """Since when a process has watched the Leases without a break, so that holders could renew."""
 
     since: float = -math.inf
     after_outage: bool = False
-    """Otherwise it began to follow them then, and knows nothing of the time before."""
+    """Whether `since` ended an outage. If not, the watch began then, and saw nothing before."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,7 +174,7 @@ class Snapshot:
     notes: Notes = field(default_factory=Notes)
     pins: Pins = field(default_factory=Pins)
     pools: Mapping[str, Pool] = field(default_factory=dict)
-    """A pool that has a Lease or nodes is absent only if a direct read has said so."""
+    """All of the cluster's pools. One with a Lease or nodes is absent only after a direct read."""
     leases: Mapping[str, PoolLease] = field(default_factory=dict)
     requests: Sequence[AskLease] = ()
     granter: Granter = field(default_factory=Granter)
@@ -182,18 +182,18 @@ class Snapshot:
     nodes: Sequence[Node] = ()
     pods: Sequence[Pod] = ()
     reservations: Mapping[str, ReservationUse] = field(default_factory=dict)
-    """By `Offer.budget`. One whose budget the config states is there only if it could be read."""
+    """By `Offer.budget`. One with a stated budget is left out if it could not be read."""
     traits: ClusterTraits = field(default_factory=ClusterTraits)
     end_of_support: Mapping[str, str] = field(default_factory=dict)
-    """Dates by minor version. Only `status` reads them."""
+    """The date on which each minor version's support ends. Only `status` reads it."""
     damaged: Sequence[Damaged] = ()
-    """The stored objects that could not be read, and are done without."""
+    """The stored objects that could not be read, and that the snapshot goes without."""
     sees_pods: bool = True
-    """Otherwise `pods` has only those that the Leases name, and nothing may act on it."""
+    """False if `pods` has only those that the Leases name. Nothing may then act on the snapshot."""
 
     @cached_property
     def asks(self) -> Mapping[tuple[str, str, bool], AskLease]:
-        """The requests that get an answer, by `AskLease.key`."""
+        """The asks that get an answer, by `AskLease.key`."""
         return {request.key: request for request in self.requests if request.serial}
 
     @cached_property
@@ -209,6 +209,7 @@ class Snapshot:
 
     @cached_property
     def pending(self) -> Mapping[str, Pod]:
+        """The pods that have no node, by name."""
         return {pod.name: pod for pod in self.pods if pod.node is None}
 
     def pods_on(self, pool: str) -> Sequence[Pod]:
@@ -220,7 +221,7 @@ class Snapshot:
 
 
 def with_noted_pods(snapshot: Snapshot) -> Snapshot:
-    """For a reader who may not list pods: those that rounds have noted in the Leases."""
+    """Fill in the pods that rounds have noted in the Leases, for a reader who may list none."""
     noted = (
         Pod(use.pod, nodes[0].name, started=use.ended, ttl=f"{use.pod_ttl or 0}s")
         for pool, lease in snapshot.leases.items()
@@ -230,7 +231,7 @@ def with_noted_pods(snapshot: Snapshot) -> Snapshot:
 
 
 def as_slices(nodes: Iterable[Node], known: Container[str]) -> list[Node]:
-    """A node that is `known` by its own name is a slice, even before it has its pool's labels."""
+    """Make a slice of each node that is `known` by name, even before it has its pool's labels."""
     return [
         replace(it, pool=it.name, parent=it.pool) if it.name in known and not it.parent else it
         for it in nodes

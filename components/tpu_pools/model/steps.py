@@ -17,7 +17,7 @@ class Create:
     body: Mapping[str, Any]
     entry: str
     group: str | None = None
-    """The instance group that is to make it, if it is a slice of a shared pool."""
+    """For a slice of a shared pool, the instance group that is to create it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,13 +44,13 @@ class Verb(StrEnum):
     RETAIN = "retain"
     RETURN = "return"
     KEEP = "keep"
-    """A return is undone."""
+    """Undo a return."""
     DELETE = "delete"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Step:
-    """The writes go in the order of these fields. Each needs the ones before it to succeed."""
+    """One pool's writes, in the order of these fields. Each needs those before it to succeed."""
 
     pool: str
     set: str
@@ -60,19 +60,20 @@ class Step:
     confirm: Pool | None = None
     """The pool as the plan saw it. A direct read has to show the same."""
     cancel: AskLease | None = None
-    """A waiter that has to hear first."""
+    """A waiter's ask to cancel before the pool is touched."""
     claimant: AskLease | None = None
     """The waiter for whom a lease is ended. A direct read has to show it still waiting."""
     lease: PoolLease | None = None
     nodes: Sequence[Node] = ()
     taints: frozenset[FleetTaint] = frozenset()
-    """Those that `nodes` are to have."""
+    """The fleet's taints that `nodes` are to have."""
     unfences: bool = False
     start_settling: PoolLease | None = None
     """The lease to stamp with the time by which every node was tainted."""
     evict: Sequence[Pod] = ()
     call: Call | None = None
     forget: PoolLease | None = None
+    """The Lease to delete, once its pool is gone or no longer the fleet's."""
 
     @property
     def is_empty(self) -> bool:

@@ -13,6 +13,8 @@ QuotaKey = tuple[str, str]
 
 
 class When(IntEnum):
+    """How soon a slice can be used or deleted."""
+
     NOW = 0
     SOON = 1
     """Once a TTL has run out, or a repair or a roll is done."""
@@ -21,7 +23,7 @@ class When(IntEnum):
 
 
 class Bucket(NamedTuple):
-    """What slices have in common if they are interchangeable, once nobody holds them."""
+    """What interchangeable slices have in common, apart from who is on them."""
 
     set: str
     entry: str
@@ -33,16 +35,16 @@ class Bucket(NamedTuple):
     usable: When = When.NOW
     deletable: When = When.NOW
     wanted_back: bool = False
-    """An earlier round chose it to go. That stands, so that rounds do not undo each other."""
+    """Whether an earlier round marked it for deletion. That stands, so that rounds agree."""
     is_extra: bool = False
-    """It lies beyond its set's size and maximum, as in a surge."""
+    """Whether it lies beyond its set's size and maximum, as in a surge."""
 
 
 class Occupant(NamedTuple):
-    """Who is on a slice."""
+    """The job or the pods on a slice."""
 
     job: str | None
-    """None for plain pods."""
+    """The lease's holder. None for pods without a lease."""
     team: str = DEFAULT_TEAM
     priority: int = 0
     since: float = 0.0
@@ -50,12 +52,12 @@ class Occupant(NamedTuple):
     preemptible: bool = False
     has_notice: bool = False
     is_leaving: bool = False
-    """Its lease has been ended, and its pods are being evicted."""
+    """Whether the job has been preempted, and its pods are being evicted."""
 
 
 @dataclass(slots=True, eq=False)
 class Slice:
-    """One that is being deleted is no part of the supply: its room counts as free."""
+    """A pool as the allocator sees it. One that is being deleted is left out: its room is free."""
 
     name: str
     bucket: Bucket
@@ -64,17 +66,17 @@ class Slice:
     ready_at: float | None = None
     index: int | None = None
     worth: tuple[int, ...] = ()
-    """Of slices that nobody needs, a set keeps those with the lowest."""
+    """A sort key. Of the slices that nobody needs, a set keeps those with the lowest."""
     is_sound: bool = True
-    """Otherwise it takes up room, and does not count towards its set's size."""
+    """False if it will never serve again. It takes up room, but is not part of its set's size."""
     is_cooling: bool = False
     needed_until: float = 0.0
-    """It counts as needed for a short while after a job has held it, or counted on it."""
+    """The end of the dip after a job last held the slice, or counted on it."""
 
 
 @dataclass(frozen=True, slots=True)
 class CapacityEntry:
-    """A capacity entry, from which a set buys new slices."""
+    """A place from which a set gets new slices."""
 
     key: str
     zone: str
@@ -89,13 +91,15 @@ class CapacityEntry:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SetSupply:
+    """One set as the allocator sees it."""
+
     name: str
     chips: int
     generation: str
     most: int
-    """The most slices that it may have for now."""
+    """The most slices that the set may have for now."""
     policy: Callable[[Load], int]
-    """Gives its target."""
+    """The scaling policy, which gives the target for a load."""
     entries: Sequence[CapacityEntry] = ()
     priority: int = 0
     follows_demand: bool = False
@@ -106,7 +110,7 @@ class SetSupply:
 
     @property
     def line(self) -> str:
-        """Sets on one reservation show their asks one line."""
+        """The key of the line that its waiters are shown. Sets on one reservation share one."""
         return next((entry.budget for entry in self.entries if entry.budget), self.name)
 
 
@@ -122,4 +126,4 @@ class Supply:
     patience: float = 21_600.0
     retry_after: float = 60.0
     fleet: str = ""
-    """It seeds the jitter, which so differs between fleets and not between processes."""
+    """The fleet's name. It seeds the jitter, so that differs by fleet and not by process."""

@@ -26,14 +26,16 @@ _KEEPING_OFF = frozenset({FleetTaint.RETURNING, FleetTaint.DRAINED})
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
 class PoolView:
+    """One pool, joined with its Lease, nodes and pods."""
+
     name: str
     pool: Pool | None
     """None while a create that went unanswered may still land, and in a grant pass."""
     status: str
-    """GKE's. Empty for such a create."""
+    """GKE's status of the pool. Empty for an unanswered create."""
     stored: PoolLease | None
     lease: PoolLease
-    """The lease brought up to date. One that is being returned is shown as if that were undone."""
+    """`stored`, brought up to date. A return that is under way is shown as undone."""
     offer: Offer | None
     """The capacity entry that it is on. None if the set has no such entry any more."""
     index: int | None
@@ -44,23 +46,23 @@ class PoolView:
     ready: bool = False
     failure: Failure | None = None
     down: bool = False
-    """It is running and short of hosts, and not merely because it is new."""
+    """Whether it is running and short of hosts, and not merely because it is new."""
     overdue: Unready | None = None
-    """Set once it has been short of hosts for long enough to be replaced."""
+    """Why it is due for replacement, once it has been short of hosts for long enough."""
     outdated: tuple[Reason, ...] = ()
     adopting: bool = False
-    """It is named in `adopt` and counts towards the set, but does not have our labels yet."""
+    """Whether it is named in `adopt` and counts towards the set, but lacks our labels so far."""
     slices: list[Slice] = field(default_factory=list, init=False)
-    """What the allocator was told of it, kept for later plans."""
+    """A cache of the pool's `Slice`, for later plans that reuse this view."""
 
     @property
     def is_shared(self) -> bool:
-        """Whether it is no slice, but a pool of them."""
+        """Whether it is a shared pool, and so not a slice itself."""
         return self.lease.is_shared
 
     @property
     def is_adopted(self) -> bool:
-        """Of a shared pool."""
+        """For a shared pool, whether somebody else created it."""
         return self.pool is not None and self.pool.live.labels.get(SHARED_LABEL) != MADE
 
     @property
@@ -114,7 +116,7 @@ class PoolView:
 
     @property
     def failed_call(self) -> Failure | None:
-        """What our last update or delete ended in. If GKE turned that away, an earlier one."""
+        """How our last update or delete failed; or an earlier one, if GKE refused the last."""
         ended = self.stored and self.stored.phase.awaited and not self.lease.phase.awaited
         if self.pool is None or not ended or self.returning:
             return None
@@ -137,7 +139,7 @@ class PoolView:
         return (self.lease.in_use or self.adopting) and not self.deleting
 
     def price(self, fleet: FleetSpec) -> float | None:
-        """In USD an hour."""
+        """The pool's price in USD an hour, if known."""
         live = self.pool and self.pool.live
         if not live or not live.shape:
             return None
@@ -150,7 +152,7 @@ class ReservationChips(NamedTuple):
     size: int
     others: int
     room: int
-    """What others leave for the fleet."""
+    """What others' use leaves for the fleet."""
 
 
 @dataclass(frozen=True)
@@ -159,15 +161,15 @@ class Budget:
 
     chips: int
     used: int
-    """By every pool of ours that exists or may, failed and departing ones too."""
+    """The chips of every pool of ours that exists or may, including failed and deleting ones."""
     others: int | None = None
     """Other people's use, where the budget comes from Compute."""
     problem: str | None = None
     family: str | None = None
     price: float = 0.0
-    """Of one chip, in USD an hour. A reservation bills whether or not it is used."""
+    """One chip's price in USD an hour. A reservation bills whether or not it is used."""
     account: ReservationChips | None = None
-    """For reports. A budget that the config states is planned with whatever this says."""
+    """Compute's figures, for reports. A budget that the config states does not follow them."""
 
     @property
     def paid(self) -> int:
@@ -183,34 +185,34 @@ class Budget:
 class SetView:
     name: str
     pools: Sequence[PoolView]
-    """Its slices."""
+    """The set's slices, each a whole GKE pool or one VM of a shared pool."""
     shared: Sequence[PoolView] = ()
-    """The GKE pools of which some of those are single nodes."""
+    """The set's shared pools."""
     backoffs: Mapping[str, Backoff]
-    """Those in force, by entry."""
+    """The back-offs in force, by entry."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeclaredSet(SetView):
     spec: PoolSet
-    """With the bounds that its schedule gives it now."""
+    """The set's spec, with the bounds that its schedule gives it now."""
     changed: Sequence[PoolView]
-    """Its pools, without those that are at rest since the last plan."""
+    """The pools that are not at rest since the last plan."""
     offers: Sequence[Offer]
     requests: Sequence[AskLease]
-    """The live ones that still ask for something."""
+    """The live asks that still want something."""
     unusable: Mapping[str, Reason]
-    """Entries whose reservation cannot be used, or all of them under a freeze."""
+    """By entry, why it takes no creates: a freeze, a withdrawn version, or its reservation."""
     rolling_from: int
     """How many pools it had when its roll began, if it is rolling."""
 
     @property
     def size(self) -> int:
-        """The pools that count towards its maximum. A hung one would keep it from falling back."""
+        """How many pools count towards the maximum. A hung one would block the fall-back."""
         return len(self.pools) - sum(view.hung for view in self.changed)
 
     def drain_at(self, view: PoolView) -> float:
-        """When an outdated pool stops waiting for its pods and its TTL. It waits for any lease."""
+        """When an outdated pool stops waiting for its pods and TTL. Never, while it is leased."""
         since, after = view.lease.phase.outdated_since, self.spec.drain_after
         is_timed = view.outdated and not (view.lease.use.hold or view.lease.is_unreadable)
         return since + after if since and after and is_timed else math.inf
@@ -229,9 +231,9 @@ class RemovedSet(SetView):
     """A set that has pools, and is no longer declared."""
 
     last: PoolSet | None
-    """Its last spec, if the record has that."""
+    """The set's last spec, if the record has it."""
     left_alone: bool = False
-    """The record may be out of date, and nobody in this round knows better."""
+    """Whether rounds skip it, since the record does not know it and may be from a backup."""
 
     @property
     def is_abandoned(self) -> bool:
@@ -243,19 +245,19 @@ class FleetView:
     snapshot: Snapshot
     record: Record
     declared: Mapping[str, DeclaredSet]
-    """By priority, and then by name: the order in which sets are served."""
+    """The declared sets in the order in which they are served: by priority, then by name."""
     removed: Mapping[str, RemovedSet]
     orphans: Sequence[PoolLease] = ()
     """Leases that have no pool of ours."""
     missing: Mapping[str, PoolLease] = field(default_factory=dict)
-    """Those among them that are kept all the same: the pool is in use, and its nodes are there."""
+    """The orphans that are kept, since the pool is in use and its nodes are still there."""
     outage: Outage | None = None
     recovering: Recovering | None
     quotas: Quotas
     budgets: Mapping[str, Budget]
     """By `Offer.budget`."""
     notes: Notes
-    """With the failures that this snapshot shows."""
+    """The stored notes, plus the failures that this snapshot shows."""
 
     @property
     def now(self) -> float:
@@ -267,10 +269,11 @@ class FleetView:
 
     @property
     def in_outage(self) -> bool:
-        """A grant pass knows this much."""
+        """Whether there is an outage, by the notes. Unlike `outage`, this works in a grant pass."""
         return self.notes.calm_since is None
 
     def frozen(self, set_name: str, write: Write) -> Frozen | None:
+        """The freeze that forbids this kind of write to the set, if any."""
         writer = self.snapshot.writer
         freeze = against(writer.frozen(self.now), set_name, write) if writer.freezes else None
         return Frozen(freeze) if freeze else None

@@ -1,4 +1,4 @@
-"""Choosing the calls that GKE's limits allow in this round."""
+"""Decides which calls GKE's limits allow in this round, and builds each pool's step."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from tpu_pools.model.views import FleetView
 from tpu_pools.planner.steps import Steps
 
 _MOST_SLICES = 1000
-"""One call names no more, and the writer's Lease has room for as many that go unanswered."""
+"""The most slices in one call, and the most unanswered ones that the writer Lease can hold."""
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,14 @@ def admit(
 
 
 def _is_slice(pool: PoolPlan | NewPool) -> bool:
-    """Of a shared pool."""
+    """Whether it is one VM of a shared pool."""
     return bool(pool.parent if isinstance(pool, NewPool) else pool.view.lease.parent)
 
 
 def _in_line(
     sets: Sequence[SetPlan], at_rest: Mapping[str, PoolPlan]
 ) -> list[tuple[SetPlan, PoolPlan | NewPool]]:
-    """Deletes, which stop the bill; then the sets' minimums; their other creates; the rest."""
+    """Order the pools: deletes, which stop the bill; minimums; other creates; then the rest."""
     minimums: list[tuple[SetPlan, NewPool]] = []
     other_creates: list[tuple[SetPlan, NewPool]] = []
     for set_plan in sets:
@@ -86,7 +86,7 @@ def _in_line(
 
 
 def _calls_allowed(fleet: FleetView) -> tuple[int, Reason]:
-    """How many, and the limit that allows no more."""
+    """How many calls may be sent now, and the limit that allows no more."""
     limits, snapshot = fleet.spec.limits, fleet.snapshot
     busy = sum(it.busy and not it.parent for it in snapshot.pools.values())
     operations = limits.operations - busy

@@ -10,7 +10,7 @@ from tpu_pools.spec.names import FLEET_LABEL, JOB_KEY_LABEL, SHARED_LABEL, job_k
 
 
 def is_shared(fleet: str, specs: Iterable[FleetSpec], pool: Pool) -> bool:
-    """Whether each of its nodes is a slice of the fleet, or is to be adopted as one."""
+    """Whether each of the pool's nodes is a slice of the fleet, or is to be adopted as one."""
     if FLEET_LABEL in pool.live.labels:
         return pool.set_in(fleet) is not None and SHARED_LABEL in pool.live.labels
     sets = (it for spec in specs for it in spec.sets.values() if it.slices_per_pool > 1)
@@ -18,12 +18,13 @@ def is_shared(fleet: str, specs: Iterable[FleetSpec], pool: Pool) -> bool:
 
 
 def is_divisible(pool: Pool) -> bool:
+    """Whether each of the pool's nodes could be a slice by itself."""
     shape = read_shape(of_one_node(pool.body))
     return shape is not None and not shape.multi_host and pool.live.capacity != "flex-start"
 
 
 def adoption_refusal(fleet: FleetSpec, set_name: str, pool: Pool, nodes: int) -> str | None:
-    """Why a pool with so many nodes cannot join a set. One that could get round a policy cannot."""
+    """Why a pool with this many nodes cannot join a set. Adoption must not get round a policy."""
     spec, live = fleet.sets[set_name], pool.live
     if owner := live.labels.get(FLEET_LABEL):
         other = pool.set_in(fleet.fleet)
@@ -54,7 +55,7 @@ def adoption_refusal(fleet: FleetSpec, set_name: str, pool: Pool, nodes: int) ->
 
 
 def index_of(fleet: FleetSpec, set_name: str, pool: Pool) -> int | None:
-    """The index in its name. An adopted pool has none, unless it serves a replica of a job."""
+    """The index in a pool's name. An adopted pool has none, unless it serves a job's replica."""
     index = pool_index(fleet.fleet, set_name, pool.name)
     spec = fleet.sets.get(set_name)
     if index is None and spec and spec.job:

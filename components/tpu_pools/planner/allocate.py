@@ -1,4 +1,4 @@
-"""Putting the fleet to the allocator. Rounds and grant passes both do so here."""
+"""Turns the fleet into the allocator's supply and asks, and calls it, for rounds and grants."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ _LOWEST = -(2**63)
 
 @dataclass(frozen=True)
 class Allocation:
-    """The allocator's answer, with what the later stages need to read it."""
+    """The allocator's result, with what the later stages need to read it."""
 
     assignment: Assignment
     sizers: Mapping[str, SetSizer]
@@ -39,11 +39,12 @@ class Allocation:
 
     @cached_property
     def skipped(self) -> dict[str, Reason]:
+        """The sets whose scaling policy failed, with the reason."""
         return {name: it.failure for name, it in self.sizers.items() if it.failure}
 
     @cached_property
     def targets(self) -> dict[str, Target]:
-        """Of the other declared sets."""
+        """The target of each declared set that is not skipped."""
         ungrouped = Counter[str]()
         for ask in (it for it in self.pods.asks if not it.is_gang):
             if (outcome := self.assignment.outcomes[ask.key]).is_demand:
@@ -56,7 +57,7 @@ class Allocation:
 
     @cached_property
     def outcome_by_pool(self) -> dict[str, Outcome]:
-        """By pool, the ask that counts on it."""
+        """By pool, the outcome of the ask that counts on it."""
         outcomes = self.assignment.outcomes.values()
         return {it.name: each for each in outcomes for it in (*each.slices, *each.extras)}
 
@@ -85,7 +86,7 @@ class Allocation:
 
 
 def allocate(fleet: FleetView, *, notes_refusals: bool = False) -> Allocation:
-    """With `notes_refusals`, those that do not land on the pools that they are given move on."""
+    """Run the allocator. With `notes_refusals`, pods that left their pools unused move on."""
     refusals = Refusals(fleet)
     allocation = _allocate(fleet, refusals)
     if notes_refusals and refusals.note_new(allocation.pods.asks, allocation.assignment):
@@ -188,5 +189,6 @@ def _removed(set_view: RemovedSet) -> SetSupply:
 
 
 def _sets_of(outcome: Outcome) -> list[str]:
+    """The sets that an ask counts towards: its slices', and its first if it lacks any."""
     lacks = [outcome.ask.set] if outcome.lacking or not outcome.slices else []
     return list(dict.fromkeys([*(it.bucket.set for it in outcome.slices), *lacks]))

@@ -14,6 +14,7 @@ from tpu_pools.spec.capacity import left_over
 
 
 def of_set(set_view: DeclaredSet, pin: Pin) -> Iterator[Ask]:
+    """The asks that size a set: its firm minimum, its minimum, and its highest floor."""
     (low, high), owner = set_view.spec.scaling.bounds, f"set {set_view.name}"
     unreserved = (
         it for it in set_view.offers if it.budget is None and it.key not in set_view.blocked
@@ -35,7 +36,7 @@ def of_set(set_view: DeclaredSet, pin: Pin) -> Iterator[Ask]:
 def of_jobs(
     fleet: FleetView, set_view: DeclaredSet, slices: Sequence[Slice], fits: RequestFits
 ) -> Iterator[Ask]:
-    """A holder's request and its `acquire` count once, with the age of the older."""
+    """One ask for each holder. Its request and its `acquire` count once, at the older's age."""
     if not set_view.requests:
         return
     ranked = sorted(set_view.requests, key=lambda it: (-it.priority, it.since, it.holder))

@@ -1,4 +1,4 @@
-"""Putting the stages' results together as a plan, with the bookkeeping that follows from them."""
+"""Puts the stages' results together as a plan, with the bookkeeping that follows from them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -148,7 +148,7 @@ def assemble(
 
 
 def _standing_aside(assignment: Assignment) -> Iterable[Reason]:
-    """Of pods that stand aside for one reason, the oldest is named."""
+    """Warnings for asks that stand aside. Pods with the same reason get one, for the oldest."""
     found: dict[object, Reason] = {}
     for outcome in assignment.outcomes.values():
         if (why := outcome.why) and why.is_warning:
@@ -243,7 +243,7 @@ def _warnings(fleet: FleetView, sets: Iterable[SetPlan]) -> Iterator[Reason]:
 
 
 def _held_without_chips(fleet: FleetView, view: PoolView) -> Iterator[Reason]:
-    """A JobSet's head may wait there for its workers."""
+    """Warn of a pool held only by pods without chips, unless one may be a JobSet's head."""
     running = [pod for pod in view.pods if pod.is_running]
     is_used = view.lease.use.hold or any(pod.takes_a_host or pod.job_set for pod in running)
     if running and not is_used:

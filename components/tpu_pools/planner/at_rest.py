@@ -1,6 +1,6 @@
-"""Pools that the last plan left alone, and that nothing has touched since.
+"""Finds the pools *at rest*: the last plan had nothing to do for them, and nothing has changed.
 
-Most of a large fleet is such, and planning it anew would give the same views and no steps.
+Most of a large fleet is at rest, and planning it again would give the same views and no steps.
 """
 
 from tpu_pools.model.plan import InPlace, Plan, PoolPlan
@@ -32,7 +32,7 @@ def pools_at_rest(last: Plan | None, snapshot: Snapshot) -> dict[str, PoolPlan]:
 
 
 def _is_timeless(pool: PoolPlan) -> bool:
-    """Whether neither the time nor another pool bears on its view or its step."""
+    """Whether the pool's view and step depend neither on the time nor on another pool."""
     view, lease, hold = pool.view, pool.view.lease, pool.view.lease.use.hold
     has_work = pool.reason or pool.kept_for or pool.update != _NO_UPDATE or view.adopting
     is_timed = lease.use.cooling or (hold and hold.reprieve) or lease.facts.dormant

@@ -12,7 +12,7 @@ from tpu_pools.spec.capacity import Offer
 
 
 def at_maximum(set_view: DeclaredSet, offer: Offer, pools: int, on_entry: int) -> Reason | None:
-    """Given how many pools the set has, in all and on that entry."""
+    """The maximum that forbids one more pool, given the set's count in all and on the entry."""
     most = set_view.spec.scaling.bounds[1]
     if pools >= most:
         return SetFull(most)
@@ -26,7 +26,7 @@ def budget_full(fleet: FleetView, key: str) -> BudgetFull:
 
 
 def limits_on(fleet: FleetView, set_view: DeclaredSet) -> Iterator[Reason]:
-    """What may be keeping a set below its target."""
+    """The limits that may be keeping a set below its target."""
     yield from set_view.unusable.values()
     if set_view.size >= (most := set_view.spec.scaling.bounds[1]):
         yield SetFull(most)

@@ -19,13 +19,13 @@ def reserved(fleet: FleetSpec) -> Iterator[tuple[str, Offer, str, float]]:
 
 
 def budgets(fleet: FleetSpec, snapshot: Snapshot, pools: Iterable[PoolView]) -> dict[str, Budget]:
-    """By `Offer.budget`."""
+    """The fleet's budget on each reservation, by `Offer.budget`."""
     pools_on = group_by(pools, lambda view: view.budget)
     found = {}
     for key, offer, _, price in reserved(fleet):
         used = sum(view.chips for view in pools_on[key])
         if (reservation := snapshot.reservations.get(key)) is None:
-            if offer.chips is None:  # This is a grant pass.
+            if offer.chips is None:  # A grant pass does not read Compute.
                 chips, noted, problem = snapshot.notes.budgets.get(key, (0, 0, None))
                 found[key] = Budget(max(chips, used), used, noted, problem, price=price)
             else:

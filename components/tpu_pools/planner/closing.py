@@ -1,4 +1,4 @@
-"""Slices that are closed to new pods, so that a controller's go elsewhere.
+"""Decides which slices are closed to new pods, so that a controller's next pods go elsewhere.
 
 A job with a lease decides for itself, so its slices are never closed.
 """
@@ -41,12 +41,12 @@ class ClosedSlices:
         ) and not set_view.spec.job
         if not is_rolled or view.name in self._allocation.outcome_by_pool or self._is_needed(view):
             return False
-        # An idle one serves the next job before a new one is bought.
+        # An idle one serves the next job before a new one is created.
         is_draining = view.lease.is_held or view.lease.phase.draining is not None
         return self._has_better(set_view.name) or (is_draining and self._can_make(set_view.name))
 
     def _is_needed(self, view: PoolView) -> bool:
-        """By a pending pod that belongs with those on it, or that no new slice would fit."""
+        """Whether a pending pod needs this slice: its kin are on it, or no new one would fit."""
         if any(pod.is_live and pod.kin in self._pending_kin for pod in view.pods):
             return True
         host = host_of(self._fleet.spec, view)
@@ -68,6 +68,7 @@ class ClosedSlices:
         )
 
     def _can_make_in(self, set_name: str) -> bool:
+        """Whether a good pool is on its way in the set, or there is room to create one."""
         set_view, budgets = self._fleet.declared[set_name], self._fleet.budgets
         coming = (
             it for it in set_view.pools if not (it.ready or it.down or it.failure or it.outdated)

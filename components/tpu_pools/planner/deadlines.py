@@ -42,7 +42,7 @@ def _of_pools(fleet: FleetView) -> Iterator[float | None]:
 
 
 def _of_steps(fleet: FleetView, steps: Sequence[Step]) -> Iterator[float | None]:
-    """Those that this round's own writes set."""
+    """The deadlines that this round's own writes set."""
     limits, now = fleet.spec.limits, fleet.now
     for step in steps:
         if step.start_settling:

@@ -60,7 +60,7 @@ def closed(record: Record) -> Record:
 
 
 def strays(snapshot: Snapshot) -> frozenset[str]:
-    """The sets that have pools, and that a record just written by their own stack does not know."""
+    """The sets that have pools and are not in the record, which their stack has just written."""
     if (record := snapshot.record) is None:
         return frozenset()
     sets = filter(None, (pool.set_in(record.spec.fleet) for pool in snapshot.pools.values()))
@@ -68,6 +68,7 @@ def strays(snapshot: Snapshot) -> frozenset[str]:
 
 
 def thawed(snapshot: Snapshot) -> Snapshot:
+    """The snapshot without its freezes."""
     return replace(snapshot, writer=replace(snapshot.writer, freezes=()))
 
 
@@ -86,7 +87,7 @@ def freeze_against(
 
 
 def _writes(set_plan: SetPlan, *, changed: bool) -> Iterator[Write]:
-    """A set that is declared as before can go without what only follows from its demand."""
+    """The kinds of write that a set needs. An unchanged set can put off what only demand asks."""
     growing = set_plan.creates or set_plan.deferred
     follows_demand = set_plan.spec is not None and set_plan.spec.scaling.follows_demand
     if growing and (changed or not follows_demand or set_plan.running < set_plan.target.need):
@@ -128,7 +129,7 @@ def _size_problems(record: Record) -> Iterator[Problem]:
 
 
 def _version_problems(snapshot: Snapshot, spec: FleetSpec) -> Iterator[Problem]:
-    """Only of new versions: a set whose version GKE has withdrawn must still be able to shrink."""
+    """Check only new versions: a set whose version GKE has withdrawn must be able to shrink."""
     old = snapshot.record.spec.sets if snapshot.record else {}
     for name, pool_set in spec.sets.items():
         is_new = name not in old or old[name].version != pool_set.version
@@ -137,6 +138,7 @@ def _version_problems(snapshot: Snapshot, spec: FleetSpec) -> Iterator[Problem]:
 
 
 def _removed(old: Record | None, spec: FleetSpec) -> dict[str, PoolSet]:
+    """The sets that `spec` no longer declares. Raises if a `deletionPolicy` prevents that."""
     known = {**old.removed, **old.spec.sets} if old else {}
     removed = {name: last for name, last in known.items() if name not in spec.sets}
     if guarded := sorted(n for n, last in removed.items() if last.deletion_policy == "prevent"):

@@ -17,6 +17,7 @@ _AT_WORK = ("RECONCILING", "STOPPING")
 def discrepancies(
     fleet: str, listed: Mapping[str, Mapping[str, Any]], leases: Mapping[str, PoolLease]
 ) -> Iterator[str]:
+    """The pools on which the list and the Leases disagree."""
     yield from {it.node_pool for it in leases.values()} - listed.keys()
     parents = filter(None, {it.parent for it in leases.values()})
     yield from (name for name in parents if not _set_in(listed.get(name, {}), fleet))
@@ -39,7 +40,7 @@ def node_discrepancies(
     leases: Mapping[str, PoolLease],
     nodes: Iterable[Node],
 ) -> set[str]:
-    """Where a cache of nodes may be behind GKE: a pool has just come up, or has just gone."""
+    """The pools whose cached nodes may be behind GKE: they have just come up, or just gone."""
     by_pool = group_by(nodes, lambda node: node.node_pool)
     return _unlisted(fleet, listed, by_pool) | {
         name

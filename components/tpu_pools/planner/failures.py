@@ -1,4 +1,4 @@
-"""Turning the failures that a snapshot shows into back-offs, and reading which are in force."""
+"""Turns the failures that a snapshot shows into back-offs, and says which are in force."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -55,7 +55,7 @@ def with_failed_pools(
 def with_preemptions(
     notes: Notes, fleet: FleetSpec, pools: Iterable[PoolView], now: float, words: Wording
 ) -> Notes:
-    """One preemption says little of an entry. Two short lives in a row start its back-off."""
+    """Note spot pools' short lives. One says little; two in a row start the entry's back-off."""
     row = dict(notes.short_lived)
     relevant = (view for view in pools if row or view.lease.facts.preempted)
     for view in (view for view in relevant if view.ready or view.newly_preempted):

@@ -1,4 +1,4 @@
-"""When a run of rounds is done."""
+"""Decides when a command's rounds are done."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -11,17 +11,17 @@ from tpu_pools.model.steps import Verb
 
 @dataclass(frozen=True)
 class Goal:
-    """The work that a run set out to do. Demand that comes or goes meanwhile does not add to it."""
+    """The work that a command set out to do. Demand that comes or goes meanwhile adds nothing."""
 
     adopts: bool = True
     sizes: Mapping[str, int] = field(default_factory=dict)
     needs: Mapping[str, int] = field(default_factory=dict)
-    """The sizes, beyond the sets' minimums, without which the run fails."""
+    """The sizes, beyond the sets' minimums, without which the command fails."""
     idle_at_first: frozenset[str] | None = None
     """The pools that lacked demand from the start."""
 
     def after(self, plan: Plan) -> "Goal":
-        """A set's size falls with its target, and rises only with its minimum."""
+        """The goal after a plan: a size falls with the target, and rises only with the minimum."""
         sizes = dict(self.sizes)
         for name, set_plan in plan.sets.items():
             target = set_plan.target
@@ -82,7 +82,7 @@ def _growing(
 
 
 def _moving(set_plan: SetPlan) -> Iterator[tuple[str, Reason]]:
-    """A move that is left half done would pay for two pools."""
+    """The successors still to come. A move that is left half done would pay for two pools."""
     yield from ((new.name, reasons.NotAccepted()) for new in set_plan.creates if new.supersedes)
     for view in (pool.view for pool in set_plan.having(Disposition.KEEP)):
         if view.lease.applied.supersedes and not (view.ready or view.down):
@@ -90,7 +90,7 @@ def _moving(set_plan: SetPlan) -> Iterator[tuple[str, Reason]]:
 
 
 def _holding_up_a_roll(set_plan: SetPlan) -> Iterator[tuple[str, Reason]]:
-    """A replacement runs before its nodes are Ready. `replaceUnreadyAfter` bounds the wait."""
+    """Running replacements that are not Ready yet. `replaceUnreadyAfter` bounds the wait."""
     kept = set_plan.having(Disposition.KEEP)
     if any(pool.verdict.waits and pool.verdict.waits.is_turn for pool in kept):
         for pool in kept:

@@ -1,6 +1,6 @@
-"""Naming the pools to create, as far as bounds and budgets have room for them right now.
+"""Names the pools to create, as far as bounds and budgets have room for them right now.
 
-The allocator counts the room of pools that are going as free. Here a create waits for it.
+The allocator counts the room of pools that are being deleted as free. Here a create waits for it.
 """
 
 import itertools
@@ -22,17 +22,19 @@ from tpu_pools.spec.names import pool_name
 
 @dataclass
 class Growth:
+    """The pools to create in one set, and what keeps it from more."""
+
     creates: list[NewPool] = field(default_factory=list)
     new_shared: list[NewPool] = field(default_factory=list)
     deferred: int = 0
-    """Further creates that wait for a delete to make room."""
+    """How many more creates wait for a delete to make room."""
     obstacles: list[Reason] = field(default_factory=list)
 
 
 def grow(
     fleet: FleetView, allocation: Allocation, verdicts: Mapping[str, Verdict], options: Options
 ) -> dict[str, Growth]:
-    """Sets draw on the budgets' free chips in the order of the line."""
+    """Each set's growth. Sets draw on the budgets' free chips in the order of the line."""
     grower = _Grower(fleet, allocation, verdicts, options.adopt)
     for new in allocation.assignment.new:
         if new.bucket.set in allocation.targets:
@@ -61,6 +63,7 @@ class _Grower:
         self._placing: dict[str, SlicePlacer] = {}
 
     def create(self, set_view: DeclaredSet, entry: str) -> None:
+        """Add a create on the entry; or defer it, if a delete will make room; or say why not."""
         growth, offer = self._grown[set_view.name], _offer(set_view, entry)
         shrinks = any(view.lease.set == set_view.name for view in self._leaving)
         if full := self._full(set_view, offer, len(self._allocation.pairs[set_view.name])):
@@ -87,6 +90,7 @@ class _Grower:
         growth.obstacles += [full] if full and not soon else []
 
     def surge(self, set_view: DeclaredSet, entry: str, old: str) -> None:
+        """Add a successor for the pool `old`, if it is due and the surge has room."""
         growth, offer, pairs = (
             self._grown[set_view.name],
             _offer(set_view, entry),
@@ -162,8 +166,11 @@ class _Grower:
 
     @cached_property
     def _unsafe_names(self) -> set[str]:
-        """Names to avoid for now. A delete that went unanswered could still hit a new pool, and
-        nodes that have outlived their pool would pass for its own."""
+        """Names to avoid for now.
+
+        An unanswered delete could still hit a new pool, and nodes that have outlived their pool
+        would pass for the new one's.
+        """
         snapshot = self._fleet.snapshot
         unanswered = {call.pool for call in snapshot.writer.in_the_air(snapshot.now)}
         return unanswered | ({node.node_pool for node in snapshot.nodes} - snapshot.pools.keys())

@@ -11,14 +11,14 @@ from tpu_pools.model.stored.pool_lease import PoolLease, State
 
 
 def is_for(lease: PoolLease, pool: Pool, nodes: Sequence[Node], unanswered: Container[str]) -> bool:
-    """`unanswered` names the pools with a call in the air."""
+    """Whether the Lease is this pool's. `unanswered` names the pools with an unanswered call."""
     named = lease.facts.incarnation and pool.incarnation
     if named and lease.facts.incarnation != pool.incarnation:
         return False
     # A pool that is being created has no delete on its way. Such nodes are its predecessor's.
     is_returning = is_going(nodes) and pool.status != "PROVISIONING"
     if lease.is_open and not lease.facts.incarnation and is_returning:
-        return False  # It is from before the pool's return began.
+        return False  # The Lease is from before the pool's return began.
     if lease.phase.state != State.DELETING or named:
         return True
     never_came_up = pool.failure is not None and not (pool.incarnation or nodes)
@@ -26,6 +26,6 @@ def is_for(lease: PoolLease, pool: Pool, nodes: Sequence[Node], unanswered: Cont
 
 
 def _shows_its_delete(pool: Pool, nodes: Sequence[Node], unanswered: Container[str]) -> bool:
-    """Whether its delete has begun, for an order that names no incarnation."""
+    """Whether the pool shows that its delete has begun, for a Lease that names no incarnation."""
     tainted = bool(nodes) and all(FleetTaint.RETURNING in node.taints for node in nodes)
     return tainted or pool.status == "STOPPING" or pool.name in unanswered

@@ -1,4 +1,4 @@
-"""Joining one pool with its lease, nodes and pods."""
+"""Joins one pool with its Lease, nodes and pods, and brings the Lease up to date."""
 
 from collections.abc import Container, Sequence
 from dataclasses import replace
@@ -33,7 +33,7 @@ def listed_pool(
     unanswered: Container[str],
     parent: PoolView | None,
 ) -> PoolView:
-    """A slice of a shared pool has the settings of its `parent`."""
+    """The view of a pool that GKE has. A slice of a shared pool has its `parent`'s settings."""
     fleet, ttl = record.spec, Ttl.of(record.last_spec(set_name))
     spec = fleet.sets.get(set_name)
     fits = pool.live.covers if pool.is_shared else pool.live.fits
@@ -90,6 +90,7 @@ def listed_pool(
 
 
 def unanswered_create(fleet: FleetSpec, lease: PoolLease) -> PoolView:
+    """The view of a pool that GKE does not have yet, and whose create may still land."""
     spec = fleet.sets.get(lease.set)
     offers = fleet.offers(lease.set) if spec else ()
     offer = next((offer for offer in offers if offer.key == lease.facts.entry), None)
@@ -116,7 +117,7 @@ def _has_gke_autoscaler(pool: Pool, adopting: bool) -> bool:
 
 
 def _running_if_whole(pool: Pool, nodes: Sequence[Node]) -> Pool:
-    """GKE can leave a pool in ERROR for days after its hosts have all arrived."""
+    """Count a failed pool as running if its hosts are there: GKE can leave it in ERROR for days."""
     shape, was_made = pool.live.shape, pool.live.labels.get(SHARED_LABEL) == MADE
     # A shared pool fails with any one of its VMs, and those are judged one by one.
     has_hosts = (
@@ -146,7 +147,7 @@ def _new_lease(
 def _with_facts(
     lease: PoolLease, set_name: str, pool: Pool, offer: Offer | None, ttl: Ttl, now: float
 ) -> PoolLease:
-    """With what jobs need to know of the pool."""
+    """The Lease with the facts that jobs and grant passes need of the pool."""
     live = pool.live
     starts_cooling = (
         pool.running and lease.use.cooling == Cooling.NEW and not lease.use.cooling_until
@@ -172,6 +173,7 @@ def _outdated(
     made: Applied,
     offer: Offer | None,
 ) -> tuple[Reason, ...]:
+    """The differences from the set's spec that only a new pool can mend."""
     if offer is None:
         return (CapacityChanged(lease.facts.entry, fleet.offers(set_name)[0].key),)
     differences = label_reasons(fleet, set_name, pool.live.labels, made.labels)

@@ -87,6 +87,7 @@ def by_set(
     options: Options,
     at_rest: Container[str] = (),
 ) -> FleetView:
+    """Sort pools' views and asks into their sets. Grant passes build their view with this too."""
     fleet, now = record.spec, snapshot.now
     pools = group_by((it for it in views if not it.is_shared), lambda view: view.lease.set)
     shared = group_by((it for it in views if it.is_shared), lambda view: view.lease.set)
@@ -151,7 +152,7 @@ def _current(lease: PoolLease, snapshot: Snapshot, record: Record) -> PoolLease:
 def _our_pools(
     snapshot: Snapshot, record: Record, at_rest: Mapping[str, PoolPlan]
 ) -> Iterator[PoolView]:
-    """A set that the record does not know can appear."""
+    """A view of each pool of the fleet, including those of sets that the record does not know."""
     fleet, now = record.spec, snapshot.now
     calls = {call.pool for call in snapshot.writer.in_the_air(now) if not call.creates}
     adopters = {pool: name for name, spec in fleet.sets.items() for pool in spec.adopt}

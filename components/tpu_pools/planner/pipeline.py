@@ -1,6 +1,6 @@
 """One round's decisions. Each stage is a function from frozen data to frozen data.
 
-To give pools back for a new reason, add a module to `disruption/` and list it in its `propose`.
+To delete pools for a new reason, add a module to `disruption/` and list it in its `propose`.
 """
 
 from tpu_pools.model.plan import Options, Plan
@@ -20,9 +20,10 @@ from tpu_pools.planner.observe import observe
 def plan(
     snapshot: Snapshot, words: Wording, options: Options | None = None, last: Plan | None = None
 ) -> Plan:
-    """`words` gives the text that Leases keep for jobs, and the `last` plan saves time.
+    """Decide what a round should do.
 
-    No decision depends on either.
+    `words` gives the text that Leases keep for jobs, and the `last` plan saves time. No decision
+    depends on either.
     """
     if snapshot.record is None:
         return Plan(now=snapshot.now)
@@ -30,9 +31,9 @@ def plan(
 
     # Each pool, joined with its lease, nodes and pods.
     fleet = observe(snapshot, snapshot.record, words, options, at_rest)
-    # Who gets which slices, which are to be bought, and which can go.
+    # Who gets which slices, which are to be created, and which can go.
     allocation = allocate(fleet, notes_refusals=True)
-    # A verdict on each pool that is wanted back. Nothing else decides a delete.
+    # A verdict on each pool that is to be deleted. Nothing else decides a delete.
     verdicts = guard(fleet, propose(fleet, allocation), options.force)
     # The new pools that there is room for.
     growth = grow(fleet, allocation, verdicts, options)

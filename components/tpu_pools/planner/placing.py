@@ -25,7 +25,7 @@ class SlicePlacer:
         *,
         adopts: bool,
     ) -> None:
-        """`names` gives new pools theirs, with their indices."""
+        """`names` yields a name and an index for each new shared pool."""
         self._fleet, self._most, self._names = fleet, set_view.spec.slices_per_pool, names
         self._sizes = Counter(view.lease.parent for view in set_view.pools)
         self._open = open_pools(fleet, set_view, self._sizes, adopts=adopts)
@@ -49,7 +49,7 @@ class SlicePlacer:
         return self.new_pools[-1].name
 
     def _unused(self, stem: str) -> str:
-        """As GKE names its own. It is as good as random, so no order outlives its slice."""
+        """A VM name in GKE's style. It is as good as random, so no order outlives its slice."""
         while True:
             digest = sha256(f"{stem} {self._fleet.now} {next(self._serials)}".encode()).digest()
             name = f"{stem}-{''.join(_DIGITS[byte % len(_DIGITS)] for byte in digest[:4])}"
@@ -61,7 +61,7 @@ class SlicePlacer:
 def open_pools(
     fleet: FleetView, set_view: DeclaredSet, sizes: Counter[str | None], *, adopts: bool
 ) -> list[PoolView]:
-    """Those that take new slices, in order. The fullest go first, so that the others can empty."""
+    """The shared pools that take new slices: adopted ones, then the fullest, so others empty."""
 
     def is_open(view: PoolView) -> bool:
         lease, is_stuck = view.lease, against_update(set_view.backoffs, view.name)
@@ -73,7 +73,7 @@ def open_pools(
         return has_room and not (is_closed or is_unfit) and is_as_declared(view)
 
     def is_as_declared(view: PoolView) -> bool:
-        """A difference that rolls no slice still should not pass to new ones."""
+        """Whether it matches the spec. Even drift that rolls nothing must not reach new slices."""
         if view.pool is None or not (view.is_adopted or sizes[view.name]):
             return True
         body = view.pool.body
@@ -87,4 +87,5 @@ def open_pools(
 
 
 def takes(view: PoolView, offer: Offer) -> bool:
+    """Whether a shared pool can take slices on this capacity entry."""
     return view.pool.live.covers(offer) if view.pool else view.offer == offer

@@ -24,11 +24,11 @@ _TIME_TO_BOOT = 600.0
 _TIME_TO_JOIN = 60.0
 """How long a new pool's nodes may take to register and turn Ready."""
 TIME_TO_START = 900.0
-"""How long Ready nodes may then take to offer chips and pods a place. The cluster autoscaler's."""
+"""How long Ready nodes may take to offer chips and admit pods, as in the cluster autoscaler."""
 
 
 def with_readiness(lease: PoolLease, pool: Pool, nodes: Sequence[Node], now: float) -> PoolLease:
-    """With the times at which the pool became ready, open to pods, or short of hosts."""
+    """The Lease with the times at which the pool became ready, open to pods, or short of hosts."""
     if pool.running and 0 < lease.facts.hosts <= sum(node.ready for node in nodes):
         lives_on = None if lease.facts.preempted else lease.facts.ready_at
         return lease.having(
@@ -47,7 +47,7 @@ def with_readiness(lease: PoolLease, pool: Pool, nodes: Sequence[Node], now: flo
 
 
 def _has_startup_taint(pool: Pool, nodes: Sequence[Node]) -> bool:
-    """Any taint that the pool does not declare may be an agent's, such as Cilium's."""
+    """Whether a node has a taint that an agent such as Cilium may lift: any undeclared one."""
     lasting = {it.key for it in pool.live.taints if not it.key.startswith(STARTUP_TAINTS)}
     return any(
         taint["key"] not in (*lasting, *GKE_TAINT_KEYS) and taint["effect"] != "PreferNoSchedule"
@@ -76,7 +76,7 @@ def _is_down(fleet: FleetSpec, view: PoolView, now: float) -> bool:
 
 
 def down_at(fleet: FleetSpec, view: PoolView) -> float | None:
-    """Only a pool that has never been ready gets time to start. One that was granted has been."""
+    """When an unready pool counts as down. Only one never ready or granted gets time to start."""
     lease = view.lease
     if lease.facts.unready_since is None or lease.facts.ready_at or lease.holder:
         return lease.facts.unready_since
@@ -92,13 +92,13 @@ def _replace_after(fleet: FleetSpec, view: PoolView) -> float | None:
 
 
 def late_at(view: PoolView) -> float | None:
-    """When its entry's `maxWait` runs out."""
+    """When the `maxWait` of the pool's capacity entry runs out."""
     since, offer = view.lease.facts.waiting_since, view.offer
     return since + offer.max_wait if since and offer and view.awaits_nodes else None
 
 
 def with_pod_wait(fleet: FleetSpec, view: PoolView, pending: Sequence[Pod]) -> PoolView:
-    """Rounds can be days apart, so a flex-start pool has waited no longer than its pods have."""
+    """Limit a flex-start pool's wait to its pods', since rounds can be days apart."""
     if not (view.offer and view.lease.facts.dormant and (since := view.lease.facts.waiting_since)):
         return view
     host = host_of(fleet, view)
@@ -114,7 +114,10 @@ def no_nodes(view: PoolView, now: float) -> NoNodes | None:
 
 
 def overdue_at(fleet: FleetSpec, view: PoolView, calm_since: float | None) -> float | None:
-    """Time in an outage does not count, or its last pools to recover would be replaced at once."""
+    """When an unready pool is due for replacement.
+
+    Time in an outage does not count, or the last pools to recover would be replaced at once.
+    """
     since = view.lease.facts.unready_since
     if since is None or (limit := _replace_after(fleet, view)) is None:
         return None
@@ -126,9 +129,10 @@ def overdue_at(fleet: FleetSpec, view: PoolView, calm_since: float | None) -> fl
 def with_health(
     fleet: FleetSpec, view: PoolView, calm_since: float | None, now: float, words: Wording
 ) -> PoolView:
-    """A pool that stays preempted, or never gets its nodes, has failed, so its set falls back.
+    """The view with whether the pool is down, overdue or failed.
 
-    Any other that stays unready is replaced in its turn.
+    A pool that stays preempted, or never gets its nodes, has failed, so its set falls back. Any
+    other that stays unready is overdue, and is replaced in its turn.
     """
     lease, failure, overdue = view.lease, view.failure, None
     if not failure and (late := no_nodes(view, now)) and len(fleet.offers(lease.set)) > 1:
@@ -158,7 +162,7 @@ def with_health(
 
 
 def _has_yet_to_join(view: PoolView) -> bool:
-    """Of a VM of a shared pool. For any other pool, GKE's create waits for the nodes, or fails."""
+    """Whether it is a shared pool's VM that never had a node. Other creates wait for theirs."""
     lease = view.lease
     return lease.parent is not None and not (view.nodes or lease.facts.ready_at or lease.holder)
 

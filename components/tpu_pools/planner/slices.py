@@ -22,7 +22,7 @@ _DIP = 3
 def of_declared(
     fleet: FleetView, set_view: DeclaredSet, pairs: Sequence[Pair], most: int, *, may_preempt: bool
 ) -> Iterator[Slice]:
-    """A job-bound set owns only the indices below `most`."""
+    """A declared set's slices. A job-bound set owns only the indices below `most`."""
     terms, is_frozen = set_view.spec.preemption, fleet.frozen(set_view.name, Write.DELETES)
     may_preempt = may_preempt and not (is_frozen or fleet.in_outage)
     extras, superseded = {it.extra for it in pairs}, {it.old for it in pairs if it.new.ready}
@@ -67,7 +67,7 @@ def of_declared(
 
 
 def of_removed(fleet: FleetView, set_view: RemovedSet) -> Iterator[Slice]:
-    """Only those that stay for now. They serve nobody."""
+    """A removed set's slices that stay for now. They take up room, and serve nobody."""
     stays = (
         set_view.left_alone or set_view.is_abandoned or fleet.frozen(set_view.name, Write.DELETES)
     )
@@ -91,7 +91,7 @@ def _bucket(view: PoolView, usable: When, deletable: When, *, is_extra: bool = F
 
 
 def _usable(fleet: FleetView, view: PoolView) -> When:
-    """When the next job could have it, apart from its tenant."""
+    """When the next job could have the pool, apart from its occupant."""
     lease = view.lease
     if view.cordoned or view.adopting or view.deleting or lease.is_unreadable:
         return When.NEVER
@@ -144,12 +144,12 @@ def _occupant(
 
 
 def _is_aged(terms: Preemption | None, since: float, now: float) -> bool:
-    """Another process's clock may put `since` ahead of `now`, and no wait must mean none."""
+    """Whether a job is past `minRuntime`. With none it is, even if `since` is ahead of `now`."""
     return terms is not None and (not terms.min_runtime or now >= since + terms.min_runtime)
 
 
 def _keep_rank(view: PoolView, place_in_capacity: int) -> tuple[int, ...]:
-    """Compared from the top. The pool of which a line is false, or lower, is kept first."""
+    """A sort key. At the first line where two pools differ, the false or lower one is kept."""
     lease = view.lease
     return (
         view.adopting,  # It can stand in for a new pool, but displaces none of ours.

@@ -70,7 +70,7 @@ class Steps:
         return tainted and (view.deleting or self._has_settled(view))
 
     def reconcile(self, plan: PoolPlan, *, with_call: bool) -> Step:
-        """The writes for a pool that exists, or may."""
+        """The writes for a pool that exists, or may. `with_call` admits its call to GKE."""
         step = self._reconcile(plan, with_call)
         if step.nodes and (nodes := self._patchable(plan.view, step)) != step.nodes:
             return replace(step, nodes=nodes, start_settling=None)
@@ -98,7 +98,7 @@ class Steps:
         return self._return(plan, pool)
 
     def create(self, set_name: str, new: NewPool, reason: Reason) -> Step:
-        """The lease goes first, so that no pool of ours ever exists without one."""
+        """The step for a new pool. Its Lease goes first, so no pool of ours is ever without one."""
         fleet = self._fleet.spec
         spec = fleet.sets[set_name]
         leftover, why = self._fleet.snapshot.leases.get(new.name), self._words(reason)
@@ -141,7 +141,7 @@ class Steps:
         )
 
     def forget(self, lease: PoolLease) -> Step:
-        """A pool can be tainted while an update that abandons it is on its way."""
+        """Delete an orphan Lease. An abandoned pool may have been tainted meanwhile: undo that."""
         pool = self._fleet.snapshot.pools.get(lease.node_pool)
         abandoned = pool is not None and FLEET_LABEL not in pool.live.labels
         tainted = self._marked_in(lease) if abandoned else ()
@@ -151,7 +151,7 @@ class Steps:
         return [it for it in self._marked if lease.pool in (it.node_pool, it.name)]
 
     def _group_for(self, new: NewPool) -> str | None:
-        """None while its shared pool can take no slice."""
+        """The instance group for a shared pool's new slice. None while the pool can take none."""
         view = self._shared.get(new.parent or "")
         if not (view and view.pool and view.running) or view.name in self._updating:
             return None
@@ -230,7 +230,7 @@ class Steps:
         return with_declared_keys(self._fleet.spec, lease, view.index, pool if is_quiet else None)
 
     def _with_ownership_change(self, lease: PoolLease, view: PoolView, is_ours: bool) -> PoolLease:
-        """No call names a slice that comes or goes with its pool, or that somebody has added."""
+        """Record a slice that came or went with its pool, or was added by hand: no call does."""
         why = None if is_ours else self._words(reasons.Abandoned())
         last = lease.phase.call
         is_unrecorded = view.stored is None if is_ours else not last or last.reason != why
@@ -319,7 +319,7 @@ class Steps:
         return Step(pool=view.name, set=lease.set, lease=lease if lease != view.stored else None)
 
     def _cancellation(self, plan: PoolPlan) -> AskLease | None:
-        """A waiter loses an assigned pool only if no replacement is coming."""
+        """The waiter's ask, cancelled, if the pool promised to it goes and is not replaced."""
         if not (plan.waiter and plan.reason and plan.view.creating) or plan.reason.is_replaced:
             return None
         why = self._words(reasons.PromiseWithdrawn(plan.name, plan.reason))
@@ -327,7 +327,7 @@ class Steps:
 
 
 def _repeated_create(view: PoolView) -> NewPool | None:
-    """The name is the only idempotency key, so an unanswered create is repeated as it was."""
+    """An unanswered create, to send again as it was: the name is the only idempotency key."""
     lease = view.lease
     if view.offer is None or (view.index is None and not lease.parent):
         return None

@@ -12,7 +12,7 @@ from tpu_pools.spec.scaling import Load, UnloadedPolicy
 
 @dataclass
 class SetSizer:
-    """One set's scaling policy. One that fails leaves its set alone, and the others carry on."""
+    """Applies one set's scaling policy. If that fails, the set is skipped and others carry on."""
 
     spec: PoolSet
     pin: Pin
@@ -36,7 +36,7 @@ class SetSizer:
         return min(max(asked, policy.bounds[0], self.pin.floor or 0), self.ceiling)
 
     def most(self, load: Load) -> int:
-        """A set whose policy keeps up with this load may grow past pools that nobody can use."""
+        """The most pools allowed now. A set that keeps up with demand may grow past unfit ones."""
         pools = self.pools(load)
         keeps_up = pools >= load.requested + load.held + load.pending
         follows = self.spec.scaling.follows_demand and not (self.spec.job or self.failure)

@@ -37,7 +37,7 @@ _ADOPTION_LABELS = SHARED_LABEL, AUTOSCALING_LABEL
 def in_place(
     fleet: FleetView, view: PoolView, disposition: Disposition, slices: Sequence[PoolPlan] = ()
 ) -> InPlace:
-    """`slices` are those of a shared pool. It has their settings, and is updated for them."""
+    """The changes that a pool needs. For a shared pool, `slices` are the plans of its VMs."""
     pool, warning = view.pool, None
     if pool is None or pool.unread or disposition is Disposition.DELETE:
         return _NOTHING
@@ -116,7 +116,7 @@ def _needed_changes(fleet: FleetSpec, view: PoolView, pool: Pool) -> dict[str, A
 
 
 def _upkeep_changes(fleet: FleetView, view: PoolView, pool: Pool) -> dict[str, Any]:
-    """What the set says. A default of ours updates a pool only as it is adopted."""
+    """Auto-repair and auto-upgrade as declared. Our defaults apply only during an adoption."""
     spec, traits = fleet.spec.sets[view.lease.set], fleet.snapshot.traits
     upgrades = spec.auto_upgrade
     if upgrades is None and view.adopting and view.offer:
@@ -144,7 +144,7 @@ def _would_evict(pool: Pool, changes: _Json) -> bool:
 
 
 def _abandoning_changes(pool: Pool) -> dict[str, Any]:
-    """The labels go last: they are what makes the pool ours."""
+    """The changes that hand a pool back. The labels go last, since they make it ours."""
     taints = [taint for taint in _taints(pool) if taint["key"] != LEASE_ONLY_TAINT]
     ours = FLEET_LABEL, SET_LABEL, *_ADOPTION_LABELS
     before = from_label(pool.live.labels.get(AUTOSCALING_LABEL, ""))

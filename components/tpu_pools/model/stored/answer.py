@@ -1,4 +1,4 @@
-"""What a round has told a job. The job could have written it too, so no round believes it."""
+"""A round's answer to an ask. The job could have written it too, so no round trusts it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -12,10 +12,11 @@ class HeldSlice(NamedTuple):
     hosts: int
     accelerator: str = ""
     topology: str = ""
-    """Both are empty while the pool has no nodes."""
+    """This and `accelerator` are empty while the pool has no nodes."""
     dormant: bool = False
+    """Whether it is a flex-start pool, which gets its nodes only when pods ask."""
     is_new: bool = False
-    """Whether it was granted for the present question."""
+    """Whether it was granted for the ask's present generation."""
     preempted: bool = False
     has_pods: bool = False
     draining: bool = False
@@ -32,12 +33,14 @@ class LossKind(StrEnum):
 
 
 class Loss(NamedTuple):
+    """How a holder lost a pool, as a `LossKind`, and why, as text."""
+
     way: str
     why: str
 
 
 class WaitReason(NamedTuple):
-    """A reason for waiting, with its words."""
+    """A reason for waiting, with its text."""
 
     kind: str
     message: str
@@ -47,9 +50,9 @@ class WaitReason(NamedTuple):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Answer:
     serial: float
-    """The question that it answers."""
+    """The generation of the ask that this answers."""
     at: float = 0.0
-    """It rises with each write, so that none is a no-op to Kubernetes."""
+    """When it was written. This always rises, so that no write is a no-op to Kubernetes."""
     attended: bool = False
     """Whether an autoscaler gave it, and so will keep it current."""
     expired: bool = False
@@ -61,7 +64,7 @@ class Answer:
     granted: int = 0
     """For a request: the slices that it could have now."""
     spared: int | None = None
-    """For a request, while some of its holder's pools have notice: how many have none."""
+    """For a request whose holder has pools under notice: how many of its pools are not."""
 
     @property
     def slices(self) -> dict[str, HeldSlice]:
@@ -69,11 +72,11 @@ class Answer:
 
     @property
     def swapped(self) -> dict[str, str]:
-        """With the reasons. Each stays held until the holder has heard, and asks anew."""
+        """The pools being swapped out, and why. Each stays held until the holder asks again."""
         return {pool: it.why for pool, it in self.losses.items() if it.way == LossKind.SWAPPED}
 
     def is_like(self, other: "Answer") -> bool:
-        """Whether they differ only in their reasons' numbers, which are not worth a write."""
+        """Whether two answers differ at most in their reasons' numbers, so need no write."""
         same_kinds = [it.kind for it in self.waiting] == [it.kind for it in other.waiting]
         same = replace(other, at=self.at, attended=self.attended, waiting=self.waiting)
         return same_kinds and self == same

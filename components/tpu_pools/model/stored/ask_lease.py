@@ -18,7 +18,7 @@ _AHEAD = 60.0
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AskLease(Stored):
-    """The ask of an `acquire`, or of a `request`, which holds nothing."""
+    """The stored ask of an `acquire`, or of a `request`, which holds nothing."""
 
     KIND: ClassVar[str] = "request"
     NEWEST_FORMAT: ClassVar[int] = 1
@@ -26,20 +26,20 @@ class AskLease(Stored):
     set: str
     holder: str
     owner: str | None = None
-    """The Kubernetes user who made it, as the admission policy makes sure."""
+    """The Kubernetes user who made it, as the admission policy enforces."""
     actor: str | None = None
     waiter: bool = False
     """Whether it is an `acquire`'s, which waits for `max` pools in all, and then keeps them."""
     serial: float = 0.0
-    """The time of the question: each change but a renewal is a new one."""
+    """The ask's generation: the time of its last change other than a renewal."""
     min: int
     max: int
     has: tuple[str, ...] | None = None
-    """The pools that it means to keep. None for whichever bear its name."""
+    """The pools that the holder means to keep. None for all that are held in its name."""
     once: bool = False
-    """It takes the first answer for the last, so it is no demand."""
+    """Whether it is a single try, which takes its first answer as final and is no demand."""
     done: bool = False
-    """Nobody renews it any more."""
+    """Whether the job has stopped renewing it."""
     priority: int = 0
     team: str = DEFAULT_TEAM
     ttl: float | None = None
@@ -49,8 +49,9 @@ class AskLease(Stored):
     running: int = 0
     """The slices that the requester's job last said it was running on."""
     cancelled: str | None = None
+    """Why a round or an operator ended the wait."""
     relayed: Relayed | None = None
-    """Rounds wrote it for a ProvisioningRequest. It lies out of jobs' reach, and never expires."""
+    """The ProvisioningRequest that it stands for. Jobs cannot write it, and it never expires."""
     answer: Answer | None = field(default=None, hash=False)
 
     @property
@@ -63,7 +64,7 @@ class AskLease(Stored):
 
     @property
     def reply(self) -> Answer | None:
-        """The answer, if it is to the present question."""
+        """The answer, if it is to the present generation."""
         return self.answer if self.answer and self.answer.serial == self.serial else None
 
     @property
@@ -72,7 +73,7 @@ class AskLease(Stored):
 
     @property
     def is_void(self) -> bool:
-        """Whether a round has found it expired. Only a new question brings it back."""
+        """Whether a round has found it expired. Only a new generation brings it back."""
         return self.reply is not None and self.reply.expired
 
     @property
@@ -89,7 +90,7 @@ class AskLease(Stored):
         return not self.waiter or (self.max > 0 and not closed)
 
     def is_live(self, now: float) -> bool:
-        """A renewal from the future would keep a dead job's ask for ever."""
+        """Whether it is unexpired. A renewal from the future is void, or it could last for ever."""
         return self.renewed - _AHEAD < now < self.expires
 
     def wants(self, now: float) -> bool:

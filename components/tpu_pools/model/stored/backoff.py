@@ -20,11 +20,11 @@ SHORT_LIFE = 1800.0
 """Two spot pools in a row that are preempted this soon count as a failure."""
 
 _MOST_BYTES = 600_000
-"""Of back-offs. A ConfigMap holds 1 MiB."""
+"""The most that back-offs may take of the notes. A ConfigMap holds 1 MiB."""
 _MESSAGE_LENGTHS = (2000, 400, 80)
 
 UPDATE_ENTRY = "update"
-"""An update that GKE refuses would be refused for every pool of the set."""
+"""The key of a back-off on all of a set's updates: GKE would refuse them for every pool."""
 
 
 class Cause(StrEnum):
@@ -45,7 +45,7 @@ class Failure:
     cause: Cause
     message: str
     operation: str = ""
-    """The update or delete that ended in it, so that it is counted once."""
+    """The ID of the update or delete that failed, so that it is counted once."""
 
     def __str__(self) -> str:
         return f"{self.cause}: {clipped(self.message, _MESSAGE_LENGTHS[0])}"
@@ -53,9 +53,11 @@ class Failure:
 
 @dataclass(frozen=True, slots=True)
 class Backoff:
+    """A run of failures of one capacity entry, or of one kind of write, and when to retry."""
+
     set: str
     entry: str
-    """The key of a capacity entry, `UPDATE_ENTRY`, or one pool's: see `delete_entry`."""
+    """A capacity entry's key, `UPDATE_ENTRY`, or a key for one pool such as `delete_entry`'s."""
     cause: str
     message: str
     pools: tuple[str, ...]
@@ -76,7 +78,7 @@ def is_invalid(backoffs: Iterable[Backoff]) -> bool:
 
 
 def against_update(backoffs: Mapping[str, Backoff], pool: str) -> Backoff | None:
-    """The back-off, of a set's by entry, that keeps a pool from being updated."""
+    """The back-off that keeps a pool from being updated, out of its set's."""
     invalid = (backoff for backoff in backoffs.values() if backoff.cause == Cause.INVALID)
     return backoffs.get(update_entry(pool)) or backoffs.get(UPDATE_ENTRY) or next(invalid, None)
 
@@ -106,7 +108,7 @@ class Notes(Stored):
 
     failures: tuple[Backoff, ...] = ()
     forgiven: tuple[str, ...] = ()
-    """Pools that had failed before the last `up`, which tries once more whatever they say."""
+    """Pools that had failed before the last `up`. They start no back-off, so `up` tries again."""
     short_lived: Mapping[str, tuple[str, float]] = field(default_factory=dict)
     """By `SET/ENTRY`: the last short-lived pool and its `ready_at`, until one has lived long."""
     others: Mapping[str, int] = field(default_factory=dict)
@@ -117,9 +119,9 @@ class Notes(Stored):
     """When the last outage was found to be over. None during one."""
     refusals: tuple[Refusal, ...] = ()
     obstacles: Mapping[str, list[dict[str, Any]]] = field(default_factory=dict)
-    """What only GKE or Compute can tell of why each set cannot grow, for grant passes."""
+    """For grant passes: the reasons why each set cannot grow that only GKE or Compute can tell."""
     budgets: Mapping[str, tuple[int, int, str | None]] = field(default_factory=dict)
-    """Likewise, of each budget that is Compute's: the fleet's chips, others', and any problem."""
+    """For grant passes, each budget from Compute: the fleet's chips, others', and any problem."""
     pending: Mapping[str, int] = field(default_factory=dict)
     """The slices that pending pods ask of each set, for readers who may not list pods."""
 
@@ -134,7 +136,7 @@ class Notes(Stored):
         *,
         same_try: bool = False,
     ) -> "Notes":
-        """With one more failed pool. Pools that fail together count as one try."""
+        """Add a failed pool to an entry's back-off. Pools that fail together count as one try."""
         # A spot pool has to be made, and to live its life, before it can fail again.
         memory = 2 * SHORT_LIFE if failure.cause is Cause.SPOT_PREEMPTED else 0
         horizon = now - _LONGEST_BACKOFF * fleet.limits.retry_after - memory
@@ -184,6 +186,7 @@ class Notes(Stored):
         }
 
     def only(self, set_names: Iterable[str]) -> "Notes":
+        """The notes without the failures and refusals of any other set."""
         names = set(set_names)
         return replace(
             self,
@@ -193,7 +196,7 @@ class Notes(Stored):
         )
 
     def bounded(self) -> "Notes":
-        """Small enough to store. Messages are cut first; then the back-offs that end soonest go."""
+        """Trim the notes to fit a ConfigMap: messages first, then back-offs that end soonest."""
         for length in _MESSAGE_LENGTHS:
             failures = [replace(it, message=clipped(it.message, length)) for it in self.failures]
             if sum(map(_size, failures)) <= _MOST_BYTES:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 TICK = 1e-3
-"""What a stored time that has to rise does so by, if the clock has not."""
+"""The step by which a stored time is advanced when it has to rise and the clock has not."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,11 +27,11 @@ class Origin:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Stored:
-    """A value with a home in Kubernetes. `origin` is None until it has been written."""
+    """A value that is kept in Kubernetes. `origin` is None until it has been written."""
 
     KIND: ClassVar[str]
     NEWEST_FORMAT: ClassVar[int]
-    """The one that is written. A reader stops at a newer one, and migrates an older one."""
+    """The format that is written. A reader stops at a newer one, and migrates an older one."""
 
     origin: Origin | None = field(default=None, compare=False, repr=False)
     damage: str | None = field(default=None, repr=False)

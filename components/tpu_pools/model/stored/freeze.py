@@ -19,7 +19,7 @@ class Write(StrEnum):
 class Freeze:
     set: str | None = None
     only: str | None = None
-    """`creates` or `deletes`. None stops every write."""
+    """The one kind of write that it stops, `creates` or `deletes`. None stops every write."""
     reason: str
     by: str
     since: float
@@ -30,5 +30,6 @@ class Freeze:
 
 
 def against(freezes: Iterable[Freeze], set_name: str, write: Write) -> Freeze | None:
+    """The first of the freezes that forbids this kind of write to the set."""
     stopping = (it for it in freezes if it.set in (None, set_name) and it.only in (None, write))
     return next(stopping, None)

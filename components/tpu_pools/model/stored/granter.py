@@ -17,7 +17,7 @@ class Granter(Stored):
     renewed: float = 0.0
     duration: float = TERM
     is_autoscaler: bool = False
-    """Otherwise its holder may leave after any pass, and others have to see to their own work."""
+    """Whether an autoscaler holds it. A client may stop after any pass, so none relies on it."""
 
     @property
     def free_at(self) -> float:

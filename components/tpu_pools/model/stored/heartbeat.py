@@ -1,4 +1,4 @@
-"""An autoscaler's word that it is alive, and has watched the fleet without a break."""
+"""An autoscaler's proof that it is alive, and has watched the fleet without a break."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

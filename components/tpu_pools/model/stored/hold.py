@@ -8,10 +8,10 @@ from tpu_pools.spec.names import DEFAULT_TEAM
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Hold:
-    """It lasts as long as its holder's ask does. The fence on each node keeps a copy."""
+    """A hold lasts as long as its holder's ask. The fence on each node keeps a copy of it."""
 
     holder: str
-    """Empty if the pool was found with no stored state, so that anyone may be on it."""
+    """The holder's name. Empty if the pool was found without a Lease, so anyone may be on it."""
     owner: str | None = None
     """The Kubernetes user who asked. No other user's ask counts for this hold."""
     actor: str | None = None
@@ -20,21 +20,21 @@ class Hold:
     ttl: float | None = None
     duration: float = 0.0
     since: float = 0.0
-    """Its age, which a holder that comes back after an expiry keeps."""
+    """The start of its age for preemption. A holder that returns after an expiry keeps this."""
     granted: float = 0.0
-    """The stamp of its grant."""
+    """The `JournalEntry.stamp` of its grant."""
     waited: float | None = None
-    """How long its ask had stood by then."""
+    """The seconds for which its ask had waited by the grant."""
     serial: float = 0.0
-    """The question that it last answered."""
+    """The generation of the ask that it last served."""
     is_new: bool = False
-    """Whether it was granted for that very question."""
+    """Whether the pool was granted for that very generation."""
     renewed: float = 0.0
     """When a round last confirmed it."""
     reprieve: float = 0.0
-    """It is overdue or has no ask, and lasts until then all the same."""
+    """The end of the extension that it gets while its ask is overdue or missing. 0 for none."""
     taints: bool = True
     """Whether its fence has the taint as well as the label."""
     inherited: bool = False
-    """Its job renews the pool's Lease itself, in format 1. It has no ask and no fence."""
+    """Whether an earlier release's job renews the pool's Lease itself, with no ask or fence."""
     end: JournalEntry | None = None

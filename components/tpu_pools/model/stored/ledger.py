@@ -10,7 +10,7 @@ from tpu_pools.model.stored.journal import JournalEntry
 
 DAY = 86_400
 NOBODY, UNKNOWN = "", "?"
-"""In place of a team, for idle time and for time that nothing watched. No set has unused chips."""
+"""The teams of idle time and of unwatched time. Unused reserved chips have `NOBODY` as set."""
 EPOCH = date(1970, 1, 1)
 
 
@@ -30,13 +30,13 @@ class HistoryEvent(NamedTuple):
     reason: str | None = None
     capacity: str | None = None
     chips: int | None = None
-    """Of its slice, where those are known."""
+    """This and `capacity` describe the event's slice, where that is known."""
     waited: float | None = None
     """The seconds for which a job that is `leased` a slice, or has `started` on one, waited."""
 
     @property
     def key(self) -> tuple[object, ...]:
-        """Without the details that a reader who sees less may lack."""
+        """The event's identity: its fields, less those that a reader with fewer rights may lack."""
         return self[:8]
 
 
@@ -46,7 +46,7 @@ class Rate(NamedTuple):
     capacity: str
     chips: int
     price: float
-    """Of one chip, in USD an hour."""
+    """One chip's price in USD an hour."""
     budget: str | None = None
     generation: str = ""
 
@@ -64,12 +64,12 @@ class Tracked(NamedTuple):
 
     set: str
     cursor: float
-    """The stamp up to which its entries are on record."""
+    """The stamp up to which the pool's journal entries have been recorded."""
     incarnation: str | None = None
     """None while GKE shows no such pool."""
     was_ready: bool = False
     rate: Rate | None = None
-    """None unless it bills."""
+    """What the pool bills. None while it bills nothing."""
     holder: str | None = None
     team: str | None = None
     jobs: tuple[PodJob, ...] = ()
@@ -77,7 +77,7 @@ class Tracked(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """Of one day. Times are in chip-seconds."""
+    """One day's usage for one key. `seconds` are chip-seconds."""
 
     set: str
     capacity: str
@@ -93,12 +93,12 @@ class Sums(NamedTuple):
 
 
 Days = Mapping[int, Sequence[Sums]]
-"""By the number of the day since 1970, in UTC."""
+"""Sums by the number of the day since 1970, in UTC."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ledger(Stored):
-    """Its sums and its place in each pool's entries change together, so all is counted once."""
+    """Usage and history. They are written with each pool's cursor, so nothing is counted twice."""
 
     KIND: ClassVar[str] = "ledger"
     NEWEST_FORMAT: ClassVar[int] = 2
@@ -109,6 +109,6 @@ class Ledger(Stored):
     reserved: Sequence[Rate] = ()
     days: Days = field(default_factory=dict)
     events: Sequence[HistoryEvent] = ()
-    """The latest of both. Older ones are moved to the archive."""
+    """The latest events, as `days` has the latest sums. Older ones are moved to the archive."""
     segments: int = 0
     """How many segments of events have been archived, ever."""

@@ -9,24 +9,26 @@ from typing import ClassVar
 from tpu_pools.model.stored.base import Stored
 
 MOST_BOUNDS = 16
-"""On one set."""
+"""The most floors and ceilings that one set can have."""
 
 
 @dataclass(frozen=True, slots=True)
 class Bound:
+    """One floor or ceiling."""
+
     pools: int
     until: float | None = None
     is_ceiling: bool = False
     owner: str | None = None
     since: float = field(default=0.0, compare=False)
-    """A floor's age in the line."""
+    """When it was pinned, which is a floor's age in the line."""
 
     @property
     def end(self) -> float:
         return math.inf if self.until is None else self.until
 
     def under(self, newer: "Bound") -> "Bound":
-        """A newer floor lifts a ceiling below it, and a newer ceiling cuts a floor above it."""
+        """This bound after a newer one: a floor lifts a ceiling, and a ceiling cuts a floor."""
         if newer.is_ceiling == self.is_ceiling:
             return self
         return replace(self, pools=(min if newer.is_ceiling else max)(self.pools, newer.pools))
@@ -43,7 +45,7 @@ class Pin:
     """The floors and ceilings on one set. The set's bounds outrank both."""
 
     bounds: tuple[Bound, ...] = ()
-    """As they were given, oldest first."""
+    """The bounds as they were given, oldest first."""
 
     @property
     def in_effect(self) -> list[Bound]:
@@ -70,7 +72,7 @@ class Pin:
         return Pin(tuple(bound for bound in self.bounds if bound.owner != owner))
 
     def plus(self, new: Bound) -> "Pin":
-        """Bounds that add nothing are left out, so a script can pin in a loop."""
+        """The pin with one more bound. Redundant ones are dropped, so scripts can pin in a loop."""
         if any(part.covers(new) for part in self.in_effect):
             return self
         covered = dict(zip(self.bounds, map(new.covers, self.in_effect), strict=True))

@@ -24,19 +24,19 @@ class Cooling(StrEnum):
     """Why a pool is cooling, which says what the cooling yields to."""
 
     JOB = "job"
-    """Its job vanished or finished, and may come back. Yields to nothing."""
+    """The pool's job vanished or finished, and may come back. This yields to nothing."""
     RELEASED = "released"
-    """Its holder said that it was done. Yields to `destroy` and to an ask that needs its room."""
+    """The holder released the pool. This yields to `destroy` and to an ask that needs the room."""
     NEW = "new"
-    """It was made for demand that may not have landed yet. Only outlasts a drop in demand."""
+    """The pool is new, and its demand may not have landed. This only outlasts a drop in demand."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Notice:
-    """A pool is being reclaimed. This stays until its job's pods have gone."""
+    """The warning that a pool is being preempted. It stays until the job's pods have gone."""
 
     claimant: str
-    """A job's name, `pod NAMESPACE/NAME` or `set NAME`."""
+    """Who preempts it: a job's name, `pod NAMESPACE/NAME` or `set NAME`."""
     deadline: float
     served: bool = False
     """Whether a round has ended the lease."""
@@ -49,7 +49,7 @@ class Use:
     hold: Hold | None = None
     former: Hold | None = None
     may_return: bool = False
-    """The former hold expired, and nobody has had the pool since."""
+    """Whether the former hold expired, and nobody has had the pool since."""
     pod: str | None = None
     """A workload's pod that was seen here. Deleted pods leave no other trace."""
     pod_ttl: float | None = None
@@ -60,22 +60,22 @@ class Use:
     kept_for: str | None = None
     """The job that counts on it while it is idle, or `PODS`."""
     kept_until: float = 0.0
-    """When an ask last stopped doing so."""
+    """When an ask last stopped counting on the pool."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Phase:
-    """How far its return, or a call on it, has come."""
+    """How far the pool's return, or a call to GKE for it, has come."""
 
     state: str = State.OPEN
     draining: str | None = None
-    """Why it is wanted back."""
+    """Why the pool is marked for deletion and takes no new work."""
     outdated: bool = False
-    """It is draining only in order to be rolled or moved, which can wait."""
+    """Whether it is draining only in order to be rolled or moved, which can wait."""
     outdated_since: float | None = None
-    """Kept only in a set with `drainAfter`."""
+    """When it was first seen outdated. Kept only in a set with `drainAfter`."""
     autoscaled: bool = False
-    """GKE's autoscaler has yet to be turned off, and could take it while it has no pod."""
+    """Whether GKE's autoscaler is still on, and could remove the nodes while they have no pod."""
     notice: Notice | None = None
     reason: str | None = None
     """Why it is being returned or deleted."""
@@ -83,7 +83,7 @@ class Phase:
     call: JournalEntry | None = None
     """The last call that was about to be sent to GKE."""
     awaited: bool = False
-    """An update or a delete may have been sent, and no round has seen how it ended."""
+    """Whether an update or a delete may have been sent, and no round has seen how it ended."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -92,9 +92,9 @@ class Orders:
 
     drained: bool = False
     condemned: bool = False
-    """It is to be replaced once it is free."""
+    """Whether the pool is ordered replaced, once it is free."""
     forced: bool = False
-    """It is being deleted whatever is on it."""
+    """Whether the pool is being deleted whatever is on it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -109,7 +109,7 @@ class Facts:
     entry: str = ""
     """The key of its capacity entry."""
     dormant: bool = False
-    """It is a running flex-start pool, which gets its nodes only when pods ask."""
+    """Whether it is a running flex-start pool, which gets its nodes only when pods ask."""
     failure: str | None = None
     waiting_since: float | None = None
     """Since when it has been without its nodes while work waited for them."""
@@ -119,7 +119,7 @@ class Facts:
     """Since when it has been ready with no start-up taint, so that pods could land."""
     unready_since: float | None = None
     preempted: bool = False
-    """It is a spot pool that was ready, and Google has taken its hosts."""
+    """Whether it is a spot pool that was ready, and whose hosts Google has taken."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -138,7 +138,7 @@ class Applied:
 
 RECORDS = {"use": Use, "phase": Phase, "orders": Orders, "facts": Facts, "applied": Applied}
 RECORD_OF = {it.name: name for name, record in RECORDS.items() for it in fields(record)}
-"""No two records have a field of the same name."""
+"""By field, the record that has it. No two records have a field of the same name."""
 _KNOWN = frozenset(State)
 
 
@@ -152,7 +152,7 @@ class PoolLease(Stored):
     parent: str | None = None
     """The shared pool that it is a node of."""
     is_shared: bool = False
-    """It is such a pool, and no slice itself."""
+    """Whether it is a shared pool, and so not a slice itself."""
     use: Use = Use()
     phase: Phase = Phase()
     orders: Orders = Orders()
@@ -164,7 +164,7 @@ class PoolLease(Stored):
     """The entries of format 1, which may not be in the ledger yet. Nothing adds to them."""
 
     def having(self, **values: Any) -> "PoolLease":
-        """With these values, each in its own record. No copy is made if nothing differs."""
+        """A copy with these fields set, each in its own record; or itself, if nothing differs."""
         changed: dict[str, Any] = {}
         for name, value in values.items():
             record = changed.get(key := RECORD_OF[name]) or getattr(self, key)
@@ -187,16 +187,17 @@ class PoolLease(Stored):
         return max((entry.stamp for entry in self.entries), default=0.0)
 
     def stamp(self, now: float) -> float:
-        """For its next entry. Two processes' readings of the clock can differ by a second."""
+        """The stamp for the next entry. It always rises, though clocks can differ by a second."""
         return round(max(now, self.last_stamp) + TICK, 3)
 
     def calling(self, kind: str, now: float, reason: str | None = None) -> "PoolLease":
+        """A copy that records a call to GKE as about to be sent."""
         stamp = self.stamp(now)
         why = reason and clipped(reason, 300)
         return self.having(call=JournalEntry(stamp, stamp, kind, WRITER, reason=why))
 
     def signed(self, actor: str) -> "PoolLease":
-        """With a name in place of each `WRITER`."""
+        """A copy with the actor's name in place of each `WRITER`."""
         lease, call, former = self, self.phase.call, self.use.former
         if call and call.actor == WRITER:
             lease = lease.having(call=call._replace(actor=actor))
@@ -223,12 +224,12 @@ class PoolLease(Stored):
 
     @property
     def is_open(self) -> bool:
-        """Whether jobs can still have it."""
+        """Whether the pool is neither being returned nor deleted, and its state can be read."""
         return self.phase.state == State.OPEN
 
     @property
     def is_unreadable(self) -> bool:
-        """Whether it is damaged, or a later release's. It counts as held."""
+        """Whether the Lease is damaged, or from a later release. The pool then counts as held."""
         return self.phase.state not in _KNOWN
 
     @property
@@ -237,6 +238,7 @@ class PoolLease(Stored):
 
     @property
     def in_use(self) -> bool:
+        """Whether the pool is held, or cooling for a job that may come back."""
         return self.is_held or self.use.cooling == Cooling.JOB
 
     @property

@@ -16,20 +16,21 @@ class Record(Stored):
     NEWEST_FORMAT: ClassVar[int] = 2
 
     token: str
-    """Says which stack owns the fleet."""
+    """The token of the stack that owns the fleet."""
     spec: FleetSpec
     removed: Mapping[str, PoolSet] = field(default_factory=dict)
     """Sets that are no longer declared, with their last spec, until their last pool has gone."""
     closing: bool = False
     """Whether the whole fleet is being destroyed."""
     unknown_keys: tuple[str, ...] = ()
-    """What a later release has put in it. Jobs can do without these, and rounds cannot."""
+    """The keys that only a later release knows. Jobs can ignore them, and rounds cannot."""
 
     def says(self, spec: FleetSpec) -> bool:
         """Whether declaring `spec` would leave the record as it is."""
         return not (self.closing or self.damage) and self.spec.to_wire() == spec.to_wire()
 
     def live_set(self, name: str) -> PoolSet:
+        """The spec of a set that takes new work. Raises for any other set."""
         if self.closing or name in self.removed:
             destroyed = f"fleet {self.spec.fleet} is being destroyed"
             what = destroyed if self.closing else "it was removed"

@@ -1,4 +1,4 @@
-"""Pods that would not run where they seemed to fit, so that the same pool is not bought again."""
+"""Pods that would not run where they seemed to fit, so that such a pool is not created again."""
 
 from dataclasses import dataclass
 
@@ -11,11 +11,11 @@ _FIRST_BACKOFF, _LONGEST_BACKOFF = 60, 1440
 @dataclass(frozen=True, slots=True)
 class Refusal:
     pods: str
-    """The `Pod.template` that they share."""
+    """The `Pod.template` that the refused pods share."""
     set: str
     entry: str
     message: str
-    """The scheduler's."""
+    """What the scheduler said."""
     at: float
     count: int = 1
 

@@ -24,11 +24,11 @@ class Relayed:
     namespace: str
     request: str = ""
     request_uid: str = ""
-    """Both are empty if it was made again from a fence, after its request had gone."""
+    """This and `request` are empty if the ask was rebuilt from a fence after the request went."""
     workload: str | None = None
     workload_uid: str | None = None
     reserved_at: str | None = None
-    """Of the quota that the request stood on. A Workload with later quota may run elsewhere."""
+    """When Kueue reserved the request's quota. A Workload with later quota may run elsewhere."""
     job: str | None = None
     """The name of the Workload's JobSet, Job or the like."""
     pod_sets: tuple[PodSet, ...]
@@ -36,5 +36,5 @@ class Relayed:
 
     @property
     def names(self) -> set[str]:
-        """What a user may call it."""
+        """The names by which a user may ask about it."""
         return {f"{self.namespace}/{it}" for it in (self.request, self.workload, self.job) if it}

@@ -1,7 +1,7 @@
-"""The fleet's writer Lease: who may write to GKE, and what the last writers left in the air.
+"""The fleet's writer Lease: who may write to GKE, and which calls have gone unanswered.
 
-GKE honours no fence, so safety rests on time. A writer sends nothing whose deadline would end
-outside its turn, and an expired turn is left alone for one more request timeout.
+GKE has no fencing tokens, so safety rests on time. A writer sends nothing whose deadline would end
+outside its turn, and others wait one more request timeout before they take an expired turn.
 """
 
 from collections.abc import Iterable
@@ -39,9 +39,10 @@ class Writer(Stored):
     """When each turn of the last minute ended and how many writes it sent, whoever ran it."""
     unanswered: tuple[Unanswered, ...] = ()
     freezes: tuple[Freeze, ...] = ()
-    """They are kept here, so that no turn can be taken without having read them."""
+    """The freezes. They are kept here so that no turn can be taken without reading them."""
 
     def frozen(self, now: float) -> tuple[Freeze, ...]:
+        """The freezes that are in force."""
         return tuple(freeze for freeze in self.freezes if freeze.is_in_force(now))
 
     @property
@@ -51,6 +52,7 @@ class Writer(Stored):
         return self.renewed + self.duration + self.duration / TIMEOUTS_PER_TURN
 
     def in_the_air(self, now: float) -> tuple[Unanswered, ...]:
+        """The unanswered calls whose deadlines have not passed."""
         return tuple(call for call in self.unanswered if call.until > now)
 
     def writes_left(self, now: float, limits: Limits) -> int:

@@ -1,1 +1,1 @@
-"""One module for each reason to give a pool back, `propose`, which lists them, and the `guard`."""
+"""One module for each reason to delete a pool, `propose`, which lists them, and the `guard`."""

@@ -1,4 +1,4 @@
-"""Shared pools. Their slices are judged one by one, and the pool follows once it has none."""
+"""Shared pools that have no slice left. The slices themselves are judged one by one."""
 
 from collections.abc import Iterator, Mapping
 
@@ -28,7 +28,7 @@ def propose(fleet: FleetView, growth: Mapping[str, Growth]) -> Iterator[Proposal
 
 
 def _empty(fleet: FleetView, set_view: SetView) -> list[PoolView]:
-    """A create that may still land counts as a slice, and so does a node in use that has no VM."""
+    """The shared pools with no slice, counting unanswered creates and nodes in use with no VM."""
     leases = (
         (*(view.lease for view in set_view.pools), *fleet.missing.values())
         if set_view.shared

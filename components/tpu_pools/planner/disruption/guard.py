@@ -22,7 +22,7 @@ from tpu_pools.planner.disruption.proposal import Proposal
 def guard(
     fleet: FleetView, proposals: Iterable[Proposal], force: Collection[str]
 ) -> dict[str, Verdict]:
-    """By pool. `force` names the sets and pools whose protection the operator has lifted."""
+    """A verdict on each proposal, by pool. `force` names the unprotected sets and pools."""
     return {proposal.view.name: _verdict(fleet, proposal, force) for proposal in proposals}
 
 
@@ -40,7 +40,7 @@ def is_protected(view: PoolView, reason: Reason, force: Collection[str]) -> bool
 def start_delete(
     lease: PoolLease, verdict: Verdict, why: str, now: float, note: str | None = None
 ) -> PoolLease:
-    """From here on the Lease names no holder, and is never opened again."""
+    """Put the Lease into `deleting`. From here on it has no holder, and never opens again."""
     assert verdict.disposition is Disposition.DELETE
     if lease.phase.state != State.DELETING:
         lease = transitions.end(lease, EVICTED, now, now, transitions.Ttl(0, 0), why)
@@ -103,7 +103,7 @@ def _has_had_notice(fleet: FleetView, view: PoolView) -> bool:
 
 
 def _pause(fleet: FleetView, view: PoolView, reason: Reason) -> Reason | None:
-    """What keeps a pool in service, even against force. It is too late for a delete under way."""
+    """What keeps a pool in service, even against force. Nothing stops a delete under way."""
     if view.pool is None or view.deleting:
         return None
     if frozen := fleet.frozen(view.lease.set, Write.DELETES):
@@ -120,6 +120,7 @@ def _is_forced(view: PoolView, force: Collection[str]) -> bool:
 
 
 def _obstacle(fleet: FleetView, view: PoolView, forced: bool) -> Reason | None:
+    """Why a delete that has been decided cannot be sent for now."""
     if view.pool is None or view.stopping:
         return None
     if frozen := fleet.frozen(view.lease.set, Write.DELETES):

@@ -1,4 +1,4 @@
-"""What each reason to give a pool back hands to the guard."""
+"""A proposal to delete, retain or abandon a pool, for the guard to judge."""
 
 from dataclasses import dataclass
 
@@ -12,8 +12,8 @@ class Proposal:
     view: PoolView
     reason: Reason
     disposition: Disposition = Disposition.DELETE
-    """The guard may grant less, and never more."""
+    """What is proposed. The guard may allow less, and never more."""
     waits: Reason | None = None
-    """Why it asks for nothing yet, so that the pool stays in service."""
+    """Why nothing is to be done yet, so that the pool stays in service."""
     evicts: bool = False
-    """It is the pool's turn to lose its pods, under its set's `drainAfter`."""
+    """Whether it is the pool's turn to lose its pods, under its set's `drainAfter`."""

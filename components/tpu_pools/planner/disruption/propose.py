@@ -1,4 +1,4 @@
-"""Gathering the pools that are wanted back. A pool gets the first reason that applies to it."""
+"""Gathers the pools to be deleted. A pool gets the first reason that applies to it."""
 
 from collections.abc import Iterator
 

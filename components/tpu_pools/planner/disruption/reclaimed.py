@@ -43,7 +43,7 @@ def propose(
 def _notice_stands(
     fleet: FleetView, set_view: DeclaredSet, view: PoolView, claimant: Outcome | None
 ) -> bool:
-    """A notice outlasts pods that are slow to go, and another try at an entry that has failed."""
+    """Whether a notice stands with no winner: pods are slow to go, or an entry may fail again."""
     notice, terms = view.lease.phase.notice, set_view.spec.preemption
     if not (claimant and notice and terms):
         return False

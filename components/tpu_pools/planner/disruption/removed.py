@@ -9,7 +9,7 @@ from tpu_pools.planner.disruption.proposal import Proposal
 
 
 def propose(fleet: FleetView, owed: Container[str]) -> Iterator[Proposal]:
-    """Other sets wait for the chips of the pools in `owed`."""
+    """Propose each removed set's pools. `owed` names those whose chips another set needs."""
     for set_view in fleet.removed.values():
         for view in () if set_view.left_alone else set_view.pools:
             # An idle failed pool is of no use to anyone, and could get its nodes later and bill.

@@ -26,7 +26,7 @@ def propose(
     force: Collection[str],
     now: float,
 ) -> Iterator[Proposal]:
-    """Among the pools that have no verdict yet."""
+    """Propose the overdue, outdated and superseded pools, of those that have no verdict yet."""
     due: dict[PoolView, Reason] = {
         view: view.overdue or Outdated(view.outdated)
         for view in set_view.pools
@@ -56,7 +56,7 @@ def _waiting(
     verdicts: Mapping[str, Verdict],
     growth: Growth,
 ) -> Iterator[tuple[PoolView, Reason]]:
-    """Those that may not go in this round."""
+    """The pools that may not go in this round, each with the reason."""
     most, target = set_view.spec.max_unavailable, allocation.targets[set_view.name].pools
     pairs, blocked = allocation.pairs[set_view.name], set_view.blocked
     surging = {pair.old.name for pair in pairs} | {new.supersedes for new in growth.creates}
@@ -103,13 +103,13 @@ def _waiting(
 
 
 def _first_to_go(view: PoolView) -> tuple[bool, ...]:
-    """Those that have begun to, and then those that serve nobody anyway."""
+    """Pools that have begun to go come first, and then those that serve nobody anyway."""
     has_begun = view.returning or _is_being_emptied(view)
     return not has_begun, not view.overdue, view.in_use, view.ready
 
 
 def _is_being_emptied(view: PoolView) -> bool:
-    """It keeps its turn, or the pods that it has lost would come back to be evicted again."""
+    """Whether evictions have begun. It keeps its turn, or its pods would be evicted twice."""
     is_closed = any(FleetTaint.DRAINED in node.taints for node in view.nodes)
     return is_closed and bool(view.lease.phase.outdated_since) and not view.lease.orders.drained
 

@@ -14,6 +14,8 @@ from tpu_pools.spec.names import by_number
 
 
 class Pair(NamedTuple):
+    """An old pool and the successor that was created for it."""
+
     old: PoolView
     new: PoolView
 
@@ -24,6 +26,7 @@ class Pair(NamedTuple):
 
 
 def pairs(set_view: DeclaredSet) -> list[Pair]:
+    """The surges that are under way in a set."""
     if not set_view.spec.surge:
         return []
     sound, found = {view.name: view for view in set_view.pools if fault(set_view, view) is None}, {}
@@ -38,7 +41,7 @@ def pairs(set_view: DeclaredSet) -> list[Pair]:
 
 
 def asks(set_view: DeclaredSet, under_way: Sequence[Pair]) -> Iterator[Ask]:
-    """Room for the next few successors, idle pools' and the worst placed first.
+    """Ask for room for the next few successors: of idle pools first, then of the worst placed.
 
     A pool on an entry that the set no longer has frees no room on the others. So it needs room for
     a successor even if it is to be deleted first.

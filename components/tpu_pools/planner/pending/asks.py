@@ -1,4 +1,4 @@
-"""Pending pods as asks. What fits on the free hosts of slices in use needs none."""
+"""Pending pods as asks. Pods that fit on the free hosts of slices in use need none."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence, Set
@@ -17,18 +17,18 @@ from tpu_pools.planner.pending.unplaced import why_unplaced
 
 _Fits = tuple[Fit, ...]
 _LATER = 60.0
-"""Jobs' readings of the clock can be ahead of a round's."""
+"""How far ahead a passed-over pod's age is set. Jobs' clocks can be ahead of a round's."""
 
 
 @dataclass
 class _Vacancy:
-    """A slice in use that loose pods share, or on which a JobSet's head waits for its workers."""
+    """A slice in use with room: ungrouped pods share it, or a JobSet's head awaits its workers."""
 
     view: PoolView
     hosts: int
     job_set: str | None
     kin: Set[str | None] | None = None
-    """On an outdated slice, the only pods that may join. None for any."""
+    """On an outdated slice, the `Pod.kin` of the only pods that may join. None for any."""
 
     def takes(self, pod: Pod) -> bool:
         return self.kin is None or pod.kin in self.kin
@@ -145,7 +145,7 @@ class _AskBuilder:
         return self._fleet.spec.team_named(self._fleet.spec.team_of(group.pod.namespace))
 
     def _fits(self, group: PodGroup) -> _Fits:
-        """A set counts only if a new slice of it would do."""
+        """The sets that a group fits. A set counts only if a new slice of it would do."""
         pod = group.pod
         key = pod.chips, pod.terms, pod.tolerations, self._refusals.any_for(group) and group.key
         if key not in self._known:

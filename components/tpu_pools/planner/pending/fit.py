@@ -36,7 +36,7 @@ class Host:
     """On a job-bound set, each pool's index by its job key."""
 
     def misfit(self, pod: Pod) -> Reason | None:
-        """A pod has to ask for all of a host's chips, or for none."""
+        """Why the pod cannot run here, if so. It must ask for all of a host's chips, or none."""
         if pod.chips not in (0, self.chips):
             return reasons.OtherChips(pod.chips, self.chips)
         if self.replicas_needed(pod) is None:
@@ -65,7 +65,7 @@ class Host:
 
 
 def hosts(fleet: FleetSpec, set_name: str) -> Mapping[str, Host]:
-    """Those of the set's next pools, by entry, in order of preference."""
+    """The hosts of the set's next pools, by entry, in order of preference."""
     return fleet.remember(_hosts, set_name)
 
 
@@ -84,7 +84,7 @@ def _hosts(fleet: FleetSpec, set_name: str) -> dict[str, Host]:
 
 
 def host_of(fleet: FleetSpec, view: PoolView) -> Host:
-    """A pool that is up to date is taken to be as declared, so one that is bought always fits."""
+    """A pool's host. An up-to-date pool is taken as declared, so a new one always fits its pod."""
     declared = hosts(fleet, view.lease.set)
     host = declared.get(view.lease.facts.entry) or next(iter(declared.values()))
     if not view.outdated:
@@ -102,7 +102,7 @@ def host_of(fleet: FleetSpec, view: PoolView) -> Host:
 
 
 def variants(fleet: FleetView, set_name: str) -> dict[str, Host]:
-    """Those of the set's next pools, and of its pools that are unlike them."""
+    """By variant, the hosts of the set's next pools, and of its pools that differ from those."""
     spec, set_view = fleet.spec, fleet.declared[set_name]
     found = dict(hosts(spec, set_name))
     # Pods that were written for an adopted pool may name it, and new nodes go there first.
@@ -122,18 +122,19 @@ def _in_pool(host: Host, pool: str | None) -> Host:
 
 
 def unfit_for_requests(spec: PoolSet, offer: Offer) -> Reason | None:
-    """GKE makes no flex-start nodes for pods that name a ProvisioningRequest."""
+    """Why an entry serves no ProvisioningRequest. GKE makes no flex-start nodes for their pods."""
     if spec.job or offer.type == "flex-start":
         return reasons.NotForRequests("bound to a job" if spec.job else offer.type)
     return None
 
 
 def variant_of(view: PoolView) -> str:
-    """What pods are matched against: its entry, unless new pools there would differ."""
+    """What pods are matched against: the pool's entry, unless new pools there would differ."""
     entry, parent = view.lease.facts.entry, view.lease.parent
     variant = f"{entry} (outdated)" if view.outdated else entry
     return f"{variant} in {parent}" if parent else variant
 
 
 def in_any_pool(variant: str) -> str:
+    """A variant without the name of its shared pool."""
     return variant.partition(" in ")[0]

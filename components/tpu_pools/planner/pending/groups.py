@@ -1,4 +1,4 @@
-"""Sorting pending pods into the needs that they have together."""
+"""Sorts pending pods into those that have to be placed together, or are alike."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,19 +11,19 @@ from tpu_pools.model.snapshot import Snapshot
 
 @dataclass(frozen=True)
 class PodGroup:
-    """A group, which has its slices to itself, or loose pods that ask the same of a host."""
+    """A group, which has its slices to itself, or ungrouped pods that ask the same of a host."""
 
     pods: Sequence[Pod]
-    """The pending ones, oldest first."""
+    """The pending pods, oldest first."""
     is_group: bool = False
     placed: int = 0
     """The hosts that the group's running pods take."""
     pools: frozenset[str] = frozenset()
-    """The slices that it has."""
+    """The slices that the group's running pods are on."""
 
     @property
     def pod(self) -> Pod:
-        """One that stands for them all."""
+        """One pod that stands for them all."""
         return next((pod for pod in self.pods if pod.takes_a_host), self.pods[0])
 
     @property
@@ -36,13 +36,13 @@ class PodGroup:
         return f"{self.pod.template}/{self.pod.group}" if self.pools else self.pod.template
 
     def slices(self, hosts_per_slice: int) -> int:
-        """Of a group: what it needs beyond the slices that it has, and at least one in all."""
+        """How many more slices a group needs. It takes at least one in all."""
         in_all = max(1, math.ceil((self.hosts + self.placed) / hosts_per_slice))
         return max(0, in_all - len(self.pools))
 
 
 def pod_groups(snapshot: Snapshot) -> list[PodGroup]:
-    """Oldest first, but those that take no host last: any slice that others get will do."""
+    """The groups, oldest first. Those that take no host go last: any slice will do for them."""
     pending = sorted(snapshot.pending.values(), key=lambda pod: (pod.started, pod.name))
     if not pending:
         return []

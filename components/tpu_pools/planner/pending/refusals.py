@@ -18,7 +18,7 @@ from tpu_pools.planner.readiness import TIME_TO_START
 
 
 class Refusals:
-    """Those of earlier rounds, and the ones that this round finds."""
+    """The refusals of earlier rounds, and those that this round finds."""
 
     def __init__(self, fleet: FleetView) -> None:
         self._fleet, self._now, self._retry_after = fleet, fleet.now, fleet.spec.limits.retry_after
@@ -46,6 +46,7 @@ class Refusals:
         return any(key[0] == group.key for key in self._all)
 
     def against(self, group: PodGroup, set_name: str, place: str) -> Refusal | None:
+        """The refusal in force for these pods on one variant of a set."""
         refusal = self._all.get((group.key, set_name, in_any_pool(place)))
         if refusal is None or self._now >= (ends := refusal.ends(self._retry_after)):
             return None
@@ -95,14 +96,14 @@ def _last_placed(fleet: FleetView) -> dict[tuple[str, str, str], float]:
 
 
 def _is_open(view: PoolView) -> bool:
-    """A flex-start pool with no nodes is ready, and pods wait beside it for a long time."""
+    """Whether pods could land now. A flex-start pool with no nodes is ready, but not open."""
     whole = view.ready and len(view.nodes) >= view.lease.facts.hosts
     is_for_pods = view.lease.use.kept_for in (None, PODS)
     return whole and is_for_pods and not any(node.taints or node.fence for node in view.nodes)
 
 
 def _idle_since(view: PoolView) -> float:
-    """From when it could first take pods. Nodes do not show when a DRA driver has started."""
+    """Since when the pool could take pods. Nodes do not show when a DRA driver has started."""
     lease = view.lease
     opened = None if any(node.uses_dra for node in view.nodes) else lease.facts.open_at
     started = max([lease.facts.ready_at or 0, *(node.since for node in view.nodes)]) + TIME_TO_START

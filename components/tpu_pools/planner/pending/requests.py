@@ -16,19 +16,19 @@ class RequestFits:
         self._fleet = fleet
         self._hosts, self._fits = cache(partial(variants, fleet)), cache(self._fits_of)
         self.from_elsewhere = Counter[str]()
-        """By set, the slices that requests which are stored under another could take there."""
+        """By set, the slices that requests stored under other sets could take there."""
         for request in (it for each in fleet.declared.values() for it in each.requests):
             for fit in (it for it in self.of(request) if it.set != request.set):
                 self.from_elsewhere[fit.set] += request.max
 
     def of(self, request: AskLease) -> tuple[Fit, ...]:
-        """The same wherever it is stored, so that a move does not change its rank."""
+        """The sets that a request fits, wherever it is stored. So a move keeps its rank."""
         if request.relayed is None:
             return ()
         return self._fits(request.relayed.pod_sets, self._fleet.spec.sets[request.set].shape.hosts)
 
     def _fits_of(self, pod_sets: Sequence[PodSet], hosts: int) -> tuple[Fit, ...]:
-        """A set counts only if a new slice of it would do."""
+        """The sets that the pods fit. A set counts only if a new slice of it would do."""
         pods, found = [it.pod for it in pod_sets], []
         for name, set_view in self._fleet.declared.items():
             offers = {it.key for it in set_view.offers if not unfit_for_requests(set_view.spec, it)}
