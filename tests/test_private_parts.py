@@ -20,18 +20,11 @@ from pulumi.runtime.proto.analyzer_pb2 import ConfigureAnalyzerRequest, PolicyCo
 from pulumi_policy.proxy import unknown_checking_proxy
 
 from tpu_policies import families, server
-from tpu_pools import PoolSet, SpecError
 from tpu_pools.automation import engine
 from tpu_pools.kube.transport import HttpTransport
 from tpu_pools.resources.outputs import resolved
 from tpu_pools.resources.stack_config import stack_config
 from tpu_pools.spec.deferred import UNKNOWN
-
-
-def test_pydantic_builds_a_nested_spec_without_our_init():
-    with pytest.raises(SpecError) as refusal:
-        PoolSet(accelerator="v6e-9", capacity="spot", scaling={"policy": "fixed"}, job={"nme": "x"})
-    assert {"accelerator", "job.nme"} <= {problem.path for problem in refusal.value.problems}
 
 
 def test_lightkube_turns_a_kubeconfig_into_credentials(sandbox, tmp_path):

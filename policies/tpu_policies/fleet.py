@@ -3,7 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import (
+    BeforeValidator,
+    Field,
+)
 
 from tpu_policies.rule import fleet_rule, stack_rule
 from tpu_policies.settings import (
@@ -21,7 +24,6 @@ from tpu_policies.totals import count, largest_parts, most_at_once, most_chips, 
 from tpu_pools.spec.capacity import capacity_type
 from tpu_pools.spec.catalogue import generation_name
 from tpu_pools.spec.durations import format_duration
-from tpu_pools.spec.model import Reads
 from tpu_pools.spec.values import map_of
 
 
@@ -34,7 +36,7 @@ class PriceCap(Settings):
     # A stack's own `prices` are not used, or it could price itself under the cap.
     prices: Annotated[
         Mapping[str, Mapping[str, float]],
-        Reads(map_of(generation_name, map_of(capacity_type, amount()))),
+        BeforeValidator(map_of(generation_name, map_of(capacity_type, amount()))),
         object_of({"type": "object", "additionalProperties": NUMBER}),
     ] = Field(
         default={},

@@ -4,7 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, TypeVar
 
-from pydantic import Field
+from pydantic import (
+    BeforeValidator,
+    Field,
+)
 
 from tpu_policies.hand_written import HandWrittenPool
 from tpu_policies.rule import fleet_rule, listed, set_rule
@@ -16,7 +19,6 @@ from tpu_policies.settings import (
     by_reservation,
     object_of,
     read_chips,
-    read_zone,
     reservation_name,
     words,
 )
@@ -24,9 +26,9 @@ from tpu_policies.subjects import Fleet, Pools, Unknown, Unreadable, known
 from tpu_policies.totals import count, fewest_slices, largest_parts, most_slices
 from tpu_pools.spec.capacity import Offer, ReservationRef
 from tpu_pools.spec.catalogue import generation_name
-from tpu_pools.spec.cluster import project_id
+from tpu_pools.spec.cluster import project_id, read_zone
 from tpu_pools.spec.deferred import UNKNOWN
-from tpu_pools.spec.model import Reads, Spec
+from tpu_pools.spec.model import Spec
 
 T = TypeVar("T")
 
@@ -78,14 +80,14 @@ def reservation_required(pools: Pools, settings: Required) -> Iterator[str]:
 
 
 class Allowed(Settings):
-    reservations: Annotated[tuple[str, ...], Reads(words(reservation_name)), AS_STRINGS] | None = (
-        Field(
-            default=None,
-            description="The reservations that may be used. A listed block allows only itself.",
-        )
+    reservations: (
+        Annotated[tuple[str, ...], BeforeValidator(words(reservation_name)), AS_STRINGS] | None
+    ) = Field(
+        default=None,
+        description="The reservations that may be used. A listed block allows only itself.",
     )
-    projects: Annotated[tuple[str, ...], Reads(words(project_id)), AS_STRINGS] | None = Field(
-        default=None, description="The projects whose reservations may be used."
+    projects: Annotated[tuple[str, ...], BeforeValidator(words(project_id)), AS_STRINGS] | None = (
+        Field(default=None, description="The projects whose reservations may be used.")
     )
 
 
@@ -117,13 +119,15 @@ def reservation_allowed(pools: Pools, settings: Allowed) -> Iterator[str]:
 class Holds(Spec):
     """What a policy file states about one reservation."""
 
-    zone: Annotated[str, Reads(read_zone)] | None = None
-    generation: Annotated[str, Reads(generation_name)] | None = None
+    zone: Annotated[str, BeforeValidator(read_zone)] | None = None
+    generation: Annotated[str, BeforeValidator(generation_name)] | None = None
 
 
 class Matches(Settings):
     reservations: Annotated[
-        Mapping[str, Holds], Reads(by_reservation(Holds.parse)), object_of({"type": "object"})
+        Mapping[str, Holds],
+        BeforeValidator(by_reservation(Holds.parse)),
+        object_of({"type": "object"}),
     ] = Field(
         default={}, description="What each reservation holds, as `{NAME: {zone, generation}}`."
     )
@@ -172,9 +176,9 @@ def _chips_on(fleet: Fleet, budget: str) -> list[tuple[Pools, int]]:
 
 
 class Budgets(Settings):
-    chips: Annotated[Mapping[str, int], Reads(by_reservation(read_chips)), object_of(COUNT)] = (
-        Field(default={}, description="The most chips that a fleet may use, as `{NAME: CHIPS}`.")
-    )
+    chips: Annotated[
+        Mapping[str, int], BeforeValidator(by_reservation(read_chips)), object_of(COUNT)
+    ] = Field(default={}, description="The most chips that a fleet may use, as `{NAME: CHIPS}`.")
 
 
 @fleet_rule(Budgets)

@@ -7,16 +7,16 @@ is as strict as its schema, or `check_policy_file` would pass a file that the en
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError, WithJsonSchema
+from pydantic import (
+    BeforeValidator,
+    WithJsonSchema,
+)
 
 from tpu_pools.spec.capacity import ReservationRef
-from tpu_pools.spec.cluster import Zone
-from tpu_pools.spec.model import Reads, Spec
+from tpu_pools.spec.model import Spec
 from tpu_pools.spec.values import Reader, list_of, map_of, show, whole
 
 T = TypeVar("T")
-
-_ZONE: TypeAdapter[str] = TypeAdapter(Zone)
 
 
 class Settings(Spec):
@@ -75,13 +75,6 @@ def words(read: Reader[T]) -> Reader[tuple[T, ...]]:
     return read_words
 
 
-def read_zone(value: object) -> str:
-    try:
-        return _ZONE.validate_python(value)
-    except ValidationError as error:
-        raise ValueError(str(error.errors()[0]["ctx"]["error"])) from None
-
-
 def reservation_name(value: str) -> str:
     """Kept as written, as a short name's project is that of whichever cluster is judged."""
     return str(ReservationRef.parse(value.strip(), ""))
@@ -107,9 +100,11 @@ NUMBER = {"type": "number", "minimum": 0}
 
 read_chips = integer(0, 10**9)
 
-Chips = Annotated[int, Reads(read_chips), WithJsonSchema(COUNT)]
-Priority = Annotated[int, Reads(integer(-(10**9), 10**9)), WithJsonSchema({"type": "integer"})]
-Seconds = Annotated[float, Reads(amount()), WithJsonSchema(NUMBER)]
-Dollars = Annotated[float, Reads(amount()), WithJsonSchema(NUMBER)]
-Percent = Annotated[float, Reads(amount(100)), WithJsonSchema({**NUMBER, "maximum": 100})]
-Switch = Annotated[bool, Reads(_switch), WithJsonSchema({"type": "boolean"})]
+Chips = Annotated[int, BeforeValidator(read_chips), WithJsonSchema(COUNT)]
+Priority = Annotated[
+    int, BeforeValidator(integer(-(10**9), 10**9)), WithJsonSchema({"type": "integer"})
+]
+Seconds = Annotated[float, BeforeValidator(amount()), WithJsonSchema(NUMBER)]
+Dollars = Annotated[float, BeforeValidator(amount()), WithJsonSchema(NUMBER)]
+Percent = Annotated[float, BeforeValidator(amount(100)), WithJsonSchema({**NUMBER, "maximum": 100})]
+Switch = Annotated[bool, BeforeValidator(_switch), WithJsonSchema({"type": "boolean"})]

@@ -3,7 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import (
+    BeforeValidator,
+    Field,
+)
 
 from tpu_policies.hand_written import HandWrittenPool
 from tpu_policies.rule import listed, set_rule
@@ -13,12 +16,11 @@ from tpu_policies.settings import (
     Chips,
     Settings,
     object_of,
-    read_zone,
     words,
 )
 from tpu_policies.subjects import Pools
 from tpu_pools.spec.catalogue import GENERATIONS, generation_name
-from tpu_pools.spec.model import Reads
+from tpu_pools.spec.cluster import read_zone
 from tpu_pools.spec.shapes import CUBE, resolve_shape
 from tpu_pools.spec.values import map_of, segment
 
@@ -40,9 +42,9 @@ def topology_valid(pools: Pools, _: Settings) -> Iterator[str]:
 
 
 class Generations(Settings):
-    generations: Annotated[tuple[str, ...], Reads(words(generation_name)), AS_STRINGS] | None = (
-        Field(default=None, description="The generations that may be used, such as `v6e`.")
-    )
+    generations: (
+        Annotated[tuple[str, ...], BeforeValidator(words(generation_name)), AS_STRINGS] | None
+    ) = Field(default=None, description="The generations that may be used, such as `v6e`.")
 
 
 @set_rule(Generations)
@@ -58,10 +60,12 @@ def _shape_name(value: str) -> str:
 
 
 class Shapes(Settings):
-    shapes: Annotated[tuple[str, ...], Reads(words(_shape_name)), AS_STRINGS] | None = Field(
-        default=None,
-        description="The shapes that may be used, as `v5p-128` (its usual topology) or"
-        " `v5p-4x4x8`.",
+    shapes: Annotated[tuple[str, ...], BeforeValidator(words(_shape_name)), AS_STRINGS] | None = (
+        Field(
+            default=None,
+            description="The shapes that may be used, as `v5p-128` (its usual topology) or"
+            " `v5p-4x4x8`.",
+        )
     )
 
 
@@ -79,7 +83,7 @@ def topology_allowed_shapes(pools: Pools, settings: Shapes) -> Iterator[str]:
 
 
 class Zones(Settings):
-    zones: Annotated[tuple[str, ...], Reads(words(read_zone)), AS_STRINGS] | None = Field(
+    zones: Annotated[tuple[str, ...], BeforeValidator(words(read_zone)), AS_STRINGS] | None = Field(
         default=None, description="The zones that may be used."
     )
 
@@ -144,7 +148,7 @@ def topology_ici_resiliency(pools: Pools, _: Settings) -> Iterator[str]:
 class MoreZones(Settings):
     zones: Annotated[
         Mapping[str, tuple[str, ...]],
-        Reads(map_of(generation_name, words(read_zone))),
+        BeforeValidator(map_of(generation_name, words(read_zone))),
         object_of(STRINGS),
     ] = Field(
         default={},

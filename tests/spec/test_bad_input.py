@@ -105,21 +105,56 @@ def test_one_mistake_in_a_stack_gets_one_message(keys, path, fix):
     assert fix in found[path]
 
 
-def test_all_mistakes_come_together_whatever_their_kind():
+def test_all_mistakes_in_fields_come_together_and_then_all_those_across_fields():
     sets = {
-        "a": a_set(accelerator="v6e-17", zone="us-west1-a", priority="high", colour="red"),
-        "b": a_set(capacity={"reservation": "bgi"}),
-        "c": a_set(capacity={"reservation": "big"}),
-        "d": None,
+        "a": a_set(topology="4x8", zone="us-west1-a", maxTtl="1m"),
+        "b": a_set(
+            capacity={"reservation": "bgi"}, scaling={"policy": "elastic", "min": 2, "max": 1}
+        ),
+        "c": a_set(capacity=[{"reservation": "big"}, {"type": "spot", "anyReservation": True}]),
     }
-    stack = config(sets=sets, reservations={"big": BIG}, timeout="soon", foundation={"kue": True})
+    teams = {"x": {"guaranteed": {"v5p": 9}, "max": {"v5p": 8}}}
+    stack = config(sets=sets, reservations={"big": BIG}, teams=teams)
+    typos = {
+        "D": a_set(accelerator="v6e-17", machineType="n2", priority="high", colour="red"),
+        "e": a_set(capacity=["spot", "sopt"], scaling={"policy": "fixed"}, job={"nme": "x"}),
+        "f": None,
+    }
+    worse = stack | {"sets": sets | typos, "timeout": "soon", "foundation": {"kue": True}}
+    assert set(problems(parse_stack_config, worse)) == {
+        *(f"sets.D.{key}" for key in ("accelerator", "machineType", "priority", "colour")),
+        *(f"sets.e.{key}" for key in ("capacity[1]", "scaling.size", "job.nme", "job.name")),
+        *("sets.D", "sets.f", "timeout", "foundation.kue"),
+    }
+
     found = problems(parse_stack_config, stack)
     assert set(found) == {
-        *(f"sets.a.{key}" for key in ("accelerator", "zone", "priority", "colour")),
-        *("sets.b.capacity.reservation", "sets.c.capacity", "sets.d", "timeout", "foundation.kue"),
+        *(f"sets.a.{key}" for key in ("topology", "zone", "maxTtl")),
+        *("sets.b.capacity.reservation", "sets.b.scaling.min", "teams.x.guaranteed.v5p"),
+        *("sets.c.capacity[0]", "sets.c.capacity[1].anyReservation"),
     }
     assert "did you mean big" in found["sets.b.capacity.reservation"]
-    assert "is in us-east5-a, not us-east5-b" in found["sets.c.capacity"]
+    assert "is in us-east5-a, not us-east5-b" in found["sets.c.capacity[0]"]
+
+
+def test_a_stored_fleet_names_every_damaged_set_at_once():
+    sets = {"a": a_set(priority="high"), "b": a_set(topology="4x8"), "c": a_set()}
+    found = problems(FleetSpec.parse, config(sets=sets), stored=True)
+    assert list(found) == ["sets.a.priority", "sets.b.topology"]
+
+
+def test_a_constructor_reports_the_mistakes_of_nested_specs_together():
+    keys = {"accelerator": "v6e-9", "capacity": "spot", "job": {"name": "j", "nme": "x"}}
+    found = problems(PoolSet, **keys, scaling={"policy": "fixed"})
+    assert list(found) == ["accelerator", "scaling.size", "job.nme"]
+    keys = a_set(capacity="reservation", scaling={"policy": "demand", "min": 2, "max": 1})
+    assert list(problems(PoolSet, **keys)) == ["capacity", "scaling.min"]
+
+
+@pytest.mark.parametrize("key", [7, None, "\ud800", "[key]"], ids=ascii)
+def test_an_odd_key_is_refused_like_any_other(key):
+    assert problems(FleetSpec.parse, config() | {key: 1})
+    assert problems(FleetSpec.parse, config(sets={key: a_set()}))
 
 
 def test_a_wrong_value_does_not_fall_back_to_its_default_in_other_checks():

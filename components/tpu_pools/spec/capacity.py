@@ -5,12 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, ClassVar, Literal, get_args
 
-from pydantic import Field, WithJsonSchema
+from pydantic import (
+    BeforeValidator,
+    Field,
+    model_validator,
+)
 
 from tpu_pools.errors import Problem
 from tpu_pools.spec.cluster import PROJECT, Zone, project_id
-from tpu_pools.spec.fields import AS_STRING, Flag, PoolCount, PositiveDuration, Range
-from tpu_pools.spec.model import Check, Reads, Spec
+from tpu_pools.spec.fields import Flag, PoolCount, PositiveDuration, Range
+from tpu_pools.spec.model import Spec
 from tpu_pools.spec.values import matching, one_of, show
 
 CapacityType = Literal["on-demand", "spot", "flex-start", "reservation"]
@@ -70,10 +74,10 @@ class ReservationRef:
 class Reservation(Spec):
     """A reservation under a short alias, with this fleet's share of it."""
 
-    name: Annotated[str, Reads(_ref), AS_STRING] = Field(
+    name: Annotated[str, BeforeValidator(_ref)] = Field(
         description="The reservation's name, or a reference to it or to one of its blocks."
     )
-    project: Annotated[str, Reads(project_id), AS_STRING] | None = Field(
+    project: Annotated[str, BeforeValidator(project_id)] | None = Field(
         default=None, description="The reservation's owner, if not the cluster's project."
     )
     zone: Zone | None = Field(
@@ -93,10 +97,7 @@ class Reservation(Spec):
             )
         return ReservationRef.parse(self.name, cluster_project)
 
-    def _checks(self, stored: bool) -> Iterator[Check]:
-        yield self._check_project
-
-    def _check_project(self) -> Iterator[Problem]:
+    def _check(self, stored: bool) -> Iterator[Problem]:
         if self.project and (owner := self.ref(self.project).project) != self.project:
             yield Problem("project", f"is {self.project}, but name says {owner}; keep one")
 
@@ -108,12 +109,10 @@ class Capacity(Spec):
         "spot": "write type: spot, in an entry of its own if there is also a reservation"
     }
 
-    reservation: Annotated[str, Reads(_alias_or_ref), AS_STRING] | None = Field(
+    reservation: Annotated[str, BeforeValidator(_alias_or_ref)] | None = Field(
         default=None, description="An alias from `reservations`, or a reference to a reservation."
     )
-    type: Annotated[
-        CapacityType, Reads(capacity_type), WithJsonSchema({"enum": list(CAPACITY_TYPES)})
-    ] = Field(
+    type: Annotated[CapacityType, BeforeValidator(capacity_type)] = Field(
         default="reservation",
         description="`on-demand`, `spot` or `flex-start`. Leave it out beside `reservation`.",
     )
@@ -130,14 +129,12 @@ class Capacity(Spec):
         " then use any open reservation, outside every budget.",
     )
 
+    @model_validator(mode="before")
     @classmethod
-    def _expand(cls, data: object) -> object:
+    def _short_form(cls, data: object) -> object:
         return data if isinstance(data, Mapping) else {"type": capacity_type(data)}
 
-    def _checks(self, stored: bool) -> Iterator[Check]:
-        yield self._check_type
-
-    def _check_type(self) -> Iterator[Problem]:
+    def _check(self, stored: bool) -> Iterator[Problem]:
         if self.type == "reservation" and self.reservation is None:
             yield Problem(
                 "", "names no capacity; write on-demand, spot, flex-start or {reservation: NAME}"

@@ -7,12 +7,18 @@ from ipaddress import ip_address
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
 
-from pydantic import Field, WithJsonSchema
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    WithJsonSchema,
+    model_validator,
+)
 
 from tpu_pools.errors import Problem, needs
 from tpu_pools.spec.deferred import UNKNOWN, Deferred, is_deferred, or_unknown
 from tpu_pools.spec.fields import AS_STRING
-from tpu_pools.spec.model import Check, Reads, Spec
+from tpu_pools.spec.model import Spec
 from tpu_pools.spec.values import dns_name, matching, one_of, or_deferred, show, text
 
 PROJECT = r"[a-z0-9](?:[a-z0-9.:-]{0,98}[a-z0-9])?"
@@ -25,7 +31,7 @@ _PATHS = (
 )
 
 project_id = matching(PROJECT, "a project ID", "write one such as acme-ml")
-_zone = matching(_REGION + _ZONE_SUFFIX, "a zone", "write one such as us-east5-b", lower=True)
+read_zone = matching(_REGION + _ZONE_SUFFIX, "a zone", "write one such as us-east5-b", lower=True)
 _location = matching(
     f"{_REGION}(?:{_ZONE_SUFFIX})?",
     "a region or a zone",
@@ -36,7 +42,7 @@ read_control_plane = one_of("a control plane address", CONTROL_PLANES)
 _nonblank = matching(r"(?s).+", "usable", "give a value or leave the key out")
 
 AS_CONTROL_PLANE = WithJsonSchema({"enum": list(CONTROL_PLANES)})
-Zone = Annotated[str, Reads(_zone), AS_STRING]
+Zone = Annotated[str, BeforeValidator(read_zone)]
 
 
 def region_of(location: str) -> str:
@@ -68,8 +74,8 @@ def _endpoint(value: object) -> str:
     return url
 
 
-_Endpoint = Annotated[str, Reads(or_deferred(_endpoint)), AS_STRING]
-_Setting = Annotated[str, Reads(or_deferred(_nonblank)), AS_STRING]
+_Endpoint = Annotated[str, PlainValidator(or_deferred(_endpoint)), AS_STRING]
+_Setting = Annotated[str, PlainValidator(or_deferred(_nonblank)), AS_STRING]
 
 
 class Cluster(Spec):
@@ -77,16 +83,18 @@ class Cluster(Spec):
 
     positional = ("project", "location", "name")
 
-    project: Annotated[str, Reads(or_deferred(project_id)), AS_STRING] = Field(
+    project: Annotated[str, PlainValidator(or_deferred(project_id)), AS_STRING] = Field(
         description="The project ID."
     )
-    location: Annotated[str, Reads(or_deferred(_location)), AS_STRING] = Field(
+    location: Annotated[str, PlainValidator(or_deferred(_location)), AS_STRING] = Field(
         description="The region, or the zone of a zonal cluster."
     )
-    name: Annotated[str, Reads(or_deferred(dns_name("a cluster name", 40))), AS_STRING] = Field(
-        description="The cluster's name."
+    name: Annotated[str, PlainValidator(or_deferred(dns_name("a cluster name", 40))), AS_STRING] = (
+        Field(description="The cluster's name.")
     )
-    control_plane: Annotated[str, Reads(or_deferred(read_control_plane)), AS_CONTROL_PLANE] = Field(
+    control_plane: Annotated[
+        str, PlainValidator(or_deferred(read_control_plane)), AS_CONTROL_PLANE
+    ] = Field(
         default="auto",
         description="Which Kubernetes address to use: `auto`, `dns`, `private` or `public`.",
     )
@@ -136,8 +144,9 @@ class Cluster(Spec):
         parts = map(or_unknown, (self.project, self.location, self.name))
         return "projects/{}/locations/{}/clusters/{}".format(*parts)
 
+    @model_validator(mode="before")
     @classmethod
-    def _expand(cls, data: object) -> object:
+    def _short_form(cls, data: object) -> object:
         if not isinstance(data, str):
             return data
         for pattern in _PATHS:
@@ -145,16 +154,9 @@ class Cluster(Spec):
                 return dict(zip(cls.positional, parts.groups(), strict=True))
         raise ValueError(f"{show(data)} does not name a cluster; write PROJECT/LOCATION/NAME")
 
-    def _checks(self, stored: bool) -> Iterator[Check]:
-        yield self._check_context
-        if not stored:
-            yield self._check_install
-
-    def _check_install(self) -> Iterator[Problem]:
-        if self.kubeconfig is not None and find_spec("lightkube") is None:
+    def _check(self, stored: bool) -> Iterator[Problem]:
+        if not stored and self.kubeconfig is not None and find_spec("lightkube") is None:
             yield Problem("kubeconfig", needs("lightkube", "kubeconfig"))
-
-    def _check_context(self) -> Iterator[Problem]:
         if self.context is not None and self.kubeconfig is None:
             yield Problem(
                 "context",

@@ -1,12 +1,17 @@
 """Field types that several specs share: each pairs a reader with its JSON Schema."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import WithJsonSchema
+from pydantic import (
+    BeforeValidator,
+    GetCoreSchemaHandler,
+    WithJsonSchema,
+)
 
 from tpu_pools.spec import values
 from tpu_pools.spec.durations import seconds
-from tpu_pools.spec.model import WRITTEN_AS_DURATION, Reads
+from tpu_pools.spec.model import WRITTEN_AS_DURATION
 
 MAX_SETS = 200
 MAX_POOLS = 2000
@@ -21,12 +26,15 @@ def one_or_more(item: dict[str, Any]) -> WithJsonSchema:
     return WithJsonSchema({"anyOf": [item, {"type": "array", "items": item}]})
 
 
-class Range(Reads):
+@dataclass(frozen=True)
+class Range:
     """Annotates a whole number with its limits."""
 
-    def __init__(self, least: int, most: int) -> None:
-        super().__init__(values.whole(least, most))
-        self.least, self.most = least, most
+    least: int
+    most: int
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        return handler(Annotated[source, BeforeValidator(values.whole(self.least, self.most))])
 
     def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
         limits = {"minimum": self.least, "maximum": self.most}
@@ -43,8 +51,10 @@ _AS_DURATION = WithJsonSchema(
     {"type": ["string", "number"], "minimum": 0, "pattern": r"^\+?([0-9.]|[nuµμm]?s|m|h)+$"}
 )
 
-Duration = Annotated[float, Reads(seconds), _AS_DURATION, WRITTEN_AS_DURATION]
-PositiveDuration = Annotated[float, Reads(_positive_duration), _AS_DURATION, WRITTEN_AS_DURATION]
-Flag = Annotated[bool, Reads(values.flag), WithJsonSchema(SWITCH)]
-Text = Annotated[str, Reads(values.text), AS_STRING]
+Duration = Annotated[float, BeforeValidator(seconds), _AS_DURATION, WRITTEN_AS_DURATION]
+PositiveDuration = Annotated[
+    float, BeforeValidator(_positive_duration), _AS_DURATION, WRITTEN_AS_DURATION
+]
+Flag = Annotated[bool, BeforeValidator(values.flag), WithJsonSchema(SWITCH)]
+Text = Annotated[str, BeforeValidator(values.text)]
 PoolCount = Annotated[int, Range(0, MAX_POOLS)]

@@ -1,22 +1,26 @@
 """A fleet: the sets that one stack manages on one cluster."""
 
-from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Annotated, TypeVar, cast
 
-from pydantic import Field
+from pydantic import (
+    BeforeValidator,
+    Field,
+)
 
+from tpu_pools.errors import Problem
 from tpu_pools.spec import names
 from tpu_pools.spec.capacity import Capacity, Offer, Reservation, alias_name, resolve_offer
 from tpu_pools.spec.cluster import Cluster
 from tpu_pools.spec.deferred import or_unknown
-from tpu_pools.spec.fields import AS_STRING, Duration, Flag, PositiveDuration, Range
-from tpu_pools.spec.fleet_checks import fleet_checks
-from tpu_pools.spec.model import Check, Reads, ReadsNested, Spec
+from tpu_pools.spec.fields import Duration, Flag, PositiveDuration, Range
+from tpu_pools.spec.fleet_checks import fleet_problems
+from tpu_pools.spec.model import Spec
 from tpu_pools.spec.pool_set import Account, PoolSet
 from tpu_pools.spec.prices import read_prices
 from tpu_pools.spec.sharing import Team, team_name
-from tpu_pools.spec.values import Reader, map_of, mapping, segment
+from tpu_pools.spec.values import mapping
 
 T = TypeVar("T")
 
@@ -51,27 +55,28 @@ class Limits(Spec):
     )
 
 
-def _named(read_name: Reader[str], spec: type[Spec]) -> Callable[[object, bool], object]:
-    return lambda value, stored: map_of(read_name, partial(spec.parse, stored=stored))(value)
+_Reservations = dict[Annotated[str, BeforeValidator(alias_name)], Reservation]
+_Sets = dict[Annotated[str, BeforeValidator(names.set_name)], PoolSet]
+_Teams = dict[Annotated[str, BeforeValidator(team_name)], Team]
 
 
 class FleetSpec(Spec):
     """Everything that a stack declares about its pools."""
 
-    fleet: Annotated[str, Reads(names.fleet_name), AS_STRING] = Field(
+    fleet: Annotated[str, BeforeValidator(names.fleet_name)] = Field(
         description="A name of up to 53 characters, unique on the cluster."
     )
     cluster: Cluster = Field(
         description="The GKE cluster, as `PROJECT/LOCATION/NAME` or a mapping."
     )
-    reservations: Annotated[
-        dict[str, Reservation], ReadsNested(_named(alias_name, Reservation))
-    ] = Field(default_factory=dict, description="Reservations by alias, with their budgets.")
-    sets: Annotated[dict[str, PoolSet], ReadsNested(_named(names.set_name, PoolSet))] = Field(
+    reservations: Annotated[_Reservations, BeforeValidator(mapping)] = Field(
+        default_factory=dict, description="Reservations by alias, with their budgets."
+    )
+    sets: Annotated[_Sets, BeforeValidator(mapping)] = Field(
         default_factory=dict,
         description="Sets by name (up to 63 characters). At most 200, with 2,000 pools in all.",
     )
-    teams: Annotated[dict[str, Team], ReadsNested(_named(team_name, Team))] = Field(
+    teams: Annotated[_Teams, BeforeValidator(mapping)] = Field(
         default_factory=dict, description="Teams by name, with their quotas and members."
     )
     default_service_account: Account | None = Field(
@@ -95,7 +100,7 @@ class FleetSpec(Spec):
     )
     timeout: PositiveDuration = Field(default=2700.0, description="How long `up` waits.")
     limits: Limits = Field(default_factory=Limits, description="Rate limits and timings.")
-    prices: Annotated[dict[str, dict[str, float]], Reads(read_prices)] = Field(
+    prices: Annotated[dict[str, dict[str, float]], BeforeValidator(read_prices)] = Field(
         default_factory=dict,
         description="Overrides of list prices, in USD per chip-hour, by generation and kind of"
         " capacity.",
@@ -150,14 +155,6 @@ class FleetSpec(Spec):
             for entry, zone in zip(spec.capacity, zones, strict=True)
         )
 
-    def _checks(self, stored: bool) -> Iterator[Check]:
-        return fleet_checks(self, stored)
-
-    @classmethod
-    def _salvage(cls, name: str, value: object, context: object) -> object | None:
-        if name == "cluster":
-            return Cluster.draft(value, context)
-        parts: dict[str, type[Spec]] = {"sets": PoolSet, "reservations": Reservation, "teams": Team}
-        if name not in parts:
-            return None
-        return {segment(k): parts[name].draft(v, context) for k, v in mapping(value).items()}
+    def _check(self, stored: bool) -> Iterable[Problem]:
+        # A record also holds removed sets, which need not agree with what is declared now.
+        return () if stored else fleet_problems(self)

@@ -1,8 +1,6 @@
 """Mistakes that show only with the whole fleet in view: zones, aliases, names and totals."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING
 
 from tpu_pools.errors import Problem
@@ -11,7 +9,7 @@ from tpu_pools.spec.capacity import Capacity
 from tpu_pools.spec.cluster import region_of
 from tpu_pools.spec.deferred import UNKNOWN, or_unknown
 from tpu_pools.spec.fields import MAX_POOLS, MAX_SETS
-from tpu_pools.spec.model import Check
+from tpu_pools.spec.model import indexed
 from tpu_pools.spec.settings import set_labels
 from tpu_pools.spec.values import suggest
 
@@ -21,29 +19,23 @@ if TYPE_CHECKING:
 _LABEL_BUDGET = 1023
 
 
-def fleet_checks(fleet: "FleetSpec", stored: bool) -> Iterator[Check]:
-    """Many small checks, so that a mistake in one place hides none elsewhere."""
-    if stored:
-        # A record also holds removed sets, which need not agree with what is declared now.
-        return
-    for alias in getattr(fleet, "reservations", ()):
-        for of_alias in (_alias_zone, _shared_budget, _one_budget):
-            yield partial(of_alias, fleet, alias)
-    for set in getattr(fleet, "sets", ()):
-        for of_set in (_set_zone, _entry_zones, _known_aliases, _distinct_offers, _label_budget):
-            yield partial(of_set, fleet, set)
-    for total in (_size, _adoptions, _pool_names, _namespaces):
-        yield partial(total, fleet)
+def fleet_problems(fleet: "FleetSpec") -> Iterator[Problem]:
+    for alias, reservation in fleet.reservations.items():
+        yield from _in_region(fleet, f"reservations.{alias}.zone", reservation.zone)
+        yield from _shared_budget(fleet, alias)
+        yield from _one_budget(fleet, alias)
+    for set, spec in fleet.sets.items():
+        yield from _in_region(fleet, f"sets.{set}.zone", spec.zone)
+        for of_set in (_entry_zones, _known_aliases, _distinct_offers, _label_budget):
+            yield from of_set(fleet, set)
+    for of_fleet in (_size, _adoptions, _pool_names, _namespaces):
+        yield from of_fleet(fleet)
 
 
 def _in_region(fleet: "FleetSpec", path: str, zone: str | None) -> Iterator[Problem]:
     region = fleet.cluster.region
     if zone and region not in (UNKNOWN, region_of(zone)):
         yield Problem(path, f"{zone} is outside the cluster's region; use a zone of {region}")
-
-
-def _alias_zone(fleet: "FleetSpec", alias: str) -> Iterator[Problem]:
-    return _in_region(fleet, f"reservations.{alias}.zone", fleet.reservations[alias].zone)
 
 
 def _shared_budget(fleet: "FleetSpec", alias: str) -> Iterator[Problem]:
@@ -73,13 +65,7 @@ def _one_budget(fleet: "FleetSpec", alias: str) -> Iterator[Problem]:
 
 
 def _entries(fleet: "FleetSpec", set: str) -> list[tuple[str, Capacity]]:
-    entries = fleet.sets[set].capacity
-    path = f"sets.{set}.capacity"
-    return [(f"{path}[{i}]" if len(entries) > 1 else path, e) for i, e in enumerate(entries)]
-
-
-def _set_zone(fleet: "FleetSpec", set: str) -> Iterator[Problem]:
-    return _in_region(fleet, f"sets.{set}.zone", fleet.sets[set].zone)
+    return indexed(f"sets.{set}.capacity", fleet.sets[set].capacity)
 
 
 def _entry_zones(fleet: "FleetSpec", set: str) -> Iterator[Problem]:
@@ -146,10 +132,7 @@ def _size(fleet: "FleetSpec") -> Iterator[Problem]:
         yield Problem(
             "sets", f"there are {len(fleet.sets)} sets, and a fleet holds {MAX_SETS}; split it"
         )
-    pools = 0
-    for spec in fleet.sets.values():
-        with suppress(AttributeError):  # A draft, whose scaling is reported already.
-            pools += spec.scaling.largest[1]
+    pools = sum(spec.scaling.largest[1] for spec in fleet.sets.values())
     if pools > MAX_POOLS:
         yield Problem(
             "sets",
@@ -161,7 +144,7 @@ def _size(fleet: "FleetSpec") -> Iterator[Problem]:
 def _adoptions(fleet: "FleetSpec") -> Iterator[Problem]:
     adopters: dict[str, str] = {}
     for set, spec in fleet.sets.items():
-        for pool in getattr(spec, "adopt", ()):
+        for pool in spec.adopt:
             if (first := adopters.setdefault(pool, set)) != set:
                 yield Problem(f"sets.{set}.adopt", f"{pool} is adopted by {first} too; keep one")
 
@@ -176,7 +159,7 @@ def _pool_names(fleet: "FleetSpec") -> Iterator[Problem]:
 def _namespaces(fleet: "FleetSpec") -> Iterator[Problem]:
     owners: dict[str, str] = {}
     for name, team in fleet.teams.items():
-        for namespace in getattr(team, "namespaces", ()):
+        for namespace in team.namespaces:
             if (first := owners.setdefault(namespace, name)) != name:
                 yield Problem(
                     f"teams.{name}.namespaces", f"{namespace} is in {first} too; keep one"

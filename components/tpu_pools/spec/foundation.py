@@ -3,11 +3,15 @@
 from collections.abc import Mapping
 from typing import Annotated
 
-from pydantic import Field, WithJsonSchema
+from pydantic import (
+    BeforeValidator,
+    Field,
+    WithJsonSchema,
+)
 
 from tpu_pools.spec.cluster import AS_CONTROL_PLANE, read_control_plane
-from tpu_pools.spec.fields import AS_STRING, Flag, Range
-from tpu_pools.spec.model import Reads, ReadsNested, Spec
+from tpu_pools.spec.fields import Flag, Range
+from tpu_pools.spec.model import Spec
 from tpu_pools.spec.pool_set import ObjectName
 from tpu_pools.spec.sharing import Subjects
 from tpu_pools.spec.values import dns_name, flag, matching, one_of
@@ -15,7 +19,7 @@ from tpu_pools.spec.values import dns_name, flag, matching, one_of
 _image = matching(r"\S+", "a container image", "write REGISTRY/NAME:TAG")
 _network = matching(r"\S+", "a network", "give its name, or its path in a Shared VPC")
 _machine_type = dns_name("a machine type", 63)
-_Network = Annotated[str, Reads(_network), AS_STRING]
+_Network = Annotated[str, BeforeValidator(_network)]
 _CHANNELS = ("rapid", "regular", "stable", "extended")
 
 
@@ -31,9 +35,11 @@ class NewCluster(Part):
     )
     subnetwork: _Network | None = Field(default=None, description="The nodes' subnetwork.")
     release_channel: Annotated[
-        str, Reads(one_of("a release channel", _CHANNELS)), WithJsonSchema({"enum": [*_CHANNELS]})
+        str,
+        BeforeValidator(one_of("a release channel", _CHANNELS)),
+        WithJsonSchema({"enum": [*_CHANNELS]}),
     ] = Field(default="regular", description="`rapid`, `regular`, `stable` or `extended`.")
-    system_machine_type: Annotated[str, Reads(_machine_type), AS_STRING] = Field(
+    system_machine_type: Annotated[str, BeforeValidator(_machine_type)] = Field(
         default="e2-standard-8", description="The machine type of the system pool."
     )
 
@@ -61,51 +67,53 @@ class Kueue(Part):
 class Autoscaler(Part):
     """`tpu-pools autoscale` as a Deployment."""
 
-    image: Annotated[str, Reads(_image), AS_STRING] = Field(
+    image: Annotated[str, BeforeValidator(_image)] = Field(
         description="The container image that has tpu-pools installed."
     )
     replicas: Annotated[int, Range(0, 10)] = Field(
         default=2, description="How many replicas to run."
     )
-    control_plane: Annotated[str, Reads(read_control_plane), AS_CONTROL_PLANE] | None = Field(
-        default=None,
-        description="The Kubernetes address that the autoscaler uses, if not the stack's.",
+    control_plane: Annotated[str, BeforeValidator(read_control_plane), AS_CONTROL_PLANE] | None = (
+        Field(
+            default=None,
+            description="The Kubernetes address that the autoscaler uses, if not the stack's.",
+        )
     )
 
 
-def _switched(part: type[Part]) -> ReadsNested:
-    def read(value: object, stored: bool) -> Part | None:
-        if isinstance(value, Mapping | part):
-            return part.parse(value, stored)
-        return part.parse({}) if flag(value) else None
+def _switch_or_settings(value: object) -> object:
+    if isinstance(value, Mapping | Part):
+        return value
+    return {} if flag(value) else None
 
-    return ReadsNested(read)
+
+_SWITCHED = BeforeValidator(_switch_or_settings)
 
 
 class FoundationSpec(Spec):
     """The surrounding resources. A part that is off is None."""
 
-    cluster: Annotated[NewCluster | None, _switched(NewCluster)] = Field(
+    cluster: Annotated[NewCluster | None, _SWITCHED] = Field(
         default=None, description="A TPU-ready GKE cluster with a system pool."
     )
-    node_service_account: Annotated[Part | None, _switched(Part)] = Field(
+    node_service_account: Annotated[Part | None, _SWITCHED] = Field(
         default=None,
         description="A service account for the nodes, with the fewest roles that they need.",
     )
-    workload_policies: Annotated[Part | None, _switched(Part)] = Field(
+    workload_policies: Annotated[Part | None, _SWITCHED] = Field(
         default=None, description="A workload policy for each multi-host tpu7x topology."
     )
-    namespace: Annotated[Part | None, _switched(Part)] = Field(
+    namespace: Annotated[Part | None, _SWITCHED] = Field(
         default=None, description="The fleet's two namespaces."
     )
-    roles: Annotated[Roles | None, _switched(Roles)] = Field(
+    roles: Annotated[Roles | None, _SWITCHED] = Field(
         default=None,
         description="Kubernetes roles and the admission policy. Each key lists `user:NAME`,"
         " `group:NAME` or `serviceAccount:NAMESPACE/NAME`.",
     )
-    kueue: Annotated[Kueue | None, _switched(Kueue)] = Field(
+    kueue: Annotated[Kueue | None, _SWITCHED] = Field(
         default=None, description="Kueue's flavors, admission check and queue."
     )
-    autoscaler: Annotated[Autoscaler | None, _switched(Autoscaler)] = Field(
+    autoscaler: Annotated[Autoscaler | None, _SWITCHED] = Field(
         default=None, description="The autoscaler's Deployment."
     )

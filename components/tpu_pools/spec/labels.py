@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tpu_pools.errors import SpecError
 from tpu_pools.spec import names
-from tpu_pools.spec.values import map_of, matching, one_of, show, suggest, text
+from tpu_pools.spec.values import ReadError, map_of, matching, one_of, show, suggest, text
 
 GKE_EFFECTS = {
     "NoSchedule": "NO_SCHEDULE",
@@ -123,9 +123,9 @@ class Taint:
             key, word, effect = _taint_parts(value)
             taint = cls(_key(key), label_value(word), _effect(effect))
         except ValueError as error:
-            raise SpecError.at("", str(error)) from None
+            raise ReadError.at("", str(error)) from None
         if taint.key in GKE_TAINT_KEYS and taint != cls(names.TPU_RESOURCE, "present"):
-            raise SpecError.at("", f"{taint.key} is a taint that GKE sets itself; remove it")
+            raise ReadError.at("", f"{taint.key} is a taint that GKE sets itself; remove it")
         return taint
 
     def to_wire(self) -> str:

@@ -1,105 +1,77 @@
-"""The base of every spec: frozen, strict about keys, and reporting all its mistakes at once.
+"""The base of every spec: a frozen pydantic model whose mistakes are raised as one SpecError.
 
-Pydantic skips checks across fields once any field is wrong. To report both kinds together, a spec
-that fails is rebuilt as a *draft* that lacks the wrong fields, and its checks run on that. A check
-that reaches for a missing field drops out; the field's own mistake is already on the list.
+Input is read in two passes. Pydantic validates every field of every nested spec. If all are valid,
+each spec's `_check` then reports the mistakes that span fields.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
-from functools import cache
-from typing import Annotated, Any, ClassVar, Self
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import (
     BaseModel,
     ConfigDict,
-    GetCoreSchemaHandler,
     ModelWrapValidatorHandler,
-    TypeAdapter,
     ValidationError,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
     model_validator,
 )
 from pydantic.alias_generators import to_camel
-from pydantic_core import core_schema, to_jsonable_python
+from pydantic_core import ErrorDetails, to_jsonable_python
 
 from tpu_pools.errors import Problem, SpecError
 from tpu_pools.spec.deferred import is_deferred
 from tpu_pools.spec.durations import format_duration
 from tpu_pools.spec.input_size import check_data
-from tpu_pools.spec.values import Reader, mapping, segment, show, suggest, within
+from tpu_pools.spec.values import ReadError, mapping, segment, show, suggest, within
 
-Check = Callable[[], Iterable[Problem]]
+T = TypeVar("T")
+S = TypeVar("S", bound="Spec")
 
 WRITTEN_AS_DURATION = object()
 
 
-class _Mistakes(ValueError):
-    """Carries problems through pydantic, which gathers only ValueErrors."""
+class _Constructor(type(BaseModel)):  # type: ignore[misc]
+    """Gives a spec's constructor positional arguments, the second pass and SpecError.
 
-    def __init__(self, problems: Iterable[Problem]) -> None:
-        self.problems = list(problems)
+    An `__init__` cannot, as pydantic would call it for each nested spec too.
+    """
 
-
-def _is_stored(info: ValidationInfo) -> bool:
-    return bool(info.context and info.context.get("stored"))
-
-
-class ReadsNested:
-    """Annotates a field with a reader that also learns whether the input is a stored one."""
-
-    def __init__(self, read: Callable[[Any, bool], object]) -> None:
-        self._read = read
-
-    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
-        # The field's own type is kept for the JSON Schema; the reader alone validates.
-        return core_schema.with_info_wrap_validator_function(self._validate, handler(source))
-
-    def _validate(self, value: object, _handler: object, info: ValidationInfo) -> object:
+    def __call__(cls, /, *args: Any, **values: Any) -> Any:
+        by_position = dict(zip(cls.positional, args, strict=False))
+        if len(args) > len(by_position) or by_position.keys() & values.keys():
+            raise TypeError(f"{cls.__name__}() got too many positional arguments")
+        check_data(by_position | values)
         try:
-            return self._read(value, _is_stored(info))
-        except SpecError as error:
-            raise _Mistakes(error.problems) from None
+            return _checked(super().__call__(**by_position, **values))
+        except ValidationError as error:
+            raise SpecError(_problems(error.errors())) from None
 
 
-class Reads(ReadsNested):
-    """Annotates a field with its reader."""
-
-    def __init__(self, read: Reader[object]) -> None:
-        super().__init__(lambda value, _stored: read(value))
-
-
-class Spec(BaseModel):
+# Type checkers derive each constructor from pydantic's metaclass, so they are not shown this one.
+class Spec(BaseModel, **{"metaclass": _Constructor}):
     """Build one with snake-case keywords, or `parse` the camel-case form of a stack file."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True, alias_generator=to_camel)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, alias_generator=to_camel
+    )
 
     positional: ClassVar[tuple[str, ...]] = ()
     # Advice for keys that people bring from other tools, which no near spelling would give.
     key_hints: ClassVar[Mapping[str, str]] = {}
 
-    def __init__(self, /, *args: Any, **values: Any) -> None:
-        by_position = dict(zip(self.positional, args, strict=False))
-        if len(args) > len(by_position) or by_position.keys() & values.keys():
-            raise TypeError(f"{type(self).__name__}() got too many positional arguments")
-        check_data(by_position | values)
-        try:
-            super().__init__(**by_position, **values)
-        except ValidationError as error:
-            raise SpecError(_problems(error)) from None
-
-    # Or pydantic would build nested specs through __init__, and stop at the first SpecError.
-    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
-
     @classmethod
     def parse(cls, mapping: object, stored: bool = False) -> Self:
         """Read the config form. A stored one may come from a later release, with more keys."""
+        if isinstance(mapping, cls):
+            return mapping
         if not stored:
             check_data(mapping)
         try:
-            return cls.model_validate(mapping, context={"stored": stored})
+            spec = cls.model_validate(mapping, context={"stored": stored})
         except ValidationError as error:
-            raise SpecError(_problems(error)) from None
+            raise SpecError(_problems(error.errors())) from None
+        return spec if stored else _checked(spec)
 
     def to_wire(self) -> dict[str, Any]:
         """The config form of what the user set, as plain data that `parse` reads back."""
@@ -117,109 +89,116 @@ class Spec(BaseModel):
             del vars(copy)[cached]
         return copy
 
-    @classmethod
-    def _expand(cls, data: object) -> object:
-        """Turn a short form into the mapping that it stands for."""
-        return data
+    def _check(self, stored: bool) -> Iterable[Problem]:
+        """The mistakes that span fields. A nested spec may still fail its own `_check`."""
+        return ()
 
-    def _checks(self, stored: bool) -> Iterator[Check]:
-        """The checks that span fields."""
-        yield from ()
-
+    @model_validator(mode="before")
     @classmethod
-    def _salvage(cls, name: str, value: object, context: object) -> object | None:
-        """What the checks can still use of a field that has a mistake somewhere inside."""
-        return None
+    def _by_alias(cls, data: object, info: ValidationInfo) -> dict[object, object]:
+        """The input without its nulls, which mean unset, and without a later release's keys."""
+        aliases = {name: field.alias for name, field in cls.model_fields.items()}
+        known, values = set(aliases.values()), {}
+        for written, value in mapping(data).items():
+            key = aliases.get(written, written) if _is_python(info) else written
+            ignored = value is None if key in known else is_stored(info)
+            if not ignored:
+                values[key] = value
+        return values
 
     @model_validator(mode="wrap")
     @classmethod
-    def _validate(
+    def _with_fixes(
         cls, data: object, handler: ModelWrapValidatorHandler[Self], info: ValidationInfo
     ) -> Self:
-        if isinstance(data, cls):
-            return data
-        values, problems = cls._sort_keys(data, info.context)
+        """Explain unknown and missing keys here, where the class and its fields are known."""
         try:
-            spec = handler(values)
+            spec = handler(data)
         except ValidationError as error:
-            problems += _problems(error, cls)
-            spec = cls.draft(data, info.context)
-        for check in spec._checks(_is_stored(info)):
-            try:
-                problems.extend(check())
-            except (AttributeError, ValueError):
-                if not problems:
-                    raise
-        if problems:
-            raise _Mistakes(dict.fromkeys(problems))
+            raise ReadError(cls._explain(error, _is_python(info))) from None
+        # A damaged record is salvaged set by set, so one set's mistake must not hide another's.
+        if is_stored(info) and (problems := list(spec._check(stored=True))):
+            raise ReadError(problems)
         return spec
 
     @classmethod
-    def _sort_keys(cls, data: object, context: Any) -> tuple[dict[str, Any], list[Problem]]:
-        """The values of the known keys, and a problem for each other key. Null means unset."""
-        in_python = context is None
-        aliases = {name: field.alias or name for name, field in cls.model_fields.items()}
-        known = {alias: alias for alias in aliases.values()} | (aliases if in_python else {})
-        values, problems = {}, []
-        for key, value in mapping(cls._expand(data)).items():
-            if key in known:
-                if value is not None:
-                    values[known[key]] = value
-            elif in_python or not context.get("stored"):
-                fix = cls.key_hints.get(key) or suggest(str(key), aliases if in_python else known)
-                problems.append(Problem(segment(key), f"unknown key; {fix}"))
-        return values, problems
-
-    @classmethod
-    def draft(cls, data: object, context: object) -> Self:
-        """An unchecked spec with only the fields that can be read, for finding more mistakes."""
-        if isinstance(data, cls):
-            return data
-        draft = cls.model_construct()
-        try:
-            values, _ = cls._sort_keys(data, context)
-        except ValueError:
-            vars(draft).clear()
-            return draft
-        for name, field in cls.model_fields.items():
-            if field.alias not in values:
-                continue
-            vars(draft).pop(name, None)
-            value = values[field.alias]
-            try:
-                vars(draft)[name] = _adapter(cls, name).validate_python(value, context=context)
-            except ValidationError:
-                with suppress(ValueError):
-                    if (part := cls._salvage(name, value, context)) is not None:
-                        vars(draft)[name] = part
-            draft.model_fields_set.add(name)
-        return draft
+    def _explain(cls, error: ValidationError, in_python: bool) -> Iterator[Problem]:
+        fields = {field.alias or name: field for name, field in cls.model_fields.items()}
+        # Unknown keys go first, since a misspelt key is often why another is missing.
+        for item in sorted(error.errors(), key=lambda it: it["type"] != "extra_forbidden"):
+            match item["type"], item["loc"]:
+                case "extra_forbidden" | "invalid_key", [key]:
+                    known = cls.model_fields if in_python else fields
+                    fix = cls.key_hints.get(str(key)) or suggest(str(key), known)
+                    yield Problem(segment(key), f"unknown key; {fix}")
+                case "missing", [str(key)] if key in fields:
+                    yield Problem(key, f"is required. {fields[key].description or 'Add it.'}")
+                case _:
+                    yield from _problems([item])
 
 
-@cache
-def _adapter(spec: type[Spec], name: str) -> TypeAdapter[Any]:
-    field = spec.model_fields[name]
-    # Annotated refuses a bare type, so the name is there for fields with no metadata.
-    annotated: Any = Annotated[field.annotation, *field.metadata, name]
-    return TypeAdapter(annotated)
+def is_stored(info: ValidationInfo) -> bool:
+    """Whether the input was stored by some release, and not just written by a user."""
+    return bool(info.context and info.context.get("stored"))
 
 
-def _problems(error: ValidationError, spec: type[Spec] | None = None) -> list[Problem]:
-    fields = spec.model_fields.values() if spec else ()
-    descriptions = {field.alias: field.description for field in fields}
-    problems = []
-    for item in error.errors(include_url=False):
-        path = ".".join(segment(step) for step in item["loc"])
-        cause = item.get("ctx", {}).get("error")
-        if isinstance(cause, _Mistakes):
-            problems += within(path, cause.problems)
+def _is_python(info: ValidationInfo) -> bool:
+    """Whether the input is a constructor's arguments."""
+    return info.context is None
+
+
+def list_or_single(value: object, handler: ValidatorFunctionWrapHandler) -> Any:
+    """Validate a list of specs, where a single one may stand without brackets."""
+    if isinstance(value, list | tuple):
+        return handler(value)
+    try:
+        return handler([value])
+    except ValidationError as error:
+        unindexed: list[ErrorDetails] = [{**it, "loc": it["loc"][1:]} for it in error.errors()]
+        raise ReadError(_problems(unindexed)) from None
+
+
+def indexed(path: str, items: Sequence[T]) -> list[tuple[str, T]]:
+    """Each item with its path. A single one has no index, as it needs no brackets."""
+    return [(f"{path}[{i}]" if len(items) > 1 else path, item) for i, item in enumerate(items)]
+
+
+def _problems(errors: Iterable[ErrorDetails]) -> Iterator[Problem]:
+    for item in errors:
+        steps = item["loc"]
+        match steps:
+            case [*outer, key, "[key]"]:  # Pydantic's mark on a mistake in a mapping's key.
+                steps = (*outer, str(key))
+        path = "".join(f"[{it}]" if isinstance(it, int) else f".{segment(it)}" for it in steps)
+        path, cause = path.removeprefix("."), item.get("ctx", {}).get("error")
+        if isinstance(cause, ReadError):
+            yield from within(path, cause.problems)
         elif isinstance(cause, Exception):
-            problems.append(Problem(path, str(cause)))
-        elif item["type"] == "missing":
-            problems.append(Problem(path, f"is required. {descriptions.get(path) or 'Add it.'}"))
+            yield Problem(path, str(cause))
         elif item["type"] != "default_factory_not_called":
-            problems.append(Problem(path, f"{show(item['input'])} does not fit. {item['msg']}"))
-    return problems
+            yield Problem(path, f"{show(item['input'])} does not fit. {item['msg']}")
+
+
+def _checked(spec: S) -> S:
+    """The second pass."""
+    if problems := dict.fromkeys(_across_fields("", spec)):
+        raise SpecError(problems)
+    return spec
+
+
+def _across_fields(path: str, value: object) -> Iterator[Problem]:
+    """What `_check` finds in each spec within a value, innermost first."""
+    if isinstance(value, Spec):
+        for name, field in type(value).model_fields.items():
+            if name in value.model_fields_set:
+                yield from within(path, _across_fields(field.alias or name, getattr(value, name)))
+        yield from within(path, value._check(stored=False))
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _across_fields(f"{path}.{key}", item)
+    elif isinstance(value, tuple):
+        for place, item in indexed(path, value):
+            yield from _across_fields(place, item)
 
 
 def _wire(value: Any) -> Any:

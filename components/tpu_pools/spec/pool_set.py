@@ -1,12 +1,20 @@
 """A set: pools of one shape, with their capacity, scaling policy and node settings."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, get_args
 
-from pydantic import Field, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    WithJsonSchema,
+    WrapValidator,
+)
 
+from tpu_pools.errors import Problem
 from tpu_pools.spec.capacity import Capacity
 from tpu_pools.spec.cluster import Zone
 from tpu_pools.spec.deferred import Deferred
@@ -23,21 +31,21 @@ from tpu_pools.spec.fields import (
     one_or_more,
 )
 from tpu_pools.spec.labels import Taint, label_value, read_labels, read_resource_labels
-from tpu_pools.spec.model import Check, Reads, ReadsNested, Spec
+from tpu_pools.spec.model import Spec, is_stored, list_or_single
 from tpu_pools.spec.node_pool import read_node_pool
-from tpu_pools.spec.scaling import ScalingPolicy, parse_policy
-from tpu_pools.spec.set_checks import SET_CHECKS
-from tpu_pools.spec.shapes import Shape, resolve_shape
+from tpu_pools.spec.scaling import ScalingPolicy, validate_policy
+from tpu_pools.spec.set_checks import set_problems
+from tpu_pools.spec.shapes import Shape, read_accelerator, read_machine_type, resolve_shape
 from tpu_pools.spec.sharing import Preemption
-from tpu_pools.spec.values import dns_name, list_of, matching, one_of, or_deferred
+from tpu_pools.spec.values import Reader, dns_name, list_of, matching, one_of, or_deferred
 
 __all__ = ["Job", "PoolSet", "Taint"]
 
 DeletionPolicy = Literal["delete", "abandon", "prevent"]
-_DELETION_POLICIES = get_args(DeletionPolicy)
 MOST_SLICES_PER_POOL = 1000
 """GKE's limit on a pool's nodes in one zone."""
 
+_deletion_policy = one_of("a deletion policy", get_args(DeletionPolicy))
 _account = matching(r"default|[^@\s]+@[^@\s]+", "a service account", "give its email address")
 _kms_key = matching(
     r"projects/[^/\s]+/locations/[^/\s]+/keyRings/[^/\s]+/cryptoKeys/[^/\s]+",
@@ -58,16 +66,35 @@ _object_name = matching(
     "use up to 63 lower-case letters, digits and hyphens",
 )
 
-Account = Annotated[str, Reads(or_deferred(_account)), AS_STRING]
-ObjectName = Annotated[str, Reads(_object_name), AS_STRING]
-_LabelValue = Annotated[str, Reads(label_value), WithJsonSchema(SCALAR)]
+Account = Annotated[str, PlainValidator(or_deferred(_account)), AS_STRING]
+ObjectName = Annotated[str, BeforeValidator(_object_name)]
+_LabelValue = Annotated[str, BeforeValidator(label_value), WithJsonSchema(SCALAR)]
 _AS_LABELS = WithJsonSchema({"type": "object", "additionalProperties": SCALAR})
 
 
-def _capacity(value: object, stored: bool) -> tuple[Capacity, ...]:
-    if not (entries := list_of(lambda entry: Capacity.parse(entry, stored))(value)):
+def _not_empty(entries: tuple[Capacity, ...]) -> tuple[Capacity, ...]:
+    if not entries:
         raise ValueError("is empty; list on-demand, spot, flex-start or {reservation: NAME}")
     return entries
+
+
+_Entries = Annotated[
+    tuple[Capacity, ...], WrapValidator(list_or_single), AfterValidator(_not_empty)
+]
+
+
+def _as_written(read: Reader[object]) -> AfterValidator:
+    """Refuses text that `read` refuses, and keeps the user's spelling of the rest."""
+
+    def validate(value: str) -> str:
+        read(value)
+        return value
+
+    return AfterValidator(validate)
+
+
+def _node_pool(value: object, info: ValidationInfo) -> dict[str, Any]:
+    return read_node_pool(value, is_stored(info))
 
 
 def _patience(capacities: Iterable[str]) -> float:
@@ -95,12 +122,12 @@ class PoolSet(Spec):
         **dict.fromkeys(("size", "count", "replicas"), "write scaling: {policy: fixed, size: N}"),
     }
 
-    accelerator: Text | None = Field(
+    accelerator: Annotated[Text, _as_written(read_accelerator)] | None = Field(
         default=None,
         description="A slice, such as `v5p-128` or `v6e-4x4`, or a generation, such as `v6e`.",
     )
     topology: Text | None = Field(default=None, description="The chips' layout, such as `4x4x8`.")
-    machine_type: Text | None = Field(
+    machine_type: Annotated[Text, _as_written(read_machine_type)] | None = Field(
         default=None, description="The hosts' machine type, such as `ct6e-standard-8t`."
     )
     zone: Zone | None = Field(
@@ -108,11 +135,11 @@ class PoolSet(Spec):
         description="A zone of the cluster's region. Optional if the capacity entry, reservation"
         " or cluster gives it.",
     )
-    capacity: Annotated[tuple[Capacity, ...], ReadsNested(_capacity)] = Field(
+    capacity: _Entries = Field(
         description="`on-demand`, `spot`, `flex-start`, `{reservation: NAME}`, or a list in order"
         " of preference."
     )
-    scaling: Annotated[ScalingPolicy, ReadsNested(parse_policy)] = Field(
+    scaling: Annotated[ScalingPolicy, BeforeValidator(validate_policy)] = Field(
         description="The policy that sizes the set, such as `{policy: fixed, size: 4}`."
     )
     slices_per_pool: Annotated[int, Range(1, MOST_SLICES_PER_POOL)] = Field(
@@ -159,11 +186,7 @@ class PoolSet(Spec):
         description="How long an outdated pool waits before it evicts pods that have no lease."
         " Unset, forever.",
     )
-    deletion_policy: Annotated[
-        DeletionPolicy,
-        Reads(one_of("a deletion policy", _DELETION_POLICIES)),
-        WithJsonSchema({"enum": list(_DELETION_POLICIES)}),
-    ] = Field(
+    deletion_policy: Annotated[DeletionPolicy, BeforeValidator(_deletion_policy)] = Field(
         default="delete",
         description="When the set is removed: `delete`, `abandon` (keep the pools, without the"
         " fleet's labels) or `prevent` (refuse).",
@@ -174,22 +197,26 @@ class PoolSet(Spec):
         " `returnToPreferred`.",
     )
     adopt: Annotated[
-        tuple[str, ...], Reads(list_of(dns_name("a pool name", 40))), one_or_more(STRING)
+        tuple[str, ...], BeforeValidator(list_of(dns_name("a pool name", 40))), one_or_more(STRING)
     ] = Field(default=(), description="Names of existing pools to take into the set.")
 
-    labels: Annotated[dict[str, str], Reads(read_labels), _AS_LABELS] = Field(
+    labels: Annotated[dict[str, str], BeforeValidator(read_labels), _AS_LABELS] = Field(
         default_factory=dict,
         description="Node labels, under 1,024 characters with the fleet's own. `tpu-pools/` and"
         " system domains are reserved.",
     )
     taints: Annotated[
-        tuple[Taint, ...], Reads(list_of(Taint.parse)), one_or_more({"type": ["string", "object"]})
+        tuple[Taint, ...],
+        BeforeValidator(list_of(Taint.parse)),
+        one_or_more({"type": ["string", "object"]}),
     ] = Field(
         default=(),
         description="Node taints, each `key=value:Effect` or `{key, value, effect}`. GKE adds the"
         " TPU taint itself.",
     )
-    resource_labels: Annotated[dict[str, str], Reads(read_resource_labels), _AS_LABELS] = Field(
+    resource_labels: Annotated[
+        dict[str, str], BeforeValidator(read_resource_labels), _AS_LABELS
+    ] = Field(
         default_factory=dict,
         description="Google Cloud labels for new pools, beside `tpu-pools-fleet` and"
         " `tpu-pools-set`.",
@@ -197,21 +224,21 @@ class PoolSet(Spec):
     service_account: Account | None = Field(
         default=None, description="The nodes' service account, by email address. May be an Output."
     )
-    oauth_scopes: Annotated[tuple[str, ...], Reads(list_of(_scope)), one_or_more(STRING)] | None = (
-        Field(
-            default=None,
-            description="Scope URLs. Unset, `cloud-platform` if a service account is named, else"
-            " GKE's defaults, which cannot write to Cloud Storage.",
-        )
+    oauth_scopes: (
+        Annotated[tuple[str, ...], BeforeValidator(list_of(_scope)), one_or_more(STRING)] | None
+    ) = Field(
+        default=None,
+        description="Scope URLs. Unset, `cloud-platform` if a service account is named, else"
+        " GKE's defaults, which cannot write to Cloud Storage.",
     )
-    disk_type: Annotated[str, Reads(_disk_type), AS_STRING] | None = Field(
+    disk_type: Annotated[str, BeforeValidator(_disk_type)] | None = Field(
         default=None, description="The boot disk's type. Unset, tpu7x gets `hyperdisk-balanced`."
     )
     disk_size_gb: Annotated[int, Range(10, 65536)] | None = Field(
         default=None, description="The boot disk's size."
     )
-    boot_disk_kms_key: Annotated[str, Reads(or_deferred(_kms_key)), AS_STRING] | None = Field(
-        default=None, description="The boot disk's Cloud KMS key. May be an Output."
+    boot_disk_kms_key: Annotated[str, PlainValidator(or_deferred(_kms_key)), AS_STRING] | None = (
+        Field(default=None, description="The boot disk's Cloud KMS key. May be an Output.")
     )
     confidential_storage: Flag | None = Field(
         default=None, description="Confidential mode for the boot disk."
@@ -228,7 +255,9 @@ class PoolSet(Spec):
         " adopted, and not changed later.",
     )
     workload_policy: (
-        Annotated[str, Reads(or_deferred(dns_name("a workload policy's name", 63))), AS_STRING]
+        Annotated[
+            str, PlainValidator(or_deferred(dns_name("a workload policy's name", 63))), AS_STRING
+        ]
         | None
     ) = Field(
         default=None,
@@ -245,7 +274,7 @@ class PoolSet(Spec):
         default=False, description="The node label `cloud.google.com/gke-tpu-auto-restart`."
     )
     node_pool: Annotated[
-        dict[str, Any], ReadsNested(read_node_pool), WithJsonSchema({"type": "object"})
+        dict[str, Any], BeforeValidator(_node_pool), WithJsonSchema({"type": "object"})
     ] = Field(default_factory=dict, description="Raw fields of GKE's `NodePool`, merged last.")
 
     if TYPE_CHECKING:
@@ -321,8 +350,8 @@ class PoolSet(Spec):
         entries = [e["type"] if e.keys() == {"type"} else e for e in wire["capacity"]]
         return wire | {"capacity": entries[0] if len(entries) == 1 else entries}
 
-    def _checks(self, stored: bool) -> Iterator[Check]:
-        return (partial(check, self) for check in SET_CHECKS)
+    def _check(self, stored: bool) -> Iterable[Problem]:
+        return set_problems(self)
 
 
 _Entry = str | Capacity | Mapping[str, object]

@@ -5,13 +5,18 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from pydantic import Field
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidationInfo,
+    WrapValidator,
+)
 
-from tpu_pools.errors import Problem, SpecError
+from tpu_pools.errors import Problem
 from tpu_pools.spec.fields import MAX_POOLS, Duration, PoolCount
-from tpu_pools.spec.model import Check, ReadsNested, Spec
+from tpu_pools.spec.model import Spec, is_stored, list_or_single
 from tpu_pools.spec.schedule import Window
-from tpu_pools.spec.values import list_of, mapping, show, suggest, text
+from tpu_pools.spec.values import ReadError, mapping, show, suggest, text
 
 ENTRY_POINT_GROUP = "tpu_pools.scaling_policies"
 _MOST_WINDOWS = 20
@@ -44,10 +49,13 @@ class Resize:
 Decision = Noop | Resize
 
 
-def _windows(value: object, stored: bool) -> tuple[Window, ...]:
-    if len(windows := list_of(lambda it: Window.parse(it, stored))(value)) > _MOST_WINDOWS:
+def _few_enough(windows: tuple[Window, ...]) -> tuple[Window, ...]:
+    if len(windows) > _MOST_WINDOWS:
         raise ValueError(f"has {len(windows)} windows; use at most {_MOST_WINDOWS}")
     return windows
+
+
+_Windows = Annotated[tuple[Window, ...], WrapValidator(list_or_single), AfterValidator(_few_enough)]
 
 
 class ScalingPolicy(Spec):
@@ -64,7 +72,7 @@ class ScalingPolicy(Spec):
         default=60.0,
         description="How often a running job reconsiders its size. A fixed job never does.",
     )
-    schedule: Annotated[tuple[Window, ...], ReadsNested(_windows)] = Field(
+    schedule: _Windows = Field(
         default=(),
         description="Up to 20 windows of the week with other bounds. The first that is open wins.",
     )
@@ -120,10 +128,18 @@ class ScalingPolicy(Spec):
             wire["min"], wire["max"] = self.bounds
         return wire
 
-    def _checks(self, stored: bool) -> Iterator[Check]:
-        yield self._check_bounds
+    def _check(self, stored: bool) -> Iterator[Problem]:
+        if not hasattr(self, "policy"):
+            fix = 'add policy = "NAME" to the class'
+            yield Problem("", f"{type(self).__name__} has no name; {fix}")
+            return
+        least, most = self.bounds
+        if least > most:
+            yield Problem("min", f"{least} is above max, {most}; lower min or raise max")
+        elif least < 0 or most > MAX_POOLS:
+            yield Problem("", f"{least} to {most} is out of range; stay within 0 to {MAX_POOLS:,}")
         if not stored:
-            yield self._check_windows
+            yield from self._check_windows()
 
     def _check_windows(self) -> Iterator[Problem]:
         fields = type(self).model_fields
@@ -135,17 +151,6 @@ class ScalingPolicy(Spec):
             if least > most:
                 fix = "lower min or raise max"
                 yield Problem(f"schedule[{place}]", f"min, {least}, is above max, {most}; {fix}")
-
-    def _check_bounds(self) -> Iterator[Problem]:
-        if not hasattr(self, "policy"):
-            yield Problem(
-                "", f'{type(self).__name__} has no name; add policy = "NAME" to the class'
-            )
-        least, most = self.bounds
-        if least > most:
-            yield Problem("min", f"{least} is above max, {most}; lower min or raise max")
-        elif least < 0 or most > MAX_POOLS:
-            yield Problem("", f"{least} to {most} is out of range; stay within 0 to {MAX_POOLS:,}")
 
 
 class Fixed(ScalingPolicy):
@@ -233,11 +238,24 @@ def parse_policy(value: object, stored: bool = False) -> ScalingPolicy:
     """Read `{policy: NAME, ...}` as the policy of that name."""
     if isinstance(value, ScalingPolicy):
         return value
+    policy, settings = _class_and_settings(value, stored)
+    return policy.parse(settings, stored)
+
+
+def validate_policy(value: object, info: ValidationInfo) -> ScalingPolicy:
+    """`parse_policy` for a field of another spec, whose second pass will check it."""
+    if isinstance(value, ScalingPolicy):
+        return value
+    policy, settings = _class_and_settings(value, is_stored(info))
+    return policy.model_validate(settings, context=info.context)
+
+
+def _class_and_settings(value: object, stored: bool) -> tuple[type[ScalingPolicy], dict[str, Any]]:
     try:
         settings = dict(mapping(value))
         name = text(settings.pop("policy")).strip()
     except (KeyError, ValueError):
-        raise SpecError.at(
+        raise ReadError.at(
             "",
             f"{show(value)} names no policy; write {{policy: fixed, size: 4}},"
             " {policy: elastic, min: 2, max: 8} or {policy: demand, max: 8}",
@@ -246,9 +264,9 @@ def parse_policy(value: object, stored: bool = False) -> ScalingPolicy:
         policy = BUILT_IN.get(name.lower()) or _installed.get(name) or _load(name)
     except ValueError as error:
         if not stored:
-            raise SpecError.at("policy", str(error)) from None
-        return UnloadedPolicy.parse({**settings, "name": name, "wire": settings}, stored)
-    return policy.parse(settings, stored)
+            raise ReadError.at("policy", str(error)) from None
+        return UnloadedPolicy, {**settings, "name": name, "wire": settings}
+    return policy, settings
 
 
 def _load(name: str) -> type[ScalingPolicy]:

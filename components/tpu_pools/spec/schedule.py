@@ -7,11 +7,14 @@ from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import Field
+from pydantic import (
+    BeforeValidator,
+    Field,
+)
 
 from tpu_pools.errors import Problem
-from tpu_pools.spec.fields import AS_STRING, STRING, PoolCount, one_or_more
-from tpu_pools.spec.model import Check, Reads, Spec
+from tpu_pools.spec.fields import STRING, PoolCount, one_or_more
+from tpu_pools.spec.model import Spec
 from tpu_pools.spec.values import list_of, show, text
 
 _NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -60,7 +63,7 @@ def _zone(value: object) -> str:
     return name
 
 
-_Time = Annotated[str, Reads(_time), AS_STRING]
+_Time = Annotated[str, BeforeValidator(_time)]
 
 
 class Window(Spec):
@@ -77,7 +80,7 @@ class Window(Spec):
         },
     }
 
-    days: Annotated[tuple[str, ...], Reads(_days), one_or_more(STRING)] = Field(
+    days: Annotated[tuple[str, ...], BeforeValidator(_days), one_or_more(STRING)] = Field(
         default=_DAYS,
         description="The days on which the window opens, as in `mon-fri` or `[sat, sun]`. Unset,"
         " every day.",
@@ -89,7 +92,7 @@ class Window(Spec):
         description="When the window closes: the next day, if before `from`. A time ending in"
         " `:59` includes that minute.",
     )
-    timezone: Annotated[str, Reads(_zone), AS_STRING] = Field(
+    timezone: Annotated[str, BeforeValidator(_zone)] = Field(
         default="UTC", description="An IANA name, such as `Europe/Paris`."
     )
     min: PoolCount | None = Field(default=None, description="The policy's `min` during the window.")
@@ -126,15 +129,9 @@ class Window(Spec):
     def is_open(self, now: float) -> bool:
         return any(start <= now < end for start, end in self.spans(now))
 
-    def _checks(self, stored: bool) -> Iterator[Check]:
-        yield self._check_length
-        yield self._check_purpose
-
-    def _check_length(self) -> Iterator[Problem]:
+    def _check(self, stored: bool) -> Iterator[Problem]:
         if self.start == self.end:
             yield Problem("to", f"{self.end} is also its start; leave both out for the whole day")
-
-    def _check_purpose(self) -> Iterator[Problem]:
         if not self.overrides:
             yield Problem("", "changes nothing; give it min, max, spare or size")
 

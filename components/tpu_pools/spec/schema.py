@@ -15,7 +15,7 @@ from tpu_pools.spec.scaling import BUILT_IN
 
 
 class _Generator(GenerateJsonSchema):
-    """Leaves out nulls and titles, and closes every spec to unknown keys."""
+    """Leaves out nulls and fields' titles."""
 
     def nullable_schema(self, schema: Any) -> JsonSchemaValue:
         return self.generate_inner(schema["schema"])
@@ -27,9 +27,6 @@ class _Generator(GenerateJsonSchema):
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
-
-    def model_schema(self, schema: Any) -> JsonSchemaValue:
-        return {**super().model_schema(schema), "additionalProperties": False}
 
 
 def stack_file_schema(config: type[Spec]) -> dict[str, Any]:

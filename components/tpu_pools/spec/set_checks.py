@@ -18,11 +18,16 @@ if TYPE_CHECKING:
 _MAX_RESOURCE_LABELS = 59  # Of Compute's 64, GKE takes three and the fleet two.
 
 
-def _shape(spec: "PoolSet") -> Iterator[Problem]:
+def set_problems(spec: "PoolSet") -> Iterator[Problem]:
     try:
         resolve_shape(spec.accelerator, spec.topology, spec.machine_type)
     except ShapeError as error:
         yield Problem(error.key, str(error))
+    else:
+        for needs_shape in (_workload_policy, _slices_per_pool, _disk):
+            yield from needs_shape(spec)
+    for check in (_ttl, _room_for_minimum, _management, _job, _taints, _resource_labels):
+        yield from check(spec)
 
 
 def _workload_policy(spec: "PoolSet") -> Iterator[Problem]:
@@ -112,17 +117,3 @@ def _resource_labels(spec: "PoolSet") -> Iterator[Problem]:
     count = len(explicit_fields(spec)["config"].get("resourceLabels", ()))
     if count > _MAX_RESOURCE_LABELS:
         yield Problem("resourceLabels", f"has {count} labels; use at most {_MAX_RESOURCE_LABELS}")
-
-
-SET_CHECKS = (
-    _shape,
-    _workload_policy,
-    _slices_per_pool,
-    _disk,
-    _ttl,
-    _room_for_minimum,
-    _management,
-    _job,
-    _taints,
-    _resource_labels,
-)

@@ -63,12 +63,9 @@ def resolve_shape(
     accelerator: str | None = None, topology: str | None = None, machine_type: str | None = None
 ) -> Shape:
     """The shape that the given parts agree on. Raises ValueError, with the fix, if none."""
-    machine = None if machine_type is None else machine_type.strip().lower()
-    if machine is not None and machine not in BY_MACHINE_TYPE:
-        fix = suggest(machine, BY_MACHINE_TYPE)
-        raise ShapeError(f"{show(machine_type)} is not a TPU machine type; {fix}", "machineType")
+    machine = None if machine_type is None else read_machine_type(machine_type)
     if accelerator is not None:
-        generation, chips, sides = _read_name(accelerator)
+        generation, chips, sides = read_accelerator(accelerator)
     elif machine is not None:
         generation, chips, sides = BY_MACHINE_TYPE[machine], None, None
     else:
@@ -115,7 +112,17 @@ def topologies(generation: Generation) -> tuple[Sides, ...]:
     return (*small, *sorted(cubic, key=lambda sides: (prod(sides), sum(sides))))
 
 
-def _read_name(accelerator: str) -> tuple[Generation, int | None, Sides | None]:
+def read_machine_type(machine_type: str) -> str:
+    """The catalogue's spelling of a TPU machine type."""
+    if (machine := machine_type.strip().lower()) not in BY_MACHINE_TYPE:
+        fix = suggest(machine, BY_MACHINE_TYPE)
+        raise ShapeError(f"{show(machine_type)} is not a TPU machine type; {fix}", "machineType")
+    return machine
+
+
+@lru_cache(maxsize=1024)
+def read_accelerator(accelerator: str) -> tuple[Generation, int | None, Sides | None]:
+    """The generation that a name stands for, with its chips and topology if it gives them."""
     word = accelerator.strip().lower()
     parts = _NAME.fullmatch(word)
     prefix, count, topology = parts.groups() if parts else (word, None, None)

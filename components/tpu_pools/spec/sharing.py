@@ -4,12 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated
 
-from pydantic import Field, WithJsonSchema
+from pydantic import (
+    BeforeValidator,
+    Field,
+    WithJsonSchema,
+    model_validator,
+)
 
 from tpu_pools.errors import Problem
 from tpu_pools.spec.catalogue import generation_name
 from tpu_pools.spec.fields import STRING, Duration, one_or_more
-from tpu_pools.spec.model import Check, Reads, Spec
+from tpu_pools.spec.model import Spec
 from tpu_pools.spec.names import DEFAULT_TEAM
 from tpu_pools.spec.values import dns_name, list_of, map_of, matching, show, whole
 
@@ -23,7 +28,7 @@ _subject = matching(
     "an RBAC subject",
     "write user:NAME, group:NAME or serviceAccount:NAMESPACE/NAME",
 )
-Subjects = Annotated[tuple[str, ...], Reads(list_of(_subject)), one_or_more(STRING)]
+Subjects = Annotated[tuple[str, ...], BeforeValidator(list_of(_subject)), one_or_more(STRING)]
 
 
 def _namespace(value: object) -> str:
@@ -40,7 +45,7 @@ def _chips(value: object) -> dict[str, int]:
 
 _Chips = Annotated[
     dict[str, int],
-    Reads(_chips),
+    BeforeValidator(_chips),
     WithJsonSchema({"type": "object", "additionalProperties": {"type": ["integer", "string"]}}),
 ]
 
@@ -54,7 +59,9 @@ def team_name(value: object) -> str:
 class Team(Spec):
     """A team's share of the fleet, in chips by generation."""
 
-    namespaces: Annotated[tuple[str, ...], Reads(list_of(_namespace)), one_or_more(STRING)] = Field(
+    namespaces: Annotated[
+        tuple[str, ...], BeforeValidator(list_of(_namespace)), one_or_more(STRING)
+    ] = Field(
         default=(),
         description="The namespaces whose pods are the team's. Each has one team. Quote one that"
         " looks like a number or date.",
@@ -85,14 +92,12 @@ class Team(Spec):
             max: Mapping[str, int] | None = None,
         ) -> None: ...
 
+    @model_validator(mode="before")
     @classmethod
-    def _expand(cls, data: object) -> object:
+    def _short_form(cls, data: object) -> object:
         return {} if data is None else data
 
-    def _checks(self, stored: bool) -> Iterator[Check]:
-        yield self._check_caps
-
-    def _check_caps(self) -> Iterator[Problem]:
+    def _check(self, stored: bool) -> Iterator[Problem]:
         for generation, chips in self.guaranteed.items():
             if chips > (cap := self.max.get(generation, chips)):
                 fix = "lower the one or raise the other"
@@ -118,8 +123,9 @@ class Preemption(Spec):
             min_runtime: str | float | timedelta = 0,
         ) -> None: ...
 
+    @model_validator(mode="before")
     @classmethod
-    def _expand(cls, data: object) -> object:
+    def _not_a_switch(cls, data: object) -> object:
         if isinstance(data, bool | str):
             fix = "write {grace: 5m} to turn it on, or leave it out"
             raise ValueError(f"is not a switch, and cannot be {show(data)}; {fix}")

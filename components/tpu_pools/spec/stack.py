@@ -25,10 +25,11 @@ class StackConfig(FleetSpec):
 
 
 def parse_stack_config(config: Mapping[str, object]) -> tuple[FleetSpec, FoundationSpec]:
-    """Read the keys, given without their prefix. One SpecError holds every mistake."""
+    """Read the keys, given without their prefix."""
     stack = StackConfig.parse({key: _decode(key, value) for key, value in config.items()})
     given = stack.model_fields_set & FleetSpec.model_fields.keys()
-    return FleetSpec(**{name: getattr(stack, name) for name in given}), stack.foundation
+    fleet = FleetSpec.model_construct(**{name: getattr(stack, name) for name in given})
+    return fleet, stack.foundation
 
 
 def _decode(key: str, value: object) -> object:

@@ -1,7 +1,7 @@
 """Readers for the small values in a spec: forgiving of spelling, exact about meaning.
 
 A reader takes whatever the user wrote and returns the clean value. It raises ValueError with the
-value and the fix, or SpecError when there are several mistakes or they lie further in.
+value and the fix, or ReadError when there are several mistakes or they lie further in.
 """
 
 import re
@@ -17,6 +17,10 @@ Reader = Callable[[Any], T]
 
 FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _SHOWN = 80
+
+
+class ReadError(SpecError, ValueError):
+    """Mistakes inside a value. A ValueError, so that pydantic gathers it with other fields'."""
 
 
 def show(value: object) -> str:
@@ -79,12 +83,12 @@ def read_all(readings: Iterable[tuple[str, Reader[T], object]]) -> list[T]:
     for path, read, value in readings:
         try:
             results.append(read(value))
-        except ValueError as error:
-            problems.append(Problem(path, str(error)))
         except SpecError as error:
             problems += within(path, error.problems)
+        except ValueError as error:
+            problems.append(Problem(path, str(error)))
     if problems:
-        raise SpecError(problems)
+        raise ReadError(problems)
     return results
 
 
