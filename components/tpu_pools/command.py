@@ -1,4 +1,4 @@
-"""The command that this process runs, which the history gives with each actor."""
+"""The command that this process runs, which the ledger records beside the actor."""
 
 import sys
 from contextvars import ContextVar

@@ -30,7 +30,7 @@ _LONGEST_PROBLEM, _MOST_PROBLEMS = 1000, 50
 
 
 class TpuPoolsError(Exception):
-    """The base class. Its text is written for the person who has to act on it."""
+    """The base of all our errors, whose text is written for the person who has to act."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Problem:
 
 
 class SpecError(TpuPoolsError):
-    """All the mistakes in one input."""
+    """Bad input, with each mistake found in `problems`."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = tuple(problems)
@@ -104,19 +104,19 @@ class NodePoolError(TpuPoolsError):
 
 
 class NodePoolCreationError(NodePoolError):
-    """Pools that had to be running are not."""
+    """Some pools could not be created."""
 
 
 class NodePoolDeletionError(NodePoolError):
-    """Pools that had to go still exist."""
+    """Some pools could not be deleted."""
 
 
 class LeaseError(TpuPoolsError):
-    """A lease could not be had or kept."""
+    """A lease could not be acquired or kept."""
 
 
 class LeaseTimeout(LeaseError):
-    """The slices did not come free in time. Nothing new is held. `reasons` are as `why` gives."""
+    """The slices were not granted in time, and no new one is held. `reasons` are from `why`."""
 
     def __init__(self, message: str, reasons: Iterable[Any] = ()) -> None:
         super().__init__(message)
@@ -124,7 +124,7 @@ class LeaseTimeout(LeaseError):
 
 
 class LeaseCancelled(LeaseError):
-    """The wait was ended from the other side; the text says why."""
+    """Someone other than the caller ended the wait; the text says why."""
 
 
 class LeaseLost(LeaseError):
@@ -148,7 +148,7 @@ class PolicyViolation(StackError):
     """The policies refused the change. `violations` holds (rule, message) pairs."""
 
     result: "StackResult | None" = None
-    """From a `FleetStack`. That of a preview has the whole plan."""
+    """The result of the `FleetStack` command. A preview's still has the whole plan."""
 
     def __init__(self, message: str, violations: Iterable[tuple[str, str]] = ()) -> None:
         super().__init__(message)
@@ -156,6 +156,6 @@ class PolicyViolation(StackError):
 
 
 def needs(package: str | None, extra: str | None) -> str:
-    """How to get a package that the light install lacks."""
+    """The message for a package that the light install lacks."""
     light = f"tpu-pools-light with its extra [{extra}], or " if extra else ""
     return f"needs {package}, which is missing; install {light}tpu-pools in full"

@@ -16,7 +16,7 @@ async def together() -> AsyncIterator[asyncio.TaskGroup]:
 
 
 async def until_set(event: asyncio.Event, timeout: float) -> None:
-    """Or until the timeout. Python 3.11's `wait_for` loses a cancellation that comes as it ends."""
+    """Wait for the event or the timeout. Python 3.11's `wait_for` can lose a cancellation."""
     with suppress(TimeoutError):
         async with asyncio.timeout(timeout):
             await event.wait()

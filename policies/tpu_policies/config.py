@@ -35,7 +35,7 @@ def read_file(path: Path) -> object:
 
 @contextmanager
 def mistakes_in(path: Path) -> Iterator[None]:
-    """Names the file in each problem."""
+    """Put the file's name before each problem raised within."""
     try:
         yield
     except OSError as error:
@@ -48,6 +48,7 @@ def mistakes_in(path: Path) -> Iterator[None]:
 
 
 def check_config(config: object, rules: Mapping[str, Rule]) -> dict[str, Any]:
+    """The contents of a policy file, if they suit the rules. Otherwise one SpecError."""
     check_data(config)
     if not isinstance(config, dict):
         raise SpecError.at("", f'holds {show(config)}; write an object, as in {{"RULE": {{...}}}}')
@@ -83,7 +84,12 @@ def _check_level(level: object) -> None:
 
 def _check_keys(settings: type[Settings], keys: dict[str, object]) -> None:
     known = [*(field.alias or name for name, field in settings.model_fields.items()), LEVEL_KEY]
-    problems = list(_key_problems(keys, known))
+    problems = []
+    for key, value in keys.items():
+        if key not in known:
+            problems.append(Problem(segment(key), f"unknown key; {suggest(key, known)}"))
+        elif value is None:
+            problems.append(Problem(key, "is null; give a value, or remove the key"))
     try:
         settings.parse({key: keys[key] for key in known if key in keys})
     except SpecError as error:
@@ -92,16 +98,8 @@ def _check_keys(settings: type[Settings], keys: dict[str, object]) -> None:
         raise SpecError(problems)
 
 
-def _key_problems(keys: dict[str, object], known: list[str]) -> Iterator[Problem]:
-    for key, value in keys.items():
-        if key not in known:
-            yield Problem(segment(key), f"unknown key; {suggest(key, known)}")
-        elif value is None:
-            yield Problem(key, "is null; give a value, or remove the key")
-
-
 def _decode(data: bytes) -> object:
-    """Like the engine, takes the last of a repeated key."""
+    """Parse a policy file as the engine does, so the last of a repeated key counts."""
     if not data.strip():  # A failed write leaves such a file, and the engine lifts every limit.
         _refuse("is empty; write {} for the defaults")
     if data.startswith(codecs.BOM_UTF8):

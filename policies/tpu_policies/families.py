@@ -1,4 +1,4 @@
-"""The rules that ship, by family."""
+"""The built-in rules. A family is the rules of one module, in the order of their definition."""
 
 from tpu_policies import fleet, reservation, spot, topology
 from tpu_policies.rule import Rule
@@ -6,10 +6,10 @@ from tpu_pools.errors import SpecError
 from tpu_pools.spec.values import show, suggest
 
 FAMILIES: dict[str, tuple[Rule, ...]] = {
-    "reservation": reservation.RULES,
-    "spot": spot.RULES,
-    "topology": topology.RULES,
-    "fleet": fleet.RULES,
+    module.__name__.rpartition(".")[2]: tuple(
+        value for value in vars(module).values() if isinstance(value, Rule)
+    )
+    for module in (reservation, spot, topology, fleet)
 }
 
 

@@ -3,22 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Annotated
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-)
+from pydantic import BeforeValidator, Field
 
 from tpu_policies.rule import fleet_rule, stack_rule
-from tpu_policies.settings import (
-    NUMBER,
-    Chips,
-    Dollars,
-    Seconds,
-    Settings,
-    Switch,
-    amount,
-    object_of,
-)
+from tpu_policies.settings import Chips, Dollars, Seconds, Settings, Switch, amount
 from tpu_policies.subjects import Fleet
 from tpu_policies.totals import count, largest_parts, most_at_once, most_chips, most_per_hour
 from tpu_pools.spec.capacity import capacity_type
@@ -35,9 +23,8 @@ class PriceCap(Settings):
     max_usd_per_hour: Dollars | None = Field(default=None, description="The most USD an hour.")
     # A stack's own `prices` are not used, or it could price itself under the cap.
     prices: Annotated[
-        Mapping[str, Mapping[str, float]],
+        Mapping[str, Mapping[str, Dollars]],
         BeforeValidator(map_of(generation_name, map_of(capacity_type, amount()))),
-        object_of({"type": "object", "additionalProperties": NUMBER}),
     ] = Field(
         default={},
         description="USD per chip-hour, as `{GENERATION: {CAPACITY: PRICE}}`. The stack's own"
@@ -48,6 +35,18 @@ class PriceCap(Settings):
 class PreemptionTerms(Settings):
     allowed: Switch = Field(default=True, description="Whether a set may have `preemption`.")
     min_grace_seconds: Seconds | None = Field(default=None, description="The shortest `grace`.")
+
+
+@fleet_rule(ChipCap)
+def fleet_max_chips(fleet: Fleet, settings: ChipCap) -> Iterator[str]:
+    """A fleet has at most `maxChips`, with every set at its maximum."""
+    return _over_chips(fleet, settings)
+
+
+@fleet_rule(PriceCap)
+def fleet_max_price(fleet: Fleet, settings: PriceCap) -> Iterator[str]:
+    """A fleet costs at most `maxUsdPerHour`, with its most expensive entries filled first."""
+    return _over_price(fleet, settings)
 
 
 @fleet_rule(Settings, "advisory")  # Or it would refuse to shrink a fleet.
@@ -68,24 +67,13 @@ def fleet_guarantees_fit(fleet: Fleet, settings: Settings) -> Iterator[str]:
 @fleet_rule(PreemptionTerms)
 def fleet_preemption(fleet: Fleet, settings: PreemptionTerms) -> Iterator[str]:
     """Sets have `preemption` only if it is allowed, and with enough `grace`."""
-    for name, each in sorted(fleet.spec.sets.items()) if fleet.spec else ():
-        if each.preemption and not settings.allowed:
+    least = settings.min_grace_seconds or 0
+    for name, spec in sorted(fleet.spec.sets.items()) if fleet.spec else ():
+        if spec.preemption and not settings.allowed:
             yield f"set {name} has preemption, which is not allowed here; remove it"
-        elif each.preemption and each.preemption.grace < (least := settings.min_grace_seconds or 0):
-            grace, shortest = format_duration(each.preemption.grace), format_duration(least)
+        elif spec.preemption and spec.preemption.grace < least:
+            grace, shortest = format_duration(spec.preemption.grace), format_duration(least)
             yield f"set {name} has a grace of {grace}; give it {shortest} or more"
-
-
-@fleet_rule(ChipCap)
-def fleet_max_chips(fleet: Fleet, settings: ChipCap) -> Iterator[str]:
-    """A fleet has at most `maxChips`, with every set at its maximum."""
-    return _over_chips(fleet, settings)
-
-
-@fleet_rule(PriceCap)
-def fleet_max_price(fleet: Fleet, settings: PriceCap) -> Iterator[str]:
-    """A fleet costs at most `maxUsdPerHour`, with its most expensive entries filled first."""
-    return _over_price(fleet, settings)
 
 
 @stack_rule(ChipCap)
@@ -124,13 +112,3 @@ def _over_price(fleet: Fleet, settings: PriceCap) -> Iterator[str]:
 
 def _usd(price: float) -> str:
     return f"${price:,.2f}"
-
-
-RULES = (
-    fleet_max_chips,
-    fleet_max_price,
-    fleet_guarantees_fit,
-    fleet_preemption,
-    stack_max_chips,
-    stack_max_price,
-)

@@ -19,7 +19,7 @@ _AFFINITY = ("nodeConfig", "reservationAffinity")
 
 
 class HandWrittenPool:
-    """Unlike a set's pool, it may hold many single-host slices, in several zones."""
+    """A node pool as `Pools`. It may hold many single-host slices, in several zones."""
 
     priority = 0
     job = spec = None
@@ -83,9 +83,9 @@ class HandWrittenPool:
 
     @property
     def spot(self) -> bool:
-        return self._on("nodeConfig", "spot") or self._on("nodeConfig", "preemptible")
+        return self._is_on("nodeConfig", "spot") or self._is_on("nodeConfig", "preemptible")
 
-    def _on(self, *path: str) -> bool:
+    def _is_on(self, *path: str) -> bool:
         # The provider also reads text as a switch, in any of Go's spellings.
         return str(self._get(*path)).lower() in ("true", "t", "1")
 
@@ -93,7 +93,7 @@ class HandWrittenPool:
     def kinds(self) -> list[CapacityType]:
         if self.spot:
             return ["spot"]
-        if self._on("nodeConfig", "flexStart"):
+        if self._is_on("nodeConfig", "flexStart"):
             return ["flex-start"]
         return ["reservation" if self._affinity == "SPECIFIC_RESERVATION" else "on-demand"]
 
@@ -127,7 +127,7 @@ class HandWrittenPool:
 
     @property
     def nodes(self) -> int:
-        """The most in one zone."""
+        """The most nodes in one zone."""
         return max(self._fixed_nodes, *self._autoscaled("Max"))
 
     @property
@@ -135,18 +135,18 @@ class HandWrittenPool:
         return max(self._count("nodeCount"), self._count("initialNodeCount"))
 
     def _autoscaled(self, end: str) -> tuple[int, int]:
-        """A limit for each zone, and one for all of them."""
-        each, total = f"{end.lower()}NodeCount", f"total{end}NodeCount"
-        return self._count("autoscaling", each), self._count("autoscaling", total)
+        """The autoscaler's `Min` or `Max` nodes: in each zone, and in total."""
+        per_zone, total = f"{end.lower()}NodeCount", f"total{end}NodeCount"
+        return self._count("autoscaling", per_zone), self._count("autoscaling", total)
 
-    def _slices(self, each: int, total: int) -> int:
-        return -(-max(each * len(self.zones), total) // self.shape.hosts)
+    def _slices(self, per_zone: int, total: int) -> int:
+        return -(-max(per_zone * len(self.zones), total) // self.shape.hosts)
 
     @property
     def bounds(self) -> tuple[int, int]:
-        each, total = self._autoscaled("Max")
-        most = self._slices(max(each, self._fixed_nodes), total)
-        least = self._slices(*self._autoscaled("Min")) if each or total else most
+        per_zone, total = self._autoscaled("Max")
+        most = self._slices(max(per_zone, self._fixed_nodes), total)
+        least = self._slices(*self._autoscaled("Min")) if per_zone or total else most
         # A multi-host pool is its topology, whatever its count says.
         return min(least, most), max(most, int(self.shape.multi_host))
 
@@ -175,4 +175,4 @@ class HandWrittenPool:
 
     @property
     def ici_resiliency(self) -> bool:
-        return self._on("nodeConfig", "labels", names.ICI_RESILIENCY_LABEL)
+        return self._is_on("nodeConfig", "labels", names.ICI_RESILIENCY_LABEL)

@@ -17,11 +17,11 @@ _LOADING = threading.Lock()
 
 
 class _Served(BaseException):
-    """Ends a pack's program where it would start its server. It carries the pack."""
+    """Raised, with the pack, to end a pack's program where it would start its server."""
 
 
 def rules_of(pack: Path) -> Mapping[str, Rule] | None:
-    """None for a pack that `serve` does not make, which only Pulumi can run."""
+    """A pack's rules by name. None if `serve` does not make it, as only Pulumi can run that."""
     main = pack / "__main__.py"
     try:
         served = _run(main) if main.exists() else None

@@ -16,10 +16,12 @@ from tpu_pools.spec.values import read_all
 
 @dataclass
 class Verdict:
+    """What a policy's rules found in a fleet or a stack."""
+
     violations: list[tuple[str, str]] = field(default_factory=list)
-    """Those of mandatory rules, as (rule, message)."""
+    """Violations of mandatory rules, as (rule, message)."""
     advice: list[tuple[str, str]] = field(default_factory=list)
-    """Those of advisory rules, which are among the warnings too."""
+    """Violations of advisory rules, which are among the warnings too."""
     warnings: list[str] = field(default_factory=list)
     put_off: bool = False
     """Whether a rule needs a value that is unknown."""
@@ -27,8 +29,10 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Policy:
+    """A pack's rules, configured by a policy file."""
+
     rules: list[tuple[Rule, str, Settings]]
-    """Those that are not disabled, each with its level and its settings."""
+    """The rules that are not disabled, each with its level and its settings."""
     served: bool
     """False if the pack is not made by `serve`. The rules that ship then stand in for it."""
 
@@ -44,14 +48,15 @@ class Policy:
 
     @property
     def may_judge_the_stack(self) -> bool:
-        """Whether it may have a stack policy. The ones that ship do nothing until they are set."""
-        stock = select()
+        """Whether a stack rule may apply. The built-in ones do nothing without settings."""
+        built_in = select()
         return not self.served or any(
-            rule.scope == "stack" and (rule.name not in stock or settings.model_fields_set)
+            rule.scope == "stack" and (rule.name not in built_in or settings.model_fields_set)
             for rule, _, settings in self.rules
         )
 
     def judge(self, fleet: Fleet, *scopes: Scope) -> Verdict:
+        """Apply the rules of the given scopes."""
         verdict = Verdict()
         for rule, level, settings in self.rules:
             if rule.scope not in scopes:

@@ -48,6 +48,7 @@ def _read_batch(wire: object) -> Fleet:
 
 
 def declared(spec: FleetSpec) -> Fleet:
+    """A fleet's spec in the terms that rules judge."""
     sets = [DeclaredSet(spec, name) for name in sorted(spec.sets)]
     return Fleet(f"fleet {spec.fleet}", sets, spec=spec)
 

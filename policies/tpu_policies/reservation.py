@@ -4,20 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, TypeVar
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-)
+from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from tpu_policies.hand_written import HandWrittenPool
 from tpu_policies.rule import fleet_rule, listed, set_rule
 from tpu_policies.settings import (
-    AS_STRINGS,
-    COUNT,
     Chips,
     Settings,
     by_reservation,
-    object_of,
     read_chips,
     reservation_name,
     words,
@@ -80,14 +74,14 @@ def reservation_required(pools: Pools, settings: Required) -> Iterator[str]:
 
 
 class Allowed(Settings):
-    reservations: (
-        Annotated[tuple[str, ...], BeforeValidator(words(reservation_name)), AS_STRINGS] | None
-    ) = Field(
-        default=None,
-        description="The reservations that may be used. A listed block allows only itself.",
+    reservations: Annotated[tuple[str, ...], BeforeValidator(words(reservation_name))] | None = (
+        Field(
+            default=None,
+            description="The reservations that may be used. A listed block allows only itself.",
+        )
     )
-    projects: Annotated[tuple[str, ...], BeforeValidator(words(project_id)), AS_STRINGS] | None = (
-        Field(default=None, description="The projects whose reservations may be used.")
+    projects: Annotated[tuple[str, ...], BeforeValidator(words(project_id))] | None = Field(
+        default=None, description="The projects whose reservations may be used."
     )
 
 
@@ -116,7 +110,7 @@ def reservation_allowed(pools: Pools, settings: Allowed) -> Iterator[str]:
             )
 
 
-class Holds(Spec):
+class ReservationFacts(Spec):
     """What a policy file states about one reservation."""
 
     zone: Annotated[str, BeforeValidator(read_zone)] | None = None
@@ -125,9 +119,9 @@ class Holds(Spec):
 
 class Matches(Settings):
     reservations: Annotated[
-        Mapping[str, Holds],
-        BeforeValidator(by_reservation(Holds.parse)),
-        object_of({"type": "object"}),
+        Mapping[str, ReservationFacts],
+        BeforeValidator(by_reservation(ReservationFacts.parse)),
+        WithJsonSchema({"type": "object", "additionalProperties": {"type": "object"}}),
     ] = Field(
         default={}, description="What each reservation holds, as `{NAME: {zone, generation}}`."
     )
@@ -140,18 +134,18 @@ def reservation_matches_set(fleet: Fleet, settings: Matches) -> Iterator[str]:
     for pools, offer, ref in _reserved(fleet):
         first = first_users.setdefault(offer.budget, pools)
         stated = _entries(settings.reservations, ref, pools.project)
-        for holds in stated:
-            if holds.generation not in (None, pools.generation):
+        for facts in stated:
+            if facts.generation not in (None, pools.generation):
                 yield (
                     f"{pools.label} is {pools.generation}, and the reservation {ref} holds"
-                    f" {holds.generation}; change its accelerator or its capacity"
+                    f" {facts.generation}; change its accelerator or its capacity"
                 )
-            if holds.zone and holds.zone != known(offer.zone, "cluster.location"):
+            if facts.zone and facts.zone != known(offer.zone, "cluster.location"):
                 yield (
                     f"{pools.label} looks for the reservation {ref} in {offer.zone}, and it is in"
-                    f" {holds.zone}; use that zone"
+                    f" {facts.zone}; use that zone"
                 )
-        if first.generation != pools.generation and not any(holds.generation for holds in stated):
+        if first.generation != pools.generation and not any(facts.generation for facts in stated):
             yield (
                 f"{first.label} is {first.generation} and {pools.label} is {pools.generation},"
                 f" and the reservation {ref} holds one generation; move one to other capacity"
@@ -159,6 +153,7 @@ def reservation_matches_set(fleet: Fleet, settings: Matches) -> Iterator[str]:
 
 
 def _reserved(fleet: Fleet) -> list[tuple[Pools, Offer, ReservationRef]]:
+    """Each capacity entry that names a reservation, with its set."""
     return [
         (pools, offer, offer.reservation)
         for pools in fleet.members
@@ -176,9 +171,9 @@ def _chips_on(fleet: Fleet, budget: str) -> list[tuple[Pools, int]]:
 
 
 class Budgets(Settings):
-    chips: Annotated[
-        Mapping[str, int], BeforeValidator(by_reservation(read_chips)), object_of(COUNT)
-    ] = Field(default={}, description="The most chips that a fleet may use, as `{NAME: CHIPS}`.")
+    chips: Annotated[Mapping[str, Chips], BeforeValidator(by_reservation(read_chips))] = Field(
+        default={}, description="The most chips that a fleet may use, as `{NAME: CHIPS}`."
+    )
 
 
 @fleet_rule(Budgets)
@@ -207,7 +202,7 @@ def reservation_budget(fleet: Fleet, settings: Budgets) -> Iterator[str]:
 def _minimums_over(
     fleet: Fleet, budgets: Mapping[str, tuple[ReservationRef, int]]
 ) -> Iterator[str]:
-    """Tries each reservation alone, and each group that one set can spread over."""
+    """Minimums that exceed one budget, or a group of budgets that one set can spread over."""
     if not budgets:
         return
     groups: set[tuple[str, ...]] = {(key,) for key in budgets}
@@ -234,7 +229,9 @@ def reservation_idle(fleet: Fleet, _: Settings) -> Iterator[str]:
 
     Needs the stack to give `chips`. An elastic set counts at its maximum, others at their minimum.
     """
-    budgeted = {each[1].budget: each for each in _reserved(fleet) if each[1].chips}
+    budgeted = {
+        offer.budget: (pools, offer, ref) for pools, offer, ref in _reserved(fleet) if offer.chips
+    }
     if not budgeted:
         return
     at_rest = _at_rest(fleet)
@@ -243,7 +240,7 @@ def reservation_idle(fleet: Fleet, _: Settings) -> Iterator[str]:
             if pools.generation != user.generation or not (spill := _spill(pools, budget)):
                 continue
             kind, before = spill
-            others = sum(chips for each, chips in at_rest[budget] if each is not pools)
+            others = sum(chips for other, chips in at_rest[budget] if other is not pools)
             idle = (offer.chips or 0) - others - before * pools.shape.chips
             if idle >= pools.shape.chips:
                 yield (
@@ -277,12 +274,3 @@ def _spill(pools: Pools, budget: str | None) -> tuple[str, int] | None:
         elif offer.type in ("spot", "on-demand") and before < most:
             return offer.type, before
     return None
-
-
-RULES = (
-    reservation_required,
-    reservation_allowed,
-    reservation_matches_set,
-    reservation_budget,
-    reservation_idle,
-)

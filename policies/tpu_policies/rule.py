@@ -15,6 +15,8 @@ Scope = Literal["set", "fleet", "stack"]
 
 @dataclass
 class Evaluation:
+    """What one rule found."""
+
     violations: list[str] = field(default_factory=list)
     unknown: str | None = None
     """A value that put part of the rule off until the update."""
@@ -22,6 +24,8 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Rule:
+    """A check with its name, level and settings, as one of the decorators below makes it."""
+
     name: str
     description: str
     scope: Scope
@@ -30,7 +34,7 @@ class Rule:
     check: Callable[[Any, Any], Iterable[str]]
 
     def evaluate(self, fleet: Fleet, settings: Settings) -> Evaluation:
-        """Each set is judged apart, so that what is unknown of one excuses no other."""
+        """Apply the rule. Each set is judged apart, so one's unknown value excuses no other."""
         evaluation = Evaluation(unknown=fleet.unknown)
         if self.scope != "set" and (fleet.unknown or not fleet.members):
             return evaluation

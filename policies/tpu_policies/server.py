@@ -33,7 +33,7 @@ _Resource = ResourceValidationArgs | PolicyResource
 
 
 class RulePack(PolicyPack):
-    """Like any pack, it starts its server when it is made, and never returns."""
+    """A pack of rules. Like any pack, its constructor starts a server and never returns."""
 
     def __init__(self, name: str, rules: Mapping[str, Rule]) -> None:
         self.rules = rules
@@ -79,15 +79,15 @@ class _Validator:
         return seen[1]
 
     def _read_stack(self, resources: Iterable[PolicyResource]) -> Fleet:
-        """A stack policy is given outputs, so inputs that a resource rule saw are preferred.
+        """The whole stack, read from the inputs that resource rules saw, where they saw them.
 
-        A node pool's outputs are largely unknown in a preview, and a cluster's list every pool
-        in it, which would count the others twice.
+        A stack policy is given only outputs. A node pool's are largely unknown in a preview, and
+        a cluster's list every pool in it, which would count those pools twice.
         """
         fleets = [
-            self._seen[each.urn][1] if each.urn in self._seen else self._read(each)
-            for each in resources
-            if each.urn in self._seen or each.resource_type in {*TYPES} - {CLUSTER}
+            self._seen[resource.urn][1] if resource.urn in self._seen else self._read(resource)
+            for resource in resources
+            if resource.urn in self._seen or resource.resource_type in {*TYPES} - {CLUSTER}
         ]
         return whole_stack(fleets)
 
@@ -119,10 +119,9 @@ def _item(container: Any, key: str | int) -> Any:
 
 
 def _refuse_bad_config(rules: Mapping[str, Rule]) -> None:
-    """The engine passes on misspelt rules and keys, and the SDK drops them without a word.
+    """Make the pack refuse misspelt rules and keys, which the SDK would silently drop.
 
-    It shows a policy only its own settings, so the one place to catch them all is its private
-    servicer.
+    The SDK shows a policy only its own settings, so only its private servicer sees them all.
     """
     servicer: Any = pulumi_policy.policy._PolicyAnalyzerServicer
     configure = unwrap(servicer.Configure)  # A script loads a pack for each of its commands.

@@ -7,10 +7,7 @@ is as strict as its schema, or `check_policy_file` would pass a file that the en
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
-from pydantic import (
-    BeforeValidator,
-    WithJsonSchema,
-)
+from pydantic import BeforeValidator, WithJsonSchema
 
 from tpu_pools.spec.capacity import ReservationRef
 from tpu_pools.spec.model import Spec
@@ -60,7 +57,7 @@ def _switch(value: object) -> bool:
 
 
 def words(read: Reader[T]) -> Reader[tuple[T, ...]]:
-    """A list of strings."""
+    """A reader of a JSON list of strings."""
 
     def read_word(value: object) -> T:
         if not isinstance(value, str):
@@ -76,7 +73,7 @@ def words(read: Reader[T]) -> Reader[tuple[T, ...]]:
 
 
 def reservation_name(value: str) -> str:
-    """Kept as written, as a short name's project is that of whichever cluster is judged."""
+    """Read a reference, and keep its form: a short name's project is the judged cluster's."""
     return str(ReservationRef.parse(value.strip(), ""))
 
 
@@ -89,22 +86,16 @@ def by_reservation(read: Reader[T]) -> Reader[Mapping[str, T]]:
     return map_of(whole_reservation, read)
 
 
-def object_of(values: dict[str, Any]) -> WithJsonSchema:
-    return WithJsonSchema({"type": "object", "additionalProperties": values})
-
-
-STRINGS = {"type": "array", "items": {"type": "string"}}
-AS_STRINGS = WithJsonSchema(STRINGS)
-COUNT = {"type": "integer", "minimum": 0}
-NUMBER = {"type": "number", "minimum": 0}
-
+_NUMBER = {"type": "number", "minimum": 0}
 read_chips = integer(0, 10**9)
 
-Chips = Annotated[int, BeforeValidator(read_chips), WithJsonSchema(COUNT)]
-Priority = Annotated[
-    int, BeforeValidator(integer(-(10**9), 10**9)), WithJsonSchema({"type": "integer"})
+Chips = Annotated[
+    int, BeforeValidator(read_chips), WithJsonSchema({"type": "integer", "minimum": 0})
 ]
-Seconds = Annotated[float, BeforeValidator(amount()), WithJsonSchema(NUMBER)]
-Dollars = Annotated[float, BeforeValidator(amount()), WithJsonSchema(NUMBER)]
-Percent = Annotated[float, BeforeValidator(amount(100)), WithJsonSchema({**NUMBER, "maximum": 100})]
-Switch = Annotated[bool, BeforeValidator(_switch), WithJsonSchema({"type": "boolean"})]
+Priority = Annotated[int, BeforeValidator(integer(-(10**9), 10**9))]
+Seconds = Annotated[float, BeforeValidator(amount()), WithJsonSchema(_NUMBER)]
+Dollars = Annotated[float, BeforeValidator(amount()), WithJsonSchema(_NUMBER)]
+Percent = Annotated[
+    float, BeforeValidator(amount(100)), WithJsonSchema({**_NUMBER, "maximum": 100})
+]
+Switch = Annotated[bool, BeforeValidator(_switch)]

@@ -101,13 +101,3 @@ def spot_not_with_reservation(pools: Pools, _: Settings) -> Iterator[str]:
             f"is spot and names the reservation {listed(map(str, pools.reservations))};"
             " remove spot or reservationAffinity"
         )
-
-
-RULES = (
-    spot_allowed,
-    spot_max_slice,
-    spot_max_share,
-    spot_max_priority,
-    spot_not_for_jobs,
-    spot_not_with_reservation,
-)

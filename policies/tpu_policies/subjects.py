@@ -32,11 +32,11 @@ class Pools(Protocol):
 
     @property
     def label(self) -> str:
-        """As a message names it: `set sweeps`."""
+        """The name in messages, such as `set sweeps`."""
 
     @property
     def project(self) -> str:
-        """Owns the reservations that are named without one. May be UNKNOWN, or empty."""
+        """The project of reservations that name none. May be UNKNOWN, or empty."""
 
     @property
     def generation(self) -> str: ...
@@ -50,14 +50,14 @@ class Pools(Protocol):
 
     @property
     def zones(self) -> Iterable[str]:
-        """Each once. The known ones come before any `Unknown` is raised."""
+        """The distinct zones. The known ones come before any `Unknown` is raised."""
 
     @property
     def reservations(self) -> Sequence[ReservationRef]: ...
 
     @property
     def offers(self) -> Sequence[Offer]:
-        """In order of preference. A zone may be UNKNOWN."""
+        """The capacity entries, in order of preference. A zone may be UNKNOWN."""
 
     @property
     def bounds(self) -> tuple[int, int]:
@@ -65,7 +65,7 @@ class Pools(Protocol):
 
     @property
     def at_rest(self) -> int:
-        """The slices that it asks for when no job wants any."""
+        """The slices that exist when no job wants any."""
 
     @property
     def priority(self) -> int: ...
@@ -95,9 +95,9 @@ class Fleet:
     label: str
     members: Sequence[Pools]
     unknown: str | None = None
-    """Set if a preview cannot tell whether there are more."""
+    """The unknown value that keeps a preview from telling whether there are more members."""
     spec: FleetSpec | None = None
-    """None unless the resource is a fleet of ours."""
+    """The fleet's spec. None for hand-written pools and for a whole stack."""
 
 
 def whole_stack(fleets: Sequence[Fleet]) -> Fleet:
@@ -106,7 +106,7 @@ def whole_stack(fleets: Sequence[Fleet]) -> Fleet:
 
 
 class DeclaredSet:
-    """A set of a fleet. Its `nodePool` changes only `node_config`, and its pins nothing."""
+    """A fleet's set as `Pools`. Its `nodePool` shows only in `node_config`; pins do not show."""
 
     def __init__(self, fleet: FleetSpec, name: str) -> None:
         spec = fleet.sets[name]
@@ -143,7 +143,7 @@ class DeclaredSet:
 
 
 class KnownKeys(UserDict[str, Any]):
-    """Reading a key that has an unknown part puts the rule off."""
+    """A mapping that raises `Unknown` for a key whose value has an unknown part."""
 
     def __getitem__(self, key: str) -> Any:
         if has_unknowns(value := self.data[key]):
@@ -152,6 +152,7 @@ class KnownKeys(UserDict[str, Any]):
 
 
 def known(value: str, name: str) -> str:
+    """The value, unless it is unknown, which puts the rule off."""
     if value == UNKNOWN:
         raise Unknown(name)
     return value

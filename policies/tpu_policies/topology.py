@@ -3,21 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Annotated
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-)
+from pydantic import BeforeValidator, Field
 
 from tpu_policies.hand_written import HandWrittenPool
 from tpu_policies.rule import listed, set_rule
-from tpu_policies.settings import (
-    AS_STRINGS,
-    STRINGS,
-    Chips,
-    Settings,
-    object_of,
-    words,
-)
+from tpu_policies.settings import Chips, Settings, words
 from tpu_policies.subjects import Pools
 from tpu_pools.spec.catalogue import GENERATIONS, generation_name
 from tpu_pools.spec.cluster import read_zone
@@ -42,9 +32,9 @@ def topology_valid(pools: Pools, _: Settings) -> Iterator[str]:
 
 
 class Generations(Settings):
-    generations: (
-        Annotated[tuple[str, ...], BeforeValidator(words(generation_name)), AS_STRINGS] | None
-    ) = Field(default=None, description="The generations that may be used, such as `v6e`.")
+    generations: Annotated[tuple[str, ...], BeforeValidator(words(generation_name))] | None = Field(
+        default=None, description="The generations that may be used, such as `v6e`."
+    )
 
 
 @set_rule(Generations)
@@ -60,12 +50,10 @@ def _shape_name(value: str) -> str:
 
 
 class Shapes(Settings):
-    shapes: Annotated[tuple[str, ...], BeforeValidator(words(_shape_name)), AS_STRINGS] | None = (
-        Field(
-            default=None,
-            description="The shapes that may be used, as `v5p-128` (its usual topology) or"
-            " `v5p-4x4x8`.",
-        )
+    shapes: Annotated[tuple[str, ...], BeforeValidator(words(_shape_name))] | None = Field(
+        default=None,
+        description="The shapes that may be used, as `v5p-128` (its usual topology) or"
+        " `v5p-4x4x8`.",
     )
 
 
@@ -83,7 +71,7 @@ def topology_allowed_shapes(pools: Pools, settings: Shapes) -> Iterator[str]:
 
 
 class Zones(Settings):
-    zones: Annotated[tuple[str, ...], BeforeValidator(words(read_zone)), AS_STRINGS] | None = Field(
+    zones: Annotated[tuple[str, ...], BeforeValidator(words(read_zone))] | None = Field(
         default=None, description="The zones that may be used."
     )
 
@@ -147,9 +135,7 @@ def topology_ici_resiliency(pools: Pools, _: Settings) -> Iterator[str]:
 
 class MoreZones(Settings):
     zones: Annotated[
-        Mapping[str, tuple[str, ...]],
-        BeforeValidator(map_of(generation_name, words(read_zone))),
-        object_of(STRINGS),
+        Mapping[str, tuple[str, ...]], BeforeValidator(map_of(generation_name, words(read_zone)))
     ] = Field(
         default={},
         description="Zones beyond those that Google documents, as `{GENERATION: [ZONE]}`.",
@@ -167,16 +153,3 @@ def topology_known_zone(pools: Pools, settings: MoreZones) -> Iterator[str]:
                 f"{segment(zone)} is not known to offer {generation}; use one of:"
                 f" {listed(offering)}, or add it to this rule's zones"
             )
-
-
-RULES = (
-    topology_valid,
-    topology_allowed_generations,
-    topology_allowed_shapes,
-    topology_allowed_zones,
-    topology_max_slice,
-    topology_workload_policy,
-    topology_job_in_one_zone,
-    topology_ici_resiliency,
-    topology_known_zone,
-)

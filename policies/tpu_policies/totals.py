@@ -28,18 +28,18 @@ def most_chips(pools: Pools) -> int:
 def most_at_once(fleet: FleetSpec, generation: str) -> int:
     """The chips of one generation that jobs can have, within the budgets that the stack states."""
     in_all, unbudgeted, budgets = 0, 0, dict[str | None, int]()
-    for name, each in fleet.sets.items():
-        if each.shape.generation == generation:
-            most, offers = each.scaling.largest[1], fleet.offers(name)
+    for name, spec in fleet.sets.items():
+        if spec.shape.generation == generation:
+            most, offers = spec.scaling.largest[1], fleet.offers(name)
             free = (offer for offer in offers if offer.chips is None)
-            in_all += (most - left_over(most, offers)) * each.shape.chips
-            unbudgeted += (most - left_over(most, free)) * each.shape.chips
+            in_all += (most - left_over(most, offers)) * spec.shape.chips
+            unbudgeted += (most - left_over(most, free)) * spec.shape.chips
             budgets |= {offer.budget: offer.chips for offer in offers if offer.chips is not None}
     return min(in_all, unbudgeted + sum(budgets.values()))
 
 
 def most_per_hour(pools: Pools, prices: Mapping[str, Mapping[str, float]]) -> float:
-    """USD, with the dearest entries filled first."""
+    """The most USD an hour, with the dearest entries filled first."""
     for offer in pools.offers:
         known(offer.zone, "cluster.location")
         if dearest_price(pools.shape, offer, prices) is None:
@@ -50,7 +50,7 @@ def most_per_hour(pools: Pools, prices: Mapping[str, Mapping[str, float]]) -> fl
 
 
 def largest_parts(parts: Iterable[tuple[Pools, float]], spell: Callable[[float], str]) -> str:
-    """Who makes up a total, so that the reader knows where to cut."""
+    """The largest contributors to a total, so that the reader knows where to cut."""
     ranked = sorted((part for part in parts if part[1]), key=lambda part: -part[1])
     named = [f"{pools.label} {spell(size)}" for pools, size in ranked[:_NAMED]]
     return ", ".join(named + [f"{len(ranked) - _NAMED} more"] * (len(ranked) > _NAMED))

@@ -1,1 +1,1 @@
-"""What users declare, and what follows from it alone. Nothing here does I/O or reads a clock."""
+"""What users declare, and what is derived from it. Nothing here does I/O or reads a clock."""

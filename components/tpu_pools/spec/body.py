@@ -27,16 +27,16 @@ _WITHOUT_SURGE = {"strategy": "SURGE", "maxSurge": 0, "maxUnavailable": 1}
 
 @dataclass(frozen=True)
 class ClusterTraits:
-    """What the defaults depend on in the cluster."""
+    """The cluster's settings that a pool's defaults depend on."""
 
     workload_identity: bool = False
     release_channel: bool = False
     extended_support: bool = False
     routes_based: bool = False
     version: str = ""
-    """The control plane's, which is also that of a new pool whose set names none."""
+    """The control plane's version, which a new pool gets if its set names none."""
     valid_versions: tuple[str, ...] = ()
-    """Those that GKE offers for nodes. Empty if no set names one, or they may not be read."""
+    """The node versions that GKE offers. Empty if no set names one, or reading is forbidden."""
 
 
 def node_pool_body(
@@ -82,7 +82,7 @@ def node_pool_body(
 
 
 def as_shared(body: dict[str, Any]) -> dict[str, Any]:
-    """The pool starts empty, and each node that it is given is a slice."""
+    """The body of a shared pool, which starts empty and has a slice in each node."""
     labels = {names.SHARED_LABEL: names.MADE}
     return merge(body, {"initialNodeCount": 0, "config": {"labels": labels}})
 
@@ -110,7 +110,7 @@ def _defaults(shape: Shape, traits: ClusterTraits) -> dict[str, Any]:
 
 
 def _scopes(account: str | None) -> list[str]:
-    """Compute's default account is often an Editor, so only scopes limit the pods that get it."""
+    """The default OAuth scopes. Compute's default account, often an Editor, gets narrow ones."""
     scopes = _GKE_DEFAULT_SCOPES if account in (None, "", "default") else ("cloud-platform",)
     return [f"https://www.googleapis.com/auth/{scope}" for scope in scopes]
 
@@ -155,7 +155,7 @@ def set_taints(set: str, spec: PoolSet) -> tuple[Taint, ...]:
 
 
 def node_labels(fleet: FleetSpec, set: str, offer: Offer) -> dict[str, str]:
-    """What every node of the set's pools on this offer carries, GKE's own labels included."""
+    """The labels of every node of the set's pools on this offer, GKE's own included."""
     shape = fleet.sets[set].shape
     from_gke = {
         "gke-provisioning": offer.type if offer.type in ("spot", "flex-start") else "standard",
@@ -191,7 +191,7 @@ def node_labels(fleet: FleetSpec, set: str, offer: Offer) -> dict[str, str]:
 
 
 def node_selector(fleet_name: str, set: str, shape: Shape) -> dict[str, str]:
-    """Selects the set's nodes. GKE requires a TPU pod to name accelerator and topology."""
+    """A selector for the set's nodes. GKE makes a TPU pod name accelerator and topology."""
     return {
         names.FLEET_LABEL: fleet_name,
         names.SET_LABEL: set,

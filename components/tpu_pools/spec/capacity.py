@@ -5,11 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, ClassVar, Literal, get_args
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, model_validator
 
 from tpu_pools.errors import Problem
 from tpu_pools.spec.cluster import PROJECT, Zone, project_id
@@ -57,7 +53,7 @@ class ReservationRef:
         return cls(owner or project, name, block, sub_block, names_project=owner is not None)
 
     def budget(self, zone: str) -> str:
-        """Names the whole reservation, whose blocks all draw on one budget."""
+        """The key of the whole reservation's budget, on which all its blocks draw."""
         return f"{self.project}/{zone}/{self.name}"
 
     def __str__(self) -> str:

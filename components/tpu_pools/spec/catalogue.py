@@ -8,14 +8,16 @@ from tpu_pools.spec.values import show, suggest, text
 
 @dataclass(frozen=True)
 class Generation:
+    """A TPU generation, or one of its variants with other machines."""
+
     name: str
-    prefixes: tuple[str, ...]  # Of accelerator names; the first is Google's own.
+    prefixes: tuple[str, ...]  # How accelerator names start; the first is Google's own.
     count_per_chip: int  # The number in a name counts cores (2) or chips (1).
     dimensions: int
     gke_accelerator: str
     machine_types: Mapping[int, str] = field(hash=False)  # By chips per host.
     min_gke_version: str
-    zones: tuple[str, ...]  # As documented. Others may have it too, so never refuse on this.
+    zones: tuple[str, ...]  # The documented ones. There may be more, so refuse no other.
     max_chips: int
     max_named_chips: int  # Above this, tools disagree on which topology a name means.
     ici_resiliency: bool = False  # On slices of one 4x4x4 cube or more.

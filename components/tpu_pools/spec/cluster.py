@@ -7,19 +7,13 @@ from ipaddress import ip_address
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    PlainValidator,
-    WithJsonSchema,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from tpu_pools.errors import Problem, needs
 from tpu_pools.spec.deferred import UNKNOWN, Deferred, is_deferred, or_unknown
-from tpu_pools.spec.fields import AS_STRING
+from tpu_pools.spec.fields import deferrable
 from tpu_pools.spec.model import Spec
-from tpu_pools.spec.values import dns_name, matching, one_of, or_deferred, show, text
+from tpu_pools.spec.values import dns_name, matching, one_of, show, text
 
 PROJECT = r"[a-z0-9](?:[a-z0-9.:-]{0,98}[a-z0-9])?"
 _REGION = r"[a-z]{2,20}-[a-z]{2,20}[0-9]{1,2}"
@@ -74,8 +68,8 @@ def _endpoint(value: object) -> str:
     return url
 
 
-_Endpoint = Annotated[str, PlainValidator(or_deferred(_endpoint)), AS_STRING]
-_Setting = Annotated[str, PlainValidator(or_deferred(_nonblank)), AS_STRING]
+_Endpoint = Annotated[str, deferrable(_endpoint)]
+_Setting = Annotated[str, deferrable(_nonblank)]
 
 
 class Cluster(Spec):
@@ -83,18 +77,14 @@ class Cluster(Spec):
 
     positional = ("project", "location", "name")
 
-    project: Annotated[str, PlainValidator(or_deferred(project_id)), AS_STRING] = Field(
-        description="The project ID."
-    )
-    location: Annotated[str, PlainValidator(or_deferred(_location)), AS_STRING] = Field(
+    project: Annotated[str, deferrable(project_id)] = Field(description="The project ID.")
+    location: Annotated[str, deferrable(_location)] = Field(
         description="The region, or the zone of a zonal cluster."
     )
-    name: Annotated[str, PlainValidator(or_deferred(dns_name("a cluster name", 40))), AS_STRING] = (
-        Field(description="The cluster's name.")
+    name: Annotated[str, deferrable(dns_name("a cluster name", 40))] = Field(
+        description="The cluster's name."
     )
-    control_plane: Annotated[
-        str, PlainValidator(or_deferred(read_control_plane)), AS_CONTROL_PLANE
-    ] = Field(
+    control_plane: Annotated[str, deferrable(read_control_plane), AS_CONTROL_PLANE] = Field(
         default="auto",
         description="Which Kubernetes address to use: `auto`, `dns`, `private` or `public`.",
     )
@@ -134,7 +124,7 @@ class Cluster(Spec):
 
     @property
     def zone(self) -> str | None:
-        """None on a regional cluster, and UNKNOWN while the location is."""
+        """A zonal cluster's zone. None on a regional one, and UNKNOWN while the location is."""
         if is_deferred(self.location):
             return UNKNOWN
         return None if self.location == self.region else self.location

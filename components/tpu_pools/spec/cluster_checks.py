@@ -1,4 +1,4 @@
-"""Settings that the cluster would refuse a create for. A roll finds that out after its delete."""
+"""Settings for which GKE would refuse a create. A roll would learn that only after its delete."""
 
 from collections.abc import Iterator
 
@@ -10,6 +10,7 @@ from tpu_pools.spec.versions import is_older, minor_of
 
 
 def cluster_problems(fleet: FleetSpec, traits: ClusterTraits) -> Iterator[Problem]:
+    """The sets' settings that this cluster cannot take."""
     for name, spec in fleet.sets.items():
         if traits.routes_based and "maxPodsConstraint" in explicit_fields(spec):
             key = "maxPodsPerNode" if spec.max_pods_per_node else "nodePool.maxPodsConstraint"
@@ -26,7 +27,7 @@ def cluster_problems(fleet: FleetSpec, traits: ClusterTraits) -> Iterator[Proble
 
 
 def version_problem(version: str, traits: ClusterTraits) -> str | None:
-    """Why a set's version is not known to be one that GKE would make a pool with."""
+    """Why GKE might refuse a set's version, or None if it is known to offer it."""
     if version in ("", "-", "latest") or not traits.version:
         return None
     offered = (traits.version, *traits.valid_versions)

@@ -63,10 +63,10 @@ def recreate_reasons(fleet: FleetSpec, set: str, body: Mapping[str, Any]) -> tup
 def label_reasons(
     fleet: FleetSpec, set: str, labels: Mapping[str, str], declared_before: Collection[str] = ()
 ) -> tuple[str, ...]:
-    """The same for a pool's create-time `labels`. One that no spec has declared is its own.
+    """Each difference in the labels that GKE reads only at a create, bar those never declared.
 
-    They stay out of the fingerprint. The pool itself shows whether it has them, and a fingerprint
-    that changed with the release would have adopted pools compared in full, and rolled.
+    Labels stay out of the fingerprint. The pool itself shows whether it has them, and a
+    fingerprint that changed with the release would have adopted pools compared in full, and rolled.
     """
     wanted = fleet.remember(_shared_labels, set)
     return tuple(
@@ -95,6 +95,7 @@ def _fingerprint(fleet: FleetSpec, set: str) -> str:
 
 
 def _settings(fleet: FleetSpec, set: str) -> list[tuple[Path, Any]]:
+    """The NodePool fields that only new nodes can change, as the user set them, by path."""
     spec = fleet.sets[set]
     fields = explicit_fields(spec)
     if spec.workload_policy is not None:
@@ -115,6 +116,7 @@ def _leaves(path: Path, value: Any) -> Iterator[tuple[Path, Any]]:
 
 
 def _satisfies(key: str, live: Any, wanted: Any) -> bool:
+    """Whether GKE's value of a field means what the user asked for."""
     if isinstance(wanted, bool):
         return bool(live) == wanted
     if live == wanted or not wanted or wanted == UNKNOWN:

@@ -85,5 +85,5 @@ def format_duration(seconds: float) -> str:
 
 
 def roughly(seconds: float) -> str:
-    """To the second, or from ten minutes on, to the minute."""
+    """A duration for people: to the second, or from ten minutes on, to the minute."""
     return format_duration(round(seconds) if seconds < 600 else seconds // 60 * 60)

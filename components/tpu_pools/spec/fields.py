@@ -3,13 +3,10 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import (
-    BeforeValidator,
-    GetCoreSchemaHandler,
-    WithJsonSchema,
-)
+from pydantic import BeforeValidator, GetCoreSchemaHandler, PlainValidator, WithJsonSchema
 
 from tpu_pools.spec import values
+from tpu_pools.spec.deferred import is_deferred
 from tpu_pools.spec.durations import seconds
 from tpu_pools.spec.model import WRITTEN_AS_DURATION
 
@@ -19,7 +16,13 @@ MAX_POOLS = 2000
 STRING = {"type": "string"}
 SCALAR = {"type": ["string", "integer", "boolean"]}
 SWITCH = {"anyOf": [{"type": "boolean"}, {"enum": list(values.FLAGS)}]}
-AS_STRING = WithJsonSchema(STRING)
+
+
+def deferrable(read: values.Reader[str]) -> PlainValidator:
+    """Annotates text that may be a Pulumi Output, which is checked when parsed again, resolved."""
+    return PlainValidator(
+        lambda it: it if is_deferred(it) else read(it), json_schema_input_type=str
+    )
 
 
 def one_or_more(item: dict[str, Any]) -> WithJsonSchema:

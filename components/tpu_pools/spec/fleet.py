@@ -4,10 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Annotated, TypeVar, cast
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-)
+from pydantic import BeforeValidator, Field
 
 from tpu_pools.errors import Problem
 from tpu_pools.spec import names
@@ -108,28 +105,29 @@ class FleetSpec(Spec):
 
     @property
     def shares_pools(self) -> bool:
-        return any(each.slices_per_pool > 1 for each in self.sets.values())
+        return any(spec.slices_per_pool > 1 for spec in self.sets.values())
 
     def offers(self, set: str) -> tuple[Offer, ...]:
         """The set's capacity entries, resolved, in order of preference."""
         return self.remember(FleetSpec._resolve_offers, set)
 
-    def remember(self, work_out: Callable[["FleetSpec", str], T], set: str) -> T:
-        """`work_out(fleet, set)`, computed once: a round asks the same for every pool."""
-        if (work_out, set) not in self._remembered:
-            self._remembered[work_out, set] = work_out(self, set)
-        return cast(T, self._remembered[work_out, set])
+    def remember(self, compute: Callable[["FleetSpec", str], T], set: str) -> T:
+        """`compute(fleet, set)`, cached, since a round needs the same for every pool."""
+        if (compute, set) not in self._remembered:
+            self._remembered[compute, set] = compute(self, set)
+        return cast(T, self._remembered[compute, set])
 
     def team_of(self, namespace: str) -> str:
-        """In a fleet without teams, each namespace is accounted for as one."""
+        """The team that owns a namespace. In a fleet without teams, each namespace is one."""
         owners = (name for name, team in self.teams.items() if namespace in team.namespaces)
         return next(owners, names.DEFAULT_TEAM if self.teams else namespace)
 
     def team_named(self, name: str) -> str:
-        """A team that has been removed leaves its jobs to the default one."""
+        """The team of that name, or the default team if it has been removed."""
         return name if name in self.teams else names.DEFAULT_TEAM
 
     def cap(self, team: str, generation: str) -> int | None:
+        """The most chips that a team may have, or None for no limit."""
         return self.teams[team].max.get(generation) if team in self.teams else None
 
     def guarantee(self, team: str, generation: str) -> int:

@@ -39,6 +39,7 @@ def _in_region(fleet: "FleetSpec", path: str, zone: str | None) -> Iterator[Prob
 
 
 def _shared_budget(fleet: "FleetSpec", alias: str) -> Iterator[Problem]:
+    """Another project's reservation needs `chips`."""
     reservation, project = fleet.reservations[alias], or_unknown(fleet.cluster.project)
     owner = reservation.ref(project).project
     if reservation.chips is None and project not in (UNKNOWN, owner):
@@ -50,6 +51,7 @@ def _shared_budget(fleet: "FleetSpec", alias: str) -> Iterator[Problem]:
 
 
 def _one_budget(fleet: "FleetSpec", alias: str) -> Iterator[Problem]:
+    """Aliases of one reservation must agree on `chips`."""
     this, project = fleet.reservations[alias], or_unknown(fleet.cluster.project)
     for name, other in fleet.reservations.items():
         if name == alias:
@@ -87,7 +89,7 @@ def _entry_zones(fleet: "FleetSpec", set: str) -> Iterator[Problem]:
 
 
 def _known_aliases(fleet: "FleetSpec", set: str) -> Iterator[Problem]:
-    """A bare name is a reservation's own, except beside aliases, where it is likely a slip."""
+    """Bare reservation names that match no alias, which in a fleet with aliases are typos."""
     for path, entry in _entries(fleet, set):
         name = entry.reservation
         if name is None or name in fleet.reservations or "/" in name:

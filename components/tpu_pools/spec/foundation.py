@@ -1,13 +1,9 @@
 """Which of the resources around its pools a stack declares too. Each is off by default."""
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, Literal, get_args
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    WithJsonSchema,
-)
+from pydantic import BeforeValidator, Field
 
 from tpu_pools.spec.cluster import AS_CONTROL_PLANE, read_control_plane
 from tpu_pools.spec.fields import Flag, Range
@@ -20,7 +16,9 @@ _image = matching(r"\S+", "a container image", "write REGISTRY/NAME:TAG")
 _network = matching(r"\S+", "a network", "give its name, or its path in a Shared VPC")
 _machine_type = dns_name("a machine type", 63)
 _Network = Annotated[str, BeforeValidator(_network)]
-_CHANNELS = ("rapid", "regular", "stable", "extended")
+_Channel = Literal["rapid", "regular", "stable", "extended"]
+_channel = one_of("a release channel", get_args(_Channel))
+_ControlPlane = Annotated[str, BeforeValidator(read_control_plane), AS_CONTROL_PLANE]
 
 
 class Part(Spec):
@@ -34,11 +32,9 @@ class NewCluster(Part):
         default=None, description="The cluster's VPC, if not `default`."
     )
     subnetwork: _Network | None = Field(default=None, description="The nodes' subnetwork.")
-    release_channel: Annotated[
-        str,
-        BeforeValidator(one_of("a release channel", _CHANNELS)),
-        WithJsonSchema({"enum": [*_CHANNELS]}),
-    ] = Field(default="regular", description="`rapid`, `regular`, `stable` or `extended`.")
+    release_channel: Annotated[_Channel, BeforeValidator(_channel)] = Field(
+        default="regular", description="`rapid`, `regular`, `stable` or `extended`."
+    )
     system_machine_type: Annotated[str, BeforeValidator(_machine_type)] = Field(
         default="e2-standard-8", description="The machine type of the system pool."
     )
@@ -73,11 +69,9 @@ class Autoscaler(Part):
     replicas: Annotated[int, Range(0, 10)] = Field(
         default=2, description="How many replicas to run."
     )
-    control_plane: Annotated[str, BeforeValidator(read_control_plane), AS_CONTROL_PLANE] | None = (
-        Field(
-            default=None,
-            description="The Kubernetes address that the autoscaler uses, if not the stack's.",
-        )
+    control_plane: _ControlPlane | None = Field(
+        default=None,
+        description="The Kubernetes address that the autoscaler uses, if not the stack's.",
     )
 
 

@@ -44,7 +44,7 @@ def read_limited(file: BinaryIO, place: str) -> bytes:
 
 
 def check_data(data: object) -> None:
-    """For mappings and lists. A refusal names the top-level key in which a limit was passed."""
+    """Refuse data that is too large, naming the top-level key in which a limit was passed."""
     total = _Size()
 
     def measure(value: object, level: int, place: str) -> None:
@@ -62,7 +62,7 @@ def check_data(data: object) -> None:
 
 
 def check_yaml(content: bytes, path: str) -> None:
-    """For a file's first document. It also raises PyYAML's errors of syntax."""
+    """Refuse a YAML file whose first document is too large. Bad syntax raises PyYAML's error."""
     import yaml
 
     total = _Size()

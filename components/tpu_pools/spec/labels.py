@@ -29,9 +29,9 @@ OPEN_SYSTEM_LABELS = (
     names.DRA_LABEL,
     *_COLLECTION_LABELS,
 )
-"""GKE acts on these, and lets users set them."""
+"""Labels in the system domains that GKE lets users set."""
 CREATE_TIME_LABELS = (*_COLLECTION_LABELS, names.ICI_RESILIENCY_LABEL, names.LOCATION_HINT_LABEL)
-"""GKE reads these when it makes a slice. An update would change the label and not the slice."""
+"""Labels that GKE reads only when it makes a slice, so an update would have no effect."""
 LABELS_WITH_KEYS = {
     names.LOCATION_HINT_LABEL: "locationHint",
     names.ICI_RESILIENCY_LABEL: "iciResiliency",

@@ -29,7 +29,7 @@ class LivePool:
         return len(self.zones) == 1 and self.covers(offer)
 
     def covers(self, offer: Offer) -> bool:
-        """Likewise, in any of its zones."""
+        """Whether the pool has the offer's capacity, and the offer's zone among its own."""
         source = self.capacity, self.reservation
         return offer.zone in self.zones and source == (offer.type, offer.reservation)
 
@@ -58,6 +58,7 @@ def read_pool(body: Mapping[str, Any], project: str) -> LivePool:
 
 
 def read_shape(body: Mapping[str, Any]) -> Shape | None:
+    """The pool's shape, or None unless it is one slice of a known TPU."""
     machine_type = body.get("config", {}).get("machineType")
     if machine_type not in BY_MACHINE_TYPE:
         return None  # Before `resolve_shape` spends a millisecond on a suggestion.

@@ -3,9 +3,12 @@
 import re
 from functools import lru_cache
 from hashlib import sha1, sha256
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from tpu_pools.spec.values import dns_name
+
+if TYPE_CHECKING:
+    from tpu_pools.spec.pool_set import Job
 
 OUR_PREFIX = "tpu-pools/"
 FLEET_LABEL = "tpu-pools/fleet"
@@ -13,7 +16,7 @@ SET_LABEL = "tpu-pools/set"
 HOLDER_LABEL = "tpu-pools/holder"
 """The key of the fence, as a label and as a taint."""
 SHARED_LABEL = "tpu-pools/shared"
-"""On a pool whose nodes are each a slice. Its value is one of these two."""
+"""The mark of a shared pool, with the value `MADE` or `ADOPTED`."""
 MADE, ADOPTED = "made", "adopted"
 AUTOSCALING_LABEL = "tpu-pools/autoscaling"
 """The autoscaling that a pool had before it was adopted."""
@@ -50,19 +53,12 @@ fleet_name = dns_name("a fleet name", 63 - len("tpu-pools-"))
 set_name = dns_name("a set name", 63)
 
 
-class _Job(Protocol):
-    @property
-    def namespace(self) -> str: ...
-    @property
-    def name(self) -> str: ...
-
-
 def namespace(fleet: str) -> str:
     return f"tpu-pools-{fleet}"
 
 
 def asks_namespace(fleet: str) -> str:
-    """The only one in which jobs may write. No other fleet's `namespace` can equal it."""
+    """The only namespace in which jobs may write. No fleet's `namespace` can equal it."""
     return f"tpu-asks-{fleet}"
 
 
@@ -71,12 +67,12 @@ def provisioning_class(fleet: str) -> str:
 
 
 def relayed_holder(kind: str, namespace: str, name: str) -> str:
-    """Who holds slices for a Workload, or for a ProvisioningRequest that has none."""
+    """The holder's name for a Workload, or for a ProvisioningRequest that has none."""
     return f"{kind} {namespace}/{name}"
 
 
 def is_relayed(holder: str) -> bool:
-    """No job may use such a name."""
+    """Whether `relayed_holder` could give this name, which no job may then use."""
     kind, _, name = holder.partition(" ")
     return kind in ("workload", "provisioningrequest") and split_name(name) is not None
 
@@ -113,7 +109,7 @@ def pool_index(fleet: str, set: str, name: str) -> int | None:
 
 
 def by_number(pool: str) -> tuple[int, str]:
-    """Sorts a set's pool names by their index."""
+    """A sort key that orders a set's pool names by their index."""
     return len(pool), pool
 
 
@@ -121,7 +117,7 @@ def default_workload_policy(fleet: str, topology: str) -> str:
     return f"tpu-pools-{_shorten(fleet, 40)}-{topology}"
 
 
-def job_key(job: _Job, index: int) -> str:
+def job_key(job: "Job", index: int) -> str:
     """What JobSet calls the key of replica `index` of the replicated job named `job`."""
     replica = f"{job.namespace}/{job.name}-job-{index:d}"
     return sha1(replica.encode(), usedforsecurity=False).hexdigest()

@@ -1,4 +1,4 @@
-"""A set's `nodePool`: raw GKE fields, put into one spelling and kept off what policies judge.
+"""A set's `nodePool`: raw GKE fields, put into one spelling, less those that policies judge.
 
 The two outer levels take only the fields listed here. So a field that GKE gains later cannot
 change a pool's size or capacity before someone has looked at it.

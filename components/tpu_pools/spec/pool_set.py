@@ -8,7 +8,6 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    PlainValidator,
     ValidationInfo,
     WithJsonSchema,
     WrapValidator,
@@ -19,7 +18,6 @@ from tpu_pools.spec.capacity import Capacity
 from tpu_pools.spec.cluster import Zone
 from tpu_pools.spec.deferred import Deferred
 from tpu_pools.spec.fields import (
-    AS_STRING,
     SCALAR,
     STRING,
     Duration,
@@ -28,6 +26,7 @@ from tpu_pools.spec.fields import (
     PositiveDuration,
     Range,
     Text,
+    deferrable,
     one_or_more,
 )
 from tpu_pools.spec.labels import Taint, label_value, read_labels, read_resource_labels
@@ -37,7 +36,7 @@ from tpu_pools.spec.scaling import ScalingPolicy, validate_policy
 from tpu_pools.spec.set_checks import set_problems
 from tpu_pools.spec.shapes import Shape, read_accelerator, read_machine_type, resolve_shape
 from tpu_pools.spec.sharing import Preemption
-from tpu_pools.spec.values import Reader, dns_name, list_of, matching, one_of, or_deferred
+from tpu_pools.spec.values import Reader, dns_name, list_of, matching, one_of
 
 __all__ = ["Job", "PoolSet", "Taint"]
 
@@ -46,6 +45,8 @@ MOST_SLICES_PER_POOL = 1000
 """GKE's limit on a pool's nodes in one zone."""
 
 _deletion_policy = one_of("a deletion policy", get_args(DeletionPolicy))
+_workload_policy = dns_name("a workload policy's name", 63)
+_pool_name = dns_name("a pool name", 40)
 _account = matching(r"default|[^@\s]+@[^@\s]+", "a service account", "give its email address")
 _kms_key = matching(
     r"projects/[^/\s]+/locations/[^/\s]+/keyRings/[^/\s]+/cryptoKeys/[^/\s]+",
@@ -66,9 +67,16 @@ _object_name = matching(
     "use up to 63 lower-case letters, digits and hyphens",
 )
 
-Account = Annotated[str, PlainValidator(or_deferred(_account)), AS_STRING]
+Account = Annotated[str, deferrable(_account)]
 ObjectName = Annotated[str, BeforeValidator(_object_name)]
 _LabelValue = Annotated[str, BeforeValidator(label_value), WithJsonSchema(SCALAR)]
+_Taints = Annotated[
+    tuple[Taint, ...],
+    BeforeValidator(list_of(Taint.parse)),
+    one_or_more({"type": ["string", "object"]}),
+]
+_PoolNames = Annotated[tuple[str, ...], BeforeValidator(list_of(_pool_name)), one_or_more(STRING)]
+_Scopes = Annotated[tuple[str, ...], BeforeValidator(list_of(_scope)), one_or_more(STRING)]
 _AS_LABELS = WithJsonSchema({"type": "object", "additionalProperties": SCALAR})
 
 
@@ -97,8 +105,8 @@ def _node_pool(value: object, info: ValidationInfo) -> dict[str, Any]:
     return read_node_pool(value, is_stored(info))
 
 
-def _patience(capacities: Iterable[str]) -> float:
-    """GKE starts a repair after 10 minutes, and may drain for an hour. It mends no spot pool."""
+def _default_unready_limit(capacities: Iterable[str]) -> float:
+    """Time for GKE's repair, which starts after 10m and may drain for 1h. Spot gets no repair."""
     return 600.0 if set(capacities) == {"spot"} else 5400.0
 
 
@@ -169,7 +177,9 @@ class PoolSet(Spec):
         description="Taints the pools, so that only pods with a lease's tolerations land.",
     )
     replace_unready_after: PositiveDuration = Field(
-        default_factory=lambda read: _patience(entry.type for entry in read.get("capacity", ())),
+        default_factory=lambda read: _default_unready_limit(
+            entry.type for entry in read.get("capacity", ())
+        ),
         description="How long a pool may lack Ready hosts, outside GKE's repairs, before it is"
         " replaced. Unset, `10m` on spot, else `90m`. Not for flex-start.",
     )
@@ -196,20 +206,16 @@ class PoolSet(Spec):
         description="Binds pool i to replica i of a JobSet. Rules out `maxSurge` and"
         " `returnToPreferred`.",
     )
-    adopt: Annotated[
-        tuple[str, ...], BeforeValidator(list_of(dns_name("a pool name", 40))), one_or_more(STRING)
-    ] = Field(default=(), description="Names of existing pools to take into the set.")
+    adopt: _PoolNames = Field(
+        default=(), description="Names of existing pools to take into the set."
+    )
 
     labels: Annotated[dict[str, str], BeforeValidator(read_labels), _AS_LABELS] = Field(
         default_factory=dict,
         description="Node labels, under 1,024 characters with the fleet's own. `tpu-pools/` and"
         " system domains are reserved.",
     )
-    taints: Annotated[
-        tuple[Taint, ...],
-        BeforeValidator(list_of(Taint.parse)),
-        one_or_more({"type": ["string", "object"]}),
-    ] = Field(
+    taints: _Taints = Field(
         default=(),
         description="Node taints, each `key=value:Effect` or `{key, value, effect}`. GKE adds the"
         " TPU taint itself.",
@@ -224,9 +230,7 @@ class PoolSet(Spec):
     service_account: Account | None = Field(
         default=None, description="The nodes' service account, by email address. May be an Output."
     )
-    oauth_scopes: (
-        Annotated[tuple[str, ...], BeforeValidator(list_of(_scope)), one_or_more(STRING)] | None
-    ) = Field(
+    oauth_scopes: _Scopes | None = Field(
         default=None,
         description="Scope URLs. Unset, `cloud-platform` if a service account is named, else"
         " GKE's defaults, which cannot write to Cloud Storage.",
@@ -237,8 +241,8 @@ class PoolSet(Spec):
     disk_size_gb: Annotated[int, Range(10, 65536)] | None = Field(
         default=None, description="The boot disk's size."
     )
-    boot_disk_kms_key: Annotated[str, PlainValidator(or_deferred(_kms_key)), AS_STRING] | None = (
-        Field(default=None, description="The boot disk's Cloud KMS key. May be an Output.")
+    boot_disk_kms_key: Annotated[str, deferrable(_kms_key)] | None = Field(
+        default=None, description="The boot disk's Cloud KMS key. May be an Output."
     )
     confidential_storage: Flag | None = Field(
         default=None, description="Confidential mode for the boot disk."
@@ -254,12 +258,7 @@ class PoolSet(Spec):
         description="GKE's node auto-upgrade. Unset, a pool is kept from upgrades when created or"
         " adopted, and not changed later.",
     )
-    workload_policy: (
-        Annotated[
-            str, PlainValidator(or_deferred(dns_name("a workload policy's name", 63))), AS_STRING
-        ]
-        | None
-    ) = Field(
+    workload_policy: Annotated[str, deferrable(_workload_policy)] | None = Field(
         default=None,
         description="A multi-host set's workload or compact placement policy, not"
         " `PROVISION_ONLY`. Unset, tpu7x gets `tpu-pools-FLEET-TOPOLOGY`. May be an Output.",
@@ -273,9 +272,9 @@ class PoolSet(Spec):
     smart_repair: Flag = Field(
         default=False, description="The node label `cloud.google.com/gke-tpu-auto-restart`."
     )
-    node_pool: Annotated[
-        dict[str, Any], BeforeValidator(_node_pool), WithJsonSchema({"type": "object"})
-    ] = Field(default_factory=dict, description="Raw fields of GKE's `NodePool`, merged last.")
+    node_pool: Annotated[dict[str, Any], BeforeValidator(_node_pool)] = Field(
+        default_factory=dict, description="Raw fields of GKE's `NodePool`, merged last."
+    )
 
     if TYPE_CHECKING:
 
@@ -327,23 +326,23 @@ class PoolSet(Spec):
 
     @property
     def version(self) -> str:
-        """The GKE version that it names for its pools. Empty if it names none."""
+        """The GKE version that the set names for its pools. Empty if it names none."""
         return str(self.node_pool.get("version", ""))
 
     @property
     def surge(self) -> int:
-        """How many pools it may have beyond its maximum."""
+        """How many pools the set may have beyond its maximum."""
         return max(self.max_surge, self.return_to_preferred and len(self.capacity) > 1)
 
     def at(self, now: float) -> "PoolSet":
-        """With the bounds that its schedule gives it then."""
+        """The set with the bounds that its schedule gives it at that time."""
         scaling = self.scaling.at(now)
         return self if scaling is self.scaling else self.model_copy(update={"scaling": scaling})
 
     def patience(self, capacity: str) -> float:
-        """`replaceUnreadyAfter`, for one of the set's pools."""
+        """`replaceUnreadyAfter` for a pool on that kind of capacity."""
         given = "replace_unready_after" in self.model_fields_set
-        return self.replace_unready_after if given else _patience([capacity])
+        return self.replace_unready_after if given else _default_unready_limit([capacity])
 
     def to_wire(self) -> dict[str, Any]:
         wire = super().to_wire()

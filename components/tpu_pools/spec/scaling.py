@@ -5,12 +5,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    ValidationInfo,
-    WrapValidator,
-)
+from pydantic import AfterValidator, Field, ValidationInfo, WrapValidator
 
 from tpu_pools.errors import Problem
 from tpu_pools.spec.fields import MAX_POOLS, Duration, PoolCount
@@ -25,7 +20,7 @@ _Schedule = Sequence[Window | Mapping[str, object]]
 
 @dataclass(frozen=True)
 class Load:
-    """What is wanted of a set, in slices. `held` is in use by others than requesters."""
+    """The demand on a set, in slices. `held` counts those in use without a request."""
 
     requested: int = 0
     held: int = 0
@@ -83,25 +78,28 @@ class ScalingPolicy(Spec):
 
     @property
     def windows(self) -> Sequence[Window]:
-        """A policy of the user's own may have a field `schedule` that means something else."""
+        """The schedule's windows. A user's policy may give `schedule` another meaning."""
         ours = isinstance(self.schedule, tuple)
         return [it for it in self.schedule if isinstance(it, Window)] if ours else ()
 
     @property
     def largest(self) -> tuple[int, int]:
-        """The highest minimum and the highest maximum that it has at any time."""
-        lows, highs = zip(self.bounds, *(self._in(it).bounds for it in self.windows), strict=True)
+        """The highest minimum and the highest maximum, over all windows."""
+        lows, highs = zip(
+            self.bounds, *(self._during(it).bounds for it in self.windows), strict=True
+        )
         return max(lows), max(highs)
 
     def at(self, now: float) -> Self:
-        """The policy as its schedule has it then."""
-        return next((self._in(it) for it in self.windows if it.is_open(now)), self)
+        """The policy with the bounds that its schedule gives it at that time."""
+        return next((self._during(it) for it in self.windows if it.is_open(now)), self)
 
     def next_change(self, now: float) -> float | None:
+        """When a window next opens or closes. None without a schedule."""
         times = (time for window in self.windows for span in window.spans(now) for time in span)
         return min((time for time in times if time > now), default=None)
 
-    def _in(self, window: Window) -> Self:
+    def _during(self, window: Window) -> Self:
         known = {key: it for key, it in window.overrides.items() if key in type(self).model_fields}
         return self.model_copy(update=known)
 
@@ -110,7 +108,7 @@ class ScalingPolicy(Spec):
         return self.bounds[1]
 
     def due(self, running: int, waited: float) -> bool:
-        """Whether it is time to look at the grant, `waited` seconds after the last look."""
+        """Whether a job should reconsider its size, `waited` seconds after it last did."""
         return running == 0 or waited >= self.interval
 
     def decide(self, granted: int, running: int, waited: float) -> Decision:
@@ -147,7 +145,7 @@ class ScalingPolicy(Spec):
             for key in sorted(window.overrides.keys() - fields.keys()):
                 fix = f"use {' or '.join(it for it in fields if it in Window.model_fields)}"
                 yield Problem(f"schedule[{place}].{key}", f"{self.policy} has no {key}; {fix}")
-            least, most = self._in(window).bounds
+            least, most = self._during(window).bounds
             if least > most:
                 fix = "lower min or raise max"
                 yield Problem(f"schedule[{place}]", f"min, {least}, is above max, {most}; {fix}")
@@ -217,7 +215,7 @@ class Demand(ScalingPolicy):
 
 
 class UnloadedPolicy(ScalingPolicy):
-    """Stands in for a stored policy whose class this process lacks. Leave its set alone."""
+    """A stand-in for a stored policy whose class this process lacks. Rounds skip its set."""
 
     policy = "unloaded"
 

@@ -7,10 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-)
+from pydantic import BeforeValidator, Field
 
 from tpu_pools.errors import Problem
 from tpu_pools.spec.fields import STRING, PoolCount, one_or_more
@@ -114,7 +111,7 @@ class Window(Spec):
         return {key: value for key, value in given.items() if value is not None}
 
     def spans(self, now: float) -> Iterator[tuple[float, float]]:
-        """When it opens and closes, from yesterday to a week ahead.
+        """The times at which the window opens and closes, from yesterday to a week ahead.
 
         A time that the clocks skip counts as an hour later, and one that they repeat as the first.
         """

@@ -1,4 +1,4 @@
-"""What a set's own keys and its `nodePool` come to together, before any default is added."""
+"""A set's own keys merged with its `nodePool`, before any default is added."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -51,7 +51,7 @@ class Shape:
 
 
 class ShapeError(ValueError):
-    """`key` is the config key to mend."""
+    """A shape that cannot be built. `key` is the config key to mend."""
 
     def __init__(self, message: str, key: str = "accelerator") -> None:
         super().__init__(message)

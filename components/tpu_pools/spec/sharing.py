@@ -4,12 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    WithJsonSchema,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from tpu_pools.errors import Problem
 from tpu_pools.spec.catalogue import generation_name
@@ -117,10 +112,7 @@ class Preemption(Spec):
     if TYPE_CHECKING:
 
         def __init__(
-            self,
-            *,
-            grace: str | float | timedelta = "5m",
-            min_runtime: str | float | timedelta = 0,
+            self, *, grace: str | float | timedelta = "5m", min_runtime: str | float | timedelta = 0
         ) -> None: ...
 
     @model_validator(mode="before")

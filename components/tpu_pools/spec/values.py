@@ -46,6 +46,7 @@ def without_markup(line: str) -> str:
 
 
 def counted(number: int, noun: str = "pool") -> str:
+    """A number with its noun, as in `1 pool` or `1,024 chips`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -69,7 +70,7 @@ def segment(key: object) -> str:
 
 
 def within(path: str, problems: Iterable[Problem]) -> list[Problem]:
-    """The same problems, seen from one level further out."""
+    """The problems, with `path` put before their own."""
     return [
         Problem(f"{path}{'.' if path and p.path and p.path[0] != '[' else ''}{p.path}", p.message)
         for p in problems
@@ -93,7 +94,7 @@ def read_all(readings: Iterable[tuple[str, Reader[T], object]]) -> list[T]:
 
 
 def list_of(read: Reader[T]) -> Reader[tuple[T, ...]]:
-    """A list, where a single item may stand without brackets."""
+    """A reader of lists, where a single item may stand without brackets."""
 
     def read_list(value: object) -> tuple[T, ...]:
         if not isinstance(value, list | tuple):
@@ -104,6 +105,8 @@ def list_of(read: Reader[T]) -> Reader[tuple[T, ...]]:
 
 
 def map_of(read_key: Reader[str], read_value: Reader[T]) -> Reader[dict[str, T]]:
+    """A reader of mappings, which refuses two keys that read as the same."""
+
     def read_map(value: object) -> dict[str, T]:
         result: dict[str, T] = {}
 
@@ -146,6 +149,8 @@ def plain_data(value: object, item: Callable[[Any, Any], object]) -> Any:
 
 
 def whole(least: int, most: int) -> Reader[int]:
+    """A reader of whole numbers within limits, quoted or not."""
+
     def read_whole(value: object) -> int:
         number = plain_number(value)
         if isinstance(number, str) and re.fullmatch(r"[+-]?[0-9]{1,20}", number.strip()):
@@ -180,6 +185,8 @@ def text(value: object) -> str:
 
 
 def matching(pattern: str, what: str, fix: str, *, lower: bool = False) -> Reader[str]:
+    """A reader of text that fits a pattern. `what` and `fix` make up its error."""
+
     def read_matching(value: object) -> str:
         word = text(value).strip()
         word = word.lower() if lower else word
@@ -191,7 +198,7 @@ def matching(pattern: str, what: str, fix: str, *, lower: bool = False) -> Reade
 
 
 def dns_name(what: str, longest: int) -> Reader[str]:
-    """A name that suits Google Cloud, a Kubernetes object and a label value alike."""
+    """A reader of names that suit Google Cloud, a Kubernetes object and a label value alike."""
 
     def read_name(value: object) -> str:
         name = text(value)
@@ -208,6 +215,7 @@ def dns_name(what: str, longest: int) -> Reader[str]:
 
 
 def one_of(what: str, choices: Iterable[str]) -> Reader[str]:
+    """A reader of one of some words, in any case and with any separators."""
     by_letters = {squash(choice): choice for choice in choices}
 
     def read_choice(value: object) -> str:
@@ -217,8 +225,3 @@ def one_of(what: str, choices: Iterable[str]) -> Reader[str]:
         return by_letters[squash(word)]
 
     return read_choice
-
-
-def or_deferred(read: Reader[str]) -> Reader[Any]:
-    """Let an unresolved value through. It is checked when it is parsed again, resolved."""
-    return lambda value: value if is_deferred(value) else read(value)

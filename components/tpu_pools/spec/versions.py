@@ -4,7 +4,7 @@ import re
 
 
 def is_older(version: str, than: str) -> bool:
-    """By their numbers alone, so nothing is older than an alias such as `latest`."""
+    """Compare by the numbers alone, so nothing is older than an alias such as `latest`."""
     have, need = ([int(n) for n in re.findall(r"[0-9]+", each)] for each in (version, than))
     return have < need
 

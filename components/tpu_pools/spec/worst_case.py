@@ -1,4 +1,4 @@
-"""The most that a set can come to, for the policy pack and for previews.
+"""A set's largest size and cost, for the policy pack and for previews.
 
 Any capacity entry may fail, so any mix of entries can come about, each up to its own `max`.
 Reservation budgets are left out: they could only lower a total.
@@ -15,13 +15,13 @@ Prices = Mapping[str, Mapping[str, float]]
 
 
 def widest_bounds(spec: PoolSet) -> tuple[int, int]:
-    """Those of its largest window, with the slices of a surge."""
+    """The bounds of the set's largest window, with a surge added to the maximum."""
     least, most = spec.scaling.largest
     return least, most + min(spec.surge, most)
 
 
 def at_worst(shape: Shape, most: int, offers: Iterable[Offer], prices: Prices) -> tuple[int, float]:
-    """Chips, and USD an hour with the dearest entries filled first."""
+    """The chips and USD an hour of `most` slices, with the dearest entries filled first."""
     priced = [(dearest_price(shape, offer, prices) or 0.0, offer) for offer in offers]
     left, cost = most, 0.0
     for price, offer in sorted(priced, key=lambda pair: -pair[0]):
@@ -31,6 +31,6 @@ def at_worst(shape: Shape, most: int, offers: Iterable[Offer], prices: Prices) -
 
 
 def dearest_price(shape: Shape, offer: Offer, prices: Prices) -> float | None:
-    """Of one slice. Capacity with no price of its own counts as on demand."""
+    """USD an hour for one slice. Capacity with no price of its own counts as on demand."""
     own = price_per_hour(shape, offer.type, offer.zone, prices)
     return price_per_hour(shape, "on-demand", offer.zone, prices) if own is None else own
