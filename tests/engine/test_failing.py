@@ -99,27 +99,28 @@ def test_a_stack_keeps_its_fleet_and_cluster_and_can_be_destroyed_once_that_is_g
 
 
 def test_all_mistakes_in_a_stack_file_are_reported_together_before_any_call(project, sandbox):
-    sets = {
-        "key": fixed(1, ttlAfterFinish="5m"),
-        "chip": fixed(1, accelerator="v9z-8"),
-        "shape": fixed(1, accelerator="v6e", topology="3x5"),
-        "both": fixed(1, capacity={"type": "spot", "reservation": "r"}),
-        "typo": fixed(1, zone="europe-west-2a"),
-        "far": fixed(1, zone="europe-west4-a"),
-        "label": fixed(1, labels={"tpu-pools/set": "x", "long": "x" * 64}),
-        "huge": fixed(5000),
-    }
-    lines = project.declare(sets).preview(ok=False).splitlines()
-    for path, *words in [
-        ("sets.key.ttlAfterFinish", "ttlAfterFinished"),
-        ("sets.chip", "v9z-8"),
-        ("sets.shape", "3x5"),
-        ("sets.both.capacity", "spot", "reservation"),
-        ("sets.typo.zone", "europe-west-2a"),
-        ("sets.far", "europe-west4-a", "us-east5"),
-        ("sets.label.labels", "tpu-pools/set", "reserved"),
-        ("sets.label.labels", "64", "63"),
-        ("sets.huge.scaling", "5000"),
-    ]:
-        assert any(all(w in line for w in (path, *words)) for line in lines), "\n".join(lines)
+    in_fields = [
+        (fixed(1, ttlAfterFinish="5m"), "ttlAfterFinish", "ttlAfterFinished"),
+        (fixed(1, accelerator="v9z-8"), "accelerator", "v9z-8"),
+        (fixed(1, zone="europe-west-2a"), "zone", "europe-west-2a"),
+        (fixed(1, labels={"tpu-pools/set": "x"}), "labels", "tpu-pools/set", "reserved"),
+        (fixed(1, labels={"long": "x" * 64}), "labels", "64", "63"),
+        (fixed(5000), "scaling", "5000"),
+    ]
+    across_fields = [
+        (fixed(1, accelerator="v6e", topology="3x5"), "topology", "3x5"),
+        (
+            fixed(1, capacity={"type": "spot", "reservation": "r"}),
+            "capacity",
+            "spot",
+            "reservation",
+        ),
+        (fixed(1, zone="europe-west4-a"), "zone", "europe-west4-a", "us-east5"),
+    ]
+    for mistakes in (in_fields, across_fields):
+        sets = {f"s{number}": spec for number, (spec, *_) in enumerate(mistakes)}
+        said = project.declare(sets).preview(ok=False)
+        for number, (_, key, *words) in enumerate(mistakes):
+            wanted = (f"sets.s{number}.{key}", *words)
+            assert any(all(w in line for w in wanted) for line in said.splitlines()), said
     assert sandbox.gke.requests == sandbox.kube.writes() == []

@@ -48,22 +48,26 @@ def test_the_first_open_window_wins():
 
 
 def test_mistakes_are_reported_together():
-    windows = [{"days": "mon-fry", "from": 480, "timezone": "Paris", "size": 1}]
+    def paths(window, teams):
+        sets = {
+            "a": demand(0, 1) | {"scaling": {"policy": "fixed", "size": 1, "schedule": [window]}}
+        }
+        with pytest.raises(SpecError) as caught:
+            World(sets, teams=teams)
+        return {problem.path for problem in caught.value.problems}
+
+    window = {"days": "mon-fry", "from": 480, "timezone": "Paris", "size": 1}
+    assert paths(window, {"b": {"max": {"v9": 1}}}) == {
+        *(f"sets.a.scaling.schedule[0].{key}" for key in ("days", "from", "timezone")),
+        "teams.b.max.v9",
+    }
     teams = {
         "a": {"namespaces": ["lab"], "guaranteed": {"v5p": 9}, "max": {"v5p": 8}},
-        "b": {"namespaces": "lab", "max": {"v9": 1}},
+        "b": {"namespaces": "lab"},
     }
-    sets = {
-        "a": demand(0, 1) | {"scaling": {"policy": "fixed", "size": 1, "schedule": windows}},
-        "b": demand(0, 1) | {"scaling": {"policy": "fixed", "size": 1, "schedule": [{"min": 1}]}},
-    }
-    with pytest.raises(SpecError) as caught:
-        World(sets, teams=teams)
-    assert {problem.path for problem in caught.value.problems} == {
-        *(f"sets.a.scaling.schedule[0].{key}" for key in ("days", "from", "timezone")),
-        "sets.b.scaling.schedule[0].min",
+    assert paths({"min": 1}, teams) == {
+        "sets.a.scaling.schedule[0].min",
         "teams.a.guaranteed.v5p",
-        "teams.b.max.v9",
         "teams.b.namespaces",
     }
 
