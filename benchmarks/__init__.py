@@ -1,1 +1,1 @@
-"""Speed, memory and leaks, beside Terraform. The method is in docs/benchmarks.md."""
+"""The benchmarks behind docs/benchmarks.md, which gives their method."""

@@ -3,16 +3,16 @@
 import time
 from collections.abc import Callable
 
-from benchmarks.meter import BenchmarkError, Figures, Start
+from benchmarks.meter import BenchmarkError, Runs, Start
 from benchmarks.sizes import Sizes
-from benchmarks.speed import Runs
 from benchmarks.tools import DEFAULT_PARALLELISM, Ours, Terraform, fixed_sets
 from tests.soak.killing import kill
 from tests.support.waiting import eventually
 from tpu_sandbox import Sandbox, Timings
 
 Tool = Ours | Terraform
-Fault = Callable[[Sandbox, Tool, int], Figures]
+Fault = Callable[[Sandbox, Tool, int], int]
+"""Runs a tool's first `up` into a fault, and counts the creates that it struck."""
 
 # Leaks are counted, not timed, so operations need only outlast the kill.
 _TIMINGS = Timings(create=8, delete=1, request=0.1)
@@ -39,14 +39,15 @@ def _each_tool(box: Sandbox, pools: int, fault: Fault) -> Runs:
         box.reset()
         box.gke.timings = _TIMINGS
         tool = make()
-        figures = fault(box, tool, pools)
-        figures["rerun_failed"] = _fails(tool.up)
+        if not fault(box, tool, pools):
+            raise BenchmarkError(f"the fault struck no create of {name}")
+        figures = {"rerun_failed": _fails(tool.up)}
         eventually(lambda: all(p["status"] == "RUNNING" for p in box.gke.pools().values()))
         figures["destroy_failed"] = _fails(tool.destroy)
         yield name, figures | {"pools": pools, "leaked": len(box.gke.pools())}
 
 
-def _kill(box: Sandbox, tool: Tool, pools: int) -> Figures:
+def _kill(box: Sandbox, tool: Tool, pools: int) -> int:
     first_wave = min(pools, tool.parallelism) if isinstance(tool, Terraform) else pools
     with tool.up() as process:
         try:
@@ -56,21 +57,15 @@ def _kill(box: Sandbox, tool: Tool, pools: int) -> Figures:
             kill(process)
     in_flight = sum(pool["status"] == "PROVISIONING" for pool in box.gke.pools().values())
     tool.recover()
-    return _struck(in_flight)
+    return in_flight
 
 
-def _lose_replies(box: Sandbox, tool: Tool, pools: int) -> Figures:
+def _lose_replies(box: Sandbox, tool: Tool, pools: int) -> int:
     """The emulator's dice are seeded, so each tool loses the replies to the same writes in turn."""
     box.gke.lose_replies(_LOST)
     _fails(tool.up)
     box.gke.lose_replies(0)
-    return _struck(sum(write.status in (0, 503) for write in box.gke.writes()))
-
-
-def _struck(creates: int) -> Figures:
-    if not creates:
-        raise BenchmarkError("the fault struck no create")
-    return {"struck": creates}
+    return sum(write.status in (0, 503) for write in box.gke.writes())
 
 
 def _fails(start: Start) -> int:

@@ -1,13 +1,13 @@
 """How long one plan takes for a large, crowded fleet, with no I/O and no earlier plan."""
 
 import gc
-import itertools
 import random
+import statistics
 import time
 from dataclasses import replace
 
+from benchmarks.meter import Runs
 from benchmarks.sizes import Sizes
-from benchmarks.speed import Runs
 from tests.support import specs
 from tests.support.world import NOW, TPU, World, held, request
 from tpu_pools.model.pods import Pod, Requirement
@@ -16,19 +16,27 @@ from tpu_pools.planner.pipeline import plan
 from tpu_pools.report.reasons import words
 from tpu_sandbox import Sandbox
 
-SLICES, PODS, ASKS = 2000, 20_000, 5000
 _SHAPES = {"v6e-8": 0.1, "v6e-16": 0.2, "v6e-32": 0.3, "v6e-64": 0.4}
 _TEAMS = ("red", "green", "blue", "default")
 
 
-def crowded(share: float, *, preempts: bool = True) -> Snapshot:
-    """Four shapes on a full reservation, with teams. A twentieth of it is idle."""
-    dice, sizes = (
-        random.Random(0),
-        {f"s{i}": round(SLICES * share * it) for i, it in enumerate(_SHAPES.values())},
-    )
+def planning(box: Sandbox, sizes: Sizes) -> Runs:
+    counts = {"slices": sizes.fleet, "pods": 10 * sizes.fleet, "asks": 5 * sizes.fleet // 2}
+    snapshot, times = _crowded(*counts.values()), []
+    for _ in range(5):
+        gc.collect()
+        began = time.process_time()
+        plan(replace(snapshot), words)  # A copy has none of the cached properties.
+        times.append(time.process_time() - began)
+    yield "preempting", counts | {"seconds": statistics.median(times)}
+
+
+def _crowded(slice_count: int, pod_count: int, ask_count: int) -> Snapshot:
+    """Four shapes on a full reservation, with teams and preemption. A twentieth of it is idle."""
+    dice = random.Random(0)
+    sizes = {f"s{i}": round(slice_count * share) for i, share in enumerate(_SHAPES.values())}
     chips = sum(size * int(shape[4:]) for size, shape in zip(sizes.values(), _SHAPES, strict=True))
-    keys = {"capacity": {"reservation": "r"}} | ({"preemption": {}} if preempts else {})
+    keys = {"capacity": {"reservation": "r"}, "preemption": {}}
     sets = {
         name: specs.demand(0, sizes[name], accelerator=shape, **keys)
         for name, shape in zip(sizes, _SHAPES, strict=True)
@@ -51,33 +59,14 @@ def crowded(share: float, *, preempts: bool = True) -> Snapshot:
             nodes += world.snapshot.nodes
             busy = () if is_idle else world.snapshot.nodes
             pods += (Pod(f"default/{node.name}", node.name, chips=4) for node in busy)
-    pods = pods[: round(PODS * share * 0.9)]
-    for number in range(round(PODS * share) - len(pods)):
+    pods = pods[: round(pod_count * 0.9)]
+    for number in range(pod_count - len(pods)):
         job = number // 4
         selector = ((Requirement("tpu-pools/set", "In", ("s1",)),),)
         pod = Pod(f"{_TEAMS[job % 4]}/{number}", None, NOW - job, chips=4, group=f"job-{job}")
         pods.append(replace(pod, terms=selector, tolerations=(TPU,)))
     asks = [
         request(f"job-{it}", size, size, dice.choice([*sizes]), waiter=True, **terms())
-        for it, size in enumerate(dice.choices((1, 1, 2, 4), k=round(ASKS * share)))
+        for it, size in enumerate(dice.choices((1, 1, 2, 4), k=ask_count))
     ]
     return replace(blank, pools=pools, leases=leases, nodes=nodes, pods=pods, requests=asks)
-
-
-def planning(box: Sandbox, sizes: Sizes) -> Runs:
-    for preempts, part in itertools.product((False, True), (1, 10)):
-        share = sizes.fleet / SLICES / part
-        counts = (round(share * it) for it in (SLICES, PODS, ASKS))
-        run = "{:,} slices, {:,} pods and {:,} asks".format(*counts) + ", preempting" * preempts
-        yield run, {"plan": seconds_to_plan(crowded(share, preempts=preempts))}
-
-
-def seconds_to_plan(snapshot: Snapshot) -> float:
-    """The median of five, in processor time."""
-    times = []
-    for _ in range(5):
-        gc.collect()
-        began = time.process_time()
-        plan(replace(snapshot), words)
-        times.append(time.process_time() - began)
-    return sorted(times)[2]

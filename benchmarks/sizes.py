@@ -10,20 +10,19 @@ from tpu_sandbox import Timings
 class Sizes:
     timings: Timings
     batch: int
+    """Pools that GKE can create all at once."""
     waves: int
+    """Pools that take several waves of `at_once` operations."""
     at_once: int
-    """GKE's cap on operations in flight."""
-    fleet: int
-    acquires: int
-    holders: int
-    requests: int
     faulty: int
-    other_pods: int
-    waited_for: int
-    """The pools of the set that many wait for."""
+    """Pools whose creation meets a fault."""
+    acquires: int
+    fleet: int
+    """The idle autoscaler's nodes, and the plan's slices. There are ten times as many pods."""
     window: int
-    """Seconds for which traffic is counted."""
-    slow_create: float
+    """Seconds for which the idle autoscaler is measured."""
+    jobs: int | None
+    """How many jobs of each trace are replayed. None for all."""
     traces: Path | None = None
     """The folder with the public traces, which are not part of the project."""
 
@@ -33,28 +32,20 @@ FULL = Sizes(
     batch=64,
     waves=512,
     at_once=100,
-    fleet=2000,
-    acquires=200,
-    holders=50,
-    requests=5,
     faulty=16,
-    other_pods=20_000,
-    waited_for=88,
+    acquires=200,
+    fleet=2000,
     window=60,
-    slow_create=240,
+    jobs=None,
 )
 QUICK = Sizes(
     Timings(create=1, delete=0.5, request=0.01),
     batch=16,
     waves=12,
     at_once=6,
-    fleet=100,
-    acquires=20,
-    holders=12,
-    requests=2,
     faulty=6,
-    other_pods=200,
-    waited_for=4,
+    acquires=20,
+    fleet=40,
     window=2,
-    slow_create=3,
+    jobs=40,
 )

@@ -1,125 +1,119 @@
-"""The results as Markdown, and their place in the docs."""
+"""The figures as Markdown, each block in its marked place in the page."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterator
+from pathlib import Path
 
-from benchmarks.meter import BenchmarkError, Figures
+from benchmarks.meter import Figures
 from benchmarks.results import Measured, Results, measured
-from benchmarks.targets import TARGETS, amount
 
-BEGIN, END = "<!-- results: written by `make bench` -->", "<!-- end of results -->"
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+TOOLS = ("tpu-pools", "Terraform, best", "Terraform, default")
 
-_COLUMNS = {"seconds": "s", "requests": "", "megabytes": "MB", "largest": "MB"}
-_DETAILS = {
-    "pools": "{:,.0f} pools",
-    "floor": "floor {:g} s",
-    "pods": "{:,.0f} pods",
-    "pod_bytes": "{:,.0f} bytes a pod",
-    "snapshot": "snapshot {:.2f} s",
-    "plan": "plan {:.3f} s",
-    "holders": "{:.0f} holders",
-    "each": "{:.1f} requests to Kubernetes each",
-    "waiters": "{:,.0f} waiters",
-    "hand_over": "{:.2f} CPU s",
-    "answers": "{:.0f} answers written",
-    "first": "first call {:.3f} s",
-    "p50": "p50 {:.3f} s",
-    "p95": "p95 {:.3f} s",
-    "fastest": "fastest {:.2f} s",
-    "slowest": "slowest {:.2f} s",
-    "history": "all history {:.2f} s",
-    "usage": "all usage {:.2f} s",
-    "page": "a page of {:.1f} MB",
-    "stored": "{:.1f} MB stored",
-    "traffic": "a minute: {:,.2f} MB",
-    "cpu": "{:.2f} CPU s",
-    "reads": "{:,.0f} reads",
-    "writes": "{:,.0f} writes",
-}
+_BLOCK = re.compile(r"(<!--bench:(\w+)-->\n).*?(<!--/bench-->)", re.DOTALL)
+_WORK = (
+    ("Create {} pools", "batch", "create"),
+    ("The same, with a preview", "batch", "create with preview"),
+    ("Destroy {} pools", "batch", "destroy"),
+    ("Create {} pools", "waves", "create"),
+    ("No change to {} pools", "waves", "no-op"),
+)
+
+Rows = Iterator[list[str]]
 
 
-def target_rows(runs: Measured) -> list[list[str]]:
-    """The rows of the targets that these runs are enough for."""
-    return [
-        [t.work, t.target, amount(s.limit, s.unit), amount(s.value, s.unit), s.verdict]
-        for t in TARGETS
-        if (s := t.score(runs))
-    ]
-
-
-def run_row(benchmark: str, run: str, figures: Figures) -> list[str]:
-    if "leaked" in figures:
-        ends = ("fails" if figures[f"{c}_failed"] else "succeeds" for c in ("rerun", "destroy"))
-        leaked = f"{figures['leaked']:.0f} of {figures['pools']:.0f}"
-        return [f"`{benchmark}`", run, amount(figures["struck"]), *ends, leaked]
-    if "creates" in figures:
-        used, idle = figures["used_chip_hours"], figures["idle_chip_hours"]
-        waits = (_wait(figures.get(key)) for key in ("mean_wait", "p95_wait", "max_wait"))
-        cpu = amount(figures["processor"], "s") if "processor" in figures else ""
-        hours = amount(used), f"{amount(idle)} ({idle / used:.1%})"
-        return [run, *hours, *waits, amount(figures["creates"]), cpu]
-    cells = (amount(figures[key], unit) if key in figures else "" for key, unit in _COLUMNS.items())
-    details = (form.format(figures[key]) for key, form in _DETAILS.items() if key in figures)
-    return [f"`{benchmark}`", run, *cells, ", ".join(details)]
-
-
-def _wait(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    return amount(seconds, "s") if seconds < 3600 else amount(seconds / 3600, "h")
-
-
-def line(cells: Iterable[str]) -> str:
-    return f"| {' | '.join(cells)} |"
-
-
-def split(page: str) -> tuple[str, str]:
-    """What comes before the results, and what after."""
-    before, _, rest = page.partition(BEGIN)
-    _, found, after = rest.partition(END)
-    if not found:
-        raise BenchmarkError(f"docs/benchmarks.md needs the line {BEGIN} and then {END}")
-    return before, after
-
-
-def rewritten(page: str, results: Results, plot: str | None) -> str:
+def rewritten(page: str, results: Results) -> str:
+    """The page with each block between `<!--bench:NAME-->` and `<!--/bench-->` renewed."""
     runs = measured(results)
-    timed: list[list[str]] = []
-    faults: list[list[str]] = []
-    replays: list[list[str]] = []
-    for benchmark, each in runs.items():
-        for run, figures in each.items():
-            rows = faults if "leaked" in figures else replays if "creates" in figures else timed
-            rows.append(run_row(benchmark, run, figures))
-    parts = [
-        f"![Wall time, requests and memory of tpu-pools and Terraform]({plot})" if plot else "",
-        _table("Targets", "Work|At most|Which is|Measured|Result", target_rows(runs)),
-        _table("Leaks", "Fault|Tool|Creates struck|Next run|Destroy|Pools leaked", faults),
-        _table(
-            "Replays",
-            "Jobs and setting|Used chip-hours|Idle chip-hours|Mean wait|p95|Longest|Creates|CPU",
-            replays,
-        ),
-        _table(
-            "Every run",
-            "Benchmark|Run|Wall time|GKE requests|Peak memory|Largest process|Details",
-            timed,
-        ),
-        _table("Conditions", "Benchmarks|Date|Machine|Programs|Repeats", _conditions(results)),
+    blocks = {
+        "speed": _table(_speed(runs)),
+        "leaks": _table(_leaks(runs)),
+        "load": _table(_load(runs)),
+        "replays": _table(_replays(runs["traces"])),
+        "install": _table(_install(runs["install"])),
+        "conditions": _conditions(results),
+    }
+    return _BLOCK.sub(lambda found: f"{found[1]}{blocks[found[2]]}\n\n{found[3]}", page)
+
+
+def races(runs: Measured) -> Iterator[tuple[str, float, list[Figures | None]]]:
+    """Each piece of timed work: its title, its floor, and the run of each of `TOOLS`."""
+    for title, benchmark, run in _WORK:
+        ours, peer = runs[benchmark][run], runs[f"{benchmark}-terraform"]
+        theirs = (peer.get(f"{run}, {parallelism}") for parallelism in ("best", "default"))
+        yield title.format(ours["pools"]), ours["floor"], [ours, *theirs]
+
+
+def _speed(runs: Measured) -> Rows:
+    yield ["Wall time (GKE requests)", "Floor", *TOOLS]
+    for title, floor, tools in races(runs):
+        cells = (f"{_amount(it['seconds'])} s ({it['requests']:,})" if it else "" for it in tools)
+        yield [title, f"{floor:g} s", *cells]
+
+
+def _leaks(runs: Measured) -> Rows:
+    def cell(run: Figures) -> str:
+        failed = [step for step in ("rerun", "destroy") if run[f"{step}_failed"]]
+        return "; ".join([f"{run['leaked']} of {run['pools']}", *(f"{it} fails" for it in failed)])
+
+    yield ["Pools leaked after", *TOOLS]
+    for title, benchmark in (("SIGKILL", "kill"), ("Lost replies", "lost-reply")):
+        yield [title, *(cell(runs[benchmark][tool]) for tool in TOOLS)]
+
+
+def _load(runs: Measured) -> Rows:
+    lease, idle = runs["acquire"]["idle slice"], runs["idle"]["autoscaler"]
+    plan = runs["planning"]["preempting"]
+    yield ["Work", "Measured"]
+    yield [
+        "`acquire` of an idle slice",
+        f"Median {1000 * lease['p50']:.0f} ms, p95 {1000 * lease['p95']:.0f} ms",
     ]
-    before, after = split(page)
-    return before + "\n\n".join([BEGIN, *filter(None, parts), END]) + after
+    yield [
+        "Idle autoscaler, beside {nodes:,} nodes and {pods:,} pods".format_map(idle),
+        f"{idle['cpu']:.2f} CPU s and {idle['traffic']:.1f} MB read a minute; "
+        f"{idle['megabytes']:.0f} MB of memory",
+    ]
+    yield [
+        "One plan for {slices:,} slices, {pods:,} pods and {asks:,} waiters".format_map(plan),
+        f"{plan['seconds']:.2f} CPU s",
+    ]
 
 
-def _table(title: str, header: str, rows: Sequence[Sequence[str]]) -> str:
-    names = header.split("|")
-    lines = [f"## {title}", "", line(names), "|---" * len(names) + "|", *map(line, rows)]
-    return "\n".join(lines) if rows else ""
+def _replays(runs: dict[str, Figures]) -> Rows:
+    def ample(run: Figures) -> str:
+        idle = run["idle_chip_hours"] / run["used_chip_hours"]
+        return f"{idle:.1%} idle, {_amount(run['mean_wait'])} s"
+
+    def scarce(run: Figures) -> str:
+        return f"{run['mean_wait'] / 3600:.2f} h (longest {run['max_wait'] / 3600:.1f} h)"
+
+    traces = dict.fromkeys(name.partition(", ")[0] for name in runs)
+    yield ["Idle time, mean wait", *traces]
+    for title, fleet, cell in (
+        ("Fixed at the peak", "fixed", ample),
+        ("`demand` set", "demand", ample),
+        ("Scarce, tpu-pools", "scarce", scarce),
+        ("Scarce, ideal", "ideal", scarce),
+    ):
+        yield [title, *(cell(runs[f"{trace}, {fleet}"]) for trace in traces)]
 
 
-def _conditions(results: Results) -> list[list[str]]:
-    alike = defaultdict(list)
-    for name, entry in results.items():
-        conditions = tuple(str(entry[key]) for key in ("date", "machine", "programs", "repeats"))
-        alike[conditions].append(f"`{name}`")
-    return [[", ".join(names), *conditions] for conditions, names in alike.items()]
+def _install(runs: dict[str, Figures]) -> Rows:
+    yield ["Install", "Distributions", "Without bytecode"]
+    for name, title in (("light", "Light, for a job"), ("full", "Full")):
+        yield [title, str(runs[name]["distributions"]), f"{runs[name]['megabytes']:.0f} MB"]
+
+
+def _conditions(results: Results) -> str:
+    distinct = sorted({(it["date"], it["machine"], it["programs"]) for it in results.values()})
+    return "\n".join("\nMeasured on {}: {}; {}.".format(*each) for each in distinct)
+
+
+def _table(rows: Rows) -> str:
+    header, *body = (f"| {' | '.join(cells)} |" for cells in rows)
+    return "\n".join(["", header, "|---" * (header.count("|") - 1) + "|", *body])
+
+
+def _amount(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from benchmarks.meter import Figures, measure
+from benchmarks.meter import Figures, output_of
 from tests.support import specs
 from tests.support.project import ROOT, Project
 from tpu_pools.spec.fleet import FleetSpec, Limits
@@ -48,30 +48,30 @@ class Ours:
     def command(self, *words: str) -> "subprocess.Popen[str]":
         """Start `tpu-pools` on this stack."""
         command = [sys.executable, "-m", "tpu_pools.cli", *words, f"--stack={self.project.stack}"]
-        return _start(command, self.project.directory, os.environ | self.box.env)
+        return start(command, self.project.directory, os.environ | self.box.env)
 
     def probe(self, name: str, *arguments: int) -> "subprocess.Popen[str]":
         """Start one of `benchmarks.probes` on this fleet."""
         words = [name, json.dumps(self.box.cluster), *map(str, arguments)]
         command = [sys.executable, "-m", "benchmarks.probes", *words]
-        return _start(command, ROOT, os.environ | self.box.env)
+        return start(command, ROOT, os.environ | self.box.env)
 
     @contextmanager
-    def autoscaling(self) -> Iterator["subprocess.Popen[str]"]:
+    def autoscaling(self) -> Iterator[None]:
         """Keep an autoscaler running, from the moment when it says that it is ready."""
         with self.probe("autoscale") as scaler:
             try:
                 assert scaler.stdout
                 scaler.stdout.readline()
-                yield scaler
+                yield
             finally:
                 scaler.terminate()  # So that it leaves no turn for the next to wait out.
 
     def probed(self, name: str, *arguments: int) -> Figures:
-        """A probe's own figures, with its process's memory and requests."""
-        figures, output = measure(self.box, lambda: self.probe(name, *arguments))
-        reported: Figures = json.loads(output.splitlines()[-1])
-        return figures | reported
+        """The figures that a probe reports."""
+        output = output_of(lambda: self.probe(name, *arguments))
+        figures: Figures = json.loads(output.splitlines()[-1])
+        return figures
 
     def _start(self, *words: str) -> "subprocess.Popen[str]":
         process: subprocess.Popen[str] = self.project.start(*words, start_new_session=True)
@@ -83,7 +83,7 @@ class Terraform:
 
     def __init__(self, box: Sandbox, pools: int, parallelism: int) -> None:
         self.parallelism = parallelism
-        # It has no use for Nodes, and waiting for them would make it miss a 10 s poll.
+        # Terraform has no use for Nodes, and waiting for them would make it miss a 10 s poll.
         box.gke.registers_nodes = False
         self._directory = _scratch(box)
         self._tofu = tofu_bin() / "tofu"
@@ -100,7 +100,7 @@ class Terraform:
             "NO_PROXY": "127.0.0.1",
         }
         (self._directory / "main.tf.json").write_text(json.dumps(_module(box.cluster, pools)))
-        measure(box, lambda: self._start("init", f"-plugin-dir={tofu_bin().parent / 'plugins'}"))
+        output_of(lambda: self._start("init", f"-plugin-dir={tofu_bin().parent / 'plugins'}"))
 
     def up(self) -> "subprocess.Popen[str]":
         return self._start("apply", "-auto-approve", f"-parallelism={self.parallelism}")
@@ -113,7 +113,7 @@ class Terraform:
 
     def _start(self, *words: str) -> "subprocess.Popen[str]":
         command = [str(self._tofu), *words, "-input=false", "-no-color"]
-        return _start(command, self._directory, self._env)
+        return start(command, self._directory, self._env)
 
 
 def tofu_bin() -> Path:
@@ -156,7 +156,9 @@ def _scratch(box: Sandbox) -> Path:
     return Path(tempfile.mkdtemp(dir=box.directory))
 
 
-def _start(command: list[str], directory: Path, env: dict[str, str]) -> "subprocess.Popen[str]":
+def start(
+    command: list[str], directory: Path, env: dict[str, str] | None = None
+) -> "subprocess.Popen[str]":
     return subprocess.Popen(
         command,
         cwd=directory,
