@@ -9,8 +9,8 @@ import pulumi
 from tpu_pools.errors import SpecError
 from tpu_pools.resources import policy_check, side_channel
 from tpu_pools.resources.dynamic_resources import Batch, Owner
-from tpu_pools.resources.foundation.assembly import Foundation, with_node_account
 from tpu_pools.resources.foundation.base import Component, Config, fleet_spec
+from tpu_pools.resources.foundation.identities import with_node_account
 from tpu_pools.resources.outputs import resolved
 from tpu_pools.resources.stack_config import stack_config
 from tpu_pools.spec.body import node_selector
@@ -184,6 +184,9 @@ class TpuFleet(_Declaring):
         spec, first = with_node_account(spec, parts), []
         self._admit(name, spec, parts)
         if parts.to_wire():
+            # Imported late, since it would double the import time of a program that has none.
+            from tpu_pools.resources.foundation.assembly import Foundation
+
             foundation = Foundation(spec, parts, self._child())
             spec, first = foundation.fleet, [foundation]
         batch = _batch(name, spec, self._child(depends_on=first))

@@ -1,9 +1,8 @@
 """The provider's work: from properties to rounds, and back to outputs."""
 
-import asyncio
 import os
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import msgspec
@@ -20,29 +19,23 @@ from tpu_pools.provisioner.preview import Preview, check_overrides, preview
 from tpu_pools.provisioner.rounds import Provisioner
 from tpu_pools.report.plan_data import Review
 from tpu_pools.report.reasons import words
-from tpu_pools.resources import google_config, host, own_state, side_channel
+from tpu_pools.resources import google_config, host, side_channel
 from tpu_pools.resources.overrides import Overrides
+from tpu_pools.resources.own_state import has_owner
 from tpu_pools.resources.progress import Progress
 from tpu_pools.resources.props import SIGN_IN, STACK, Props, without_secrets
 from tpu_pools.spec.deferred import has_unknowns
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.names import by_number
 
-
-@dataclass(frozen=True)
-class _Checked:
-    """What `check` saw of a fleet. The engine's next calls need it, and pass nothing on."""
-
-    preview: Preview
-    cluster: tuple[float, Json] | None
-    take_over: bool
+# The engine passes nothing from one call to the next, so these keep what was read, by `_key`.
+_descriptions: dict[str, tuple[float, Json] | None] = {}
+_previews: dict[str, Preview] = {}
+_taking_over: dict[str, bool] = {}
 
 
-_checked: dict[str, _Checked] = {}
-
-
-def check(fleet: Props, token: str | None, props: Props, olds: Props) -> None:
-    """Print the plan. This runs before the policies do, so it must not write."""
+async def check(fleet: Props, token: str | None, props: Props, olds: Props) -> None:
+    """Print the plan. This runs before a policy pack does, so it must not write."""
     if side_channel.wants_declarations():
         return
     if has_unknowns(fleet):
@@ -51,18 +44,13 @@ def check(fleet: Props, token: str | None, props: Props, olds: Props) -> None:
         return
     spec = FleetSpec.parse(fleet)
     check_overrides(spec)
-
-    async def look() -> _Checked:
-        async with _connect(spec, props) as cloud:
-            take_over = _takes_over(spec)
-            with suppress(CloudError):  # The preview says what it could not read.
-                take_over = take_over or bool(await _predecessor(cloud, token, props))
-            seen = await preview(cloud, spec, token, _options(), take_over=take_over)
-            return _Checked(seen, cloud.description, take_over)
-
-    checked = _checked[_key(spec)] = asyncio.run(look())
-    seen = checked.preview
-    # It ends up in a pull request. A fleet's name is no secret, since it is its Owner's ID.
+    async with _connect(spec, props) as cloud:
+        take_over = _is_told_to_take_over(spec)
+        with suppress(CloudError):  # The preview says what it could not read.
+            take_over = take_over or bool(await _predecessor(cloud, token, props))
+        seen = await preview(cloud, spec, token, _options(), take_over=take_over)
+    _previews[_key(spec)], _taking_over[_key(spec)] = seen, take_over
+    # The review ends up in a pull request. A fleet's name is no secret: it is its Owner's ID.
     review = without_secrets(msgspec.to_builtins(seen.review), props, olds)
     host.say("", review=review | {"fleets": seen.review.fleets})
     if seen.lines:
@@ -72,11 +60,11 @@ def check(fleet: Props, token: str | None, props: Props, olds: Props) -> None:
 
 
 def has_drifted(fleet: Props, outputs: Props | None) -> bool:
+    """Whether `check` found work to do, or found the stored outputs out of date."""
     if has_unknowns(fleet):
         return True
     spec = FleetSpec.parse(fleet)
-    checked = _checked.get(_key(spec))
-    seen = checked.preview if checked else None
+    seen = _previews.get(_key(spec))
     if seen is None or seen.plan is None or not seen.in_sync:
         return True
     if stale := _outputs(seen.plan) != outputs:
@@ -84,84 +72,68 @@ def has_drifted(fleet: Props, outputs: Props | None) -> bool:
     return stale
 
 
-def up(fleet: Props, props: Props) -> Props:
+async def up(fleet: Props, props: Props) -> Props:
+    """Write the record and run the batch. Returns the Batch's output `sets`."""
     spec, wait = FleetSpec.parse(fleet), Overrides.from_env(os.environ).wait
-
-    async def converge() -> tuple[Plan, list[str]]:
-        async with _connect(spec, props) as cloud:
-            take_over = _takes_over(spec)
-            if checked := _checked.pop(_key(spec), None):
-                cloud.description, take_over = checked.cluster, checked.take_over
-            run = _run(cloud, spec)
-            return await lifecycle.up(run, spec, props["token"], take_over=take_over, wait=wait)
-
-    last, warnings = asyncio.run(converge())
+    _previews.pop(_key(spec), None)
+    take_over = _taking_over.pop(_key(spec), False) or _is_told_to_take_over(spec)
+    async with _connect(spec, props) as cloud:
+        run = _run(cloud, spec)
+        last, warnings = await lifecycle.up(
+            run, spec, props["token"], take_over=take_over, wait=wait
+        )
     for warning in warnings:
         host.say(f"warning: {warning}")
     return _outputs(last)
 
 
-def refresh(fleet: Props, props: Props) -> Props | None:
-    spec = FleetSpec.parse(fleet, stored=True)
-
-    async def look() -> Props | None:
-        async with _reconnect(spec, props) as cloud:
+async def refresh(fleet: Props, props: Props) -> Props | None:
+    """The Batch's output `sets` as it is now, or None if the record or the cluster is gone."""
+    with suppress(ClusterNotFound):
+        async with _connect_stored(FleetSpec.parse(fleet, stored=True), props) as cloud:
             snapshot = await Provisioner(cloud).snapshot()
             return _outputs(plan(snapshot, words)) if snapshot.record else None
-
-    try:
-        return asyncio.run(look())
-    except ClusterNotFound:
-        return None
+    return None
 
 
-def succeed(owner: Props, token: str, props: Props) -> None:
-    """Hand the fleet to a new Owner if its stack owns it, so that the old Owner's delete is idle.
+async def inherit(owner: Props, token: str, props: Props) -> None:
+    """Give a new Owner its stack's fleet, so that the old Owner's delete touches nothing.
 
-    With the cluster out of reach there is no telling. A first `up` goes on, to say so in its plan.
+    An unreachable cluster fails this only if the stack has had an Owner of the fleet. A first `up`
+    goes on, and reports the problem in its plan.
     """
     spec = FleetSpec.parse(owner, stored=True)
-
-    async def take() -> None:
-        async with _connect(spec, props) as cloud:
-            try:
-                old = await _predecessor(cloud, token, props)
-            except CloudError:
-                if own_state.has_owner(props[STACK], spec.fleet):
-                    raise
-                return
-            if old:
-                await lifecycle.hand_over(_run(cloud, spec), old, token)
-
-    asyncio.run(take())
+    async with _connect(spec, props) as cloud:
+        try:
+            old = await _predecessor(cloud, token, props)
+        except CloudError:
+            if has_owner(props[STACK], spec.fleet):
+                raise
+            return
+        if old:
+            await lifecycle.hand_over(_run(cloud, spec), old, token)
 
 
-def recall(fleet: Props, props: Props) -> None:
+async def restore_sets(fleet: Props, props: Props) -> None:
+    """Before a destroy, declare again any of the stack's sets that the record has lost."""
     spec = FleetSpec.parse(fleet, stored=True)
-
-    async def declare() -> None:
-        async with _reconnect(spec, props) as cloud:
-            await lifecycle.recall(_run(cloud, spec), spec, props["token"])
-
-    asyncio.run(declare())
+    async with _connect_stored(spec, props) as cloud:
+        await lifecycle.recall(_run(cloud, spec), spec, props["token"])
 
 
-def destroy(owner: Props, props: Props, *, still_declared: bool) -> None:
+async def destroy(owner: Props, props: Props, *, still_declared: bool) -> None:
+    """Destroy the Owner's fleet, unless the running program still declares it."""
     spec, token = FleetSpec.parse(owner, stored=True), props["token"]
-
-    async def remove() -> bool:
-        async with _reconnect(spec, props, "pulumi destroy") as cloud:
-            if not still_declared:
-                return await lifecycle.destroy(_run(cloud, spec), token)
-            if await _owner_on_record(cloud) == token:
-                raise FleetError(
-                    f"Pulumi is deleting the Owner of fleet {spec.fleet}, which the program still "
-                    "declares, so nothing was touched. Run `pulumi up` without deleteBeforeReplace."
-                )
-            return True
-
-    if not asyncio.run(remove()):
-        host.say(f"Fleet {spec.fleet} belongs to another stack or Owner, so nothing was touched.")
+    async with _connect_stored(spec, props, "pulumi destroy") as cloud:
+        if still_declared and await _owner_on_record(cloud) == token:
+            raise FleetError(
+                f"Pulumi is deleting the Owner of fleet {spec.fleet}, which the program still "
+                "declares, so nothing was touched. Run `pulumi up` without deleteBeforeReplace."
+            )
+        if not still_declared and not await lifecycle.destroy(_run(cloud, spec), token):
+            host.say(
+                f"Fleet {spec.fleet} belongs to another stack or Owner, so nothing was touched."
+            )
 
 
 async def _predecessor(cloud: Cloud, token: str | None, props: Props) -> str | None:
@@ -169,7 +141,7 @@ async def _predecessor(cloud: Cloud, token: str | None, props: Props) -> str | N
     on_record = await _owner_on_record(cloud)
     if on_record is None or on_record == token:
         return None
-    return on_record if own_state.has_owner(props[STACK], on_record) else None
+    return on_record if has_owner(props[STACK], on_record) else None
 
 
 async def _owner_on_record(cloud: Cloud) -> str | None:
@@ -177,13 +149,18 @@ async def _owner_on_record(cloud: Cloud) -> str | None:
     return record.token if record else None
 
 
-def _connect(spec: FleetSpec, props: Props) -> Cloud:
+@asynccontextmanager
+async def _connect(spec: FleetSpec, props: Props) -> AsyncIterator[Cloud]:
+    """Connect for a resource that the program declares. One `up` describes the cluster once."""
     credentials = stack_credentials(google_config.for_update(props.get(SIGN_IN)), spec.cluster)
-    return Cloud(spec.fleet, spec.cluster, credentials, command="pulumi up")
+    async with Cloud(spec.fleet, spec.cluster, credentials, command="pulumi up") as cloud:
+        cloud.description = _descriptions.pop(_key(spec), None)
+        yield cloud
+        _descriptions[_key(spec)] = cloud.description
 
 
-def _reconnect(spec: FleetSpec, stored: Props, command: str = "pulumi up") -> Cloud:
-    """For a resource that comes from the state, and not from the program."""
+def _connect_stored(spec: FleetSpec, stored: Props, command: str = "pulumi up") -> Cloud:
+    """Connect for a resource that comes from the state, and not from the program."""
     config = google_config.for_stored(stored.get(SIGN_IN) or stored.get(STACK), SIGN_IN in stored)
     return Cloud(spec.fleet, spec.cluster, stack_credentials(config, spec.cluster), command=command)
 
@@ -196,7 +173,7 @@ def _options() -> Options:
     return Options(force=Overrides.from_env(os.environ).force, adopt=True)
 
 
-def _takes_over(spec: FleetSpec) -> bool:
+def _is_told_to_take_over(spec: FleetSpec) -> bool:
     return Overrides.from_env(os.environ).take_over == spec.fleet
 
 
@@ -205,16 +182,18 @@ def _key(spec: FleetSpec) -> str:
 
 
 def _outputs(last: Plan) -> Props:
-    return {name: _set_outputs(each) for name, each in last.sets.items() if each.spec}
+    return {name: _set_outputs(set_plan) for name, set_plan in last.sets.items() if set_plan.spec}
 
 
-def _set_outputs(each: SetPlan) -> dict[str, Any]:
-    staying = [pool.view for pool in each.pools if pool.disposition is not Disposition.DELETE]
-    names = {it.lease.node_pool for it in staying} | {it.parent or it.name for it in each.creates}
+def _set_outputs(set_plan: SetPlan) -> dict[str, Any]:
+    staying = [pool.view for pool in set_plan.pools if pool.disposition is not Disposition.DELETE]
+    names = {view.lease.node_pool for view in staying}
+    names |= {new.parent or new.name for new in set_plan.creates}
+    retained = set_plan.having(Disposition.RETAIN)
     return {
-        "target": each.target.pools,
-        "running": each.running,
+        "target": set_plan.target.pools,
+        "running": set_plan.running,
         "pools": sorted(names, key=by_number),
-        "retained": {p.name: words(p.view.lease.user) for p in each.having(Disposition.RETAIN)},
+        "retained": {pool.name: words(pool.view.lease.user) for pool in retained},
         "chips": sum(view.chips for view in staying if view.running),
     }

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from tpu_policies import PACK
-from tpu_policies.config import is_pack
 
 if TYPE_CHECKING:
     from tpu_policies.policy import Policy
@@ -19,9 +18,12 @@ class PolicyFiles:
 
     @classmethod
     def in_project(cls, root: Path, config: Path) -> Self | None:
-        """None without that file. A link that leads nowhere is a file that cannot be read."""
-        own = root / "policies"
-        return cls(own if is_pack(own) else PACK, config) if os.path.lexists(config) else None
+        """The project's policy, or None if `config` is absent. A broken link counts as present."""
+        if not os.path.lexists(config):
+            return None
+        from tpu_policies.config import is_pack
+
+        return cls(root / "policies" if is_pack(root / "policies") else PACK, config)
 
     def load(self) -> "Policy":
         from tpu_policies.policy import Policy

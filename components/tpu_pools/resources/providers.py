@@ -5,6 +5,7 @@ instance state. A program imports this module only to name them; their work is i
 provider's own process first needs it.
 """
 
+import asyncio
 import secrets
 from typing import Any
 
@@ -53,7 +54,7 @@ class OwnerProvider(_Provider):
         from tpu_pools.resources import operations
 
         token = secrets.token_hex(16)
-        operations.succeed(self._fleet(props), token, props)
+        asyncio.run(operations.inherit(self._fleet(props), token, props))
         return dynamic.CreateResult(props["fleet"], props | {"token": token})
 
     def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
@@ -64,7 +65,7 @@ class OwnerProvider(_Provider):
         from tpu_pools.resources import operations
 
         still_declared = _identity(_props) in _declared
-        operations.destroy(self._fleet(_props), _props, still_declared=still_declared)
+        asyncio.run(operations.destroy(self._fleet(_props), _props, still_declared=still_declared))
 
     def _fleet(self, props: Props) -> Props:
         return {key: plain(props[key]) for key in self.inputs if key in props}
@@ -79,7 +80,7 @@ class BatchProvider(_Provider):
 
         token = plain(_news.get("token"))
         known = None if has_unknowns(token) else token
-        operations.check(plain(_news["fleet"]), known, _news, _olds)
+        asyncio.run(operations.check(plain(_news["fleet"]), known, _news, _olds))
         return dynamic.CheckResult(_news, [])
 
     @host.call
@@ -105,7 +106,7 @@ class BatchProvider(_Provider):
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         from tpu_pools.resources import operations
 
-        sets = operations.refresh(plain(props["fleet"]), props)
+        sets = asyncio.run(operations.refresh(plain(props["fleet"]), props))
         return dynamic.ReadResult(id_, props if sets is None else props | {"sets": sets})
 
     @host.call
@@ -113,14 +114,13 @@ class BatchProvider(_Provider):
         from tpu_pools.resources import operations
 
         if not _declared:
-            operations.recall(plain(_props["fleet"]), _props)
+            asyncio.run(operations.restore_sets(plain(_props["fleet"]), _props))
 
 
 def _up(props: Props) -> Props:
     from tpu_pools.resources import operations
 
-    sets = operations.up(plain(props["fleet"]), props)
-    return props | {"sets": sets}
+    return props | {"sets": asyncio.run(operations.up(plain(props["fleet"]), props))}
 
 
 def _identity(props: Props) -> list[Any]:

@@ -6,21 +6,13 @@ import pulumi
 
 from tpu_pools.errors import ClusterNotFound, SpecError
 from tpu_pools.resources import google_config
-from tpu_pools.resources.foundation import identities, kueue, rbac, sdks
+from tpu_pools.resources.foundation import kueue, rbac, sdks
 from tpu_pools.resources.foundation.base import Component
 from tpu_pools.resources.outputs import resolved
 from tpu_pools.spec.cluster import Cluster
 from tpu_pools.spec.deferred import has_unknowns
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.foundation import FoundationSpec
-
-
-def with_node_account(fleet: FleetSpec, parts: FoundationSpec) -> FleetSpec:
-    """The spec with the foundation's account as its nodes' default, unless it names another."""
-    if fleet.default_service_account is None and (parts.node_service_account or parts.cluster):
-        email = identities.account_email("nodes", fleet.fleet, fleet.cluster.project)
-        return fleet.model_copy(update={"default_service_account": email})
-    return fleet
 
 
 class Foundation(Component):

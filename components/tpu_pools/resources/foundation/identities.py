@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from tpu_pools.resources.foundation.plain import derive
 from tpu_pools.spec.fleet import FleetSpec
+from tpu_pools.spec.foundation import FoundationSpec
 from tpu_pools.spec.settings import explicit_fields
 
 Purpose = Literal["nodes", "scaler"]
@@ -57,6 +58,14 @@ def workload_pool(project: str) -> Any:
 def workload_identity(project: str, namespace: str, name: str) -> Any:
     """What Google, and so GKE's RBAC, calls a pod that has this Kubernetes ServiceAccount."""
     return derive("serviceAccount:{}[{}/{}]".format, workload_pool(project), namespace, name)
+
+
+def with_node_account(fleet: FleetSpec, parts: FoundationSpec) -> FleetSpec:
+    """The spec with the foundation's account as its nodes' default, unless it names another."""
+    if fleet.default_service_account is None and (parts.node_service_account or parts.cluster):
+        email = account_email("nodes", fleet.fleet, fleet.cluster.project)
+        return fleet.model_copy(update={"default_service_account": email})
+    return fleet
 
 
 def node_account(fleet: FleetSpec, set: str) -> str:
