@@ -8,8 +8,8 @@ import pulumi
 
 from tpu_pools.errors import SpecError
 from tpu_pools.resources import policy_check, side_channel
-from tpu_pools.resources.dynamic_resources import Batch, Owner
-from tpu_pools.resources.foundation.base import Component, Config, fleet_spec
+from tpu_pools.resources.base import Component, Config, fleet_spec
+from tpu_pools.resources.dynamic_resources import Batch
 from tpu_pools.resources.foundation.identities import with_node_account
 from tpu_pools.resources.outputs import resolved
 from tpu_pools.resources.stack_config import stack_config
@@ -23,31 +23,38 @@ from tpu_pools.spec.sharing import Team
 from tpu_pools.spec.stack import parse_stack_config
 
 
-class _Declaring(Component):
+class _PolicyChecked(Component):
     def _admit(self, name: str, spec: FleetSpec, parts: FoundationSpec) -> None:
         """Hold back the children until the policies have passed the fleet."""
         if side_channel.wants_declarations() and pulumi.runtime.is_dry_run():
             config = spec.to_wire() | {"foundation": parts.to_wire()}
-            self._wait_for(f"{name}-policies", _announce(config))
+            self._wait_for(f"{name}-policies", _report_declaration(config))
         else:
             self._wait_for(f"{name}-policies", policy_check.admit(spec))
 
 
-async def _announce(config: Config) -> None:
+async def _report_declaration(config: Config) -> None:
     side_channel.declare(await resolved(config))
 
 
-class TpuNodePoolSet(_Declaring):
-    """Pools of one shape. On its own it is a fleet of one set, and both have its name."""
+class TpuNodePoolSet(_PolicyChecked):
+    """Pools of one shape. On its own it is a fleet of one set, and both are called `name`.
+
+    `spec` is the set, and the other arguments are as for `TpuFleet`. The outputs are as of the last
+    `up` or `refresh`.
+    """
 
     target: pulumi.Output[int]
+    """How many pools the set should have."""
     running: pulumi.Output[int]
     pools: pulumi.Output[list[str]]
+    """The names of its GKE node pools."""
     retained: pulumi.Output[dict[str, str]]
-    """Pools that are wanted back but in use, each with its holder."""
+    """Pools that are marked for deletion but in use, each with its holder."""
     chips: pulumi.Output[int]
+    """The running pools' chips."""
     node_selector: pulumi.Output[dict[str, str]]
-    """Comes from the spec, so it is known in every preview."""
+    """A pod's `nodeSelector` for this set. It comes from the spec, so every preview knows it."""
 
     def __init__(
         self,
@@ -62,8 +69,8 @@ class TpuNodePoolSet(_Declaring):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         fleet = fleet_spec(
-            fleet=name,
-            cluster=cluster,
+            name,
+            cluster,
             sets={name: spec},
             reservations=reservations,
             wait=wait,
@@ -72,7 +79,7 @@ class TpuNodePoolSet(_Declaring):
         )
         self._register("TpuNodePoolSet", name, opts)
         self._admit(name, fleet, FoundationSpec())
-        self._report(fleet, name, _batch(name, fleet, self._child()))
+        self._set_outputs(fleet, name, Batch(name, fleet, self._child()))
 
     @classmethod
     def _in_fleet(
@@ -80,16 +87,16 @@ class TpuNodePoolSet(_Declaring):
     ) -> "TpuNodePoolSet":
         child = cls.__new__(cls)
         child._register("TpuNodePoolSet", f"{prefix}-{name}", pulumi.ResourceOptions(parent=parent))
-        child._report(fleet, name, batch)
+        child._set_outputs(fleet, name, batch)
         return child
 
-    def _report(self, fleet: FleetSpec, name: str, batch: Batch) -> None:
-        mine = batch.sets.apply(lambda sets: sets.get(name, {}))
-        self.target = mine.apply(lambda it: int(it.get("target", 0)))
-        self.running = mine.apply(lambda it: int(it.get("running", 0)))
-        self.pools = mine.apply(lambda it: list(it.get("pools", ())))
-        self.retained = mine.apply(lambda it: dict(it.get("retained", {})))
-        self.chips = mine.apply(lambda it: int(it.get("chips", 0)))
+    def _set_outputs(self, fleet: FleetSpec, name: str, batch: Batch) -> None:
+        stored = batch.sets.apply(lambda sets: sets.get(name, {}))
+        self.target = stored.apply(lambda it: int(it.get("target", 0)))
+        self.running = stored.apply(lambda it: int(it.get("running", 0)))
+        self.pools = stored.apply(lambda it: list(it.get("pools", ())))
+        self.retained = stored.apply(lambda it: dict(it.get("retained", {})))
+        self.chips = stored.apply(lambda it: int(it.get("chips", 0)))
         selector = node_selector(fleet.fleet, name, fleet.sets[name].shape)
         self.node_selector = pulumi.Output.from_input(selector)
         self.register_outputs(self.summary())
@@ -106,14 +113,17 @@ class TpuNodePoolSet(_Declaring):
         }
 
 
-class TpuFleet(_Declaring):
+class TpuFleet(_PolicyChecked):
     """The sets that one stack manages on one cluster, created and deleted as one batch.
 
-    The fleet is named after the resource unless `fleet` says otherwise. The other arguments are
-    the stack config's keys.
+    The fleet is called `fleet`, or else `name`. The other arguments are the stack config's keys in
+    snake case; each takes its class, such as `PoolSet`, or the config's own mapping. `cluster` may
+    also be "PROJECT/LOCATION/NAME", and its fields may be Outputs. Bad input raises `SpecError`.
+    Nothing is created until the stack's policy has passed the fleet.
     """
 
     sets: dict[str, TpuNodePoolSet]
+    """Each set's outputs, by its name."""
 
     def __init__(
         self,
@@ -135,8 +145,8 @@ class TpuFleet(_Declaring):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         spec = fleet_spec(
-            fleet=fleet or name,
-            cluster=cluster,
+            fleet or name,
+            cluster,
             sets=sets,
             reservations=reservations,
             wait=wait,
@@ -144,9 +154,9 @@ class TpuFleet(_Declaring):
             limits=limits,
             prices=prices,
             teams=teams,
-            waitForCapacity=wait_for_capacity,
-            provisioningRequests=provisioning_requests,
-            defaultServiceAccount=default_service_account,
+            wait_for_capacity=wait_for_capacity,
+            provisioning_requests=provisioning_requests,
+            default_service_account=default_service_account,
         )
         self._declare(name, spec, FoundationSpec.parse(foundation or {}), opts)
 
@@ -158,10 +168,10 @@ class TpuFleet(_Declaring):
         *,
         foundation: FoundationSpec | None = None,
     ) -> "TpuFleet":
-        """The stack's one fleet, exported as `sets`.
+        """Declare the stack's one fleet, and export the stack output `sets`.
 
-        Its resource name is a constant. If it followed the fleet's name, a rename would be a
-        create and a delete, not a refusal.
+        The resource's name is a constant, so that renaming the fleet is refused, rather than
+        creating one fleet and deleting another.
         """
         fleet = cls.__new__(cls)
         fleet._declare("fleet", spec, foundation or FoundationSpec(), opts)
@@ -170,7 +180,7 @@ class TpuFleet(_Declaring):
 
     @classmethod
     def from_config(cls, opts: pulumi.ResourceOptions | None = None) -> "TpuFleet":
-        """The fleet that the stack's config declares, exported as `sets`."""
+        """Declare the fleet in the stack's config, and export the stack output `sets`."""
         try:
             spec, foundation = parse_stack_config(stack_config())
             return cls.from_spec(spec, opts, foundation=foundation)
@@ -189,12 +199,8 @@ class TpuFleet(_Declaring):
 
             foundation = Foundation(spec, parts, self._child())
             spec, first = foundation.fleet, [foundation]
-        batch = _batch(name, spec, self._child(depends_on=first))
+        batch = Batch(name, spec, self._child(depends_on=first))
         self.sets = {
             key: TpuNodePoolSet._in_fleet(self, name, spec, key, batch) for key in spec.sets
         }
         self.register_outputs({})
-
-
-def _batch(name: str, spec: FleetSpec, opts: pulumi.ResourceOptions) -> Batch:
-    return Batch(f"{name}-batch", spec, Owner(f"{name}-owner", spec, opts), opts)

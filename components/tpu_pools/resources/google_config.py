@@ -6,30 +6,29 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tpu_pools.gke.sign_in import CONFIG_KEYS
-from tpu_pools.resources.own_state import running_stack
-from tpu_pools.resources.pulumi_cli import ask_pulumi
+from tpu_pools.resources.pulumi_cli import ask_pulumi, running_stack
 
 if TYPE_CHECKING:
     from tpu_pools.resources.stack_file import StackFile
 
 
-def picked(get: Callable[[str], str | None]) -> dict[str, str]:
+def sign_in_keys(get: Callable[[str], str | None]) -> dict[str, str]:
     return {key: value for key in CONFIG_KEYS if (value := get(key))}
 
 
 def of_program() -> dict[str, str]:
     import pulumi
 
-    return picked(lambda key: pulumi.Config("gcp").get(key.removeprefix("gcp:")))
+    return sign_in_keys(lambda key: pulumi.Config("gcp").get(key.removeprefix("gcp:")))
 
 
-def stack_to_ask() -> str | None:
-    """What another process needs to read the running program's keys, if it has any."""
+def stack_with_keys() -> str | None:
+    """The running stack's name if it has such keys, so that another process can read them."""
     return running_stack() if of_program() else None
 
 
 def of_file(file: "StackFile", stack: str) -> dict[str, str]:
-    """It needs Pulumi only if one of them is a secret."""
+    """The keys in a stack's file. Pulumi is run only if one of them is a secret."""
     plain = file.plain_sign_in()
     return from_pulumi(stack, file.root) if plain is None else plain
 
@@ -39,22 +38,22 @@ def from_pulumi(stack: str, project: Path = Path()) -> dict[str, str]:
     config = ask_pulumi(
         "config", "--json", "--show-secrets", stack=stack, failure=failure, project=project
     )
-    return picked(lambda key: config.get(key, {}).get("value"))
+    return sign_in_keys(lambda key: config.get(key, {}).get("value"))
 
 
-handed_over: dict[str, str] = {}
-"""What the engine has given this provider process. Before Pulumi 3.139 that is nothing."""
+from_engine: dict[str, str] = {}
+"""The keys that the engine has given this provider process: none before Pulumi 3.139."""
 
 
 @cache
 def for_update(stack: str | None) -> dict[str, str]:
-    """In a provider, for a resource that the program has just declared."""
-    return handed_over or (from_pulumi(stack) if stack else {})
+    """A provider's keys for a resource that the program has just declared."""
+    return from_engine or (from_pulumi(stack) if stack else {})
 
 
 @cache
 def for_stored(stack: str | None, had_keys: bool) -> dict[str, str]:
-    """In a provider, for a delete or a refresh. The engine hands those the last `up`'s config."""
+    """A provider's current keys for a delete or refresh, where the engine's are the last `up`'s."""
     from tpu_pools.resources.stack_file import StackFile, project_above
 
     if stack and had_keys:

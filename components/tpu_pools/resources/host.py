@@ -1,4 +1,4 @@
-"""Living in Pulumi's provider process: its output, its errors, and its end."""
+"""Pulumi's provider process: its output, its errors, and its exit."""
 
 import functools
 import os
@@ -18,16 +18,13 @@ Params = ParamSpec("Params")
 Result = TypeVar("Result")
 
 _orphaned = threading.Event()
-_calls: list[None] = []
-"""One item for each call under way. A list, since appending and popping need no lock."""
+_running: list[None] = []
+"""One item for each running method. A list, since appending and popping need no lock."""
 
 
 def say(line: str, **data: object) -> None:
-    """Show a line on the stack's row. `pulumi.log` does not work in a provider.
-
-    A `FleetStack` gets `data` with it.
-    """
-    if text := "\n".join(filter(None, [side_channel.line_for(data), _inert(line)])):
+    """Show a line, and send `data` to any `FleetStack`. `pulumi.log` does not work here."""
+    if text := "\n".join(filter(None, [side_channel.line_for(data), _sanitized(line)])):
         with suppress(OSError):
             print(text, flush=True)
 
@@ -37,16 +34,16 @@ def call(method: Callable[Params, Result]) -> Callable[Params, Result]:
 
     @functools.wraps(method)
     def wrapper(*args: Params.args, **kwargs: Params.kwargs) -> Result:
-        _calls.append(None)
+        _running.append(None)
         try:
             return method(*args, **kwargs)
         except TpuPoolsError as error:
             sys.tracebacklimit = 0
             # The host prints the class's name and the text, and the engine reads markup in both.
             shown = type(type(error).__name__, (Exception,), {"__module__": "builtins"})
-            raise shown("\n".join(map(_inert, str(error).splitlines()))) from None
+            raise shown("\n".join(map(_sanitized, str(error).splitlines()))) from None
         finally:
-            _calls.pop()
+            _running.pop()
 
     return wrapper
 
@@ -58,11 +55,11 @@ def stop_if_orphaned() -> None:
 
 @functools.cache
 def outlive_no_engine() -> None:
-    """A provider is not told when its engine is killed, and would go on creating pools.
+    """Exit when the engine dies. A provider is not told of that, and would go on creating pools.
 
-    The engine alone reads our output, so that pipe breaks when it dies. Our parent would not tell:
-    by now it may be whichever process took us in. Calls stop between rounds, so that the writer
-    Lease is let go; then the process ends.
+    Only the engine reads our output, so that pipe breaks when it dies. The parent's ID would not
+    show it, since we may have been reparented already. Running methods first stop between rounds,
+    which releases the writer Lease.
     """
 
     def watch() -> None:
@@ -71,13 +68,13 @@ def outlive_no_engine() -> None:
         output.register(sys.stdout, select.POLLRDBAND)
         output.poll()
         _orphaned.set()
-        while _calls:
+        while _running:
             time.sleep(0.05)
         os._exit(1)
 
     threading.Thread(target=watch, name="engine-watch", daemon=True).start()
 
 
-def _inert(line: str) -> str:
-    """Holders and GKE choose some of our text, so it must not reach a terminal as markup."""
+def _sanitized(line: str) -> str:
+    """The line without control characters or markup, since holders and GKE choose some text."""
     return without_markup("".join(c if c.isprintable() else " " for c in line))

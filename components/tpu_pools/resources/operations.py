@@ -21,9 +21,9 @@ from tpu_pools.report.plan_data import Review
 from tpu_pools.report.reasons import words
 from tpu_pools.resources import google_config, host, side_channel
 from tpu_pools.resources.overrides import Overrides
-from tpu_pools.resources.own_state import has_owner
 from tpu_pools.resources.progress import Progress
 from tpu_pools.resources.props import SIGN_IN, STACK, Props, without_secrets
+from tpu_pools.resources.pulumi_cli import has_owner
 from tpu_pools.spec.deferred import has_unknowns
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.names import by_number
@@ -78,10 +78,8 @@ async def up(fleet: Props, props: Props) -> Props:
     _previews.pop(_key(spec), None)
     take_over = _taking_over.pop(_key(spec), False) or _is_told_to_take_over(spec)
     async with _connect(spec, props) as cloud:
-        run = _run(cloud, spec)
-        last, warnings = await lifecycle.up(
-            run, spec, props["token"], take_over=take_over, wait=wait
-        )
+        run, token = _run(cloud, spec), props["token"]
+        last, warnings = await lifecycle.up(run, spec, token, take_over=take_over, wait=wait)
     for warning in warnings:
         host.say(f"warning: {warning}")
     return _outputs(last)

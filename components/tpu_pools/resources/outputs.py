@@ -10,12 +10,12 @@ from tpu_pools.spec.values import plain_data
 
 
 def masked(wire: object) -> Any:
-    """As it is known now."""
+    """The data as it is known now, before any Output has resolved."""
     return plain_data(wire, lambda container, key: or_unknown(container[key]))
 
 
 async def resolved(wire: object) -> Any:
-    """As this run will know it. Unlike `apply`, it also gives the known parts in a preview."""
+    """The data once its Outputs have resolved. Unlike `apply`, this works on a partial preview."""
     if isinstance(wire, pulumi.Output):
         return await wire.future() if await wire.is_known() else UNKNOWN
     if isinstance(wire, dict):

@@ -1,4 +1,4 @@
-"""What one Pulumi run may be told through its environment. None of it is stored."""
+"""Options for one Pulumi run, passed in its environment and never stored."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _WAITS = {"": None, "true": True, "false": False}
 @dataclass(frozen=True, kw_only=True)
 class Overrides:
     force: frozenset[str] = frozenset()
-    """Sets and pools whose leases do not count."""
+    """Sets and pools whose jobs may be evicted."""
     take_over: str | None = None
     """The fleet to claim from another stack."""
     wait: bool | None = None
@@ -35,7 +35,7 @@ class Overrides:
         )
 
     def to_env(self) -> dict[str, str]:
-        """All three, so that a script's commands inherit none from its own environment."""
+        """Every variable, even if empty, so that a script's commands inherit none from it."""
         return {
             FORCE_VARIABLE: ",".join(sorted(self.force)),
             TAKE_OVER_VARIABLE: self.take_over or "",

@@ -27,16 +27,16 @@ from tpu_pools.spec.values import without_markup
 if TYPE_CHECKING:
     from tpu_policies.policy import Policy, Verdict
 
-_Tell = Callable[[Review], None]
+_OnReview = Callable[[Review], None]
 _PATIENCE = 60.0
-"""How long a fleet waits for the rest of its stack, which may itself be waiting for that fleet."""
+"""Seconds that a fleet waits for the rest of its stack, which may be waiting for that fleet."""
 
 
 class _Check:
-    """The fleets of one run of a program, by the order of their declaration."""
+    """The policy check of one run of a program. Fleets are keyed by order of declaration."""
 
-    def __init__(self, files: PolicyFiles, tell: _Tell | None) -> None:
-        self._files, self._tell = files, tell
+    def __init__(self, files: PolicyFiles, on_review: _OnReview | None) -> None:
+        self._files, self._on_review = files, on_review
         self._fleets: dict[int, Fleet] = {}
         self._unresolved: set[int] = set()
         """The fleets that wait for Outputs. Until then they count only in the stack's sum."""
@@ -67,31 +67,32 @@ class _Check:
         with suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE):
                 # A blocking invoke lets this run while the program has fleets yet to declare.
-                while _is_running(program) or self._sum_has_to_wait():  # noqa: ASYNC110
+                while _is_running(program) or self._stack_has_to_wait():  # noqa: ASYNC110
                     await asyncio.sleep(0.05)
-        verdicts = [*self._of_each(), self._of_sum(self._fleets)]
+        verdicts = [*self._fleet_verdicts(), self._stack_verdict(self._fleets)]
         if verdicts[-1].put_off and self._unresolved:
-            verdicts.append(self._of_sum(self._fleets.keys() - self._unresolved))
-        self._warn(warning for each in verdicts for warning in each.warnings)
-        violations = dict.fromkeys(it for each in verdicts for it in each.violations)
-        if self._tell:
+            verdicts.append(self._stack_verdict(self._fleets.keys() - self._unresolved))
+        self._warn(warning for verdict in verdicts for warning in verdict.warnings)
+        violations = dict.fromkeys(it for verdict in verdicts for it in verdict.violations)
+        if self._on_review:
             advice = (Violation(r, "advisory", why) for it in verdicts for r, why in it.advice)
             refusals = (Violation(rule, "mandatory", why) for rule, why in violations)
-            self._tell(Review(violations=(*refusals, *advice)))
+            self._on_review(Review(violations=(*refusals, *advice)))
         # A `FleetStack` refuses a preview itself, once it has the plan as well.
-        if violations and not (self._tell and pulumi.runtime.is_dry_run()):
+        if violations and not (self._on_review and pulumi.runtime.is_dry_run()):
             raise refusing(violations)
 
-    def _sum_has_to_wait(self) -> bool:
-        verdict = self._of_sum(self._fleets) if self._unresolved else None
+    def _stack_has_to_wait(self) -> bool:
+        """Whether the verdict on the whole stack depends on Outputs that are yet to resolve."""
+        verdict = self._stack_verdict(self._fleets) if self._unresolved else None
         return bool(verdict and verdict.put_off and not verdict.violations)
 
-    def _of_each(self) -> "list[Verdict]":
+    def _fleet_verdicts(self) -> "list[Verdict]":
         for index in sorted(self._fleets.keys() - self._unresolved - self._verdicts.keys()):
             self._verdicts[index] = self._policy.judge(self._fleets[index], "set", "fleet")
         return list(self._verdicts.values())
 
-    def _of_sum(self, indexes: Iterable[int]) -> "Verdict":
+    def _stack_verdict(self, indexes: Iterable[int]) -> "Verdict":
         return self._policy.judge(whole_stack([self._fleets[i] for i in indexes]), "stack")
 
     def _warn(self, warnings: Iterable[str]) -> None:
@@ -105,11 +106,11 @@ _checks: "WeakKeyDictionary[Any, _Check | None]" = WeakKeyDictionary()
 """By the root resource of each running program, since a script can run several at once."""
 
 
-def use(files: PolicyFiles | None, why_none: str, tell: _Tell | None = None) -> None:
+def use(files: PolicyFiles | None, why_none: str, on_review: _OnReview | None = None) -> None:
     """Choose the running program's policy. Call this before it declares a fleet."""
-    if side_channel.is_open():
-        tell = tell or (lambda it: side_channel.log(review=it))
-    _checks[pulumi.runtime.get_root_resource()] = _Check(files, tell) if files else None
+    if side_channel.is_open() and not on_review:
+        on_review = _log_review
+    _checks[pulumi.runtime.get_root_resource()] = _Check(files, on_review) if files else None
     if files:
         pulumi.log.info(f"Applying the policy in {os.path.relpath(files.config or files.pack)}.")
     else:
@@ -117,7 +118,7 @@ def use(files: PolicyFiles | None, why_none: str, tell: _Tell | None = None) -> 
 
 
 def admit(spec: FleetSpec) -> Awaitable[None]:
-    """Add a fleet to the running program's check, and wait for the verdict."""
+    """Add a fleet to the running program's check. The result raises if the policy refuses."""
     if (root := pulumi.runtime.get_root_resource()) not in _checks:
         # Older engines do not name the project's directory, and run the program in or below it.
         if project := project_above(Path(pulumi.get_root_directory() or "")):
@@ -133,6 +134,11 @@ def admit(spec: FleetSpec) -> Awaitable[None]:
 def refusing(violations: Collection[tuple[str, str]]) -> PolicyViolation:
     lines = (f"  {rule}: {message}" for rule, message in violations)
     return PolicyViolation("\n".join(["the policies refuse this change:", *lines]), violations)
+
+
+def _log_review(review: Review) -> None:
+    """Send a review to the `FleetStack` through the log: the engine may split printed lines."""
+    pulumi.log.info(side_channel.line_for({"review": review}))
 
 
 def _is_running(task: "asyncio.Task[Any] | None") -> bool:

@@ -1,6 +1,4 @@
-"""A long `up` in a few lines, since Pulumi repeats every one of them at the end."""
-
-from collections.abc import Callable
+"""The progress of `up` and `destroy`, in few lines, since Pulumi repeats them all at the end."""
 
 from tpu_pools.errors import Unavailable
 from tpu_pools.kube.api import Conflict
@@ -16,52 +14,50 @@ from tpu_pools.resources import host
 from tpu_pools.spec.durations import format_duration
 
 _QUIET = 10.0
-_MOST_SETBACKS = 3
+_MOST_ERRORS = 3
 
 
 class Progress(Listener):
-    def __init__(self, say: Callable[..., None] = host.say) -> None:
-        self._say = say
+    def __init__(self) -> None:
         self._said: set[object] = set()
         self._evictions: dict[str, Step] = {}
-        self._setbacks = 0
-        self._counts = ""
-        self._counts_due = 0.0
+        self._errors = 0
+        self._last_line, self._line_due = "", 0.0
 
     def about_to_try(self) -> None:
         host.stop_if_orphaned()
 
     def waiting_out(self, error: Unavailable) -> None:
-        if self._setbacks < _MOST_SETBACKS and self._once(type(error), f"waiting: {error}"):
-            self._setbacks += 1
+        if self._errors < _MOST_ERRORS and self._once(type(error), f"waiting: {error}"):
+            self._errors += 1
 
     def round_done(self, this: Round, waited: float) -> None:
         record = this.snapshot.record
         if record and record.closing and "plan" not in self._said:
             self._said.add("plan")  # Pulumi's own preview of a delete cannot show it.
             for line in describe_sets(this.plan, Plan(now=this.plan.now)):
-                self._say(line)
-        self._tell_of_evictions(this)
-        for each in this.plan.sets.values():
-            for backoff in each.backoffs:
+                host.say(line)
+        self._report_evictions(this)
+        for set_plan in this.plan.sets.values():
+            for backoff in set_plan.backoffs:
                 line = f"{backoff.set}: {words(BackingOff(backoff))}"
                 self._once(
                     (backoff.set, backoff.entry), line, set=backoff.set, reason=BackingOff.kind
                 )
-        # Losing a race is routine. It is news only if it goes on.
+        # Losing a race is routine. It is worth a line only if it goes on.
         if this.setback and (waited > _QUIET or not isinstance(this.setback, Conflict)):
             self.waiting_out(this.setback)
 
-        numbers = _numbers(this)
-        counts = _counts(**numbers)
-        if counts and counts != self._counts and waited >= self._counts_due:
-            self._say(f"{format_duration(round(waited))}: {counts}", counts=numbers)
-            self._counts, self._counts_due = counts, waited + max(_QUIET, waited / 2)
+        counts = _counts_of(this)
+        line = _counts_line(**counts)
+        if line and line != self._last_line and waited >= self._line_due:
+            host.say(f"{format_duration(round(waited))}: {line}", counts=counts)
+            self._last_line, self._line_due = line, waited + max(_QUIET, waited / 2)
 
-    def _tell_of_evictions(self, this: Round) -> None:
+    def _report_evictions(self, this: Round) -> None:
         planned = (step for step in this.plan.steps if isinstance(step.reason, Evicting))
         self._evictions |= {step.pool: step for step in planned}
-        # A swap can have won although its step then met a setback.
+        # A step's write to its Lease can have succeeded although the step then failed.
         leases = (*(step.lease for step in this.results.done), *this.snapshot.leases.values())
         for lease in leases:
             if lease and lease.orders.forced and (step := self._evictions.get(lease.pool)):
@@ -72,11 +68,11 @@ class Progress(Listener):
         new = key not in self._said
         if new:
             self._said.add(key)
-            self._say(line, **data)
+            host.say(line, **data)
         return new
 
 
-def _numbers(this: Round) -> dict[str, int]:
+def _counts_of(this: Round) -> dict[str, int]:
     sets = this.plan.sets.values()
     return {
         "running": sum(each.running for each in sets),
@@ -87,9 +83,9 @@ def _numbers(this: Round) -> dict[str, int]:
     }
 
 
-def _counts(running: int, target: int, creating: int, deleting: int, updating: int) -> str:
+def _counts_line(running: int, target: int, creating: int, deleting: int, updating: int) -> str:
     under_way = {"created": creating, "deleted": deleting, "updated": updating}
     parts = [f"{count} being {done}" for done, count in under_way.items() if count]
-    return (
-        ", ".join([f"{running} of {target} pools running"] * bool(target) + parts) if parts else ""
-    )
+    if parts and target:
+        parts.insert(0, f"{running} of {target} pools running")
+    return ", ".join(parts)

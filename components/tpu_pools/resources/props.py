@@ -12,9 +12,9 @@ from tpu_pools.spec.values import plain_data
 Props = dict[str, Any]
 
 STACK, SIGN_IN = "stack", "signInAsStack"
-"""Both name the stack. The second is there only if its config says whom to sign in as."""
+"""Keys for the stack's name. `SIGN_IN` is set only if its config says whom to sign in as."""
 SECRETS = "secretPaths"
-"""Where a Batch's fleet has secrets, which a provider gets unmarked."""
+"""The key for the paths of a Batch's secrets, which a provider receives unmarked."""
 
 
 def without_secrets(data: Any, *batches: Props) -> Any:
@@ -36,7 +36,7 @@ def without_secrets(data: Any, *batches: Props) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """Whole numbers arrive as floats, and values unknown in a preview as objects."""
+    """Plain data, with ints for the engine's whole floats and `UNKNOWN` for its unknowns."""
     return plain_data(_marked(value), lambda container, key: _marked(container[key]))
 
 

@@ -25,11 +25,11 @@ class _Provider(dynamic.ResourceProvider):
 
     def configure(self, req: dynamic.ConfigureRequest) -> None:
         host.outlive_no_engine()
-        google_config.handed_over.update(google_config.picked(req.config.get))
+        google_config.from_engine.update(google_config.sign_in_keys(req.config.get))
 
 
 class OwnerProvider(_Provider):
-    """Is in the state before any pool exists, so that `destroy` always has something to call."""
+    """The Owner is in the state before any pool exists, so `destroy` always has it to delete."""
 
     inputs = ("fleet", "cluster", "timeout", "limits")
 
@@ -45,9 +45,7 @@ class OwnerProvider(_Provider):
         return dynamic.CheckResult(_news, [])
 
     def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
-        keys = (*self.inputs, SIGN_IN)
-        changed = any(differs(plain(_olds.get(k)), plain(_news.get(k))) for k in keys)
-        return dynamic.DiffResult(changes=changed)
+        return dynamic.DiffResult(_has_changed(_olds, _news, *self.inputs, SIGN_IN))
 
     @host.call
     def create(self, props: Props) -> dynamic.CreateResult:
@@ -72,7 +70,7 @@ class OwnerProvider(_Provider):
 
 
 class BatchProvider(_Provider):
-    """Carries the whole fleet's spec, so that a resource policy sees it before anything changes."""
+    """The Batch's input is the whole spec, so a resource policy sees it before any change."""
 
     @host.call
     def check(self, _olds: Props, _news: Props) -> dynamic.CheckResult:
@@ -87,11 +85,9 @@ class BatchProvider(_Provider):
     def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
         from tpu_pools.resources import operations
 
-        fleet = plain(_news["fleet"])
-        keys = ("fleet", "token", SIGN_IN)
-        changed = any(differs(plain(_olds.get(key)), plain(_news.get(key))) for key in keys)
         return dynamic.DiffResult(
-            changed or operations.has_drifted(fleet, plain(_olds.get("sets")))
+            _has_changed(_olds, _news, "fleet", "token", SIGN_IN)
+            or operations.has_drifted(plain(_news["fleet"]), plain(_olds.get("sets")))
         )
 
     @host.call
@@ -123,7 +119,12 @@ def _up(props: Props) -> Props:
     return props | {"sets": asyncio.run(operations.up(plain(props["fleet"]), props))}
 
 
+def _has_changed(olds: Props, news: Props, *keys: str) -> bool:
+    return any(differs(plain(olds.get(key)), plain(news.get(key))) for key in keys)
+
+
 def _identity(props: Props) -> list[Any]:
+    """The fleet's name, and its cluster's project, location and name."""
     cluster = props.get("cluster", {})
     return list(plain([props.get("fleet"), *map(cluster.get, ("project", "location", "name"))]))
 

@@ -31,7 +31,7 @@ _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 
 
 def scalar_text(value: object) -> str:
-    """A scalar as Pulumi writes it where it needs a string: in a key, or atop the config."""
+    """A scalar as Pulumi writes it where it needs a string: a key, or a top-level config value."""
     value = plain_number(value)
     return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 

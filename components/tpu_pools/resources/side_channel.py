@@ -11,7 +11,7 @@ import msgspec
 VARIABLE = "TPU_POOLS_DATA"
 """Set by the `FleetStack` that runs the engine. Without it, no such line is printed."""
 DECLARATIONS = "TPU_POOLS_DECLARATIONS"
-"""If set, the program is run only to list its fleets in this file. They may hold secrets."""
+"""If set, the program is run only to list its fleets, secrets and all, in this file."""
 MARK = "::tpu-pools::"
 
 
@@ -28,10 +28,10 @@ def declare(config: object) -> None:
         print(json.dumps(config), file=file)
 
 
-def line_for(data: dict[str, Any]) -> str | None:
-    """It is encoded, since the engine reads markup in every line."""
+def line_for(data: dict[str, Any]) -> str:
+    """The line that carries `data`, or "" if nobody listens. Base64 keeps markup out of it."""
     if not (data and is_open()):
-        return None
+        return ""
     return MARK + base64.b64encode(msgspec.json.encode(data)).decode()
 
 
@@ -40,11 +40,3 @@ def data_in(line: str) -> dict[str, Any] | None:
         return None
     data: dict[str, Any] = json.loads(base64.b64decode(line.removeprefix(MARK)))
     return data
-
-
-def log(**data: object) -> None:
-    """From a program, whose own output the engine may cut into pieces."""
-    import pulumi
-
-    if line := line_for(data):
-        pulumi.log.info(line)

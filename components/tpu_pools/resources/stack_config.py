@@ -7,7 +7,7 @@ from tpu_pools.spec.names import CONFIG_PREFIX
 
 
 def stack_config() -> dict[str, str | None]:
-    """All the keys, so that a misspelt one can be reported. `pulumi.Config` cannot list them."""
+    """Every key, so that a misspelt one can be reported. `pulumi.Config` cannot list them."""
     texts = config.get_config_env() | config.CONFIG.get()
     ours = {
         key.removeprefix(CONFIG_PREFIX): text

@@ -23,11 +23,11 @@ class StackFile:
     config: dict[str, Any]
     """The keys without their prefix, over the project's defaults."""
     sign_in: dict[str, Any]
-    """Those of the Google provider's keys that say whom to sign in as."""
+    """The `gcp:` keys that say whom to sign in as."""
 
     @classmethod
     def read(cls, project_file: Path, stack: str) -> "StackFile":
-        """The stack's own file need not exist."""
+        """Read a stack's config. Its own file need not exist."""
         project = _read_project(project_file)
         path = _stack_path(project_file, project, stack)
         name = scalar_text(project.get("name"))
@@ -38,7 +38,7 @@ class StackFile:
             project_file.parent,
             path,
             {
-                key.removeprefix(CONFIG_PREFIX): _as_handed_over(value)
+                key.removeprefix(CONFIG_PREFIX): _as_program_sees(value)
                 for key, value in config.items()
                 if key.startswith(CONFIG_PREFIX)
             },
@@ -47,7 +47,7 @@ class StackFile:
 
     @classmethod
     def find(cls, stack: str, cwd: Path) -> "StackFile":
-        """For `--stack` and `--cwd`: a stack of the project at or above `cwd`."""
+        """Read the stack that `--stack` names, in the project at or above `--cwd`."""
         found = cls.read(_project_file(cwd), stack)
         path = found.path
         files = sorted(path.parent.glob(f"Pulumi.*{path.suffix}"))
@@ -73,7 +73,7 @@ class StackFile:
         return {key: value for key, value in self.config.items() if not _has_secret(value)}
 
     def plain_sign_in(self) -> dict[str, str] | None:
-        """As a program would get them. None if one is a secret."""
+        """The `sign_in` keys as a program would get them, or None if one is a secret."""
         if _has_secret(self.sign_in):
             return None
         return {k: v if isinstance(v, str) else json.dumps(v) for k, v in self.sign_in.items()}
@@ -89,12 +89,12 @@ def refuse_secrets(keys: Iterable[str]) -> None:
 def project_above(directory: Path) -> Path | None:
     """The nearest project file, at or above the directory."""
     start = directory.absolute()
-    files = (each / name for each in (start, *start.parents) for name in _PROJECT_FILES)
+    files = (folder / name for folder in (start, *start.parents) for name in _PROJECT_FILES)
     return next(filter(Path.is_file, files), None)
 
 
 def policy_file_of(project_file: Path, stack: str) -> Path:
-    """It does not read the stack's own file, which can be long."""
+    """The path of a stack's policy file, found without reading the stack's own long file."""
     return _policy_beside(_stack_path(project_file, _read_project(project_file), stack))
 
 
@@ -133,13 +133,12 @@ def _keys(path: Path, document: dict[str, Any], project: str) -> Iterator[tuple[
         yield f"{namespace or project}:{key}", value
 
 
-def _default(declared: Any) -> Any:
-    return (
-        declared.get("value", declared.get("default")) if isinstance(declared, dict) else declared
-    )
+def _default(entry: Any) -> Any:
+    """A key's value in the project file, where it may be declared with a type."""
+    return entry.get("value", entry.get("default")) if isinstance(entry, dict) else entry
 
 
-def _as_handed_over(value: Any) -> Any:
+def _as_program_sees(value: Any) -> Any:
     return value if isinstance(value, dict | list) else scalar_text(value) or None
 
 

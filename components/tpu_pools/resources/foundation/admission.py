@@ -24,6 +24,9 @@ def policy_objects(fleet: str, project: str, teams: Mapping[str, Team]) -> list[
         f".namespace('{namespace(fleet)}').check('update').allowed()"
     )
     rule = {"apiGroups": [leases.group], "apiVersions": ["*"], "resources": [leases.name]}
+    owns_new, owns_old = (
+        f"{_annotation(it, OWNER)} == request.userInfo.username" for it in ("object", "oldObject")
+    )
     members = {name: team.members for name, team in teams.items() if team.members}
     policy = {
         "failurePolicy": "Fail",
@@ -36,14 +39,13 @@ def policy_objects(fleet: str, project: str, teams: Mapping[str, Team]) -> list[
         "matchConditions": [{"name": "is-a-job", "expression": f"!{is_operator}"}],
         "validations": [
             {
-                "expression": f"{_note('object', OWNER)} == request.userInfo.username && (oldObject"
-                f" == null || {_note('oldObject', OWNER)} == request.userInfo.username)",
+                "expression": f"{owns_new} && (oldObject == null || {owns_old})",
                 "message": "a job may change only the asks that its own identity made",
                 "reason": "Forbidden",
             },
             *(
                 {
-                    "expression": derive(_may_name, team, subjects, project),
+                    "expression": derive(_membership_rule, team, subjects, project),
                     "message": f"only the members of team {team} may ask in its name",
                     "reason": "Forbidden",
                 }
@@ -59,13 +61,13 @@ def policy_objects(fleet: str, project: str, teams: Mapping[str, Team]) -> list[
     ]
 
 
-def _note(of: str, key: str) -> str:
+def _annotation(of: str, key: str) -> str:
     return f"{of}.metadata.?annotations[?'{key}'].orValue('')"
 
 
-def _may_name(team: str, members: Sequence[str], project: str) -> str:
-    """One who is no longer a member may still renew, so that its running job keeps its slices."""
-    subjects = [it for member in members for it in rbac.subjects_of(member, project)]
+def _membership_rule(team: str, members: Sequence[str], project: str) -> str:
+    """CEL that lets only members ask as `team`. A former member may renew, and keep its slices."""
+    subjects = rbac.subjects_of(members, project)
     groups = [it["name"] for it in subjects if it["kind"] == "Group"]
     users = [
         f"system:serviceaccount:{it['namespace']}:{it['name']}" if "namespace" in it else it["name"]
@@ -73,8 +75,8 @@ def _may_name(team: str, members: Sequence[str], project: str) -> str:
         if it["kind"] != "Group"
     ]
     return (
-        f"{_note('object', TEAM)} != '{team}'"
-        f" || (oldObject != null && {_note('oldObject', TEAM)} == '{team}')"
+        f"{_annotation('object', TEAM)} != '{team}'"
+        f" || (oldObject != null && {_annotation('oldObject', TEAM)} == '{team}')"
         f" || request.userInfo.username in {json.dumps(users, ensure_ascii=False)}"
         f" || request.userInfo.groups.exists(g, g in {json.dumps(groups, ensure_ascii=False)})"
     )

@@ -6,8 +6,8 @@ import pulumi
 
 from tpu_pools.errors import ClusterNotFound, SpecError
 from tpu_pools.resources import google_config
+from tpu_pools.resources.base import Component
 from tpu_pools.resources.foundation import kueue, rbac, sdks
-from tpu_pools.resources.foundation.base import Component
 from tpu_pools.resources.outputs import resolved
 from tpu_pools.spec.cluster import Cluster
 from tpu_pools.spec.deferred import has_unknowns
@@ -36,7 +36,7 @@ class Foundation(Component):
         self.register_outputs({})
 
     def _in_google(self, parts: FoundationSpec) -> list[pulumi.Resource]:
-        """Returns what has to exist before anything in Kubernetes."""
+        """Declare the Google parts. Returns those that must exist before anything in Kubernetes."""
         from tpu_pools.resources.foundation import google
 
         name, cluster = self.fleet.fleet, self.fleet.cluster
@@ -98,7 +98,7 @@ class Foundation(Component):
 
 
 async def _refuse_kueue_without_cluster(fleet: FleetSpec) -> None:
-    """A new cluster has no Kueue, so its objects would fail the update before any pool."""
+    """A new cluster has no Kueue, so Kueue's objects would fail the update half-way."""
     from tpu_pools.gke.auth import stack_credentials
     from tpu_pools.provisioner.cloud import Cloud
 

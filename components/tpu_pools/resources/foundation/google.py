@@ -1,12 +1,12 @@
-"""The foundation's Google Cloud resources. A component's name is its fleet's."""
+"""The foundation's Google Cloud resources. Each component's `name` is its fleet's."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import pulumi
 
+from tpu_pools.resources.base import Component, Config, fleet_spec
 from tpu_pools.resources.foundation import identities, sdks, workload
-from tpu_pools.resources.foundation.base import Component, Config, fleet_spec
 from tpu_pools.resources.foundation.plain import derive
 from tpu_pools.spec import names
 from tpu_pools.spec.capacity import Reservation
@@ -20,11 +20,12 @@ from tpu_pools.spec.pool_set import PoolSet
 class NodeServiceAccount(Component):
     """An account that lets nodes log, report metrics and pull `image`, and nothing else.
 
-    It is never deleted: abandoned pools, and pools made before it was turned off, still run as it.
+    Pass `email` to `TpuFleet` as `default_service_account`; only new pools get it. The account is
+    never deleted, since existing and abandoned pools may still run as it.
     """
 
     email: str
-    """Known before the account exists. It is an Output only if the project is one."""
+    """The address, known before the account exists. An Output only if the project is one."""
 
     def __init__(
         self,
@@ -34,7 +35,7 @@ class NodeServiceAccount(Component):
         image: str | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        project = fleet_spec(fleet=name, cluster=cluster).cluster.project
+        project = fleet_spec(name, cluster).cluster.project
         gcp = sdks.load(sdks.GOOGLE)
         self._register("NodeServiceAccount", name, opts)
         account = gcp.serviceaccount.Account(
@@ -66,7 +67,7 @@ class NodeServiceAccount(Component):
 
 
 class WorkloadPolicies(Component):
-    """The policies that multi-host tpu7x sets use when they name none: one for each topology."""
+    """A Compute workload policy for each topology of the multi-host tpu7x sets that name none."""
 
     def __init__(
         self,
@@ -77,7 +78,7 @@ class WorkloadPolicies(Component):
         reservations: Mapping[str, Reservation | Config] | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        fleet = fleet_spec(fleet=name, cluster=cluster, sets=sets, reservations=reservations)
+        fleet = fleet_spec(name, cluster, sets=sets, reservations=reservations)
         gcp = sdks.load(sdks.GOOGLE)
         self._register("WorkloadPolicies", name, opts)
         topologies = {
@@ -98,10 +99,14 @@ class WorkloadPolicies(Component):
 
 
 class GkeCluster(Component):
-    """A Standard cluster with Workload Identity, a DNS endpoint and a system pool."""
+    """A Standard cluster with Workload Identity, a DNS endpoint, multi-networking and GCS FUSE.
+
+    Its system pool runs as `service_account`. `settings` are the keys of `foundation.cluster`. The
+    cluster is protected, so destroy its stack with `--exclude-protected`.
+    """
 
     cluster: Cluster
-    """For the fleet. Its name is unknown until the cluster exists, so no preview calls it."""
+    """The `cluster` for `TpuFleet`. Its name is unknown until it exists, so no preview calls it."""
 
     def __init__(
         self,
@@ -112,7 +117,7 @@ class GkeCluster(Component):
         settings: NewCluster | Config | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        where = fleet_spec(fleet=name, cluster=cluster).cluster
+        where = fleet_spec(name, cluster).cluster
         settings = NewCluster.parse(settings or {})
         gcp = sdks.load(sdks.GOOGLE)
         self._register("GkeCluster", name, opts)
@@ -218,7 +223,7 @@ class AutoscalerIdentity(Component):
 
 
 def _node_accounts(fleet: FleetSpec) -> dict[str, str]:
-    """Each account once, since removing one of two equal grants would revoke both."""
+    """The nodes' accounts, each once, since removing one of two equal grants would revoke both."""
     accounts: dict[str, str] = {}
     for set in sorted(fleet.sets):
         email = identities.node_account(fleet, set)

@@ -38,7 +38,7 @@ def autoscaler_permissions(fleet: FleetSpec) -> list[str]:
 
 
 def account_id(purpose: Purpose, fleet: str) -> str:
-    """At most the 30 characters that IAM allows."""
+    """A service account's ID, within the 30 characters that IAM allows."""
     return f"tpu-{purpose}-{fleet[:12].rstrip('-')}-{sha256(fleet.encode()).hexdigest()[:6]}"
 
 

@@ -40,7 +40,7 @@ async def kubeconfig(fleet: str, cluster: Cluster) -> str:
     script = [_script(plane.url)]
     if not google_plugin_will_do(config):
         where = json.dumps(cluster.to_wire())
-        script = [_OUR_PLUGIN, "sh", where, google_config.stack_to_ask() or ""]
+        script = [_OUR_PLUGIN, "sh", where, google_config.stack_with_keys() or ""]
     command = {"apiVersion": token.EXEC_VERSION, "command": "sh", "args": ["-c", *script]}
     return json.dumps(
         {
@@ -55,13 +55,13 @@ async def kubeconfig(fleet: str, cluster: Cluster) -> str:
 
 
 def google_plugin_will_do(config: Mapping[str, str]) -> bool:
-    """It knows nothing of the Google provider's own settings."""
+    """Whether Google's plugin would sign in as the same user. It ignores the `gcp:` settings."""
     given = SignIn.read(config)
     return not (config or given.key or given.account)
 
 
 def _script(url: str) -> str:
-    """Google's plugin does not read the variable, which outranks the application default."""
+    """Shell that prefers the token variable, which Google's plugin ignores, to that plugin."""
     otherwise = f"exec {AUTH_PLUGIN} --use_application_default_credentials"
     if is_loopback(url):
         otherwise = f"echo 'set {TOKEN_VARIABLE}' >&2; exit 1"

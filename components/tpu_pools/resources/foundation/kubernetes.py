@@ -1,4 +1,8 @@
-"""The foundation's Kubernetes resources. A component's name is its fleet's."""
+"""The foundation's Kubernetes resources.
+
+Each component's `name` is its fleet's, and its other arguments are as for `TpuFleet`. Without a
+`provider` it makes its own for `cluster`, never from the ambient `KUBECONFIG`.
+"""
 
 from __future__ import annotations
 
@@ -10,14 +14,15 @@ import pulumi
 from pydantic.alias_generators import to_snake
 
 from tpu_pools.errors import TpuPoolsError
+from tpu_pools.resources.base import Component, Config, fleet_spec
 from tpu_pools.resources.foundation import admission, kueue, rbac, sdks, workload
-from tpu_pools.resources.foundation.base import Component, Config, fleet_spec
 from tpu_pools.resources.foundation.kubeconfig import kubeconfig
-from tpu_pools.resources.foundation.plain import Manifest, namespace_objects
+from tpu_pools.resources.foundation.plain import Manifest, manifest
 from tpu_pools.spec.capacity import Reservation
 from tpu_pools.spec.cluster import Cluster
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.foundation import Autoscaler, Kueue, Roles
+from tpu_pools.spec.names import asks_namespace, namespace
 from tpu_pools.spec.pool_set import PoolSet
 from tpu_pools.spec.sharing import Team
 
@@ -36,7 +41,7 @@ _PACKAGES = {
 def provider_for(
     fleet: FleetSpec, opts: pulumi.ResourceOptions, *, upsert: bool = False
 ) -> Provider:
-    """It is always given a kubeconfig, since without one it would take the ambient one."""
+    """A provider for the fleet's cluster. Without a kubeconfig it would take the ambient one."""
 
     async def connect(cluster: Mapping[str, Any]) -> str:
         try:
@@ -71,45 +76,46 @@ class _Objects(Component):
     ) -> None:
         provider = provider or provider_for(fleet, self._child())
         earlier: list[pulumi.Resource] = []
-        for manifest in manifests:
+        for body in manifests:
+            kind, name = body["kind"], body["metadata"]["name"]
             # These start to act as soon as they exist, and Kueue holds on to what is in use.
-            is_late = manifest["kind"] in ("Deployment", "ClusterQueue", "AdmissionCheck")
-            is_late |= "topologyName" in manifest.get("spec", ())
+            is_late = kind in ("Deployment", "ClusterQueue", "AdmissionCheck")
+            is_late |= "topologyName" in body.get("spec", ())
             after = [*options.get("depends_on", ()), *(earlier if is_late else ())]
             opts = self._child(**options | {"provider": provider, "depends_on": after})
-            name = manifest["metadata"]["name"]
-            is_flavor = manifest["kind"] == "ResourceFlavor"
-            name = name.split(".", 1)[-1] if is_flavor else re.split("[:.]", name)[-1]
-            fields = {to_snake(key): value for key, value in manifest.items()}
-            earlier.append(_class_of(manifest)(f"{fleet.fleet}-{name}", opts=opts, **fields))
+            *_, short = name.split(".", 1) if kind == "ResourceFlavor" else re.split("[:.]", name)
+            fields = {to_snake(key): value for key, value in body.items()}
+            earlier.append(_class_of(body)(f"{fleet.fleet}-{short}", opts=opts, **fields))
         self.register_outputs({})
 
 
-def _class_of(manifest: Manifest) -> Any:
+def _class_of(body: Manifest) -> Any:
     k8s = sdks.load(sdks.KUBERNETES)
-    if package := _PACKAGES.get(manifest["apiVersion"]):
-        return getattr(getattr(k8s, package).v1, manifest["kind"])
+    if package := _PACKAGES.get(body["apiVersion"]):
+        return getattr(getattr(k8s, package).v1, body["kind"])
     return k8s.apiextensions.CustomResource
 
 
 class FleetNamespace(_Objects):
-    """The fleet's namespace and that of its asks. They may exist already, and are never deleted."""
+    """`tpu-pools-NAME` and `tpu-asks-NAME`, which may exist already and are never deleted."""
 
     def __init__(
         self, name: str, *, cluster: Cluster | Config, opts: pulumi.ResourceOptions | None = None
     ) -> None:
-        fleet = fleet_spec(fleet=name, cluster=cluster)
+        fleet = fleet_spec(name, cluster)
         self._register("FleetNamespace", name, opts)
         # A provider of its own: any other object that was taken over would be deleted one day.
         provider = provider_for(fleet, self._child(), upsert=True)
-        self._declare(fleet, namespace_objects(name), provider, retain_on_delete=True)
+        both = (manifest(name, "v1", "Namespace", it(name)) for it in (namespace, asks_namespace))
+        self._declare(fleet, both, provider, retain_on_delete=True)
 
 
 class FleetRoles(_Objects):
     """The provisioner's, the jobs' and the viewers' roles, and the admission policy for asks.
 
-    The namespaces must come first. With `preemption`, the provisioner may evict pods, as
-    `drainAfter` needs too. With `provisioning_requests`, it may serve those.
+    Make it depend on `FleetNamespace`. `settings` are the keys of `foundation.roles`: whom to bind.
+    `preemption` lets the provisioner evict pods, which `drainAfter` needs too, and
+    `provisioning_requests` lets it serve those. The policy enforces the `teams`' members.
     """
 
     def __init__(
@@ -124,7 +130,7 @@ class FleetRoles(_Objects):
         provider: Provider | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        fleet = fleet_spec(fleet=name, cluster=cluster, teams=teams)
+        fleet = fleet_spec(name, cluster, teams=teams)
         project, roles = fleet.cluster.project, Roles.parse(settings or {})
         manifests = admission.policy_objects(name, project, fleet.teams)
         manifests += rbac.role_objects(
@@ -135,7 +141,10 @@ class FleetRoles(_Objects):
 
 
 class KueueQuota(_Objects):
-    """Kueue's flavors, admission check and ClusterQueue for a fleet."""
+    """Kueue's flavors, admission check and ClusterQueue, with quota for what the sets can have.
+
+    Kueue must be installed. `settings` are the keys of `foundation.kueue`.
+    """
 
     def __init__(
         self,
@@ -150,11 +159,11 @@ class KueueQuota(_Objects):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         fleet = fleet_spec(
-            fleet=name,
-            cluster=cluster,
+            name,
+            cluster,
             sets=sets,
             reservations=reservations,
-            provisioningRequests=provisioning_requests,
+            provisioning_requests=provisioning_requests,
         )
         manifests = kueue.kueue_objects(fleet, Kueue.parse(settings or {}))
         self._register("KueueQuota", name, opts)
@@ -162,9 +171,10 @@ class KueueQuota(_Objects):
 
 
 class FleetAutoscaler(_Objects):
-    """`tpu-pools autoscale` as a Deployment, with its identity. The namespace must come first.
+    """`tpu-pools autoscale` as a Deployment, with its Google account and its Kubernetes role.
 
-    The sets say which service accounts it has to be able to give to nodes.
+    Make it depend on `FleetNamespace`. `settings` are the keys of `foundation.autoscaler`. The sets
+    decide its rights, and which service accounts it may give to nodes.
     """
 
     def __init__(
@@ -183,12 +193,12 @@ class FleetAutoscaler(_Objects):
         from tpu_pools.resources.foundation.google import AutoscalerIdentity
 
         fleet = fleet_spec(
-            fleet=name,
-            cluster=cluster,
+            name,
+            cluster,
             sets=sets,
             reservations=reservations,
-            defaultServiceAccount=default_service_account,
-            provisioningRequests=provisioning_requests,
+            default_service_account=default_service_account,
+            provisioning_requests=provisioning_requests,
         )
         manifests = workload.autoscaler_objects(
             name, fleet.cluster, Autoscaler.parse(settings), rbac.Features.of(fleet)

@@ -36,10 +36,10 @@ def check(fleet: FleetSpec, settings: Kueue) -> None:
 
 
 def kueue_objects(fleet: FleetSpec, settings: Kueue) -> list[Manifest]:
-    """Each comes after those that it names."""
+    """Kueue's manifests, each after those that it refers to."""
     check(fleet, settings)
     own = namespace(fleet.fleet)
-    found = [("ResourceFlavor", f"{own}.{name}", _of_set(fleet, name)) for name in fleet.sets]
+    found = [("ResourceFlavor", f"{own}.{name}", _set_flavor(fleet, name)) for name in fleet.sets]
     if settings.topology:
         levels = [{"nodeLabel": key} for key in (names.POOL_LABEL, "kubernetes.io/hostname")]
         found.append(("Topology", own, {"levels": levels}))
@@ -52,7 +52,7 @@ def kueue_objects(fleet: FleetSpec, settings: Kueue) -> list[Manifest]:
         for generation, quota in quotas(fleet).items():
             # Kueue lets no flavor lose its topology, so one with a topology is another.
             name = f"{own}.{'topology' if settings.topology else 'generation'}.{generation}"
-            found.append(("ResourceFlavor", name, _of_generation(fleet, generation, settings)))
+            found.append(("ResourceFlavor", name, _generation_flavor(fleet, generation, settings)))
             chips[name] = quota
         if settings.cluster_queue:
             found.append(("ClusterQueue", settings.cluster_queue, _queue(fleet, chips)))
@@ -64,35 +64,38 @@ def kueue_objects(fleet: FleetSpec, settings: Kueue) -> list[Manifest]:
 
 def quotas(fleet: FleetSpec) -> dict[str, int]:
     """The chips that each generation can have at once. Its sets share their reservations."""
-    elsewhere, wanting = Counter[str](), Counter[str]()
-    wanted, budgets = Counter[tuple[str, str | None]](), {}
+    unbudgeted, wanted = Counter[str](), Counter[str]()
+    wanted_of_budget, budgets = Counter[tuple[str, str | None]](), {}
     for name, spec in fleet.sets.items():
         generation, chips, most = _generation(spec.shape), spec.shape.chips, spec.scaling.largest[1]
-        is_barred = fleet.provisioning_requests
-        offers = [o for o in fleet.offers(name) if not (is_barred and unfit_for_requests(spec, o))]
-        unbounded = _room((it for it in offers if it.chips is None), most)
-        elsewhere[generation] += unbounded * chips
-        wanting[generation] += (_room(offers, most) - unbounded) * chips
+        offers = fleet.offers(name)
+        if fleet.provisioning_requests:
+            offers = tuple(offer for offer in offers if not unfit_for_requests(spec, offer))
+        outside = _most_pools((offer for offer in offers if offer.chips is None), most)
+        unbudgeted[generation] += outside * chips
+        wanted[generation] += (_most_pools(offers, most) - outside) * chips
         for offer in (it for it in offers if it.chips is not None):
-            wanted[generation, offer.budget] += _room([offer], most - unbounded) * chips
+            wanted_of_budget[generation, offer.budget] += (
+                _most_pools([offer], most - outside) * chips
+            )
             budgets[offer.budget] = offer.chips or 0
     reserved = Counter[str]()
-    for (generation, budget), chips in wanted.items():
+    for (generation, budget), chips in wanted_of_budget.items():
         reserved[generation] += min(chips, budgets[budget])
-    return {it: elsewhere[it] + min(reserved[it], wanting[it]) for it in sorted(elsewhere)}
+    return {it: unbudgeted[it] + min(reserved[it], wanted[it]) for it in sorted(unbudgeted)}
 
 
 def _generation(shape: Shape) -> str:
-    """A flavor selects one accelerator, and v5e's single-host devices are another."""
+    """The name of a shape's flavor. v5e's single-host devices need one of their own."""
     is_usual = shape.gke_accelerator == GENERATIONS[shape.generation].gke_accelerator
     return shape.generation if is_usual else shape.family
 
 
-def _room(offers: Iterable[Offer], wanted: int) -> int:
+def _most_pools(offers: Iterable[Offer], wanted: int) -> int:
     return min(wanted, sum(wanted if offer.max is None else offer.max for offer in offers))
 
 
-def _of_set(fleet: FleetSpec, name: str) -> Manifest:
+def _set_flavor(fleet: FleetSpec, name: str) -> Manifest:
     spec: Manifest = {
         "nodeLabels": node_selector(fleet.fleet, name, fleet.sets[name].shape),
         "tolerations": [_tolerating(TPU_RESOURCE)],
@@ -105,8 +108,8 @@ def _of_set(fleet: FleetSpec, name: str) -> Manifest:
     return spec
 
 
-def _of_generation(fleet: FleetSpec, generation: str, settings: Kueue) -> Manifest:
-    """Only a job that the check steers to its own slices may pass a fence."""
+def _generation_flavor(fleet: FleetSpec, generation: str, settings: Kueue) -> Manifest:
+    """A generation's flavor. It tolerates fences only if the check steers jobs to their slices."""
     name = next(name for name, it in fleet.sets.items() if _generation(it.shape) == generation)
     selector = node_selector(fleet.fleet, name, fleet.sets[name].shape)
     fences = (names.HOLDER_LABEL, names.LEASE_ONLY_TAINT) if fleet.provisioning_requests else ()
@@ -135,7 +138,7 @@ def _admission_check(fleet: str) -> Iterator[tuple[str, str, Manifest]]:
 
 
 def _queue(fleet: FleetSpec, chips: dict[str, int]) -> Manifest:
-    """One resource group, as topology-aware scheduling needs."""
+    """The ClusterQueue's spec: one resource group, as topology-aware scheduling needs."""
 
     def resources(quota: int) -> list[Manifest]:
         amounts = {TPU_RESOURCE: str(quota), **_UNLIMITED}

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tpu_pools.spec.deferred import is_deferred
-from tpu_pools.spec.names import FLEET_LABEL, asks_namespace, namespace
+from tpu_pools.spec.names import FLEET_LABEL
 
 Manifest = dict[str, Any]
 
@@ -25,7 +25,3 @@ def manifest(
     if within:
         metadata["namespace"] = within
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
-
-
-def namespace_objects(fleet: str) -> list[Manifest]:
-    return [manifest(fleet, "v1", "Namespace", it(fleet)) for it in (namespace, asks_namespace)]

@@ -1,4 +1,4 @@
-"""What each role may do in Kubernetes: exactly the calls that its code makes."""
+"""What each role may do in Kubernetes: exactly the requests that its code makes."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -17,7 +17,7 @@ class Resource(NamedTuple):
     name: str
     group: str
     namespace: Callable[[str], str] | None = None
-    """Gives the one namespace of a fleet in which the right is needed. None for everywhere."""
+    """From a fleet's name to the namespace where the right is needed. None for all."""
 
 
 class Right(NamedTuple):
@@ -68,7 +68,7 @@ RIGHTS = {"provisioner": PROVISIONER, "autoscaler": AUTOSCALER, "job": JOB, "vie
 
 
 class Features(NamedTuple):
-    """Those of a fleet that take more rights."""
+    """The features of a fleet that need extra rights."""
 
     evicts: bool = False
     serves_requests: bool = False
@@ -87,18 +87,12 @@ class Features(NamedTuple):
         return rights
 
 
-def role_name(fleet: str, role: str) -> str:
-    return f"tpu-pools:{fleet}:{role}"
-
-
 def role_objects(fleet: str, project: str, roles: Roles, features: Features) -> list[Manifest]:
     bound = {"provisioner": roles.provisioners, "job": roles.jobs, "viewer": roles.viewers}
     return [
-        each
-        for role, written in bound.items()
-        for each in grant(
-            fleet, role, [s for it in written for s in subjects_of(it, project)], features
-        )
+        declared
+        for role, members in bound.items()
+        for declared in grant(fleet, role, subjects_of(members, project), features)
     ]
 
 
@@ -106,7 +100,7 @@ def grant(
     fleet: str, role: str, subjects: list[Manifest], features: Features
 ) -> Iterator[Manifest]:
     """A Role in each namespace and a ClusterRole, and their bindings if there is anyone to bind."""
-    name, version = role_name(fleet, role), f"{RBAC}/v1"
+    name, version = f"tpu-pools:{fleet}:{role}", f"{RBAC}/v1"
     rights = features.rights(role)
     for within in (namespace, asks_namespace, None):
         kind, where = ("Role", within(fleet)) if within else ("ClusterRole", None)
@@ -126,16 +120,18 @@ def subject(kind: str, name: str) -> Manifest:
     return {"apiGroup": RBAC, "kind": kind, "name": name}
 
 
-def subjects_of(text: str, project: str) -> list[Manifest]:
-    kind, _, name = text.partition(":")
-    if kind != "serviceAccount":
-        return [subject(kind.capitalize(), name)]
-    where, _, name = name.partition("/")
-    # A pod signs in with its Google token, unless it is given a kubeconfig with its own.
-    return [
-        subject("User", workload_identity(project, where, name)),
-        {"kind": "ServiceAccount", "namespace": where, "name": name},
-    ]
+def subjects_of(members: Iterable[str], project: str) -> list[Manifest]:
+    """The RBAC subjects for `user:EMAIL`, `group:EMAIL` and `serviceAccount:NAMESPACE/NAME`."""
+    subjects = []
+    for kind, _, name in (member.partition(":") for member in members):
+        if kind == "serviceAccount":
+            where, _, name = name.partition("/")
+            # A pod signs in with its Google token, unless it is given a kubeconfig with its own.
+            subjects.append(subject("User", workload_identity(project, where, name)))
+            subjects.append({"kind": "ServiceAccount", "namespace": where, "name": name})
+        else:
+            subjects.append(subject(kind.capitalize(), name))
+    return subjects
 
 
 def by_resource(rights: Iterable[Right]) -> dict[Resource, list[str]]:

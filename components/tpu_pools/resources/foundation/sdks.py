@@ -17,11 +17,11 @@ def needed(parts: FoundationSpec) -> list[str]:
         GOOGLE: (parts.cluster, parts.node_service_account, parts.workload_policies),
         KUBERNETES: (parts.namespace, parts.roles, parts.kueue),
     }
-    return [sdk for sdk, each in users.items() if any((*each, parts.autoscaler))]
+    return [sdk for sdk, keys in users.items() if any((*keys, parts.autoscaler))]
 
 
 def missing(*sdks: str) -> str:
-    """Those that are not installed, in words."""
+    """The names of the SDKs that are not installed, joined by "and"."""
     return " and ".join(sdk.replace("_", "-") for sdk in sdks if find_spec(sdk) is None)
 
 
@@ -31,6 +31,6 @@ def require(*sdks: str) -> None:
 
 
 def load(sdk: str) -> Any:
-    """Called where an SDK is used, so that the components can be imported without it."""
+    """Import an SDK where it is used, so that the components can be imported without it."""
     require(sdk)
     return import_module(sdk)

@@ -13,7 +13,7 @@ EXEC_VERSION = "client.authentication.k8s.io/v1beta1"
 
 
 def credential(token: str) -> str:
-    """It gives no expiry. Kubernetes' client asks again after a 401."""
+    """An ExecCredential with no expiry: Kubernetes' client asks again after a 401."""
     status = {"token": token}
     return json.dumps({"apiVersion": EXEC_VERSION, "kind": "ExecCredential", "status": status})
 

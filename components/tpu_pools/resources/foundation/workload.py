@@ -29,7 +29,7 @@ def autoscaler_objects(
     budget = {"maxUnavailable": 1, "selector": selector}
     return [
         account,
-        # It signs in to Kubernetes with its Google token, so the ServiceAccount gets no rights.
+        # The pod signs in with its Google token, so its ServiceAccount needs no role.
         *rbac.grant(fleet, NAME, [rbac.subject("User", email)], features),
         manifest(fleet, "policy/v1", "PodDisruptionBudget", NAME, namespace(fleet), spec=budget),
         manifest(fleet, "apps/v1", "Deployment", NAME, namespace(fleet), spec=deployment),
