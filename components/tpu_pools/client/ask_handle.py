@@ -203,7 +203,7 @@ class AskHandle:
             self.valid_until = self._clock() + found.expires - self._store.clock.latest()
 
     async def _watch_and_renew(self, written: AskLease) -> None:
-        with suppress(FleetError), self._context.following(written, self._changes) as cache:
+        with suppress(FleetError), self._context.watching(written, self._changes) as cache:
             while True:
                 self.tell()
                 was_live = cache.is_live

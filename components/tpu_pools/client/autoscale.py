@@ -33,7 +33,7 @@ class Autoscaler:
         self._provisioner = provisioner
         self._on_round, self._on_error = on_round, on_error
         self._stopping = asyncio.Event()
-        self._changes = provisioner.following.changes
+        self._changes = provisioner.informers.changes
         self._limits = Limits()
         self._logged: set[str] = set()
 
@@ -42,7 +42,7 @@ class Autoscaler:
         self._stopping.set()
         self._changes.notify()
         self._provisioner.granting.wake()
-        self._provisioner.following.for_requests.notify()
+        self._provisioner.informers.for_requests.notify()
 
     async def run(self) -> None:
         """Grants run beside the rounds, so that they wait neither for GKE nor for `limits.poll`."""
@@ -55,7 +55,7 @@ class Autoscaler:
     async def _rounds(self) -> None:
         pacer, heartbeat = Pacer(), HeartbeatSender(self._provisioner)
         clock = asyncio.get_running_loop().time
-        with self._provisioner.following():
+        with self._provisioner.informers.running():
             while not self._stopping.is_set():
                 began = clock()
                 this = await self._round()

@@ -51,9 +51,9 @@ class ClientContext:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     @contextmanager
-    def following(self, ask: AskLease, changes: Changes) -> Iterator[Cache[LeaseItem]]:
+    def watching(self, ask: AskLease, changes: Changes) -> Iterator[Cache[LeaseItem]]:
         """Watch an ask that has just been written, and notify `changes` when it changes."""
-        watch = self.store.caches.following
+        watch = self.store.caches.watching
         source = self.store.ask_source.where(SET_LABEL, ask.set)
         with ExitStack() as stack:
             if len(self._watchers) < MOST_NARROW_WATCHES:

@@ -114,7 +114,7 @@ class AsyncWatch:
         store = await cloud.store()
         watch = cls(store, await store.record(), name)
         for source in (watch._archive.ledger_source, store.lease_source):
-            watch._stack.enter_context(store.caches.following(source, watch._changes.notify))
+            watch._stack.enter_context(store.caches.watching(source, watch._changes.notify))
         try:
             await watch._read_new_events()
         except BaseException:

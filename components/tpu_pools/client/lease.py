@@ -139,8 +139,8 @@ class AsyncLease:
     @property
     def trouble(self) -> dict[str, str]:
         """By slice, why it is lost, draining, preempted or reclaimed, or has a foreign pod."""
-        told = {pool: held.trouble for pool, held in self._slices.items() if held.trouble}
-        return told | self._nodes.short | {pool: loss.why for pool, loss in self._lost.items()}
+        answered = {pool: held.trouble for pool, held in self._slices.items() if held.trouble}
+        return answered | self._nodes.short | {pool: it.why for pool, it in self._lost.items()}
 
     async def wait_for_trouble(self, timeout: Duration | None = None) -> dict[str, str]:
         """Return `trouble` as soon as there is any, or empty after `timeout`."""

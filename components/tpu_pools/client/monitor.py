@@ -177,9 +177,10 @@ def serving(monitor: Monitor, host: str, port: int) -> Iterator[int]:
 
 def _waits(status: FleetStatus) -> Iterator[tuple[tuple[str, str], float]]:
     """Each job that asks for a lease or has pending pods, with its set, and since when."""
-    for name, it in status.sets.items():
-        yield from (((name, f"pods {it.name}"), status.time - it.age) for it in it.pending)
-        yield from (((name, it.holder), status.time - it.age) for it in it.requests if it.waiting)
+    for name, set_status in status.sets.items():
+        ages = [(f"pods {it.name}", it.age) for it in set_status.pending]
+        ages += ((it.holder, it.age) for it in set_status.requests if it.waiting)
+        yield from (((name, job), status.time - age) for job, age in ages)
 
 
 def _fleet_gauges(status: FleetStatus | None) -> Iterator[GaugeMetricFamily]:

@@ -62,7 +62,7 @@ class NodeWatch:
             source = NODES.where(POOL_LABEL, *sorted(pools))
         context.node_watches += 1
         try:
-            with suppress(FleetError), store.caches.following(source, self._on_node) as nodes:
+            with suppress(FleetError), store.caches.watching(source, self._on_node) as nodes:
                 while True:
                     if nodes.is_live:
                         self._check_hosts(

@@ -22,6 +22,8 @@ _POOL_NAME = re.compile(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?")
 
 @dataclass(frozen=True)
 class Gke:
+    """The reads and calls for one cluster. Reads are retried; calls are not."""
+
     cluster: Cluster
     wire: Wire
 
@@ -39,12 +41,11 @@ class Gke:
         return {body["name"]: body for body in listed.get("nodePools", ())}
 
     async def get_pool(self, name: str) -> Json | None:
-        """A direct read, which settles what a list leaves in doubt."""
+        """One pool's JSON, by a direct read, which settles what a list leaves in doubt."""
         if not _POOL_NAME.fullmatch(name):
             return None
         try:
-            path = f"{self.cluster.path}/nodePools/{name}"
-            return await self.read(path, f"read pool {name}")
+            return await self.read(f"{self.cluster.path}/nodePools/{name}", f"read pool {name}")
         except NotFound:
             return None
 
@@ -55,8 +56,10 @@ class Gke:
     async def with_operations(
         self, bodies: Mapping[str, Json], needs_operations: Callable[[Json], bool]
     ) -> dict[str, Pool]:
-        """The list of operations covers the whole project and cannot be filtered, so it is read
-        only if some pool needs it. It comes second, so that it is never older than the pools.
+        """Decode pools, with their operations if any pool needs them.
+
+        The list of operations covers the whole project and cannot be filtered, so it is seldom
+        read. It is read second, so that it is never older than the pools.
         """
         cluster, operations = self.cluster, None
         if any(map(needs_operations, bodies.values())):
@@ -66,7 +69,7 @@ class Gke:
         return {name: reading.pool(it, cluster.project, operations) for name, it in bodies.items()}
 
     async def valid_versions(self, description: Json) -> tuple[str, ...]:
-        """Empty for a caller that lacks container.clusters.list."""
+        """The node versions that the cluster can run, or none without container.clusters.list."""
         path = f"projects/{self.cluster.project}/locations/{self.cluster.location}/serverConfig"
         with suppress(PermissionDenied):
             config = await self.read(path, "list GKE's versions")
@@ -105,19 +108,16 @@ class Gke:
         return await self.read(f"{path}/{name}", f"read workload policy {name}", "compute/v1")
 
     async def send(self, pool: str, call: Call, deadline: float) -> None:
-        """Start an operation. It is never retried here: the next round looks first."""
+        """Start an operation. There is no retry: the next round reads the pool first."""
+        doing = f"{type(call).__name__.lower()} {pool}"
         reply = await self.wire.write(calls.on_pool(self.cluster, pool, call), deadline)
-        if reply.status < 300:
-            return
-        error = error_for(
-            reply.status, reply.message, f"{type(call).__name__.lower()} {pool}", reply.reasons
-        )
-        if not isinstance(error, NotFound):
-            raise error
-        if isinstance(call, Create):
-            raise error_for(400, reply.message, f"create {pool}")
-        if not isinstance(call, Delete):
-            raise Unavailable(str(error))
+        try:
+            reply.checked(doing)
+        except NotFound as error:
+            if isinstance(call, Create):  # Its body names something that does not exist.
+                raise error_for(400, reply.message, doing) from None
+            if not isinstance(call, Delete):
+                raise Unavailable(str(error)) from None
 
     @tenacity.retry(
         retry=tenacity.retry_if_exception_type(Unavailable),
@@ -126,7 +126,4 @@ class Gke:
         reraise=True,
     )
     async def read(self, path: str, doing: str, api: Api = "v1", method: str = "GET") -> Json:
-        reply = await self.wire.read(Request(method, path, None, api))
-        if reply.status >= 300:
-            raise error_for(reply.status, reply.message, doing, reply.reasons)
-        return reply.body
+        return (await self.wire.read(Request(method, path, None, api))).checked(doing)

@@ -21,7 +21,7 @@ def on_loopback(cluster: Cluster) -> bool:
 
 
 def stack_credentials(config: Mapping[str, str], cluster: Cluster) -> "Credentials | None":
-    """Those of a stack that has these `gcp:` keys. None leaves it all to the environment."""
+    """The credentials for a stack's `gcp:` keys, or None to use the environment."""
     if not config:
         return None
     with _as_our_errors():

@@ -1,4 +1,4 @@
-"""A plan's calls as requests to Google."""
+"""A plan's calls as HTTP requests to GKE."""
 
 from collections.abc import Mapping
 from importlib import import_module
@@ -25,7 +25,7 @@ def on_pool(cluster: Cluster, pool: str, call: Call) -> Request:
 
 
 def body_problem(body: Mapping[str, Any]) -> str | None:
-    """What Google's API types have against a NodePool body, if anything."""
+    """Why a NodePool body does not fit Google's API types, if it does not. Nothing is sent."""
     from google.protobuf import json_format
 
     types = import_module(f"google.cloud.container_{_api_for(body)}")

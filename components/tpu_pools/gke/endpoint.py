@@ -34,9 +34,7 @@ def control_plane(cluster: Json, choice: str) -> ControlPlane:
     hosts = {
         "dns": dns.get("endpoint") if dns.get("allowExternalTraffic") else None,
         "private": address("privateEndpoint"),
-        "public": address("publicEndpoint") or cluster.get("endpoint")
-        if by_ip and public
-        else None,
+        "public": by_ip and public and (address("publicEndpoint") or cluster.get("endpoint")),
     }
     offered = [name for name in ("dns", "public", "private") if hosts[name]]
     if dns.get("endpoint") and not hosts["dns"] and (choice == "dns" or not by_ip):

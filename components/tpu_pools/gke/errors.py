@@ -14,7 +14,7 @@ _RESOURCE_EXHAUSTED = 8
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
-    """Messages quote users' names, so each pattern has something that no name can have."""
+    """A regex for error messages. They quote names, so each pattern has what no name can have."""
     return re.compile("|".join(patterns), re.IGNORECASE)
 
 
@@ -113,14 +113,14 @@ def error_for(status: int, message: str, doing: str, reasons: str = "") -> Cloud
 def failure_of(texts: list[str], codes: list[str], code: int | None = None) -> Failure:
     """Why a pool failed, from everything that it and its operation say."""
     by_code = {_INVALID_ARGUMENT: Cause.INVALID, _RESOURCE_EXHAUSTED: Cause.STOCKOUT}
-    said = " ".join([*texts, *codes])
-    cause = _cause(said) or by_code.get(code or 0, Cause.ERROR)
+    evidence = " ".join([*texts, *codes])
+    cause = _cause(evidence) or by_code.get(code or 0, Cause.ERROR)
     message = " ".join(max(texts, key=len, default="GKE gave no reason").split())
-    return Failure(cause, _with_advice(message, said))
+    return Failure(cause, _with_advice(message, evidence))
 
 
-def _with_advice(message: str, said: str) -> str:
-    return " ".join([message, *(fix for sign, fix in _ADVICE.items() if sign.search(said))])
+def _with_advice(message: str, evidence: str) -> str:
+    return " ".join([message, *(fix for sign, fix in _ADVICE.items() if sign.search(evidence))])
 
 
 def _cause(text: str) -> Cause | None:

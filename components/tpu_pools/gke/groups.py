@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 from tpu_pools.errors import CloudError, Unavailable
 from tpu_pools.gke.api import Gke
-from tpu_pools.gke.errors import NoAnswer, NotFound, Refused, error_for, failure_of
+from tpu_pools.gke.errors import NoAnswer, NotFound, Refused, failure_of
 from tpu_pools.gke.reading import Json
 from tpu_pools.gke.wire import Request
 from tpu_pools.model.snapshot import Pool, zone_of
@@ -26,14 +26,14 @@ _STATUSES = {
     "DELETING": "STOPPING",
     "ABANDONING": "STOPPING",
 }
-"""By a VM's `currentAction`. Under any other, its node shows how it is."""
+"""A slice's status by its VM's `currentAction`. Under any other it counts as running."""
 _IF_IT_FAILS = {"PROVISIONING": "ERROR", "RECONCILING": "RUNNING"}
-"""A repair that finds no host is no reason to go on waiting."""
+"""The status once an attempt has failed. A repair that finds no host is not waited for."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
 async def slices_of(gke: Gke, pool: Pool) -> list[Pool]:
-    """By a direct read. Only a pool that is coming, going or broken may lack a group."""
+    """Read a shared pool's slices. Only a pool that is not running may lack its group."""
     found: list[Pool] = []
     for group in pool.groups:
         path, query = f"{group}/listManagedInstances", ""
@@ -52,7 +52,7 @@ async def slices_of(gke: Gke, pool: Pool) -> list[Pool]:
 
 
 def as_leases_show(pool: Pool, leases: Iterable[PoolLease]) -> list[Pool]:
-    """For a caller that may not read the groups."""
+    """A shared pool's slices as their Leases record them, for when its groups cannot be read."""
     groups = {group.rpartition("/")[2]: group for group in pool.groups}
     return [
         _slice(pool, groups[it.facts.incarnation], {"instance": it.pool})
@@ -74,14 +74,14 @@ async def create(gke: Gke, group: str, names: Sequence[str], deadline: float) ->
 
 
 async def delete(gke: Gke, group: str, names: Sequence[str], deadline: float) -> None:
-    """A VM that has gone already is skipped, so the call can be repeated."""
+    """Delete VMs by name. One that has gone is skipped, so the call can be repeated."""
     paths = [f"zones/{zone_of(group)}/instances/{name}" for name in names]
     body = {"instances": paths, "skipInstancesOnValidationError": True}
     await _change(gke, group, "deleteInstances", body, deadline)
 
 
 def _slice(pool: Pool, group: str, instance: Json) -> Pool:
-    """A group goes on trying a VM that it could not make, so one that has failed is not busy."""
+    """A VM as a pool of one node. A group retries a failed VM for ever, so that is not busy."""
     name, zone = instance["instance"].rpartition("/")[2], zone_of(group)
     status = _STATUSES.get(instance.get("currentAction", ""), "RUNNING")
     status = "STOPPING" if pool.status == "STOPPING" else status
@@ -101,14 +101,14 @@ def _slice(pool: Pool, group: str, instance: Json) -> Pool:
 
 
 async def _change(gke: Gke, group: str, method: str, body: Json, deadline: float) -> None:
-    """It returns once the group has taken the change on. Only then does a list show it."""
+    """Call an instance group and wait for the operation. Only then does a list show the change."""
     request = Request("POST", f"{group}/{method}", body, "compute/v1")
-    reply = await gke.wire.write(request, deadline)
-    if reply.status >= 300:
-        error = error_for(reply.status, reply.message, f"call {method} on {group}", reply.reasons)
-        raise Unavailable(str(error)) if isinstance(error, NotFound) else error
+    try:
+        operation = (await gke.wire.write(request, deadline)).checked(f"call {method} on {group}")
+    except NotFound as error:
+        raise Unavailable(str(error)) from None
     operations = f"{group.rpartition('/instanceGroupManagers/')[0]}/operations"
-    operation, pause = reply.body, _FIRST_PAUSE
+    pause = _FIRST_PAUSE
     try:
         async with asyncio.timeout_at(deadline):
             while operation.get("status") != "DONE":
@@ -118,7 +118,7 @@ async def _change(gke: Gke, group: str, method: str, body: Json, deadline: float
     except (CloudError, TimeoutError) as error:
         raise NoAnswer(str(error) or f"{method} on {group} has not ended yet") from None
     if failure := _failure(operation.get("error", {})):
-        # An earlier try has landed after all.
+        # "Already exists" means that an earlier, unanswered call has landed after all.
         is_repeat = "already exists" in failure.message
         raise Unavailable(failure.message) if is_repeat else Refused(failure)
 

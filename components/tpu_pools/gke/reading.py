@@ -32,7 +32,7 @@ def latest_operations(operations: Iterable[Json], cluster: str) -> dict[str, Jso
 
 
 def pool(body: Json, project: str, operations: Mapping[str, Json] | None) -> Pool:
-    """`operations` is None if they were not read, and the pool's status has to tell."""
+    """Decode a pool. If `operations` were not read, its status alone says whether it is busy."""
     name, status = body["name"], body.get("status", "STATUS_UNSPECIFIED")
     operation = (operations or {}).get(name, {})
     busy = status in _CHANGING if operations is None else operation.get("status", "DONE") != "DONE"
@@ -54,18 +54,18 @@ def pool(body: Json, project: str, operations: Mapping[str, Json] | None) -> Poo
 
 
 def _failed_call(operation: Json) -> Failure:
-    """Whatever it says, it is worth repeating: GKE accepted it, perhaps under an earlier spec."""
+    """A failed update or delete. GKE accepted it, perhaps under an older spec, so it is retried."""
     return Failure(Cause.ERROR, _failure(operation).message, operation.get("name", ""))
 
 
 def _failure(*sources: Json) -> Failure:
-    """From everything that a pool or its operation says. The operation comes last."""
+    """The failure in a pool's or an operation's messages. An operation must be the last source."""
     keys = ("conditions", "nodepoolConditions", "clusterConditions")
-    conditions = [each for source in sources for key in keys for each in source.get(key, ())]
+    conditions = [it for source in sources for key in keys for it in source.get(key, ())]
     error = sources[-1].get("error", {})
     parts = [*sources, *conditions, error]
     texts = [p[key] for p in parts for key in ("message", "statusMessage", "detail") if p.get(key)]
-    codes = [str(each.get(key, "")) for each in conditions for key in ("code", "canonicalCode")]
+    codes = [str(it.get(key, "")) for it in conditions for key in ("code", "canonicalCode")]
     return failure_of(texts, codes, error.get("code"))
 
 
@@ -81,7 +81,7 @@ def traits(cluster: Json) -> ClusterTraits:
 
 
 def valid_versions(config: Json, cluster: Json) -> tuple[str, ...]:
-    """From a ServerConfig. Nodes may be two minor versions behind the control plane."""
+    """A ServerConfig's node versions, down to two minor versions behind the control plane."""
     by_channel = {
         it.get("channel"): it.get("validVersions", ()) for it in config.get("channels", ())
     }
@@ -95,7 +95,7 @@ def _channel(cluster: Json) -> str:
 
 
 def reservation(body: Json) -> ReservationUse:
-    """An aggregate reservation counts chips, and a specific one counts VMs."""
+    """A reservation's use in chips. An aggregate one counts chips, and a specific one VMs."""
     if body.get("status") not in ("READY", "UPDATING"):
         return ReservationUse(0, 0, f"reservation {body.get('name')} is {body.get('status')}")
     if specific := body.get("specificReservation"):
@@ -111,8 +111,8 @@ def reservation(body: Json) -> ReservationUse:
     aggregate = body.get("aggregateReservation", {})
     total, in_use = (
         sum(
-            int(each.get("accelerator", {}).get("acceleratorCount", 0))
-            for each in aggregate.get(key, ())
+            int(it.get("accelerator", {}).get("acceleratorCount", 0))
+            for it in aggregate.get(key, ())
         )
         for key in ("reservedResources", "inUseResources")
     )

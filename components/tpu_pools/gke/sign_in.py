@@ -45,7 +45,7 @@ class SignIn:
 
     @classmethod
     def read(cls, config: Mapping[str, str]) -> Self:
-        """From a stack's `CONFIG_KEYS`, and from the environment where those say nothing."""
+        """Read a stack's `CONFIG_KEYS`, and the environment where those are unset."""
 
         def first(*names: str) -> str:
             values = (config.get(name) or os.environ.get(name, "") for name in names)
@@ -63,7 +63,7 @@ class SignIn:
         )
 
     def credentials(self, *, loopback: bool) -> "Credentials":
-        """`loopback` says that they are for an endpoint on this machine, which may be anyone's."""
+        """Build the credentials. A `loopback` endpoint may be anyone's, so it gets no real key."""
         from google.auth import impersonated_credentials
 
         own = self._own_credentials(loopback)
@@ -74,7 +74,7 @@ class SignIn:
             own,
             self.account,
             list(_SCOPES),
-            delegates=[_ACCOUNTS + each.removeprefix(_ACCOUNTS) for each in self.delegates],
+            delegates=[_ACCOUNTS + it.removeprefix(_ACCOUNTS) for it in self.delegates],
             iam_endpoint_override=endpoint if self.iam_endpoint else None,
         )
 

@@ -1,4 +1,4 @@
-"""The bytes on the wire to Google, as plain JSON.
+"""The one transport to GKE and Compute, in plain JSON.
 
 Google's clients take longer to import than a batch takes to send, decode the polled list of pools
 slowly, and drop the fields that they do not know.
@@ -16,18 +16,18 @@ import msgspec
 
 from tpu_pools.errors import Unavailable
 from tpu_pools.gke.auth import GoogleAuth
-from tpu_pools.gke.errors import NoAnswer
+from tpu_pools.gke.errors import NoAnswer, error_for
 from tpu_pools.spec.cluster import Cluster, is_loopback
 
 Api = Literal["v1", "v1beta1", "compute/v1"]
-"""The first two are GKE's."""
+"""GKE's two versions, and Compute's."""
 _READ_TIMEOUT = 60.0
 
 
 class Request(NamedTuple):
     method: str
     path: str
-    """From `projects/` on."""
+    """The resource's path, from `projects/` on."""
     body: Mapping[str, Any] | None = None
     api: Api = "v1"
 
@@ -46,13 +46,15 @@ class Reply:
         error = self.body.get("error")
         return str(error.get("message", "") if isinstance(error, dict) else error or "no message")
 
-    @property
-    def reasons(self) -> str:
+    def checked(self, doing: str) -> Mapping[str, Any]:
+        """The body of a success. Raises the error for any other status."""
+        if self.status < 300:
+            return self.body
         error = self.body.get("error")
-        parts = (
-            [*error.get("errors", ()), *error.get("details", ())] if isinstance(error, dict) else []
-        )
-        return " ".join(str(part.get("reason", "")) for part in parts)
+        error = error if isinstance(error, dict) else {}
+        parts = *error.get("errors", ()), *error.get("details", ())
+        reasons = " ".join(str(part.get("reason", "")) for part in parts)
+        raise error_for(self.status, self.message, doing, reasons)
 
 
 class Wire(Protocol):
@@ -61,7 +63,7 @@ class Wire(Protocol):
     async def read(self, request: Request) -> Reply: ...
 
     async def write(self, request: Request, deadline: float) -> Reply:
-        """It must not be on its way after `deadline`, in the event loop's time."""
+        """Send a call, and give it up at `deadline`, in the event loop's time."""
 
     async def aclose(self) -> None: ...
 
@@ -104,5 +106,5 @@ class GoogleWire:
 
 @cache
 def _trusted(trust_env: bool) -> ssl.SSLContext:
-    """Loading the public roots takes 50 ms, and one `up` connects twice."""
+    """The public roots, cached: loading them takes 50 ms, and one `up` connects twice."""
     return httpx2.create_ssl_context(trust_env=trust_env)

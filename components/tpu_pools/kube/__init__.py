@@ -1,1 +1,1 @@
-"""Talking to Kubernetes: the record, leases, requests, nodes and pods."""
+"""Talking to Kubernetes: the fleet's stored objects, nodes, pods, and their caches."""

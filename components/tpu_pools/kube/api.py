@@ -5,11 +5,9 @@ import math
 import random
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
-from functools import partial
 from typing import Any
 
 import msgspec
-import tenacity
 
 from tpu_pools.errors import CloudError, PermissionDenied, Unavailable
 from tpu_pools.kube.clock import ServerClock
@@ -19,8 +17,9 @@ from tpu_pools.kube.transport import Reply, Transport
 Json = dict[str, Any]
 
 SHORTEST_OUTAGE = 2.0
-"""A watch may take this long to reconnect."""
+"""The seconds that a watch may take to reconnect before the break counts as an outage."""
 _PAGE = 500
+_RETRY_PAUSES = (0, 0.2, 0.4)
 _COUNT_LIFETIME = 60.0
 _WATCH_SECONDS, _WATCH_SLACK = (15, 20), 10.0
 """The range of a watch's length, and how much later than that it counts as dead."""
@@ -49,9 +48,11 @@ class _ListMeta(msgspec.Struct):
 
 
 class Page(msgspec.Struct):
+    """One page of a list."""
+
     metadata: _ListMeta
     items: list[msgspec.Raw] | None = None
-    """Each is decoded by itself, so that none can spoil the page."""
+    """Undecoded, so that one bad object cannot spoil the page."""
 
 
 class WatchEvent(msgspec.Struct):
@@ -60,17 +61,19 @@ class WatchEvent(msgspec.Struct):
 
 
 class KubeApi:
+    """One cluster's API. Every reply also sets the server's clock."""
+
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
         self.clock = ServerClock()
         self.on_write: Callable[[str, str, bytes], None] = lambda *_: None
-        """Hears the method, the path and the reply of each write that has succeeded."""
+        """Called with the method, the path and the reply of each write that has succeeded."""
         self._counts: dict[str, tuple[int, float]] = {}
         self._back_at, self._failing_since, self._is_out = -math.inf, math.inf, False
 
     @property
     def outage_ended(self) -> float:
-        """When requests last came through after failing for a while. Now, if they still fail."""
+        """When the last outage of the API server ended. Now, if it has not."""
         return self.clock.latest() if self._is_out else self._back_at
 
     async def get(self, path: str) -> Json | None:
@@ -102,6 +105,7 @@ class KubeApi:
         return page.metadata.version, count
 
     def recent_count(self, path: str) -> int | None:
+        """The count from the last `head`, if that is under a minute old."""
         count, until = self._counts.get(path, (None, 0.0))
         return count if asyncio.get_running_loop().time() < until else None
 
@@ -144,6 +148,7 @@ class KubeApi:
         return decoded(reply, Json)
 
     async def post_once(self, path: str, body: Mapping[str, Any]) -> None:
+        """POST with no retry, for a verb to which 429 is an answer."""
         await self._once("POST", path, {}, msgspec.json.encode(body))
 
     async def _call(
@@ -154,21 +159,14 @@ class KubeApi:
         body: Mapping[str, Any] | None = None,
     ) -> bytes:
         content = None if body is None else msgspec.json.encode(body)
-        once = partial(self._once, method, path, params or {}, content)
-        try:
-            return await once()
-        except Unavailable as error:
-            # Setting up retries costs as much as a small request does, so it waits for a failure.
-            if not _is_repeatable(method, error):
-                raise
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(partial(_is_repeatable, method)),
-            wait=tenacity.wait_random_exponential(multiplier=0.2, max=2),
-            stop=tenacity.stop_after_attempt(3),
-            sleep=asyncio.sleep,
-            reraise=True,
-        )
-        return await retrying(once)
+        for longest in _RETRY_PAUSES:
+            try:
+                return await self._once(method, path, params or {}, content)
+            except Unavailable as error:
+                if not _is_repeatable(method, error):
+                    raise
+            await asyncio.sleep(random.uniform(0, longest))
+        return await self._once(method, path, params or {}, content)
 
     async def _once(
         self, method: str, path: str, params: Mapping[str, str], content: bytes | None
@@ -207,8 +205,8 @@ async def _events(lines: AsyncIterator[bytes], path: str) -> AsyncGenerator[Watc
 
 
 def _is_repeatable(method: str, error: BaseException) -> bool:
-    passing = Unavailable if method == "GET" else Throttled
-    return isinstance(error, passing) and not isinstance(error, Conflict)
+    repeatable = Unavailable if method == "GET" else Throttled
+    return isinstance(error, repeatable) and not isinstance(error, Conflict)
 
 
 def _error(reply: Reply, method: str, path: str) -> CloudError:

@@ -24,7 +24,7 @@ from tpu_pools.model.stored.ledger import DAY, Days, HistoryEvent, Ledger, date_
 
 Document = TypeVar("Document")
 LABEL = "tpu-pools/log"
-"""Not the label of the other objects, so that a list of those leaves these out."""
+"""These objects' label. It is not `tpu-pools/kind`, so that lists of the others skip them."""
 SEGMENT, SEGMENTS, MONTHS = 500, 200, 14
 _HISTORY, _USAGE, _KEY = "history", "usage", "state.json.gz"
 _UNTIL = "tpu-pools/until"
@@ -53,7 +53,7 @@ class Archive:
         self._last = Ledger()
 
     async def ledger(self, *, cached: bool = False) -> Ledger:
-        """One that is damaged starts afresh."""
+        """The stored ledger, or an empty one if it is missing or damaged."""
         store, source = self._store, self.ledger_source
         found = await (store.caches.read(source) if cached else listed(store.api, source))
         raw = next((it for it in found if it["metadata"]["name"] == Ledger.KIND), None)
@@ -64,7 +64,7 @@ class Archive:
         return self._last
 
     async def save(self, old: Ledger, new: Ledger) -> None:
-        """`new` has to be `old` with more added. Raises `Conflict` unless that is still stored."""
+        """Replace `old` by `new`, which extends it. Raises `Conflict` unless `old` is stored."""
         full = len(old.events) // SEGMENT
         for place in range(full):
             number, events = old.segments + place, old.events[place * SEGMENT :][:SEGMENT]
@@ -83,7 +83,7 @@ class Archive:
         await self._swap(_config_map(Ledger.KIND, None, new), old.origin)
 
     async def events(self, ledger: Ledger, since: float) -> list[HistoryEvent]:
-        """Those that are older than the ledger's own. Some may be from before `since`."""
+        """The events that are older than the ledger's own. Some may be from before `since`."""
         segments = []
         for raw in await listed(self._store.api, self._source(_HISTORY)):
             until = raw["metadata"].get("annotations", {}).get(_UNTIL, "")
@@ -93,6 +93,7 @@ class Archive:
         return [event for it in found if it.number < ledger.segments for event in it.events]
 
     async def days(self) -> Days:
+        """The usage of the days that the ledger has closed."""
         months = (_decoded(raw, _Month) for raw in await self._months())
         return {day: rows for it in months if it for day, rows in it.days.items()}
 
@@ -149,8 +150,7 @@ def _decoded(raw: Json, kind: type[Document]) -> Document | None:
         if (found := msgspec.json.decode(text, type=_Versioned).format) > Ledger.NEWEST_FORMAT:
             raise LaterFormat(f"{raw['metadata']['name']} has format {found}; upgrade tpu-pools")
         if found == 1 and kind is Ledger:
-            return msgspec.convert(
-                ledger_of_format_1(msgspec.json.decode(text)), kind, str_keys=True
-            )
+            migrated = ledger_of_format_1(msgspec.json.decode(text))
+            return msgspec.convert(migrated, kind, str_keys=True)
         return msgspec.json.decode(text, type=kind)
     return None

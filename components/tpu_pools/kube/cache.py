@@ -1,7 +1,7 @@
 """One list, kept current by a watch.
 
 A cache can be behind the cluster without knowing it. What cannot be undone must therefore rest on a
-compare-and-swap, or on a fresh read.
+compare-and-swap, or on a fresh read. A cache that has lost its watch raises instead of answering.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ _HEAD_START = 0.1
 _STEADY = 10.0
 """A watch that has lasted this long starts the back-off afresh."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 20.0
-_PASSING_REFUSALS = 5
+_TRANSIENT_REFUSALS = 5
 """A server that is starting answers 403 until it has read its roles."""
 
 
@@ -33,19 +33,19 @@ class Cache(Generic[Item]):
         """`only` is the one object that the source selects, as just written. It saves the list."""
         self._api, self._source = api, source
         self.listeners: list[Callable[[Item | None], None]] = []
-        """Each hears of the old and the new item, or of None if anything may have changed."""
+        """Each is called with the old and the new item, or with None if anything may differ."""
         self._items: dict[str, Item] = {}
         self._versions: dict[str, int] = {}
-        """Also of objects that we have removed, until the watch has come to that."""
+        """Resource versions, also of objects that we removed, until the watch gets that far."""
         self._position = 0
         self._tried = asyncio.Event()
         self.trouble: Exception | None = None
-        self._contact: WatchSpan | None = None
+        self._span: WatchSpan | None = None
         self._lost_at = math.inf
         self._refusals = math.inf
-        """Since a watch was last accepted."""
-        self._written: list[tuple[str | None, bytes]] | None = None
-        """The writes that were made during a list, which may or may not show them."""
+        """How many permission errors there have been since a watch was last accepted."""
+        self._writes_during_list: list[tuple[str | None, bytes]] | None = None
+        """Our writes while a list is under way, which the list may or may not show."""
         self._moved = Changes()
         if only:
             (key, version, _), item = source.read(only)
@@ -59,14 +59,17 @@ class Cache(Generic[Item]):
 
     @property
     def contact(self) -> WatchSpan | None:
-        """None until it has been filled. Without etcd, requests fail while watches go on."""
-        if self._contact is None:
+        """Since when the cache has been in touch with the server. None until it is filled.
+
+        Failing HTTP requests count as a break too: without etcd, they fail while watches go on.
+        """
+        if self._span is None:
             return None
         ended = self._api.outage_ended if self.is_live else self._api.clock.latest()
-        return WatchSpan(ended, after_outage=True) if ended > self._contact.since else self._contact
+        return WatchSpan(ended, after_outage=True) if ended > self._span.since else self._span
 
     async def ready(self) -> None:
-        """Raises if it has not been filled, or has lost its watch."""
+        """Wait for the first list. Raises if that failed, or if the watch is lost."""
         await self._tried.wait()
         if self.trouble:
             raise self.trouble.with_traceback(None)
@@ -84,9 +87,9 @@ class Cache(Generic[Item]):
         return self._items.get(key)
 
     def note_write(self, deleted: str | None, reply: bytes) -> None:
-        """A process sees its own writes at once, without waiting for the watch."""
-        if self._written is not None:
-            self._written.append((deleted, reply))
+        """Apply one of this process's own writes at once, without waiting for the watch."""
+        if self._writes_during_list is not None:
+            self._writes_during_list.append((deleted, reply))
         if deleted:
             self._put(deleted, None)
             return
@@ -97,14 +100,17 @@ class Cache(Generic[Item]):
             self._versions[key] = int(version)
             self._put(key, item if selected else None)
 
-    async def follow(self) -> None:
-        """For ever. After trouble it lists again only if the server cannot go on from before."""
-        try:
-            await self._follow()
-        finally:
-            self._lose(FleetError(CLOSED))
+    async def run(self) -> None:
+        """List, then watch until cancelled, with a jittered back-off after errors.
 
-    async def _follow(self) -> None:
+        It lists again only if the server cannot resume the watch, as with a 410.
+        """
+        try:
+            await self._list_and_watch()
+        finally:
+            self._fail(FleetError(CLOSED))
+
+    async def _list_and_watch(self) -> None:
         clock, failures, must_list = asyncio.get_running_loop().time, 0, not self._position
         while True:
             began = clock()
@@ -119,8 +125,8 @@ class Cache(Generic[Item]):
                     raise Unavailable("the server ended it")
                 failures = 0
                 continue
-            except Exception as error:  # Whatever it is, the readers are the ones to hear of it.
-                self._lose(error)
+            except Exception as error:  # Whatever it is, `ready` raises it to the readers.
+                self._fail(error)
                 self._lost_at = min(self._lost_at, clock())
                 steady = not must_list and clock() - began >= _STEADY
                 must_list |= isinstance(error, Expired) or not isinstance(error, CloudError)
@@ -131,7 +137,7 @@ class Cache(Generic[Item]):
     async def _list(self) -> None:
         source, items, versions = self._source, {}, {}
         written: list[tuple[str | None, bytes]] = []
-        self._written = written
+        self._writes_during_list = written
         try:
             async for page in self._api.pages(source.path, **source.selectors):
                 position = page.metadata.version
@@ -139,7 +145,7 @@ class Cache(Generic[Item]):
                     if item is not None:
                         items[key], versions[key] = item, int(version)
         finally:
-            self._written = None
+            self._writes_during_list = None
         self._items, self._versions, self._position = items, versions, int(position)
         for write in written:
             self.note_write(*write)
@@ -169,35 +175,35 @@ class Cache(Generic[Item]):
                     self._put(key, None)
 
     def _put(self, key: str, new: Item | None) -> None:
-        old, gist = self._items.get(key), self._source.gist
+        old, significant = self._items.get(key), self._source.significant
         if new is None:
             self._items.pop(key, None)
         else:
             self._items[key] = new
-        if old is None or new is None or gist(old) != gist(new):
+        if old is None or new is None or significant(old) != significant(new):
             for item in (old, new):
                 if item is not None:
-                    self._tell(item)
+                    self._notify(item)
 
     def _go_live(self) -> None:
         was_cut_off = asyncio.get_running_loop().time() - self._lost_at > SHORTEST_OUTAGE
-        if was_cut_off or self._contact is None:
-            self._contact = WatchSpan(self._api.clock.latest(), was_cut_off)
+        if was_cut_off or self._span is None:
+            self._span = WatchSpan(self._api.clock.latest(), was_cut_off)
         self.trouble, self._lost_at = None, math.inf
         self._tried.set()
-        self._tell(None)
+        self._notify(None)
 
-    def _lose(self, error: Exception) -> None:
+    def _fail(self, error: Exception) -> None:
         self._refusals += isinstance(error, PermissionDenied)
-        is_passing = self._refusals <= _PASSING_REFUSALS and not isinstance(error, NotFound)
-        if is_passing and isinstance(error, CloudError):
+        is_transient = self._refusals <= _TRANSIENT_REFUSALS and not isinstance(error, NotFound)
+        if is_transient and isinstance(error, CloudError):
             kind = self._source.path.rpartition("/")[2]
             error = Unavailable(f"the cache of {kind} has lost its watch: {error}")
         was_live, self.trouble = self.is_live, error
         self._tried.set()
         if was_live or isinstance(error, PermissionDenied):
-            self._tell(None)
+            self._notify(None)
 
-    def _tell(self, item: Item | None) -> None:
+    def _notify(self, item: Item | None) -> None:
         for listener in self.listeners:
             listener(item)

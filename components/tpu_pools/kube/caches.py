@@ -1,4 +1,4 @@
-"""The caches of one connection. Each is shared, and lives for as long as anyone follows it."""
+"""The caches of one connection. Each is shared, and lives for as long as anyone watches it."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -25,15 +25,16 @@ class Caches:
         return source in self._open
 
     @contextmanager
-    def following(
+    def watching(
         self,
         source: Source[Item],
         listener: Callable[[Item | None], None],
         only: Json | None = None,
     ) -> Iterator[Cache[Item]]:
+        """Keep a source's cache open, and call `listener` on each change. `only` is `Cache`'s."""
         if source not in self._open:
             new = Cache(self._api, source, only)
-            self._open[source] = new, (task := asyncio.create_task(new.follow()))
+            self._open[source] = new, (task := asyncio.create_task(new.run()))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
         cache, task = self._open[source]
@@ -47,10 +48,10 @@ class Caches:
                 task.cancel()
 
     async def read(self, source: Source[Item]) -> list[Item]:
-        """From its cache if somebody follows it, and else by a list."""
+        """A source's items: from its cache if one is open, or else by a list."""
         if source not in self._open:
             return await listed(self._api, source)
-        with self.following(source, lambda _: None) as cache:
+        with self.watching(source, lambda _: None) as cache:
             await cache.ready()
             return cache.items()
 
@@ -59,7 +60,7 @@ class Caches:
             await self._open[source][0].caught_up(version)
 
     def contact(self, source: Source[Any]) -> WatchSpan | None:
-        """None unless somebody follows it."""
+        """The `contact` of a source's cache, or None if none is open."""
         return self._open[source][0].contact if source in self._open else None
 
     async def aclose(self) -> None:

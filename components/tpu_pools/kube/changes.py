@@ -6,6 +6,8 @@ from tpu_pools.together import until_set
 
 
 class Changes:
+    """A flag for one waiter, which many notifications set just once."""
+
     def __init__(self) -> None:
         self._event = asyncio.Event()
 

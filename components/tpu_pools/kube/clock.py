@@ -19,7 +19,7 @@ class ServerClock:
         self._at = 0.0
 
     def observe(self, date: float, sent: float, received: float) -> None:
-        """The server's clock read `date`, rounded down, between two local times."""
+        """Narrow the bracket: the server read `date`, rounded down, between two local times."""
         low, high = date - received, date + 1 - sent
         slack = abs(received - self._at) * _DRIFT
         narrowed = max(low, self._low - slack), min(high, self._high + slack)

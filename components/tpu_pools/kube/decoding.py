@@ -13,7 +13,7 @@ _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|([\[{])|([]}])')
 
 
 def decoded(text: bytes | msgspec.Raw, shape: type[Shape]) -> Shape:
-    """An object's `managedFields` can be 10,000 levels deep, which is too deep even to skip."""
+    """Decode JSON of any depth. `managedFields` can nest 10,000 levels, too deep even to skip."""
     try:
         return msgspec.json.decode(text, type=shape)
     except RecursionError:

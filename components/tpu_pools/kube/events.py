@@ -10,13 +10,14 @@ from tpu_pools.spec.values import clipped
 
 
 class KubeEvent(NamedTuple):
+    """An Event. `kind`, `namespace`, `name` and `uid` are of the object that it is about."""
+
     kind: str
     namespace: str
     name: str
     uid: str
-    """These four name the object that it is about."""
     reason: str
-    """In kebab case."""
+    """A reason's or a history event's kind, in kebab case."""
     message: str
     is_warning: bool
     key: str

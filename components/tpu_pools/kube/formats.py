@@ -54,7 +54,7 @@ class LaterFormat(FleetError):
 
 
 def digest(text: str) -> str:
-    """Stands for free text, such as a holder's name, in object names and selectors."""
+    """A hash that stands for free text, such as a holder's name, in names and selectors."""
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:20]
 
 
@@ -82,6 +82,7 @@ def micro_time(seconds: float) -> str:
 
 
 def encode(value: Stored) -> Json:
+    """The Kubernetes object for a value, based on the one that it was read from."""
     raw = value.origin.raw if value.origin else {}
     metadata = {**raw.get("metadata", {}), "name": name_of(value)}
     metadata.pop("managedFields", None)
@@ -113,7 +114,7 @@ def encode(value: Stored) -> Json:
 
 
 def decode(kind: type[Value], raw: Json) -> Value:
-    """Raises `FleetError` for what is damaged, and `LaterFormat`. A record is read set by set."""
+    """The value in an object. Raises `FleetError` if it is damaged, or `LaterFormat`."""
     metadata = raw["metadata"]
     where = f"{metadata.get('namespace')}/{metadata['name']}"
     document = _document(raw)
@@ -144,7 +145,7 @@ def decode(kind: type[Value], raw: Json) -> Value:
 
 
 def decode_or_empty(kind: type[Value], raw: Json) -> Value:
-    """For notes and pins, which a fleet can do without."""
+    """`decode`, but a damaged object reads as empty: for what a fleet can do without."""
     try:
         return decode(kind, raw)
     except LaterFormat:
@@ -154,7 +155,7 @@ def decode_or_empty(kind: type[Value], raw: Json) -> Value:
 
 
 def decode_pool_lease(raw: Json) -> PoolLease:
-    """A lease that cannot be read gets a state that nobody knows, which counts as held."""
+    """Decode a pool's Lease. An unreadable one gets an unknown state, which counts as held."""
     metadata = raw["metadata"]
     try:
         lease = decode(PoolLease, raw)
@@ -177,7 +178,7 @@ def decode_pool_lease(raw: Json) -> PoolLease:
 
 
 def decode_ask(raw: Json) -> AskLease:
-    """A job wrote it, so it is believed only as far as Kubernetes bears it out."""
+    """Decode an ask. A job wrote it, so it is checked against what Kubernetes vouches for."""
     ask, metadata = decode(AskLease, raw), raw["metadata"]
     vetted = (metadata["annotations"].get(key) for key in (OWNER, TEAM))
     is_sound = ask.serial > 0 and not (ask.relayed or is_relayed(ask.holder))
@@ -185,14 +186,13 @@ def decode_ask(raw: Json) -> AskLease:
         where = f"{metadata.get('namespace')}/{metadata['name']}"
         raise FleetError(_damaged(AskLease, where, "its name or annotations disagree with it"))
     made = _seconds(metadata.get("creationTimestamp"))
+    is_going = "deletionTimestamp" in metadata
     return dataclasses.replace(
         ask,
         since=max(ask.since, made),
         renewed=max(ask.renewed, made),
         duration=min(ask.duration, LONGEST_DURATION),
-        cancelled="its Lease is being deleted"
-        if "deletionTimestamp" in metadata
-        else ask.cancelled,
+        cancelled="its Lease is being deleted" if is_going else ask.cancelled,
     )
 
 
@@ -207,7 +207,7 @@ def _damaged(kind: type[Stored], where: str, how: str) -> str:
 
 
 def _check_place(value: Stored, metadata: Json) -> None:
-    """What a Lease says of itself has to agree with where it is."""
+    """Check that a Lease's content is in range, and agrees with the object's name."""
     if isinstance(value, PoolLease) and metadata["name"] != _own_name(value):
         raise ValueError(f"it names the pool {show(value.pool)}")
     if isinstance(value, PoolLease | AskLease):
@@ -244,6 +244,7 @@ def _is_within(value: object, levels: int) -> bool:
 
 
 def _updated(document: Json, value: Stored) -> Json:
+    """The stored document with the value's fields, less those at their defaults."""
     if isinstance(value, PoolLease):
         if value.use.hold and value.use.hold.inherited:
             return in_format_1(document, value)
@@ -261,7 +262,7 @@ def _updated(document: Json, value: Stored) -> Json:
 
 
 def _without_defaults(content: Any) -> Any:
-    """Of a pool's records, which have many fields that are seldom set."""
+    """Plain data. A pool's records have many fields that are seldom set, so those are left out."""
     if not isinstance(content, (Hold, *RECORDS.values())):
         return msgspec.to_builtins(content)
     record: Any = content

@@ -19,7 +19,7 @@ class _Pin(msgspec.Struct):
     floors: list[tuple[int, float | None]] = []
     ceiling: int | None = None
     bounds: list[Bound] = []
-    """If there are any, they include the other two."""
+    """If there are any, they include `floors` and `ceiling`."""
 
 
 class _Stamp(msgspec.Struct):
@@ -44,7 +44,7 @@ class _Lease(msgspec.Struct):
 
 
 def migrated(kind: type[Stored], document: Json) -> Json:
-    """Raises `msgspec.ValidationError` for what is damaged."""
+    """A document in its kind's newest layout. Raises `msgspec.ValidationError` if damaged."""
     if kind is Pins and document["format"] == 1:
         sets = msgspec.convert(document.get("sets", {}), dict[str, _Pin])
         return {"sets": {name: {"bounds": _bounds(pin)} for name, pin in sets.items()}}
@@ -56,7 +56,7 @@ def migrated(kind: type[Stored], document: Json) -> Json:
 
 
 def ledger_of_format_1(document: Json) -> Json:
-    """It has one team for all the pods of a pool, in the place of their jobs."""
+    """Migrate a ledger of format 1, which has one team for a pool's pods instead of their jobs."""
     pools = msgspec.convert(document.get("pools", {}), dict[str, list[object]])
     for pool in pools.values():
         pool[7:8] = [[["", team, 1]] if team else [] for team in pool[7:8]]
@@ -64,7 +64,7 @@ def ledger_of_format_1(document: Json) -> Json:
 
 
 def in_format_1(document: Json, lease: PoolLease) -> Json:
-    """A job that renews the pool's Lease itself would take any other layout for a loss."""
+    """Encode in format 1, for a job that renews the Lease itself and would misread any other."""
     assert lease.use.hold
     flat = {name: getattr(getattr(lease, RECORD_OF[name]), name) for name in _FLAT}
     return document | msgspec.to_builtins(flat) | {"reprieve": lease.use.hold.reprieve}  # type: ignore[no-any-return]

@@ -74,7 +74,7 @@ class _Node(msgspec.Struct):
 
 
 async def nodes_in(api: KubeApi, node_pools: Iterable[str]) -> list[Node]:
-    """A fresh look."""
+    """A fresh read of these GKE pools' nodes."""
     names, size = sorted(wanted := set(node_pools)), _POOLS_PER_LIST
     chunks = (names[start : start + size] for start in range(0, len(names), size))
     parts = [NODES.where(POOL_LABEL, *chunk).selectors for chunk in chunks]
@@ -86,7 +86,7 @@ async def taint_node(api: KubeApi, node: Node, ours: frozenset[FleetTaint]) -> N
 
 
 async def fence_node(api: KubeApi, node: Node, fence: Hold | None) -> None:
-    """It also gets the node's `taints`."""
+    """Set or clear a node's fence. The same patch writes `node.taints`."""
     label, taint = marks(fence)
     copy = msgspec.json.encode(fence).decode() if fence else None
     metadata = {"labels": {HOLDER_LABEL: label}, "annotations": {_FENCE: copy}}
@@ -118,13 +118,13 @@ def _read(node: _Node) -> tuple[Identity, Node]:
 
 
 def _salvage(raw: Json) -> tuple[Identity, Node]:
-    """Without its status it is unready, and still ties its pods to its pool."""
+    """A stand-in for an unreadable node: unready, but it still ties its pods to its pool."""
     return _read(msgspec.convert(raw | {"status": {}}, _Node))
 
 
 NODES = Source("/api/v1/nodes", _Node, _read, salvage=_salvage)
 GKE_NODES = NODES.where(POOL_LABEL)
-"""Not just the fleet's: a node that had lost the fleet's label would hide its pods."""
+"""All pools' nodes, since one that had lost the fleet's label would hide its pods."""
 
 
 def _node(node: _Node) -> Node:

@@ -1,14 +1,15 @@
-"""Reading pods. Only the few fields that matter are decoded, a page at a time."""
+"""Reading and evicting pods. Only the few fields that matter are decoded, a page at a time."""
 
 import hashlib
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
-from tpu_pools.kube.api import Json, KubeApi
+from tpu_pools.kube.api import Conflict, Json, KubeApi
 from tpu_pools.kube.decoding import decoded, timestamp
 from tpu_pools.kube.source import Identity, Source, listed_in_parts
 from tpu_pools.model import reasons
@@ -113,7 +114,7 @@ class _Pod(msgspec.Struct):
 
 
 async def pods_on(api: KubeApi, nodes: Iterable[Node]) -> list[Pod]:
-    """A fresh look. Kubernetes cannot list pods by pool."""
+    """A fresh read of these nodes' pods, node by node: Kubernetes cannot list pods by pool."""
     names = dict.fromkeys(node.name for node in nodes)
     parts = [{"fieldSelector": f"spec.nodeName={name}"} for name in names]
     return [pod for pod in await listed_in_parts(api, PODS, parts) if pod.node in names]
@@ -136,8 +137,21 @@ async def why_ignored(api: KubeApi, name: str) -> Reason | None:
     return None
 
 
+async def evict(api: KubeApi, pod: Pod) -> None:
+    """Evict a pod, unless it is gone or replaced. `Throttled` if a disruption budget forbids it."""
+    namespace, _, name = pod.name.partition("/")
+    body = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"namespace": namespace, "name": name},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}},
+    }
+    with suppress(Conflict):
+        await api.post_once(f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", body)
+
+
 def pod_set(template: Json, count: int, fence: str) -> PodSet | None:
-    """From a pod's spec, less what its fence will meet. None if such pods take no host."""
+    """A pod spec's needs, less those that its fence will meet. None if it needs no TPU host."""
     spec = decoded(msgspec.json.encode(template), _Spec)
     chips, tolerations = _chips(spec), _tolerations(bytes(spec.tolerations))
     if not (chips or spec.resource_claims):
@@ -158,7 +172,7 @@ def _read(pod: _Pod) -> tuple[Identity, Pod | None]:
 
 
 def _salvage(raw: Json) -> tuple[Identity, Pod | None]:
-    """A placed pod may be using chips, so it holds its pool. A pending one is no demand."""
+    """A stand-in for an unreadable pod: a placed one holds its pool, a pending one is no demand."""
     node, phase = raw["spec"].get("nodeName", ""), raw.get("status", {}).get("phase", "")
     containers = [_Container(_Resources({TPU_RESOURCE: "1"}))] if node else []
     metadata = msgspec.convert(raw["metadata"], _Metadata)
@@ -170,10 +184,11 @@ PODS = Source("/api/v1/pods", _Pod, _read, salvage=_salvage)
 
 
 def _pod(pod: _Pod) -> Pod | None:
+    """What a snapshot keeps of a pod, or None if it neither holds a pool nor waits for one."""
     metadata, spec = pod.metadata, pod.spec
     owner = metadata.owner_references[0] if metadata.owner_references else None
-    chips, notes = _chips(spec), metadata.annotations
-    mirror = "kubernetes.io/config.mirror" in notes
+    chips, annotations = _chips(spec), metadata.annotations
+    mirror = "kubernetes.io/config.mirror" in annotations
     if not is_workload(metadata.namespace, owner.kind if owner else None, mirror, chips):
         return None
     done = pod.status.phase in ("Succeeded", "Failed")
@@ -181,6 +196,7 @@ def _pod(pod: _Pod) -> Pod | None:
         return None
     scheduled = next((c for c in pod.status.conditions if c.type == "PodScheduled"), _Condition(""))
     job_set = metadata.labels.get(_JOB_SET + "jobset-name")
+    job = owner if owner and owner.kind != "ReplicaSet" else None
     made = _latest(metadata.creation_timestamp)
     placed = spec.node_name and scheduled.last_transition_time
     started = max(made, _latest(placed)) if placed else made
@@ -191,34 +207,29 @@ def _pod(pod: _Pod) -> Pod | None:
         waited=started - made,
         finished=_finished(pod) if done else None,
         ends=_latest(metadata.deletion_timestamp) if metadata.deletion_timestamp else None,
-        ttl=next((clipped(notes[key]) for key in TTL_ANNOTATIONS if key in notes), None),
+        ttl=next(
+            (clipped(annotations[key]) for key in TTL_ANNOTATIONS if key in annotations), None
+        ),
         chips=chips,
         uid=metadata.uid,
         claims=tuple(_path(metadata.namespace, claim) for claim in spec.resource_claims),
         group=_group(metadata, owner),
-        owner=f"{metadata.namespace}/{owner.name}"
-        if owner and owner.kind != "ReplicaSet"
-        else None,
+        owner=f"{metadata.namespace}/{job.name}" if job else None,
         job_set=job_set and f"{metadata.namespace}/{job_set}",
         tolerations=_tolerations(bytes(spec.tolerations)),
         fence=spec.node_selector.get(HOLDER_LABEL),
     )
     if not spec.node_name:
         return _pending(found, pod, scheduled)
-    return (
-        replace(found, template=_template(pod))
-        if chips or found.claims or spec.node_selector
-        else found
-    )
+    needs_template = chips or found.claims or spec.node_selector
+    return replace(found, template=_template(pod)) if needs_template else found
 
 
 def _pending(found: Pod, pod: _Pod, scheduled: _Condition) -> Pod | None:
-    found = replace(
-        found, terms=node_terms(pod.spec.node_selector, _affinity(bytes(pod.spec.affinity)))
-    )
-    if not (
-        found.chips or selects_a_slice(found) or (found.claims and found.tolerates(*TPU_TAINT))
-    ):
+    terms = node_terms(pod.spec.node_selector, _affinity(bytes(pod.spec.affinity)))
+    found = replace(found, terms=terms)
+    claims_tpus = found.claims and found.tolerates(*TPU_TAINT)
+    if not (found.chips or selects_a_slice(found) or claims_tpus):
         return None
     tried = scheduled.reason == "Unschedulable"
     since = scheduled.last_transition_time
@@ -241,36 +252,39 @@ def _affinity(text: bytes) -> Json:
 
 
 def _template(pod: _Pod) -> str:
+    """A hash of what decides where a pod can run, the same for all pods of one template."""
     spec, affinity = pod.spec, _affinity(bytes(pod.spec.affinity))
     tolerations = _tolerations(bytes(spec.tolerations))
     volumes = msgspec.json.decode(spec.volumes, type=list[_Volume])
     claims = [_path(pod.metadata.namespace, claim) for claim in spec.resource_claims]
-    asks = [
+    constraints = [
         pod.metadata.namespace,
         (node_terms(spec.node_selector, affinity), tolerations, claims, sorted(affinity)),
         (spec.containers, spec.init_containers),
         [volume for volume in volumes if volume.persistent_volume_claim],
     ]
-    return hashlib.sha256(msgspec.json.encode(asks, order="sorted")).hexdigest()[:16]
+    return hashlib.sha256(msgspec.json.encode(constraints, order="sorted")).hexdigest()[:16]
 
 
 def _chips(spec: _Spec) -> int:
-    """As the scheduler counts: sidecars run beside the containers, other init ones before them."""
-    chips = sum(map(_asked, spec.containers))
+    """A pod's chips, as the scheduler counts: sidecars add up, other init containers do not."""
+    chips = sum(map(_container_chips, spec.containers))
     if not spec.init_containers:
         return chips
-    sidecars = sum(_asked(each) for each in spec.init_containers if each.restart_policy == "Always")
-    return max(chips + sidecars, *map(_asked, spec.init_containers))
+    sidecars = sum(
+        _container_chips(it) for it in spec.init_containers if it.restart_policy == "Always"
+    )
+    return max(chips + sidecars, *map(_container_chips, spec.init_containers))
 
 
-def _asked(container: _Container) -> int:
-    asks = container.resources
-    quantities = (asks.requests.get(name) or asks.limits.get(name, "") for name in _CHIPS)
+def _container_chips(container: _Container) -> int:
+    resources = container.resources
+    quantities = (resources.requests.get(name) or resources.limits.get(name, "") for name in _CHIPS)
     return sum(map(chip_count, filter(None, quantities)))
 
 
 def chip_count(quantity: str) -> int:
-    """Such as `4`, `1e3`, `2k` or `1Ki`. Kubernetes allows no fraction of a chip."""
+    """Parse a quantity such as `4`, `1e3`, `2k` or `1Ki`. No chip comes in fractions."""
     number = quantity.rstrip("kKMGTPEi")
     power = " KMGTPE".index(quantity.removeprefix(number)[:1].upper())
     return int(float(number) * (1024 if quantity.endswith("i") else 1000) ** power)
@@ -283,6 +297,7 @@ def _path(namespace: str, claim: _Claim) -> str:
 
 
 def _group(metadata: _Metadata, owner: _Owner | None) -> str | None:
+    """The key of the pods that need one slice together, in a JobSet, Ray or LeaderWorkerSet."""
     labels = metadata.labels
     if job_set := labels.get(_JOB_SET + "jobset-name"):
         replica = [labels.get(_JOB_SET + key) for key in ("replicatedjob-name", "job-index")]
@@ -310,6 +325,7 @@ def _finished(pod: _Pod) -> float:
 
 
 def node_terms(selector: dict[str, str], affinity: Json) -> tuple[tuple[Requirement, ...], ...]:
+    """A pod's selector and required affinity, as alternative lists of requirements."""
     always = tuple(Requirement(key, "In", (value,)) for key, value in selector.items())
     required = affinity.get("nodeAffinity", {}).get(
         "requiredDuringSchedulingIgnoredDuringExecution"

@@ -121,10 +121,10 @@ def _request(found: _Request) -> tuple[Identity, ProvisioningRequest]:
 def _workload(found: _Workload) -> tuple[Identity, Workload]:
     metadata, conditions = found.metadata, _conditions(found.status)
     ends = [it for it in map(conditions.get, ("Finished", "Evicted")) if it and it.holds]
-    said = [it.message for it in (*ends, conditions.get("QuotaReserved")) if it]
+    messages = [it.message for it in (*ends, conditions.get("QuotaReserved")) if it]
     quota = (it for it in found.status.conditions if it["type"] == "QuotaReserved")
     if reserved := next((it for it in quota if it["status"] == "True"), {}):
-        said += (it.get("message", "") for it in found.status.admission_checks)
+        messages += (it.get("message", "") for it in found.status.admission_checks)
     return metadata.identity, Workload(
         namespace=metadata.namespace,
         name=metadata.name,
@@ -133,7 +133,7 @@ def _workload(found: _Workload) -> tuple[Identity, Workload]:
         job=next(metadata.owners(), None),
         reserved_at=reserved.get("lastTransitionTime"),
         has_ended=bool(ends or metadata.deletion_timestamp),
-        state=clipped("; ".join(dict.fromkeys(filter(None, said))), 1000),
+        state=clipped("; ".join(dict.fromkeys(filter(None, messages))), 1000),
     )
 
 
@@ -156,7 +156,7 @@ async def read_one(api: KubeApi, source: Source[Item], namespace: str, name: str
 
 
 async def read_pod_sets(api: KubeApi, request: ProvisioningRequest) -> tuple[PodSet, ...] | Reason:
-    """Those whose pods take hosts."""
+    """A ProvisioningRequest's pod sets that need TPU hosts, or why they cannot be read."""
     if len(request.pod_sets) > _MOST_POD_SETS:
         return reasons.BadRequest(f"it has over {_MOST_POD_SETS} pod sets")
     found, path = [], f"/api/v1/namespaces/{request.namespace}/podtemplates"
@@ -174,14 +174,17 @@ async def read_pod_sets(api: KubeApi, request: ProvisioningRequest) -> tuple[Pod
     return tuple(filter(None, found))
 
 
-async def tell(api: KubeApi, request: ProvisioningRequest, condition: Condition) -> None:
-    """The detail goes in the same patch: Kueue would admit the job without it, unsteered."""
+async def set_condition(api: KubeApi, request: ProvisioningRequest, condition: Condition) -> None:
+    """Set a condition on a ProvisioningRequest, by compare-and-swap.
+
+    The fence goes in the same patch as `Provisioned`, or Kueue would admit the job unsteered.
+    """
     now, written = rfc3339(api.clock.now()), {it["type"]: it for it in request.written}
-    for each in (Condition(ACCEPTED, True, ACCEPTED), condition):
-        old, status = written.get(each.type, {}), str(each.holds)
+    for new in (Condition(ACCEPTED, True, ACCEPTED), condition):
+        old, status = written.get(new.type, {}), str(new.holds)
         since = old.get("lastTransitionTime", now) if old.get("status") == status else now
-        told = {"status": status, "reason": each.reason, "message": each.message}
-        written[each.type] = {"type": each.type, "lastTransitionTime": since, **told}
+        fields = {"status": status, "reason": new.reason, "message": new.message}
+        written[new.type] = {"type": new.type, "lastTransitionTime": since, **fields}
     patch: Json = {"conditions": list(written.values())}
     if condition.type == PROVISIONED and condition.holds:
         patch["provisioningClassDetails"] = {HOLDER_DETAIL: fence_id(request.holder)}

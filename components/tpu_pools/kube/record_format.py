@@ -16,7 +16,7 @@ from tpu_pools.spec.values import clipped, segment
 
 
 class _Core(msgspec.Struct):
-    """Without these, nothing can be made of a record."""
+    """The fields without which nothing can be made of a record."""
 
     token: str
     spec: dict[str, Any]
@@ -28,7 +28,7 @@ class _Whole(_Core):
 
 
 def read_record(document: Json, where: str) -> Record:
-    """If only part of it is damaged, jobs can go on with the sets that are sound."""
+    """Decode a record. A damaged one keeps its sound sets, so that their jobs can go on."""
     try:
         return _whole(document)
     except (msgspec.ValidationError, SpecError) as error:
@@ -83,7 +83,7 @@ def _dropped(stored: object, read: object, path: str) -> Iterator[str]:
 
 
 def record_fields(old: Json, record: Record) -> Json:
-    """A spec that reads the same as the stored one is left as it was written."""
+    """The record's fields to store. A spec that reads the same stays as it was written."""
     spec, last = record.spec.to_wire(), {}
     with suppress(msgspec.ValidationError, SpecError):  # There is none, or it is damaged.
         if _whole(old).spec.to_wire() == spec:
@@ -92,8 +92,6 @@ def record_fields(old: Json, record: Record) -> Json:
     return {
         "token": record.token,
         "spec": spec,
-        "removed": {
-            name: last.get(name) or each.to_wire() for name, each in record.removed.items()
-        },
+        "removed": {name: last.get(name) or it.to_wire() for name, it in record.removed.items()},
         "closing": record.closing,
     }

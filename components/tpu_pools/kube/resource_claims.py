@@ -17,6 +17,7 @@ class ResourceClaims:
         self._known: dict[str, bool] = {}
 
     async def without_other_devices(self, pods: Sequence[Pod]) -> Sequence[Pod]:
+        """The pods, less pending ones whose only sign of TPUs is a claim for something else."""
         unsure = {pod.name: pod.claims for pod in pods if pod.claims and _is_unsure(pod)}
         paths = {path for claims in unsure.values() for path in claims}
         self._known = {path: self._known[path] for path in paths & self._known.keys()}

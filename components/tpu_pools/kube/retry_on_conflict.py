@@ -12,7 +12,7 @@ _TRIES = 12
 
 
 async def retry_on_conflict(attempt: Callable[[bool], Awaitable[Result]]) -> Result:
-    """Repeat a read, edit and write while the write loses. `attempt` hears if it is a repeat."""
+    """Repeat a read, edit and write while it conflicts. `attempt` gets True on a repeat."""
     for lost in range(_TRIES - 1):
         try:
             return await attempt(lost > 0)

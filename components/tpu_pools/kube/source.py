@@ -20,6 +20,8 @@ _SHORT_SCAN = 1000
 
 
 class Identity(NamedTuple):
+    """An object's cache key, resource version and labels."""
+
     key: str
     version: str
     labels: Mapping[str, str]
@@ -27,19 +29,21 @@ class Identity(NamedTuple):
 
 @dataclass(frozen=True)
 class Source(Generic[Item]):
+    """What to list or watch, and how to turn each object into an item."""
+
     path: str
     shape: type[Any]
     """What an object is decoded to. Fields that it lacks cost next to nothing."""
     read: Callable[[Any], tuple[Identity, Item | None]]
-    """Gives no item for an object that means nothing to us."""
-    gist: Callable[[Item], object] = lambda item: item
+    """Makes the item, or None of an object that means nothing to us."""
+    significant: Callable[[Item], object] = lambda item: item
     """The part of an item whose change is worth waking up for."""
     labels: tuple[tuple[str, tuple[str, ...]], ...] = ()
-    """Each key with the values that it may have, or with none for any."""
+    """The label selector: each key with the values that it may have, or with none for any."""
     name: str | None = None
-    """If it is just the one object."""
+    """The name to select, for a source of one object."""
     salvage: Callable[[Json], tuple[Identity, Item | None]] | None = None
-    """What stands in for an object that cannot be read. Without this, it is left out."""
+    """Makes a stand-in for an object that cannot be read. Without this, it is left out."""
 
     def decode(self, text: bytes | msgspec.Raw) -> tuple[Identity, Item | None]:
         try:
@@ -70,6 +74,7 @@ class Source(Generic[Item]):
 
 
 async def listed(api: KubeApi, source: Source[Item], **selectors: str) -> list[Item]:
+    """A fresh, consistent list."""
     pages = api.pages(source.path, **source.selectors | selectors)
     return [item async for page in pages for item in source.items(page)]
 
@@ -99,4 +104,4 @@ async def listed_in_parts(
 
     async with together() as group:
         reads = [group.create_task(read(part)) for part in parts]
-    return [item for each in reads for item in each.result()]
+    return [item for task in reads for item in task.result()]

@@ -14,7 +14,7 @@ from tpu_pools.kube.formats import KIND_LABEL, Value
 from tpu_pools.kube.identity import Caller
 from tpu_pools.kube.retry_on_conflict import retry_on_conflict
 from tpu_pools.kube.source import Identity, Source, listed
-from tpu_pools.model.snapshot import WatchSpan
+from tpu_pools.model.snapshot import Snapshot, WatchSpan
 from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.backoff import Notes
 from tpu_pools.model.stored.base import Origin, Stored
@@ -32,11 +32,11 @@ _LEASES = "/apis/coordination.k8s.io/v1/namespaces"
 
 @dataclass(frozen=True)
 class Documents:
-    """Each is decoded when it is asked for, so one that cannot be read harms only its readers."""
+    """The record, notes and pins. Each is decoded on use, so a bad one harms only its readers."""
 
     _found: Mapping[str, Json]
     _decoded: dict[str, Stored]
-    """Validating 200 sets is the dearest part of a read, so it is done once per version."""
+    """The last decoded values. Validating 200 sets is costly, so it is done once per version."""
 
     @property
     def record(self) -> Record | None:
@@ -62,16 +62,18 @@ class Documents:
 
 
 LeaseItem = PoolLease | AskLease | Heartbeat | Granter | Json | str
-"""The writer is kept as its JSON, since not every reader needs it. Text says what is unreadable."""
+"""A decoded Lease. The writer stays JSON, which few readers need; a string is an error."""
 
 
 @dataclass(frozen=True)
 class Leases:
+    """One reading of the fleet's Leases and asks, by kind."""
+
     pools: dict[str, PoolLease]
     requests: list[AskLease]
     heartbeats: list[Heartbeat]
     unreadable: list[str]
-    """What is wrong with each request that is left out."""
+    """What is wrong with each ask or heartbeat that is left out."""
     granter: Granter
     _writer: Json | None
     contact: WatchSpan
@@ -91,6 +93,17 @@ class Leases:
     @property
     def writer(self) -> Writer:
         return formats.decode(Writer, self._writer) if self._writer else Writer()
+
+    def snapshot(self, now: float, record: Record | None) -> Snapshot:
+        return Snapshot(
+            now=now,
+            record=record,
+            contact=self.contact,
+            leases=self.pools,
+            requests=self.requests,
+            granter=self.granter,
+            heartbeats=self.heartbeats,
+        )
 
 
 def _identity(raw: Json) -> Identity:
@@ -136,6 +149,8 @@ def no_fleet(name: str) -> FleetError:
 
 
 class FleetStore:
+    """Reads and writes the objects in a fleet's two namespaces."""
+
     def __init__(self, api: KubeApi, fleet: str, command: str | None = None) -> None:
         self.api = api
         self.fleet = fleet
@@ -170,7 +185,7 @@ class FleetStore:
         return record
 
     async def leases(self, set_name: str | None = None, *, cached: bool = False) -> Leases:
-        """With the asks. `cached` allows an answer from caches, if they are being followed."""
+        """The Leases and asks of a set, or all. `cached` allows an answer from open caches."""
         sources = [self.lease_source, self.ask_source]
         sources = [it.where(SET_LABEL, set_name) for it in sources] if set_name else sources
         read = self.caches.read if cached else partial(listed, self.api)
@@ -182,12 +197,12 @@ class FleetStore:
         return Leases.of([*found, *asks.result()], max(contacts, key=lambda it: it.since))
 
     async def servers(self) -> Leases:
-        """Only the heartbeats, and the granter."""
+        """The Leases that say who serves the fleet: the heartbeats and the granter."""
         source = self.lease_source.where(KIND_LABEL, Heartbeat.KIND, Granter.KIND)
         return Leases.of(await listed(self.api, source), WatchSpan())
 
     async def reread(self, value: Value) -> Value | None:
-        """An ask that is damaged comes back as `value` would if it asked nothing."""
+        """Read an object afresh. A damaged ask comes back as `value`, done and with `damage`."""
         if (raw := await self.api.get(self._path(value))) is None:
             return None
         try:
@@ -228,7 +243,7 @@ class FleetStore:
                 await self.api.write("DELETE", self._path(value), {"preconditions": preconditions})
 
     async def change(self, known: Value, edit: Callable[[Value], Value | None]) -> Value | None:
-        """Apply `edit` to an object. Returns None if that has gone, or if `edit` returns None."""
+        """Apply `edit` and save, again on conflict. None if it is gone, or `edit` gives None."""
 
         async def attempt(is_repeat: bool) -> Value | None:
             found = await self.reread(known) if is_repeat or not known.origin else known

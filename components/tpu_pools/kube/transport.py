@@ -37,7 +37,7 @@ class Reply:
 
 
 Stream = tuple[Reply, AsyncIterator[bytes]]
-"""The reply has a body only if it is a refusal. Otherwise the lines follow."""
+"""A watch's reply, which has a body only if it is an error, and its lines."""
 
 
 class Transport(Protocol):
@@ -46,7 +46,7 @@ class Transport(Protocol):
     async def send(
         self, method: str, path: str, params: Mapping[str, str], body: bytes | None
     ) -> Reply:
-        """A PATCH is a JSON merge patch."""
+        """Send one HTTP request. A PATCH is a JSON merge patch."""
 
     def stream(self, path: str, params: Mapping[str, str]) -> AbstractAsyncContextManager[Stream]:
         """Open a watch."""
@@ -67,7 +67,7 @@ class HttpTransport:
 
     @classmethod
     def to(cls, url: str, ca: str | None, auth: httpx2.Auth) -> "HttpTransport":
-        """Trusts `ca` alone, or the public roots if there is none."""
+        """A transport that trusts `ca` alone, or the public roots if there is none."""
         verify = ssl.create_default_context(cadata=ca) if ca else httpx2.create_ssl_context()
         if ca:
             # Python 3.13 turned this on, and it rejects the authorities of older clusters.
@@ -126,7 +126,7 @@ class HttpTransport:
         await self._http.aclose()
 
     def _at(self, path: str, params: Mapping[str, str]) -> str:
-        """One string, since httpx parses a URL again for each part that it has to merge."""
+        """The URL as one string, since httpx parses it again for each part that it merges."""
         return f"{self.url}{quote(path)}" + (f"?{urlencode(params)}" if params else "")
 
     def _unreachable(self, error: Exception) -> Unavailable:
@@ -136,7 +136,7 @@ class HttpTransport:
 
 
 async def _lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """httpx's own lines also end at characters that JSON may hold, and have a size limit."""
+    """Split at newlines alone. httpx also splits at characters that JSON may hold, with a limit."""
     begun: list[bytes] = []
     async for chunk in chunks:
         *ends, rest = chunk.split(b"\n")

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
 from tpu_pools.command import this_command
@@ -48,14 +47,14 @@ class Cloud:
         self.description: tuple[float, reading.Json] | None = None
         """The cluster as GKE last described it, and when, in the event loop's time."""
         self._versions: tuple[object, tuple[str, ...]] = None, ()
-        """GKE's valid versions, with what they were read for."""
+        """What GKE's valid versions were last read for, and those versions."""
         self._connecting = asyncio.Lock()
 
     async def record(self) -> Record | None:
         return (await (await self.store()).documents()).record
 
     async def store(self) -> FleetStore:
-        """Never from an ambient KUBECONFIG: the wrong cluster would show every pool as idle."""
+        """The fleet's store. KUBECONFIG is ignored: the wrong cluster would show all pools idle."""
         async with self._connecting:
             if self._store is None:
                 if path := self.cluster.kubeconfig:
@@ -68,8 +67,8 @@ class Cloud:
             return self._store
 
     async def traits(self, *specs: FleetSpec) -> ClusterTraits:
-        """With GKE's valid versions if a set names one. They last as long as the description."""
-        named = {each.version for spec in specs for each in spec.sets.values()} - {""}
+        """The cluster's traits, with GKE's valid versions if a set names a version."""
+        named = {it.version for spec in specs for it in spec.sets.values()} - {""}
         async with self._described() as cluster:
             if self.cluster.kubeconfig:
                 self._check_kubeconfig(cluster)
@@ -79,7 +78,7 @@ class Cloud:
 
     @asynccontextmanager
     async def _described(self) -> AsyncIterator[reading.Json]:
-        """A description that leads to an error is not kept, since the cluster may change."""
+        """The cluster's cached description. An error in the block drops it, as it may be stale."""
         now = asyncio.get_running_loop().time()
         if self.description is None or now >= self.description[0] + _DESCRIPTION_LIFETIME:
             self.description = now, await self.gke.describe()
@@ -109,10 +108,5 @@ class Cloud:
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    async def __aexit__(self, *error: object) -> None:
         await self.aclose()

@@ -19,15 +19,15 @@ Result = TypeVar("Result")
 Remaining = Callable[[Round, Goal], dict[str, Reason]]
 
 _FOR_AN_EMPTY_POOL = 600.0
-_PATIENCE = 15
+_TIMEOUTS_PER_OUTAGE = 15
 """How many request timeouts an outage may last. A control plane's upgrade takes minutes."""
 
 
 class Listener:
-    """Hears how a run is going."""
+    """Callbacks for a run's progress."""
 
     def about_to_try(self) -> None:
-        """Can raise to stop the run at a point where nothing is half done."""
+        """Called before each attempt, with nothing half done, so it may raise to stop the run."""
 
     def round_done(self, this: Round, waited: float) -> None: ...
 
@@ -43,6 +43,19 @@ class Ending:
 
 def _whole_goal(this: Round, goal: Goal) -> dict[str, Reason]:
     return goal.remaining(this.plan)
+
+
+def _timed_out(last: Round, left: dict[str, Reason]) -> Ending:
+    why = f" ({last.setback})" if last.setback else ""
+    sent = {step.pool for step in last.results.done if isinstance(step.call, Create)}
+    left |= dict.fromkeys(sent & left.keys(), BeingCreated())
+    return Ending(last, {name: words(doing) + why for name, doing in left.items()})
+
+
+def _sent_nothing(this: Round) -> bool:
+    """Whether a round had its turn and calls to send, and met only transient errors."""
+    has_calls, results = any(step.call for step in this.plan.steps), this.results
+    return has_calls and results.took_turn and bool(results.transient_errors) and not this.sent
 
 
 class Run:
@@ -65,11 +78,13 @@ class Run:
         self._started = self._tried = self._clock()
         self._deadline = self._started + timeout
         self.denied: PermissionDenied | None = None
-        """A right that some round has lacked. It explains a failure better than its effects do."""
+        """A permission that a round lacked, which explains a failure better than its effects do."""
 
     async def patiently(self, call: Callable[[], Awaitable[Result]]) -> Result:
         """Repeat `call` through an outage, for as long as one can be expected to last."""
-        give_up = min(self._deadline, self._clock() + _PATIENCE * self._limits.request_timeout)
+        give_up = min(
+            self._deadline, self._clock() + _TIMEOUTS_PER_OUTAGE * self._limits.request_timeout
+        )
         while True:
             self._listener.about_to_try()
             self._tried = self._clock()
@@ -83,22 +98,16 @@ class Run:
 
     async def until(self, goal: Goal, remaining: Remaining = _whole_goal) -> Ending:
         """Run rounds until nothing remains and the last plan is on record."""
-        with self.provisioner.following():
-            return await self._until(goal, remaining)
-
-    async def _until(self, goal: Goal, remaining: Remaining) -> Ending:
-        while True:
-            this = await self._round()
-            goal = goal.after(this.plan)
-            left = remaining(this, goal)
-            if not left and this.complete:
-                return Ending(this, {})
-            if self._clock() >= self._deadline:
-                why = f" ({this.setback})" if this.setback else ""
-                sent = {step.pool for step in this.results.done if isinstance(step.call, Create)}
-                left |= dict.fromkeys(sent & left.keys(), BeingCreated())
-                return Ending(this, {name: words(doing) + why for name, doing in left.items()})
-            await self._pause_after(this)
+        with self.provisioner.informers.running():
+            while True:
+                this = await self._round()
+                goal = goal.after(this.plan)
+                left = remaining(this, goal)
+                if not left and this.complete:
+                    return Ending(this, {})
+                if self._clock() >= self._deadline:
+                    return _timed_out(this, left)
+                await self._pause_after(this)
 
     async def send(self) -> Round:
         """Send what can be sent, and wait for no operation.
@@ -106,26 +115,19 @@ class Run:
         It does wait for pools that are being returned to settle. Otherwise they would stay tainted
         and billed until somebody else ran a round. It also waits for a new slice's shared pool.
         """
-        with self.provisioner.following():
-            return await self._send()
-
-    async def _send(self) -> Round:
-        patience = self._limits.settle + 5 * self._limits.request_timeout
+        allowance = self._limits.settle + 5 * self._limits.request_timeout
         latest = min(self._deadline, self._clock() + _FOR_AN_EMPTY_POOL)
-        self._deadline, fruitless = min(self._deadline, self._clock() + patience), 0
-        while True:
-            this = await self._round()
-            if awaits_a_pool := any(it.is_brief for it in this.plan.held_back.values()):
-                self._deadline = max(self._deadline, min(latest, self._clock() + patience))
-            turned_away = any(step.call for step in this.plan.steps) and this.results.setbacks
-            fruitless = (
-                fruitless + 1 if turned_away and not this.sent and this.results.took_turn else 0
-            )
-            if (this.complete and not (this.plan.settling or awaits_a_pool)) or fruitless > 2:
-                return this
-            if self._clock() >= self._deadline:
-                return this
-            await self._pause_after(this)
+        self._deadline, fruitless = min(self._deadline, self._clock() + allowance), 0
+        with self.provisioner.informers.running():
+            while True:
+                this = await self._round()
+                if awaits_a_pool := any(it.is_brief for it in this.plan.held_back.values()):
+                    self._deadline = max(self._deadline, min(latest, self._clock() + allowance))
+                fruitless = fruitless + 1 if _sent_nothing(this) else 0
+                is_done = this.complete and not (this.plan.settling or awaits_a_pool)
+                if is_done or fruitless > 2 or self._clock() >= self._deadline:
+                    return this
+                await self._pause_after(this)
 
     async def _round(self) -> Round:
         this = await self.patiently(lambda: self.provisioner.round(self.options))
@@ -141,7 +143,7 @@ class Run:
         wake_at = this.plan.wake_at
         store = await self.provisioner.cloud.store()
         await self._pause(
-            troubled=bool(this.results.setbacks),
+            troubled=bool(this.results.transient_errors),
             at_most=LONGEST_PAUSE if wake_at is None else wake_at - store.clock.now() + 0.01,
             hosts=hosts_awaited(this.plan),
         )
@@ -156,5 +158,5 @@ class Run:
             usual -= min(now - self._tried, usual / 2)
         latest = now + max(0, min(usual, at_most, self._deadline - now))
         soonest = min(latest, self._tried + self._limits.poll)
-        if await self.provisioner.following.until_nodes({} if troubled else hosts, soonest, latest):
+        if await self.provisioner.informers.until_nodes({} if troubled else hosts, soonest, latest):
             self._pacer.progressed()

@@ -24,12 +24,12 @@ _EVENT_LIFETIME = 3600
 
 
 class EventRecorder:
-    """Events are a courtesy: in a burst the oldest are dropped, and none is tried twice."""
+    """Posts Events at best effort: in a burst the oldest are dropped, and none is tried twice."""
 
     def __init__(self, store: FleetStore) -> None:
         self._store = store
         self._waiting: deque[KubeEvent] = deque(maxlen=_MOST_AT_ONCE)
-        self._told: set[str] = set()
+        self._posted: set[str] = set()
 
     def add(self, events: Iterable[HistoryEvent]) -> None:
         namespace = self._store.namespace
@@ -41,24 +41,24 @@ class EventRecorder:
             )
 
     def add_pods(self, snapshot: Snapshot, plan: Plan) -> None:
-        """Each pending pod hears once of each change in its reasons, and again every hour."""
-        if not (plan.unplaced or any(each.pods for each in plan.sets.values())):
-            self._told.clear()
+        """Queue an Event for each pending pod when its reasons change, and again every hour."""
+        if not (plan.unplaced or any(it.pods for it in plan.sets.values())):
+            self._posted.clear()
             return
-        explainer, told, hour = Explainer(snapshot, plan), set(), plan.now // _EVENT_LIFETIME
+        explainer, posted, hour = Explainer(snapshot, plan), set(), plan.now // _EVENT_LIFETIME
         for pod, found in explainer.pending_pods():
             key = f"{self._store.fleet}/{pod.uid}/{hour}/{[it.kind for it in found]}"
-            if key not in self._told and len(self._waiting) < _MOST_AT_ONCE:
+            if key not in self._posted and len(self._waiting) < _MOST_AT_ONCE:
                 about = "Pod", pod.namespace, pod.name.partition("/")[2], pod.uid
                 lines = (f"set {it.set}: {it.message}" if it.set else it.message for it in found)
                 text = f"fleet {self._store.fleet}: {'; '.join(lines)}"
                 self._waiting.append(
                     KubeEvent(*about, found[0].kind, text, pod.name in plan.unplaced, key)
                 )
-            elif key not in self._told:
+            elif key not in self._posted:
                 continue
-            told.add(key)
-        self._told = told
+            posted.add(key)
+        self._posted = posted
 
     async def post(self) -> None:
         events = list(self._waiting)

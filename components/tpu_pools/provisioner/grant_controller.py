@@ -1,7 +1,8 @@
-"""Grant passes: ending holds, granting pools, fencing them and answering asks.
+"""Grant passes: ending holds, granting pools, fencing them and answering asks, in that order.
 
-A pass needs only Kubernetes. It runs under the granter's Lease, so that one process at a time
-counts the teams' caps. Each write is a compare-and-swap as well, so a late one does no harm.
+A pass needs only Kubernetes, so it never waits for GKE or the writer. It runs under the granter's
+Lease, so that one process at a time counts the teams' caps. Each write is a compare-and-swap as
+well, so a late one does no harm, and a grant and a return of one pool cannot both succeed.
 """
 
 import asyncio
@@ -39,7 +40,7 @@ Key = TypeVar("Key")
 Result = TypeVar("Result")
 
 _SHORTEST_PAUSE, _LONGEST_REST, _LONGEST_PAUSE = 0.005, 0.5, 60.0
-_MOST_PASSES, _MOST_SETBACKS = 50, 2
+_MOST_PASSES, _MOST_FAILED_PASSES = 50, 2
 
 
 class GrantController:
@@ -56,62 +57,66 @@ class GrantController:
         self._loops, self._is_autoscaler = 0, False
         self._wake_at = math.inf
         self._errors: list[TpuPoolsError] = []
-        """Of the last pass."""
+        """The errors of the last pass."""
         self._refused: dict[str, str] = {}
         """Why pools could not be fenced."""
 
     async def run(self, until: Callable[[], bool], *, as_autoscaler: bool = False) -> None:
-        """A pass for each change. An autoscaler keeps the Lease between them, until it lapses."""
-        following, clock = self._observer.following, asyncio.get_running_loop().time
+        """Run a pass after each change. An autoscaler keeps the granter Lease between passes."""
+        informers, clock = self._observer.informers, asyncio.get_running_loop().time
         self._loops, self._is_autoscaler = self._loops + 1, self._is_autoscaler or as_autoscaler
-        troubled, told = 0, set[str]()
+        failures, logged = 0, set[str]()
         try:
-            with following():
+            with informers.running():
                 while not until():
                     began = clock()
                     pause = await self._pass_and_pause()
-                    news = {str(it) for it in self._errors if not isinstance(it, Conflict)}
-                    for line in sorted(news - told)[:1]:
+                    messages = {str(it) for it in self._errors if not isinstance(it, Conflict)}
+                    for line in sorted(messages - logged)[:1]:
                         log.warning("cannot grant for now: %s", line)
-                    troubled, told = min(troubled + 1, 8) if self._errors else 0, news
+                    failures, logged = min(failures + 1, 8) if self._errors else 0, messages
                     if not until():
                         # Changes come in bursts, so the process is left time for its other work.
                         spent = min(clock() - began, _LONGEST_REST)
-                        rest = max(_SHORTEST_PAUSE * 2**troubled, spent if pause else spent / 8)
+                        rest = max(_SHORTEST_PAUSE * 2**failures, spent if pause else spent / 8)
                         await asyncio.sleep(rest * random.uniform(0.5, 1))
-                        await following.for_grants.wait(pause)
+                        await informers.for_grants.wait(pause)
         finally:
             self._loops -= 1
             if as_autoscaler:
                 async with self._lock:
                     self._is_autoscaler = False
-                    await self._let_go()
+                    await self._release_term()
 
     def wake(self) -> None:
-        self._observer.following.for_grants.notify()
+        self._observer.informers.for_grants.notify()
 
     async def tend(self, snapshot: Snapshot | None = None) -> bool:
-        """Passes until nothing is left, unless an autoscaler grants. False if none was needed."""
+        """Run passes until none has work, unless an autoscaler does. False if none was needed."""
         due = revisions(snapshot) if self._is_autoscaler and snapshot else ()
         if any(not it.lease.use.hold for it in due):
-            # The round would buy for waiters whom the slices of an ended hold are about to serve.
+            # The round would create pools for waiters whom an ended hold is about to serve.
             with suppress(Unavailable):
                 await self._pass(None)
             return True
-        passes = setbacks = 0
+        passes = failed_passes = 0
         with suppress(Unavailable):
-            while not self._is_autoscaler and passes < _MOST_PASSES and setbacks < _MOST_SETBACKS:
+            while (
+                not self._is_autoscaler
+                and passes < _MOST_PASSES
+                and failed_passes < _MOST_FAILED_PASSES
+            ):
                 try:
                     if not await self._pass(None if passes or self._loops else snapshot):
                         break
-                    setbacks += bool(self._errors)
+                    failed_passes += bool(self._errors)
                 except Conflict:  # Another process is in a pass, or died in one.
                     await asyncio.sleep(min(_SHORTEST_PAUSE * 2**passes, TERM / 20))
                 passes += 1
         return passes > 0
 
     async def _pass_and_pause(self) -> float:
-        """Returns how long it may be until the next, if nothing changes."""
+        """Run a pass, and return the seconds until the next if nothing changes."""
         try:
             if await self._pass(None):
                 return 0
@@ -122,7 +127,7 @@ class GrantController:
         return min(self._wake_at - now + _SHORTEST_PAUSE, _LONGEST_PAUSE)
 
     async def _pass(self, snapshot: Snapshot | None) -> bool:
-        """False if there was nothing to write, or if that is another process's to do."""
+        """Run one pass. False if there was nothing to write, or if another process grants."""
         store = await self._cloud.store()
         async with self._lock:
             snapshot, self._errors = snapshot or await self._observer.of_kubernetes(), []
@@ -141,7 +146,7 @@ class GrantController:
                 self._term = term
                 await self._keep_term(store)
                 if term.holder not in (None, self._name):
-                    # It did not let go, so its last grants may be later than the Lease that we saw.
+                    # The last granter never released it, and the cache may lack its last grants.
                     assert self._term.origin
                     await store.caches.caught_up(store.lease_source, self._term.origin.version)
                     snapshot, planned = await self._observer.of_kubernetes(), None
@@ -151,7 +156,7 @@ class GrantController:
                 )
                 await self._carry_out(store, snapshot, planned)
             finally:
-                await asyncio.shield(self._let_go())
+                await asyncio.shield(self._release_term())
             return True
 
     def _grants(self, stored: Snapshot, after: Snapshot) -> Grants:
@@ -162,7 +167,10 @@ class GrantController:
     async def _end(
         self, store: FleetStore, seen: Snapshot, endings: Sequence[Revision]
     ) -> Snapshot:
-        """The snapshot with those revisions that their asks have not overtaken."""
+        """Confirm the ends of holds, and return the snapshot with those that stand.
+
+        An expired ask is swapped first, so that an expiry and a renewal cannot both succeed.
+        """
 
         async def check(key: tuple[str, str]) -> None:
             blank = AskLease(set=key[0], holder=key[1], waiter=True, serial=1, min=0, max=0)
@@ -171,13 +179,13 @@ class GrantController:
                 raise Conflict(f"{key[1]} has asked again")
 
         swaps = {it.swap.key: it.swap for it in endings if it.swap}
-        swapped = await self._each({key: store.save(ask) for key, ask in swaps.items()})
+        swapped = await self._successes({key: store.save(ask) for key, ask in swaps.items()})
         unasked = {(it.lease.set, it.unasked) for it in endings if it.unasked}
-        checked = await self._each({key: check(key) for key in sorted(unasked)})
+        checked = await self._successes({key: check(key) for key in sorted(unasked)})
         # A cache can still show the nodes of a pool that has gone with its Lease.
         unleased = (it.lease.node_pool for it in endings if not it.lease.origin)
         fresh = nodes_by_pool(await nodes_in(store.api, unleased))
-        sure = (
+        confirmed = (
             it
             for it in endings
             if (it.swap is None or it.swap.key in swapped)
@@ -185,29 +193,35 @@ class GrantController:
             and (it.lease.origin or fresh[it.lease.pool] == seen.nodes_of[it.lease.pool])
         )
         asks = [swapped.get(it.key, it) if it.serial else it for it in seen.requests]
-        return revised(replace(seen, requests=asks), sure)
+        return revised(replace(seen, requests=asks), confirmed)
 
     async def _carry_out(self, store: FleetStore, seen: Snapshot, planned: Grants) -> None:
+        """Write the Leases, the fences, the answers and then the ledger.
+
+        An answer is held back if a pool that it names was not saved, or not fenced in time.
+        """
         await self._keep_term(store)
-        saved = await self._each({lease.pool: store.save(lease) for lease in planned.leases})
+        saved = await self._successes({lease.pool: store.save(lease) for lease in planned.leases})
         failed = {lease.pool for lease in planned.leases} - saved.keys()
         fences = {pool: it for pool, it in planned.fences.items() if pool not in failed}
-        fenced = await self._each({p: self._fence(store, p, *it) for p, it in fences.items()})
-        unfenced = (fences.keys() - fenced.keys()) | await self._spoilt(store, seen, saved.values())
+        fenced = await self._successes({p: self._fence(store, p, *it) for p, it in fences.items()})
+        unfenced = fences.keys() - fenced.keys()
+        unfenced |= await self._with_foreign_pods(store, seen, saved.values())
         await self._keep_term(store)
         replies = (it for it in planned.replies if failed.isdisjoint(it.pools))
         replies = (it for it in replies if it.removes or unfenced.isdisjoint(it.pools))
-        await self._each({place: self._reply(store, it) for place, it in enumerate(replies)})
+        await self._successes({place: self._answer(store, it) for place, it in enumerate(replies)})
         _log(seen.leases, saved.values())
         if saved:
             await self._record(replace(seen, leases={**seen.leases, **saved}), store)
 
-    async def _spoilt(
+    async def _with_foreign_pods(
         self, store: FleetStore, seen: Snapshot, saved: Iterable[PoolLease]
     ) -> set[str]:
-        """The pools just granted that a stranger's pod has reached first.
+        """The newly granted pools that a foreign pod reached before the fence.
 
-        An autoscaler stays to swap those that its cache misses. Any other process looks afresh.
+        An autoscaler trusts its cache, since it stays to swap any that it misses. Others read
+        afresh.
         """
         new = {it.pool: it.use.hold.holder for it in saved if it.use.hold and it.use.hold.is_new}
         if not (nodes := [node for pool in new for node in seen.nodes_of.get(pool, ())]):
@@ -226,7 +240,7 @@ class GrantController:
             raise error
         self._refused.pop(pool, None)
 
-    async def _reply(self, store: FleetStore, reply: AskUpdate) -> None:
+    async def _answer(self, store: FleetStore, reply: AskUpdate) -> None:
         if reply.removes:
             return await store.remove(reply.ask)
         assert reply.ask.answer
@@ -235,15 +249,15 @@ class GrantController:
         return None
 
     async def _record(self, after: Snapshot, store: FleetStore) -> None:
-        """A Lease keeps only its last two holds, so they are recorded before the next pass."""
+        """Update the ledger before the next pass, since a Lease keeps only its last two holds."""
         recorder = await self._recorder()
-        if news := await recorder.pending(Observation.of(after)):
-            await recorder.record(news, lambda: store.clock.latest() < self._term.free_at)
-            if not self._is_autoscaler:  # Its next round does that, beside the passes.
-                await recorder.announcer.post()
+        if unrecorded := await recorder.pending(Observation.of(after)):
+            await recorder.record(unrecorded, lambda: store.clock.latest() < self._term.free_at)
+            if not self._is_autoscaler:  # An autoscaler's next round posts them.
+                await recorder.events.post()
 
-    async def _each(self, writes: Mapping[Key, Awaitable[Result]]) -> dict[Key, Result]:
-        """Those that succeed. One ask's or one pool's trouble stops no other."""
+    async def _successes(self, writes: Mapping[Key, Awaitable[Result]]) -> dict[Key, Result]:
+        """Run the writes and return those that succeed. One's error stops no other."""
         done: dict[Key, Result] = {}
         outcomes = await asyncio.gather(*writes.values(), return_exceptions=True)
         for key, outcome in zip(writes, outcomes, strict=True):
@@ -262,7 +276,7 @@ class GrantController:
             self._term, new = Granter(), Granter(holder=self._name, renewed=now, origin=term.origin)
             self._term = await store.save(replace(new, is_autoscaler=self._is_autoscaler))
 
-    async def _let_go(self) -> None:
+    async def _release_term(self) -> None:
         if self._term.holder == self._name and not self._is_autoscaler:
             term, self._term = self._term, Granter()
             with suppress(CloudError, FleetError):  # It lapses by itself.

@@ -1,4 +1,4 @@
-"""The caches that a process keeps for as long as it runs rounds, and what in them wakes it."""
+"""The caches that a process keeps while it runs rounds, and which changes wake which loop."""
 
 import asyncio
 from collections import Counter
@@ -19,6 +19,11 @@ _BETWEEN_COUNTS = 0.05
 
 
 class Informers:
+    """Watches of the fleet's Leases, asks and ConfigMaps, GKE's nodes and workloads' pods.
+
+    `changes` wakes rounds, `for_grants` grant passes, and `for_requests` the relay.
+    """
+
     def __init__(self, fleet: str) -> None:
         self.changes, self.for_grants, self.for_requests = Changes(), Changes(), Changes()
         self._fleet, self._users = fleet, 0
@@ -27,8 +32,8 @@ class Informers:
         self._node_changes = Changes()
 
     @contextmanager
-    def __call__(self) -> Iterator[None]:
-        """Within this, snapshots come from caches. The first one opens them."""
+    def running(self) -> Iterator[None]:
+        """Within this, snapshots come from caches. The first snapshot opens them."""
         self._users += 1
         try:
             yield
@@ -39,31 +44,31 @@ class Informers:
                 self._stack.close()
 
     async def fill(self, store: FleetStore) -> bool:
-        """Wait for the caches, if they are wanted. Raises if one has lost its watch."""
+        """Wait for the caches, and return whether they are in use. Raises if a watch is lost."""
         if not self._users:
             return False
         if self._nodes is None:
-            follow, enter = store.caches.following, self._stack.enter_context
-            self._nodes = enter(follow(GKE_NODES, self._hear_of_node))
-            enter(follow(Archive(store).ledger_source, lambda _: None))
+            watch, enter = store.caches.watching, self._stack.enter_context
+            self._nodes = enter(watch(GKE_NODES, self._on_node))
+            enter(watch(Archive(store).ledger_source, lambda _: None))
             self._others = (
-                enter(follow(store.lease_source, self._wake)),
-                enter(follow(store.ask_source, self._wake)),
-                enter(follow(store.document_source(), self._wake)),
-                enter(follow(PODS, self._hear_of_pod)),
+                enter(watch(store.lease_source, self._wake)),
+                enter(watch(store.ask_source, self._wake)),
+                enter(watch(store.document_source(), self._wake)),
+                enter(watch(PODS, self._on_pod)),
             )
         for cache in (*self._others, self._nodes):
             await cache.ready()
         return True
 
     async def until_nodes(self, hosts: Mapping[str, int], soonest: float, latest: float) -> bool:
-        """Sleep until `latest`, unless pools get or lose their nodes, as in `hosts`. True if so.
+        """Sleep until `latest` or until pools have the node counts in `hosts`; True if any has.
 
         GKE has no watch, but nodes show that an operation is about to end. The last pool ends the
         sleep at once, and any other at `soonest`.
         """
         clock, arrived = asyncio.get_running_loop().time, 0
-        while hosts and self._nodes and clock() < (end := soonest if arrived else latest):
+        while hosts and self._nodes and clock() < (soonest if arrived else latest):
             have = Counter(node.pool for node in self._nodes.items())
             if (arrived := sum(have[pool] == count for pool, count in hosts.items())) == len(hosts):
                 return True
@@ -79,12 +84,12 @@ class Informers:
             self.changes.notify()
             self.for_requests.notify()
 
-    def _hear_of_node(self, node: Node | None) -> None:
+    def _on_node(self, node: Node | None) -> None:
         if node is None or self._may_be_ours(node):
             self._wake()
             self._node_changes.notify()
 
-    def _hear_of_pod(self, pod: Pod | None) -> None:
+    def _on_pod(self, pod: Pod | None) -> None:
         node = self._nodes.get(pod.node) if self._nodes and pod and pod.node else None
         if pod is None or pod.node is None or (node and self._may_be_ours(node)):
             self._wake()

@@ -24,66 +24,66 @@ _LONGEST_TRY, _AFTER_FAILURE, _LONGEST_MEMORY = 5.0, 60.0, 20.0
 
 class LedgerWriter:
     def __init__(self, store: FleetStore) -> None:
-        self._store, self.archive, self.announcer = store, Archive(store), EventRecorder(store)
+        self._store, self.archive, self.events = store, Archive(store), EventRecorder(store)
         self._clock = asyncio.get_running_loop().time
         self._failed_at = -math.inf
         self._emptied: dict[tuple[str, str], float] = {}
+        """When pods were first seen gone from pools, until the ledger has that."""
 
     @property
     def is_failing(self) -> bool:
-        """Meanwhile, a round takes no turn just for the ledger's sake."""
+        """Whether a write has failed lately. If so, no round takes a turn just for the ledger."""
         return self._clock() < self._failed_at + _AFTER_FAILURE
 
     async def pending(self, seen: Observation) -> CatchUp | None:
-        async with self._harmlessly():
+        """What the ledger lacks, if it is due to be written."""
+        async with self._best_effort():
             seen = replace(seen, emptied=self._emptied)
-            news = CatchUp.of(await self.archive.ledger(cached=True), seen)
-            self._emptied = news.emptied()
-            return news if news.is_due else None
+            update = CatchUp.of(await self.archive.ledger(cached=True), seen)
+            self._emptied = update.emptied()
+            return update if update.is_due else None
         return None
 
-    async def record(self, news: CatchUp, is_current: Callable[[], bool]) -> None:
-        """`is_current` says whether the turn in which the news were seen still lasts."""
+    async def record(self, update: CatchUp, is_current: Callable[[], bool]) -> None:
+        """Write an update, if `is_current()`: while the turn in which it was seen lasts."""
 
         async def attempt(is_repeat: bool) -> CatchUp | None:
-            latest = CatchUp.of(await self.archive.ledger(), news.seen) if is_repeat else news
+            latest = CatchUp.of(await self.archive.ledger(), update.seen) if is_repeat else update
             if not is_current():
                 return None
             await self.archive.save(latest.ledger, latest.result())
             return latest
 
-        async with self._harmlessly():
+        async with self._best_effort():
             if recorded := await retry_on_conflict(attempt):
                 self._emptied = {}
-                self.announcer.add(recorded.events)
-                for heartbeat in news.seen.cluster.heartbeats:
-                    if not heartbeat.is_live(news.seen.now):
+                self.events.add(recorded.events)
+                for heartbeat in update.seen.cluster.heartbeats:
+                    if not heartbeat.is_live(update.seen.now):
                         await self._store.remove(heartbeat)
 
     async def record_endings(self, snapshot: Snapshot) -> None:
-        """Without the turn, which a crashed process can keep for a minute.
+        """Record when pods ended, without the turn, which a crashed process can keep a minute.
 
-        Deleted pods leave no trace, so when they went would be lost with this process.
+        Deleted pods leave no trace, so those times would be lost with this process.
         """
         is_overdue = any(at + _LONGEST_MEMORY < snapshot.now for at in self._emptied.values())
-        if (
-            is_overdue
-            and not self.is_failing
-            and (news := await self.pending(Observation.of(snapshot)))
-        ):
-            await self.record(news, lambda: self._store.clock.now() < snapshot.now + _LONGEST_TRY)
+        if not is_overdue or self.is_failing:
+            return
+        if update := await self.pending(Observation.of(snapshot)):
+            await self.record(update, lambda: self._store.clock.now() < snapshot.now + _LONGEST_TRY)
 
     async def add(self, events: Sequence[HistoryEvent]) -> None:
         async def attempt(_: bool) -> None:
             old = await self.archive.ledger()
             await self.archive.save(old, replace(old, events=[*old.events, *events]))
 
-        async with self._harmlessly():
+        async with self._best_effort():
             await retry_on_conflict(attempt)
-            self.announcer.add(events)
+            self.events.add(events)
 
     @asynccontextmanager
-    async def _harmlessly(self) -> AsyncIterator[None]:
+    async def _best_effort(self) -> AsyncIterator[None]:
         try:
             async with asyncio.timeout(_LONGEST_TRY):
                 yield

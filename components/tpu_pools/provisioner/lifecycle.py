@@ -20,6 +20,7 @@ from tpu_pools.planner.declaring import (
 )
 from tpu_pools.planner.goal import Goal
 from tpu_pools.planner.pipeline import plan
+from tpu_pools.provisioner.concurrency import for_each
 from tpu_pools.provisioner.converge import Run
 from tpu_pools.provisioner.placement import check_placement
 from tpu_pools.provisioner.rounds import Provisioner, Round
@@ -29,7 +30,6 @@ from tpu_pools.report.reasons import words
 from tpu_pools.spec.fleet import FleetSpec, Limits
 from tpu_pools.spec.names import AUTOSCALING_LABEL
 from tpu_pools.spec.values import counted
-from tpu_pools.together import together
 
 
 async def up(
@@ -41,15 +41,15 @@ async def up(
     """
     wait = spec.wait if wait is None else wait
     await check_placement(run.provisioner.cloud.gke, spec)
-    with run.provisioner.following():
+    with run.provisioner.informers.running():
         snapshot = await run.patiently(lambda: _declare(run, spec, token, take_over))
         if wait:
             ending = await run.until(Goal())
             last, remaining = ending.last, ending.remaining
         else:
-            if _changes_hands(snapshot, spec):
+            if _adopts_or_abandons(snapshot, spec):
                 # That can take several updates, and no later round may come to send the rest.
-                await run.until(Goal(), _changing_hands)
+                await run.until(Goal(), _ownership_updates)
             last, remaining = await run.send(), {}
     if error := failure_of_up(last.plan, remaining, waited=wait):
         raise run.denied or error
@@ -72,19 +72,17 @@ async def destroy(run: Run, token: str) -> bool:
             raise FleetError(f"fleet {record.spec.fleet} was declared again while being destroyed")
         return goal.remaining(this.plan)
 
-    with suppress(ClusterNotFound), provisioner.following():
+    with suppress(ClusterNotFound), provisioner.informers.running():
         if not await run.patiently(lambda: _close(run, token)):
             return False
         last = (ending := await run.until(Goal(), remaining)).last.plan
-        causes = {
-            p: why for each in last.sets.values() for p, why in leftovers(each, last.now).items()
-        }
+        causes = {p: why for it in last.sets.values() for p, why in leftovers(it, last.now).items()}
         causes |= {pool: words(why) for pool, why in last.missing.items()}
         if causes := causes | _still_tainted(ending.last):
             raise run.denied or NodePoolDeletionError(
                 _summary(causes, ending.remaining), causes | ending.remaining
             )
-        await run.patiently(lambda: _forget(provisioner, token))
+        await run.patiently(lambda: _delete_record(provisioner, token))
     return True
 
 
@@ -99,10 +97,9 @@ async def recall(run: Run, spec: FleetSpec, token: str) -> None:
         record = await run.provisioner.cloud.record()
         if record is None or record.token != token or record.closing:
             return False
-        snapshot = (
-            None if all(map(record.knows, spec.sets)) else await run.provisioner.snapshot(spec)
-        )
-        return snapshot is not None and not strays(snapshot).isdisjoint(spec.sets)
+        if all(map(record.knows, spec.sets)):
+            return False
+        return not strays(await run.provisioner.snapshot(spec)).isdisjoint(spec.sets)
 
     with suppress(ClusterNotFound):
         if await run.patiently(is_behind):
@@ -110,7 +107,7 @@ async def recall(run: Run, spec: FleetSpec, token: str) -> None:
 
 
 async def hand_over(run: Run, old: str, new: str) -> None:
-    """Make the fleet that `old` owns `new`'s, and change nothing else."""
+    """Change the record's owner token from `old` to `new`, and nothing else."""
     store = await run.provisioner.cloud.store()
 
     async def swap() -> None:
@@ -120,34 +117,38 @@ async def hand_over(run: Run, old: str, new: str) -> None:
     await run.patiently(swap)
 
 
-def _changes_hands(snapshot: Snapshot, spec: FleetSpec) -> bool:
-    named = (snapshot.pools.get(pool) for each in spec.sets.values() for pool in each.adopt)
-    sets = {it.set_in(spec.fleet) for it in snapshot.pools.values() if _leaves_in_steps(it)}
+def _adopts_or_abandons(snapshot: Snapshot, spec: FleetSpec) -> bool:
+    """Whether a pool is to be adopted, or to be abandoned in several updates."""
+    named = (snapshot.pools.get(pool) for it in spec.sets.values() for pool in it.adopt)
+    sets = {it.set_in(spec.fleet) for it in snapshot.pools.values() if _is_abandoned_in_steps(it)}
     is_adopting = any(pool and not pool.set_in(spec.fleet) for pool in named)
     return is_adopting or bool(sets - {None, *spec.sets})
 
 
-def _changing_hands(this: Round, _: Goal) -> dict[str, Reason]:
+def _ownership_updates(this: Round, _: Goal) -> dict[str, Reason]:
+    """The pools whose adoption or abandonment is still under way."""
+
     def is_under_way(plan: PoolPlan) -> bool:
         changes, pool = plan.update.changes, plan.view.pool
         if plan.disposition is Disposition.ABANDON:
-            return pool is not None and _leaves_in_steps(pool) and not plan.obstacle
+            return pool is not None and _is_abandoned_in_steps(pool) and not plan.obstacle
         return bool(changes and plan.view.adopting) or "autoscaling" in changes
 
     return {it.name: BeingUpdated() for it in this.plan.everything() if is_under_way(it)}
 
 
-def _leaves_in_steps(pool: Pool) -> bool:
+def _is_abandoned_in_steps(pool: Pool) -> bool:
     return not pool.parent and (pool.is_shared or AUTOSCALING_LABEL in pool.live.labels)
 
 
 async def _declare(run: Run, spec: FleetSpec, token: str, take_over: bool) -> Snapshot:
+    """Write the spec to the record, and return the snapshot as it then is."""
     provisioner = run.provisioner
     async with provisioner.lock:
         before = await provisioner.snapshot(spec)
         after = declared(before, spec, token, words, take_over=take_over)
         assert after.record
-        _take_charge(run, before, after)
+        _claim_strays(run, before, after)
         # Notes first: after a crash between the two, an old back-off would block a new spec.
         changes: list[Stored] = [] if after.notes == before.notes else [after.notes]
         if not _same(before.record, after.record):
@@ -156,8 +157,11 @@ async def _declare(run: Run, spec: FleetSpec, token: str, take_over: bool) -> Sn
         return after
 
 
-def _take_charge(run: Run, before: Snapshot, after: Snapshot) -> None:
-    """Only a run that knows the stack's config may remove the pools of sets that it lacks."""
+def _claim_strays(run: Run, before: Snapshot, after: Snapshot) -> None:
+    """Let the run remove sets that the record does not know, and refuse it under a freeze.
+
+    The record may be from an old backup, so only `up` and `destroy`, which have the config, do so.
+    """
     run.options = replace(run.options, strays=strays(after))
     if frozen := freeze_against(before, after, words, run.options):
         raise FleetError(refused_by(frozen))
@@ -166,8 +170,8 @@ def _take_charge(run: Run, before: Snapshot, after: Snapshot) -> None:
 async def _save(
     provisioner: Provisioner, snapshot: Snapshot, limits: Limits, values: list[Stored]
 ) -> None:
-    if values or provisioner.holds_the_turn:
-        async with provisioner.turn(snapshot, limits) as turn:
+    if values or provisioner.turns.unreleased:
+        async with provisioner.turns.take(snapshot, limits) as turn:
             for value in values:
                 await turn.declare(value)
     for record in (value for value in values if isinstance(value, Record)):
@@ -179,6 +183,7 @@ def _same(old: Record | None, new: Record) -> bool:
 
 
 async def _close(run: Run, token: str) -> bool:
+    """Mark the record as closing. False if the fleet is another stack's."""
     provisioner = run.provisioner
     # GKE first: through a kubeconfig, a cluster that is gone would look like an outage.
     await provisioner.cloud.traits()
@@ -197,7 +202,7 @@ async def _close(run: Run, token: str) -> bool:
         if record.token != token:
             return False
         closing = record if record.closing else closed(record)
-        _take_charge(run, snapshot, replace(snapshot, record=closing))
+        _claim_strays(run, snapshot, replace(snapshot, record=closing))
         changes: list[Stored] = [] if record.closing else [closing]
         if snapshot.notes.failures:  # Like an `up`, a `destroy` tries once more.
             changes.append(snapshot.notes.only(()))
@@ -205,8 +210,8 @@ async def _close(run: Run, token: str) -> bool:
         return True
 
 
-async def _forget(provisioner: Provisioner, token: str) -> None:
-    """Delete the record, under the writer Lease and only if a last look shows nothing left."""
+async def _delete_record(provisioner: Provisioner, token: str) -> None:
+    """Delete the record under the writer Lease, if a new snapshot shows no pool left."""
     async with provisioner.lock:
         snapshot = await provisioner.snapshot()
         record = snapshot.record
@@ -215,22 +220,15 @@ async def _forget(provisioner: Provisioner, token: str) -> None:
         if left := [pool.name for pool in plan(snapshot, words).everything()]:
             raise Unavailable(f"{', '.join(left)} appeared during the destroy; run it again")
         store = await provisioner.cloud.store()
-        async with provisioner.turn(snapshot, record.spec.limits):
-            async with together() as group:
-                for value in (
-                    *snapshot.leases.values(),
-                    *(it for it in snapshot.requests if it.relayed),
-                    *snapshot.heartbeats,
-                    snapshot.granter,
-                    snapshot.pins,
-                    snapshot.notes,
-                ):
-                    group.create_task(store.remove(value))
+        relayed = (it for it in snapshot.requests if it.relayed)
+        leases = *snapshot.leases.values(), *relayed, *snapshot.heartbeats, snapshot.granter
+        async with provisioner.turns.take(snapshot, record.spec.limits):
+            await for_each((*leases, snapshot.pins, snapshot.notes), store.remove)
             await store.remove(record)
 
 
 def _still_tainted(this: Round) -> dict[str, str]:
-    """Abandoned pools. Their Leases are all that tells a later round to lift the taints."""
+    """Abandoned pools that still have our taints. Only their Leases tell a later round so."""
     refused = {step.pool: f": {failure.message}" for step, failure in this.results.refused}
     return {
         step.pool: f"abandoned, but its nodes have the fleet's taints{refused.get(step.pool, '')}"

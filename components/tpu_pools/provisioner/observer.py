@@ -1,12 +1,16 @@
-"""Taking snapshots: a fixed number of reads, and one for each pool that is shared or in doubt."""
+"""Taking snapshots: a fixed number of reads, and one for each pool that is shared or disputed.
+
+GKE's list of pools can be short or stale. Where it disagrees with the Leases or the nodes, the pool
+is read directly.
+"""
 
 import asyncio
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from tpu_pools.errors import CloudError, FleetError, PermissionDenied
+from tpu_pools.errors import FleetError, PermissionDenied
 from tpu_pools.gke.reading import FAILED, Json
 from tpu_pools.kube.nodes import GKE_NODES, nodes_in
 from tpu_pools.kube.pods import PODS
@@ -14,21 +18,21 @@ from tpu_pools.kube.resource_claims import ResourceClaims
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.pods import Pod
 from tpu_pools.model.reasons import Damaged
-from tpu_pools.model.snapshot import Pool, ReservationUse, Snapshot, as_slices, with_noted_pods
+from tpu_pools.model.snapshot import Pool, Snapshot, as_slices, with_noted_pods
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.model.stored.record import Record
 from tpu_pools.planner.discrepancies import discrepancies, node_discrepancies, pool_discrepancies
 from tpu_pools.provisioner.cloud import Cloud
+from tpu_pools.provisioner.concurrency import for_each
 from tpu_pools.provisioner.informers import Informers
+from tpu_pools.provisioner.reservations import Reservations
 from tpu_pools.provisioner.shared_pools import with_slices
-from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.fleet import FleetSpec, Limits
 from tpu_pools.spec.values import show
 from tpu_pools.together import together
 
 _POLLS_PER_OPERATIONS_READ = 10
 _READERS = 16
-_LONGEST_GLANCE, _FRESH_FOR, _AFTER_REFUSAL = 2.0, 60.0, 600.0
 
 
 class Observer:
@@ -36,8 +40,8 @@ class Observer:
         self._cloud = cloud
         self._operations_due = -math.inf
         self._claims: ResourceClaims | None = None
-        self._stated: dict[str, tuple[float, int, ReservationUse | None]] = {}
-        self.following = Informers(cloud.fleet)
+        self._reservations = Reservations(cloud)
+        self.informers = Informers(cloud.fleet)
 
     async def snapshot(
         self,
@@ -45,13 +49,14 @@ class Observer:
         read_reservations: bool = True,
         only_reads: bool = False,
     ) -> Snapshot:
-        """`declaring` is a spec that is not in the record yet, whose reservations matter too.
+        """Read the fleet from Kubernetes and GKE.
 
-        A caller that `only_reads` can do without the right to list pods.
+        `declaring` is a spec that is not in the record yet, whose reservations matter too. A caller
+        that `only_reads` can do without the right to list pods.
         """
-        cloud = self._cloud
+        cloud, fleet = self._cloud, self._cloud.fleet
         store = await cloud.store()
-        cached = await self.following.fill(store)
+        cached = await self.informers.fill(store)
         # First, so that taking the writer Lease at this version proves that no round has changed a
         # Lease or a pool since they were read.
         leases = await store.leases(cached=cached)
@@ -60,48 +65,39 @@ class Observer:
             pods = group.create_task(self._pods(store, only_reads))
             documents = await store.documents(cached=cached)
             record, notes, pins = documents.record, documents.notes, documents.pins
-            _check_usable(record, cloud.fleet, declaring is not None)
+            _check_usable(record, fleet, declaring is not None)
             specs = [spec for spec in (record and record.spec, declaring) if spec]
             traits = group.create_task(cloud.traits(*specs))
             poll = (specs[0].limits if specs else Limits()).poll
 
             adopt = [pool for spec in specs for it in spec.sets.values() for pool in it.adopt]
             bodies = await cloud.gke.list_pools()
-            asked = set(discrepancies(cloud.fleet, bodies, leases.pools))
-            await self._confirm(bodies, asked)
+            confirmed = set(discrepancies(fleet, bodies, leases.pools))
+            await self._confirm(bodies, confirmed)
             while True:
                 pools = await self._with_operations(bodies, leases.pools, poll)
                 pools = await with_slices(cloud, pools, specs, leases.pools, only_reads)
                 # Both come after the pools. Otherwise the chips of a pool that has just gone would
                 # seem to be somebody else's, and one that has just come up short of nodes.
                 reservations = group.create_task(
-                    self.reservations(specs if read_reservations else (), pools)
+                    self._reservations.read(specs if read_reservations else (), pools)
                 )
                 nodes = await store.caches.read(GKE_NODES)
-                if cached and (
-                    behind := node_discrepancies(cloud.fleet, bodies, leases.pools, nodes)
-                ):
+                behind = node_discrepancies(fleet, bodies, leases.pools, nodes) if cached else ()
+                if behind:
                     fresh = await nodes_in(store.api, behind)
                     nodes = [*(it for it in nodes if it.node_pool not in behind), *fresh]
-                doubted = (
-                    pool_discrepancies(cloud.fleet, bodies, leases.pools, nodes, adopt) - asked
-                )
-                asked |= doubted
-                if not await self._confirm(bodies, doubted):
+                disputed = pool_discrepancies(fleet, bodies, leases.pools, nodes, adopt) - confirmed
+                confirmed |= disputed
+                if not await self._confirm(bodies, disputed):
                     break
         damage = [notes.damage, pins.damage, *(lease.damage for lease in leases.pools.values())]
-        snapshot = Snapshot(
-            now=now,
-            record=record,
-            contact=leases.contact,
+        snapshot = replace(
+            leases.snapshot(now, record),
             writer=writer,
             notes=notes,
             pins=pins,
             pools=pools,
-            leases=leases.pools,
-            requests=leases.requests,
-            granter=leases.granter,
-            heartbeats=leases.heartbeats,
             nodes=as_slices(nodes, pools),
             pods=pods.result() or (),
             reservations=reservations.result(),
@@ -111,19 +107,13 @@ class Observer:
         return with_noted_pods(snapshot) if pods.result() is None else snapshot
 
     async def of_kubernetes(self, *, with_pods: bool = True) -> Snapshot:
-        """Without GKE's pools. A record that is partly unreadable will do for that."""
+        """A snapshot without GKE, as for a grant pass. It accepts a partly unreadable record."""
         store = await self._cloud.store()
-        cached = await self.following.fill(store)
+        cached = await self.informers.fill(store)
         leases, now = await store.leases(cached=cached), store.clock.now()
         documents = await store.documents(cached=cached)
-        snapshot = Snapshot(
-            now=now,
-            record=documents.record,
-            contact=leases.contact,
-            leases=leases.pools,
-            requests=leases.requests,
-            granter=leases.granter,
-            heartbeats=leases.heartbeats,
+        snapshot = replace(
+            leases.snapshot(now, documents.record),
             nodes=as_slices(await store.caches.read(GKE_NODES), leases.pools),
             pods=await store.caches.read(PODS) if with_pods else (),
         )
@@ -140,29 +130,22 @@ class Observer:
         return None
 
     async def _confirm(self, bodies: dict[str, Json], names: Collection[str]) -> bool:
-        """Put what a direct read says of each in place of the list's word.
-
-        False if neither knows any of them, so that nothing has changed.
-        """
+        """Replace these pools in `bodies` by direct reads. False if none was or is there."""
         was_listed = not bodies.keys().isdisjoint(names)
-        slots = asyncio.Semaphore(_READERS)
 
         async def read(name: str) -> None:
-            async with slots:
-                body = await self._cloud.gke.get_pool(name)
-            if body is None:
+            if (body := await self._cloud.gke.get_pool(name)) is None:
                 bodies.pop(name, None)
             else:
                 bodies[name] = body
 
-        async with together() as group:
-            for name in sorted(names):
-                group.create_task(read(name))
+        await for_each(sorted(names), read, _READERS)
         return was_listed or not bodies.keys().isdisjoint(names)
 
     async def _with_operations(
         self, bodies: Mapping[str, Json], leases: Mapping[str, PoolLease], poll: float
     ) -> dict[str, Pool]:
+        """The pools, with their operations if any needs them. A create's is read only so often."""
         clock = asyncio.get_running_loop().time
         due = clock() >= self._operations_due
 
@@ -177,42 +160,6 @@ class Observer:
             self._operations_due = -math.inf  # This snapshot may not be one that is acted on.
         return pools
 
-    async def reservations(
-        self, specs: Iterable[FleetSpec], pools: Mapping[str, Pool]
-    ) -> dict[str, ReservationUse]:
-        offers = [it for spec in specs for name in spec.sets for it in spec.offers(name)]
-        # Where two specs differ, the read that has to succeed wins.
-        wanted = {it.budget: it for it in sorted(offers, key=lambda it: it.chips is None)}
-        async with together() as group:
-            reads = {
-                key: group.create_task(self._reservation(key, offer, pools))
-                for key, offer in wanted.items()
-                if key
-            }
-        return {key: found for key, read in reads.items() if (found := read.result())}
-
-    async def _reservation(
-        self, key: str, offer: Offer, pools: Mapping[str, Pool]
-    ) -> ReservationUse | None:
-        """Only reports need one whose budget is stated, so it is read seldom, and may fail."""
-        assert offer.reservation
-        if offer.chips is None:
-            return await self._cloud.gke.reservation(offer.reservation, offer.zone)
-        now = asyncio.get_running_loop().time()
-        state = hash(frozenset((name, pool.status) for name, pool in pools.items()))
-        due, seen_at, found = self._stated.get(key, (now, state, None))
-        if now >= due or (found and state != seen_at):
-            pause = _FRESH_FOR
-            try:
-                async with asyncio.timeout(_LONGEST_GLANCE):
-                    found = await self._cloud.gke.reservation(offer.reservation, offer.zone)
-            except PermissionDenied:
-                found, pause = None, _AFTER_REFUSAL
-            except (CloudError, TimeoutError):
-                pass  # The last reading stands.
-            self._stated[key] = now + pause, state, found
-        return found
-
 
 def _check_usable(record: Record | None, fleet: str, declaring: bool) -> None:
     if record and record.damage and not declaring:
@@ -225,7 +172,7 @@ def _check_usable(record: Record | None, fleet: str, declaring: bool) -> None:
 
 
 def _needs_operations(body: Json, lease: PoolLease | None, due: bool) -> bool:
-    """Only its operation says why a pool or a call failed, or that a create has given up."""
+    """Whether only its operation can say why a pool or a call failed, or that a create gave up."""
     if lease is None:
         return False
     if lease.phase.awaited and body.get("status") not in ("RECONCILING", "STOPPING"):

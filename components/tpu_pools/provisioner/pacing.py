@@ -14,7 +14,7 @@ class Pacer:
         self._progressed = self._clock()
 
     def progressed(self) -> None:
-        """GKE has taken a call, nodes have come or gone, or there was nothing to wait for."""
+        """Note progress: GKE took a call, nodes came or went, or there was nothing to wait for."""
         self._progressed = self._clock()
 
     def pause(self, limits: Limits, *, troubled: bool) -> float:

@@ -11,20 +11,17 @@ from tpu_pools.spec.fleet import FleetSpec
 
 
 async def check_placement(gke: Gke, spec: FleetSpec) -> None:
-    """A policy that is missing, or may not be read, is left for GKE to judge."""
+    """Refuse a policy for dynamic slicing. One that cannot be read is left for GKE to judge."""
     users = {workload_policy_name(spec, name): name for name in reversed(list(spec.sets))}
     for policy, name in users.items():
-        with suppress(CloudError):
-            if (
-                policy
-                and policy != UNKNOWN
-                and (why := dynamic_slicing(await gke.resource_policy(policy)))
-            ):
-                raise SpecError.at(f"sets.{name}.workloadPolicy", f"{why}; name another policy")
+        if policy and policy != UNKNOWN:
+            with suppress(CloudError):
+                if why := dynamic_slicing(await gke.resource_policy(policy)):
+                    raise SpecError.at(f"sets.{name}.workloadPolicy", f"{why}; name another policy")
 
 
 def dynamic_slicing(policy: Json) -> str | None:
-    """Why no set can use the policy, if that is what it is for."""
+    """If the policy is for dynamic slicing, why no set can use it."""
     if policy.get("workloadPolicy", {}).get("acceleratorTopologyMode") != "PROVISION_ONLY":
         return None
     return (

@@ -1,4 +1,4 @@
-"""What declaring a fleet would do. It only reads."""
+"""Previews of `up` and `destroy`. They only read."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -28,6 +28,7 @@ from tpu_pools.planner.pipeline import plan
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.observer import Observer
 from tpu_pools.provisioner.placement import check_placement
+from tpu_pools.provisioner.reservations import Reservations
 from tpu_pools.provisioner.shared_pools import with_slices
 from tpu_pools.report.outcome import failure_of_up
 from tpu_pools.report.plan_data import Review
@@ -40,6 +41,8 @@ from tpu_pools.spec.fleet import FleetSpec
 
 @dataclass(frozen=True)
 class Preview:
+    """The plan of an `up` or a `destroy`, as text and as data."""
+
     lines: list[str]
     plan: Plan | None = None
     """None if the fleet could not be read in full."""
@@ -49,17 +52,13 @@ class Preview:
 
 
 def check_overrides(spec: FleetSpec) -> None:
-    """Try each set's raw `nodePool` fields on Google's API types."""
-    problems = [
-        Problem(f"sets.{name}.nodePool", f"{problem} Use the fields of GKE's v1 NodePool.")
-        for name, pool_set in spec.sets.items()
-        if pool_set.node_pool
-        if (
-            problem := body_problem(
-                node_pool_body(spec, name, 0, spec.offers(name)[0], ClusterTraits())
-            )
-        )
-    ]
+    """Check each set's raw `nodePool` fields against Google's API types."""
+    problems = []
+    for name in (name for name, pool_set in spec.sets.items() if pool_set.node_pool):
+        body = node_pool_body(spec, name, 0, spec.offers(name)[0], ClusterTraits())
+        if problem := body_problem(body):
+            fix = "Use the fields of GKE's v1 NodePool."
+            problems.append(Problem(f"sets.{name}.nodePool", f"{problem} {fix}"))
     if problems:
         raise SpecError(problems)
 
@@ -67,29 +66,28 @@ def check_overrides(spec: FleetSpec) -> None:
 async def preview(
     cloud: Cloud, spec: FleetSpec, token: str | None, options: Options, *, take_over: bool
 ) -> Preview:
-    """`token` is None while it is unknown, which is not taken to mean another stack."""
-    observer = Observer(cloud)
+    """Plan an `up`. A `token` of None is not known yet, which is not taken for another stack's."""
     await check_placement(cloud.gke, spec)
     try:
-        stored = await observer.snapshot(spec)
+        stored = await Observer(cloud).snapshot(spec)
     except CloudError as error:
-        return await _without_kubernetes(cloud, observer, spec, options, error)
+        return await _without_kubernetes(cloud, spec, options, error)
     before = as_a_round_would_see(stored)
     ours = token or (before.record.token if before.record else "")
     after = declared(before, spec, ours, words, take_over=take_over)
     options = replace(options, strays=strays(after))
     frozen = freeze_against(before, after, words, options)
-    outlook = plan(thawed(after) if frozen else after, words, options)
+    planned = plan(thawed(after) if frozen else after, words, options)
     damaged = before.record is not None and before.record.damage
-    as_it_is = Plan(now=before.now) if damaged else plan(before, words)
+    current = Plan(now=before.now) if damaged else plan(before, words)
     old = before.record.spec if before.record and not damaged else None
-    review = review_of(old, spec, outlook, as_it_is)
-    lines = describe(outlook, as_it_is, review)
+    review = review_of(old, spec, planned, current)
+    lines = describe(planned, current, review)
     if before.record and not before.record.says(spec):
-        lines += for_new_pools_only(before.record.spec, spec, outlook)
+        lines += for_new_pools_only(before.record.spec, spec, planned)
     if frozen:
         lines.append(f"warning: `up` will be refused: {words(frozen)}")
-    lines += (f"warning: {words(short)}" for short in _short_reservations(before, outlook))
+    lines += (f"warning: {words(short)}" for short in _short_reservations(before, planned))
     lines += (f"warning: {warning}" for warning in missing_adoptees(before, spec))
     if token is None and before.record and not take_over:
         lines.append(f"Fleet {spec.fleet} exists. If another stack made it, `up` will be refused.")
@@ -97,47 +95,49 @@ async def preview(
     recorded = (
         before.record is not None and before.record.says(spec) and before.record.token == ours
     )
-    settled = not (Goal().remaining(outlook) or failure_of_up(outlook, {}, waited=True))
-    mends = any(_mends(step, before) for step in outlook.steps) or _awaits_a_pass(stored, before)
-    if recorded and mends and not lines:
+    settled = not (Goal().remaining(planned) or failure_of_up(planned, {}, waited=True))
+    has_drift = any(_corrects_drift(step, before) for step in planned.steps) or _awaits_a_pass(
+        stored, before
+    )
+    if recorded and has_drift and not lines:
         lines.append("No pool changes; leases and taints are brought up to date.")
-    in_sync = recorded and settled and not (mends or frozen)
-    return Preview(lines, outlook, in_sync, review)
+    in_sync = recorded and settled and not (has_drift or frozen)
+    return Preview(lines, planned, in_sync, review)
 
 
 async def preview_of_destroy(cloud: Cloud) -> Preview:
-    """Pulumi calls no provider when it previews a delete, so this is asked for apart from it."""
+    """Plan a `destroy`. Pulumi calls no provider to preview a delete, so the CLI calls this."""
     before = as_a_round_would_see(await Observer(cloud).snapshot())
     if before.record is None:
         raise no_fleet(cloud.fleet)
-    record, as_it_is = closed(before.record), plan(before, words)
+    record, current = closed(before.record), plan(before, words)
     after = replace(before, record=record)
     options = Options(adopt=True, strays=strays(after))
-    outlook = plan(thawed(after), words, options)
-    review = review_of(before.record.spec, record.spec, outlook, as_it_is)
-    lines = describe(outlook, as_it_is, review)
+    planned = plan(thawed(after), words, options)
+    review = review_of(before.record.spec, record.spec, planned, current)
+    lines = describe(planned, current, review)
     if frozen := freeze_against(before, after, words, options):
         lines.append(f"warning: `destroy` will be refused: {words(frozen)}")
-    return Preview(lines, outlook, review=review)
+    return Preview(lines, planned, review=review)
 
 
-def _short_reservations(snapshot: Snapshot, outlook: Plan) -> Iterator[ReservationShort]:
-    """A budget in `chips` is the stack's own word, which rounds do not check against Compute."""
+def _short_reservations(snapshot: Snapshot, planned: Plan) -> Iterator[ReservationShort]:
+    """Reservations that lack the chips for the plan. Rounds trust a budget in `chips`."""
     needed: Counter[str | None] = Counter()
     drawn = set[str | None]()
-    for each in outlook.sets.values():
-        for pool in each.having(Disposition.DELETE):
+    for set_plan in planned.sets.values():
+        for pool in set_plan.having(Disposition.DELETE):
             needed[pool.view.budget] -= pool.view.chips
-        for offer in (new.offer for new in each.creates if new.offer.chips is not None):
-            needed[offer.budget] += each.spec.shape.chips if each.spec else 0
+        for offer in (new.offer for new in set_plan.creates if new.offer.chips is not None):
+            needed[offer.budget] += set_plan.spec.shape.chips if set_plan.spec else 0
             drawn.add(offer.budget)
     for key, found in snapshot.reservations.items():
         if key in drawn and needed[key] > (free := found.total - found.in_use):
             yield ReservationShort(key, needed[key], free, found.problem)
 
 
-def _mends(step: Step, snapshot: Snapshot) -> bool:
-    """Whether a step is more than a note of how things stand, which is not worth an update."""
+def _corrects_drift(step: Step, snapshot: Snapshot) -> bool:
+    """Whether a step does more than bookkeeping, which alone is not worth an update."""
     # Closing follows the hosts' readiness, which is no drift either.
     retaints = any(node.taints ^ step.taints != {FleetTaint.CLOSED} for node in step.nodes)
     if step.verb or retaints or step.start_settling or step.forget or step.evict or step.call:
@@ -153,17 +153,17 @@ def _mends(step: Step, snapshot: Snapshot) -> bool:
 
 def _awaits_a_pass(stored: Snapshot, revised: Snapshot) -> bool:
     """Whether holds or fences are out of date, and no autoscaler is there to see to that."""
-    return grants(stored, revised, words).has_work and not is_autoscaled(
-        stored.heartbeats, stored.now
-    )
+    has_work = grants(stored, revised, words).has_work
+    return has_work and not is_autoscaled(stored.heartbeats, stored.now)
 
 
 async def _without_kubernetes(
-    cloud: Cloud, observer: Observer, spec: FleetSpec, options: Options, cause: CloudError
+    cloud: Cloud, spec: FleetSpec, options: Options, cause: CloudError
 ) -> Preview:
+    """A preview from GKE alone, which takes every pool for idle."""
     try:
         pools = await with_slices(cloud, await cloud.gke.pools(), [spec], {}, False)
-        reservations = await observer.reservations([spec], pools)
+        reservations = await Reservations(cloud).read([spec], pools)
     except CloudError as error:
         return Preview([f"The plan is unknown: {error}"])
     idle = {
@@ -171,8 +171,8 @@ async def _without_kubernetes(
         for name, pool in pools.items()
         if pool.set_in(spec.fleet)
     }
-    blind = Snapshot(now=0.0, record=None, pools=pools, leases=idle, reservations=reservations)
-    after = declared(blind, spec, "", words, take_over=False)
+    gke_only = Snapshot(now=0.0, record=None, pools=pools, leases=idle, reservations=reservations)
+    after = declared(gke_only, spec, "", words, take_over=False)
     lines = describe_sets(plan(after, words, options), Plan(now=0.0))
     return Preview(
         [f"Holders are unknown, so this plan takes every pool for idle: {cause}", *lines]

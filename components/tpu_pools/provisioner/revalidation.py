@@ -1,4 +1,4 @@
-"""Fresh reads that bear out a plan, which may have been made from caches."""
+"""Fresh reads that confirm a plan, which may have been made from caches."""
 
 import asyncio
 from collections.abc import Iterable
@@ -16,7 +16,10 @@ _BY_NAME = attrgetter("name")
 
 
 async def check_documents(store: FleetStore, snapshot: Snapshot) -> None:
-    """The writer Lease vouches only for the other Leases, which come by the same watch."""
+    """Raise `Conflict` if the record, notes or pins have changed since the snapshot.
+
+    Taking the writer Lease vouches only for the other Leases, which come by the same watch.
+    """
     found = await store.documents()
     seen = snapshot.record, snapshot.notes, snapshot.pins
     for old, new in zip(seen, (found.record, found.notes, found.pins), strict=True):
@@ -35,13 +38,13 @@ class Revalidation:
         self._changed: set[str] | CloudError | None = None
 
     async def confirm(self, pool: str) -> None:
-        """Raises `Conflict` unless they are as the plan saw them."""
+        """Raise `Conflict` unless the pool's nodes and pods are as the plan saw them."""
         if pool not in self._pools:
             return
         async with self._lock:
             if self._changed is None:
                 try:
-                    self._changed = await self._look()
+                    self._changed = await self._changed_pools()
                 except CloudError as error:
                     self._changed = error
         if isinstance(self._changed, CloudError):
@@ -49,7 +52,7 @@ class Revalidation:
         if pool in self._changed:
             raise Conflict(f"the nodes or pods of {pool} have changed since they were read")
 
-    async def _look(self) -> set[str]:
+    async def _changed_pools(self) -> set[str]:
         found = as_slices(await nodes_in(self._api, self._pools.values()), self._snapshot.pools)
         every = [node for node in found if {node.pool, node.node_pool} & self._pools.keys()]
         nodes, pods = nodes_by_pool(every), pods_by_pool(await pods_on(self._api, every), every)

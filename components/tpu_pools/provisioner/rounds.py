@@ -5,10 +5,10 @@ import logging
 import os
 import secrets
 import socket
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tpu_pools.accounting.catch_up import CatchUp
 from tpu_pools.accounting.observation import Observation
 from tpu_pools.errors import Unavailable
 from tpu_pools.kube.api import Conflict
@@ -27,7 +27,7 @@ from tpu_pools.provisioner.ledger_writer import LedgerWriter
 from tpu_pools.provisioner.observer import Observer
 from tpu_pools.provisioner.relay_controller import RelayController
 from tpu_pools.provisioner.revalidation import check_documents
-from tpu_pools.provisioner.turn import Turn, Turns
+from tpu_pools.provisioner.turn import Turns
 from tpu_pools.report.log import step_line
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.fleet import FleetSpec, Limits
@@ -38,6 +38,8 @@ log = logging.getLogger("tpu_pools")
 
 @dataclass(frozen=True)
 class Round:
+    """What one round saw, planned and did."""
+
     snapshot: Snapshot
     plan: Plan
     results: Results
@@ -49,7 +51,7 @@ class Round:
     @property
     def complete(self) -> bool:
         """Whether everything in the plan was done."""
-        return not (self.results.setbacks or self.results.refused)
+        return not (self.results.transient_errors or self.results.refused)
 
     @property
     def sent(self) -> int:
@@ -58,29 +60,26 @@ class Round:
 
     @property
     def setback(self) -> Unavailable | None:
-        """The passing error most worth telling. A lost race says the least."""
-        setbacks = self.results.setbacks
-        return min(setbacks, key=lambda error: isinstance(error, Conflict), default=None)
+        """The transient error most worth reporting. A lost race is the least."""
+        errors = self.results.transient_errors
+        return min(errors, key=lambda error: isinstance(error, Conflict), default=None)
 
 
 class Provisioner:
+    """One process's rounds, grant passes and relay for a fleet."""
+
     def __init__(self, cloud: Cloud, name: str | None = None) -> None:
         self.cloud = cloud
         self.observer = Observer(cloud)
         self._recorder: LedgerWriter | None = None
         self._last: Plan | None = None
-        self.following = self.observer.following
+        self.informers = self.observer.informers
         self.name = name or f"{socket.gethostname()}/{os.getpid()}/{secrets.token_hex(4)}"
-        self._turns = Turns(self.name)
+        self.turns = Turns(cloud, self.name)
         self.granting = GrantController(cloud, self.observer, self.recorder, self.name)
         self.relaying = RelayController(cloud, self.observer, self.name)
         self.lock = asyncio.Lock()
         """Held from a snapshot to the end of its turn, since all our turns bear one name."""
-
-    @property
-    def holds_the_turn(self) -> bool:
-        """Whether an earlier turn was not let go, so that another is due even with no work."""
-        return self._turns.unreleased
 
     async def recorder(self) -> LedgerWriter:
         store = await self.cloud.store()
@@ -95,69 +94,70 @@ class Provisioner:
         actor, now = await store.caller.actor(), store.clock.now()
         now, pool = (lease.stamp(now), lease.pool) if lease else (now, None)
         await recorder.add([HistoryEvent(now, kind, set_name, pool, actor=actor, reason=reason)])
-        await recorder.announcer.post()
+        await recorder.events.post()
 
     async def snapshot(
         self, declaring: FleetSpec | None = None, *, reservations: bool = True
     ) -> Snapshot:
-        return self._turns.as_seen(await self.observer.snapshot(declaring, reservations))
-
-    @asynccontextmanager
-    async def turn(self, snapshot: Snapshot, limits: Limits) -> AsyncIterator[Turn]:
-        store = await self.cloud.store()
-        async with self._turns.take(self.cloud.gke, store, snapshot, limits) as turn:
-            yield turn
+        return self.turns.as_seen(await self.observer.snapshot(declaring, reservations))
 
     async def round(self, options: Options | None = None) -> Round:
-        """Raises for a lack of rights, or if there is no snapshot: then nothing is deleted."""
+        """Take a snapshot, plan, and if there is work, carry it out in a turn.
+
+        Transient errors after the snapshot are collected in the results. A missing permission
+        raises, and so does a snapshot that cannot be read, in which case nothing is deleted.
+        """
         async with self.lock:
             snapshot = await self.snapshot()
-            is_stale = await self.relaying.tend(snapshot)
+            is_stale = await self.relaying.reconcile(snapshot)
             if await self.granting.tend(None if is_stale else snapshot) or is_stale:
                 snapshot = await self.snapshot()
-                await self.relaying.tend(snapshot)
+                await self.relaying.reconcile(snapshot)
             self._last = plan(snapshot, words, options, self._last)
             this = Round(snapshot, self._last, Results())
             recorder = await self.recorder()
-            news = snapshot.record and await recorder.pending(Observation.of(snapshot, this.plan))
+            unrecorded = None
+            if snapshot.record:
+                unrecorded = await recorder.pending(Observation.of(snapshot, this.plan))
+            has_history = unrecorded and not recorder.is_failing
             try:
-                if this.plan.has_work or self.holds_the_turn or (news and not recorder.is_failing):
-                    async with self.turn(snapshot, this.limits) as turn:
-                        store = await self.cloud.store()
-                        await check_documents(store, snapshot)
-                        # First, since the steps remove the Leases of pools that have gone.
-                        if news:
-                            await recorder.record(news, lambda: not turn.over)
-                        await Executor(store, turn, this.results).run(snapshot, this.plan)
+                if this.plan.has_work or self.turns.unreleased or has_history:
+                    await self._carry_out(this, unrecorded)
             except Unavailable as error:
-                this.results.setbacks.append(error)
-                if news:
+                this.results.transient_errors.append(error)
+                if unrecorded:
                     await recorder.record_endings(snapshot)
             finally:
                 _log(this.results)
-            if failures := list(_failures(this)):
+            if failures := list(_failure_events(this)):
                 await recorder.add(failures)
-            await self._follow_up(this)
-            recorder.announcer.add_pods(snapshot, this.plan)
-            await recorder.announcer.post()
+            await self._update_jobs(this)
+            recorder.events.add_pods(snapshot, this.plan)
+            await recorder.events.post()
             return this
 
-    async def _follow_up(self, this: Round) -> None:
-        """Jobs hear what the round has changed. A hold that has yet to be ended is work left."""
+    async def _carry_out(self, this: Round, unrecorded: CatchUp | None) -> None:
+        store, recorder = await self.cloud.store(), await self.recorder()
+        async with self.turns.take(this.snapshot, this.limits) as turn:
+            await check_documents(store, this.snapshot)
+            if unrecorded:  # First, since the steps remove the Leases of pools that have gone.
+                await recorder.record(unrecorded, lambda: not turn.over)
+            await Executor(store, turn, this.results).run(this.snapshot, this.plan)
+
+    async def _update_jobs(self, this: Round) -> None:
+        """Answer asks after the round's writes. A hold that is yet to be ended is work left."""
         snapshot, results = this.snapshot, this.results
         if results.done and (snapshot.requests or snapshot.fenced):
             await self.granting.tend()
             if any(it.relayed for it in snapshot.requests):
-                await self.relaying.tend()
-        retained = {
-            pool.name for pool in this.plan.pools() if pool.disposition is Disposition.RETAIN
-        }
+                await self.relaying.reconcile()
+        retained = {it.name for it in this.plan.pools() if it.disposition is Disposition.RETAIN}
         ending = (it.lease for it in revisions(snapshot) if not it.lease.use.hold)
         if retained and any(lease.pool in retained for lease in ending):
-            results.setbacks.append(Conflict("a lease has ended, and is yet to be closed"))
+            results.transient_errors.append(Conflict("a lease has ended, and is yet to be closed"))
 
 
-def _failures(this: Round) -> Iterator[HistoryEvent]:
+def _failure_events(this: Round) -> Iterator[HistoryEvent]:
     written = {step.pool: step.set for step in this.results.done if step.lease}
     for view in (pool.view for pool in this.plan.everything() if pool.name in written):
         about = written[view.name], view.name
@@ -167,9 +167,8 @@ def _failures(this: Round) -> Iterator[HistoryEvent]:
             yield HistoryEvent(this.plan.now, Cause.SPOT_PREEMPTED.value, *about)
     for step, failure in this.results.refused:
         if isinstance(step.call, Create):
-            yield HistoryEvent(
-                this.plan.now, "failed", step.set, step.pool, reason=clipped(str(failure), 300)
-            )
+            why = clipped(str(failure), 300)
+            yield HistoryEvent(this.plan.now, "failed", step.set, step.pool, reason=why)
 
 
 def _log(results: Results) -> None:

@@ -1,6 +1,5 @@
 """Adding the slices of the fleet's shared pools to GKE's list of pools."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 
 from tpu_pools.errors import PermissionDenied, Unavailable
@@ -9,8 +8,8 @@ from tpu_pools.model.snapshot import Pool
 from tpu_pools.model.stored.pool_lease import PoolLease
 from tpu_pools.planner.adoption import is_shared
 from tpu_pools.provisioner.cloud import Cloud
+from tpu_pools.provisioner.concurrency import for_each
 from tpu_pools.spec.fleet import FleetSpec
-from tpu_pools.together import together
 
 _READERS = 16
 
@@ -22,18 +21,16 @@ async def with_slices(
     leases: Mapping[str, PoolLease],
     only_reads: bool,
 ) -> dict[str, Pool]:
-    """A pool whose VMs cannot be listed is left alone, so that the other sets go on.
+    """The pools and their slices. A pool whose VMs cannot be listed is skipped; the rest go on.
 
-    A lack of the right is an error only for a round of a fleet that has `slicesPerPool`. Any
-    other's role may have lost it before the last shared pool has gone.
+    A missing permission is an error only for a round of a fleet that has `slicesPerPool`. Another
+    fleet's role may have lost it before the last shared pool has gone.
     """
     is_needed = any(spec.shares_pools for spec in specs)
-    found, slots = dict(pools), asyncio.Semaphore(_READERS)
 
     async def read(pool: Pool) -> dict[str, Pool]:
         try:
-            async with slots:
-                return groups.shared(pool, await groups.slices_of(cloud.gke, pool))
+            return groups.shared(pool, await groups.slices_of(cloud.gke, pool))
         except (PermissionDenied, Unavailable) as error:
             is_denied = is_needed and isinstance(error, PermissionDenied)
             if is_denied and not only_reads:
@@ -41,9 +38,6 @@ async def with_slices(
             unread = None if is_denied else str(error)
             return groups.shared(pool, groups.as_leases_show(pool, leases.values()), unread)
 
-    async with together() as group:
-        shared = (it for it in pools.values() if is_shared(cloud.fleet, specs, it))
-        reads = [group.create_task(read(pool)) for pool in shared]
-    for each in reads:
-        found |= each.result()
-    return found
+    shared = (it for it in pools.values() if is_shared(cloud.fleet, specs, it))
+    reads = await for_each(shared, read, _READERS)
+    return {name: pool for found in (pools, *reads) for name, pool in found.items()}

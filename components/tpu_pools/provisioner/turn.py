@@ -1,4 +1,10 @@
-"""A turn with the fleet's writer Lease, and the GKE calls made during it."""
+"""A turn with the fleet's writer Lease, and the GKE calls made during it.
+
+GKE has no fencing tokens, so it cannot reject a call from a process whose turn is over. Instead a
+turn lasts three request timeouts, no call is sent whose deadline would fall after it, and others
+wait one more timeout before they take an expired turn. One gap remains: a process that is suspended
+between reading the clock and writing to its socket can send a call late.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
@@ -15,6 +21,7 @@ from tpu_pools.model.snapshot import Pool, Snapshot
 from tpu_pools.model.steps import Call, Create, Update
 from tpu_pools.model.stored.base import Stored
 from tpu_pools.model.stored.writer import Unanswered, Writer
+from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.spec.fleet import Limits
 
 
@@ -23,29 +30,30 @@ class Turn:
         self._gke, self._store = gke, store
         self._timeout, self._ends = timeout, ends
         self.writes = 0
-        self.in_doubt = False
+        self.has_unanswered_write = False
         self.unanswered: list[Unanswered] = []
+        """Calls that may still land. The writer Lease lists each until its deadline."""
         self._shared: dict[str, Mapping[str, Pool]] = {}
         self._reading = asyncio.Lock()
 
     @property
     def over(self) -> bool:
-        """Whether a request sent now could outlive the turn."""
+        """Whether an HTTP request sent now could outlive the turn."""
         return asyncio.get_running_loop().time() + self._timeout > self._ends
 
     @property
     def is_late(self) -> bool:
-        """Whether a batch has to stop growing, for its call to be sent within the turn."""
+        """Whether to stop adding slices to a shared call, so that it is sent within the turn."""
         return asyncio.get_running_loop().time() + 2 * self._timeout > self._ends
 
     async def declare(self, value: Stored) -> None:
-        """Write something that other writers' plans rest on."""
+        """Write the record or the notes, which other writers' plans rest on."""
         if self.over:
             raise Conflict("the turn ran out before the fleet could be declared")
         try:
             await self._store.save(value)
         except Unavailable as error:
-            self.in_doubt = not isinstance(error, Conflict)
+            self.has_unanswered_write = not isinstance(error, Conflict)
             raise
 
     async def confirm(self, listed: Pool) -> None:
@@ -63,11 +71,11 @@ class Turn:
             raise Conflict(f"{listed.name} is not as it was listed")
 
     async def send(self, pools: Sequence[str], call: Call) -> None:
-        """One call, for one pool or for slices of one instance group."""
+        """Send one call, for one pool or for slices of one instance group."""
         if self.over:
             raise Unavailable("the round ran out of time; the next one carries on")
         deadline = asyncio.get_running_loop().time() + self._timeout
-        # A group shows a change only a while after it has been asked.
+        # An instance group can take a while to show a change that it has accepted.
         until = self._store.clock.latest() + self._timeout * (2 if call.group else 1)
         creates, updates = isinstance(call, Create), isinstance(call, Update)
         # Listed before it is sent, so that it is handed on even if this task is cancelled.
@@ -80,10 +88,9 @@ class Turn:
             else:
                 self.writes += 1
                 await self._gke.send(pools[0], call, deadline)
-        except NoAnswer:
-            raise
-        except CloudError:
-            self._answered(pending)
+        except CloudError as error:
+            if not isinstance(error, NoAnswer):
+                self._answered(pending)
             raise
         self._answered(pending)
 
@@ -92,7 +99,7 @@ class Turn:
         self.unanswered = [it for it in self.unanswered if it not in answered]
 
     async def _with_slices(self, name: str) -> Mapping[str, Pool]:
-        """One read serves all the slices of a pool."""
+        """A shared pool and its slices, read once for the whole turn."""
         async with self._reading:
             if name not in self._shared:
                 pool = await self._gke.pool(name)
@@ -103,36 +110,35 @@ class Turn:
 
 
 class Turns:
-    """One process's claim to the writer Lease."""
+    """Takes and releases the writer Lease for one process."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, cloud: Cloud, name: str) -> None:
+        self._cloud, self.name = cloud, name
         self._unreleased: Turn | None = None
 
     @property
     def unreleased(self) -> bool:
+        """Whether an earlier turn was not released, so that another is due even with no work."""
         return self._unreleased is not None
 
     def as_seen(self, snapshot: Snapshot) -> Snapshot:
-        """If our last take or release was lost, the Lease is ours, and need not run out first."""
+        """The snapshot, with the Lease free if it is still ours from a lost take or release."""
         if snapshot.writer.holder != self.name:
             return snapshot
         return replace(snapshot, writer=self._released(snapshot.writer, snapshot.now))
 
     @asynccontextmanager
-    async def take(
-        self, gke: Gke, store: FleetStore, snapshot: Snapshot, limits: Limits
-    ) -> AsyncIterator[Turn]:
+    async def take(self, snapshot: Snapshot, limits: Limits) -> AsyncIterator[Turn]:
         """Raises `Conflict` unless the Lease is free and nobody has had it since the snapshot."""
+        gke, store = self._cloud.gke, await self._cloud.store()
         writer, clock = snapshot.writer, store.clock
         if snapshot.now < writer.free_at:
             raise Conflict(f"{writer.holder} is writing to the fleet, or died doing so")
         taken = writer.taken(self.name, clock.latest(), limits)
         if clock.now() - snapshot.now > taken.duration:
             raise Unavailable("the snapshot is too old to act on; raise limits.requestTimeout")
-        turn = Turn(
-            gke, store, limits.request_timeout, asyncio.get_running_loop().time() + taken.duration
-        )
+        ends = asyncio.get_running_loop().time() + taken.duration
+        turn = Turn(gke, store, limits.request_timeout, ends)
         try:
             writer = await store.save_anywhere(taken)
         except Conflict:
@@ -143,7 +149,7 @@ class Turns:
         finally:
             # An unanswered record could land in the next writer's turn, or even after a destroy.
             # So the Lease stays ours until we have tried again, or until it has run out.
-            if not turn.in_doubt:
+            if not turn.has_unanswered_write:
                 await store.save(self._released(writer, clock.now()))
                 self._unreleased = None
 
