@@ -194,7 +194,7 @@ class TpuFleet(_PolicyChecked):
         spec, first = with_node_account(spec, parts), []
         self._admit(name, spec, parts)
         if parts.to_wire():
-            # Imported late, since it would double the import time of a program that has none.
+            # Imported late, since it loads the planner, which most programs never need.
             from tpu_pools.resources.foundation.assembly import Foundation
 
             foundation = Foundation(spec, parts, self._child())
