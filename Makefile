@@ -6,7 +6,7 @@ export NO_GCE_CHECK := true
 # The tests start many Pythons, which would all compile the package afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test pytest lint soak bench alerts
+.PHONY: demo test pytest lint reference soak bench alerts
 
 demo: .venv/.run
 	@$(BIN)/tpu-pools demo
@@ -23,6 +23,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: .venv/.dev
+	$(BIN)/python docs/make_reference.py
 
 soak: .venv/.dev
 	$(BIN)/python -W ignore::FutureWarning -m tests.simulation --first $(FIRST_SEED)

@@ -98,7 +98,7 @@ def test_the_sandboxs_lines_bring_up_a_new_project_with_the_faults_asked_for(tmp
 
 
 def test_the_walkthrough_runs(tmp_path):
-    page = (ROOT / "docs/walkthrough.md").read_text()
+    page = (ROOT / "docs/start.md").read_text()
     first, *rest = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
     log, out = tmp_path / "log", tmp_path / "out"
     with started("sandbox", "--port", 0, "--create-time", "0.1s", "--delete-time", "0.1s", log=log):

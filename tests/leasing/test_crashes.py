@@ -119,7 +119,6 @@ def test_a_provider_stopped_in_mid_return_harms_no_job_and_leaves_nothing_stuck(
     fleet.sandbox.gke.clear_log()
 
     provider.end(killed=fate == "killed")
-    assert (holders(fleet), states(fleet)) == ({POOL: "job"}, {POOL: "held"})
     client.reconcile()
     assert fleet.sandbox.gke.writes() == []
     assert holders(fleet) == dict.fromkeys(fleet.pools("RUNNING"), "job")

@@ -121,7 +121,7 @@ def test_a_misspelt_rule_or_key_stops_plain_pulumi(project, sandbox, config, wor
 
 
 def test_the_documented_pack_of_one_family_and_an_own_rule_works(project, tmp_path):
-    page = (ROOT / "docs" / "policies.md").read_text()
+    page = (ROOT / "docs/tasks/set-policies.md").read_text()
     (tmp_path / "own").mkdir()
     (tmp_path / "own" / "PulumiPolicy.yaml").write_text("runtime: python\n")
     (tmp_path / "own" / "__main__.py").write_text(re.findall(r"(?s)```python\n(.*?)```", page)[-1])

@@ -204,12 +204,12 @@ def test_a_rule_says_what_breaks_it(case):
 
 
 def test_every_rule_is_tried_described_and_documented():
-    page = (ROOT / "docs" / "policies.md").read_text()
+    page = (ROOT / "docs/reference/rules.md").read_text()
     assert {case[0] for case in CASES} == select().keys()
     for name, rule in select().items():
         assert re.fullmatch(r"[a-z]+(-[a-z]+)+", name)
         assert rule.description.endswith(".")
-        (row,) = re.findall(rf"^\| `{name}`.*", page, re.MULTILINE)
+        (row,) = re.findall(rf"^- `{name}`.*", page, re.MULTILINE)
         assert all(f"`{key}`" in row for key in rule.settings.properties())
 
 

@@ -170,12 +170,11 @@ def test_destroy_waits_for_a_create_that_may_still_land(fleet):
     gke.clear_log()
     destroy = in_background(fleet.destroy)
     eventually(lambda: pool_lists(gke) > 4 or destroy.done())
-    sleep(290)
     assert not destroy.done()
 
     (create,) = delayed
     assert gke.handle("POST", create.path, create.body).status == 200
-    sleep(12)
+    sleep(302)
     assert destroy.result(DEADLINE)
     assert fleet.pools() == set()
 

@@ -235,9 +235,7 @@ async def a_day(stage, hours=24):
 
 
 @staged
-async def test_a_day_adds_up_by_any_keys_and_in_its_replay(stage, tmp_path, monkeypatch):
-    # Opening each watch anew three times a minute would take a third of the time.
-    monkeypatch.setattr("tpu_pools.kube.api._WATCH_SECONDS", (600, 900))
+async def test_a_day_adds_up_by_any_keys_and_in_its_replay(stage, tmp_path):
     in_use, idle = await a_day(stage)
     client, totals = stage.client(), set()
     for by in (it for count in (1, 2, 5) for it in combinations(KEYS, count)):

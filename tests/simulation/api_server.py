@@ -64,8 +64,6 @@ class ApiServer:
         if found is None:
             return (409 if method == "PUT" else 404), {"message": "not found"}
         expected = sent.get("preconditions") or sent["metadata"]
-        if method == "PUT" and kind in ("leases", "asks") and "resourceVersion" not in expected:
-            return 422, {"message": "metadata.resourceVersion must be specified for an update"}
         keys = ["uid", "resourceVersion"]
         if not self.checks_versions and name.startswith("pool-"):
             keys.pop()

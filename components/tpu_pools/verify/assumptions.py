@@ -6,7 +6,7 @@ from typing import Literal
 
 
 class Assumption(Enum):
-    """A claim about GKE, in the order of testing. docs/assumptions.md says what rests on each."""
+    """A claim about GKE, in the order of testing. The manual says what rests on each."""
 
     DEFAULTS = "GKE takes the defaults for this machine type"
     NO_RESERVATION = "An on-demand TPU pool may ask for NO_RESERVATION"
