@@ -6,12 +6,13 @@ import shlex
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 
 import tpu_pools
 from tests.support.project import ROOT
-from tpu_pools import errors
+from tpu_pools import automation, errors
 
 HEAVY = {"pulumi", "pulumi_gcp", "pulumi_kubernetes", "google.cloud.container_v1", "lightkube"}
 
@@ -21,15 +22,13 @@ def loaded_by(statement):
     return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
 
 
-def test_every_name_is_the_one_that_type_checkers_see():
-    imports = [
-        (node.module, alias.name)
-        for node in ast.walk(ast.parse(inspect.getsource(tpu_pools)))
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("tpu_pools.")
-        for alias in node.names
-    ]
-    assert sorted(name for _, name in imports) == sorted(tpu_pools.__all__) == dir(tpu_pools)
-    assert {(getattr(tpu_pools, name).__module__, name) for _, name in imports} == set(imports)
+@pytest.mark.parametrize("package", [tpu_pools, automation])
+def test_every_name_is_the_one_that_type_checkers_see(package):
+    stub = Path(package.__file__).with_suffix(".pyi").read_text()
+    # A type checker takes a name in a stub as exported only if it has `as`.
+    imports = [(node.module, alias.asname) for node in ast.parse(stub).body for alias in node.names]
+    assert sorted(name for _, name in imports) == package.__all__ == dir(package)
+    assert {(getattr(package, name).__module__, name) for _, name in imports} == set(imports)
 
 
 def test_every_error_is_exported():
@@ -43,7 +42,8 @@ def test_an_unknown_name_is_an_attribute_error():
 
 
 def test_importing_the_package_imports_none_of_its_parts():
-    assert not {name for name in loaded_by("import tpu_pools") if name.startswith("tpu_pools.")}
+    loaded = {name for name in loaded_by("import tpu_pools") if name.startswith("tpu_pools.")}
+    assert loaded == {"tpu_pools.exports"}
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,5 @@
 """Declaring fleets from scripts, through Pulumi's Automation API."""
 
-from tpu_pools.automation.results import Event, SetResult, StackResult
-from tpu_pools.automation.stack import FleetStack, InlineFleetStack
-from tpu_pools.report.plan_data import Action, Change, Setting, Totals, Violation
+from tpu_pools.exports import lazy_exports
 
-__all__ = [
-    "Action",
-    "Change",
-    "Event",
-    "FleetStack",
-    "InlineFleetStack",
-    "SetResult",
-    "Setting",
-    "StackResult",
-    "Totals",
-    "Violation",
-]
+__getattr__, __dir__, __all__ = lazy_exports(__name__, __file__)

@@ -16,12 +16,17 @@ from tpu_pools.spec.pool_set import PoolSet
 
 @dataclass(frozen=True)
 class Edit:
+    """Sets to add or replace, and one to remove."""
+
     put: Mapping[str, PoolSet] = field(default_factory=dict)
     remove: str | None = None
 
 
 def edited(last: Props, settings: FleetSpec, edit: Edit) -> FleetSpec:
-    """What the script leaves out stays as it was, since other scripts' sets may depend on it."""
+    """The last declared fleet, with a script's settings and edit.
+
+    What the script leaves out stays as it was, since other scripts' sets may depend on it.
+    """
     given = settings.to_wire()
     sets = {name: each for name, each in last.get("sets", {}).items() if name != edit.remove}
     wire = last | given | {"sets": sets | dict(edit.put)}
@@ -38,10 +43,10 @@ def next_fleet(
     take_over: bool,
     warn: Callable[[str], None],
 ) -> FleetSpec:
-    """Call this with the stack locked. If the cluster cannot be read, it raises."""
+    """The fleet to declare. Call it with the stack locked. Raises if the cluster is unreadable."""
     # Pulumi's event loop is running on this thread.
     with ThreadPoolExecutor(1) as thread:
-        record, unrecorded = thread.submit(asyncio.run, _look(settings)).result()
+        record, unrecorded = thread.submit(asyncio.run, _read_record(settings)).result()
     last = record.spec.to_wire() if record else in_state()
     if last is None and edit.remove:
         raise no_fleet(settings.fleet)
@@ -62,8 +67,8 @@ def next_fleet(
     return spec
 
 
-async def _look(settings: FleetSpec) -> tuple[Record | None, set[str]]:
-    """The record, or else the sets that have pools all the same."""
+async def _read_record(settings: FleetSpec) -> tuple[Record | None, set[str]]:
+    """The record; or, if there is none, the names of the sets that have pools."""
     async with Cloud(settings.fleet, settings.cluster) as cloud:
         if record := await cloud.record():
             return record, set()

@@ -27,10 +27,12 @@ log = logging.getLogger("tpu_pools")
 
 
 class _Command(auto.PulumiCommand):
+    """The Pulumi CLI. On a file backend, `up` and `destroy` hold a pid file while they run."""
+
     def run(self, args: list[str], *rest: Any, **named: Any) -> auto.CommandResult:
         try:
             if args[0] in ("up", "destroy") and (backend := self._backend(*rest[:2])):
-                return self._run_witnessed(backend, args, *rest, **named)
+                return self._run_with_pid_file(backend, args, *rest, **named)
             return super().run(args, *rest, **named)
         except auto.CommandError:
             # A command that never got the lock leaves its event log open-ended, and the SDK would
@@ -48,7 +50,7 @@ class _Command(auto.PulumiCommand):
         directory = backend_directory(url)
         return directory and Path(cwd) / directory
 
-    def _run_witnessed(
+    def _run_with_pid_file(
         self, backend: Path, args: list[str], *rest: Any, **named: Any
     ) -> auto.CommandResult:
         # Through a shell, since the SDK would put a command's own folder first on PATH.
@@ -63,20 +65,20 @@ class _Command(auto.PulumiCommand):
 
 class _Workspace(auto.LocalWorkspace):
     def select_stack(self, stack_name: str) -> None:
-        """Every command names its stack. Selecting it would redirect the user's own next one."""
+        """Do nothing: each command names its stack, and the user's selection must not change."""
 
 
 class _Stack(auto.Stack):
     def outputs(self) -> auto.OutputMap:
-        """`up` reads them after unlocking, when they may be another run's. Events carry ours."""
+        """Nothing, since after unlocking they may be another run's. The events carry ours."""
         return {}
 
 
-def inline(program: Callable[[Transcript], None], transcript: Transcript) -> Callable[[], None]:
+def in_process(program: Callable[[Transcript], None], transcript: Transcript) -> Callable[[], None]:
     """`program` in the form that the SDK runs, in this process."""
 
     def run() -> None:
-        _outlive_the_engine()
+        _ignore_log_failures()
         try:
             program(transcript)
         except TpuPoolsError as error:
@@ -86,7 +88,7 @@ def inline(program: Callable[[Transcript], None], transcript: Transcript) -> Cal
     return run
 
 
-def _outlive_the_engine() -> None:
+def _ignore_log_failures() -> None:
     """Let this program's log calls fail quietly.
 
     After a resource has failed, the SDK logs to an engine that has gone. That raises in the middle
@@ -103,7 +105,7 @@ def _outlive_the_engine() -> None:
 
 
 class Engine:
-    """Holds nothing of any one command, so threads can share it."""
+    """Runs a stack's Pulumi commands. It keeps no state between them, so threads can share it."""
 
     def __init__(
         self, stack: str, lock_timeout: float, on_event: Callable[[Event], None] | None
@@ -126,7 +128,7 @@ class Engine:
         *,
         quiet: bool = False,
     ) -> Transcript:
-        """Repeat `call` until it has had the lock."""
+        """Run `call`, and again each time that it fails on the stack's lock."""
         # The provider and the policy pack are processes of their own, and must find this package.
         python = {"PULUMI_PYTHON_CMD": os.environ.get("PULUMI_PYTHON_CMD") or sys.executable}
         workspace = _Workspace(
@@ -134,9 +136,9 @@ class Engine:
             env_vars={**python, side_channel.VARIABLE: "1", **(env or {})},
             pulumi_command=self._command,
         )
-        queue = Queue(self.stack, self._lock_timeout, self._tell)
+        queue = Queue(self.stack, self._lock_timeout, self._notify)
         while True:
-            transcript = Transcript((lambda _: None) if quiet else self._tell)
+            transcript = Transcript((lambda _: None) if quiet else self._notify)
             try:
                 call(_Stack.select(self.stack, workspace), transcript)
             except auto.CommandError as error:
@@ -173,7 +175,7 @@ class Engine:
         self.run("stack", work_dir, export)
         return found
 
-    def _tell(self, event: Event) -> None:
+    def _notify(self, event: Event) -> None:
         log.log(logging.INFO if event.kind == "progress" else logging.WARNING, "%s", event.message)
         try:
             if self._on_event:

@@ -1,6 +1,6 @@
-"""Becomes the Pulumi engine, holding a witness file. Its arguments: FOLDER COMMAND...
+"""`launcher.py FOLDER COMMAND...`: lock a pid file in FOLDER, and exec the command.
 
-It runs with the standard library alone. `witnesses` says what the file is for.
+It runs with the standard library alone. `is_gone` reads the file.
 """
 
 import fcntl
@@ -14,7 +14,7 @@ from pathlib import Path
 
 
 def main(folder: str, *command: str) -> None:
-    # Without a witness the command runs all the same, and only its lock is harder to recover.
+    # Without a pid file the command runs all the same, and only its lock is harder to recover.
     with suppress(OSError):
         Path(folder).mkdir(exist_ok=True)
         name = f"{os.getpid()}-{time.time_ns()}-{socket.gethostname()}"

@@ -45,6 +45,8 @@ _OUR_TYPES = (OWNER_TYPE, BATCH_TYPE, "pulumi:providers:pulumi-python")
 
 @dataclass(frozen=True)
 class Lock:
+    """One process's lock on a stack, as Pulumi reports it."""
+
     user: str
     host: str
     pid: int
@@ -60,7 +62,7 @@ class Lock:
         return self.file and Path(str(self.file).rpartition(_LOCKS)[0])
 
     def is_dead(self) -> bool:
-        """True only if that is certain."""
+        """Whether its process has certainly ended."""
         return self.host == socket.gethostname() and is_gone(self.backend, self.pid, self.since)
 
 
@@ -81,7 +83,7 @@ def locks_in(stderr: str) -> list[Lock] | None:
 
 
 def backend_directory(url: str) -> Path | None:
-    """None unless the backend is one."""
+    """The directory of a `file://` backend, or None for any other."""
     if not url.startswith("file://"):
         return None
     root = url.removeprefix("file://").partition("?")[0]
@@ -98,8 +100,8 @@ def _file(url: str) -> Path | None:
 class Queue:
     """One command's wait for the lock, under one deadline."""
 
-    def __init__(self, stack: str, timeout: float, tell: Callable[[Event], None]) -> None:
-        self._stack, self._timeout, self._tell = stack, timeout, tell
+    def __init__(self, stack: str, timeout: float, notify: Callable[[Event], None]) -> None:
+        self._stack, self._timeout, self._notify = stack, timeout, notify
         self._started = time.monotonic()
         self._announced: list[Lock] | None = None
 
@@ -109,34 +111,35 @@ class Queue:
             waited = time.monotonic() - self._started
             self._pause(locks, min(max(1, waited / 4), _LONGEST_PAUSE))
             return
-        standing = self._standing(locks)
-        while standing:
-            self._pause(standing, _POLL)
-            standing = self._standing(standing)
+        remaining = self._remaining(locks)
+        while remaining:
+            self._pause(remaining, _POLL)
+            remaining = self._remaining(remaining)
 
-    def _standing(self, locks: list[Lock]) -> list[Lock]:
-        standing = [lock for lock in locks if lock.file and lock.file.exists()]
+    def _remaining(self, locks: list[Lock]) -> list[Lock]:
+        """The locks that are still there, after recovering them if all their holders are dead."""
+        remaining = [lock for lock in locks if lock.file and lock.file.exists()]
         # While one holder lives, the state may be changing.
-        if standing and all(lock.is_dead() for lock in standing):
+        if remaining and all(lock.is_dead() for lock in remaining):
             with suppress(PermissionError):
-                for lock in filter(recover, standing):
-                    self._tell(Event("recovered", f"{lock} had died with {self._stack} locked"))
+                for lock in filter(recover, remaining):
+                    self._notify(Event("recovered", f"{lock} had died with {self._stack} locked"))
                 return []
-        return standing
+        return remaining
 
     def _pause(self, locks: list[Lock], seconds: float) -> None:
         oldest = min(locks, key=lambda lock: lock.since, default=None)
         holder, age = (str(oldest), max(0, time.time() - oldest.since)) if oldest else (None, None)
-        news = f"stack {self._stack} is locked by {holder or 'another update'}"
+        message = f"stack {self._stack} is locked by {holder or 'another update'}"
         if age is not None:
-            news += f", since {format_duration(round(age))} ago"
+            message += f", since {format_duration(round(age))} ago"
         left = self._started + self._timeout - time.monotonic()
         if left <= 0:
             fix = "Raise lock_timeout, or run `pulumi cancel` if that process is gone."
-            raise StackBusy(f"{news}. {fix}", holder, age)
+            raise StackBusy(f"{message}. {fix}", holder, age)
         if locks != self._announced:
             self._announced = locks
-            self._tell(Event("waiting", news))
+            self._notify(Event("waiting", message))
         # Two commands that lock at the same moment both give way, so they must not stay in step.
         time.sleep(min(left, seconds * random.uniform(0.5, 1.5)))
 
@@ -160,9 +163,10 @@ def recover(lock: Lock) -> bool:
 
 
 def _drop_pending(plain: Path) -> None:
-    """Ours are safe to forget, as the cluster is their memory. Other resources' may have leaked.
+    """Remove the fleet's pending operations from a stack's state.
 
-    A state in a format that is not known here is left alone, and Pulumi warns of what is pending.
+    That is safe because the cluster records what they did. Other resources' may have leaked, and
+    stay. A state in an unknown format is not changed, and Pulumi warns of what is pending.
     """
     codecs: dict[Path, tuple[Callable[[bytes], bytes], Callable[[bytes], bytes]]] = {
         plain: (bytes, bytes),

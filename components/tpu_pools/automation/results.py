@@ -11,7 +11,7 @@ EventKind = Literal["progress", "warning", "waiting", "recovered"]
 
 @dataclass(frozen=True)
 class Event:
-    """One line of news. `waiting` and `recovered` are about the stack's lock."""
+    """One message from a running command. `waiting` and `recovered` are about the stack's lock."""
 
     kind: EventKind
     message: str
@@ -20,7 +20,7 @@ class Event:
     reason: str | None = None
     """The kind of its reason, such as `backing-off`."""
     counts: Mapping[str, int] | None = field(default=None, hash=False)
-    """Of pools: `running`, `target`, `creating`, `deleting` and `updating`."""
+    """Numbers of pools: `running`, `target`, `creating`, `deleting` and `updating`."""
 
     def __str__(self) -> str:
         return self.message if self.kind == "progress" else f"{self.kind}: {self.message}"
@@ -34,7 +34,7 @@ class SetResult:
     running: int
     pools: list[str]
     retained: dict[str, str]
-    """Pools that are wanted back but in use, each with its holder."""
+    """Pools that are to be deleted but are in use, each with its holder."""
     chips: int
     node_selector: dict[str, str]
 
@@ -52,6 +52,8 @@ class SetResult:
 
 @dataclass(frozen=True, kw_only=True)
 class StackResult(Review):
+    """The result of `preview`, `up` or `destroy`."""
+
     sets: Mapping[str, SetResult]
     """Empty after `preview` and `destroy`."""
     changes: Mapping[str, int]

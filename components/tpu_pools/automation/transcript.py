@@ -1,4 +1,4 @@
-"""Following one Pulumi command through the engine's events."""
+"""Reading one Pulumi command's result from the engine's events."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -18,8 +18,10 @@ _WARNING = "warning: "
 
 
 class Transcript:
-    def __init__(self, tell: Callable[[Event], None]) -> None:
-        self._tell = tell
+    """What one Pulumi command has reported: its output, plan, warnings and errors."""
+
+    def __init__(self, notify: Callable[[Event], None]) -> None:
+        self._notify = notify
         self.output: list[str] = []
         self.raised: TpuPoolsError | None = None
         """An inline program's own error, which need not be read back from text."""
@@ -29,15 +31,15 @@ class Transcript:
         self.changes: dict[str, int] = {}
         self._outputs: Mapping[str, Any] = {}
         self.reviews: list[Review] = []
-        """Of each fleet of the program, and of its policies."""
+        """One for each fleet of the program, and for each policy's verdict."""
         self._fields: dict[str, Any] = {}
-        """Those of the next line."""
+        """`Event` fields from the side channel, for the next printed line."""
 
     def on_event(self, event: auto.EngineEvent) -> None:
         if diagnostic := event.diagnostic_event:
-            self._diagnosed(diagnostic.severity, diagnostic.message.rstrip())
+            self._on_diagnostic(diagnostic.severity, diagnostic.message.rstrip())
         elif policy := event.policy_event:
-            self._judged(policy)
+            self._on_policy(policy)
         elif summary := event.summary_event:
             counts = {auto.OpType(op).value: n for op, n in summary.resource_changes.items()}
             self.changes = {op: count for op, count in counts.items() if op != "same"}
@@ -47,12 +49,12 @@ class Transcript:
     def warn(self, message: str) -> None:
         if message not in self._warnings:
             self._warnings.append(message)
-            self._tell(Event("warning", message))
+            self._notify(Event("warning", message))
 
     def add_plan(self, fleet: str, lines: Iterable[str], review: Review) -> None:
         self.reviews.append(review)
         for line in (f"Plan for fleet {fleet}:", *(f"  {it}" for it in lines)):
-            self._printed(line)
+            self._on_line(line)
 
     def result(self, *, with_sets: bool) -> StackResult:
         return StackResult(
@@ -77,16 +79,16 @@ class Transcript:
         messages = list(filter(None, [*self._errors, stderr.strip()]))
         return self.raised or self.refusal() or failure(command, messages)
 
-    def _diagnosed(self, severity: str, message: str) -> None:
+    def _on_diagnostic(self, severity: str, message: str) -> None:
         if severity == "error":
             self._errors.append(message)
         elif severity == "warning":
             self.warn(message)
         elif severity != "debug":
             for line in filter(str.strip, message.splitlines()):
-                self._printed(line)
+                self._on_line(line)
 
-    def _printed(self, line: str) -> None:
+    def _on_line(self, line: str) -> None:
         fields, self._fields = self._fields, {}
         if (data := side_channel.data_in(line)) is not None:
             if "review" in data:
@@ -99,9 +101,9 @@ class Transcript:
         in_plan = bool(self._plan) and line.startswith("  ")
         if in_plan or line.startswith("Plan for fleet "):
             self._plan.append(line)
-        self._tell(Event("progress", line, **fields))
+        self._notify(Event("progress", line, **fields))
 
-    def _judged(self, policy: auto.PolicyEvent) -> None:
+    def _on_policy(self, policy: auto.PolicyEvent) -> None:
         # The first line is the rule's description, which is the same for every violation.
         description, _, message = policy.message.strip().partition("\n")
         rule, message = policy.policy_name, message or description

@@ -1,8 +1,8 @@
 """Knowing for sure that the process behind a file backend's lock has gone.
 
 A lock names a host and a pid. That is not enough, since containers can share a host name and not
-see each other's processes. So each engine that we start holds a file in the backend, which the
-kernel lets go of when the engine ends, in whichever container.
+see each other's processes. So each engine that we start locks a pid file in the backend, which the
+kernel unlocks when the engine ends, in whichever container.
 """
 
 import fcntl
@@ -30,12 +30,12 @@ _HOSTS_PID_NAMESPACE = 0xEFFFFFFC
 
 
 @dataclass(frozen=True)
-class _Witness:
+class _PidFile:
     file: Path
     pid: int
     started: float
 
-    def is_let_go(self) -> bool:
+    def is_unlocked(self) -> bool:
         with suppress(OSError), self.file.open() as file:
             fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             return True
@@ -43,7 +43,7 @@ class _Witness:
 
 
 def witnessed(backend: Path, command: list[str]) -> list[str]:
-    """`command`, made to hold a witness for as long as it runs."""
+    """`command`, made to hold a pid file for as long as it runs."""
     return [sys.executable, "-I", "-S", launcher.__file__, str(backend / _FOLDER), *command]
 
 
@@ -51,19 +51,19 @@ def is_gone(backend: Path | None, pid: int, locked_at: float) -> bool:
     """Whether the process that took a lock under this host's name has certainly ended."""
     possible = [
         each
-        for each in (_witnesses(backend) if backend else ())
+        for each in (_pid_files(backend) if backend else ())
         if each.pid == pid and -_START_TIME_ERROR <= locked_at - each.started <= _LONGEST_START
     ]
     if possible:
-        return all(each.is_let_go() for each in possible)
-    # It was a plain `pulumi`, which only a look at all the machine's processes can rule out.
-    return _sees_every_process() and not any(_may_be(each, locked_at) for each in _known_as(pid))
+        return all(each.is_unlocked() for each in possible)
+    # It was a plain `pulumi`, which only a list of all the machine's processes can rule out.
+    return _sees_every_process() and not any(_may_hold(each, locked_at) for each in _pids_for(pid))
 
 
 def sweep(backend: Path) -> None:
-    """Remove the witnesses of engines that have ended and left no lock."""
+    """Remove the pid files of engines that have ended and left no lock."""
     with suppress(OSError, ValueError):  # A lock was coming or going. The next sweep will do.
-        ended = [each for each in _witnesses(backend) if each.is_let_go()]
+        ended = [each for each in _pid_files(backend) if each.is_unlocked()]
         locks = (backend / ".pulumi/locks").rglob("*.json")
         locking = {json.loads(lock.read_bytes()).get("pid") for lock in locks}
         for each in ended:
@@ -71,11 +71,11 @@ def sweep(backend: Path) -> None:
                 each.file.unlink(missing_ok=True)
 
 
-def _witnesses(backend: Path) -> Iterator[_Witness]:
-    """Only this host's, since a shared file system may keep its file locks to each machine."""
+def _pid_files(backend: Path) -> Iterator[_PidFile]:
+    """This host's pid files. A shared file system may not share locks between machines."""
     for file in (backend / _FOLDER).glob("*"):
         if (name := _NAME.fullmatch(file.name)) and name[3] == socket.gethostname():
-            yield _Witness(file, int(name[1]), int(name[2]) / 1e9)
+            yield _PidFile(file, int(name[1]), int(name[2]) / 1e9)
 
 
 def _sees_every_process() -> bool:
@@ -86,7 +86,7 @@ def _sees_every_process() -> bool:
     return False
 
 
-def _known_as(pid: int) -> set[int]:
+def _pids_for(pid: int) -> set[int]:
     """The pid itself, and those of the processes that have it inside a container."""
     found = {pid}
     for status in Path("/proc").glob("[0-9]*/status"):
@@ -96,7 +96,8 @@ def _known_as(pid: int) -> set[int]:
     return found
 
 
-def _may_be(pid: int, locked_at: float) -> bool:
+def _may_hold(pid: int, locked_at: float) -> bool:
+    """Whether this is a live process that could have taken a lock at that time."""
     try:
         with suppress(PermissionError):
             os.kill(pid, 0)

@@ -9,14 +9,14 @@ from tpu_pools.spec.values import show
 
 
 def config_of(file: StackFile, stack: str, fleet: str | None, *keys: str) -> dict[str, Any]:
-    """With `keys`, only `fleet` and `cluster` are needed, and the stack's state has those."""
+    """The fleet's config, or only `keys` of it. Those may be `fleet` and `cluster`."""
     if file.config.keys() & {"fleet", "sets"}:
         found = [file.readable(*keys)]
     else:
-        from tpu_pools.automation.stack import CheckedOutStack
+        from tpu_pools.automation.checked_out import CheckedOutStack
 
         try:
-            found = CheckedOutStack.at(stack, file.root).declared(only_addresses=bool(keys))
+            found = CheckedOutStack(stack, file.root).declared(only_addresses=bool(keys))
         except StackError as error:
             why = f"has no `tpu-pools:` keys for a fleet, and Pulumi can tell of none: {error}"
             raise SpecError.at(str(file.path), why) from None
