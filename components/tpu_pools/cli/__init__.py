@@ -9,7 +9,7 @@ __all__ = ["main"]
 
 
 def main(args: Sequence[str] | None = None) -> None:
-    """Always ends in SystemExit."""
+    """Run the command line, or say which package it lacks. Always raises SystemExit."""
     try:
         from tpu_pools.cli.app import main as run
     except ModuleNotFoundError as error:

@@ -25,7 +25,7 @@ from tpu_pools.cli.report import report
 from tpu_pools.cli.shapes import shapes
 from tpu_pools.cli.simulate import simulate
 from tpu_pools.cli.status import status
-from tpu_pools.cli.streams import guard_streams, whether_or_not_it_prints
+from tpu_pools.cli.streams import guard_streams, ignoring_output_errors
 from tpu_pools.cli.usage import usage
 from tpu_pools.cli.verify import verify
 from tpu_pools.cli.why import why
@@ -43,14 +43,14 @@ app = typer.Typer(
 )
 
 _LOCAL_CLOUD: list[Callable[..., None]] = []
-_EXPLAINED: tuple[type[Exception], ...] = (TpuPoolsError,)
+_EXPECTED_ERRORS: tuple[type[Exception], ...] = (TpuPoolsError,)
 if find_spec("tpu_sandbox"):
     from tpu_pools.cli.demo.command import demo
     from tpu_pools.cli.sandbox import sandbox
     from tpu_sandbox.errors import SandboxError
 
     _LOCAL_CLOUD += [demo, sandbox]
-    _EXPLAINED += (SandboxError,)
+    _EXPECTED_ERRORS += (SandboxError,)
 else:  # In the light install these two only fail, with the message for a missing package.
     _ANY_WORDS = {"allow_extra_args": True, "ignore_unknown_options": True}
     for _name in ("demo", "sandbox"):
@@ -73,7 +73,7 @@ app.add_typer(lease.app, name="lease", rich_help_panel="Pools in use")
 _ONLY_PRINT = (shapes, doctor, status, why, history, usage, preview, simulate, lease.list_leases)
 for _each in (*app.registered_commands, *lease.app.registered_commands):
     if _each.callback and _each.callback not in _ONLY_PRINT:
-        _each.callback = whether_or_not_it_prints()(_each.callback)
+        _each.callback = ignoring_output_errors()(_each.callback)
 
 
 def _print_version(asked: bool) -> None:
@@ -102,7 +102,7 @@ def _options(
 
 
 def main(args: Sequence[str] | None = None) -> None:
-    """Always ends in SystemExit."""
+    """Run a command, and turn its error into one message. Always raises SystemExit."""
     guard_streams()
     show_log(logging.WARNING, "warning: %(message)s")
     try:
@@ -111,6 +111,6 @@ def main(args: Sequence[str] | None = None) -> None:
         extra = "autoscaler" if error.name == "prometheus_client" else None
         complain(f"this command {needs(error.name, extra)}")
         sys.exit(FAILED)
-    except _EXPLAINED as error:
+    except _EXPECTED_ERRORS as error:
         complain(str(error))
         raise SystemExit(BAD_INPUT if isinstance(error, SpecError) else FAILED) from None

@@ -4,14 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tpu_pools.cli.output import age
 from tpu_pools.model.reasons import Outdated
 from tpu_pools.report.status import FleetStatus, PoolStatus, SetStatus
+from tpu_pools.spec.durations import roughly
 
 _NAMED = 3
 
 
 class Trouble(NamedTuple):
+    """One line under "Needs attention"."""
+
     subject: str
     reason: str
     next_step: str | None = None
@@ -35,18 +37,18 @@ def troubles(fleet: FleetStatus, *, name_all: bool) -> Iterator[Trouble]:
     yield from warnings[first:]
 
 
-def _of_set(each: SetStatus) -> Iterator[Trouble]:
+def _of_set(status: SetStatus) -> Iterator[Trouble]:
     # A set that is merely growing has nothing wrong with it.
-    if each.problems and (each.failed or each.running + each.creating < each.target):
+    if status.problems and (status.failed or status.running + status.creating < status.target):
         step = "`tpu-pools reconcile`, unless `autoscale` is running"
-        if each.retry_in is not None:
-            step = f"a round tries again in {age(each.retry_in)}, and `pulumi up` at once"
-        subject = f"{each.name} has {each.running} of {each.target}"
-        yield Trouble(subject, "; ".join(each.problems), step)
+        if status.retry_in is not None:
+            step = f"a round tries again in {roughly(status.retry_in)}, and `pulumi up` at once"
+        subject = f"{status.name} has {status.running} of {status.target}"
+        yield Trouble(subject, "; ".join(status.problems), step)
 
 
 def _of_pools(fleet: FleetStatus, name_all: bool) -> Iterator[Trouble]:
-    """Pools with the same trouble are told together, and the broken ones first."""
+    """Pools with the same trouble share a line, and the broken ones come first."""
     pools = [pool for each in fleet.sets.values() for pool in each.pools]
     alike: dict[tuple[str, str], list[PoolStatus]] = defaultdict(list)
     for pool in sorted(pools, key=lambda pool: pool.phase not in ("failed", "degraded")):

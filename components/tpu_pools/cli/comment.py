@@ -74,7 +74,7 @@ def _value(value: object) -> str:
 
 
 def _code(text: str) -> str:
-    """Inside a code span, nothing is a link, a mention or HTML."""
+    """The text as a code span, in which nothing is a link, a mention or HTML."""
     text = clipped(text, _LONGEST_CELL)
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     padding = " " * (len(fence) > 1)

@@ -44,7 +44,7 @@ def _reaching(name: str, metavar: str, help: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Connection:
-    """Settings of `cluster`, which win over a stack file's."""
+    """The options for reaching a cluster, which override a stack file's."""
 
     control_plane: Annotated[
         str | None,
@@ -62,7 +62,7 @@ class Connection:
         str | None, _reaching("compute-api-endpoint", "URL", "Another address for the Compute API.")
     ] = None
 
-    def to(self, cluster: "Cluster") -> "Cluster":
+    def applied_to(self, cluster: "Cluster") -> "Cluster":
         names = inspect.signature(Connection).parameters
         given = {name: value for name in names if (value := getattr(self, name))}
         return type(cluster)(**cluster.model_dump(exclude_unset=True) | given)
@@ -104,7 +104,7 @@ class FleetOptions(Connection):
         if not (fleet and cluster):
             fix = "give --stack NAME, or --fleet NAME and --cluster PROJECT/LOCATION/NAME"
             raise SpecError.at("", f"which fleet? {fix}")
-        return fleet, self.to(parse_cluster("--cluster", cluster))
+        return fleet, self.applied_to(parse_cluster("--cluster", cluster))
 
     def or_selected(self) -> "FleetOptions":
         """With the stack that Pulumi has selected, if nothing names a fleet. For reading only."""
@@ -116,7 +116,7 @@ class FleetOptions(Connection):
         if self.cluster:
             raise SpecError.at("--stack", "names the cluster already; drop --cluster")
         spec, foundation = load_stack(self.required_stack(), self.cwd, *keys, fleet=self.fleet)
-        return spec.model_copy(update={"cluster": self.to(spec.cluster)}), foundation
+        return spec.model_copy(update={"cluster": self.applied_to(spec.cluster)}), foundation
 
     def required_stack(self) -> str:
         if self.stack is None:
@@ -155,18 +155,17 @@ def with_cloud(fleet: str, cluster: "Cluster", read: Callable[["Cloud"], Awaitab
 
 
 def selected_stack(cwd: Path) -> str | None:
+    """The stack that Pulumi has selected in the project at or above `cwd`, if any."""
     words = ["pulumi", "stack", "--show-name", "--non-interactive"]
     env = os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"}
     folders = (cwd.absolute(), *cwd.absolute().parents)
     if not any(any(folder.glob("Pulumi.y*ml")) for folder in folders):
         return None
     with suppress(OSError, subprocess.SubprocessError):
-        return (
-            subprocess.run(
-                words, cwd=cwd, env=env, capture_output=True, text=True, check=True, timeout=30
-            ).stdout.strip()
-            or None
+        name = subprocess.check_output(
+            words, cwd=cwd, env=env, stderr=subprocess.DEVNULL, text=True, timeout=30
         )
+        return name.strip() or None
     return None
 
 
@@ -196,7 +195,7 @@ def load_stack(
     if kubeconfig := spec.cluster.kubeconfig:
         # Pulumi runs in the project's directory, and this command may not.
         connection = Connection(kubeconfig=str(file.root / Path(kubeconfig).expanduser()))
-        spec = spec.model_copy(update={"cluster": connection.to(spec.cluster)})
+        spec = spec.model_copy(update={"cluster": connection.applied_to(spec.cluster)})
     return spec, foundation
 
 

@@ -53,7 +53,7 @@ def init(
     from tpu_pools.cli.adoption import adopting_stack
 
     stack = _stack_name("prod" if stack is None else stack)
-    cluster = connection.to(parse_cluster("--from-cluster", from_cluster))
+    cluster = connection.applied_to(parse_cluster("--from-cluster", from_cluster))
     stack_file, summary = adopting_stack(stack, cluster)
     example = re.compile(r"stacks/(Pulumi\.)?(dev|staging|prod)\.")
     files = {path: text for path, text in files.items() if not example.match(path)}

@@ -4,16 +4,18 @@ import os
 import shutil
 import socket
 from collections import defaultdict
+from collections.abc import Iterator
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 from rich.text import Text
 
 from tpu_pools.cli.fleet_options import FleetOptions, shared_options
 from tpu_pools.cli.operate import SetName, Why
-from tpu_pools.cli.output import AsJson, age, console, inert, print_json, say, table
+from tpu_pools.cli.output import AsJson, console, inert, print_json, say, table
 from tpu_pools.errors import LeaseError, SpecError
+from tpu_pools.spec.durations import roughly
 
 if TYPE_CHECKING:
     from tpu_pools.report.leases import LeaseStatus
@@ -26,6 +28,18 @@ class OnLost(StrEnum):
     STOP = "stop"
     SIGNAL = "signal"
     CONTINUE = "continue"
+
+
+class _Row(NamedTuple):
+    """A holder or a waiter in `lease list`, with the fields of its JSON."""
+
+    set: str
+    holder: str
+    state: str
+    slices: int
+    pools: list[str]
+    priority: int | None
+    age: float | None
 
 
 def _time(help: str) -> Any:
@@ -120,19 +134,19 @@ def run(
 def list_leases(options: FleetOptions, as_json: AsJson = False) -> None:
     """Show who holds which pools, and who waits."""
     with options.or_selected().client() as client:
-        leases = _leases(client.status(), client.leases())
+        leases = list(_leases(client.status(), client.leases()))
     if as_json:
-        print_json(leases)
+        print_json([lease._asdict() for lease in leases])
     elif not leases:
         say("Nobody holds or waits for a pool.")
     else:
         numbers = ("SLICES", "PRIORITY", "AGE")
         rows = table("SET", "HOLDER", "STATE", *numbers, "POOLS", numbers=numbers)
         for lease in leases:
-            keys = ("set", "holder", "state", "slices", "priority")
-            cells = ["" if lease[key] is None else str(lease[key]) for key in keys]
-            cells.append("" if lease["age"] is None else age(lease["age"]))
-            rows.add_row(*(Text(inert(cell)) for cell in cells), "\n".join(lease["pools"]))
+            priority = "" if lease.priority is None else str(lease.priority)
+            held_for = "" if lease.age is None else roughly(lease.age)
+            cells = lease.set, lease.holder, lease.state, str(lease.slices), priority, held_for
+            rows.add_row(*(Text(inert(cell)) for cell in cells), "\n".join(lease.pools))
         console().print(rows)
 
 
@@ -163,28 +177,17 @@ def release(
         say(f"Released {', '.join(pools)}.")
 
 
-def _leases(fleet: "FleetStatus", holders: list["LeaseStatus"]) -> list[dict[str, Any]]:
+def _leases(fleet: "FleetStatus", holders: list["LeaseStatus"]) -> Iterator[_Row]:
     terms = {(lease.set, lease.holder): (lease.priority, lease.age) for lease in holders}
-    leases: list[dict[str, Any]] = []
-    for name, each in fleet.sets.items():
+    for name, status in fleet.sets.items():
         held: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for pool in each.pools:
+        for pool in status.pools:
             if pool.holder and pool.lease == "held":
                 state = "draining" if pool.retained or pool.drained else "held"
                 held[pool.holder, state].append(pool.node_pool)
-        rows = [
-            (
-                holder,
-                state,
-                len(pools),
-                [*dict.fromkeys(pools)],
-                *terms.get((name, holder), (None, None)),
-            )
-            for (holder, state), pools in held.items()
-        ]
-        rows += [
-            (r.holder, "waiting", r.max, [], r.priority, r.age) for r in each.requests if r.waiting
-        ]
-        keys = ("set", "holder", "state", "slices", "pools", "priority", "age")
-        leases += (dict(zip(keys, (name, *row), strict=True)) for row in rows)
-    return leases
+        for (holder, state), pools in held.items():
+            priority, seconds = terms.get((name, holder), (None, None))
+            yield _Row(name, holder, state, len(pools), [*dict.fromkeys(pools)], priority, seconds)
+        for ask in status.requests:
+            if ask.waiting:
+                yield _Row(name, ask.holder, "waiting", ask.max, [], ask.priority, ask.age)

@@ -15,13 +15,15 @@ from tpu_pools.errors import LeaseLost, TpuPoolsError
 
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _FORWARDED = (*_ENDING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
-_LOOK_EVERY = 0.1
-_PATIENCE = 3.0
+_POLL = 0.1
+_QUIET_WAIT = 3.0
 _BY_SIGNAL = 128
 
 
 class LeasedCommand:
-    """The command gets a session of its own, so a signal reaches all its processes, and once.
+    """The child process of `lease run`.
+
+    It gets a session of its own, so a signal reaches all its processes, and only once.
 
     If the lease or a host is lost, `tell` sends it SIGUSR1, and `stop_within` sends SIGTERM and,
     so many seconds later, SIGKILL. A notice of preemption brings that first signal at once.
@@ -33,7 +35,7 @@ class LeasedCommand:
         self._early_signal: int | None = None
 
     async def run(self, opening: Awaitable[AsyncLease]) -> int:
-        """Returns the exit status as a shell would give it."""
+        """Wait for the lease, run the command, and return its exit status as a shell would."""
         self._acquiring = asyncio.ensure_future(opening)
         loop = asyncio.get_running_loop()
         # Suspended, this process would stop renewing while the command ran on.
@@ -42,7 +44,7 @@ class LeasedCommand:
             if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
                 loop.add_signal_handler(number, self._on_signal, number)
 
-        if not (await asyncio.wait([self._acquiring], timeout=_PATIENCE))[0]:
+        if not (await asyncio.wait([self._acquiring], timeout=_QUIET_WAIT))[0]:
             complain("waiting for the slices; `tpu-pools status` shows the queue", "note")
             await asyncio.wait([self._acquiring])
         if not self._acquiring.cancelled():
@@ -60,7 +62,7 @@ class LeasedCommand:
             self._acquiring.cancel()
 
     def _send(self, number: int) -> bool:
-        """Whether any of the command's processes was there to get it."""
+        """Signal the command's process group, and return whether any process was left in it."""
         assert self._process
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, number)
@@ -78,13 +80,13 @@ class LeasedCommand:
         if self._early_signal:
             self._send(self._early_signal)
 
-        exited, told = asyncio.ensure_future(process.wait()), dict[str, str]()
+        exited, published = asyncio.ensure_future(process.wait()), dict[str, str]()
         was_ending = was_short = False
-        while not (await asyncio.wait([exited], timeout=_LOOK_EVERY))[0]:
+        while not (await asyncio.wait([exited], timeout=_POLL))[0]:
             lost, trouble = lease.lost or lease.hosts_lost, lease.trouble
-            if trouble != told:
+            if trouble != published:
                 _publish(trouble, trouble_file)
-                for pool, why in sorted(trouble.items() - told.items()):
+                for pool, why in sorted(trouble.items() - published.items()):
                     complain(f"{pool}: {why}", "warning")
             if lost and self._stop_within is not None:
                 why = "the lease was lost" if lease.lost else "Google took hosts of the lease"
@@ -92,10 +94,10 @@ class LeasedCommand:
                 await exited
                 raise LeaseLost(f"{why}, so {self._command[0]} was stopped")
             ending, short = lease.lost or lease.reclaimed, lease.hosts_lost
-            is_news = (ending and not was_ending) or (short and not was_short)
-            if is_news and (self._tell or self._stop_within is not None):
+            has_begun = (ending and not was_ending) or (short and not was_short)
+            if has_begun and (self._tell or self._stop_within is not None):
                 self._send(signal.SIGUSR1 if self._tell else signal.SIGTERM)
-            told, was_ending, was_short = trouble, ending, short
+            published, was_ending, was_short = trouble, ending, short
         status = exited.result()
         return status if status >= 0 else _BY_SIGNAL - status
 
@@ -104,7 +106,7 @@ class LeasedCommand:
         deadline = clock() + grace
         self._send(signal.SIGTERM)
         while self._send(0) and clock() < deadline:  # noqa: ASYNC110 (grandchildren have no event)
-            await asyncio.sleep(_LOOK_EVERY)
+            await asyncio.sleep(_POLL)
         self._send(signal.SIGKILL)
 
 
@@ -122,7 +124,7 @@ def _environment(lease: AsyncLease, trouble_file: Path) -> dict[str, str]:
 
 
 def _publish(trouble: dict[str, str], path: Path) -> None:
-    """By renaming, so that the command never reads half a file. A full disk must not end it."""
+    """Replace the trouble file atomically. A full disk must not end the command."""
     with suppress(OSError):
         draft = path.with_suffix(".new")
         draft.write_text(json.dumps(trouble))

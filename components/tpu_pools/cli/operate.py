@@ -33,7 +33,7 @@ def reconcile(
     options: FleetOptions, wait: _Wait = True, timeout: _Timeout = None, as_json: AsJson = False
 ) -> None:
     """Bring every set to its target now, within the declared bounds."""
-    with _narrating(options) as client:
+    with _logging_client(options) as client:
         fleet = client.reconcile(wait=wait, timeout=timeout)
     if as_json:
         print_json(fleet.to_json())
@@ -71,34 +71,29 @@ def pin(
         raise SpecError.at("", "nothing to pin; give --min N, --max N or both")
     if least is not None and most is not None and least > most:
         raise SpecError.at("--min", f"{least} is above --max {most}; lower it")
-    with _narrating(options) as client:
+    with _logging_client(options) as client:
         # The client checks each call by itself, and a bad ceiling must not leave a floor behind.
-        each = client.status().sets.get(set_name)
-        for option, pools in (("--min", least), ("--max", most)):
-            if (
-                each
-                and not each.removed
-                and pools is not None
-                and not each.min <= pools <= each.max
-            ):
-                bounds = f"the bounds of set {set_name}, {each.min} to {each.max}"
-                raise SpecError.at(option, f"{pools} is outside {bounds}; only Pulumi moves them")
-        lasts, source = None if ttl == "never" else ttl, ctx.get_parameter_source("ttl")
-        given = lasts if source and source.name == "COMMANDLINE" else None
+        if (status := client.status().sets.get(set_name)) and not status.removed:
+            _check_bounds("--min", least, status)
+            _check_bounds("--max", most, status)
+        floor_ttl, source = None if ttl == "never" else ttl, ctx.get_parameter_source("ttl")
+        ceiling_ttl = floor_ttl if source and source.name == "COMMANDLINE" else None
         terms: dict[str, Any] = {"timeout": timeout, "owner": owner, "reason": reason}
         if least is not None:
-            client.create_pools_to(set_name, least, wait=wait and most is None, ttl=lasts, **terms)
+            client.create_pools_to(
+                set_name, least, wait=wait and most is None, ttl=floor_ttl, **terms
+            )
         if most is not None:
-            client.delete_pools_above(set_name, most, wait=wait, ttl=given, **terms)
+            client.delete_pools_above(set_name, most, wait=wait, ttl=ceiling_ttl, **terms)
             if least is not None and wait:
-                client.create_pools_to(set_name, least, ttl=lasts, **terms)
+                client.create_pools_to(set_name, least, ttl=floor_ttl, **terms)
         _summarise([client.status().sets[set_name]])
 
 
 @shared_options
 def unpin(options: FleetOptions, set_name: SetName, owner: _Owner = None) -> None:
     """Remove a set's pins, or one owner's, from the next round on."""
-    with _narrating(options) as client:
+    with _logging_client(options) as client:
         client.unpin(set_name, owner=owner)
         _summarise([client.status().sets[set_name]])
 
@@ -111,7 +106,7 @@ def drain(
     reason: Why = None,
 ) -> None:
     """Close a pool to new work. What runs there stays."""
-    with _narrating(options) as client:
+    with _logging_client(options) as client:
         client.drain(pool, undo=undo, reason=reason)
     say(f"{pool} takes work again." if undo else f"{pool} takes no new work.")
 
@@ -128,21 +123,21 @@ def replace(
     reason: Why = None,
 ) -> None:
     """Delete a pool once it is free, so that its set gets a new one."""
-    with _narrating(options) as client:
-        sets = client.replace(
-            pool, force=force, wait=wait, timeout=timeout, reason=reason
-        ).sets.values()
-    _summarise(sets)
-    for old in (
-        old
-        for each in sets
-        for old in each.pools
-        if pool in (old.name, old.node_pool) and old.retained
-    ):
-        say(f"{pool} is not replaced yet: {old.reason}\nNext: {old.next_step}")
+    with _logging_client(options) as client:
+        fleet = client.replace(pool, force=force, wait=wait, timeout=timeout, reason=reason)
+    _summarise(fleet.sets.values())
+    for old in (it for status in fleet.sets.values() for it in status.pools):
+        if old.retained and pool in (old.name, old.node_pool):
+            say(f"{pool} is not replaced yet: {old.reason}\nNext: {old.next_step}")
 
 
-def _narrating(options: FleetOptions) -> "FleetClient":
+def _check_bounds(option: str, pools: int | None, status: "SetStatus") -> None:
+    if pools is not None and not status.min <= pools <= status.max:
+        bounds = f"the bounds of set {status.name}, {status.min} to {status.max}"
+        raise SpecError.at(option, f"{pools} is outside {bounds}; only Pulumi moves them")
+
+
+def _logging_client(options: FleetOptions) -> "FleetClient":
     show_log(logging.INFO)
     return options.client()
 

@@ -44,14 +44,8 @@ def print_json(value: object, *, indent: int | None = 2) -> None:
     print(json.dumps(value, indent=indent), flush=True)
 
 
-def age(seconds: float) -> str:
-    from tpu_pools.spec.durations import roughly
-
-    return roughly(seconds)
-
-
 def amount(number: float) -> str:
-    """Dollars or hours, with decimals only where they tell."""
+    """Dollars or hours, with decimals only below 10."""
     return f"{number:.2f}" if 0 < number < 10 else f"{number:,.0f}"
 
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tpu_pools.report.plan_data import Review
 
 _Outcome = tuple["Review", Sequence[str], Sequence[str]]
-"""With the plan's lines, and the warnings."""
+"""The review, the plan's lines, and the warnings."""
 _REFUSED, _DELETES = 1, 3
 
 
@@ -43,9 +43,9 @@ def preview(
 
     if markdown and as_json:
         raise SpecError.at("--markdown", "cannot go with --json; drop one")
-    review, lines, warnings = _of_destroy(options) if destroy else _of_up(options)
-    told = [f"{it.rule}: {it.message}" for it in review.violations]
-    others = [it for it in warnings if it not in told]
+    review, lines, warnings = _preview_destroy(options) if destroy else _preview_up(options)
+    violations = [f"{it.rule}: {it.message}" for it in review.violations]
+    others = [it for it in warnings if it not in violations]
     refusals = [it for it in review.violations if it.level != "advisory"]
     if as_json:
         print_json(_document(review) | {"warnings": list(warnings)})
@@ -58,8 +58,8 @@ def preview(
 
         complain(str(refusing([(it.rule, it.message) for it in refusals])))
         raise typer.Exit(_REFUSED)
-    if fail_on_delete and (doomed := sum(it.deletes for it in review.actions)):
-        complain(f"this change deletes {counted(doomed)}")
+    if fail_on_delete and (deleted := sum(it.deletes for it in review.actions)):
+        complain(f"this change deletes {counted(deleted)}")
         raise typer.Exit(_DELETES)
 
 
@@ -73,8 +73,8 @@ def _document(review: "Review") -> dict[str, object]:
     return {**about, **asdict(change), **changes, "worst_case": worst, **parts}
 
 
-def _of_up(options: FleetOptions) -> _Outcome:
-    """Of the whole stack, as `up` is. So a fleet's name only has to be one of the stack's."""
+def _preview_up(options: FleetOptions) -> _Outcome:
+    """Preview the whole stack, as `up` acts on it. `--fleet` is only checked."""
     from tpu_pools.automation import FleetStack
     from tpu_pools.resources.stack_file import StackFile
 
@@ -97,7 +97,7 @@ def _of_up(options: FleetOptions) -> _Outcome:
     return result, result.plan, result.warnings
 
 
-def _of_destroy(options: FleetOptions) -> _Outcome:
+def _preview_destroy(options: FleetOptions) -> _Outcome:
     from tpu_pools.provisioner.preview import preview_of_destroy
 
     seen, mark = with_cloud(*options.or_selected().resolve(), preview_of_destroy), "warning: "

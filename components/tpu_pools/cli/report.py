@@ -37,6 +37,7 @@ def report(
 
 
 def check_picture(option: str, path: Path, suffixes: Sequence[str]) -> None:
+    """Refuse a path that cannot be written, or an install without the extra `plot`."""
     if path.suffix.lower() not in suffixes or not path.parent.is_dir() or path.is_dir():
         fix = f"name a file in a folder that exists, ending in {', '.join(suffixes)}"
         raise SpecError.at(option, f"{path} cannot be written; {fix}")

@@ -22,9 +22,8 @@ if TYPE_CHECKING:
     from tpu_sandbox import Quirks, Sandbox
 
 PORT = 8787
-"""Where stacks/Pulumi.local.yaml looks for it."""
 CLUSTER = "acme-ml/us-east5/training"
-"""And the cluster that it names."""
+"""The port and the cluster that stacks/Pulumi.local.yaml names."""
 
 _COPY = "project"
 
@@ -36,16 +35,16 @@ class Channel(StrEnum):
     EXTENDED = "extended"
 
 
-def _has(*flags: str, metavar: str | None = None, what: str) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=what, rich_help_panel="What it has")
+def _contents(*flags: str, metavar: str | None = None, help: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=help, rich_help_panel="What it has")
 
 
-def _takes(what: str) -> Any:
-    return typer.Option(metavar="TIME", help=what, rich_help_panel="Durations")
+def _duration(help: str) -> Any:
+    return typer.Option(metavar="TIME", help=help, rich_help_panel="Durations")
 
 
-def _fault(metavar: str, what: str, **bounds: Any) -> Any:
-    return typer.Option(metavar=metavar, help=what, rich_help_panel="Faults", **bounds)
+def _fault(metavar: str, help: str, **bounds: Any) -> Any:
+    return typer.Option(metavar=metavar, help=help, rich_help_panel="Faults", **bounds)
 
 
 def sandbox(
@@ -57,36 +56,37 @@ def sandbox(
     ] = None,
     stack: Annotated[
         str | None,
-        _has(
+        _contents(
             "--stack",
             "-s",
             metavar="NAME",
-            what="Copy this stack's cluster name, reservations and workload policies.",
+            help="Copy this stack's cluster name, reservations and workload policies.",
         ),
     ] = None,
     cwd: Annotated[
-        Path, _has("--cwd", "-C", metavar="DIR", what="A directory in the Pulumi project.")
+        Path, _contents("--cwd", "-C", metavar="DIR", help="A directory in the Pulumi project.")
     ] = Path(),
     reservation: Annotated[
         list[str] | None,
-        _has(
+        _contents(
             metavar="SPEC",
-            what="Add or resize one: `[PROJECT/]ZONE/NAME=GENERATION:CHIPS`. Repeatable.",
+            help="Add or resize one: `[PROJECT/]ZONE/NAME=GENERATION:CHIPS`. Repeatable.",
         ),
     ] = None,
     workload_policy: Annotated[
-        list[str] | None, _has(metavar="SPEC", what="Add one: `NAME=TOPOLOGY`. Repeatable.")
+        list[str] | None, _contents(metavar="SPEC", help="Add one: `NAME=TOPOLOGY`. Repeatable.")
     ] = None,
     release_channel: Annotated[
-        Channel | None, _has(metavar="NAME", what="rapid, regular, stable or extended.")
+        Channel | None, _contents(metavar="NAME", help="rapid, regular, stable or extended.")
     ] = None,
     controllers: Annotated[
-        bool, _has("--controllers", what="Run Kubernetes' controllers, so that Jobs make pods.")
+        bool,
+        _contents("--controllers", help="Run Kubernetes' controllers, so that Jobs make pods."),
     ] = False,
-    create_time: Annotated[str, _takes("How long a create takes.")] = "3s",
-    delete_time: Annotated[str, _takes("How long a delete takes.")] = "2s",
-    update_time: Annotated[str, _takes("How long an update takes.")] = "1s",
-    latency: Annotated[str, _takes("Added to each GKE request.")] = "0s",
+    create_time: Annotated[str, _duration("How long a create takes.")] = "3s",
+    delete_time: Annotated[str, _duration("How long a delete takes.")] = "2s",
+    update_time: Annotated[str, _duration("How long an update takes.")] = "1s",
+    latency: Annotated[str, _duration("Added to each GKE request.")] = "0s",
     stock: Annotated[
         int | None, _fault("N", "Unreserved pools that fit before a stockout.", min=0)
     ] = None,
@@ -139,7 +139,7 @@ def sandbox(
         interruptible(),
         Sandbox(port, timings, directory, cluster, controllers=controllers) as cloud,
     ):
-        _furnish(cloud, compute)
+        _add_to_compute(cloud, compute)
         cloud.gke.cluster.release_channel = release_channel.name if release_channel else None
         cloud.gke.quirks = quirks
         if stock is not None:
@@ -172,7 +172,7 @@ def _quirks(names: Iterable[str]) -> "Quirks":
     return Quirks(**{known[name]: True for name in names})
 
 
-def _furnish(cloud: "Sandbox", compute: "Compute") -> None:
+def _add_to_compute(cloud: "Sandbox", compute: "Compute") -> None:
     for (project, zone, name), it in compute.reservations.items():
         blocks = it.hosts_by_block()
         cloud.gke.add_reservation(

@@ -1,6 +1,6 @@
 """The files of a new project.
 
-Those in template/ are links to this project's own, so they are tested with it. The suffix `.in`
+The files in template/ are links to this project's own, so they are tested with it. The suffix `.in`
 keeps its programs from passing for modules of this package.
 """
 
@@ -40,7 +40,7 @@ def project_files(name: str) -> dict[str, str]:
 
 
 def requirements(direct_url: str | None) -> str:
-    """Names the source that pip recorded. The bare name would install a stranger's package."""
+    """A requirements.txt with the source that pip recorded. On PyPI the name is not ours."""
     note = "# tpu-pools is not on PyPI, so this must say where it comes from.\n"
     if not direct_url:
         return f"{note}# tpu-pools[foundation] @ git+https://HOST/PATH@COMMIT\n"

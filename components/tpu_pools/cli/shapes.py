@@ -77,7 +77,7 @@ def look_up(words: list[str]) -> list[Shape]:
 
 
 def _usual_topologies(generation: Generation) -> list[str]:
-    """What the names mean: the most compact layout of each size that is a power of two."""
+    """The most compact topology of each size that is a power of two, as names like v6e-16 mean."""
 
     by_chips = {prod(sides): sides for sides in reversed(topologies(generation))}
     sizes = sorted(chips for chips in by_chips if chips.bit_count() == 1)

@@ -87,7 +87,7 @@ def _fitted(out: Console, *parts: RenderableType) -> RenderableType:
 def _readings(
     client: "FleetClient", last: "FleetStatus", pause: float
 ) -> Iterator[tuple["FleetStatus", str | None]]:
-    """The latest status for ever, and why it is out of date if it is."""
+    """An endless series of the latest status, each with the error if it is out of date."""
     failure = None
     while True:
         yield last, failure

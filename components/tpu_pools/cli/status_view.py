@@ -11,8 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from tpu_pools.cli.attention import troubles
-from tpu_pools.cli.output import age, amount, inert, table
+from tpu_pools.cli.output import amount, inert, table
 from tpu_pools.report.status import FleetStatus, PoolStatus, SetStatus
+from tpu_pools.spec.durations import roughly
 from tpu_pools.spec.values import counted
 
 _LISTED = 6
@@ -56,6 +57,8 @@ _COLUMNS = {
 
 @dataclass(frozen=True)
 class StatusView:
+    """The screen of `status`, for rich to render. `everything` is its `--all`."""
+
     fleet: FleetStatus
     everything: bool = False
 
@@ -199,7 +202,7 @@ class StatusView:
                     Text(inert(request.holder)),
                     f"{request.min}" + (f"..{request.max}" if request.max != request.min else ""),
                     str(request.priority),
-                    age(request.age),
+                    roughly(request.age),
                     Text("over its team's max", "yellow")
                     if request.over_cap
                     else Text("waiting" if request.waiting else "", "cyan"),
@@ -209,7 +212,7 @@ class StatusView:
             for job in pending:
                 pods = Text(counted(job.pods, "pending pod"), "cyan")
                 rows.add_row(
-                    Text(inert(each.name)), Text(inert(job.name)), "", "", age(job.age), pods
+                    Text(inert(each.name)), Text(inert(job.name)), "", "", roughly(job.age), pods
                 )
         return [rows, *_more(more)] if rows.rows else []
 

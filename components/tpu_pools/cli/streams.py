@@ -36,7 +36,7 @@ class _Descriptor(io.FileIO):
 
 
 def guard_streams() -> None:
-    """Leaves alone a stream that the calling program has replaced."""
+    """Wrap standard output and error, unless the calling program has replaced them."""
     if sys.stdout is sys.__stdout__:
         sys.stdout = _guarded(sys.stdout, is_essential=True)
     if sys.stderr is sys.__stderr__:
@@ -44,8 +44,8 @@ def guard_streams() -> None:
 
 
 @contextmanager
-def whether_or_not_it_prints() -> Iterator[None]:
-    """Decorates a command whose job is more than its output."""
+def ignoring_output_errors() -> Iterator[None]:
+    """Let a command go on if standard output fails. For those that do more than print."""
     if isinstance(raw := getattr(getattr(sys.stdout, "buffer", None), "raw", None), _Descriptor):
         raw.is_essential = False
     yield

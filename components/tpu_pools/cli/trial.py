@@ -25,6 +25,8 @@ _NAME = r"[a-z](?:[a-z0-9-]{0,61}[a-z0-9])?"
 
 @dataclass(frozen=True)
 class Reserved:
+    """A reservation for the emulator."""
+
     machine_type: str
     chips: int
     blocks: dict[str, set[str]] = field(default_factory=dict)
@@ -37,7 +39,7 @@ class Reserved:
 
 @dataclass
 class Compute:
-    """What has to exist around the cluster."""
+    """The reservations and workload policies that the emulator is to have."""
 
     reservations: dict[tuple[str, str, str], Reserved] = field(default_factory=dict)
     """By project, zone and name."""
@@ -46,7 +48,7 @@ class Compute:
 
     @classmethod
     def expected_by(cls, fleet: FleetSpec) -> Self:
-        """A reservation has the fleet's budget or, without one, room for its sets' maxima."""
+        """What a fleet names. A reservation's size is its budget, or else its sets' maximums."""
         compute = cls()
         for name, spec in fleet.sets.items():
             if policy := workload_policy_name(fleet, name):
@@ -64,7 +66,7 @@ class Compute:
         return compute
 
     def add_reservations(self, flags: Iterable[str], project: str) -> None:
-        """One that the stack has too gets the flag's size, and keeps its blocks."""
+        """Apply `--reservation`. One that the stack has too is resized, and keeps its blocks."""
         for flag in flags:
             form = rf"(?:([a-z0-9.:-]+)/)?([a-z]+-[a-z0-9]+-[a-z0-9]+)/({_NAME})=(\w+):(\d{{1,7}})"
             parts = re.fullmatch(form, flag, re.ASCII)
@@ -104,7 +106,7 @@ class Trial:
         return cls(stack.rpartition("/")[2], file, config, *parse_stack_config(config))
 
     def write_copy(self, directory: Path, cluster: dict[str, str]) -> None:
-        """A project with the fleet and its policy. A foundation needs Google's own APIs."""
+        """Write a project with the fleet and its policy, but no foundation, which needs Google."""
         config = self.config | {"cluster": cluster}
         config.pop("foundation", None)
         makes_account = self.foundation.node_service_account or self.foundation.cluster

@@ -92,7 +92,7 @@ def _write_csv(rows: Sequence["UsageRow"], keys: Sequence[str]) -> None:
 
 
 def _as_text(name: str) -> str:
-    """A spreadsheet would take some names for a formula, a number, a date or a truth value."""
+    """The name, with an apostrophe if a spreadsheet would read it as anything but text."""
     looks_typed = re.fullmatch(_TYPED, name, re.IGNORECASE)
     return "'" * bool(looks_typed) + inert(name)
 

@@ -80,7 +80,7 @@ class Terminal:
 
 
 def _end_session(leader: int) -> None:
-    """Pulumi puts each plugin in a process group of its own, so only the session has them all."""
+    """Kill a whole session, since Pulumi puts each plugin in a process group of its own."""
     alive = True
     while alive:
         alive = False
