@@ -48,11 +48,13 @@ async def test_the_holder_is_told_before_the_next_job_gets_the_pool(stage, pool_
     for lose in losses:
         lose(stage, pool)
     await sleep(5)
-    assert lease.lost and list(lease.trouble) == [pool]
+    assert lease.lost
+    assert list(lease.trouble) == [pool]
 
     bring_nodes_back(stage, pool)
     await sleep(LEASE_DURATION - 10)
-    assert not second.done() and not stage.sent("DELETE")
+    assert not second.done()
+    assert not stage.sent("DELETE")
     assert (await scene.won(second)).slices == [pool]
 
 
@@ -67,11 +69,13 @@ async def test_the_lease_lasts_if_a_grant_pass_runs_between_the_two_losses(stage
     await sleep(1)
     lose_nodes(stage, pool)
     await sleep(3 * LEASE_DURATION)
-    assert not lease.lost and stage.holders() == {pool: "job"}
+    assert not lease.lost
+    assert stage.holders() == {pool: "job"}
 
     bring_nodes_back(stage, pool)
     await sleep(5)
-    assert stage.fences(pool) == {"job"} and not lease.trouble
+    assert stage.fences(pool) == {"job"}
+    assert not lease.trouble
 
 
 @either_layout

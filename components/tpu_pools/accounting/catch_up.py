@@ -8,14 +8,16 @@ from tpu_pools.accounting.tracking import PoolTracker
 from tpu_pools.model.stored.ledger import HistoryEvent, Ledger, Tracked
 
 _LATEST_ENTRY = 60.0
-"""A Lease that the ledger does not know has no older entry, unless it is from a backup."""
+"""How far behind the ledger a new Lease's entries can be. Older ones are from a backup."""
 
 
 @dataclass(frozen=True)
 class CatchUp:
+    """The events and usage between the stored ledger and an observation."""
+
     ledger: Ledger
     seen: Observation
-    trails: list[PoolTracker]
+    trackers: list[PoolTracker]
 
     @classmethod
     def of(cls, ledger: Ledger, seen: Observation) -> "CatchUp":
@@ -24,19 +26,20 @@ class CatchUp:
         new = {name: Tracked(lease.set, cursor) for name, lease in seen.cluster.leases.items()}
         start = _start(ledger, seen)
         states = sorted({**new, **ledger.pools}.items())
-        return cls(
-            ledger, seen, [PoolTracker(name, it, start, seen).follow() for name, it in states]
-        )
+        trackers = [PoolTracker(name, it, start, seen).advance() for name, it in states]
+        return cls(ledger, seen, trackers)
 
     @property
     def events(self) -> list[HistoryEvent]:
-        return sorted((it for trail in self.trails for it in trail.events), key=lambda it: it.time)
+        return sorted(
+            (it for tracker in self.trackers for it in tracker.events), key=lambda it: it.time
+        )
 
     @property
     def is_due(self) -> bool:
-        """Whether anything is known now that could not be worked out later."""
+        """Whether to write the ledger now, because something could not be worked out later."""
         ledger, now = self.ledger, self.seen.now
-        ended = (use.end for trail in self.trails for use in trail.uses if use.end < now)
+        ended = (use.end for tracker in self.trackers for use in tracker.uses if use.end < now)
         return (
             self._pools() != ledger.pools
             or self.seen.reserved not in (None, list(ledger.reserved))
@@ -45,19 +48,24 @@ class CatchUp:
         )
 
     def emptied(self) -> dict[tuple[str, str], float]:
-        """For the next sight, should this one not get on record."""
-        return {(trail.name, job): at for trail in self.trails for job, at in trail.gone.items()}
+        """When deleted pods ended, for the next observation in case this one is not recorded."""
+        return {
+            (tracker.name, job): at
+            for tracker in self.trackers
+            for job, at in tracker.job_ends.items()
+        }
 
     def result(self) -> Ledger:
+        """The updated ledger."""
         ledger, seen = self.ledger, self.seen
         start = _start(ledger, seen)
         meter = Meter(ledger.reserved, unwatched(seen.cluster.heartbeats, start, seen.now))
         meter.add_reservations(start, seen.now)
-        for trail in self.trails:
-            spec = seen.fleet.sets.get(trail.state.set)
-            for bill in trail.bills:
+        for tracker in self.trackers:
+            spec = seen.fleet.sets.get(tracker.state.set)
+            for bill in tracker.bills:
                 lease_only = spec is not None and spec.lease_only
-                meter.add_pool(trail.state.set, bill, trail.uses, lease_only=lease_only)
+                meter.add_pool(tracker.state.set, bill, tracker.uses, lease_only=lease_only)
         return replace(
             ledger,
             at=seen.now,
@@ -69,13 +77,13 @@ class CatchUp:
 
     def _pools(self) -> dict[str, Tracked]:
         return {
-            trail.name: trail.state
-            for trail in self.trails
-            if trail.name in self.seen.cluster.leases or trail.state.incarnation is not None
+            tracker.name: tracker.state
+            for tracker in self.trackers
+            if tracker.name in self.seen.cluster.leases or tracker.state.incarnation is not None
         }
 
 
 def _start(ledger: Ledger, seen: Observation) -> float:
-    """A ledger that has counted nothing yet begins with the first thing that was done."""
+    """Where counting resumes. A new ledger starts at the Leases' earliest entry."""
     times = (it.time for lease in seen.cluster.leases.values() for it in lease.entries)
     return ledger.at or min([seen.now, *times])

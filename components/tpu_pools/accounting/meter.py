@@ -11,17 +11,19 @@ from tpu_pools.model.stored.ledger import DAY, NOBODY, UNKNOWN, Days, Rate, Sums
 KEPT_DAYS = 400
 _MOST_ROWS = 1000
 _OTHER_TEAMS = "(others)"
-"""Takes the place of further teams once a day has `_MOST_ROWS`."""
+"""The team name for further teams once a day has `_MOST_ROWS`."""
 
 
 class Meter:
+    """Collects chip time by set, team and rate."""
+
     def __init__(self, reserved: Sequence[Rate], unwatched: Sequence[Span]) -> None:
         self._reserved = {rate.budget: rate for rate in reserved}
         self._unwatched = unwatched
         self._pools = defaultdict[tuple[str, str, Rate, Span, bool], float](float)
 
     def add_reservations(self, start: float, end: float) -> None:
-        """All of a budget counts as unused. The pools on it then take their time away."""
+        """Count all of each budget as unused. `add_pool` then subtracts its pools' time."""
         for rate in self._reserved.values():
             self._pools[NOBODY, NOBODY, rate, (start, end), True] += 1
 
@@ -59,7 +61,7 @@ class Meter:
 
 
 def _shares(uses: Sequence[PoolUsage]) -> list[tuple[str, float]]:
-    """A lease has all of a slice. Otherwise pods divide it by the chips that they ask for."""
+    """Each team's share of a slice: all for a lease, or else by the chips that pods ask for."""
     if lease := next((it for it in uses if it.chips is None), None):
         return [(lease.team, 1.0)]
     asked = sum(it.chips or 0 for it in uses)

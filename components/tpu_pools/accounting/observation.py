@@ -1,4 +1,4 @@
-"""What the ledger is brought up to date with."""
+"""The state of the fleet that the ledger is updated from."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,12 +13,12 @@ from tpu_pools.spec.fleet import FleetSpec
 
 Span = tuple[float, float]
 _UNNOTICED = 130.0
-"""A break in the watch counts as one only if it is longer than two heartbeats."""
+"""The longest gap between autoscalers that still counts as watched: about two heartbeats."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Observation:
-    """A round sees it all. A grant pass sees only Kubernetes, and a reader no pods."""
+    """What one process sees. Only a round has GKE's `pools` and the plan's `views`."""
 
     now: float
     fleet: FleetSpec
@@ -27,7 +27,7 @@ class Observation:
     views: Mapping[str, PoolView] | None = None
     reserved: Sequence[Rate] | None = None
     emptied: Mapping[tuple[str, str], float] = field(default_factory=dict)
-    """When a round that had no turn first saw a pool without a job's pods, which leave no trace."""
+    """When each job's deleted pods were first missed, by pool and job. They leave no trace."""
 
     @classmethod
     def of(cls, cluster: Snapshot, plan: Plan | None = None) -> "Observation":
@@ -44,12 +44,12 @@ class Observation:
 
 
 def capacity_of(budget: str | None, kind: str = "") -> str:
-    """As usage names it: the reservation, or else the kind of capacity."""
+    """The capacity's name in usage: the reservation, or else the kind of capacity."""
     return f"reservation/{budget.rpartition('/')[2]}" if budget else kind
 
 
 def unwatched(heartbeats: Iterable[Heartbeat], start: float, end: float) -> list[Span]:
-    """The spans in which no autoscaler followed the pods."""
+    """The spans in which no autoscaler watched the pods."""
     watched = sorted((it.since, it.renewed) for it in heartbeats if it.since < end)
     gaps = []
     for since, until in (*watched, (end, end)):

@@ -21,13 +21,15 @@ _BY_HAND = "it was deleted outside tpu-pools"
 
 
 class PoolUsage(NamedTuple):
+    """A span in which a team used a slice."""
+
     start: float
     end: float
     team: str
     is_proven: bool = True
-    """Otherwise it holds only while an autoscaler was there to see it end."""
+    """False if the end is a guess, which counts only while an autoscaler was watching."""
     chips: int | None = None
-    """What pods ask for. A lease has the whole slice."""
+    """The chips that pods ask for. None for a lease, which has the whole slice."""
 
 
 class Bill(NamedTuple):
@@ -39,7 +41,7 @@ class Bill(NamedTuple):
 
 @dataclass
 class PoolTracker:
-    """Follows one pool from `start` to the time of `sight`."""
+    """Collects one pool's events, uses and bills, from `start` to the time of `seen`."""
 
     name: str
     state: Tracked
@@ -48,27 +50,25 @@ class PoolTracker:
     events: list[HistoryEvent] = field(default_factory=list)
     uses: list[PoolUsage] = field(default_factory=list)
     bills: list[Bill] = field(default_factory=list)
-    gone: dict[str, float] = field(default_factory=dict)
-    """When each job ended whose pods have been deleted."""
+    job_ends: dict[str, float] = field(default_factory=dict)
+    """When each job whose pods have been deleted ended."""
 
-    def follow(self) -> "PoolTracker":
+    def advance(self) -> "PoolTracker":
         seen, lease = self.seen, self.seen.cluster.leases.get(self.name)
         self._held_since, self._lease = self.start, lease
         for entry in lease.entries if lease else ():
             if entry.stamp > self.state.cursor:
-                self._read(entry)
+                self._apply_entry(entry)
         if lease and not (lease.is_unreadable or lease.has_unknown_holder):
-            self._agree_with(lease)
+            self._reconcile_holder(lease)
         if self.state.holder:
             end = expires(seen.cluster, lease) if lease and lease.holder else seen.now
-            self.uses.append(
-                PoolUsage(self._held_since, min(end, seen.now), self.state.team or UNKNOWN)
-            )
-        self._follow_pods()
-        self._follow_pool(lease, seen.views.get(self.name) if seen.views is not None else None)
+            self._add_hold(min(end, seen.now))
+        self._track_pods()
+        self._track_pool(lease, seen.views.get(self.name) if seen.views is not None else None)
         return self
 
-    def _read(self, entry: JournalEntry) -> None:
+    def _apply_entry(self, entry: JournalEntry) -> None:
         self._set(cursor=entry.stamp)
         holder, intent = self.state.holder, self.state.intent
         if entry.kind in kinds.INTENTS:
@@ -80,39 +80,39 @@ class PoolTracker:
             self._set(holder=None, team=None)
         elif entry.kind == kinds.LEASED:
             if entry.holder != holder:
-                self._hand_over(entry, entry.holder)
+                self._hand_over(entry)
         elif entry.kind not in kinds.ENDS:
-            self._tell(entry)
+            self._emit(entry)
         elif entry.holder == holder:
-            self._hand_over(entry, None)
+            self._hand_over(entry)
 
-    def _agree_with(self, lease: PoolLease) -> None:
-        """Entries go missing when a Lease is lost. A view that is only behind is waited out."""
+    def _reconcile_holder(self, lease: PoolLease) -> None:
+        """Make up for entries lost with a Lease. A view that may only be stale is waited out."""
         state, now, hold = self.state, self.seen.now, lease.use.hold
         if lease.last_stamp < state.cursor and now < state.cursor + _LONGEST_LAG and lease.entries:
             return
         if state.holder and state.holder != lease.holder:
             ended = lease.use.ended if lease.use.ended > self._held_since else now
-            self._hand_over(
-                JournalEntry(0, ended, kinds.RELEASED, None, state.holder, state.team), None
-            )
+            self._hand_over(JournalEntry(0, ended, kinds.RELEASED, None, state.holder, state.team))
         if hold and self.state.holder is None:
-            self._hand_over(
-                JournalEntry(0, now, kinds.LEASED, None, hold.holder, hold.team), hold.holder
-            )
+            self._hand_over(JournalEntry(0, now, kinds.LEASED, None, hold.holder, hold.team))
 
-    def _hand_over(self, entry: JournalEntry, holder: str | None) -> None:
+    def _hand_over(self, entry: JournalEntry) -> None:
+        """Apply the start or the end of a hold."""
+        holder = entry.holder if entry.kind == kinds.LEASED else None
         if self.state.holder:
-            self.uses.append(PoolUsage(self._held_since, entry.time, self.state.team or UNKNOWN))
+            self._add_hold(entry.time)
         self._held_since = entry.time
         self._set(holder=holder, team=entry.team if holder else None)
         holds = (self._lease.use.hold, self._lease.use.former) if self._lease and holder else ()
-        self._tell(
-            entry, next((it.waited for it in holds if it and it.granted == entry.stamp), None)
-        )
+        waited = next((it.waited for it in holds if it and it.granted == entry.stamp), None)
+        self._emit(entry, waited)
 
-    def _follow_pods(self) -> None:
-        """Pods that take no host use no chips, so they are nobody's use."""
+    def _add_hold(self, end: float) -> None:
+        self.uses.append(PoolUsage(self._held_since, end, self.state.team or UNKNOWN))
+
+    def _track_pods(self) -> None:
+        """Record pods' use of the slice. Pods that take no host use no chips, and do not count."""
         seen, jobs = self.seen, defaultdict[str, list[Pod]](list)
         for pod in seen.cluster.pods_on(self.name):
             if pod.takes_a_host and self._end_of(pod) >= self.start:
@@ -120,24 +120,22 @@ class PoolTracker:
                 team, chips = seen.fleet.team_of(pod.namespace), self._chips_of(pod)
                 self.uses.append(PoolUsage(pod.started, self._end_of(pod), team, chips=chips))
         known = {job.name: job for job in self.state.jobs}
-        following = min(
-            (use.start for use in self.uses if use.start > self.start), default=math.inf
-        )
+        next_use = min((use.start for use in self.uses if use.start > self.start), default=math.inf)
         for name, job in known.items():
             early = (it for it in jobs.get(name, ()) if it.started <= self.start + _CLOCK_ERROR)
             left = sum(map(self._chips_of, early))
             if left < job.chips:  # The other pods have been deleted.
-                end = min(seen.emptied.get((self.name, name), seen.now), following)
+                end = min(seen.emptied.get((self.name, name), seen.now), next_use)
                 self.uses.append(PoolUsage(self.start, end, job.team, False, job.chips - left))
-                self.gone[name] = end
+                self.job_ends[name] = end
         if seen.cluster.sees_pods and (known or jobs):
             names = sorted(known.keys() | jobs.keys())
-            running = (self._follow_job(it, known.get(it), jobs.get(it, [])) for it in names)
+            running = (self._track_job(it, known.get(it), jobs.get(it, [])) for it in names)
             self._set(jobs=tuple(filter(None, running)))
 
-    def _follow_job(self, name: str, job: PodJob | None, pods: Sequence[Pod]) -> PodJob | None:
-        """None unless it runs. Under a lease, the lease's own events stand for it."""
-        end = max(map(self._end_of, pods), default=self.gone.get(name, self.start))
+    def _track_job(self, name: str, job: PodJob | None, pods: Sequence[Pod]) -> PodJob | None:
+        """Emit a job's start and end, unless a lease covers it. Returns the job while it runs."""
+        end = max(map(self._end_of, pods), default=self.job_ends.get(name, self.start))
         running = [it for it in pods if it.finished is None or it.finished > self.seen.now]
         if job is None:
             if self.state.holder or not (running or end > self._held_since):
@@ -146,25 +144,25 @@ class PoolTracker:
             began = min(max(min(pod.started for pod in pods), self._held_since), end)
             job = PodJob(name, self.seen.fleet.team_of(last.namespace), 0)
             waited = last.waited if began - last.started < _LONGEST_LAG else None
-            self._tell(JournalEntry(0, began, kinds.STARTED, None, name, job.team), waited)
+            self._emit(JournalEntry(0, began, kinds.STARTED, None, name, job.team), waited)
         if running:
             return job._replace(chips=sum(map(self._chips_of, running)))
         if name:  # A ledger of format 1 does not name its jobs.
-            self._tell(JournalEntry(0, end, kinds.FINISHED, None, name, job.team))
+            self._emit(JournalEntry(0, end, kinds.FINISHED, None, name, job.team))
         return None
 
     def _end_of(self, pod: Pod) -> float:
         return min(pod.finished or math.inf, self.seen.now)
 
     def _chips_of(self, pod: Pod) -> int:
-        """A claim stands for a whole host."""
+        """The chips that the pod asks for. A ResourceClaim counts as a whole host."""
         facts = self._lease.facts if self._lease else None
         return pod.chips or (facts and facts.hosts and facts.chips // facts.hosts) or 1
 
-    def _follow_pool(self, lease: PoolLease | None, view: PoolView | None) -> None:
+    def _track_pool(self, lease: PoolLease | None, view: PoolView | None) -> None:
         seen, state = self.seen, self.state
         if seen.pools is None:
-            return self._run(lease, None)
+            return self._bill_running(lease, None)
         found = seen.pools.get(self.name)
         pool = found if found and found.set_in(seen.fleet.fleet) else None
         replaced = pool and state.incarnation and pool.incarnation not in ("", state.incarnation)
@@ -180,24 +178,22 @@ class PoolTracker:
         if pool.status == "STOPPING":
             return self._stop_billing()
         if view is None:
-            return self._run(lease, None)
+            return self._bill_running(lease, None)
         if view.lease.facts.preempted:
             self._set(was_ready=False)
         elif view.lease.facts.dormant and self.state.was_ready and not view.nodes:
-            self._tell(JournalEntry(0, seen.now, kinds.SCALED_DOWN))
+            self._emit(JournalEntry(0, seen.now, kinds.SCALED_DOWN))
             self._set(was_ready=False)
         elif view.ready and view.nodes and not self.state.was_ready:
-            self._tell(
-                JournalEntry(0, min(max(node.since for node in view.nodes), seen.now), "ready")
-            )
+            ready_at = min(max(node.since for node in view.nodes), seen.now)
+            self._emit(JournalEntry(0, ready_at, "ready"))
             self._set(was_ready=True)
-        return self._run(view.lease, view) if view.running else self._stop_billing()
+        return self._bill_running(view.lease, view) if view.running else self._stop_billing()
 
     def _begin(self) -> None:
         if (intent := self.state.intent) and intent.kind != kinds.DELETING:
-            self._tell(
-                intent._replace(kind="created" if intent.kind == kinds.CREATING else "adopted")
-            )
+            kind = "created" if intent.kind == kinds.CREATING else "adopted"
+            self._emit(intent._replace(kind=kind))
             self.start = max(self.start, min(intent.time, self.seen.now))
         else:  # It was there before the ledger was.
             self._set(was_ready=True)
@@ -206,17 +202,16 @@ class PoolTracker:
     def _end(self, *, abandoned: bool) -> None:
         intent = self.state.intent
         if intent and intent.kind == (kinds.UPDATING if abandoned else kinds.DELETING):
-            self._tell(intent._replace(kind="abandoned" if abandoned else "deleted"))
+            self._emit(intent._replace(kind="abandoned" if abandoned else "deleted"))
         elif self.seen.views is not None:  # A reader's list of pools may be short.
-            self._tell(
-                JournalEntry(0, self.seen.now, "vanished", reason=None if abandoned else _BY_HAND)
-            )
+            reason = None if abandoned else _BY_HAND
+            self._emit(JournalEntry(0, self.seen.now, "vanished", reason=reason))
         self._stop_billing()
         again = intent if intent and intent.kind == kinds.CREATING else None
         self.state = Tracked(self.state.set, self.state.cursor, jobs=self.state.jobs, intent=again)
 
-    def _run(self, lease: PoolLease | None, view: PoolView | None) -> None:
-        """A pool bills from when it has nodes, whether or not a round was there to see that."""
+    def _bill_running(self, lease: PoolLease | None, view: PoolView | None) -> None:
+        """Bill the pool from when it had nodes, whether or not a round saw them arrive."""
         now, nodes = self.seen.now, self.seen.cluster.nodes_of.get(self.name, ())
         is_going = view is None and lease is not None and lease.phase.state == State.DELETING
         if not nodes or is_going:
@@ -230,7 +225,7 @@ class PoolTracker:
         return self._set(rate=rate or self.state.rate)
 
     def _rate(self, lease: PoolLease, view: PoolView | None) -> Rate | None:
-        """As GKE shows the pool, or else as it was asked for."""
+        """The pool's rate, by what GKE shows, or else by what was asked for."""
         fleet = self.seen.fleet
         if view and view.pool:
             shape, kind, budget = view.pool.live.shape, view.pool.live.capacity, view.budget
@@ -257,13 +252,11 @@ class PoolTracker:
         if self.state.rate:
             self.bills.append(Bill(self.start, end, self.state.rate, is_proven))
 
-    def _tell(self, entry: JournalEntry, waited: float | None = None) -> None:
+    def _emit(self, entry: JournalEntry, waited: float | None = None) -> None:
         about = self.state.set, self.name, entry.holder, entry.team, entry.actor, entry.reason
         rate = self.state.rate or (self._lease and self._rate(self._lease, None))
-        event = HistoryEvent(entry.time, entry.kind, *about, waited=waited)
-        self.events.append(
-            event._replace(capacity=rate.capacity, chips=rate.chips) if rate else event
-        )
+        capacity, chips = (rate.capacity, rate.chips) if rate else (None, None)
+        self.events.append(HistoryEvent(entry.time, entry.kind, *about, capacity, chips, waited))
 
     def _set(self, **fields: object) -> None:
         self.state = self.state._replace(**fields)  # type: ignore[arg-type]

@@ -1,7 +1,7 @@
 """Each ask's answer: what its holder has, what it has lost, and why it waits."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -23,7 +23,7 @@ from tpu_pools.spec.values import clipped
 
 @dataclass(frozen=True, slots=True)
 class AskUpdate:
-    """A write of an ask, once the writes of these pools have succeeded."""
+    """A write or a removal of an ask, to be made only if these pools' writes succeed."""
 
     ask: AskLease
     pools: Sequence[str] = ()
@@ -32,7 +32,7 @@ class AskUpdate:
 
 @dataclass
 class Answers:
-    """Of the fleet as a pass's grants leave it."""
+    """Works out answers from the fleet as a pass's grants leave it."""
 
     snapshot: Snapshot
     leases: Mapping[str, PoolLease]
@@ -41,18 +41,18 @@ class Answers:
     assignment: Assignment
     words: Wording
     swapped: Mapping[str, str]
-    """The pools that their holders lose to a stranger's pod, with the reason."""
+    """The pools that their holders lose to a foreign pod, with the reason."""
     refused: Mapping[str, str]
-    """Those that took no fence, with the reason."""
+    """The pools whose nodes could not be fenced, with the error."""
 
     def reply(self, ask: AskLease) -> AskUpdate | None:
-        """None if the ask has nothing new to hear."""
+        """The update of the ask, or None if its answer stands."""
         own = self._own.get((ask.set, ask.holder), [])
         if self.snapshot.record and self.snapshot.record.abandons(ask.set):
-            # Its pools are losing their fences, so no job hears of one that it does not have.
+            # Its pools are losing their fences, so no job is told of a new one.
             own = [lease for lease in own if lease.pool in (ask.kept or ())]
         outcome = self.assignment.of_job(ask.set, ask.holder)
-        if ask.waiter and self._is_in_doubt(ask, own):
+        if ask.waiter and self._has_discrepancy(ask, own):
             return None
         if ask.waiter:
             answer, entering = self._to_holder(ask, own, outcome)
@@ -77,16 +77,16 @@ class Answers:
     def _waiting(self) -> WaitExplainer:
         fleet = self.view()
 
-        def obstacles(each: DeclaredSet) -> list[Reason]:
-            noted = map(reasons.noted, fleet.notes.obstacles.get(each.name, ()))
+        def obstacles(declared: DeclaredSet) -> list[Reason]:
+            noted = map(reasons.noted, fleet.notes.obstacles.get(declared.name, ()))
             outcomes = self.assignment.outcomes.values()
-            is_short = any(it.demand and it.ask.set == each.name for it in outcomes)
-            return [*filter(None, noted), *(limits_on(fleet, each) if is_short else ())]
+            is_short = any(it.demand and it.ask.set == declared.name for it in outcomes)
+            return [*filter(None, noted), *(limits_on(fleet, declared) if is_short else ())]
 
         return WaitExplainer(fleet, self.assignment, obstacles)
 
-    def _is_in_doubt(self, ask: AskLease, own: Sequence[PoolLease]) -> bool:
-        """Whether a pool's Lease and its nodes disagree, so that a round has to look first.
+    def _has_discrepancy(self, ask: AskLease, own: Sequence[PoolLease]) -> bool:
+        """Whether a pool's Lease and its nodes disagree, so that the answer has to wait.
 
         If only the Lease has gone, the fence brings the hold back. If the nodes have, so may the
         pool, and a job that re-attaches must not be handed it.
@@ -97,7 +97,7 @@ class Answers:
         return any(it.ready_at and not it.dormant and it.unready_since is None for it in bare)
 
     def _is_removed(self, set_name: str) -> bool:
-        """A record that is damaged, or from a backup, may only have lost the set."""
+        """Whether the set was removed on purpose. A damaged or restored record may just lack it."""
         record = self.snapshot.record
         if not record or set_name in record.spec.sets or record.damage:
             return False
@@ -106,38 +106,33 @@ class Answers:
     def _to_holder(
         self, ask: AskLease, own: Sequence[PoolLease], outcome: Outcome | None
     ) -> tuple[Answer, list[str]]:
-        """With the pools that enter the answer."""
-        told = ask.reply.slices if ask.reply else {}
+        """The answer to an `acquire`, and the pools that are new in it."""
+        listed = ask.reply.slices if ask.reply else {}
         own = [lease for lease in own if lease.pool not in self.swapped]
         served = len(own) >= ask.max or bool(ask.reply and ask.reply.served)
-        new = [it.pool for it in own if it.pool not in told and holds.is_grant_to(ask, it)]
+        new = [it.pool for it in own if it.pool not in listed and holds.is_grant_to(ask, it)]
         unfenced = [pool for pool in new if pool in self.refused]
         why: list[Reason] = [reasons.FenceRefused(it, self.refused[it]) for it in unfenced[:1]]
         if why or not served:
             own, served = [it for it in own if it.pool not in new], served and not ask.is_open
         if not (served or why) and outcome and ask.is_open:
             why += self._waiting.why(outcome, briefly=True)
-        answer = Answer(
-            serial=ask.serial,
-            served=served,
-            groups=self._groups(ask, own) if own else (),
-            losses=self._losses(ask, own) if ask.kept or ask.reply else {},
-            waiting=self._told(ask, why),
-        )
-        return answer, [lease.pool for lease in own if lease.pool not in told]
-
-    def _told(self, ask: AskLease, why: Sequence[Reason]) -> tuple[WaitReason, ...]:
-        if ask.reply and [it.kind for it in ask.reply.waiting] == [it.kind for it in why]:
-            return ask.reply.waiting
-        return tuple(WaitReason(it.kind, self.words(it), it.details) for it in why)
-
-    def _groups(
-        self, ask: AskLease, own: Iterable[PoolLease]
-    ) -> tuple[tuple[HeldSlice, tuple[str, ...]], ...]:
         alike = defaultdict(list)
         for lease in sorted(own, key=lambda lease: by_number(lease.pool)):
             alike[self._slice(ask, lease)].append(lease.pool)
-        return tuple((each, tuple(pools)) for each, pools in alike.items())
+        answer = Answer(
+            serial=ask.serial,
+            served=served,
+            groups=tuple((held, tuple(pools)) for held, pools in alike.items()),
+            losses=self._losses(ask, own) if ask.kept or ask.reply else {},
+            waiting=self._wait_reasons(ask, why),
+        )
+        return answer, [lease.pool for lease in own if lease.pool not in listed]
+
+    def _wait_reasons(self, ask: AskLease, why: Sequence[Reason]) -> tuple[WaitReason, ...]:
+        if ask.reply and [it.kind for it in ask.reply.waiting] == [it.kind for it in why]:
+            return ask.reply.waiting
+        return tuple(WaitReason(it.kind, self.words(it), it.details) for it in why)
 
     def _slice(self, ask: AskLease, lease: PoolLease) -> HeldSlice:
         nodes, pods = self.snapshot.nodes_of.get(lease.pool, ()), self.snapshot.pods_on(lease.pool)
@@ -173,20 +168,17 @@ class Answers:
         claimant = notice.claimant if notice else None
         if end and end.kind == PREEMPTED:
             claimant = (end.reason or "").removeprefix("for ")
-        why = reasons.HoldEnded(
-            claimant, None if lease.is_open else lease.phase.reason, lease.holder
-        )
-        return Loss(
-            LossKind.RECLAIMED if claimant else LossKind.LOST, clipped(self.words(why), 400)
-        )
+        deleting = None if lease.is_open else lease.phase.reason
+        why = clipped(self.words(reasons.HoldEnded(claimant, deleting, lease.holder)), 400)
+        return Loss(LossKind.RECLAIMED if claimant else LossKind.LOST, why)
 
 
 def granted(
     outcome: Outcome, leases: Mapping[str, PoolLease], nodes: Mapping[str, Sequence[Node]]
 ) -> int:
-    """The ready slices that a request could have now, those that it is using included.
+    """The ready slices that a request could have now, including those that it is using.
 
-    A pool that is wanted back counts only as far as the job's minimum needs it, so an elastic job
+    A pool that is to be deleted counts only as far as the job's minimum needs it, so an elastic job
     is told to shrink. An outdated one does count: a roll is no reason to restart a job.
     """
     least, held = outcome.ask.least, (leases[pool] for pool in outcome.ask.held)

@@ -1,6 +1,6 @@
 """The second half of a grant pass: who gets which pools, and their fences.
 
-A pool enters an answer only after a swap of its Lease in the same pass, and once it is fenced.
+A pool enters an answer only after its Lease is swapped in the same pass, and it is fenced.
 """
 
 from collections import defaultdict
@@ -26,8 +26,8 @@ from tpu_pools.planner.allocate import allocate
 from tpu_pools.spec.names import POOL_LABEL, by_number
 
 _RECHECK = 2.0
-_MOST_COURTESIES = 64
-"""Writes that give nobody a pool. A crowd's first answers must not hold up the next grant."""
+_MOST_ROUTINE_REPLIES = 64
+"""A pass's limit on answers that grant nothing, so that a crowd cannot delay the next grant."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,12 +48,12 @@ class Grants:
 def grants(
     stored: Snapshot, revised: Snapshot, words: Wording, refused: Mapping[str, str] = {}
 ) -> Grants:
-    """`revised` lacks the holds that have ended. `refused` has the pools that took no fence."""
+    """Plan a pass. `revised` is `stored` without its ended holds; `refused` has failed fences."""
     leases = (*stored.leases.values(), *revised.leases.values())
     has_jobs = stored.requests or any(it.use.hold for it in leases) or stored.fenced
-    return (
-        _Pass(stored, revised, words, refused).grants() if stored.record and has_jobs else Grants()
-    )
+    if not (stored.record and has_jobs):
+        return Grants()
+    return _Pass(stored, revised, words, refused).grants()
 
 
 class _Pass:
@@ -65,13 +65,13 @@ class _Pass:
         self._words, self._refused, self._now = words, refused, snapshot.now
         self._leases, fleet = dict(snapshot.leases), self._record.spec.fleet
         self._nodes = nodes_by_pool(node for node in snapshot.nodes if node.fleet == fleet)
-        """A pool that is being adopted has none yet, and no other's node is ever fenced."""
+        """Only the fleet's own nodes are ever fenced. A pool that is being adopted has none yet."""
         self._changed = {p for p, it in self._leases.items() if it is not stored.leases.get(p)}
         self._recovering = recovery.recovering_until(
             self._leases.values(), self._record.spec.limits, self._now
         )
         self._own = holds.by_holder(self._leases.values())
-        self._asks = _in_order_of_arrival(list(filter(self._is_heard, snapshot.asks.values())))
+        self._asks = _in_order_of_arrival(list(filter(self._is_answerable, snapshot.asks.values())))
         self._swapped = {
             pool: why
             for ask in self._asks
@@ -79,7 +79,7 @@ class _Pass:
             if pool in self._leases
             and (self._leases[pool].set, self._leases[pool].holder, True) == ask.key
         }
-        """The pools that their holders lose to a stranger's pod, with the reason."""
+        """The pools that their holders lose to a foreign pod, with the reason."""
         self._assignment, self._due = Assignment(), list[float]()
         self._fleet: FleetView | None = None
         self._aside: dict[str, str] = {}
@@ -89,14 +89,14 @@ class _Pass:
         for pool, lease in self._leases.items() if self._asks else ():
             ttl, pods = Ttl.of(self._record.last_spec(lease.set)), self._snapshot.pods_on(pool)
             self._leases[pool] = transitions.observe(lease, pods, self._now, ttl)
-        self._give_back_to_the_expired()
-        spoilt = list(self._spoilt())
-        if spoilt or any(ask.is_open for ask in self._asks):
+        self._regain_expired()
+        occupied = list(self._taken_by_foreign_pods())
+        if occupied or any(ask.is_open for ask in self._asks):
             allocation = allocate(self._view())
             self._assignment, self._due = allocation.assignment, allocation.deadlines
             self._serve()
-        if spoilt and not self._recovering:
-            self._swap(spoilt)
+        if occupied and not self._recovering:
+            self._swap(occupied)
         self._own = holds.by_holder(self._leases.values())
         answers = Answers(
             self._snapshot,
@@ -116,15 +116,15 @@ class _Pass:
         return Grants(
             leases=[self._leases[pool] for pool in sorted(self._changed)],
             fences=dict(self._fences({pool for it in urgent for pool in it.pools})),
-            replies=[*urgent, *islice((it for it in found if not it.pools), _MOST_COURTESIES)],
+            replies=[*urgent, *islice((it for it in found if not it.pools), _MOST_ROUTINE_REPLIES)],
             wake_at=min((at for at in self._deadlines() if at and at > self._now), default=None),
         )
 
-    def _is_heard(self, ask: AskLease) -> bool:
-        """One that has expired, or has no say over the holds in its name, gets no answer."""
+    def _is_answerable(self, ask: AskLease) -> bool:
+        """Whether the ask is live, and controls every hold in its holder's name."""
         own = self._own.get((ask.set, ask.holder), ()) if ask.waiter else ()
-        has_a_say = all(holds.speaks_for(ask, it.use.hold) for it in own if it.use.hold)
-        return has_a_say and not (ask.done or ask.is_void) and ask.is_live(self._now)
+        controls_holds = all(holds.speaks_for(ask, it.use.hold) for it in own if it.use.hold)
+        return controls_holds and not (ask.done or ask.is_void) and ask.is_live(self._now)
 
     def _put(self, lease: PoolLease) -> None:
         self._leases[lease.pool] = lease
@@ -138,7 +138,7 @@ class _Pass:
             self._fleet = view_of(self._snapshot, self._leases.values(), self._nodes, asks)
         return self._fleet
 
-    def _give_back_to_the_expired(self) -> None:
+    def _regain_expired(self) -> None:
         expired = defaultdict(list)
         for lease in self._leases.values():
             if (holder := lease.expired_holder) and lease.is_open and not lease.use.hold:
@@ -153,14 +153,16 @@ class _Pass:
                     self._leases[lease.pool] = lease
 
     def _regainable(self, ask: AskLease, expired: Sequence[PoolLease]) -> list[PoolLease]:
-        """A restarted job gets those that have its pods, and empty ones if they make it whole."""
+        """The expired pools to give back: those with its pods, and empty ones if they suffice."""
 
-        def is_its(lease: PoolLease) -> bool:
+        def is_regainable(lease: PoolLease) -> bool:
             pods, former = self._snapshot.pods_on(lease.pool), lease.use.former
             undisturbed = not lease.use.pod or bool(transitions.holders_pods(lease, pods))
             return undisturbed and former is not None and former.owner in (None, ask.owner)
 
-        own = sorted(filter(is_its, expired), key=lambda it: (not it.use.pod, by_number(it.pool)))
+        own = sorted(
+            filter(is_regainable, expired), key=lambda it: (not it.use.pod, by_number(it.pool))
+        )
         if ask.has is not None:
             return [lease for lease in own if lease.pool in ask.has]
         busy = [lease for lease in own if lease.use.pod]
@@ -189,26 +191,26 @@ class _Pass:
             elif not (ask.once or self._record.spec.sets[ask.set].job):
                 self._aside |= {it.name: ask.holder for it in outcome.slices}
 
-    def _swap(self, spoilt: Sequence[tuple[AskLease, PoolLease]]) -> None:
-        """Each spoilt pool, for one that no ask needs."""
-        taken = {it.name for each in self._assignment.outcomes.values() for it in each.slices}
+    def _swap(self, occupied: Sequence[tuple[AskLease, PoolLease]]) -> None:
+        """Exchange each pool for a free one in its zone that no ask needs."""
+        taken = {it.name for outcome in self._assignment.outcomes.values() for it in outcome.slices}
         taken |= {*self._assignment.given_up, *self._refused}
         free = defaultdict(list)
         for view in sorted(self._view().pools(), key=lambda it: by_number(it.name)):
             if view.is_on_offer and view.name not in taken:
                 free[view.lease.set, view.lease.facts.zone].append(view.name)
-        for ask, lease in spoilt:
+        for ask, lease in occupied:
             if near := free[lease.set, lease.facts.zone]:
                 self._grant(near.pop(0), ask)
-                stranger = self._snapshot.pods_on(lease.pool)[0].name
-                self._swapped[lease.pool] = self._words(reasons.ForeignPod(stranger))
+                pod = self._snapshot.pods_on(lease.pool)[0].name
+                self._swapped[lease.pool] = self._words(reasons.ForeignPod(pod))
 
     def _grant(self, pool: str, ask: AskLease) -> None:
         taints = self._record.spec.sets[ask.set].job is None
         self._put(transitions.grant(self._leases[pool], ask, self._now, taints=taints))
 
-    def _spoilt(self) -> Iterator[tuple[AskLease, PoolLease]]:
-        """The pools that have only strangers' pods, and that no pending pod names."""
+    def _taken_by_foreign_pods(self) -> Iterator[tuple[AskLease, PoolLease]]:
+        """The leased pools that have only foreign pods, and that no pending pod names."""
         snapshot, named = self._snapshot, None
         for lease in (it for it in self._leases.values() if it.holder and it.use.pod):
             pods = [pod for pod in snapshot.pods_on(lease.pool) if pod.finished is None]
@@ -217,17 +219,13 @@ class _Pass:
             if named is None:
                 named = {p for it in snapshot.pods if not it.node for p in it.selected(POOL_LABEL)}
             ask = holds.ask_of(snapshot, lease)
-            is_served = ask and ask.reply and self._is_heard(ask) and not ask.is_open
-            if (
-                ask
-                and is_served
-                and lease.node_pool not in named
-                and ask.set in self._record.spec.sets
-            ):
+            if not (ask and ask.reply and self._is_answerable(ask)) or ask.is_open:
+                continue
+            if lease.node_pool not in named and ask.set in self._record.spec.sets:
                 yield ask, lease
 
     def _removals(self) -> Iterator[AskUpdate]:
-        """Asks that are done with. After an outage, their jobs get time to renew them."""
+        """Removals of finished and expired asks. After an outage, jobs get time to renew."""
         contact, before = self._snapshot.contact, holds.by_holder(self._stored.leases.values())
         for ask in self._snapshot.requests:
             is_spared = contact.after_outage and self._now < contact.since + ask.duration
@@ -238,11 +236,11 @@ class _Pass:
                 yield AskUpdate(ask, [lease.pool for lease in ended], removes=True)
 
     def _fences(self, entering: set[str]) -> Iterator[tuple[str, tuple[list[Node], Hold | None]]]:
+        """For each pool whose fence is out of date, the nodes to patch and the fence."""
         snapshot, record = self._snapshot, self._record
         for pool, lease in self._leases.items():
-            if not (
-                lease.holder or lease.use.pod or pool in snapshot.fenced or pool in self._aside
-            ):
+            has_user = lease.holder or lease.use.pod or pool in self._aside
+            if not (has_user or pool in snapshot.fenced):
                 continue
             if lease.is_unreadable or record.abandons(lease.set):
                 continue  # The round that abandons it lifts its fence.
@@ -260,12 +258,9 @@ class _Pass:
         yield from (backoff.retry_at for backoff in self._snapshot.notes.failures)
         for lease in self._leases.values():
             if hold := lease.use.hold:
-                yield from (hold.reprieve, hold.renewed + hold.duration if hold.inherited else None)
-                yield (
-                    hold.renewed + hold.duration
-                    if not holds.ask_of(self._snapshot, lease)
-                    else None
-                )
+                yield hold.reprieve
+                if hold.inherited or not holds.ask_of(self._snapshot, lease):
+                    yield hold.renewed + hold.duration
         for ask in self._snapshot.requests:
             # A renewal wakes nobody, so an ask that is overdue is looked at again soon.
             yield ask.expires if ask.expires > self._now else self._now + _RECHECK
@@ -274,7 +269,7 @@ class _Pass:
 
 
 def _in_order_of_arrival(asks: Sequence[AskLease]) -> list[AskLease]:
-    """Jobs' readings of the clock differ by up to a second, so a newcomer goes to the back."""
+    """The asks, with new ones moved to the back, since jobs' clocks differ by up to a second."""
     known = [ask for ask in asks if ask.answer]
     last = max((ask.since for ask in known), default=0.0)
     new = (ask for ask in asks if not ask.answer)

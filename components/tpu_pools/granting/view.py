@@ -26,7 +26,7 @@ def view_of(
     nodes: Mapping[str, Sequence[Node]],
     asks: Iterable[AskLease],
 ) -> FleetView:
-    """What only GKE and Compute can tell is as the last round noted it."""
+    """The view for a grant pass. Facts from GKE and Compute are as the last round noted them."""
     assert snapshot.record
     spec, notes = snapshot.record.spec, snapshot.notes
     views = [_pool(snapshot, spec, lease, nodes.get(lease.pool, ())) for lease in leases]

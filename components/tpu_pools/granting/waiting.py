@@ -17,7 +17,7 @@ _NAMED = 5
 
 
 class WaitExplainer:
-    """`obstacles` gives what keeps a set from growing. Sets' reasons are worked out once."""
+    """Finds the reasons for a wait. `obstacles` gives what keeps a set from growing."""
 
     def __init__(
         self,
@@ -26,10 +26,10 @@ class WaitExplainer:
         obstacles: Callable[[DeclaredSet], Sequence[Reason]],
     ) -> None:
         self._fleet, self._assignment, self._obstacles = fleet, assignment, obstacles
-        self.standing, self.why_no_more = cache(self._standing), cache(self._why_no_more)
+        self.pool_counts, self.why_no_more = cache(self._pool_counts), cache(self._why_no_more)
 
     def why(self, outcome: Outcome, *, briefly: bool = False) -> Iterator[Reason]:
-        """`briefly` tells those far back only their place, so that few answers change."""
+        """All the reasons. With `briefly`, asks far back get only their place, to save writes."""
         name, place = outcome.set, outcome.place
         if briefly and place and place >= _NAMED:
             yield self._behind(outcome, place)
@@ -42,20 +42,20 @@ class WaitExplainer:
             yield from self.why_not(outcome)
         else:
             yield from self.in_line(outcome)
-            is_bought = outcome.status is Status.WHOLE
+            can_be_created = outcome.status is Status.WHOLE
             found = self.why_no_more(name)
-            yield from (it for it in found if is_bought or it != reasons.NotAccepted())
-        yield self.standing(name)
+            yield from (it for it in found if can_be_created or it != reasons.NotAccepted())
+        yield self.pool_counts(name)
 
     def why_not(self, outcome: Outcome) -> Iterator[Reason]:
-        """Why it counts as no demand."""
+        """Why the ask does not count as demand."""
         if isinstance(outcome.why, reasons.TooLarge):
             yield from self._pinned(outcome.ask.set)
         yield from self._notices(outcome)
         yield from filter(None, [outcome.why])
 
     def in_line(self, outcome: Outcome) -> Iterator[Reason]:
-        """What the rules of the line have against it."""
+        """Which rules of the line hold the ask back."""
         ask, spec = outcome.ask, self._fleet.spec
         yield from self._notices(outcome)
         if outcome.place:
@@ -72,19 +72,16 @@ class WaitExplainer:
         return reasons.BehindInLine(place + 1, tuple(outcome.line[: min(place, _NAMED)]))
 
     def _notices(self, outcome: Outcome) -> Iterator[Reason]:
-        for view in self._noticed.get(outcome.ask.owner, ()):
+        views = self._under_notice.get(outcome.ask.owner, ())
+        for view in views:
             yield from filter(None, [stuck(view, self._fleet.spec.limits, self._fleet.now)])
-        found = (
-            it
-            for it in self._noticed.get(outcome.ask.owner, ())
-            if it.name in self._assignment.victims
-        )
-        if deadlines := [it.lease.phase.notice.deadline for it in found if it.lease.phase.notice]:
+        notices = (it.lease.phase.notice for it in views if it.name in self._assignment.victims)
+        if deadlines := [notice.deadline for notice in notices if notice]:
             yield reasons.Reclaiming(len(deadlines), max(deadlines))
 
     @cached_property
-    def _noticed(self) -> dict[str, list[PoolView]]:
-        """By claimant."""
+    def _under_notice(self) -> dict[str, list[PoolView]]:
+        """The pools that are being preempted, by claimant."""
         found = defaultdict(list)
         for view in self._fleet.pools():
             if notice := view.lease.phase.notice:
@@ -92,29 +89,29 @@ class WaitExplainer:
         return found
 
     def _why_no_more(self, set_name: str) -> list[Reason]:
-        """Why the set has no more pools on offer."""
-        fleet, each = self._fleet, self._fleet.declared[set_name]
-        idle = [view for view in each.pools if not view.lease.is_held]
+        """Why the set has no more pools available."""
+        fleet, declared = self._fleet, self._fleet.declared[set_name]
+        idle = [view for view in declared.pools if not view.lease.is_held]
         coming = [view for view in idle if _is_coming(view)]
         closed = Counter(filter(None, (_why_closed(it) for it in idle if not _is_coming(it))))
         # A back-off that has lapsed still explains the next try, and the pool that it left.
         retrying = {it.lease.facts.entry for it in idle if it.lease.facts.failure or _is_coming(it)}
-        backoffs = fleet.notes.in_force(set_name, fleet.now, retrying) | dict(each.backoffs)
+        backoffs = fleet.notes.in_force(set_name, fleet.now, retrying) | dict(declared.backoffs)
         frozen = filter(None, [fleet.frozen(set_name, Write.CREATES)])
-        blocks = [*frozen, *map(reasons.BackingOff, backoffs.values()), *self._obstacles(each)]
+        blocks = [*frozen, *map(reasons.BackingOff, backoffs.values()), *self._obstacles(declared)]
         blocks = [it for it in blocks if not isinstance(it, reasons.SetFull)]
         found = [*blocks, *(reasons.PoolsClosed(count, why) for why, count in closed.items())]
 
-        (low, high), pin = each.spec.scaling.bounds, fleet.snapshot.pins.of(set_name, fleet.now)
+        (low, high), pin = declared.spec.scaling.bounds, fleet.snapshot.pins.of(set_name, fleet.now)
         if coming:
             found.append(reasons.BeingCreated())
-        elif len(each.pools) >= pin.most(low, high) < high:
+        elif len(declared.pools) >= pin.most(low, high) < high:
             found += self._pinned(set_name)
-        elif len(each.pools) >= high:
+        elif len(declared.pools) >= high:
             found.append(reasons.SetFull(high))
         elif not blocks:
-            is_tended = is_autoscaled(fleet.snapshot.heartbeats, fleet.now)
-            found.append(reasons.NotAccepted() if is_tended else reasons.NoAutoscaler())
+            has_autoscaler = is_autoscaled(fleet.snapshot.heartbeats, fleet.now)
+            found.append(reasons.NotAccepted() if has_autoscaler else reasons.NoAutoscaler())
         return list(dict.fromkeys(found))
 
     def _pinned(self, set_name: str) -> Iterator[Reason]:
@@ -124,7 +121,7 @@ class WaitExplainer:
             owners = (it.owner for it in pin.in_effect if it.is_ceiling and it.owner)
             yield reasons.Pinned(pin.most(low, high), tuple(dict.fromkeys(owners)))
 
-    def _standing(self, set_name: str) -> Reason:
+    def _pool_counts(self, set_name: str) -> Reason:
         views = sorted(self._fleet.declared[set_name].pools, key=lambda view: view.name)
         return reasons.PoolCounts(tuple(Counter(map(_state, views)).items()))
 

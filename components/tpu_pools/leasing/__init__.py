@@ -1,1 +1,1 @@
-"""Who may have which pool. It rests on Kubernetes alone; start at `holds` and `granting`."""
+"""Holds, fences and recovery, decided from Kubernetes alone. Start at `holds`."""

@@ -12,47 +12,48 @@ from tpu_pools.spec.names import HOLDER_LABEL, fence_id
 
 
 def wanted(lease: PoolLease, pods: Sequence[Pod], waiter: str | None) -> Hold | None:
-    """Whom the pool is to be fenced for. It may be set aside for a `waiter`."""
+    """The hold that the pool should be fenced for. `waiter` is the job it is set aside for."""
     use = lease.use
     if use.hold and use.hold.holder:
         return None if use.hold.inherited else use.hold
     if not lease.is_open:
         return None
-    if waiter:  # So it also passes straight from a victim to the winner.
+    if waiter:  # This also passes the fence from a victim to the winner, with no gap.
         return Hold(holder=waiter)
-    # A holder that is only cut off keeps it for its pods.
+    # An expired holder may only be cut off, so its fence stays while its pods run.
     is_running = use.may_return and holders_pods(lease, pods)
     return use.former if is_running and use.former and not use.former.inherited else None
 
 
 def marks(fence: Hold | None) -> tuple[str | None, str | None]:
-    """The values of the label and of the taint.
+    """The values of the fence's label and taint.
 
     A pool that is only set aside has no label. The waiter's pods would land on it, and two gangs
-    that had each begun so could wait for each other for ever.
+    that had each started in part could wait for each other for ever.
     """
     value = fence_id(fence.holder) if fence else None
     return value if fence and fence.granted else None, value if fence and fence.taints else None
 
 
 def opened(node: Node, fence: Hold | None) -> Node:
-    """A job that is granted a closed slice must not have to wait for a round to open it."""
+    """A granted node without its `closed` taint, so that the job need not wait for a round."""
     is_granted = fence is not None and fence.granted
     return replace(node, taints=node.taints - {FleetTaint.CLOSED}) if is_granted else node
 
 
 def is_up(node: Node, fence: Hold | None) -> bool:
-    copies = ((it.granted, it.duration) if it else None for it in (node.fence, fence))
-    return (node.fence_label, node.fence_taint) == marks(fence) and next(copies) == next(copies)
+    """Whether the node has this fence's label, taint and copy of the hold."""
+    found, due = ((it.granted, it.duration) if it else None for it in (node.fence, fence))
+    return (node.fence_label, node.fence_taint) == marks(fence) and found == due
 
 
 def strangers(holder: str, pods: Iterable[Pod]) -> list[Pod]:
-    """Those that have not finished, and do not tolerate the holder's fence."""
+    """The unfinished pods that do not tolerate the holder's fence."""
     taint = HOLDER_LABEL, fence_id(holder), "NoSchedule"
     return [pod for pod in pods if pod.finished is None and not pod.tolerates(*taint)]
 
 
 def trespassers(lease: PoolLease, pods: Iterable[Pod]) -> list[Pod]:
-    """Those of the pods that the pool's fence keeps off, or should have."""
+    """The foreign pods on a leased pool. There are none if its fence has no taint."""
     hold = lease.use.hold
     return strangers(hold.holder, pods) if hold and hold.holder and hold.taints else []

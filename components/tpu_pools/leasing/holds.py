@@ -1,7 +1,7 @@
-"""The first half of a grant pass: which holds have come to their end.
+"""The first half of a grant pass: which holds have ended.
 
-A job may be renewing or asking again just then. So a hold ends only after a swap of its ask, which
-either the job or the round loses.
+A job may be renewing or asking again just then. So a hold ends only after a compare-and-swap of
+its ask, which either the job or the round loses.
 """
 
 from collections import defaultdict
@@ -21,30 +21,30 @@ from tpu_pools.model.stored.pool_lease import PoolLease
 
 @dataclass(frozen=True, slots=True)
 class Revision:
-    """A Lease's next value, and what has to be sure first."""
+    """A pool Lease's next value, and what must be confirmed before it is written."""
 
     lease: PoolLease
     swap: AskLease | None = None
     """The ask to write first."""
     unasked: str | None = None
-    """A holder for whom a direct read has to show no other ask than the snapshot does."""
+    """A holder with no ask for this hold. A direct read must confirm that it has no new one."""
 
 
 def speaks_for(ask: AskLease, hold: Hold) -> bool:
-    """An ask from before the hold, or from another user, says nothing about it."""
+    """Whether the ask controls the hold. One from before it, or from another user, does not."""
     if hold.inherited:
         return not (ask.done or ask.reply)
     return ask.serial >= hold.serial and hold.owner in (None, ask.owner)
 
 
 def is_grant_to(ask: AskLease, lease: PoolLease) -> bool:
-    """Whether the pool was granted for the ask's present question."""
+    """Whether the pool was granted for the ask's current generation."""
     hold = lease.use.hold
     return hold is not None and hold.is_new and hold.serial == ask.serial
 
 
 def by_holder(leases: Iterable[PoolLease]) -> dict[tuple[str, str], list[PoolLease]]:
-    """By set and holder."""
+    """The leased pools' Leases, by set and holder."""
     found = defaultdict(list)
     for lease in leases:
         if holder := lease.holder:
@@ -53,13 +53,14 @@ def by_holder(leases: Iterable[PoolLease]) -> dict[tuple[str, str], list[PoolLea
 
 
 def ask_of(snapshot: Snapshot, lease: PoolLease) -> AskLease | None:
+    """The ask that controls the pool's hold, if there is one."""
     hold = lease.use.hold
     ask = snapshot.asks.get((lease.set, hold.holder, True)) if hold else None
     return ask if ask and hold and speaks_for(ask, hold) else None
 
 
 def expires(snapshot: Snapshot, lease: PoolLease) -> float:
-    """When the hold runs out, unless it is renewed or reprieved."""
+    """When the hold runs out, unless it is renewed or extended."""
     hold, ask = lease.use.hold, ask_of(snapshot, lease)
     assert hold
     if ask is None:
@@ -70,6 +71,7 @@ def expires(snapshot: Snapshot, lease: PoolLease) -> float:
 
 
 def revisions(snapshot: Snapshot) -> Iterator[Revision]:
+    """The Leases whose holds are to be ended, extended or recovered from a fence."""
     if snapshot.record is None:
         return
     review = _Review(snapshot)
@@ -79,13 +81,13 @@ def revisions(snapshot: Snapshot) -> Iterator[Revision]:
             yield revision
 
 
-def revised(snapshot: Snapshot, sure: Iterable[Revision]) -> Snapshot:
-    leases = {revision.lease.pool: revision.lease for revision in sure}
+def revised(snapshot: Snapshot, confirmed: Iterable[Revision]) -> Snapshot:
+    leases = {revision.lease.pool: revision.lease for revision in confirmed}
     return replace(snapshot, leases={**snapshot.leases, **leases}) if leases else snapshot
 
 
 def as_a_round_would_see(snapshot: Snapshot) -> Snapshot:
-    """For readers: without the holds that the next round will end."""
+    """The snapshot without the holds that the next round will end, for readers."""
     return revised(snapshot, revisions(snapshot))
 
 
@@ -110,7 +112,7 @@ class _Review:
             return Revision(lease.having(hold=None) if now >= hold.reprieve else lease)
         ask, ends = ask_of(self._snapshot, lease), expires(self._snapshot, lease)
         has_expired = ask is not None and ask.is_void
-        if ask and not has_expired and self._gives_up(ask, lease):
+        if ask and not has_expired and self._is_released(ask, lease):
             at = now if ask.reply else min(ask.serial, now)
             touched = ask.answered(ask.answer or Answer(serial=0.0), now)
             return Revision(self._ended(lease, RELEASED, at, ask.actor), touched)
@@ -126,6 +128,7 @@ class _Review:
         return Revision(self._ended(lease, EXPIRED, min(ends, now)), ask.answered(void, now))
 
     def _recovered(self) -> Mapping[str, PoolLease]:
+        """The Leases, with any hold that only a fence still records put back."""
         snapshot, fleet, leases = self._snapshot, self._record.spec, dict(self._snapshot.leases)
         for pool, nodes in snapshot.fenced.items():
             found = leases.get(pool) or recovery.found_without_lease(
@@ -135,14 +138,14 @@ class _Review:
                 leases[pool] = lease
         return leases
 
-    def _gives_up(self, ask: AskLease, lease: PoolLease) -> bool:
-        if lease.pool in self._kept(ask):
+    def _is_released(self, ask: AskLease, lease: PoolLease) -> bool:
+        if lease.pool in self._pools_kept(ask):
             return False
         # After a restore, only an ask that has been put back is believed.
         return not self._is_recovering or ask.serial > self._contact.since
 
-    def _kept(self, ask: AskLease) -> Set[str]:
-        """What it wants of its own, and a grant that was cut short, if that can be finished."""
+    def _pools_kept(self, ask: AskLease) -> Set[str]:
+        """The pools that the ask keeps, with any half-written grant that can be completed."""
         if ask.key not in self._kept_by:
             own, wanted = self._by_holder[ask.set, ask.holder], ask.kept
             new = [it for it in own if is_grant_to(ask, it)]
@@ -152,17 +155,16 @@ class _Review:
             whole = kept.union(it.pool for it in new)
             is_whole = len(whole) >= ask.max and all(map(self._quotas.is_within_cap, new[:1]))
             is_wanted = ask.wants(self._now) and ask.set in self._record.spec.sets
-            pods = (
-                pod for it in new if it.pool not in kept for pod in self._snapshot.pods_on(it.pool)
-            )
+            unkept = (it.pool for it in new if it.pool not in kept)
+            pods = (pod for pool in unkept for pod in self._snapshot.pods_on(pool))
             is_whole &= not fences.strangers(ask.holder, pods)
             self._kept_by[ask.key] = whole if is_wanted and is_whole else kept
         return self._kept_by[ask.key]
 
     def _reprieve(self, hold: Hold, ask: AskLease | None) -> float:
-        """A hold expires only once Kubernetes is known to have been in reach for one `duration`.
+        """Until when an overdue hold lasts: until Kubernetes has been reachable for a `duration`.
 
-        A process that has just started cannot know that, and stores its reprieve for the next.
+        A process that has just started cannot know that, so it stores the extension for the next.
         """
         contact, duration = self._contact, ask.duration if ask else hold.duration
         if not (ask or hold.inherited or hold.reprieve):

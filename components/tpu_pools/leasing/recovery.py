@@ -11,7 +11,7 @@ from tpu_pools.spec.fleet import Limits
 
 
 def period(limits: Limits) -> float:
-    """Long enough for a holder to show itself, and for a delete that was on its way to arrive."""
+    """How long a recovery lasts: time for holders to reappear, and for a sent delete to land."""
     return max(limits.lease_duration, TIMEOUTS_PER_TURN * limits.request_timeout)
 
 
@@ -20,7 +20,7 @@ def restored_at(leases: Iterable[PoolLease]) -> float:
 
 
 def recovering_until(leases: Iterable[PoolLease], limits: Limits, now: float) -> float | None:
-    """While the fleet recovers, nothing is deleted or newly granted."""
+    """When the recovery ends, if one is running. Until then nothing is deleted or newly granted."""
     since = restored_at(leases)
     return since + period(limits) if since and now < since + period(limits) else None
 
@@ -28,7 +28,7 @@ def recovering_until(leases: Iterable[PoolLease], limits: Limits, now: float) ->
 def found_without_lease(
     pool: str, set_name: str, nodes: Sequence[Node], limits: Limits, now: float
 ) -> PoolLease:
-    """It counts as held for a while, unless a fence names its holder."""
+    """A new Lease for a pool that has none. An unknown holder keeps it for a while."""
     wait = period(limits) if is_going(nodes) else limits.lease_duration
     return PoolLease(
         pool=pool,
@@ -40,7 +40,10 @@ def found_without_lease(
 
 
 def with_fenced_hold(lease: PoolLease, nodes: Sequence[Node], now: float) -> PoolLease:
-    """A fence that is newer than all that the Lease knows of counts as the pool's hold."""
+    """The Lease with its fence's hold restored, if that is newer than all its own entries.
+
+    If the nodes have gone too, the hold is lost. Only its ask is left, which a job could forge.
+    """
     fences = [node.fence for node in nodes if node.fence]
     if not fences or not lease.is_open or is_going(nodes):
         return lease
@@ -53,4 +56,5 @@ def with_fenced_hold(lease: PoolLease, nodes: Sequence[Node], now: float) -> Poo
 
 
 def is_going(nodes: Iterable[Node]) -> bool:
+    """Whether any of the nodes has the taint of a return."""
     return any(FleetTaint.RETURNING in node.taints for node in nodes)

@@ -1,4 +1,4 @@
-"""How a holder's pods find its pools. GKE admits only those that name accelerator and topology."""
+"""Node selectors for a holder's pods. GKE admits only pods that name accelerator and topology."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -33,14 +33,17 @@ class Selectors:
         return {"requiredDuringSchedulingIgnoredDuringExecution": required}
 
     def _own(self, pools: list[str]) -> tuple[str, list[str]]:
-        """GKE makes a flex-start pool's nodes only for pods that fit them without the fence."""
-        by_name = any(each.dormant for each in self.slices.values())
+        """The label and values that pick the holder's nodes: its fence, or on flex-start, pools.
+
+        GKE creates a flex-start pool's nodes only for pods that fit them without the fence.
+        """
+        by_name = any(held.dormant for held in self.slices.values())
         return (POOL_LABEL, pools) if by_name else (HOLDER_LABEL, [self.fence])
 
     def _by_shape(self) -> dict[tuple[str, str], list[str]]:
-        """While a set is rolled, its pools may not have the shape that is declared."""
+        """The pools by accelerator and topology, which can differ from the set's during a roll."""
         declared = (self.declared[ACCELERATOR_LABEL], self.declared[TOPOLOGY_LABEL])
         found = defaultdict(list)
-        for pool, each in self.slices.items():
-            found[(each.accelerator, each.topology) if each.topology else declared].append(pool)
+        for pool, held in self.slices.items():
+            found[(held.accelerator, held.topology) if held.topology else declared].append(pool)
         return found or {declared: []}

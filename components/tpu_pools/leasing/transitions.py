@@ -37,6 +37,7 @@ class Ttl:
         return cls(spec.ttl_after_finished, spec.max_ttl) if spec else cls()
 
     def bound(self, asked: float | None) -> float:
+        """The TTL that applies when a job asks for this one, or for none."""
         return self.default if asked is None else min(max(asked, 0.0), self.most)
 
 
@@ -69,7 +70,7 @@ def regain(lease: PoolLease, ask: AskLease, now: float) -> PoolLease:
 
 
 def confirm(lease: PoolLease, ask: AskLease, now: float) -> PoolLease:
-    """Always a change, so that its swap defeats an end of the hold that is still on its way."""
+    """Renew the hold. The Lease always changes, which defeats a late write that ends the hold."""
     hold = lease.use.hold
     assert hold
     is_new = hold.is_new and hold.serial == ask.serial
@@ -86,7 +87,7 @@ def end(
     reason: str | None = None,
     actor: str | None = WRITER,
 ) -> PoolLease:
-    """End the hold as of `at`. Only one that has expired can be regained."""
+    """End the hold as of `at`, and start the TTL. Only an expired hold can be regained."""
     hold, expired = lease.use.hold, kind == EXPIRED
     if hold is None or not hold.holder:
         return lease.having(hold=None, may_return=False)
@@ -108,7 +109,7 @@ def end(
 
 
 def holders_pods(lease: PoolLease, pods: Sequence[Pod]) -> list[Pod]:
-    """The running pods of its present or last holder."""
+    """The running pods of the pool's present or last holder."""
     return [pod for pod in pods if pod.finished is None and _is_holders(lease, pod)]
 
 
@@ -160,12 +161,12 @@ def _ttl_after(lease: PoolLease, pod: Pod, ttl: Ttl) -> float:
 
 def _occupied(lease: PoolLease, running: Sequence[Pod], ttl: Ttl) -> PoolLease:
     use, names = lease.use, {pod.name for pod in running}
-    unlike = {(pod.ttl, pod.started <= use.ended): pod for pod in running}
+    distinct = {(pod.ttl, pod.started <= use.ended): pod for pod in running}
     # Pods that are still shutting down when their holder releases do not undo the release.
     released = use.cooling == Cooling.RELEASED and all(_is_holders(lease, p) for p in running)
     return lease.having(
         pod=use.pod if use.pod in names else min(names),
-        pod_ttl=max(_ttl_after(lease, pod, ttl) for pod in unlike.values()),
+        pod_ttl=max(_ttl_after(lease, pod, ttl) for pod in distinct.values()),
         cooling=Cooling.RELEASED if released else None,
         cooling_until=None,
     )
@@ -176,8 +177,8 @@ def _cooled(lease: PoolLease, pods: Sequence[Pod], now: float, ttl: Ttl) -> Pool
     use = lease.use
     finished = [(pod, pod.finished) for pod in pods if pod.finished and pod.finished > use.ended]
     if use.pod:
-        in_sight = any(pod.name == use.pod for pod, _ in finished)
-        at = max(at for _, at in finished) if in_sight else now
+        is_listed = any(pod.name == use.pod for pod, _ in finished)
+        at = max(at for _, at in finished) if is_listed else now
         until = at + ttl.bound(use.pod_ttl)
         return lease.having(
             pod=None, ended=at, cooling=use.cooling or Cooling.JOB, cooling_until=until

@@ -1,4 +1,4 @@
-"""What each holder has, and whether its job still has a use for that."""
+"""What each holder has, and whether its job still has a use for it."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,7 @@ class Holdings:
         return lease is not None and is_ready(lease, self._snapshot.nodes_of.get(pool, ()))
 
     def is_useless(self, holder: str, pool: str) -> bool:
-        """Whether the job's pods have left it, and new ones could not run there."""
+        """Whether the job's pods have left the pool, and new ones could not run there."""
         lease, nodes = self._snapshot.leases.get(pool), self._snapshot.nodes_of.get(pool, ())
         if lease is None or self._snapshot.notes.calm_since is None:
             return False  # In an outage, another slice would be no readier.
@@ -34,9 +34,9 @@ class Holdings:
         return bool(is_broken) and not self.has_pods(holder, pool, dying=False)
 
     def has_pods(self, holder: str, pool: str, *, dying: bool) -> bool:
-        """Of its own: a stranger's pod keeps its one slice, as any pod does, and not the hold.
+        """Whether the holder's own pods run on the pool. A foreign pod does not prolong a hold.
 
-        A pod that is being deleted stays for as long as its node is down, and does not count.
+        With `dying`, terminating pods count too, but not on a node that is down, where they linger.
         """
         up = [it.name for it in self._snapshot.nodes_of.get(pool, ()) if it.ready]
         pods = (it for it in self._snapshot.pods_on(pool) if it.fence == fence_id(holder))

@@ -1,4 +1,4 @@
-"""Which sets could ever serve a request's pods, by the fleet's spec alone."""
+"""Which sets could ever serve a ProvisioningRequest's pods, by the fleet's spec alone."""
 
 import math
 from collections import Counter
@@ -15,15 +15,16 @@ from tpu_pools.spec.names import HOLDER_LABEL, fence_id
 
 
 class Placement(NamedTuple):
+    """The sets that fit, in order of preference, and the slices needed."""
+
     sets: Sequence[str]
-    """In order of preference."""
     slices: int
 
 
 def place(
     fleet: FleetSpec, pod_sets: Sequence[PodSet], holder: str, team: str
 ) -> Placement | Reason:
-    """Or why the request can never be served."""
+    """Where the pods could run, or why they never can."""
     if not pod_sets:
         return reasons.BadRequest("none of its pods asks for TPUs")
     fence = HOLDER_LABEL, fence_id(holder), "NoSchedule"
@@ -54,7 +55,7 @@ def _entries(fleet: FleetSpec, name: str, pod_sets: Sequence[PodSet]) -> list[Of
 
 
 def _slices(fleet: FleetSpec, name: str, pod_sets: Sequence[PodSet], team: str) -> int | Reason:
-    """How many it would take in this set, or why it cannot be there."""
+    """How many slices the pods would take in this set, or why they cannot run there."""
     spec, shape = fleet.sets[name], fleet.sets[name].shape
     if not (entries := _entries(fleet, name, pod_sets)):
         host = next(iter(hosts(fleet, name).values()))
@@ -62,18 +63,16 @@ def _slices(fleet: FleetSpec, name: str, pod_sets: Sequence[PodSet], team: str) 
     unfit = [unfit_for_requests(spec, it) for it in entries]
     if all(unfit) and unfit[0]:
         return unfit[0]
-    slices, most = (
-        math.ceil(sum(it.count for it in pod_sets) / shape.hosts),
-        spec.scaling.largest[1],
-    )
+    slices = math.ceil(sum(it.count for it in pod_sets) / shape.hosts)
+    most = spec.scaling.largest[1]
     if slices > most:
         return reasons.TooLarge(slices, most)
-    room = Counter[str]()
+    by_zone = Counter[str]()
     for entry in (it for it, why in zip(entries, unfit, strict=True) if not why):
         budget = most if entry.chips is None else entry.chips // shape.chips
-        room[entry.zone] += min(budget, most if entry.max is None else entry.max)
-    if slices > (best := max(room.values())):
-        return reasons.ZoneSplit(slices, best, room.total() - best)
+        by_zone[entry.zone] += min(budget, most if entry.max is None else entry.max)
+    if slices > (best := max(by_zone.values())):
+        return reasons.ZoneSplit(slices, best, by_zone.total() - best)
     cap = fleet.cap(team := fleet.team_named(team), shape.generation)
     if cap is not None and slices * shape.chips > cap:
         return reasons.OverCap(team, shape.generation, cap)

@@ -1,4 +1,4 @@
-"""Each holder's request, Workload and ask, side by side."""
+"""Each holder's ProvisioningRequest, Workload and ask, side by side."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class RelayState:
     holder: str
     ask: AskLease | None = None
     request: ProvisioningRequest | None = None
-    """Its newest one that is still open."""
+    """The holder's newest ProvisioningRequest that is still open."""
     workload: Workload | None = None
     pod_sets: tuple[PodSet, ...] | Reason | None = None
     """What the request's templates ask for, or why they cannot be used. None until read."""
@@ -27,7 +27,7 @@ class RelayState:
 
     @property
     def is_new(self) -> bool:
-        """Whether it has a request that its ask does not know."""
+        """Whether the request is one that the ask does not know yet."""
         known = self.ask and self.ask.relayed and self.ask.relayed.request_uid
         return self.request is not None and self.request.uid != known
 
@@ -53,7 +53,7 @@ def cases(
 
 
 def relayed_holders(snapshot: Snapshot) -> list[str]:
-    """Those with an ask, or after a restore, with only a hold."""
+    """The holders with a relayed ask or, after a restore, with only a hold."""
     holding = (it.holder for it in snapshot.leases.values() if it.holder)
     return [*(it.holder for it in snapshot.requests if it.relayed), *filter(is_relayed, holding)]
 
