@@ -13,14 +13,14 @@ from tpu_pools.spec.durations import seconds
 from tpu_pools.spec.values import show, whole
 
 EARLIEST, _LATEST = 1e9, 4e9
-"""Between these, a number is seconds since 1970."""
+"""A number between these is read as seconds since 1970."""
 NUMBER = re.compile(r"[0-9]+(\.[0-9]*)?")
 _DAY_OR_MONTH = re.compile(r"(?<![0-9:])([0-9]{1,2})([-/.]) ?([0-9]{1,2})\2 ?([0-9]{2,4})")
 _NO_DATE = datetime(1, 1, 1)  # noqa: DTZ001
 
 
-def plain(cell: str, decimal_comma: bool) -> str:
-    """A number without its spreadsheet's formatting. Anything else stays as it is."""
+def plain_number(cell: str, decimal_comma: bool) -> str:
+    """A number without its spreadsheet's formatting, or else the cell unchanged."""
     if re.fullmatch(r"[1-9][0-9]{0,2}[.,][0-9]{3}", cell) and (decimal_comma or "," in cell):
         raise ValueError(f"{show(cell)} may have a thousands separator; save it without one")
     grouped = re.fullmatch(
@@ -37,7 +37,7 @@ def plain(cell: str, decimal_comma: bool) -> str:
 
 
 def has_day_first(cells: Mapping[str, str]) -> bool:
-    """For dates such as 12/13/2026, by their places. One in the column has to show the order."""
+    """Whether dates such as 13/12/2026 start with the day. One of them has to show the order."""
     dates = {place: it for place, cell in cells.items() if (it := _DAY_OR_MONTH.search(cell))}
     day_first = next((at for at, it in dates.items() if int(it[1]) > 12), None)
     month_first = next((at for at, it in dates.items() if int(it[3]) > 12), None)
@@ -54,10 +54,11 @@ def has_day_first(cells: Mapping[str, str]) -> bool:
     return not month_first
 
 
-def moment(cell: str, day_first: bool) -> float:
+def submit_time(cell: str, day_first: bool) -> float:
+    """A `submit` cell, in seconds: since 1970 for a date, or else since the trace's start."""
     try:
         if NUMBER.fullmatch(cell) or re.search(r"[0-9] ?[smh]$", cell, re.IGNORECASE):
-            time = float(cell) if NUMBER.fullmatch(cell) else length(cell)
+            time = float(cell) if NUMBER.fullmatch(cell) else duration(cell)
         else:
             # To dateutil, the sign in UTC+2 is POSIX's, which is the opposite.
             text, swaps = re.sub(r"(UTC|GMT) *(?=[-+])", "", cell), _DAY_OR_MONTH.search(cell)
@@ -81,7 +82,8 @@ def _offset(name: str | None, offset: int | None) -> int:
     return offset or 0
 
 
-def length(cell: str) -> float:
+def duration(cell: str) -> float:
+    """A `duration` cell, in seconds."""
     days = r"(?:([0-9]{1,4})(?:-| days?,? ))?"  # As Slurm, pandas and Python write them.
     if clock := re.fullmatch(days + r"([0-9]{1,5}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)", cell):
         parts = zip(clock.groups("0"), (86_400, 3600, 60, 1), strict=True)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tpu_pools.accounting.observation import capacity_of
 from tpu_pools.model.plan import Plan
@@ -21,6 +22,8 @@ _BOUNDLESS = ReservationUse(10**9, 0)
 
 @dataclass(frozen=True)
 class Timings:
+    """How many seconds GKE takes to create and to delete a pool."""
+
     create: float = 300.0
     delete: float = 120.0
 
@@ -35,9 +38,9 @@ class ModelCloud:
         self.leases: dict[str, PoolLease] = {}
         self.nodes: dict[str, list[Node]] = {}
         self.operations: dict[str, float] = {}
-        """When each pool's ends."""
+        """When each pool's running operation ends."""
         self.running = Counter[tuple[str, str]]()
-        """Pools, by set and capacity entry."""
+        """How many pools run, by set and capacity entry."""
         self.creates = 0
         self.events: list[HistoryEvent] = []
         self._capacities = {
@@ -46,17 +49,9 @@ class ModelCloud:
             for it in fleet.offers(name)
         }
 
-    def tell(
-        self,
-        now: float,
-        kind: str,
-        pool: str,
-        holder: str | None = None,
-        team: str | None = None,
-        waited: float | None = None,
-    ) -> None:
+    def record_event(self, now: float, kind: str, pool: str, **details: Any) -> None:
         lease = self.leases[pool]
-        event = HistoryEvent(now, kind, lease.set, pool, holder, team, waited=waited)
+        event = HistoryEvent(now, kind, lease.set, pool, **details)
         capacity = self._capacities[lease.set, lease.facts.entry]
         self.events.append(event._replace(capacity=capacity, chips=lease.facts.chips))
 
@@ -78,7 +73,7 @@ class ModelCloud:
             self._perform(step, plan.now)
 
     def due(self, plan: Plan) -> Iterator[float]:
-        """When each operation ends that the plan waits for."""
+        """The end times of the operations that the plan waits for."""
         for name, end in self.operations.items():
             if self._pools[name].status == "PROVISIONING" or plan.awaits_deletes:
                 yield end
@@ -89,11 +84,9 @@ class ModelCloud:
             if (pool := self._pools.pop(name)).status == "PROVISIONING":
                 lease = self.leases[name]
                 self._pools[name] = replace(pool, status="RUNNING", busy=False)
-                self.nodes[name] = [
-                    Node(f"{name}/{host}", name) for host in range(lease.facts.hosts)
-                ]
+                self.nodes[name] = [Node(f"{name}/{i}", name) for i in range(lease.facts.hosts)]
                 self.running[lease.set, lease.facts.entry] += 1
-                self.tell(now, "ready", name)
+                self.record_event(now, "ready", name)
 
     def _perform(self, step: Step, now: float) -> None:
         name = step.pool
@@ -113,13 +106,13 @@ class ModelCloud:
             self.operations[name] = now + self._timings.delete
             self.running[step.set, self.leases[name].facts.entry] -= 1
             del self.nodes[name]
-            self.tell(now, "deleted", name)
+            self.record_event(now, "deleted", name)
         if step.forget:
             del self.leases[name]
 
 
 def _unshared(fleet: FleetSpec) -> FleetSpec:
-    """Which pool a slice is in changes neither a wait nor a cost here."""
+    """The fleet with a pool for each slice. Sharing changes neither a wait nor a cost here."""
     if not fleet.shares_pools:
         return fleet
     sets = {name: it.model_copy(update={"slices_per_pool": 1}) for name, it in fleet.sets.items()}

@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
 from statistics import fmean
+from typing import Literal
 
 import msgspec
 
@@ -37,7 +39,10 @@ class _History(msgspec.Struct):
 
 
 def jobs_in_history(text: str, path: Path) -> Iterator[Job]:
-    """The slices that a holder got and gave back together are one job, so a resize is another."""
+    """One job, of priority 0, for the slices that a holder got and gave back together.
+
+    A resized lease thus becomes several jobs. Pods that share a slice count once.
+    """
     try:
         history = msgspec.json.decode(text, type=_History)
     except (msgspec.DecodeError, RecursionError) as error:
@@ -48,7 +53,7 @@ def jobs_in_history(text: str, path: Path) -> Iterator[Job]:
     for span in (it for own in by_pool(events).values() for it in uses(own, start, end)):
         held[span.first.set, span.first.holder].append(span)
     for spans in held.values():
-        for gang in (it for each in _together(spans, 0) for it in _together(each, 1)):
+        for gang in (it for began in _together(spans, "start") for it in _together(began, "end")):
             began, first = gang[0].start, gang[0].first
             yield Job(
                 place=f"{path}, holder {show(first.holder)}",
@@ -60,12 +65,13 @@ def jobs_in_history(text: str, path: Path) -> Iterator[Job]:
             )
 
 
-def _together(spans: Sequence[Span], edge: int) -> list[list[Span]]:
-    """Those that overlap, and start, or end, at about the same time."""
+def _together(spans: Sequence[Span], edge: Literal["start", "end"]) -> list[list[Span]]:
+    """Groups of overlapping spans whose `edge` times are within a minute."""
     groups: list[list[Span]] = []
-    for span in sorted(spans, key=lambda it: it[:2][edge]):
+    time = attrgetter(edge)
+    for span in sorted(spans, key=time):
         first = groups[-1][0] if groups else None
-        if first and span[:2][edge] - first[:2][edge] <= _TOGETHER and span.start < first.end:
+        if first and time(span) - time(first) <= _TOGETHER and span.start < first.end:
             groups[-1].append(span)
         else:
             groups.append([span])

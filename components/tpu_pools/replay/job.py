@@ -22,9 +22,9 @@ class Job:
 
 
 def fitted(jobs: Iterable[Job], fleet: FleetSpec) -> list[Job]:
-    """In order of submission, each with its set. A fleet without teams ignores theirs."""
+    """The jobs in order of submission, each with its set. Raises if any could never run."""
     only = next(iter(fleet.sets)) if len(fleet.sets) == 1 else ""
-    found = [
+    found = [  # A fleet without teams ignores the jobs' teams.
         replace(job, set=job.set or only, team=job.team if fleet.teams else DEFAULT_TEAM)
         for job in jobs
     ]

@@ -32,12 +32,31 @@ _NOT_SECONDS = (
     ("submit", 20_000_000, 21_000_000, "a date", "2026-12-01 08:00"),
     ("duration", 0, 1, "a spreadsheet's share of a day", "1:30:00"),
 )
-"""A column of bare numbers that all lie between two of these may be in another unit."""
+"""Ranges that suggest another unit, if a whole column of bare numbers lies within one."""
 _Row = Mapping[str, str]
 
 
 def read_jobs(path: Path, columns: Iterable[str] = ()) -> list[Job]:
-    """Each of `columns`, such as `duration=Elapsed`, names the file's column for one of ours."""
+    """The jobs in a CSV file, or in the output of `history --json` (see `jobs_in_history`).
+
+    The file may have up to 200,000 rows, 10 million cells and 50 MB, in UTF-8, UTF-16 or
+    Windows-1252, separated by commas, semicolons, tabs or bars. Its columns are:
+
+    submit: Seconds, an offset such as `90m`, or a time such as `2026-12-01 08:00`, in UTC unless it
+        names an offset. For schedules, seconds count from a Monday at 00:00 UTC.
+    duration: `5400`, `90m`, `1:30:00` or, with days, `1-02:00:00`.
+    slices: How many, all at once.
+    set, priority, team: Optional, but a fleet of several sets needs `set`.
+
+    Each of `columns`, such as `duration=Elapsed`, names the file's column for one of these. Letter
+    case, spaces, empty rows, other columns, the order of rows and a title above the header do not
+    matter. The rows that Slurm's `sacct` adds for a job's steps are left out by their `JobID`.
+
+    A value that could be misread raises `SpecError` with its row: `5,400`, or `1/2/2026` unless
+    another date shows whether the day comes first. So does a column of bare numbers that all look
+    like a spreadsheet's dates (40,000 to 55,000), like `20261201`, or like shares of a day (under
+    1). If they really are seconds, write one with its unit, as in `46357s`.
+    """
     names = _names(columns)
     try:
         with path.open("rb") as file:
@@ -98,7 +117,7 @@ def _from_table(text: str, path: Path, names: Mapping[str, str]) -> list[Job]:
 
 
 def _without_steps(rows: Mapping[str, _Row]) -> Iterator[tuple[str, _Row]]:
-    """Slurm's `sacct` follows job 7 with rows for its steps, such as 7.batch and 7.0."""
+    """The rows without Slurm's job steps: `sacct` follows job 7 with 7.batch, 7.0 and so on."""
     ids = {place: it.get("jobid") or it.get("jobidraw", "") for place, it in rows.items()}
     known = set(ids.values())
     for place, row in rows.items():
@@ -112,8 +131,8 @@ def _without_steps(rows: Mapping[str, _Row]) -> Iterator[tuple[str, _Row]]:
 def _jobs(rows: Mapping[str, _Row], decimal_comma: bool) -> list[Job]:
     day_first = cells.has_day_first({place: it.get("submit", "") for place, it in rows.items()})
     readers: Mapping[str, Callable[[str], Any]] = {
-        "submit": partial(cells.moment, day_first=day_first),
-        "duration": cells.length,
+        "submit": partial(cells.submit_time, day_first=day_first),
+        "duration": cells.duration,
         "slices": cells.count(1, MAX_POOLS),
         "priority": cells.count(-(2**32), 2**32),
     }
@@ -124,7 +143,7 @@ def _jobs(rows: Mapping[str, _Row], decimal_comma: bool) -> list[Job]:
         values = {}
         for key, cell in row.items():
             try:
-                text = cells.plain(cell, decimal_comma) if key in _REQUIRED else cell
+                text = cells.plain_number(cell, decimal_comma) if key in _REQUIRED else cell
                 values[key] = readers.get(key, str.lower)(text)
             except ValueError as error:
                 raise ValueError(f"in {key}, {error}") from None
@@ -157,7 +176,7 @@ def _header(text: str, path: Path, names: Mapping[str, str]) -> tuple[str, int, 
         raise SpecError.at(str(path), "has no header; give the columns submit, duration and slices")
 
     def likeness(row: Sequence[str]) -> tuple[int, int]:
-        """Of rows that have all the names, the first is the header."""
+        """How much a row looks like the header. Rows with every name tie, so the first wins."""
         found = len({*map(str.lower, row)} & {*wanted.values()})
         return found, sum(map(bool, row)) * (found < len({*wanted.values()}))
 
@@ -174,7 +193,7 @@ def _header(text: str, path: Path, names: Mapping[str, str]) -> tuple[str, int, 
 
 
 def _check_header(header: Sequence[str], place: str, names: Mapping[str, str]) -> None:
-    """Other columns are ignored, unless they look like a slip."""
+    """Refuse a repeated column, or one that looks like a misspelling of ours."""
     absent = [name for name in names.values() if name not in header]
     for name in header:
         if name in names.values() and header.count(name) > 1:

@@ -1,12 +1,12 @@
 """What a replay cost, and how long its jobs waited."""
 
-import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
 from tpu_pools.model.stored.ledger import HistoryEvent
+from tpu_pools.report.timeline import percentile
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.prices import chip_price
 
@@ -15,7 +15,7 @@ _HOUR = 3600
 
 @dataclass(frozen=True, kw_only=True)
 class Waits:
-    """In seconds."""
+    """The mean, 95th-percentile and longest wait of some jobs, in seconds."""
 
     mean_wait: float
     p95_wait: float
@@ -24,7 +24,7 @@ class Waits:
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome(Waits):
-    """From the first job's submission to the last one's end."""
+    """A replay's totals, from the first job's submission to the last one's end."""
 
     used_chip_hours: float
     idle_chip_hours: float
@@ -40,7 +40,7 @@ class Tally:
         self._fleet, self._at = fleet, start
         self._used = self._running = self._cost = 0.0
         self._prices: dict[tuple[str, str], float] = {}
-        """Of a pool, by set and entry. A budget that the stack states is paid for whole instead."""
+        """A pool's price, by set and entry. Zero on a stated budget, which is paid for whole."""
         budgets = {}
         for name, spec in fleet.sets.items():
             for offer in fleet.offers(name):
@@ -49,7 +49,7 @@ class Tally:
                 budgets[offer.budget] = price * (offer.chips or 0)
         self._reserved = sum(budgets.values())
         self.waits: dict[str, list[float]] = defaultdict(list)
-        """By set."""
+        """The finished jobs' waits, by set."""
         self.preemptions = 0
 
     @property
@@ -63,9 +63,8 @@ class Tally:
         self._at = max(to, self._at)
         self._used += hours * sum(sets[name].shape.chips * n for name, n in held.items())
         self._running += hours * sum(sets[name].shape.chips * n for (name, _), n in running.items())
-        self._cost += hours * (
-            self._reserved + sum(self._prices[k] * n for k, n in running.items())
-        )
+        price = self._reserved + sum(self._prices[key] * n for key, n in running.items())
+        self._cost += hours * price
 
     def outcome(self, creates: int, events: Sequence[HistoryEvent]) -> Outcome:
         return Outcome(
@@ -83,6 +82,6 @@ class Tally:
 def _waits(waits: Sequence[float]) -> Waits:
     return Waits(
         mean_wait=round(fmean(waits), 1),
-        p95_wait=round(sorted(waits)[math.ceil(0.95 * len(waits)) - 1], 1),
+        p95_wait=round(percentile(sorted(waits), 0.95), 1),
         max_wait=round(max(waits), 1),
     )

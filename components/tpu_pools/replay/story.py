@@ -21,23 +21,18 @@ def as_past(fleet: FleetSpec, outcome: Outcome) -> Past:
     for key, offer, _, _ in reserved(fleet):
         sizes[capacity_of(key)] += offer.chips or 0
     past = Past(title=title, start=start, end=end, events=events, sizes=+sizes, costs=())
-    prices = {
-        (name, capacity_of(it.budget, it.type)): chip_price(
-            spec.shape, it.type, it.zone, fleet.prices
-        )
-        for name, spec in fleet.sets.items()
-        for it in reversed(fleet.offers(name))
-    }
+    prices: dict[tuple[str, str], float] = {}
+    for name, spec in fleet.sets.items():
+        for offer in fleet.offers(name):
+            price = chip_price(spec.shape, offer.type, offer.zone, fleet.prices)
+            prices.setdefault((name, capacity_of(offer.budget, offer.type)), price)
     sums = []
-    for began, ended, first, _ in past.used:
-        seconds = (ended - began) * (first.chips or 0)
-        price = prices[first.set or "", first.capacity or ""]
-        sums.append(Sums("", "", first.team or "", seconds, seconds * price / 3600))
+    for span in past.used:
+        seconds, price = span.chip_seconds, prices[span.first.set or "", span.first.capacity or ""]
+        sums.append(Sums("", "", span.first.team or "", seconds, seconds * price / 3600))
     # What jobs did not use of the replay's cost is idle, unused reserved chips included.
     on_reserved = (it for it in past.running if it.first.capacity in past.sizes)
-    unused = sizes.total() * (end - start) - sum(
-        (it.end - it.start) * (it.first.chips or 0) for it in on_reserved
-    )
+    unused = sizes.total() * (end - start) - sum(it.chip_seconds for it in on_reserved)
     idle = max(0.0, outcome.cost - sum(it.cost for it in sums))
     sums.append(Sums("", "", NOBODY, outcome.idle_chip_hours * 3600 + unused, idle))
     first_day, last_day = int(start // DAY), int(end // DAY)

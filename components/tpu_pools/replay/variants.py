@@ -15,7 +15,7 @@ _MOST_RUNS = 64
 
 
 def variants(fleet: FleetSpec, varied: Sequence[str]) -> list[tuple[dict[str, str], FleetSpec]]:
-    """Every mix of the values, each with its settings."""
+    """The settings and the fleet for every combination of the values."""
     choices: dict[str, list[str]] = {}
     for text in varied:
         path, _, listed = text.partition("=")
@@ -39,8 +39,7 @@ def _changed(config: dict[str, Any], settings: Mapping[str, str]) -> dict[str, A
             if place is config.get("sets") and key not in place:
                 raise SpecError.at("--vary", f"there is no set {show(key)}; {suggest(key, place)}")
             if not isinstance(place := place.setdefault(key, {}), dict):
-                raise SpecError.at(
-                    "--vary", f"{key} has no keys in {show(path)}; end the path there"
-                )
+                fix = "end the path there"
+                raise SpecError.at("--vary", f"{key} has no keys in {show(path)}; {fix}")
         place[last] = value
     return config

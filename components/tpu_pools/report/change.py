@@ -9,7 +9,7 @@ from tpu_pools.model.plan import Disposition, Plan, PoolPlan, SetPlan
 from tpu_pools.model.views import Budget
 from tpu_pools.planner.budgets import reserved
 from tpu_pools.report.plan_data import Change
-from tpu_pools.report.status import is_billed
+from tpu_pools.report.pool_phase import is_billed
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.prices import price_per_hour
 
@@ -21,14 +21,14 @@ class _Slice(NamedTuple):
 
 
 def change_of(old: FleetSpec, new: FleetSpec, plan: Plan, without_change: Plan) -> Change:
-    """Before is what `status` shows. What the fleet only gives up bills on."""
+    """The totals now, as `status` shows them, and once the plan has run its course."""
     today = without_change if without_change.fleet else plan
     before = _existing(old, (it for it in today.pools() if not it.view.adopting))
     abandoned = [it for it in plan.pools() if it.disposition is Disposition.ABANDON]
 
     def after(fleet: FleetSpec) -> tuple[int, float, float]:
-        """The chips, the fleet's cost, and that with what bills on."""
-        slices = [it for each in plan.sets.values() for it in _in_the_end(fleet, each)]
+        """The final chips and cost, and that cost plus what the fleet gives up but still pays."""
+        slices = [it for set_plan in plan.sets.values() for it in _final_slices(fleet, set_plan)]
         own = {key: replace(plan.budgets[key], price=it) for key, _, _, it in reserved(fleet)}
         everything = [*slices, *_existing(fleet, abandoned)]
         paid = {**without_change.budgets, **own}
@@ -48,39 +48,40 @@ def change_of(old: FleetSpec, new: FleetSpec, plan: Plan, without_change: Plan) 
     )
 
 
-def eventual(each: SetPlan) -> int:
-    """How many pools the set will have."""
-    deleted = (it.reason for it in each.pools if it.disposition is Disposition.DELETE and it.reason)
-    rolling = sum(why.is_replaced and why.still_counts for why in deleted)
-    staying = sum(
-        _counts(it) for it in each.pools if it.disposition in (Disposition.KEEP, Disposition.RETAIN)
-    )
-    surge = sum(bool(it.supersedes) for it in each.creates) + len(_superseded(each))
-    return staying + rolling + len(each.creates) + each.deferred - surge
+def final_size(set_plan: SetPlan) -> int:
+    """How many pools the set will have once the plan has run its course."""
+    deleted = (it.reason for it in set_plan.pools if it.disposition is Disposition.DELETE)
+    rolling = sum(why.is_replaced and why.still_counts for why in deleted if why)
+    kept = (it for it in set_plan.pools if it.disposition in (Disposition.KEEP, Disposition.RETAIN))
+    staying = sum(map(_counts_towards_target, kept))
+    surge = sum(bool(it.supersedes) for it in set_plan.creates) + len(_superseded(set_plan))
+    return staying + rolling + len(set_plan.creates) + set_plan.deferred - surge
 
 
-def _counts(pool: PoolPlan) -> bool:
+def _counts_towards_target(pool: PoolPlan) -> bool:
     return pool.reason is None or pool.reason.still_counts
 
 
-def _superseded(each: SetPlan) -> set[str]:
+def _superseded(set_plan: SetPlan) -> set[str]:
     """The pools that stay until their successors are ready, or their jobs are done."""
-    staying = [it for it in each.pools if it.disposition is not Disposition.DELETE]
+    staying = [it for it in set_plan.pools if it.disposition is not Disposition.DELETE]
     return {it.name for it in staying} & {it.view.lease.applied.supersedes for it in staying}
 
 
-def _in_the_end(fleet: FleetSpec, each: SetPlan) -> Iterator[_Slice]:
-    count, old = eventual(each), _superseded(each) | {it.supersedes for it in each.creates}
-    for pool in each.pools:
+def _final_slices(fleet: FleetSpec, set_plan: SetPlan) -> Iterator[_Slice]:
+    """The set's final slices. Those that have no create yet are priced on its first entry."""
+    count = final_size(set_plan)
+    old = _superseded(set_plan) | {it.supersedes for it in set_plan.creates}
+    for pool in set_plan.pools:
         stays = pool.disposition is Disposition.RETAIN or (
             pool.disposition is Disposition.KEEP and not pool.view.outdated
         )
-        if stays and _counts(pool) and pool.name not in old:
+        if stays and _counts_towards_target(pool) and pool.name not in old:
             yield from _existing(fleet, [pool], coming=True)
             count -= 1
-    if each.spec:
-        offers, shape = [new.offer for new in each.creates], each.spec.shape
-        for offer in offers + [fleet.offers(each.name)[0]] * (count - len(offers)):
+    if set_plan.spec:
+        offers, shape = [new.offer for new in set_plan.creates], set_plan.spec.shape
+        for offer in offers + [fleet.offers(set_plan.name)[0]] * (count - len(offers)):
             price = price_per_hour(shape, offer.type, offer.zone, fleet.prices)
             yield _Slice(shape.chips, price or 0, offer.budget)
 
@@ -92,7 +93,7 @@ def _existing(fleet: FleetSpec, pools: Iterable[PoolPlan], *, coming: bool = Fal
 
 def _cost(slices: Sequence[_Slice], budgets: Mapping[str, Budget]) -> float:
     used = Counter[str | None]()
-    for each in slices:
-        used[each.budget] += each.chips
+    for it in slices:
+        used[it.budget] += it.chips
     unused = (max(0, budget.paid - used[key]) * budget.price for key, budget in budgets.items())
-    return round(sum((each.price for each in slices), 0.0) + sum(unused), 2)
+    return round(sum((it.price for it in slices), 0.0) + sum(unused), 2)

@@ -41,12 +41,18 @@ _NEXT_STEPS: dict[type[Reason], str] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Explained:
+    """One reason, as `why` and `LeaseTimeout.reasons` give it.
+
+    kind, details: A stable name, such as `behind-in-line`, and the reason's own numbers and names.
+    message, next_step: The reason in words, and what to do about it, if anything.
+    set: The set that it is about, if any.
+    """
+
     kind: str
     message: str
     set: str | None
     next_step: str | None
     details: Mapping[str, Any]
-    """The reason's own numbers and names."""
 
     @classmethod
     def of(cls, reason: Reason, set_name: str | None = None, lead: str = "") -> "Explained":
@@ -60,6 +66,7 @@ class Explained:
 
     @classmethod
     def told(cls, told: WaitReason, set_name: str) -> "Explained":
+        """A reason that was stored in an ask's answer."""
         step = next((it for reason, it in _NEXT_STEPS.items() if reason.kind == told.kind), None)
         return cls(**told._asdict(), set=set_name, next_step=step)
 
@@ -71,10 +78,12 @@ class Explained:
 
 @dataclass(frozen=True)
 class Explanation:
-    """The most telling reason comes first."""
+    """What `why` returns. Iterate over it for its `reasons`, the most useful first.
+
+    subject: What `name` was found to be: `pod`, `set`, `pool`, `holder` or `job`.
+    """
 
     subject: str
-    """`pod`, `set`, `pool`, `holder` or `job`."""
     name: str
     reasons: Sequence[Explained]
 
@@ -82,8 +91,4 @@ class Explanation:
         return iter(self.reasons)
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "subject": self.subject,
-            "name": self.name,
-            "reasons": [it.to_json() for it in self],
-        }
+        return vars(self) | {"reasons": [it.to_json() for it in self]}

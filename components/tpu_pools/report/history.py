@@ -12,13 +12,13 @@ from tpu_pools.spec.values import clipped
 def as_data(
     events: Iterable[HistoryEvent], earlier: Iterable[HistoryEvent], since: float, until: float
 ) -> dict[str, object]:
-    """For `history --json`. A replay needs the jobs that were running at its start as well."""
+    """The output of `history --json`. `open` has the jobs running at `since`, for replays."""
     running = [it._asdict() for it in open_at(earlier, since)]
     return {"events": [it._asdict() for it in events], "open": running, "until": until}
 
 
 def event_line(event: HistoryEvent) -> str:
-    """All but its time."""
+    """The event in words, without its time."""
     subject = event.pool or (f"set {event.set}" if event.set else "the fleet")
     holder = f", holder {event.holder}" if event.holder else ""
     actor = f", by {event.actor}" if event.actor else ""
@@ -26,7 +26,7 @@ def event_line(event: HistoryEvent) -> str:
 
 
 def declaration(old: Record | None, new: Record) -> tuple[str | None, str]:
-    """The one set that it changes, if it is one, and what it does."""
+    """The set and the text of a `declared` event. The set is None unless just one changed."""
     if new.closing:
         return None, "the fleet is being destroyed"
     before = {name: it.to_wire() for name, it in old.spec.sets.items()} if old else {}

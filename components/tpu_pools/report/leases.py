@@ -11,30 +11,31 @@ from tpu_pools.spec.names import DEFAULT_TEAM, by_number
 
 @dataclass(frozen=True, kw_only=True)
 class LeaseStatus:
-    """One holder's pools in one set."""
+    """One holder's lease in one set.
+
+    pools, slices: What it holds. They differ only in a shared pool, where each slice is a node.
+    age: Seconds since it got the first of them.
+    expires_in: Seconds left without a renewal. None for a ProvisioningRequest's, which needs none.
+    draining: Whether any of its slices is closed to new work, as one that is to be deleted is.
+    """
 
     set: str
     holder: str
     pools: Sequence[str]
     priority: int
     age: float
-    """Seconds since it got the first of them."""
     expires_in: float | None
-    """None if it lasts for as long as a Workload or a ProvisioningRequest does."""
     draining: bool
     team: str = DEFAULT_TEAM
     slices: Sequence[str] = ()
-    """The same as `pools`, except that in a shared pool each is a node."""
 
 
 def lease_statuses(snapshot: Snapshot) -> list[LeaseStatus]:
-    """By set, then by priority and age."""
+    """Every lease, sorted by set, then highest priority, then oldest."""
     found, now = [], snapshot.now
     for (set_name, holder), own in by_holder(snapshot.leases.values()).items():
         holds = [lease.use.hold for lease in own if lease.use.hold]
-        ends = (
-            max(expires(snapshot, it), hold.reprieve) for it, hold in zip(own, holds, strict=True)
-        )
+        ends = (max(expires(snapshot, it), it.use.hold.reprieve) for it in own if it.use.hold)
         found.append(
             LeaseStatus(
                 set=set_name,

@@ -26,5 +26,5 @@ def step_line(step: Step) -> str | None:
     return f"{step.verb}: {why}"
 
 
-def target_line(each: SetPlan) -> str:
-    return words(Targeted(each.target.pools, each.target.basis))
+def target_line(set_plan: SetPlan) -> str:
+    return words(Targeted(set_plan.target.pools, set_plan.target.basis))

@@ -1,4 +1,4 @@
-"""What status, previews and outcomes all say of a pool or a set."""
+"""Phrases about a pool or a set that status, previews and outcomes share."""
 
 from tpu_pools.model.plan import Disposition, PoolPlan, SetPlan
 from tpu_pools.model.reasons import BackingOff
@@ -6,14 +6,14 @@ from tpu_pools.report.reasons import words
 from tpu_pools.spec.durations import format_duration
 
 
-def wanted_back(pool: PoolPlan) -> str:
-    """Why, and what it waits for."""
+def delete_reason(pool: PoolPlan) -> str:
+    """Why the pool is to be deleted, and what the delete waits for."""
     why = words(pool.reason) if pool.reason else ""
     return f"{why} ({words(pool.verdict.waits)})" if pool.verdict.waits else why
 
 
 def holding(pool: PoolPlan, now: float) -> str:
-    """Who retains a pool."""
+    """What retains the pool: its holder, or its TTL."""
     lease = pool.view.lease
     if lease.is_held:
         return f"held by {words(lease.user)}"
@@ -22,19 +22,19 @@ def holding(pool: PoolPlan, now: float) -> str:
     return "cooling" if lease.use.cooling else "idle"
 
 
-def in_the_way(each: SetPlan) -> list[str]:
+def in_the_way(set_plan: SetPlan) -> list[str]:
     """What keeps a set from growing."""
-    return [words(reason) for reason in (*map(BackingOff, each.backoffs), *each.obstacles)]
+    return [words(reason) for reason in (*map(BackingOff, set_plan.backoffs), *set_plan.obstacles)]
 
 
-def shortfall(each: SetPlan) -> dict[str, str]:
+def shortfall(set_plan: SetPlan) -> dict[str, str]:
     """Why a set has fewer pools running than its target, by pool or set."""
-    causes = {pool: words(BackingOff(it)) for it in each.backoffs for pool in it.pools}
-    for pool in each.having(Disposition.RETAIN):
+    causes = {pool: words(BackingOff(it)) for it in set_plan.backoffs for pool in it.pools}
+    for pool in set_plan.having(Disposition.RETAIN):
         if pool.reason and not pool.reason.still_counts:
             lease = pool.view.lease
             kept = f"held by {words(lease.user)}" if lease.is_held else "it is cooling"
             causes[pool.name] = f"{words(pool.reason)}; {kept}"
-    if others := [*each.obstacles, *filter(None, [each.left_alone])]:
-        causes[each.name] = "; ".join(map(words, others))
+    if others := [*set_plan.obstacles, *filter(None, [set_plan.left_alone])]:
+        causes[set_plan.name] = "; ".join(map(words, others))
     return causes

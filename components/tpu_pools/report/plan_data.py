@@ -7,29 +7,36 @@ from typing import Any, Self
 
 @dataclass(frozen=True)
 class Action:
+    """One thing that `up` would do to one pool.
+
+    verb: One of create, delete, roll, repair, update, adopt, abandon, keep, outdated and wait.
+    pool: None for a create with no name yet: a shared pool's slice, or one that awaits a delete.
+    reason, kind: Why, in words, and the kind of that reason if it has one.
+    deletes: Whether the pool goes, now or once it is free (its verb is then `keep`), even if
+        another takes its place. False for one that only waits out its TTL, as it would anyway.
+    """
+
     verb: str
-    """`create`, `delete`, `roll`, `repair`, `update`, `adopt`, `abandon`, `keep`, `outdated` or
-    `wait`."""
     set: str
     pool: str | None
-    """None for a create that waits for a delete to make room."""
     reason: str
     kind: str | None = None
-    """Of the reason."""
     deletes: bool = False
-    """Whether the pool goes, now or once it is free, even if another is to take its place."""
 
 
 @dataclass(frozen=True)
 class Totals:
-    """Costs are in USD an hour, at the prices that the fleet has now."""
+    """Chips, and cost in USD an hour, before a change and once it has run its course.
+
+    Both costs are at today's prices, so new prices cannot hide new pools. `repricing` is what a
+    change of `prices` adds to `cost_after`. `chips_change` and `cost_change` are the differences.
+    """
 
     chips_before: int = 0
     chips_after: int = 0
     cost_before: float = 0.0
     cost_after: float = 0.0
     repricing: float = 0.0
-    """What new `prices` add to `cost_after`."""
 
     @property
     def chips_change(self) -> int:
@@ -45,15 +52,18 @@ class Totals:
 
 @dataclass(frozen=True)
 class Change(Totals):
-    """Costs count all of a reservation, used or not."""
+    """The `Totals` of the fleet's pools. "Before" is what `status` shows now.
+
+    Costs count all of a reservation, used or not. `bills_on` is the part of `cost_after` for
+    abandoned pools and for reserved chips that the fleet gives up, which Google goes on billing.
+    """
 
     bills_on: float = 0.0
-    """The part of `cost_after` for abandoned pools, and reserved chips that the fleet gives up."""
 
 
 @dataclass(frozen=True)
 class Setting:
-    """A key of the config that changes. A value is None where the key is not set."""
+    """A changed key of the config. A value is None if unset, and `[secret]` if it is a secret."""
 
     path: str
     before: Any
@@ -62,36 +72,40 @@ class Setting:
 
 @dataclass(frozen=True)
 class Violation:
+    """A policy `rule` that the change breaks. Its `level` is `mandatory` or `advisory`."""
+
     rule: str
     level: str
-    """`mandatory` or `advisory`."""
     message: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Review:
-    """What a reviewer of a change needs."""
+    """What a change of the config would do to a stack's `fleets`.
+
+    worst_case: The totals with every set at its maximum, surge included, on its dearest capacity.
+    plan_is_known: False if the cluster was out of reach, or is yet to be made. Check it before you
+        trust `actions` or `change`.
+    """
 
     fleets: tuple[str, ...] = ()
     actions: tuple[Action, ...] = ()
     change: Change = field(default_factory=Change)
     worst_case: Totals = field(default_factory=Totals)
-    """With every set at its maximum, on its dearest capacity."""
     settings: tuple[Setting, ...] = ()
     violations: tuple[Violation, ...] = ()
     plan_is_known: bool = True
-    """False if the cluster was out of reach, or is yet to be made. The rest then says nothing."""
 
 
 def combined(reviews: Iterable[Review]) -> Review:
-    """Of a program's fleets, and of its policies."""
+    """One review from those of a program's fleets and policies."""
     parts = list(reviews)
     return Review(
-        fleets=tuple(it for each in parts for it in each.fleets),
-        actions=tuple(it for each in parts for it in each.actions),
-        change=sum((each.change for each in parts), Change()),
-        worst_case=sum((each.worst_case for each in parts), Totals()),
-        settings=tuple(it for each in parts for it in each.settings),
-        violations=tuple(dict.fromkeys(it for each in parts for it in each.violations)),
-        plan_is_known=all(each.plan_is_known for each in parts),
+        fleets=tuple(it for part in parts for it in part.fleets),
+        actions=tuple(it for part in parts for it in part.actions),
+        change=sum((part.change for part in parts), Change()),
+        worst_case=sum((part.worst_case for part in parts), Totals()),
+        settings=tuple(it for part in parts for it in part.settings),
+        violations=tuple(dict.fromkeys(it for part in parts for it in part.violations)),
+        plan_is_known=all(part.plan_is_known for part in parts),
     )

@@ -1,4 +1,4 @@
-"""A change of the config, as its reviewer sees it: in data, and in words for its totals."""
+"""The review of a config change, and the wording of its totals."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -14,7 +14,7 @@ from tpu_pools.spec.worst_case import Prices, at_worst, widest_bounds
 
 
 def review_of(old: FleetSpec | None, new: FleetSpec, plan: Plan, without_change: Plan) -> Review:
-    """`without_change` is the plan for `old`, which is None for a new fleet."""
+    """The review of a change. `without_change` is the plan for `old`; a new fleet has no `old`."""
     prices = (old or new).prices
     (chips, cost), (new_chips, new_cost) = _worst(old, prices), _worst(new, prices)
     repricing = round(_worst(new, new.prices)[1] - new_cost, 2)
@@ -30,18 +30,18 @@ def review_of(old: FleetSpec | None, new: FleetSpec, plan: Plan, without_change:
 def describe(plan: Plan, without_change: Plan, review: Review) -> list[str]:
     """The lines of a preview; none if there is nothing to do or to say."""
     lines = describe_sets(plan, without_change)
-    if lines or _moves(review.change) or _moves(review.worst_case):
+    if lines or _has_changed(review.change) or _has_changed(review.worst_case):
         lines += (totals_line(*it) for it in totals(review))
         lines.append(f"Prices are the stack's own, or list prices of {PRICES_AS_OF}.")
     return [*lines, *(f"warning: {words(warning)}" for warning in plan.warnings)]
 
 
-def _moves(it: Totals) -> bool:
+def _has_changed(it: Totals) -> bool:
     return bool(it.chips_change or it.cost_change or it.repricing)
 
 
 def totals(review: Review) -> Iterator[tuple[str, Totals | float]]:
-    """Each figure that says something, with its label."""
+    """The figures worth showing, each with its label."""
     yield "Now", review.change
     if review.change.bills_on:
         yield "Of that, abandoned pools and reservations that bill on", review.change.bills_on

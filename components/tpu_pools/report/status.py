@@ -8,31 +8,43 @@ from typing import Any
 from tpu_pools.model.asks import Kind, Status
 from tpu_pools.model.plan import Disposition, Plan, PoolPlan, SetPlan
 from tpu_pools.model.pods import Pod
-from tpu_pools.model.reasons import Drained, Outdated, OverCap, Reclaimed
+from tpu_pools.model.quotas import Quotas
+from tpu_pools.model.reasons import OverCap
 from tpu_pools.model.snapshot import Snapshot, short_of_hosts
 from tpu_pools.model.stored.freeze import Freeze
 from tpu_pools.model.stored.heartbeat import Heartbeat, is_autoscaled
-from tpu_pools.model.views import Budget, PoolView
+from tpu_pools.model.views import Budget
 from tpu_pools.report.outcome import unattended
-from tpu_pools.report.phrases import holding, shortfall, wanted_back
+from tpu_pools.report.phrases import shortfall
+from tpu_pools.report.pool_phase import RUNNING, is_billed, phase_of, reason_and_next_step
 from tpu_pools.report.reasons import words
 from tpu_pools.report.support import support_ends
-from tpu_pools.report.teams import TeamStatus, team_statuses
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.live import is_exposed_to_upgrades
-from tpu_pools.spec.names import DEFAULT_TEAM, by_number, is_relayed
+from tpu_pools.spec.names import DEFAULT_TEAM, by_number
 from tpu_pools.spec.prices import PRICES_AS_OF
-
-_RUNNING = ("ready", "degraded")
 
 
 @dataclass(frozen=True, kw_only=True)
 class PoolStatus:
+    """One slice: a GKE pool, or one node of the shared pool `node_pool`.
+
+    phase: `creating`, `ready`, `degraded`, `failed` or `deleting`.
+    lease: `free`, `assigned`, `held`, `cooling`, `returning` or `deleting`.
+    holder: The job or pod that holds it, or else the waiter that it is promised to.
+    capacity: Its kind of capacity, such as `spot`. None until GKE shows the pool.
+    price_per_hour: In USD, if known. It counts in its set's price only while `billed`.
+    retained: Whether it is to be deleted, but is held or cooling.
+    drained: Whether an operator has closed it to new work.
+    reason, next_step: Why it is not simply ready and wanted, and what to do about that.
+    wanted_back: The kind of the reason to delete it, such as `surplus` or `outdated`.
+    version: Its nodes' GKE version. After the date `end_of_support`, GKE upgrades it in any case.
+    auto_upgrade: Whether GKE may upgrade it, and so restart it, at a time of its own choosing.
+    """
+
     name: str
     phase: str
-    """`creating`, `ready`, `degraded`, `failed` or `deleting`."""
     lease: str
-    """`free`, `assigned`, `held`, `cooling`, `returning` or `deleting`."""
     holder: str | None
     zone: str
     capacity: str | None
@@ -43,31 +55,29 @@ class PoolStatus:
     retained: bool
     drained: bool
     reason: str | None
-    """Why it is not simply ready and wanted."""
     next_step: str | None
     wanted_back: str | None = None
-    """The kind of the reason for which it is wanted back, such as `surplus` or `outdated`."""
     version: str | None = None
-    """Of GKE, on its nodes."""
     auto_upgrade: bool | None = None
-    """Whether GKE may upgrade it, and so restart it, at a time of its own choosing."""
     end_of_support: str | None = None
-    """The date after which GKE upgrades it in any case."""
     node_pool: str = ""
-    """The GKE pool that it is, or is one node of."""
     billed: bool = False
-    """Whether its chips count in its set's."""
 
     @property
     def idle(self) -> bool:
-        return self.phase in _RUNNING and self.lease != "held"
+        return self.phase in RUNNING and self.lease != "held"
 
 
 @dataclass(frozen=True, kw_only=True)
 class RequestStatus:
+    """An ask in the line, `age` seconds old, for `min` to `max` slices.
+
+    waiting: Whether it is a waiting `acquire`, and not a `request`.
+    over_cap: Whether it waits because its team would pass its cap.
+    """
+
     holder: str
     waiting: bool
-    """Whether it is a waiting `acquire`."""
     min: int
     max: int
     priority: int
@@ -78,7 +88,7 @@ class RequestStatus:
 
 @dataclass(frozen=True, kw_only=True)
 class PendingJob:
-    """A job's pods that wait for a set."""
+    """A job's pending pods that count as a set's demand. `age` is the oldest's, in seconds."""
 
     name: str
     pods: int
@@ -87,6 +97,19 @@ class PendingJob:
 
 @dataclass(frozen=True, kw_only=True)
 class SetStatus:
+    """One set of pools. Prices are in USD an hour.
+
+    shape: Such as `v6e-16`. None if the set is `removed` from the config, and still has pools.
+    min, max: Its bounds. `pin_floor` and `pin_ceiling` narrow them, where they are set.
+    target, why: How many pools it should have now, and the reason.
+    ready, creating, failed: Its pools in each phase. `running` counts ready and degraded ones.
+    held, idle: Its pools with a lease or a workload's pod, and its running pools with neither.
+    chips, price_per_hour: Those of its billed pools. The `idle_` fields are the idle pools' part.
+    problems: What keeps it below its target.
+    retry_in: Seconds until its next back-off ends, if it has one.
+    requests, pending: The asks that wait for it, in line order, and the pods, oldest job first.
+    """
+
     name: str
     shape: str | None
     removed: bool
@@ -107,33 +130,34 @@ class SetStatus:
     price_per_hour: float
     idle_price_per_hour: float
     problems: Sequence[str]
-    """What keeps it below its target."""
     retry_in: float | None
-    """Seconds until its next back-off ends."""
     requests: Sequence[RequestStatus]
     pools: Sequence[PoolStatus]
     pending: Sequence[PendingJob] = ()
-    """The oldest first."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReservationStatus:
+    """The fleet's share of one reservation, in chips.
+
+    budget, used: What the fleet may use, and what its pools take, failed and departing ones too.
+    size, others: The whole reservation, and others' use of it. None where Compute was not asked.
+    running, unused: The fleet's chips that run, and those that run nothing but still bill.
+    idle_price_per_hour: The price of the unused chips, in USD.
+    """
+
     budget: int
     used: int
     others: int | None
     unused: int = 0
-    """Chips that run nothing, and bill all the same."""
     idle_price_per_hour: float = 0.0
-    """Of those."""
     size: int | None = None
-    """Its chips in all, if Compute could be asked."""
     running: int = 0
-    """The part of `used` that runs."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class UnplacedPods:
-    """Pending pods that count towards no set, for one reason."""
+    """Pending pods that count towards no set, all for one `reason` of this `kind`."""
 
     pods: Sequence[str]
     kind: str
@@ -141,7 +165,33 @@ class UnplacedPods:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TeamStatus:
+    """A team's quota and use, in chips of one generation. It has `borrowed` beyond `guaranteed`."""
+
+    team: str
+    generation: str
+    used: int
+    borrowed: int
+    guaranteed: int
+    max: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class FleetStatus:
+    """A fleet at one `time`, in seconds since 1970.
+
+    closing: Whether the fleet is being destroyed.
+    prices_as_of: The date of the list prices.
+    sets, reservations: A `SetStatus` and a `ReservationStatus` for each, by name.
+    freezes: The freezes in force.
+    outage: Whether so many pools are unready together that none is replaced.
+    version: The control plane's GKE version. New pools get it unless their set names another.
+    unplaced: The pending pods that count towards no set.
+    lacks_autoscaler: Whether none is alive, though the config needs one or work is outstanding.
+    teams: Each team's use and quota. Empty in a fleet without teams.
+    price_per_hour, idle_price_per_hour: In USD. Both include unused reserved chips.
+    """
+
     fleet: str
     cluster: str
     time: float
@@ -152,13 +202,9 @@ class FleetStatus:
     warnings: Sequence[str]
     freezes: Sequence[Freeze] = ()
     outage: bool = False
-    """Whether so many pools are unready together that none is replaced."""
     version: str | None = None
-    """Of the control plane, which is that of new pools unless their set names another."""
-
     unplaced: Sequence[UnplacedPods] = ()
     lacks_autoscaler: bool = False
-    """Whether no autoscaler is alive, though a set follows demand or work is outstanding."""
     teams: Sequence[TeamStatus] = ()
 
     @property
@@ -205,18 +251,37 @@ def status_of(snapshot: Snapshot, plan: Plan) -> FleetStatus:
             UnplacedPods(pods=pods, kind=why.kind, reason=words(why))
             for why, pods in unplaced.items()
         ],
-        teams=team_statuses(plan.fleet.quotas) if plan.fleet and fleet.teams else (),
+        teams=_teams(plan.fleet.quotas) if plan.fleet and fleet.teams else (),
         lacks_autoscaler=lacks_autoscaler(fleet, snapshot.heartbeats, plan.now)
         or bool(unattended(snapshot, plan)),
     )
 
 
 def lacks_autoscaler(fleet: FleetSpec, heartbeats: Sequence[Heartbeat], now: float) -> bool:
+    """Whether the fleet's config needs an autoscaler, and none is alive."""
     needs_one = fleet.provisioning_requests or any(
         it.scaling.follows_demand or it.scaling.windows or it.preemption or it.drain_after
         for it in fleet.sets.values()
     )
     return needs_one and not is_autoscaled(heartbeats, now)
+
+
+def _teams(quotas: Quotas) -> list[TeamStatus]:
+    fleet = quotas.record.spec
+    declared = {
+        (name, it) for name, team in fleet.teams.items() for it in team.guaranteed | team.max
+    }
+    return [
+        TeamStatus(
+            team=team,
+            generation=generation,
+            used=quotas.used[team, generation],
+            borrowed=max(0, quotas.used[team, generation] - fleet.guarantee(team, generation)),
+            guaranteed=fleet.guarantee(team, generation),
+            max=fleet.cap(team, generation),
+        )
+        for team, generation in sorted(declared | quotas.used.keys())
+    ]
 
 
 def _reservation(budget: Budget, billed: int) -> ReservationStatus:
@@ -232,32 +297,27 @@ def _reservation(budget: Budget, billed: int) -> ReservationStatus:
     )
 
 
-def is_billed(view: PoolView) -> bool:
-    """An empty flex-start pool has no chips to pay for."""
-    return _phase(view) in _RUNNING and any(node.ready for node in view.nodes)
-
-
-def _set(fleet: FleetSpec, each: SetPlan, snapshot: Snapshot, plan: Plan) -> SetStatus:
+def _set(fleet: FleetSpec, set_plan: SetPlan, snapshot: Snapshot, plan: Plan) -> SetStatus:
     now = plan.now
-    pin = snapshot.pins.of(each.name, now)
-    plans = sorted(each.pools, key=lambda it: by_number(it.name))
+    pin = snapshot.pins.of(set_plan.name, now)
+    plans = sorted(set_plan.pools, key=lambda it: by_number(it.name))
     pools = [_pool(fleet, it, snapshot.end_of_support, now) for it in plans]
     billed = [pool for pool in pools if pool.billed]
     idle = [pool for pool in billed if pool.idle]
-    low, high = each.spec.scaling.bounds if each.spec else (0, 0)
-    retries = [it.retry_at - now for it in each.backoffs if it.retry_at > now]
-    short = each.running < each.target.pools or each.left_alone
+    low, high = set_plan.spec.scaling.bounds if set_plan.spec else (0, 0)
+    retries = [it.retry_at - now for it in set_plan.backoffs if it.retry_at > now]
+    short = set_plan.running < set_plan.target.pools or set_plan.left_alone
     return SetStatus(
-        name=each.name,
-        shape=each.spec.shape.name if each.spec else None,
-        removed=each.spec is None,
+        name=set_plan.name,
+        shape=set_plan.spec.shape.name if set_plan.spec else None,
+        removed=set_plan.spec is None,
         min=low,
         max=high,
-        target=each.target.pools,
-        why=words(each.target.basis),
+        target=set_plan.target.pools,
+        why=words(set_plan.target.basis),
         pin_floor=pin.floor,
         pin_ceiling=pin.ceiling,
-        running=sum(pool.phase in _RUNNING for pool in pools),
+        running=sum(pool.phase in RUNNING for pool in pools),
         ready=sum(pool.phase == "ready" for pool in pools),
         creating=sum(pool.phase == "creating" for pool in pools),
         failed=sum(pool.phase == "failed" for pool in pools),
@@ -267,11 +327,11 @@ def _set(fleet: FleetSpec, each: SetPlan, snapshot: Snapshot, plan: Plan) -> Set
         idle_chips=sum(pool.chips for pool in idle),
         price_per_hour=round(sum(pool.price_per_hour or 0 for pool in billed), 2),
         idle_price_per_hour=round(sum(pool.price_per_hour or 0 for pool in idle), 2),
-        problems=list(dict.fromkeys(shortfall(each).values())) if short else [],
+        problems=list(dict.fromkeys(shortfall(set_plan).values())) if short else [],
         retry_in=min(retries, default=None),
-        requests=list(_requests(fleet, each, plan)),
+        requests=list(_requests(fleet, set_plan, plan)),
         pools=pools,
-        pending=_pending([snapshot.pending[pod] for pod in each.pods], now),
+        pending=_pending([snapshot.pending[pod] for pod in set_plan.pods], now),
     )
 
 
@@ -282,13 +342,15 @@ def _pending(pods: Sequence[Pod], now: float) -> list[PendingJob]:
     return [PendingJob(name=name, pods=len(ages), age=ages[0]) for name, ages in jobs.items()]
 
 
-def _requests(fleet: FleetSpec, each: SetPlan, plan: Plan) -> Iterator[RequestStatus]:
-    """In the order of the line."""
+def _requests(fleet: FleetSpec, set_plan: SetPlan, plan: Plan) -> Iterator[RequestStatus]:
+    """The set's asks, in the order of the line."""
     own = defaultdict(list)
-    for request in each.requests:
+    for request in set_plan.requests:
         own[request.holder].append(request)
     jobs = (
-        it for it in plan.assignment.outcomes.values() if it.ask.key[:2] == (Kind.JOB, each.name)
+        it
+        for it in plan.assignment.outcomes.values()
+        if it.ask.key[:2] == (Kind.JOB, set_plan.name)
     )
     for outcome in sorted(jobs, key=lambda it: it.status >= Status.CAPPED):
         for request in own[outcome.ask.owner]:
@@ -307,13 +369,13 @@ def _requests(fleet: FleetSpec, each: SetPlan, plan: Plan) -> Iterator[RequestSt
 def _pool(fleet: FleetSpec, pool: PoolPlan, ends: Mapping[str, str], now: float) -> PoolStatus:
     view, lease = pool.view, pool.view.lease
     waiter = pool.waiter.holder if pool.waiter else None
-    reason, next_step = _explain(pool, now)
+    reason, next_step = reason_and_next_step(pool, now)
     if lease.facts.preempted and not view.deleting:
         lost = words(short_of_hosts(lease, view.nodes))
         reason = f"{lost}; {reason}" if pool.reason else lost
     return PoolStatus(
         name=view.name,
-        phase=_phase(view),
+        phase=phase_of(view),
         lease=str(pool.state),
         holder=words(lease.user) if lease.is_held else waiter,
         zone=lease.facts.zone,
@@ -333,56 +395,3 @@ def _pool(fleet: FleetSpec, pool: PoolPlan, ends: Mapping[str, str], now: float)
         node_pool=lease.node_pool,
         billed=is_billed(view),
     )
-
-
-def _phase(view: PoolView) -> str:
-    if view.deleting:
-        return "deleting"
-    if view.failure or view.overdue:
-        return "failed"
-    if view.creating:
-        return "creating"
-    return "ready" if view.ready else "degraded"
-
-
-def _explain(pool: PoolPlan, now: float) -> tuple[str | None, str | None]:
-    view, lease, why = pool.view, pool.view.lease, wanted_back(pool)
-    if pool.disposition is Disposition.RETAIN:
-        reason = f"{holding(pool, now)}, and wanted back: {why}"
-        if isinstance(pool.reason, Reclaimed):
-            return reason, "a round ends its lease then, and evicts its pods"
-        if pool.verdict.evicts:
-            return reason, "drainAfter has passed, so rounds evict its pods"
-        if lease.holder and is_relayed(lease.holder):
-            return reason, "wait for its job, or end that in Kubernetes"
-        if lease.holder:
-            return reason, "wait for its holder, or end the lease with `tpu-pools lease release`"
-        if lease.is_held:
-            return reason, f"wait for its job, or evict it: `tpu-pools replace {view.name} --force`"
-        if pool.reason and pool.reason.follows_demand:
-            return f"{holding(pool, now)}; the next job may take it", None
-        return reason, "it goes in the first round after that"
-    if pool.verdict.obstacle:
-        return words(pool.verdict.obstacle), "clear that, then run `tpu-pools reconcile`"
-    if pool.disposition is not Disposition.KEEP:
-        return why, None if view.stopping else "the next rounds see to it: `tpu-pools reconcile`"
-    if view.adopting:
-        return "it is named in `adopt`", "run `pulumi up`"
-    if lease.orders.drained:
-        why = words(lease.why_no_work or Drained())
-        return why, f"`tpu-pools replace {view.name}`, or `drain --undo`"
-    if pool.reason and not isinstance(pool.reason, Outdated):
-        return f"it stays for now: {why}", None
-    if view.running and not view.ready:
-        return _why_unready(view)
-    if view.pool and (said := view.pool.body.get("status")) != view.pool.status:
-        return f"GKE says {said}, but all its hosts are there", "if jobs fail, `tpu-pools replace`"
-    return (f"outdated: {why}", None) if pool.reason else (None, None)
-
-
-def _why_unready(view: PoolView) -> tuple[str, str]:
-    if view.pool and view.pool.busy:
-        return "GKE is at work on it, as in a repair", "wait for GKE"
-    maintenance = any(node.maintenance for node in view.nodes)
-    why = "it is under GKE's maintenance" if maintenance else "some hosts are not Ready"
-    return why, "wait for replaceUnreadyAfter, or `tpu-pools replace`"

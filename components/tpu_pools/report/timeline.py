@@ -1,5 +1,6 @@
-"""From history to each slice's time: when it ran, and whose it was."""
+"""Each slice's timeline, from history: when it ran, and who used it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -19,13 +20,17 @@ class Span(NamedTuple):
     start: float
     end: float
     first: HistoryEvent
-    """What began it, and so names its slice and its holder."""
+    """The event that began the span, which names its slice and its holder."""
     ended_by: str | None = None
-    """The kind of the event. None if it goes on."""
+    """The kind of the event that ended it. None if it is still open."""
+
+    @property
+    def chip_seconds(self) -> float:
+        return (self.end - self.start) * (self.first.chips or 0)
 
 
 def by_pool(events: Iterable[HistoryEvent]) -> dict[str, list[HistoryEvent]]:
-    """In order of time."""
+    """Each slice's events, oldest first."""
     found = defaultdict(list)
     for event in sorted(events, key=lambda it: it.time):
         if event.pool:
@@ -34,7 +39,7 @@ def by_pool(events: Iterable[HistoryEvent]) -> dict[str, list[HistoryEvent]]:
 
 
 def lives(events: Sequence[HistoryEvent], start: float, end: float) -> Iterator[Span]:
-    """When one slice had its hosts. History may begin in the middle of that."""
+    """The spans in which one slice had its hosts. History may begin in the middle of one."""
     up = events[0]._replace(time=start) if _was_up(events[0]) else None
     for event in events:
         if up is None and _is_up(event):
@@ -47,7 +52,7 @@ def lives(events: Sequence[HistoryEvent], start: float, end: float) -> Iterator[
 
 
 def uses(events: Sequence[HistoryEvent], start: float, end: float) -> Iterator[Span]:
-    """Whose one slice was while it had its hosts: the lease's, or else the oldest job's."""
+    """The spans in which one running slice had a user: its lease, or else its oldest job."""
     users: _Users = {}
     seen: set[str | None] = set()
     for event in (it for it in events if it.kind in (*_BEGINS, *_ENDS)):
@@ -55,11 +60,11 @@ def uses(events: Sequence[HistoryEvent], start: float, end: float) -> Iterator[S
             users[event.holder] = event._replace(time=start, waited=None)
         seen.add(event.holder)
     since, is_up = start, _was_up(events[0])
-    user = _first(users) if is_up else None
+    user = _main_user(users) if is_up else None
     for event in events:
-        _follow(users, event)
+        _update_users(users, event)
         is_up = _is_up(event) or (is_up and event.kind not in _DOWN)
-        if (following := _first(users) if is_up else None) is not user:
+        if (following := _main_user(users) if is_up else None) is not user:
             if user:
                 yield Span(since, event.time, user, event.kind)
             since, user = event.time, following
@@ -68,14 +73,19 @@ def uses(events: Sequence[HistoryEvent], start: float, end: float) -> Iterator[S
 
 
 def open_at(events: Iterable[HistoryEvent], at: float) -> Iterator[HistoryEvent]:
-    """For each job that was running then, the event that began it, moved to that time."""
+    """For each slice and job that was running at `at`, an opening event moved to that time."""
     for own in by_pool(it for it in events if it.time < at).values():
         users: _Users = {}
         for event in own:
-            _follow(users, event)
+            _update_users(users, event)
         if any(it.ended_by is None for it in lives(own, own[0].time, at)):
             yield own[-1]._replace(time=at, kind="ready", holder=None, team=None, waited=None)
             yield from (it._replace(time=at, waited=None) for it in users.values())
+
+
+def percentile(ascending: Sequence[float], share: float) -> float:
+    """The nearest-rank percentile of sorted waits or lifetimes. `share` is from 0 to 1."""
+    return ascending[max(0, math.ceil(share * len(ascending)) - 1)]
 
 
 def _was_up(first: HistoryEvent) -> bool:
@@ -90,7 +100,7 @@ def _awaits_nodes(event: HistoryEvent) -> bool:
     return event.capacity == "flex-start" and event.kind in (LEASED, "adopted")
 
 
-def _follow(users: _Users, event: HistoryEvent) -> None:
+def _update_users(users: _Users, event: HistoryEvent) -> None:
     if event.kind in _BEGINS:
         users.setdefault(event.holder, event)
     elif event.kind in _ENDS:
@@ -99,5 +109,5 @@ def _follow(users: _Users, event: HistoryEvent) -> None:
         users.clear()
 
 
-def _first(users: _Users) -> HistoryEvent | None:
+def _main_user(users: _Users) -> HistoryEvent | None:
     return min(users.values(), key=lambda it: it.kind in (STARTED, FINISHED), default=None)

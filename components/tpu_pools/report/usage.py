@@ -20,37 +20,42 @@ _NAMES = {
 
 @dataclass(frozen=True, kw_only=True)
 class UsageRow:
+    """Chip-hours and cost for one group, from the day `since` to the day `until`, both in UTC.
+
+    key: The group's values, joined by ` / `. Each is also in its own field: `team`, `set`,
+        `capacity`, `generation` or `day`. Those that were not asked for are None.
+    used_chip_hours: Time under a lease, or else under pods that ask for chips.
+    idle_chip_hours: Running slices with neither, and reserved chips that nobody uses.
+    unknown_chip_hours: Unleased time that no autoscaler watched, so pods may have come and gone.
+    cost: In `currency`, at the prices that applied at the time.
+    """
+
     key: str
-    """Its values for the keys that were asked for, joined by ` / `."""
     used_chip_hours: float
     idle_chip_hours: float
     unknown_chip_hours: float
-    """No autoscaler was watching, so pods may have come and gone."""
     cost: float
-    """At the prices of the time."""
     fleet: str
     since: str
     until: str
-    """The first and the last day, in UTC."""
     currency: str = "USD"
     team: str | None = None
     set: str | None = None
     capacity: str | None = None
     generation: str | None = None
     day: str | None = None
-    """Each is None unless it was asked for."""
 
 
 def usage_rows(
     fleet: str, days: Days, since: date, until: date, by: Sequence[By]
 ) -> list[UsageRow]:
-    """Day by day if that is a key, and the dearest first."""
+    """One row for each group, sorted by day if that is a key, and then dearest first."""
     groups: dict[tuple[str, ...], list[Sums]] = defaultdict(list)
     for day, sums in ((date_of(day), sums) for day, sums in days.items()):
         # A reservation's unused chips are below zero while it is overdrawn.
-        for each in (it for it in sums if it.seconds > 0) if since <= day <= until else ():
-            values = [str(day) if key == "day" else getattr(each, key) for key in by]
-            groups[tuple(values)].append(each)
+        for daily in (it for it in sums if it.seconds > 0) if since <= day <= until else ():
+            values = [str(day) if key == "day" else getattr(daily, key) for key in by]
+            groups[tuple(values)].append(daily)
 
     def row(values: tuple[str, ...], group: Sequence[Sums]) -> UsageRow:
         named = {str(key): _NAMES.get((key, it), it) for key, it in zip(by, values, strict=True)}
@@ -66,9 +71,8 @@ def usage_rows(
             **named,
         )
 
-    return sorted(
-        map(row, groups, groups.values()), key=lambda it: (it.day or "", -it.cost, it.key)
-    )
+    rows = map(row, groups, groups.values())
+    return sorted(rows, key=lambda it: (it.day or "", -it.cost, it.key))
 
 
 def _hours(sums: Iterable[Sums]) -> float:

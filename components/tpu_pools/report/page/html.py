@@ -1,13 +1,12 @@
-"""Filling in the page's template, which escapes all that it is given."""
+"""Rendering the page. The template escapes every value."""
 
-import math
-from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tpu_pools.report.page import charts
 from tpu_pools.report.page.past import Past
+from tpu_pools.report.timeline import percentile
 from tpu_pools.spec.durations import roughly
 from tpu_pools.spec.values import clipped, counted
 
@@ -19,13 +18,9 @@ def page(past: Past) -> str:
         "number": lambda it: f"{it:.2f}" if 0 < it < 10 and it % 1 else f"{it:,.0f}",
         "time": lambda it: datetime.fromtimestamp(it, UTC).strftime("%a %d %b %Y %H:%M"),
         "span": roughly,
-        "quantile": _quantile,
+        "percentile": percentile,
         "counted": counted,
         "clipped": clipped,
     }
     with charts.style():
         return templates.get_template("page.html").render(past=past, charts=charts)
-
-
-def _quantile(rising: Sequence[float], share: float) -> float:
-    return rising[max(0, math.ceil(share * len(rising)) - 1)]

@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from tpu_pools.model.stored.backoff import Cause
 from tpu_pools.model.stored.journal import LEASED, STARTED
 from tpu_pools.model.stored.ledger import DAY, Days, HistoryEvent, Ledger, date_of
 from tpu_pools.report.timeline import SPOT_PREEMPTED, Span, by_pool, lives, uses
@@ -24,24 +25,25 @@ _INCIDENTS = {
 
 
 class Incident(NamedTuple):
-    """Those of one kind in one set, with no hour between them."""
+    """Events of one kind in one set, each within an hour of the last."""
 
     kind: str
     events: list[HistoryEvent]
 
 
 class Day(NamedTuple):
+    """The mean and peak chips in use on one day."""
+
     start: float
     end: float
     mean: float
     peak: int
-    """Chips in use."""
 
 
 class Reservation(NamedTuple):
     name: str
     size: int | None
-    """The fleet's share of it now."""
+    """The fleet's present share, in chips."""
     days: list[Day]
 
     @property
@@ -56,19 +58,21 @@ class Reservation(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Past:
+    """A fleet's history from `start` to `end`, with the figures derived from it."""
+
     title: str
     start: float
     end: float
     events: Sequence[HistoryEvent]
-    """From as far back as there are any, since they say how things stood at the start."""
+    """All events, since those before `start` show how things stood then."""
     sizes: Mapping[str, int]
-    """By capacity, the fleet's share of each reservation."""
+    """The fleet's share of each reservation, by capacity name."""
     costs: Sequence[UsageRow]
-    """By team."""
+    """One row for each team."""
 
     @cached_property
     def _pools(self) -> Mapping[str, list[HistoryEvent]]:
-        """An event that lacks its slice's capacity gets the next one's, or else the last one's."""
+        """Each slice's events. One without a capacity gets the next one's, or else the last's."""
         pools = by_pool(self.events)
         for events in pools.values():
             known = next((it for it in reversed(events) if it.capacity), None)
@@ -80,12 +84,14 @@ class Past:
         return pools
 
     @cached_property
-    def _origin(self) -> float:
+    def _first_event_at(self) -> float:
         return min((it.time for it in self.events), default=self.start)
 
     @cached_property
     def _lives(self) -> list[Span]:
-        return [it for own in self._pools.values() for it in lives(own, self._origin, self.end)]
+        return [
+            it for own in self._pools.values() for it in lives(own, self._first_event_at, self.end)
+        ]
 
     @cached_property
     def running(self) -> list[Span]:
@@ -94,7 +100,7 @@ class Past:
     @cached_property
     def used(self) -> list[Span]:
         pools = self._pools.values()
-        return self._within(it for own in pools for it in uses(own, self._origin, self.end))
+        return self._within(it for own in pools for it in uses(own, self._first_event_at, self.end))
 
     def _within(self, spans: Iterable[Span]) -> list[Span]:
         cut = (Span(max(it.start, self.start), min(it.end, self.end), *it[2:]) for it in spans)
@@ -102,33 +108,33 @@ class Past:
 
     @cached_property
     def incidents(self) -> list[Incident]:
-        """The latest first."""
+        """The period's incidents, latest first."""
         found: list[Incident] = []
         last: dict[tuple[str | None, str], Incident] = {}
         for event in sorted(self.events, key=lambda it: it.time):
             if event.time >= self.start and (kind := _incident(event)):
-                open_ = last.get((event.set, kind))
-                if open_ is None or event.time > open_.events[-1].time + _HOUR:
-                    found.append(open_ := Incident(kind, []))
-                    last[event.set, kind] = open_
-                open_.events.append(event)
+                incident = last.get((event.set, kind))
+                if incident is None or event.time > incident.events[-1].time + _HOUR:
+                    found.append(incident := Incident(kind, []))
+                    last[event.set, kind] = incident
+                incident.events.append(event)
         return sorted(found, key=lambda it: -it.events[-1].time)
 
     @property
     def last_day(self) -> Counter[str]:
-        """How many incidents there were of each kind."""
+        """How many incident events of each kind the last 24 hours had."""
         recent = (it for it in self.events if it.time >= self.end - DAY)
         return Counter(filter(None, map(_incident, recent)))
 
     @cached_property
     def counted_from(self) -> float:
-        """Events of format 1 do not give a slice's chips, so sums begin after the last of those."""
+        """When chip sums begin: after the last span from format 1, which gives no chips."""
         ends = (it.end for it in self.used if it.ended_by and not it.first.capacity)
         return min(max(ends, default=self.start), self.end - 1)
 
     @cached_property
     def waits(self) -> dict[str, list[float]]:
-        """By set, in rising order. A job's slices come together, and count once."""
+        """Each set's waits, ascending. A job's slices come together, and count once."""
         jobs = {}
         for it in (it for it in self.events if it.kind in (LEASED, STARTED)):
             if it.waited is not None and it.time >= self.start:
@@ -140,18 +146,12 @@ class Past:
 
     @cached_property
     def spot_lives(self) -> dict[str, tuple[list[float], int]]:
-        """By set: how long the preempted slices had lived, in rising order, and how many ran."""
+        """For each set, its preempted slices' lifetimes, ascending, and how many slices ran."""
         found = defaultdict(list)
         for it in self._lives:
             if it.first.capacity == "spot" and it.end > self.start:
                 found[it.first.set or ""].append(it)
-        return {
-            name: (
-                sorted(it.end - it.start for it in own if it.ended_by == SPOT_PREEMPTED),
-                len(own),
-            )
-            for name, own in sorted(found.items())
-        }
+        return {name: (_preempted_lives(own), len(own)) for name, own in sorted(found.items())}
 
     @cached_property
     def reservations(self) -> list[Reservation]:
@@ -167,7 +167,7 @@ class Past:
     @property
     def unreserved_chip_hours(self) -> float:
         spans = (it for it in self.used if not (it.first.capacity or "").startswith("reservation"))
-        return sum((it.end - it.start) * (it.first.chips or 0) for it in spans) / _HOUR
+        return sum(it.chip_seconds for it in spans) / _HOUR
 
     def _days(self, spans: Sequence[Span]) -> Iterator[Day]:
         first = math.floor(self.counted_from / DAY) + 1
@@ -185,33 +185,31 @@ class Past:
 def past_of(
     fleet: str, start: float, events: Sequence[HistoryEvent], ledger: Ledger, days: Days
 ) -> Past:
-    """It starts no earlier than the history. The ledger fills in what is older than that."""
+    """The `Past` since `start`, or since history began. The ledger supplies older holds."""
     times, filled = [it.time for it in events], list(events)
     start = max(start, min(times, default=start))
-    end, told = max(ledger.at, start + 1, *times), {(it.pool, it.holder) for it in events}
+    end, in_history = max(ledger.at, start + 1, *times), {(it.pool, it.holder) for it in events}
     for name, it in ledger.pools.items():
         if it.rate:
-            seen = HistoryEvent(
-                end, "seen", it.set, name, capacity=it.rate.capacity, chips=it.rate.chips
-            )
+            capacity, chips = it.rate.capacity, it.rate.chips
+            seen = HistoryEvent(end, "seen", it.set, name, capacity=capacity, chips=chips)
             users = [(LEASED, it.holder, it.team), *((STARTED, *job[:2]) for job in it.jobs)]
             filled.append(seen)
             filled += (
                 seen._replace(time=start, kind=kind, holder=holder, team=team)
                 for kind, holder, team in users
-                if holder and (name, holder) not in told
+                if holder and (name, holder) not in in_history
             )
     sizes = Counter[str]()
     for rate in ledger.reserved:
         sizes[rate.capacity] += rate.chips
     costs = usage_rows(fleet, days, date_of(int(start // DAY)), date_of(int(end // DAY)), ["team"])
-    return Past(
-        title=f"Fleet {fleet}", start=start, end=end, events=filled, sizes=sizes, costs=costs
-    )
+    title = f"Fleet {fleet}"
+    return Past(title=title, start=start, end=end, events=filled, sizes=sizes, costs=costs)
 
 
 def levels(spans: Iterable[Span], edges: Iterable[float]) -> list[tuple[float, int]]:
-    """The chips in the spans from each time on at which that changes, and from each edge."""
+    """The spans' total chips as a step function: (time, chips) at each change and each edge."""
     steps = defaultdict(int, dict.fromkeys(edges, 0))
     for it in spans:
         steps[it.start] += it.first.chips or 0
@@ -220,7 +218,12 @@ def levels(spans: Iterable[Span], edges: Iterable[float]) -> list[tuple[float, i
     return list(zip(times, accumulate(steps[at] for at in times), strict=True))
 
 
+def _preempted_lives(spans: Iterable[Span]) -> list[float]:
+    return sorted(it.end - it.start for it in spans if it.ended_by == SPOT_PREEMPTED)
+
+
 def _incident(event: HistoryEvent) -> str | None:
     if event.kind == "failed":
-        return "stockout" if (event.reason or "").startswith("stockout") else "failed slice"
+        # The event has no field for the cause, which `Failure` writes ahead of its message.
+        return "stockout" if (event.reason or "").startswith(Cause.STOCKOUT) else "failed slice"
     return _INCIDENTS.get(event.kind)
