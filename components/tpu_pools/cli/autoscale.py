@@ -6,9 +6,8 @@ import signal
 from contextlib import ExitStack
 from typing import Annotated
 
-import typer
-
 from tpu_pools.cli.fleet_options import FleetOptions, shared_options
+from tpu_pools.cli.options import option
 from tpu_pools.cli.output import show_log
 from tpu_pools.errors import SpecError, TpuPoolsError
 
@@ -21,11 +20,7 @@ _LOOPBACK = "127.0.0.1"
 def autoscale(
     options: FleetOptions,
     listen: Annotated[
-        str,
-        typer.Option(
-            metavar="HOST:PORT",
-            help="Where to serve /healthz, /readyz and /metrics. Port 0 is any.",
-        ),
+        str, option("HOST:PORT", "Where to serve /healthz, /readyz and /metrics. Port 0 is any.")
     ] = f"{_LOOPBACK}:0",
 ) -> None:
     """Keep every set at its target, and grant leases, until stopped.

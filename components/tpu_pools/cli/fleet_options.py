@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
-import typer
-
+from tpu_pools.cli.options import option
 from tpu_pools.errors import SpecError
+from tpu_pools.spec.values import within
 
 if TYPE_CHECKING:
     from tpu_pools.client.sync_client import FleetClient
@@ -25,21 +25,13 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _FLEET_VARIABLE, _CLUSTER_VARIABLE = "TPU_POOLS_FLEET", "TPU_POOLS_CLUSTER"
-
-
-def _naming(*flags: str, metavar: str, help: str) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=help, rich_help_panel="Which fleet")
+_naming = functools.partial(option, panel="Which fleet")
 
 
 def _reaching(name: str, metavar: str, help: str) -> Any:
-    return typer.Option(
-        f"--{name}",
-        metavar=metavar,
-        help=help,
-        envvar=f"TPU_POOLS_{name.upper().replace('-', '_')}",
-        show_envvar=False,
-        rich_help_panel="How to reach it (or TPU_POOLS_<OPTION>)",
-    )
+    variable = f"TPU_POOLS_{name.upper().replace('-', '_')}"
+    panel = "How to reach it (or TPU_POOLS_<OPTION>)"
+    return option(metavar, help, f"--{name}", panel=panel, envvar=variable, show_envvar=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,25 +65,22 @@ class FleetOptions(Connection):
     """A fleet, as the command line named it."""
 
     stack: Annotated[
-        str | None,
-        _naming("--stack", "-s", metavar="NAME", help="The stack that declares the fleet."),
+        str | None, _naming("NAME", "The stack that declares the fleet.", "--stack", "-s")
     ] = None
-    cwd: Annotated[
-        Path, _naming("--cwd", "-C", metavar="DIR", help="A directory in the Pulumi project.")
-    ] = Path()
+    cwd: Annotated[Path, _naming("DIR", "A directory in the Pulumi project.", "--cwd", "-C")] = (
+        Path()
+    )
     fleet: Annotated[
         str | None,
         _naming(
+            "NAME",
+            f"The fleet's name, or `{_FLEET_VARIABLE}`. With `--stack`, picks one of several.",
             "--fleet",
-            metavar="NAME",
-            help=f"The fleet's name, or `{_FLEET_VARIABLE}`. With `--stack`, picks one of several.",
         ),
     ] = None
     cluster: Annotated[
         str | None,
-        _naming(
-            "--cluster", metavar="P/L/N", help=f"PROJECT/LOCATION/NAME, or `{_CLUSTER_VARIABLE}`."
-        ),
+        _naming("P/L/N", f"PROJECT/LOCATION/NAME, or `{_CLUSTER_VARIABLE}`.", "--cluster"),
     ] = None
 
     def resolve(self) -> tuple[str, "Cluster"]:
@@ -169,14 +158,13 @@ def selected_stack(cwd: Path) -> str | None:
     return None
 
 
-def parse_cluster(option: str, text: str) -> "Cluster":
+def parse_cluster(flag: str, text: str) -> "Cluster":
     from tpu_pools.spec.cluster import Cluster
-    from tpu_pools.spec.values import within
 
     try:
         return Cluster.parse(text)
     except SpecError as error:
-        raise SpecError(within(option, error.problems)) from None
+        raise SpecError(within(flag, error.problems)) from None
 
 
 def load_stack(
@@ -204,12 +192,12 @@ def shared_options(command: Callable[..., None]) -> Callable[..., None]:
     first, *own = inspect.signature(command, eval_str=True).parameters.values()
     shared = sorted(
         inspect.signature(first.annotation).parameters.values(),
-        key=lambda option: hasattr(Connection, option.name),
+        key=lambda it: hasattr(Connection, it.name),
     )
 
     @functools.wraps(command)
     def with_options(**values: Any) -> None:
-        options = first.annotation(**{option.name: values.pop(option.name) for option in shared})
+        options = first.annotation(**{it.name: values.pop(it.name) for it in shared})
         command(options, **values)
 
     vars(with_options)["__signature__"] = inspect.Signature([*own, *shared])

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from tpu_pools.cli.fleet_options import FleetOptions, shared_options
+from tpu_pools.cli.options import option
 from tpu_pools.cli.output import say
 
 _Set = Annotated[
@@ -21,12 +22,10 @@ class Only(StrEnum):
 @shared_options
 def freeze(
     options: FleetOptions,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for whoever it stops.")],
+    reason: Annotated[str, option("TEXT", "Why, for whoever it stops.")],
     set_name: _Set = None,
-    ttl: Annotated[str | None, typer.Option(metavar="TIME", help="Thaw after this long.")] = None,
-    only: Annotated[
-        Only | None, typer.Option(metavar="WHAT", help="Stop only `creates`, or only `deletes`.")
-    ] = None,
+    ttl: Annotated[str | None, option("TIME", "Thaw after this long.")] = None,
+    only: Annotated[Only | None, option("WHAT", "Stop only `creates`, or only `deletes`.")] = None,
 ) -> None:
     """Stop every process from writing to GKE, even with force.
 

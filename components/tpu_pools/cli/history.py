@@ -9,6 +9,7 @@ import typer
 from rich.text import Text
 
 from tpu_pools.cli.fleet_options import FleetOptions, shared_options
+from tpu_pools.cli.options import option
 from tpu_pools.cli.output import AsJson, console, inert, print_json, say
 from tpu_pools.model.stored.journal import BAD_NEWS
 
@@ -33,8 +34,7 @@ def history(
         str | None, typer.Argument(metavar="[NAME]", help="A set, a pool, a holder or a team.")
     ] = None,
     since: Annotated[
-        str,
-        typer.Option(metavar="TIME", help="As in 12h or 30d, a date or time in UTC, or `ever`."),
+        str, option("TIME", "As in 12h or 30d, a date or time in UTC, or `ever`.")
     ] = "24h",
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Print new events until Ctrl-C.")

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from tpu_pools.cli.fleet_options import Connection, parse_cluster, shared_options
+from tpu_pools.cli.options import option
 from tpu_pools.cli.output import say
 from tpu_pools.cli.scaffold import project_files, write_project
 from tpu_pools.errors import SpecError
@@ -19,14 +20,10 @@ def init(
     connection: Connection,
     directory: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write.")] = Path(),
     from_cluster: Annotated[
-        str | None,
-        typer.Option(metavar="P/L/N", help="Write a stack that adopts this cluster's TPU pools."),
+        str | None, option("P/L/N", "Write a stack that adopts this cluster's TPU pools.")
     ] = None,
     stack: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME", help="The name of that stack and its fleet. By default, prod."
-        ),
+        str | None, option("NAME", "The name of that stack and its fleet. By default, prod.")
     ] = None,
 ) -> None:
     """Write a new Pulumi project: program, stacks and policies.

@@ -6,13 +6,14 @@ import socket
 from collections import defaultdict
 from collections.abc import Iterator
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 from rich.text import Text
 
 from tpu_pools.cli.fleet_options import FleetOptions, shared_options
 from tpu_pools.cli.operate import SetName, Why
+from tpu_pools.cli.options import option
 from tpu_pools.cli.output import AsJson, console, inert, print_json, say, table
 from tpu_pools.errors import LeaseError, SpecError
 from tpu_pools.spec.durations import roughly
@@ -42,45 +43,38 @@ class _Row(NamedTuple):
     age: float | None
 
 
-def _time(help: str) -> Any:
-    return typer.Option(metavar="TIME", help=help)
-
-
 @app.command()
 @shared_options
 def run(
     options: FleetOptions,
     set_name: SetName,
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What to run.")],
-    slices: Annotated[int, typer.Option(metavar="N", help="How many slices, all in one zone.")] = 1,
+    slices: Annotated[int, option("N", "How many slices, all in one zone.")] = 1,
     holder: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME",
-            help="The job's name; a rerun gets the same lease. By default, HOST:PID.",
-        ),
+        option("NAME", "The job's name; a rerun gets the same lease. By default, HOST:PID."),
     ] = None,
-    priority: Annotated[int, typer.Option(metavar="N", help="Higher is served first.")] = 0,
-    team: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The team whose quota it uses.")
-    ] = None,
-    timeout: Annotated[str, _time("How long to wait for the slices, or `never`.")] = "45m",
+    priority: Annotated[int, option("N", "Higher is served first.")] = 0,
+    team: Annotated[str | None, option("NAME", "The team whose quota it uses.")] = None,
+    timeout: Annotated[str, option("TIME", "How long to wait for the slices, or `never`.")] = "45m",
     ttl: Annotated[
-        str | None, _time("How long the pools stay afterwards. By default, the set's TTL.")
+        str | None, option("TIME", "How long the pools stay afterwards. By default, the set's TTL.")
     ] = None,
     duration: Annotated[
         str | None,
-        _time("How long the lease outlives a killed `lease run`: 2s to 168h. By default, 60s."),
+        option(
+            "TIME", "How long the lease outlives a killed `lease run`: 2s to 168h. By default, 60s."
+        ),
     ] = None,
     on_lost: Annotated[
         OnLost,
-        typer.Option(
-            metavar="WHAT",
-            help="If the lease or a host is lost: `stop` the command and exit 1, `signal` it"
+        option(
+            "WHAT",
+            "If the lease or a host is lost: `stop` the command and exit 1, `signal` it"
             " with SIGUSR1, or `continue`.",
         ),
     ] = OnLost.STOP,
-    grace: Annotated[str, _time("From SIGTERM to SIGKILL, for `stop`.")] = "30s",
+    grace: Annotated[str, option("TIME", "From SIGTERM to SIGKILL, for `stop`.")] = "30s",
 ) -> None:
     """Hold slices while a command runs, and exit with its status.
 

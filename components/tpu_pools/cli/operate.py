@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tpu_pools.cli.fleet_options import FleetOptions, shared_options
+from tpu_pools.cli.options import option
 from tpu_pools.cli.output import AsJson, print_json, say, show_log
 from tpu_pools.errors import SpecError
 
@@ -16,15 +17,13 @@ if TYPE_CHECKING:
 
 SetName = Annotated[str, typer.Argument(metavar="SET", help="The set's name.")]
 _Pool = Annotated[str, typer.Argument(metavar="POOL", help="The pool's name.")]
-Why = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the history.")]
+Why = Annotated[str | None, option("TEXT", "Why, for the history.")]
 _Owner = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="Whose pin it is, so that `unpin` can spare the rest."),
+    str | None, option("NAME", "Whose pin it is, so that `unpin` can spare the rest.")
 ]
 _Wait = Annotated[bool, typer.Option(help="Wait for GKE, or return once the calls are sent.")]
 _Timeout = Annotated[
-    str | None,
-    typer.Option(metavar="TIME", help="How long to wait. By default, the fleet's timeout."),
+    str | None, option("TIME", "How long to wait. By default, the fleet's timeout.")
 ]
 
 
@@ -46,17 +45,10 @@ def pin(
     options: FleetOptions,
     ctx: typer.Context,
     set_name: SetName,
-    least: Annotated[
-        int | None, typer.Option("--min", metavar="N", help="Raise the floor to N pools.")
-    ] = None,
-    most: Annotated[
-        int | None, typer.Option("--max", metavar="N", help="Lower the ceiling to N pools.")
-    ] = None,
+    least: Annotated[int | None, option("N", "Raise the floor to N pools.", "--min")] = None,
+    most: Annotated[int | None, option("N", "Lower the ceiling to N pools.", "--max")] = None,
     ttl: Annotated[
-        str,
-        typer.Option(
-            metavar="TIME", help="How long it lasts, or `never`. The default is only for a floor."
-        ),
+        str, option("TIME", "How long it lasts, or `never`. The default is only for a floor.")
     ] = "1h",
     wait: _Wait = True,
     timeout: _Timeout = None,
@@ -131,10 +123,10 @@ def replace(
             say(f"{pool} is not replaced yet: {old.reason}\nNext: {old.next_step}")
 
 
-def _check_bounds(option: str, pools: int | None, status: "SetStatus") -> None:
+def _check_bounds(flag: str, pools: int | None, status: "SetStatus") -> None:
     if pools is not None and not status.min <= pools <= status.max:
         bounds = f"the bounds of set {status.name}, {status.min} to {status.max}"
-        raise SpecError.at(option, f"{pools} is outside {bounds}; only Pulumi moves them")
+        raise SpecError.at(flag, f"{pools} is outside {bounds}; only Pulumi moves them")
 
 
 def _logging_client(options: FleetOptions) -> "FleetClient":

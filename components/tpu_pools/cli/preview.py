@@ -9,6 +9,7 @@ import typer
 from tpu_pools.cli.fleet_options import FleetOptions, selected_stack, shared_options, with_cloud
 from tpu_pools.cli.output import AsJson, complain, print_json, say
 from tpu_pools.errors import PolicyViolation, SpecError, Unavailable
+from tpu_pools.spec.values import counted
 
 if TYPE_CHECKING:
     from tpu_pools.report.plan_data import Review
@@ -39,7 +40,6 @@ def preview(
     refuses the change, or if the plan cannot be known.
     """
     from tpu_pools.cli.comment import comment
-    from tpu_pools.spec.values import counted
 
     if markdown and as_json:
         raise SpecError.at("--markdown", "cannot go with --json; drop one")

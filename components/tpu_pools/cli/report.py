@@ -5,9 +5,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from tpu_pools.cli.fleet_options import FleetOptions, shared_options, with_cloud
+from tpu_pools.cli.options import option
 from tpu_pools.cli.output import say
 from tpu_pools.errors import SpecError
 
@@ -18,10 +17,8 @@ if TYPE_CHECKING:
 @shared_options
 def report(
     options: FleetOptions,
-    since: Annotated[str, typer.Option(metavar="TIME", help="As in 12h, 30d or a date.")] = "7d",
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")] = Path(
-        "report.html"
-    ),
+    since: Annotated[str, option("TIME", "As in 12h, 30d or a date.")] = "7d",
+    out: Annotated[Path, option("FILE", "The file to write.")] = Path("report.html"),
 ) -> None:
     """Write an HTML page of events, reservation use and spending.
 
@@ -36,20 +33,20 @@ def report(
     say(f"Wrote {out}.")
 
 
-def check_picture(option: str, path: Path, suffixes: Sequence[str]) -> None:
+def check_picture(flag: str, path: Path, suffixes: Sequence[str]) -> None:
     """Refuse a path that cannot be written, or an install without the extra `plot`."""
     if path.suffix.lower() not in suffixes or not path.parent.is_dir() or path.is_dir():
         fix = f"name a file in a folder that exists, ending in {', '.join(suffixes)}"
-        raise SpecError.at(option, f"{path} cannot be written; {fix}")
+        raise SpecError.at(flag, f"{path} cannot be written; {fix}")
     if missing := [it for it in ("matplotlib", "jinja2") if find_spec(it) is None]:
         fix = "install this package with its extra `plot`"
-        raise SpecError.at(option, f"needs {' and '.join(missing)}; {fix}")
+        raise SpecError.at(flag, f"needs {' and '.join(missing)}; {fix}")
 
 
-def write_page(option: str, path: Path, past: "Past") -> None:
+def write_page(flag: str, path: Path, past: "Past") -> None:
     from tpu_pools.report.page.html import page
 
     try:
         path.write_text(page(past), encoding="utf-8", errors="replace")
     except OSError as error:
-        raise SpecError.at(option, f"{path} cannot be written: {error.strerror}") from None
+        raise SpecError.at(flag, f"{path} cannot be written: {error.strerror}") from None

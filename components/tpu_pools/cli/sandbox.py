@@ -7,14 +7,17 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import fields
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tpu_pools.cli.options import option
 from tpu_pools.cli.output import say
 from tpu_pools.cli.signals import interruptible
 from tpu_pools.errors import SpecError
+from tpu_pools.spec.values import show
 from tpu_sandbox.errors import SandboxError
 
 if TYPE_CHECKING:
@@ -26,6 +29,9 @@ CLUSTER = "acme-ml/us-east5/training"
 """The port and the cluster that stacks/Pulumi.local.yaml names."""
 
 _COPY = "project"
+_contents = partial(option, panel="What it has")
+_duration = partial(option, "TIME", panel="Durations")
+_fault = partial(option, panel="Faults")
 
 
 class Channel(StrEnum):
@@ -35,53 +41,36 @@ class Channel(StrEnum):
     EXTENDED = "extended"
 
 
-def _contents(*flags: str, metavar: str | None = None, help: str) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=help, rich_help_panel="What it has")
-
-
-def _duration(help: str) -> Any:
-    return typer.Option(metavar="TIME", help=help, rich_help_panel="Durations")
-
-
-def _fault(metavar: str, help: str, **bounds: Any) -> Any:
-    return typer.Option(metavar=metavar, help=help, rich_help_panel="Faults", **bounds)
-
-
 def sandbox(
     port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="N", help="The GKE emulator's port; 0 for any.")
+        int, option("N", "The GKE emulator's port; 0 for any.", min=0, max=65535)
     ] = PORT,
-    directory: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep its logs and settings here.")
-    ] = None,
+    directory: Annotated[Path | None, option("DIR", "Keep its logs and settings here.")] = None,
     stack: Annotated[
         str | None,
         _contents(
+            "NAME",
+            "Copy this stack's cluster name, reservations and workload policies.",
             "--stack",
             "-s",
-            metavar="NAME",
-            help="Copy this stack's cluster name, reservations and workload policies.",
         ),
     ] = None,
     cwd: Annotated[
-        Path, _contents("--cwd", "-C", metavar="DIR", help="A directory in the Pulumi project.")
+        Path, _contents("DIR", "A directory in the Pulumi project.", "--cwd", "-C")
     ] = Path(),
     reservation: Annotated[
         list[str] | None,
-        _contents(
-            metavar="SPEC",
-            help="Add or resize one: `[PROJECT/]ZONE/NAME=GENERATION:CHIPS`. Repeatable.",
-        ),
+        _contents("SPEC", "Add or resize one: `[PROJECT/]ZONE/NAME=GENERATION:CHIPS`. Repeatable."),
     ] = None,
     workload_policy: Annotated[
-        list[str] | None, _contents(metavar="SPEC", help="Add one: `NAME=TOPOLOGY`. Repeatable.")
+        list[str] | None, _contents("SPEC", "Add one: `NAME=TOPOLOGY`. Repeatable.")
     ] = None,
     release_channel: Annotated[
-        Channel | None, _contents(metavar="NAME", help="rapid, regular, stable or extended.")
+        Channel | None, _contents("NAME", "rapid, regular, stable or extended.")
     ] = None,
     controllers: Annotated[
         bool,
-        _contents("--controllers", help="Run Kubernetes' controllers, so that Jobs make pods."),
+        typer.Option("--controllers", help="Run Kubernetes' controllers, so that Jobs make pods."),
     ] = False,
     create_time: Annotated[str, _duration("How long a create takes.")] = "3s",
     delete_time: Annotated[str, _duration("How long a delete takes.")] = "2s",
@@ -162,7 +151,6 @@ def sandbox(
 
 
 def _quirks(names: Iterable[str]) -> "Quirks":
-    from tpu_pools.spec.values import show
     from tpu_sandbox import Quirks
 
     known = {each.name.replace("_", "-"): each.name for each in fields(Quirks)}

@@ -5,13 +5,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from rich.text import Text
 
 from tpu_pools.cli.fleet_options import load_stack
+from tpu_pools.cli.options import option
 from tpu_pools.cli.output import AsJson, console, inert, print_json, table
 from tpu_pools.cli.report import check_picture, write_page
 from tpu_pools.errors import SpecError
+from tpu_pools.spec.durations import format_duration
 
 if TYPE_CHECKING:
     from tpu_pools.replay.outcome import Outcome
@@ -21,42 +22,26 @@ _PICTURES = (".svg", ".png", ".pdf", ".html")
 
 
 def simulate(
-    stack: Annotated[
-        str, typer.Option("--stack", "-s", metavar="NAME", help="The stack whose config to use.")
-    ],
-    jobs: Annotated[
-        Path, typer.Option(metavar="FILE", help="A CSV file, or the output of `history --json`.")
-    ],
+    stack: Annotated[str, option("NAME", "The stack whose config to use.", "--stack", "-s")],
+    jobs: Annotated[Path, option("FILE", "A CSV file, or the output of `history --json`.")],
     cwd: Annotated[
-        Path, typer.Option("--cwd", "-C", metavar="DIR", help="A directory in the Pulumi project.")
+        Path, option("DIR", "A directory in the Pulumi project.", "--cwd", "-C")
     ] = Path(),
-    fleet: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Which fleet, if the stack has several.")
-    ] = None,
-    create_time: Annotated[
-        str, typer.Option(metavar="TIME", help="How long a create takes.")
-    ] = "5m",
-    delete_time: Annotated[
-        str, typer.Option(metavar="TIME", help="How long a delete takes.")
-    ] = "2m",
+    fleet: Annotated[str | None, option("NAME", "Which fleet, if the stack has several.")] = None,
+    create_time: Annotated[str, option("TIME", "How long a create takes.")] = "5m",
+    delete_time: Annotated[str, option("TIME", "How long a delete takes.")] = "2m",
     vary: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="PATH=A,B",
-            help="A run for each value of a config key. Repeatable, up to 64 runs.",
-        ),
+        option("PATH=A,B", "A run for each value of a config key. Repeatable, up to 64 runs."),
     ] = None,
     column: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="OURS=THEIRS", help="Map a column, as in duration=Elapsed. Repeatable."
-        ),
+        list[str] | None, option("OURS=THEIRS", "Map a column, as in duration=Elapsed. Repeatable.")
     ] = None,
     plot: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE",
-            help="Draw waits against idle time (.svg, .png, .pdf), or `report`'s page for one"
+        option(
+            "FILE",
+            "Draw waits against idle time (.svg, .png, .pdf), or `report`'s page for one"
             " run (.html). Needs the extra `plot`.",
         ),
     ] = None,
@@ -125,7 +110,6 @@ def _title(runs: _Runs) -> str:
 
 
 def _show(runs: _Runs) -> None:
-    from tpu_pools.spec.durations import format_duration
 
     numbers = ("USED", "IDLE", "COST", "WAIT", "P95", "MAX", "CREATES", "PREEMPTED")
     rows = table("", *numbers, numbers=numbers)

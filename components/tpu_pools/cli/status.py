@@ -10,6 +10,7 @@ from rich.segment import SegmentLines
 from rich.text import Text
 
 from tpu_pools.cli.fleet_options import FleetOptions, shared_options
+from tpu_pools.cli.options import option
 from tpu_pools.cli.output import AsJson, complain, console, inert, print_json
 from tpu_pools.errors import Unavailable
 
@@ -30,9 +31,7 @@ def status(
         bool,
         typer.Option("--watch", "-w", help="Refresh until Ctrl-C. JSON is then one object a line."),
     ] = False,
-    interval: Annotated[
-        str, typer.Option(metavar="TIME", help="The time between refreshes.")
-    ] = "5s",
+    interval: Annotated[str, option("TIME", "The time between refreshes.")] = "5s",
 ) -> None:
     """Show the sets, pools, cost and queue, and what needs attention.
 

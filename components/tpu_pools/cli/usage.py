@@ -12,6 +12,7 @@ import typer
 from rich.text import Text
 
 from tpu_pools.cli.fleet_options import FleetOptions, shared_options
+from tpu_pools.cli.options import option
 from tpu_pools.cli.output import AsJson, amount, console, inert, print_json, say, table
 from tpu_pools.errors import SpecError
 
@@ -48,17 +49,12 @@ class By(StrEnum):
 def usage(
     options: FleetOptions,
     since: Annotated[
-        str | None,
-        typer.Option(metavar="DATE", help="The first day, or as in 30d. By default, the 1st."),
+        str | None, option("DATE", "The first day, or as in 30d. By default, the 1st.")
     ] = None,
-    until: Annotated[
-        str | None, typer.Option(metavar="DATE", help="The last day. By default, today.")
-    ] = None,
+    until: Annotated[str | None, option("DATE", "The last day. By default, today.")] = None,
     by: Annotated[
         list[By] | None,
-        typer.Option(
-            metavar="WHAT", help="team (the default), set, capacity, generation or day. Repeatable."
-        ),
+        option("WHAT", "team (the default), set, capacity, generation or day. Repeatable."),
     ] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: AsJson = False,

@@ -11,6 +11,7 @@ import typer
 from rich.text import Text
 
 from tpu_pools.cli.fleet_options import FleetOptions, shared_options
+from tpu_pools.cli.options import option
 from tpu_pools.cli.output import AsJson, complain, console, inert, print_json, table
 from tpu_pools.cli.signals import ending_signals
 from tpu_pools.errors import SpecError, TpuPoolsError
@@ -25,16 +26,13 @@ _STYLES = {"held": "green", "broken": "bold red", "not tried": "dim"}
 @shared_options
 def verify(
     options: FleetOptions,
-    set_name: Annotated[
-        str, typer.Option("--set", metavar="NAME", help="The set that the pool should resemble.")
-    ],
+    set_name: Annotated[str, option("NAME", "The set that the pool should resemble.", "--set")],
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     record: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Save GKE's replies, without tokens or project names."),
+        Path | None, option("FILE", "Save GKE's replies, without tokens or project names.")
     ] = None,
     image: Annotated[
-        str, typer.Option(metavar="NAME", help="The pod's image. It only has to keep running.")
+        str, option("NAME", "The pod's image. It only has to keep running.")
     ] = "registry.k8s.io/pause:3.10",
     as_json: AsJson = False,
 ) -> None:
