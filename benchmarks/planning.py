@@ -69,4 +69,4 @@ def _crowded(slice_count: int, pod_count: int, ask_count: int) -> Snapshot:
         request(f"job-{it}", size, size, dice.choice([*sizes]), waiter=True, **terms())
         for it, size in enumerate(dice.choices((1, 1, 2, 4), k=ask_count))
     ]
-    return replace(blank, pools=pools, leases=leases, nodes=nodes, pods=pods, requests=asks)
+    return replace(blank, pools=pools, leases=leases, nodes=nodes, pods=pods, asks=asks)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from tpu_policies.subjects import Pools, Unreadable, known
 from tpu_pools.spec.capacity import Offer, left_over
 from tpu_pools.spec.fleet import FleetSpec
-from tpu_pools.spec.worst_case import at_worst, dearest_price
+from tpu_pools.spec.worst_case import dearest_price, worst_case_totals
 
 _NAMED = 5
 
@@ -46,7 +46,7 @@ def most_per_hour(pools: Pools, prices: Mapping[str, Mapping[str, float]]) -> fl
             raise Unreadable(
                 f"{pools.generation} has no list price; give one in this rule's prices"
             )
-    return at_worst(pools.shape, pools.bounds[1], pools.offers, prices)[1]
+    return worst_case_totals(pools.shape, pools.bounds[1], pools.offers, prices)[1]
 
 
 def largest_parts(parts: Iterable[tuple[Pools, float]], spell: Callable[[float], str]) -> str:

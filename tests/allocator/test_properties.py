@@ -99,7 +99,7 @@ def summary(result):
     }
     victims = {name: ask.key for name, ask in result.victims.items()}
     new = [each.bucket for each in result.new]
-    return list(outcomes.items()), victims, new, result.shares, result.given_up, result.owed
+    return list(outcomes.items()), victims, new, result.shares, result.given_up, result.draining
 
 
 def test_the_order_of_its_input_does_not_matter():

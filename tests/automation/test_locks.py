@@ -17,8 +17,8 @@ from tests.automation import scripts
 from tests.support.specs import fixed, names
 from tests.support.waiting import eventually
 from tpu_pools import StackBusy
-from tpu_pools.automation import witnesses
-from tpu_pools.automation.locks import Lock, Queue, locks_in, recover
+from tpu_pools.automation import pid_files
+from tpu_pools.automation.locks import Lock, LockWait, locks_in, recover
 
 OURS = {"type": "creating", "resource": {"type": "pulumi-python:dynamic/tpu-pools:Batch"}}
 THEIRS = {"type": "creating", "resource": {"type": "gcp:serviceaccount/account:Account"}}
@@ -35,7 +35,7 @@ def pending(state):
 
 @pytest.fixture
 def on_the_host(monkeypatch):
-    monkeypatch.setattr(witnesses, "_sees_every_process", lambda: True)
+    monkeypatch.setattr(pid_files, "_sees_every_process", lambda: True)
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def dead(tmp_path, on_the_host):
 
 @pytest.fixture
 def in_a_container(monkeypatch):
-    monkeypatch.setattr(witnesses, "_sees_every_process", lambda: False)
+    monkeypatch.setattr(pid_files, "_sees_every_process", lambda: False)
 
 
 def test_a_script_killed_in_mid_create_loses_no_update_and_is_recovered(
@@ -101,14 +101,14 @@ def test_a_pid_that_a_container_cannot_see_may_live_in_its_neighbour(dead, in_a_
 def test_a_container_knows_by_its_witness_whether_an_engine_lives(tmp_path, in_a_container):
     (tmp_path / ".pulumi").mkdir()
     # Like an engine, it leaves a child behind, which reads the same input.
-    command = witnesses.witnessed(tmp_path, ["sh", "-c", "echo started; cat; :"])
+    command = pid_files.with_pid_file(tmp_path, ["sh", "-c", "echo started; cat; :"])
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as engine:
         engine.stdout.readline()
         held = lock(tmp_path, engine.pid)
         assert not held.is_dead()
         engine.kill()
         engine.wait()
-        witnesses.sweep(tmp_path)
+        pid_files.sweep(tmp_path)
         assert held.is_dead()
     assert not replace(held, since=held.since + 3600).is_dead()
 
@@ -152,7 +152,7 @@ def test_a_live_lock_that_has_replaced_the_dead_one_is_left_alone(tmp_path, dead
 
 def test_nothing_is_recovered_while_one_holder_lives(tmp_path, dead):
     with pytest.raises(StackBusy):
-        Queue("test", 0, print).wait([dead, lock(tmp_path, os.getpid())])
+        LockWait("test", 0, print).wait([dead, lock(tmp_path, os.getpid())])
     assert dead.file.exists()
 
 
@@ -182,17 +182,17 @@ def test_a_locks_file_is_found_in_pulumis_message(url):
 
 def test_a_lock_in_a_bucket_is_only_waited_for(dead):
     events, locks = [], locks_in(locked("gs://state/.pulumi/locks/p/s/1.json", dead.pid))
-    Queue("prod", 600, events.append).wait(locks)
+    LockWait("prod", 600, events.append).wait(locks)
     assert [event.kind for event in events] == ["waiting"]
     with pytest.raises(StackBusy) as busy:
-        Queue("prod", 0, print).wait(locks)
+        LockWait("prod", 0, print).wait(locks)
     assert busy.value.holder == str(dead)
 
 
 def test_pulumi_cloud_names_no_holder():
     locks = locks_in("error: [409] Conflict: Another update is currently in progress.")
     with pytest.raises(StackBusy, match="locked by another update") as busy:
-        Queue("prod", 0, print).wait(locks)
+        LockWait("prod", 0, print).wait(locks)
     assert (busy.value.holder, busy.value.age) == (None, None)
 
 

@@ -10,7 +10,7 @@ from tests.support import specs
 from tests.support.command import run, started
 from tests.support.project import ROOT
 from tests.support.waiting import eventually
-from tpu_pools.cli.trial import Compute, Reserved, Trial
+from tpu_pools.cli.stack_copy import Compute, Reserved, StackCopy
 from tpu_pools.spec.stack import parse_stack_config
 
 V5P = "ct5p-hightpu-4t"
@@ -49,10 +49,10 @@ def test_a_stacks_reservations_and_policies_exist_and_flags_override_them():
 
 
 def test_the_copy_of_a_stack_has_its_sets_and_reaches_only_the_sandbox(tmp_path):
-    real, url = Trial.of("prod", ROOT), "http://127.0.0.1:1"
+    real, url = StackCopy.of("prod", ROOT), "http://127.0.0.1:1"
     cluster = {"project": "acme-ml", "location": "us-east5", "name": "training"}
     real.write_copy(tmp_path, cluster | {"gkeApiEndpoint": url, "computeApiEndpoint": url})
-    copy = Trial.of("prod", tmp_path)
+    copy = StackCopy.of("prod", tmp_path)
     assert (copy.fleet.sets, copy.fleet.reservations) == (real.fleet.sets, real.fleet.reservations)
     assert copy.fleet.cluster.gke_api_endpoint == copy.fleet.cluster.compute_api_endpoint == url
     assert real.foundation.to_wire()
@@ -62,10 +62,10 @@ def test_the_copy_of_a_stack_has_its_sets_and_reaches_only_the_sandbox(tmp_path)
 
 
 def test_the_copy_keeps_text_that_pulumi_would_read_as_a_number(tmp_path):
-    real = Trial.of("dev", ROOT)
+    real = StackCopy.of("dev", ROOT)
     real.config["sets"] = {"a": specs.fixed(1, labels={"run": "1e3"})}
     real.write_copy(tmp_path, real.file.config["cluster"])
-    assert Trial.of("dev", tmp_path).fleet.sets["a"].labels == {"run": "1e3"}
+    assert StackCopy.of("dev", tmp_path).fleet.sets["a"].labels == {"run": "1e3"}
 
 
 def test_the_command_starts_the_cloud_that_a_stack_and_its_flags_describe(tmp_path):
@@ -75,7 +75,7 @@ def test_the_command_starts_the_cloud_that_a_stack_and_its_flags_describe(tmp_pa
     with started("sandbox", *words, *flags, "--workload-policy", "p=2x2x2", log=log) as cloud:
         eventually(lambda: "Ctrl-C" in log.read_text() or cloud.poll() is not None, 300)
         assert f"cd {box / 'project'}" in log.read_text()
-        cluster = Trial.of("staging", box / "project").fleet.cluster
+        cluster = StackCopy.of("staging", box / "project").fleet.cluster
         assert cluster.project == "acme-ml-staging"
         [token] = re.findall(r"ACCESS_TOKEN=(.*)", (box / "env.sh").read_text())
         bearer = {"Authorization": f"Bearer {token}"}

@@ -10,7 +10,7 @@ import sys, time
 from tpu_pools.resources import host
 
 sys.stdin.readline()
-host.outlive_no_engine()
+host.exit_with_engine()
 for line in sys.stdin:
     host.say(line.strip())
 time.sleep(60)

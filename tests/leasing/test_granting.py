@@ -324,7 +324,7 @@ async def test_a_wait_that_is_cancelled_just_as_news_comes_still_ends(stage, tur
     lease = await stage.client().acquire("a", holder="job")
     waiting = ensure_future(lease.wait_for_trouble())
     await sleep(1)
-    lease._handle.tell()
+    lease._handle.notify()
     for _ in range(turns):
         await sleep(0)
     waiting.cancel()

@@ -51,7 +51,7 @@ class StartingGate:
 async def ask(store, set_name):
     terms = {"serial": store.clock.now(), "renewed": store.clock.now(), "duration": 3600}
     terms |= {"owner": "job", "waiter": True, "once": True, "min": 1, "max": 1}
-    await store.save_anywhere(AskLease(set=set_name, holder="job", **terms))
+    await store.save_with_namespace(AskLease(set=set_name, holder="job", **terms))
 
 
 def test_in_200_races_no_holder_loses_its_pool_and_both_sides_win_some(fleet, tap, capsys):
@@ -68,16 +68,16 @@ def test_in_200_races_no_holder_loses_its_pool_and_both_sides_win_some(fleet, ta
         await store.record()
         await asyncio.gather(*(ask(store, key) for key in full.sets))
         tap.intercept = gate = StartingGate(chance)
-        granting = asyncio.create_task(client.provisioner.granting.tend())
+        granting = asyncio.create_task(client.provisioner.granting.reconcile())
         await gate.jobs_ready.wait()
         # On a slow machine the held granter's Lease lapses, and `up` would grant instead of racing.
-        with mock.patch.object(run.provisioner.granting, "tend", return_value=False):
+        with mock.patch.object(run.provisioner.granting, "reconcile", return_value=False):
             await lifecycle.up(run, empty, TOKEN)
         await asyncio.wait_for(granting, 30)
         tap.intercept = None
 
-        await client.provisioner.granting.tend()
-        asks = (await store.leases()).requests
+        await client.provisioner.granting.reconcile()
+        asks = (await store.leases()).asks
         held = {pool for it in asks for pool in it.reply.slices}
         assert gate.statuses == {
             pool: {"job": 200, "round": 409} if pool in held else {"job": 409, "round": 200}
@@ -88,8 +88,8 @@ def test_in_200_races_no_holder_loses_its_pool_and_both_sides_win_some(fleet, ta
         await asyncio.gather(
             *(store.save(replace(it, answer=None, done=True, has=())) for it in asks)
         )
-        await client.provisioner.granting.tend()
-        assert not (await store.leases()).requests
+        await client.provisioner.granting.reconcile()
+        assert not (await store.leases()).asks
         return len(held)
 
     async def heats(run):

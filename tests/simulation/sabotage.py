@@ -219,9 +219,9 @@ def no_recovering_period(patch):
 
 def no_putting_back(patch):
     """A holder does not make its ask again once that has gone."""
-    see = AskHandle._see
-    patch.setattr(AskHandle, "_see", lambda asking, found: found and see(asking, found))
-    patch.setattr(FleetStore, "save_anywhere", _unless_gone(FleetStore.save_anywhere))
+    see = AskHandle._merge
+    patch.setattr(AskHandle, "_merge", lambda asking, found: found and see(asking, found))
+    patch.setattr(FleetStore, "save_with_namespace", _unless_gone(FleetStore.save_with_namespace))
     return _under_long_jobs("wipe")
 
 
@@ -252,7 +252,7 @@ def trusting_answers(patch):
 
     def as_told(review):
         leases = dict(recovered(review))
-        for ask in review._snapshot.asks.values():
+        for ask in review._snapshot.asks_by_key.values():
             for pool in leases.keys() & (ask.reply.slices if ask.reply and not ask.done else ()):
                 if leases[pool].holder != ask.holder and leases[pool].set == ask.set:
                     leases[pool] = transitions.grant(leases[pool], ask, review._now, taints=True)
@@ -276,7 +276,7 @@ def no_swap_of_the_ask(patch):
         only("busy")(actors)
         actors.weather.stall, actors.jobs_have_pods, actors.is_scrambling = 0.03, True, True
 
-    patch.setattr(GrantController, "_end", at_once)
+    patch.setattr(GrantController, "_end_holds", at_once)
     return prepare
 
 
@@ -350,7 +350,7 @@ def no_repair_guard(patch):
 
 def no_reprieve(patch):
     """A lease expires on time, though an outage kept its holder from renewing."""
-    patch.setattr(holds._Review, "_reprieve", lambda *_: 0)
+    patch.setattr(holds._Review, "_extension", lambda *_: 0)
     return only("outage")
 
 
@@ -406,8 +406,8 @@ def preempting_before_growing(monkeypatch):
 
     def preempt_first(self, outcome):
         needs = [it._replace(slices=it.slices + 1) for it in self._needs(outcome.ask, 1)]
-        if found := self.victims.take(outcome, needs, self.stock, set()):
-            self.stock.add(found[1])
+        if found := self.victims.take(outcome, needs, self.inventory, set()):
+            self.inventory.add(found[1])
         return complete(self, outcome)
 
     monkeypatch.setattr(line._Line, "_complete", preempt_first)

@@ -110,8 +110,8 @@ class World:
 
     def _credit(self, name, before, after):
         """An instance group carries out a call a while after it has come."""
-        is_going = before and after and before["status"] != after["status"] == "STOPPING"
-        method = "DELETE" if is_going else None if before else "POST"
+        is_deleting = before and after and before["status"] != after["status"] == "STOPPING"
+        method = "DELETE" if is_deleting else None if before else "POST"
         if sender := self.ordered.get((method, name)):
             self.referee.took_effect(sender, method, name, None, before, after)
 

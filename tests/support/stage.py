@@ -101,7 +101,7 @@ class Stage:
         return await preview(cloud, spec, TOKEN, Options(adopt=True), take_over=False)
 
     async def destroy(self, force=()):
-        await lifecycle.recall(self.run(), self.spec, TOKEN)
+        await lifecycle.redeclare_lost_sets(self.run(), self.spec, TOKEN)
         await lifecycle.destroy(self.run(force), TOKEN)
 
     async def warnings(self):

@@ -100,7 +100,7 @@ class World:
         return self
 
     def requests(self, *requests):
-        return self.having(requests=requests)
+        return self.having(asks=requests)
 
     def pin(self, set_name, floor=None, ceiling=None, until=None):
         bound = Bound(ceiling if floor is None else floor, until, is_ceiling=floor is None)

@@ -213,8 +213,8 @@ class PoolTracker:
     def _bill_running(self, lease: PoolLease | None, view: PoolView | None) -> None:
         """Bill the pool from when it had nodes, whether or not a round saw them arrive."""
         now, nodes = self.seen.now, self.seen.cluster.nodes_of.get(self.name, ())
-        is_going = view is None and lease is not None and lease.phase.state == State.DELETING
-        if not nodes or is_going:
+        is_deleting = view is None and lease is not None and lease.phase.state == State.DELETING
+        if not nodes or is_deleting:
             return self._stop_billing()
         rate = self._rate(lease, view) if lease and (view or not self.state.rate) else None
         if self.state.rate:

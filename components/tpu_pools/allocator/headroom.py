@@ -157,7 +157,7 @@ class Headroom:
 
     def _first_to_go(self, bucket: Bucket) -> tuple[object, ...]:
         in_demand = bucket.usable is When.NOW, bucket.set in self._asked_for
-        dispensable = not bucket.wanted_back, bucket.deletable, not bucket.is_extra
+        dispensable = not bucket.is_marked, bucket.deletable, not bucket.is_extra
         return *dispensable, *in_demand, self.sets[bucket.set].priority, bucket.chips, bucket
 
 

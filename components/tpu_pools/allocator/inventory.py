@@ -129,8 +129,8 @@ class Inventory(Headroom):
             if not (it in self.draining or it in self.given_up)
             if (it.bucket.deletable is When.SOON if self.is_idle(it) else it.occupant)
         ]
-        found.sort(key=lambda it: (it.worth, by_number(it.name)), reverse=True)
-        found.sort(key=lambda it: (self.sets[it.bucket.set].priority, not it.bucket.wanted_back))
+        found.sort(key=lambda it: (it.keep_rank, by_number(it.name)), reverse=True)
+        found.sort(key=lambda it: (self.sets[it.bucket.set].priority, not it.bucket.is_marked))
         for slice_ in found:
             if chips > 0 and (slack[slice_.bucket.set] > 0 or is_over):
                 self.draining[slice_], chips = OverBudget(budget), chips - slice_.bucket.chips

@@ -38,16 +38,16 @@ def assign(supply: Supply, asks: Iterable[Ask]) -> Assignment:
     # A gang ahead could wait for ever for the slices that a job with a lost one still holds.
     line.serve(ask for ask in jobs if ask.is_running)
     line.serve(ask for ask in jobs if not ask.is_running)
-    remainder = Remainder(supply, line.stock, line.teams, line.outcomes)
+    remainder = Remainder(supply, line.inventory, line.teams, line.outcomes)
     shares = remainder.share()
     line.serve_successors(ask for ask in successors if not ask.least)
 
     return Assignment(
         outcomes={outcome.ask.key: outcome for outcome in line.outcomes},
         shares=shares,
-        new=list(line.stock.new),
-        given_up={it.name: why for it, why in line.stock.given_up.items() if why},
-        owed={it.name: why for it, why in line.stock.draining.items()},
+        new=list(line.inventory.new),
+        given_up={it.name: why for it, why in line.inventory.given_up.items() if why},
+        draining={it.name: why for it, why in line.inventory.draining.items()},
         victims={it.name: winner for it, winner in line.victims.taken.items()},
         deadlines=[*line.deadlines, *remainder.deadlines],
     )
@@ -56,10 +56,10 @@ def assign(supply: Supply, asks: Iterable[Ask]) -> Assignment:
 class _Line:
     def __init__(self, supply: Supply, asks: Sequence[Ask]) -> None:
         self._supply, self._sets = supply, supply.sets
-        self.stock = Inventory(supply, {ask.set for ask in asks if ask.kind >= Kind.JOB})
+        self.inventory = Inventory(supply, {ask.set for ask in asks if ask.kind >= Kind.JOB})
         self.teams = Teams(supply)
         self.victims = Victims(supply, self.teams, asks)
-        self._feasibility = Feasibility(supply, self.stock, self.teams, self.victims)
+        self._feasibility = Feasibility(supply, self.inventory, self.teams, self.victims)
         self.outcomes: list[Outcome] = []
         self._waiting: dict[str, list[str]] = defaultdict(list)
         """The owners of the asks that wait, by `SetSupply.line`."""
@@ -71,19 +71,21 @@ class _Line:
 
     def meet_minimums(self, asks: Sequence[Ask]) -> None:
         """Serve firm minimums first, each kind by set priority. Equals never take from equals."""
-        self.stock.fit_budgets({ask.set: ask.least for ask in asks if ask.kind is Kind.MINIMUM})
+        self.inventory.fit_budgets({ask.set: ask.least for ask in asks if ask.kind is Kind.MINIMUM})
         ordered = sorted(asks, key=lambda ask: ask.kind)
         for _, tier in groupby(ordered, key=lambda ask: (ask.kind, self._sets[ask.set].priority)):
             equals = list(tier)
             for ask in equals:
-                self.stock.raise_floor(ask.set, ask.least)
+                self.inventory.raise_floor(ask.set, ask.least)
             for ask in equals:
                 self._serve(Outcome(ask))
-        self._feasibility = Feasibility(self._supply, self.stock.copy(), self.teams, self.victims)
+        self._feasibility = Feasibility(
+            self._supply, self.inventory.copy(), self.teams, self.victims
+        )
 
     def serve(self, asks: Iterable[Ask]) -> None:
         """Serve the asks within their team's guarantee, and then the borrowers."""
-        borrowers, ahead = [], AheadInTeam(self._supply, self.stock, self.teams)
+        borrowers, ahead = [], AheadInTeam(self._supply, self.inventory, self.teams)
         for ask in asks:
             has_guarantee = self.teams.has_guarantee(ask)
             if has_guarantee and not (self.teams.borrows(ask) or ahead.holds_back(ask)):
@@ -98,11 +100,11 @@ class _Line:
     def serve_successors(self, successors: Iterable[Ask]) -> None:
         """Find room for each surge's new slice. A successor never waits in line."""
         for ask in successors:
-            found = self.stock.take_surge(ask.fits[0])
+            found = self.inventory.take_surge(ask.fits[0])
             self.outcomes.append(Outcome(ask, Status.WHOLE if found else Status.OUT, found))
 
     def _serve(self, outcome: Outcome) -> None:
-        ask, inventory = outcome.ask, self.stock
+        ask, inventory = outcome.ask, self.inventory
         self.outcomes.append(outcome)
         left = ask.least if ask.need(ask.fits[0]) else 0
         if ask.kind.sizes_a_set:
@@ -135,7 +137,7 @@ class _Line:
 
     def _complete(self, outcome: Outcome) -> Option | None:
         """Find an option that serves the ask now, preempting if nothing else will."""
-        ask, inventory = outcome.ask, self.stock
+        ask, inventory = outcome.ask, self.inventory
         needs = self._needs(ask, 1)
         options = [inventory.option_for(need) for need in needs if self.teams.allows(ask, need)]
         whole = [it for it in options if not it.lacking]
@@ -160,7 +162,7 @@ class _Line:
 
     def _wait(self, outcome: Outcome, left: int) -> bool:
         """Let an unserved ask wait or stand aside. Returns whether any idle slice suits it."""
-        ask, inventory, supply = outcome.ask, self.stock, self._supply
+        ask, inventory, supply = outcome.ask, self.inventory, self._supply
         # For an ask that is not a gang, the next slice decides, and then all of it is set aside.
         needs = dict(zip(self._needs(ask, 1), self._needs(ask, left), strict=True))
         needs = {it: whole for it, whole in needs.items() if self._fits_set(ask, it)}
@@ -200,7 +202,7 @@ class _Line:
 
     def _set_aside(self, outcome: Outcome, option: Option) -> None:
         """Keep the ask's part, and room for the rest. Lower sets drain to free its chips."""
-        ask, inventory, own = outcome.ask, self.stock, self._sets[option.need.fit.set]
+        ask, inventory, own = outcome.ask, self.inventory, self._sets[option.need.fit.set]
         before = inventory.version, len(self._spoken_for)
         self._keep_part(outcome, option)
         lacking = inventory.set_aside(option.need._replace(slices=outcome.lacking))
@@ -227,9 +229,9 @@ class _Line:
             outcome.lacking = options[0].need.slices
 
     def _take(self, outcome: Outcome, option: Option) -> int:
-        taken = self.stock.take(option)
+        taken = self.inventory.take(option)
         if outcome.ask.kind.sizes_a_set:
-            self.stock.add(taken)
+            self.inventory.add(taken)
         else:
             outcome.slices += taken
             self.teams.charge(outcome.ask, option.need.fit.set, len(taken))
@@ -241,7 +243,7 @@ class _Line:
         return [
             Need(fit, zone, ask.need(fit) if ask.is_gang else -(-amount // fit.unit))
             for fit in ask.fits
-            for zone in (self.stock.zones(fit.set, ask.held) if ask.one_zone else [None])
+            for zone in (self.inventory.zones(fit.set, ask.held) if ask.one_zone else [None])
         ]
 
     def _feasible_needs(self, outcome: Outcome) -> Iterator[Need]:
@@ -259,7 +261,7 @@ class _Line:
         rank = self.victims.sets and (ask.priority, outcome.borrows)
         least = ((it.set, ask.need(it) if ask.is_gang else 1) for it in ask.fits)
         capped = teams.has_quotas and tuple(teams.room(ask, name) < n for name, n in least)
-        return what, rank or None, capped, self._feasibility.lasting(ask), self.stock.version
+        return what, rank or None, capped, self._feasibility.lasting(ask), self.inventory.version
 
 
 def _fraction_lacking(option: Option) -> float:

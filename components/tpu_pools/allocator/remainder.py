@@ -154,4 +154,4 @@ class Remainder:
 
 
 def _by_worth(set_: Slice) -> tuple[object, ...]:
-    return set_.worth, by_number(set_.name)
+    return set_.keep_rank, by_number(set_.name)

@@ -16,8 +16,8 @@ import pulumi
 from pulumi import automation as auto
 from pulumi.runtime.settings import get_engine
 
-from tpu_pools.automation import witnesses
-from tpu_pools.automation.locks import Queue, backend_directory, locks_in
+from tpu_pools.automation import pid_files
+from tpu_pools.automation.locks import LockWait, backend_directory, locks_in
 from tpu_pools.automation.results import Event
 from tpu_pools.automation.transcript import Transcript
 from tpu_pools.errors import StackError, TpuPoolsError
@@ -56,11 +56,11 @@ class _Command(auto.PulumiCommand):
         # Through a shell, since the SDK would put a command's own folder first on PATH.
         shell = copy(self)
         shell.command = "sh"
-        words = witnesses.witnessed(backend, [self.command, "--non-interactive", *args])
+        words = pid_files.with_pid_file(backend, [self.command, "--non-interactive", *args])
         try:
             return auto.PulumiCommand.run(shell, ["-c", 'exec "$@"', "sh", *words], *rest, **named)
         finally:
-            witnesses.sweep(backend)
+            pid_files.sweep(backend)
 
 
 class _Workspace(auto.LocalWorkspace):
@@ -136,7 +136,7 @@ class Engine:
             env_vars={**python, side_channel.VARIABLE: "1", **(env or {})},
             pulumi_command=self._command,
         )
-        queue = Queue(self.stack, self._lock_timeout, self._notify)
+        queue = LockWait(self.stack, self._lock_timeout, self._notify)
         while True:
             transcript = Transcript((lambda _: None) if quiet else self._notify)
             try:

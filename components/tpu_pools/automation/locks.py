@@ -20,8 +20,8 @@ from urllib.parse import unquote
 
 from filelock import FileLock
 
+from tpu_pools.automation.pid_files import is_gone
 from tpu_pools.automation.results import Event
-from tpu_pools.automation.witnesses import is_gone
 from tpu_pools.errors import StackBusy
 from tpu_pools.spec.durations import format_duration
 from tpu_pools.spec.names import BATCH_TYPE, OWNER_TYPE
@@ -97,7 +97,7 @@ def _file(url: str) -> Path | None:
     return root and Path(f"{root}{_LOCKS}{key.partition('?')[0]}")
 
 
-class Queue:
+class LockWait:
     """One command's wait for the lock, under one deadline."""
 
     def __init__(self, stack: str, timeout: float, notify: Callable[[Event], None]) -> None:

@@ -11,7 +11,7 @@ from rich.text import Text
 from tpu_pools.cli.fleet_options import FleetOptions, shared_options
 from tpu_pools.cli.options import option
 from tpu_pools.cli.output import AsJson, console, inert, print_json, say
-from tpu_pools.model.stored.journal import BAD_NEWS
+from tpu_pools.model.stored.journal import WARNING_KINDS
 
 if TYPE_CHECKING:
     from tpu_pools.client.arguments import Since
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _SHOWN = 200
 _PIPED_WIDTH, _SHORTEST_REASON, _LONGEST_REASON = 400, 16, 100
-_STYLES = dict.fromkeys(BAD_NEWS, "bold red") | {
+_STYLES = dict.fromkeys(WARNING_KINDS, "bold red") | {
     "created": "cyan",
     "ready": "green",
     "deleted": "blue",

@@ -21,7 +21,7 @@ from tpu_pools.spec.values import show
 from tpu_sandbox.errors import SandboxError
 
 if TYPE_CHECKING:
-    from tpu_pools.cli.trial import Compute, Trial
+    from tpu_pools.cli.stack_copy import Compute, StackCopy
     from tpu_sandbox import Quirks, Sandbox
 
 PORT = 8787
@@ -100,7 +100,7 @@ def sandbox(
 
     Prints the lines that point them at it. Ctrl-C stops it, and discards its pools and stacks.
     """
-    from tpu_pools.cli.trial import Compute, Trial
+    from tpu_pools.cli.stack_copy import Compute, StackCopy
     from tpu_pools.client.arguments import duration, optional_duration
     from tpu_sandbox import Sandbox, Timings
 
@@ -114,7 +114,7 @@ def sandbox(
         raise SpecError.at("--preempt-every", "0 is no interval; give one such as 30s")
 
     quirks = _quirks(quirk or ())
-    trial = None if stack is None else Trial.of(stack, cwd)
+    trial = None if stack is None else StackCopy.of(stack, cwd)
     cluster = CLUSTER
     if trial:
         real = trial.fleet.cluster
@@ -186,7 +186,7 @@ def _write_settings(cloud: "Sandbox") -> Path:
     return path
 
 
-def _instructions(cloud: "Sandbox", settings: Path, trial: "Trial | None") -> str:
+def _instructions(cloud: "Sandbox", settings: Path, trial: "StackCopy | None") -> str:
     url = cloud.cluster["gkeApiEndpoint"]
     if trial:
         stack = shlex.quote(trial.stack)

@@ -82,12 +82,12 @@ class AskHandle:
                     self._renewer = self._context.start(
                         self._watch_and_renew(replace(self.ask, origin=self._origin))
                     )
-                    self._renewer.add_done_callback(lambda _: self.tell())
+                    self._renewer.add_done_callback(lambda _: self.notify())
             except CloudError as error:
                 self.write_error = error
                 raise
             finally:
-                self.tell()
+                self.notify()
 
     async def until(self, is_met: Callable[[], object], deadline: float = math.inf) -> None:
         """Wait until `is_met()`, until `deadline`, or until renewals stop."""
@@ -118,10 +118,10 @@ class AskHandle:
                 self._renewer = None
                 renewer.cancel()
             await asyncio.gather(renewer, return_exceptions=True)
-        self.tell()
+        self.notify()
         await self._context.granter.settled()
 
-    def tell(self) -> None:
+    def notify(self) -> None:
         """Notify the owner, any waiting call and the fallback granter of a possible change."""
         self._on_change()
         self._notified.set()
@@ -149,7 +149,7 @@ class AskHandle:
 
     async def _write(self, is_repeat: bool) -> None:
         if is_repeat:
-            self._see(await self._store.reread(self.ask))
+            self._merge(await self._store.reread(self.ask))
         if self.is_sent and not self._needs_renewal():
             return
         ask, began = self.ask, self._clock()
@@ -157,7 +157,7 @@ class AskHandle:
             renewed = replace(
                 ask, renewed=self._store.clock.now(), origin=self._origin, damage=None
             )
-            saved = await self._store.save_anywhere(renewed)
+            saved = await self._store.save_with_namespace(renewed)
         except PermissionDenied as error:
             raise PermissionDenied(f"{ask.holder} may not ask for set {ask.set}: {error}") from None
         interval = ask.duration / _RENEWALS_PER_DURATION
@@ -170,7 +170,7 @@ class AskHandle:
     def _needs_renewal(self) -> bool:
         return not self.ask.done and bool(self.ask.is_open or self.ask.kept or not self.ask.reply)
 
-    def _see(self, found: AskLease | None) -> None:
+    def _merge(self, found: AskLease | None) -> None:
         """Take the stored ask if it is no older than this copy, or else prepare to overwrite it."""
         mine, known = self.ask, self._origin
         self._origin = found.origin if found else None
@@ -205,7 +205,7 @@ class AskHandle:
     async def _watch_and_renew(self, written: AskLease) -> None:
         with suppress(FleetError), self._context.watching(written, self._changes) as cache:
             while True:
-                self.tell()
+                self.notify()
                 was_live = cache.is_live
                 await self._changes.wait(
                     self._renew_at - self._clock() + TICK if self._needs_renewal() else _HOUR
@@ -218,10 +218,10 @@ class AskHandle:
     def _read_cache(self, cache: Cache[LeaseItem], was_live: bool) -> None:
         """Check the cache. It may lag, so a missing ask only brings the next renewal forward."""
         found, known = cache.get(name_of(self.ask)) if cache.is_live else None, self._origin
-        self.watch_denied = cache.trouble if isinstance(cache.trouble, PermissionDenied) else None
+        self.watch_denied = cache.error if isinstance(cache.error, PermissionDenied) else None
         if isinstance(found, AskLease):
             if found.origin and (known is None or int(found.origin.version) > int(known.version)):
-                self._see(found)
+                self._merge(found)
         elif cache.is_live and self.ask.done and self.is_sent:
             self._origin = None
         elif cache.is_live or was_live:
@@ -240,6 +240,6 @@ class AskHandle:
                 log.warning(
                     "cannot renew the ask of %s for now: %s", self.ask.holder, self.write_error
                 )
-            self.tell()
+            self.notify()
             await asyncio.sleep(min(self.ask.duration / 6, 1) * random.uniform(0.5, 1))
             self._changes.notify()

@@ -10,7 +10,7 @@ from tpu_pools.planner.goal import Goal
 from tpu_pools.provisioner.pacing import Pacer
 from tpu_pools.provisioner.rounds import Provisioner, Round
 from tpu_pools.report.log import target_line
-from tpu_pools.report.phrases import in_the_way
+from tpu_pools.report.phrases import growth_obstacles
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.fleet import Limits
 from tpu_pools.together import together, until_set
@@ -105,7 +105,7 @@ def _log_lines(this: Round, fleet: str) -> dict[str, int]:
     lines = dict.fromkeys(map(words, this.plan.warnings), logging.WARNING)
     for name, set_plan in this.plan.sets.items():
         lines[f"{name}: {target_line(set_plan)}"] = logging.INFO
-        lines |= {f"{name}: {why}": logging.WARNING for why in in_the_way(set_plan)}
-    if this.setback:
-        lines[f"will try again: {this.setback}"] = logging.INFO
+        lines |= {f"{name}: {why}": logging.WARNING for why in growth_obstacles(set_plan)}
+    if this.transient_error:
+        lines[f"will try again: {this.transient_error}"] = logging.INFO
     return lines

@@ -266,7 +266,7 @@ class AsyncLease:
         if trouble or reply is None:
             why = reasons.Unreachable(str(trouble)) if trouble else reasons.NotAnswered()
             return [Explained.of(why, self.set)]
-        return [Explained.told(told, self.set) for told in reply.waiting]
+        return [Explained.from_answer(told, self.set) for told in reply.waiting]
 
     async def _stop_waiting(self) -> None:
         """Ask for no more slices. If the write fails, the next renewal makes it."""
@@ -326,4 +326,4 @@ class AsyncLease:
 
     def _on_nodes(self) -> None:
         self._handle.needs_passes = self._nodes.are_unfenced
-        self._handle.tell()
+        self._handle.notify()

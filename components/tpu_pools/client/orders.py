@@ -39,7 +39,7 @@ async def release(run: ClientRun, set_name: str, holder: str, reason: str | None
         serial = max(store.clock.now(), ask.serial + TICK)
         return replace(ask, serial=serial, has=(), done=True, actor=actor)
 
-    asks = [it for it in found.requests if it.serial and it.key == (set_name, holder, True)]
+    asks = [it for it in found.asks if it.serial and it.key == (set_name, holder, True)]
     asks = [ask for ask in asks if ask.kept or not ask.cancelled]  # A waiter has to read why.
     # The pools come first: the holder could undo a change to its ask.
     with suppress(*[PermissionDenied] if asks else ()):
@@ -48,7 +48,7 @@ async def release(run: ClientRun, set_name: str, holder: str, reason: str | None
     for ask in asks:
         await store.change(ask, given_up)
     with suppress(PermissionDenied):  # Then an autoscaler lifts the fences.
-        await run.provisioner.granting.tend()
+        await run.provisioner.granting.reconcile()
     return sorted((p for p, it in found.pools.items() if it.holder == holder), key=by_number)
 
 
@@ -64,7 +64,7 @@ async def cancel(run: ClientRun, set_name: str, holder: str) -> bool:
         def ended(ask: AskLease) -> AskLease | None:
             return replace(ask, cancelled=why) if ask.wants(store.clock.now()) else None
 
-        own = [it for it in (await store.leases(set_name)).requests if it.holder == holder]
+        own = [it for it in (await store.leases(set_name)).asks if it.holder == holder]
         return any([await store.change(ask, ended) for ask in own])
 
     return await run.patiently(attempt)

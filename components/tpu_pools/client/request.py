@@ -70,7 +70,7 @@ class AsyncRequest:
         """The present answer, or an empty one if no grant pass gives any."""
         handle = self._handle
         handle.needs_passes = handle.ask.is_open
-        handle.tell()
+        handle.notify()
         await handle.answered(_FOR_AN_ANSWER)
         if handle.ask.cancelled:
             raise LeaseCancelled(handle.ask.cancelled)

@@ -10,7 +10,7 @@ from tpu_pools.errors import FleetError, NodePoolCreationError, NodePoolDeletion
 from tpu_pools.kube.retry_on_conflict import retry_on_conflict
 from tpu_pools.kube.store import no_fleet
 from tpu_pools.model.plan import Disposition, PoolPlan, SetPlan, awaits_renewal
-from tpu_pools.model.reasons import BeingDeleted, LeftAlone, Reason
+from tpu_pools.model.reasons import BeingDeleted, Reason, SetSkipped
 from tpu_pools.model.stored.pins import MOST_BOUNDS, Bound, Pin, Pins
 from tpu_pools.planner.goal import Goal
 from tpu_pools.provisioner.converge import Run
@@ -116,8 +116,8 @@ def _plan_of(this: Round, name: str) -> SetPlan:
     set_plan = this.plan.sets.get(name)
     if set_plan is None or set_plan.spec is None:
         raise FleetError(f"set {name} was removed from the fleet meanwhile")
-    if set_plan.left_alone:
-        raise FleetError(words(LeftAlone(name, set_plan.left_alone)))
+    if set_plan.skipped:
+        raise FleetError(words(SetSkipped(name, set_plan.skipped)))
     return set_plan
 
 

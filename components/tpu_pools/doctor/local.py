@@ -9,7 +9,7 @@ from tpu_pools.doctor.findings import Check, Finding
 from tpu_pools.errors import SpecError
 from tpu_pools.gke.sign_in import TOKEN_VARIABLE
 from tpu_pools.resources.foundation import sdks
-from tpu_pools.resources.foundation.kubeconfig import AUTH_PLUGIN, google_plugin_will_do
+from tpu_pools.resources.foundation.kubeconfig import AUTH_PLUGIN, google_plugin_suffices
 from tpu_pools.resources.policy_files import PolicyFiles
 from tpu_pools.resources.stack_file import StackFile
 from tpu_pools.spec.fleet import FleetSpec
@@ -31,7 +31,7 @@ def check_tools(
     elif needed:
         yield TOOLS.ok("the foundation's SDKs are installed")
     token = os.environ.get(TOKEN_VARIABLE)
-    signs_in = spec.cluster.kubeconfig or token or not google_plugin_will_do(google)
+    signs_in = spec.cluster.kubeconfig or token or not google_plugin_suffices(google)
     if sdks.KUBERNETES in needed and not (signs_in or shutil.which(AUTH_PLUGIN)):
         yield TOOLS.failed(
             f"the foundation signs in to Kubernetes with {AUTH_PLUGIN}, which is not on PATH",

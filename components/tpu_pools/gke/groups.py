@@ -16,7 +16,7 @@ from tpu_pools.gke.wire import Request
 from tpu_pools.model.snapshot import Pool, zone_of
 from tpu_pools.model.stored.backoff import Failure
 from tpu_pools.model.stored.pool_lease import PoolLease
-from tpu_pools.spec.live import of_one_node, read_shape
+from tpu_pools.spec.live import read_shape, single_node_body
 
 _STATUSES = {
     "CREATING": "PROVISIONING",
@@ -63,7 +63,7 @@ def as_leases_show(pool: Pool, leases: Iterable[PoolLease]) -> list[Pool]:
 
 def shared(pool: Pool, slices: Sequence[Pool], unread: str | None = None) -> dict[str, Pool]:
     """The pool and its slices, by name."""
-    live = replace(pool.live, shape=read_shape(of_one_node(pool.body)))
+    live = replace(pool.live, shape=read_shape(single_node_body(pool.body)))
     found = (replace(pool, live=live, slices=len(slices)), *slices)
     return {it.name: replace(it, unread=unread) if unread else it for it in found}
 
@@ -88,7 +88,7 @@ def _slice(pool: Pool, group: str, instance: Json) -> Pool:
     failure = _failure(instance.get("lastAttempt", {}).get("errors", {}))
     status = _IF_IT_FAILS.get(status, status) if failure else status
     own = {"name": name, "status": status, "instanceGroupUrls": [group], "locations": [zone]}
-    body = of_one_node(pool.body) | own
+    body = single_node_body(pool.body) | own
     return Pool(
         name,
         status,

@@ -137,7 +137,7 @@ class Answers:
     def _slice(self, ask: AskLease, lease: PoolLease) -> HeldSlice:
         nodes, pods = self.snapshot.nodes_of.get(lease.pool, ()), self.snapshot.pods_on(lease.pool)
         node = next((it for it in nodes if it.topology), None)
-        strangers = sorted(it.name for it in fences.trespassers(lease, pods))
+        strangers = sorted(it.name for it in fences.foreign_pods_on(lease, pods))
         why = lease.why_no_work or next(map(reasons.ForeignPod, strangers), None)
         return HeldSlice(
             hosts=lease.facts.hosts,

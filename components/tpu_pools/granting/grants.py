@@ -50,7 +50,7 @@ def grants(
 ) -> Grants:
     """Plan a pass. `revised` is `stored` without its ended holds; `refused` has failed fences."""
     leases = (*stored.leases.values(), *revised.leases.values())
-    has_jobs = stored.requests or any(it.use.hold for it in leases) or stored.fenced
+    has_jobs = stored.asks or any(it.use.hold for it in leases) or stored.fenced
     if not (stored.record and has_jobs):
         return Grants()
     return _Pass(stored, revised, words, refused).grants()
@@ -71,7 +71,9 @@ class _Pass:
             self._leases.values(), self._record.spec.limits, self._now
         )
         self._own = holds.by_holder(self._leases.values())
-        self._asks = _in_order_of_arrival(list(filter(self._is_answerable, snapshot.asks.values())))
+        self._asks = _in_order_of_arrival(
+            list(filter(self._is_answerable, snapshot.asks_by_key.values()))
+        )
         self._swapped = {
             pool: why
             for ask in self._asks
@@ -123,7 +125,7 @@ class _Pass:
     def _is_answerable(self, ask: AskLease) -> bool:
         """Whether the ask is live, and controls every hold in its holder's name."""
         own = self._own.get((ask.set, ask.holder), ()) if ask.waiter else ()
-        controls_holds = all(holds.speaks_for(ask, it.use.hold) for it in own if it.use.hold)
+        controls_holds = all(holds.controls(ask, it.use.hold) for it in own if it.use.hold)
         return controls_holds and not (ask.done or ask.is_void) and ask.is_live(self._now)
 
     def _put(self, lease: PoolLease) -> None:
@@ -134,7 +136,7 @@ class _Pass:
     def _view(self) -> FleetView:
         """The fleet as this pass has left it so far."""
         if self._fleet is None:
-            asks = (*self._asks, *(it for it in self._snapshot.requests if not it.serial))
+            asks = (*self._asks, *(it for it in self._snapshot.asks if not it.serial))
             self._fleet = view_of(self._snapshot, self._leases.values(), self._nodes, asks)
         return self._fleet
 
@@ -197,7 +199,7 @@ class _Pass:
         taken |= {*self._assignment.given_up, *self._refused}
         free = defaultdict(list)
         for view in sorted(self._view().pools(), key=lambda it: by_number(it.name)):
-            if view.is_on_offer and view.name not in taken:
+            if view.is_available and view.name not in taken:
                 free[view.lease.set, view.lease.facts.zone].append(view.name)
         for ask, lease in occupied:
             if near := free[lease.set, lease.facts.zone]:
@@ -214,7 +216,7 @@ class _Pass:
         snapshot, named = self._snapshot, None
         for lease in (it for it in self._leases.values() if it.holder and it.use.pod):
             pods = [pod for pod in snapshot.pods_on(lease.pool) if pod.finished is None]
-            if lease.pool in self._swapped or fences.trespassers(lease, pods) != pods:
+            if lease.pool in self._swapped or fences.foreign_pods_on(lease, pods) != pods:
                 continue
             if named is None:
                 named = {p for it in snapshot.pods if not it.node for p in it.selected(POOL_LABEL)}
@@ -226,8 +228,8 @@ class _Pass:
 
     def _removals(self) -> Iterator[AskUpdate]:
         """Removals of finished and expired asks. After an outage, jobs get time to renew."""
-        contact, before = self._snapshot.contact, holds.by_holder(self._stored.leases.values())
-        for ask in self._snapshot.requests:
+        contact, before = self._snapshot.watched, holds.by_holder(self._stored.leases.values())
+        for ask in self._snapshot.asks:
             is_spared = contact.after_outage and self._now < contact.since + ask.duration
             if not ask.done and (ask.is_live(self._now) or is_spared):
                 continue
@@ -261,7 +263,7 @@ class _Pass:
                 yield hold.reprieve
                 if hold.inherited or not holds.ask_of(self._snapshot, lease):
                     yield hold.renewed + hold.duration
-        for ask in self._snapshot.requests:
+        for ask in self._snapshot.asks:
             # A renewal wakes nobody, so an ask that is overdue is looked at again soon.
             yield ask.expires if ask.expires > self._now else self._now + _RECHECK
         for name in {ask.set for ask in self._asks} & self._record.spec.sets.keys():

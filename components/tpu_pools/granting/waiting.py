@@ -134,7 +134,7 @@ def _state(view: PoolView) -> str:
         return "being returned"
     if not lease.accepts_work:
         return "drained" if lease.orders.drained else "draining"
-    return "free" if view.is_on_offer else "not ready"
+    return "free" if view.is_available else "not ready"
 
 
 def _is_coming(view: PoolView) -> bool:
@@ -149,4 +149,4 @@ def _why_closed(view: PoolView) -> Reason | None:
         return reasons.Deleting(lease.phase.reason)
     if lease.why_no_work or view.cordoned:
         return lease.why_no_work or reasons.Drained()
-    return None if view.is_on_offer else short_of_hosts(lease, view.nodes)
+    return None if view.is_available else short_of_hosts(lease, view.nodes)

@@ -39,7 +39,7 @@ class Cache(Generic[Item]):
         """Resource versions, also of objects that we removed, until the watch gets that far."""
         self._position = 0
         self._tried = asyncio.Event()
-        self.trouble: Exception | None = None
+        self.error: Exception | None = None
         self._span: WatchSpan | None = None
         self._lost_at = math.inf
         self._refusals = math.inf
@@ -55,7 +55,7 @@ class Cache(Generic[Item]):
 
     @property
     def is_live(self) -> bool:
-        return self._tried.is_set() and self.trouble is None
+        return self._tried.is_set() and self.error is None
 
     @property
     def contact(self) -> WatchSpan | None:
@@ -71,8 +71,8 @@ class Cache(Generic[Item]):
     async def ready(self) -> None:
         """Wait for the first list. Raises if that failed, or if the watch is lost."""
         await self._tried.wait()
-        if self.trouble:
-            raise self.trouble.with_traceback(None)
+        if self.error:
+            raise self.error.with_traceback(None)
 
     async def caught_up(self, version: str) -> None:
         """Returns once the watch has shown every change up to that version."""
@@ -155,7 +155,7 @@ class Cache(Generic[Item]):
         source = self._source
         async with self._api.watch(str(self._position), source.path, **source.selectors) as events:
             self._refusals = 0
-            if self.trouble:
+            if self.error:
                 self._go_live()
             async for event in events:
                 self._moved.notify()
@@ -189,7 +189,7 @@ class Cache(Generic[Item]):
         was_cut_off = asyncio.get_running_loop().time() - self._lost_at > SHORTEST_OUTAGE
         if was_cut_off or self._span is None:
             self._span = WatchSpan(self._api.clock.latest(), was_cut_off)
-        self.trouble, self._lost_at = None, math.inf
+        self.error, self._lost_at = None, math.inf
         self._tried.set()
         self._notify(None)
 
@@ -199,7 +199,7 @@ class Cache(Generic[Item]):
         if is_transient and isinstance(error, CloudError):
             kind = self._source.path.rpartition("/")[2]
             error = Unavailable(f"the cache of {kind} has lost its watch: {error}")
-        was_live, self.trouble = self.is_live, error
+        was_live, self.error = self.is_live, error
         self._tried.set()
         if was_live or isinstance(error, PermissionDenied):
             self._notify(None)

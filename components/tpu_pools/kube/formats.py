@@ -186,13 +186,13 @@ def decode_ask(raw: Json) -> AskLease:
         where = f"{metadata.get('namespace')}/{metadata['name']}"
         raise FleetError(_damaged(AskLease, where, "its name or annotations disagree with it"))
     made = _seconds(metadata.get("creationTimestamp"))
-    is_going = "deletionTimestamp" in metadata
+    is_deleting = "deletionTimestamp" in metadata
     return dataclasses.replace(
         ask,
         since=max(ask.since, made),
         renewed=max(ask.renewed, made),
         duration=min(ask.duration, LONGEST_DURATION),
-        cancelled="its Lease is being deleted" if is_going else ask.cancelled,
+        cancelled="its Lease is being deleted" if is_deleting else ask.cancelled,
     )
 
 

@@ -112,7 +112,7 @@ def _request(found: _Request) -> tuple[Identity, ProvisioningRequest]:
         workload=next(owners, None),
         conditions=_conditions(found.status),
         fence=found.status.provisioning_class_details.get(HOLDER_DETAIL),
-        is_going=metadata.deletion_timestamp is not None,
+        is_deleting=metadata.deletion_timestamp is not None,
         version=metadata.resource_version,
         written=found.status.conditions,
     )

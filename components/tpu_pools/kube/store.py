@@ -70,7 +70,7 @@ class Leases:
     """One reading of the fleet's Leases and asks, by kind."""
 
     pools: dict[str, PoolLease]
-    requests: list[AskLease]
+    asks: list[AskLease]
     heartbeats: list[Heartbeat]
     unreadable: list[str]
     """What is wrong with each ask or heartbeat that is left out."""
@@ -98,9 +98,9 @@ class Leases:
         return Snapshot(
             now=now,
             record=record,
-            contact=self.contact,
+            watched=self.contact,
             leases=self.pools,
-            requests=self.requests,
+            asks=self.asks,
             granter=self.granter,
             heartbeats=self.heartbeats,
         )
@@ -223,7 +223,7 @@ class FleetStore:
             raw = await self.api.write("POST", self._collection(value), body)
         return self._decode(value, raw)
 
-    async def save_anywhere(self, value: Value) -> Value:
+    async def save_with_namespace(self, value: Value) -> Value:
         """`save`, first making the namespace if it is missing."""
         try:
             return await self.save(value)

@@ -47,13 +47,13 @@ def is_up(node: Node, fence: Hold | None) -> bool:
     return (node.fence_label, node.fence_taint) == marks(fence) and found == due
 
 
-def strangers(holder: str, pods: Iterable[Pod]) -> list[Pod]:
+def foreign_pods(holder: str, pods: Iterable[Pod]) -> list[Pod]:
     """The unfinished pods that do not tolerate the holder's fence."""
     taint = HOLDER_LABEL, fence_id(holder), "NoSchedule"
     return [pod for pod in pods if pod.finished is None and not pod.tolerates(*taint)]
 
 
-def trespassers(lease: PoolLease, pods: Iterable[Pod]) -> list[Pod]:
+def foreign_pods_on(lease: PoolLease, pods: Iterable[Pod]) -> list[Pod]:
     """The foreign pods on a leased pool. There are none if its fence has no taint."""
     hold = lease.use.hold
-    return strangers(hold.holder, pods) if hold and hold.holder and hold.taints else []
+    return foreign_pods(hold.holder, pods) if hold and hold.holder and hold.taints else []

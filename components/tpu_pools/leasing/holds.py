@@ -30,7 +30,7 @@ class Revision:
     """A holder with no ask for this hold. A direct read must confirm that it has no new one."""
 
 
-def speaks_for(ask: AskLease, hold: Hold) -> bool:
+def controls(ask: AskLease, hold: Hold) -> bool:
     """Whether the ask controls the hold. One from before it, or from another user, does not."""
     if hold.inherited:
         return not (ask.done or ask.reply)
@@ -55,8 +55,8 @@ def by_holder(leases: Iterable[PoolLease]) -> dict[tuple[str, str], list[PoolLea
 def ask_of(snapshot: Snapshot, lease: PoolLease) -> AskLease | None:
     """The ask that controls the pool's hold, if there is one."""
     hold = lease.use.hold
-    ask = snapshot.asks.get((lease.set, hold.holder, True)) if hold else None
-    return ask if ask and hold and speaks_for(ask, hold) else None
+    ask = snapshot.asks_by_key.get((lease.set, hold.holder, True)) if hold else None
+    return ask if ask and hold and controls(ask, hold) else None
 
 
 def expires(snapshot: Snapshot, lease: PoolLease) -> float:
@@ -101,7 +101,7 @@ class _Review:
         self._quotas = Quotas(self._record, list(self.leases.values()))
         self._by_holder = by_holder(self.leases.values())
         self._kept_by: dict[object, Set[str]] = {}
-        self._contact = snapshot.contact
+        self._contact = snapshot.watched
         if self._is_recovering and restored > self._contact.since:
             self._contact = WatchSpan(restored, after_outage=True)
 
@@ -119,7 +119,7 @@ class _Review:
         if now < ends and not has_expired:
             is_renewed = hold.reprieve and (ask or hold.inherited)
             return Revision(lease.having(hold=replace(hold, reprieve=0.0)) if is_renewed else lease)
-        if not has_expired and now < (until := self._reprieve(hold, ask)):
+        if not has_expired and now < (until := self._extension(hold, ask)):
             return Revision(lease.having(hold=replace(hold, reprieve=until)))
         if ask is None:
             at = ends if hold.inherited else now
@@ -157,11 +157,11 @@ class _Review:
             is_wanted = ask.wants(self._now) and ask.set in self._record.spec.sets
             unkept = (it.pool for it in new if it.pool not in kept)
             pods = (pod for pool in unkept for pod in self._snapshot.pods_on(pool))
-            is_whole &= not fences.strangers(ask.holder, pods)
+            is_whole &= not fences.foreign_pods(ask.holder, pods)
             self._kept_by[ask.key] = whole if is_wanted and is_whole else kept
         return self._kept_by[ask.key]
 
-    def _reprieve(self, hold: Hold, ask: AskLease | None) -> float:
+    def _extension(self, hold: Hold, ask: AskLease | None) -> float:
         """Until when an overdue hold lasts: until Kubernetes has been reachable for a `duration`.
 
         A process that has just started cannot know that, so it stores the extension for the next.

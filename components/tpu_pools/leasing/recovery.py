@@ -29,7 +29,7 @@ def found_without_lease(
     pool: str, set_name: str, nodes: Sequence[Node], limits: Limits, now: float
 ) -> PoolLease:
     """A new Lease for a pool that has none. An unknown holder keeps it for a while."""
-    wait = period(limits) if is_going(nodes) else limits.lease_duration
+    wait = period(limits) if has_return_taint(nodes) else limits.lease_duration
     return PoolLease(
         pool=pool,
         set=set_name,
@@ -45,7 +45,7 @@ def with_fenced_hold(lease: PoolLease, nodes: Sequence[Node], now: float) -> Poo
     If the nodes have gone too, the hold is lost. Only its ask is left, which a job could forge.
     """
     fences = [node.fence for node in nodes if node.fence]
-    if not fences or not lease.is_open or is_going(nodes):
+    if not fences or not lease.is_open or has_return_taint(nodes):
         return lease
     newest = max(fences, key=lambda fence: fence.granted)
     if newest.granted <= lease.last_stamp:
@@ -55,6 +55,6 @@ def with_fenced_hold(lease: PoolLease, nodes: Sequence[Node], now: float) -> Poo
     return replace(lease, restored_at=now)
 
 
-def is_going(nodes: Iterable[Node]) -> bool:
+def has_return_taint(nodes: Iterable[Node]) -> bool:
     """Whether any of the nodes has the taint of a return."""
     return any(FleetTaint.RETURNING in node.taints for node in nodes)

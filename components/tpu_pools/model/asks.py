@@ -160,7 +160,7 @@ class Assignment:
     """The slices to create, most urgent first."""
     given_up: Mapping[str, Reason] = field(default_factory=dict)
     """Idle slices that are deleted to make room, or are over their budget."""
-    owed: Mapping[str, Reason] = field(default_factory=dict)
+    draining: Mapping[str, Reason] = field(default_factory=dict)
     """Slices in use whose chips another set needs, or are over budget. They take no new work."""
     victims: Mapping[str, Ask] = field(default_factory=dict)
     """By slice, the ask for which its job is preempted."""

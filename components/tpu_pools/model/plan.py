@@ -40,7 +40,7 @@ class Target:
     """The number of pools that a set should have now."""
 
     pools: int = 0
-    need: int = 0
+    minimum: int = 0
     """The set's minimum."""
     limit: int = 0
     """The most that demand could raise `pools` to."""
@@ -98,7 +98,7 @@ class PoolPlan:
     is_closed: bool = False
 
     @property
-    def awaited(self) -> bool:
+    def is_kept_for_pods(self) -> bool:
         """Whether pending pods count on the pool."""
         return self.kept_for == PODS
 
@@ -164,7 +164,7 @@ class SetPlan:
     shared: Sequence[PoolPlan] = ()
     new_shared: Sequence[NewPool] = ()
     """The shared pools that have to be created before some of `creates` can be."""
-    requests: Sequence[AskLease] = ()
+    asks: Sequence[AskLease] = ()
     pods: Sequence[str] = ()
     """The pending pods that count towards the set."""
     creates: Sequence[NewPool] = ()
@@ -175,7 +175,7 @@ class SetPlan:
     """What else keeps the set below its target."""
     awaits_capacity: Reason | None = None
     """The shortage that a command waits out under `waitForCapacity`."""
-    left_alone: Reason | None = None
+    skipped: Reason | None = None
     """Why the round skips the set, if it does."""
 
     @property

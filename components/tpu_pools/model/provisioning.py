@@ -37,7 +37,7 @@ class ProvisioningRequest:
     conditions: Mapping[str, Condition] = field(default_factory=dict)
     fence: str | None = None
     """The value of its `Holder` detail."""
-    is_going: bool = False
+    is_deleting: bool = False
     version: str = field(default="", compare=False)
     written: Sequence[Mapping[str, Any]] = field(default=(), compare=False)
     """The conditions as they are stored."""
@@ -51,7 +51,7 @@ class ProvisioningRequest:
 
     @property
     def is_open(self) -> bool:
-        return not (self.is_going or self.has(FAILED))
+        return not (self.is_deleting or self.has(FAILED))
 
     def has(self, condition: str) -> bool:
         return condition in self.conditions and self.conditions[condition].holds

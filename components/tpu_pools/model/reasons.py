@@ -656,7 +656,7 @@ class PromiseWithdrawn(Reason, kind="promise-withdrawn"):
 
 # Warnings.
 
-class LeftAlone(Reason, kind="left-alone"):
+class SetSkipped(Reason, kind="left-alone"):
     set: str
     reason: Reason
 

@@ -169,14 +169,14 @@ class Snapshot:
     now: float
     """The API server's time. Everything below was read after it."""
     record: Record | None
-    contact: WatchSpan = field(default_factory=WatchSpan)
+    watched: WatchSpan = field(default_factory=WatchSpan)
     writer: Writer = field(default_factory=Writer)
     notes: Notes = field(default_factory=Notes)
     pins: Pins = field(default_factory=Pins)
     pools: Mapping[str, Pool] = field(default_factory=dict)
     """All of the cluster's pools. One with a Lease or nodes is absent only after a direct read."""
     leases: Mapping[str, PoolLease] = field(default_factory=dict)
-    requests: Sequence[AskLease] = ()
+    asks: Sequence[AskLease] = ()
     granter: Granter = field(default_factory=Granter)
     heartbeats: Sequence[Heartbeat] = ()
     nodes: Sequence[Node] = ()
@@ -192,9 +192,9 @@ class Snapshot:
     """False if `pods` has only those that the Leases name. Nothing may then act on the snapshot."""
 
     @cached_property
-    def asks(self) -> Mapping[tuple[str, str, bool], AskLease]:
+    def asks_by_key(self) -> Mapping[tuple[str, str, bool], AskLease]:
         """The asks that get an answer, by `AskLease.key`."""
-        return {request.key: request for request in self.requests if request.serial}
+        return {request.key: request for request in self.asks if request.serial}
 
     @cached_property
     def nodes_of(self) -> dict[str, list[Node]]:

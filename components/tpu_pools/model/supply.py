@@ -34,7 +34,7 @@ class Bucket(NamedTuple):
     chips: int
     usable: When = When.NOW
     deletable: When = When.NOW
-    wanted_back: bool = False
+    is_marked: bool = False
     """Whether an earlier round marked it for deletion. That stands, so that rounds agree."""
     is_extra: bool = False
     """Whether it lies beyond its set's size and maximum, as in a surge."""
@@ -65,7 +65,7 @@ class Slice:
     ready: bool = False
     ready_at: float | None = None
     index: int | None = None
-    worth: tuple[int, ...] = ()
+    keep_rank: tuple[int, ...] = ()
     """A sort key. Of the slices that nobody needs, a set keeps those with the lowest."""
     is_sound: bool = True
     """False if it will never serve again. It takes up room, but is not part of its set's size."""

@@ -128,7 +128,7 @@ class PoolView:
         return self.lease.orders.drained or any(node.cordoned for node in self.nodes)
 
     @property
-    def is_on_offer(self) -> bool:
+    def is_available(self) -> bool:
         """Whether a job could be given it now. A taint that is yet to be lifted forbids that."""
         is_free = self.ready and self.lease.is_takeable and not self.returning
         return is_free and not any(it.cordoned or it.taints & _KEEPING_OFF for it in self.nodes)
@@ -199,7 +199,7 @@ class DeclaredSet(SetView):
     changed: Sequence[PoolView]
     """The pools that are not at rest since the last plan."""
     offers: Sequence[Offer]
-    requests: Sequence[AskLease]
+    asks: Sequence[AskLease]
     """The live asks that still want something."""
     unusable: Mapping[str, Reason]
     """By entry, why it takes no creates: a freeze, a withdrawn version, or its reservation."""
@@ -232,7 +232,7 @@ class RemovedSet(SetView):
 
     last: PoolSet | None
     """The set's last spec, if the record has it."""
-    left_alone: bool = False
+    skipped: bool = False
     """Whether rounds skip it, since the record does not know it and may be from a backup."""
 
     @property

@@ -29,14 +29,14 @@ def admit(
     at_rest: Mapping[str, PoolPlan],
 ) -> Admission:
     build = Steps(fleet, words, options)
-    line = _in_line([set_plan for set_plan in sets if not set_plan.left_alone], at_rest)
+    line = _in_line([set_plan for set_plan in sets if not set_plan.skipped], at_rest)
     due = [pool for _, pool in line if build.is_due(pool)]
     new = (it for _, it in line if isinstance(it, NewPool) and it.parent and not build.is_due(it))
     held_back: dict[str, Reason] = {it.name: reasons.AwaitingPool(it.parent or "") for it in new}
     allowed, limit = _calls_allowed(fleet)
     held_back |= dict.fromkeys([it.name for it in due if not _is_slice(it)][allowed:], limit)
     # A call on an instance group takes none of GKE's operations or writes.
-    unanswered = {call.pool for call in fleet.snapshot.writer.in_the_air(fleet.now)}
+    unanswered = {call.pool for call in fleet.snapshot.writer.unanswered_at(fleet.now)}
     more = [it.name for it in due if _is_slice(it) and it.name not in unanswered]
     room = max(0, _MOST_SLICES - len(unanswered))
     held_back |= dict.fromkeys(more[room:], reasons.CallsFull(_MOST_SLICES))
@@ -68,7 +68,7 @@ def _in_line(
     minimums: list[tuple[SetPlan, NewPool]] = []
     other_creates: list[tuple[SetPlan, NewPool]] = []
     for set_plan in sets:
-        need = set_plan.target.need if set_plan.creates else 0
+        need = set_plan.target.minimum if set_plan.creates else 0
         short = need and max(0, need - set_plan.running - set_plan.creating)
         minimums += ((set_plan, new) for new in (*set_plan.new_shared, *set_plan.creates[:short]))
         other_creates += ((set_plan, new) for new in set_plan.creates[short:])

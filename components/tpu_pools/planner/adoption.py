@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from tpu_pools.model.snapshot import Pool
 from tpu_pools.spec.autoscaling import autoscaling_of
 from tpu_pools.spec.fleet import FleetSpec
-from tpu_pools.spec.live import of_one_node, read_shape
+from tpu_pools.spec.live import read_shape, single_node_body
 from tpu_pools.spec.names import FLEET_LABEL, JOB_KEY_LABEL, SHARED_LABEL, job_key, pool_index
 
 
@@ -19,7 +19,7 @@ def is_shared(fleet: str, specs: Iterable[FleetSpec], pool: Pool) -> bool:
 
 def is_divisible(pool: Pool) -> bool:
     """Whether each of the pool's nodes could be a slice by itself."""
-    shape = read_shape(of_one_node(pool.body))
+    shape = read_shape(single_node_body(pool.body))
     return shape is not None and not shape.multi_host and pool.live.capacity != "flex-start"
 
 

@@ -140,8 +140,8 @@ def _highest_load(
 ) -> Load:
     """The set's load if it got every ask that it fits."""
     in_use = [view for view in set_view.pools if view.lease.use.pod or view.lease.holder]
-    leased, asked = Counter(it.lease.holder for it in in_use if set_view.requests), Counter[str]()
-    for request in set_view.requests:
+    leased, asked = Counter(it.lease.holder for it in in_use if set_view.asks), Counter[str]()
+    for request in set_view.asks:
         asked[request.holder] = max(asked[request.holder], request.max, leased[request.holder])
     held = len(in_use) - sum(leased[holder] for holder in asked)
     pending = sum(ask.need(fit) for ask, fit in pods)

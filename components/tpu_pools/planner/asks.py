@@ -37,9 +37,9 @@ def of_jobs(
     fleet: FleetView, set_view: DeclaredSet, slices: Sequence[Slice], fits: RequestFits
 ) -> Iterator[Ask]:
     """One ask for each holder. Its request and its `acquire` count once, at the older's age."""
-    if not set_view.requests:
+    if not set_view.asks:
         return
-    ranked = sorted(set_view.requests, key=lambda it: (-it.priority, it.since, it.holder))
+    ranked = sorted(set_view.asks, key=lambda it: (-it.priority, it.since, it.holder))
     held: dict[str | None, list[str]] = defaultdict(list)
     unleased: dict[str, list[str]] = defaultdict(list)
     for slice_ in slices:

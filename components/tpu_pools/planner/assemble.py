@@ -72,14 +72,14 @@ def set_plans(
 
     closing = ClosedSlices(fleet, allocation, verdicts)
     olds = {new: old.name for pairs in allocation.pairs.values() for old, new in pairs}
-    requests = (it for set_view in fleet.declared.values() for it in set_view.requests)
+    requests = (it for set_view in fleet.declared.values() for it in set_view.asks)
     waiters = {(it.set, it.holder): it for it in requests if it.waiter}
     plans = {
         name: _skipped(fleet.declared[name], fleet.declared[name].spec, why)
         for name, why in allocation.skipped.items()
     }
     for name, gone in fleet.removed.items():
-        if gone.left_alone:
+        if gone.skipped:
             plans[name] = _skipped(gone, None, reasons.UnknownSet())
         else:
             plans[name] = with_pools(gone)
@@ -90,7 +90,7 @@ def set_plans(
             spec=set_view.spec,
             target=target,
             pods=allocation.pods_by_set.get(name, ()),
-            requests=set_view.requests,
+            asks=set_view.asks,
             creates=growth[name].creates,
             deferred=growth[name].deferred,
             new_shared=growth[name].new_shared,
@@ -164,7 +164,7 @@ def _skipped(set_view: SetView, spec: PoolSet | None, why: Reason) -> SetPlan:
     )
     unknown = Target(len(pools), spec.scaling.bounds[0] if spec else 0, len(pools), why)
     return SetPlan(
-        name=set_view.name, spec=spec, target=unknown, pools=pools, shared=shared, left_alone=why
+        name=set_view.name, spec=spec, target=unknown, pools=pools, shared=shared, skipped=why
     )
 
 
@@ -179,7 +179,7 @@ def _notes(
     rolling = {
         name: rolling_from(each, sets[name].target.pools, sets[name].pools)
         for name, each in fleet.declared.items()
-        if not sets[name].left_alone
+        if not sets[name].skipped
     }
     obstacles = {
         name: found
@@ -234,8 +234,8 @@ def _warnings(fleet: FleetView, sets: Iterable[SetPlan]) -> Iterator[Reason]:
         if pod := next(bad, None):
             yield reasons.BadTtl(pod.name, pod.ttl or "", view.lease.set)
     for set_plan in sets:
-        if set_plan.left_alone:
-            yield reasons.LeftAlone(set_plan.name, set_plan.left_alone)
+        if set_plan.skipped:
+            yield reasons.SetSkipped(set_plan.name, set_plan.skipped)
         yield from (pool.update.warning for pool in set_plan.everything if pool.update.warning)
         listed = (it.view.pool for it in set_plan.shared if it.view.pool)
         yield from (reasons.Unread(it.name, it.unread) for it in listed if it.unread)

@@ -17,7 +17,7 @@ def pools_at_rest(last: Plan | None, snapshot: Snapshot) -> dict[str, PoolPlan]:
         return {}
     calls = (*before.writer.unanswered, *snapshot.writer.unanswered)
     busy = {step.pool for step in last.steps} | {call.pool for call in calls}
-    sets = (each for each in last.sets.values() if each.spec and not each.left_alone)
+    sets = (each for each in last.sets.values() if each.spec and not each.skipped)
     return {
         view.name: pool
         for each in sets

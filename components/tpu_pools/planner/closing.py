@@ -64,7 +64,7 @@ class ClosedSlices:
 
     def _has_better_in(self, set_name: str) -> bool:
         return any(
-            it.is_on_offer and not it.outdated for it in self._fleet.declared[set_name].pools
+            it.is_available and not it.outdated for it in self._fleet.declared[set_name].pools
         )
 
     def _can_make_in(self, set_name: str) -> bool:

@@ -56,7 +56,7 @@ def _others(fleet: FleetView, allocation: Allocation) -> Iterator[float | None]:
     yield from allocation.deadlines
     yield from (each.spec.scaling.next_change(fleet.now) for each in fleet.declared.values())
     yield fleet.recovering.until if fleet.recovering else None
-    yield from (request.expires for request in snapshot.requests if request.is_open)
+    yield from (request.expires for request in snapshot.asks if request.is_open)
     yield from (backoff.retry_at for backoff in fleet.notes.failures)
     yield from (bound.until for pin in snapshot.pins.sets.values() for bound in pin.bounds)
     yield from (freeze.until for freeze in snapshot.writer.freezes)

@@ -90,7 +90,7 @@ def _writes(set_plan: SetPlan, *, changed: bool) -> Iterator[Write]:
     """The kinds of write that a set needs. An unchanged set can put off what only demand asks."""
     growing = set_plan.creates or set_plan.deferred
     follows_demand = set_plan.spec is not None and set_plan.spec.scaling.follows_demand
-    if growing and (changed or not follows_demand or set_plan.running < set_plan.target.need):
+    if growing and (changed or not follows_demand or set_plan.running < set_plan.target.minimum):
         yield Write.CREATES
     for pool in set_plan.everything:
         if pool.update.changes:

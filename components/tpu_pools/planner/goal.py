@@ -25,7 +25,7 @@ class Goal:
         sizes = dict(self.sizes)
         for name, set_plan in plan.sets.items():
             target = set_plan.target
-            sizes[name] = max(min(sizes.get(name, target.pools), target.pools), target.need)
+            sizes[name] = max(min(sizes.get(name, target.pools), target.pools), target.minimum)
         idle = self.idle_at_first
         if idle is None:
             idle = frozenset(p.name for p in plan.pools() if p.reason and p.reason.follows_demand)
@@ -38,7 +38,7 @@ class Goal:
             set_plan = plan.sets[name]
             found.update(_growing(set_plan, goal.sizes[name], plan.held_back))
             if set_plan.awaits_capacity and set_plan.running < self.needs.get(
-                name, set_plan.target.need
+                name, set_plan.target.minimum
             ):
                 found[name] = set_plan.awaits_capacity
             found.update(_moving(set_plan))

@@ -172,7 +172,7 @@ class _Grower:
         would pass for the new one's.
         """
         snapshot = self._fleet.snapshot
-        unanswered = {call.pool for call in snapshot.writer.in_the_air(snapshot.now)}
+        unanswered = {call.pool for call in snapshot.writer.unanswered_at(snapshot.now)}
         return unanswered | ({node.node_pool for node in snapshot.nodes} - snapshot.pools.keys())
 
 

@@ -5,7 +5,7 @@ Names are used again, and an order to delete one pool must mean nothing to the n
 
 from collections.abc import Container, Sequence
 
-from tpu_pools.leasing.recovery import is_going
+from tpu_pools.leasing.recovery import has_return_taint
 from tpu_pools.model.snapshot import FleetTaint, Node, Pool
 from tpu_pools.model.stored.pool_lease import PoolLease, State
 
@@ -16,7 +16,7 @@ def is_for(lease: PoolLease, pool: Pool, nodes: Sequence[Node], unanswered: Cont
     if named and lease.facts.incarnation != pool.incarnation:
         return False
     # A pool that is being created has no delete on its way. Such nodes are its predecessor's.
-    is_returning = is_going(nodes) and pool.status != "PROVISIONING"
+    is_returning = has_return_taint(nodes) and pool.status != "PROVISIONING"
     if lease.is_open and not lease.facts.incarnation and is_returning:
         return False  # The Lease is from before the pool's return began.
     if lease.phase.state != State.DELETING or named:

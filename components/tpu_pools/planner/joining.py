@@ -18,7 +18,7 @@ from tpu_pools.spec.autoscaling import autoscaling_of
 from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.drift import label_reasons, recreate_reasons, settings_fingerprint
 from tpu_pools.spec.fleet import FleetSpec
-from tpu_pools.spec.live import budget_of, of_one_node
+from tpu_pools.spec.live import budget_of, single_node_body
 from tpu_pools.spec.names import AUTOSCALING_LABEL, MADE, SHARED_LABEL, pool_index
 
 
@@ -180,6 +180,6 @@ def _outdated(
     # The Lease says what its create asked for. One that was sent for a lost Lease can win instead.
     misshapen = pool.live.shape not in (None, fleet.sets[set_name].shape)
     if misshapen or made.settings != settings_fingerprint(fleet, set_name):
-        body = of_one_node(pool.body) if pool.is_shared else pool.body
+        body = single_node_body(pool.body) if pool.is_shared else pool.body
         differences = recreate_reasons(fleet, set_name, body) + differences
     return tuple(map(SettingChanged, differences))

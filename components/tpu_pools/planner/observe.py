@@ -60,7 +60,7 @@ def observe(
     notes = with_preemptions(notes, fleet, slices, now, words)
     notes = with_failed_pools(notes, fleet, views.values(), orphans, now)
 
-    asks = [request for request in snapshot.requests if not request.once]
+    asks = [request for request in snapshot.asks if not request.once]
     chips = budgets(fleet, snapshot, views.values())
     return replace(
         by_set(snapshot, record, views.values(), asks, chips, notes, options, at_rest),
@@ -107,7 +107,7 @@ def by_set(
             offers=fleet.offers(name),
             pools=pools[name],
             shared=shared[name],
-            requests=requests[name],
+            asks=requests[name],
             backoffs=backoffs(name),
             unusable=_unusable(fleet, name, snapshot.traits, chips, snapshot.writer.frozen(now)),
             rolling_from=notes.rolling.get(name, 0),
@@ -121,7 +121,7 @@ def by_set(
             shared=shared[name],
             backoffs=backoffs(name),
             last=record.removed.get(name),
-            left_alone=not (record.knows(name) or name in options.strays),
+            skipped=not (record.knows(name) or name in options.strays),
         )
         for name in list(pools | shared)
         if name not in declared
@@ -154,7 +154,7 @@ def _our_pools(
 ) -> Iterator[PoolView]:
     """A view of each pool of the fleet, including those of sets that the record does not know."""
     fleet, now = record.spec, snapshot.now
-    calls = {call.pool for call in snapshot.writer.in_the_air(now) if not call.creates}
+    calls = {call.pool for call in snapshot.writer.unanswered_at(now) if not call.creates}
     adopters = {pool: name for name, spec in fleet.sets.items() for pool in spec.adopt}
     shared: dict[str | None, PoolView] = {}
     # Shared pools come before their slices, which are ours if they are.
@@ -173,7 +173,7 @@ def _our_pools(
             yield (view := listed_pool(record, set_name, pool, stored, *seen, now, calls, parent))
             shared |= {name: view} if pool.is_shared else {}
 
-    unanswered = {call.pool for call in snapshot.writer.in_the_air(now) if call.creates}
+    unanswered = {call.pool for call in snapshot.writer.unanswered_at(now) if call.creates}
     for name in sorted((unanswered & snapshot.leases.keys()) - snapshot.pools.keys()):
         yield unanswered_create(fleet, snapshot.leases[name])
 

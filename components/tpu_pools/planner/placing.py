@@ -10,7 +10,7 @@ from tpu_pools.model.stored.backoff import against_update
 from tpu_pools.model.views import DeclaredSet, FleetView, PoolView
 from tpu_pools.spec.capacity import Offer
 from tpu_pools.spec.drift import recreate_reasons
-from tpu_pools.spec.live import of_one_node
+from tpu_pools.spec.live import single_node_body
 from tpu_pools.spec.settings import explicit_fields
 
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
@@ -78,7 +78,9 @@ def open_pools(
             return True
         body = view.pool.body
         wanted = explicit_fields(set_view.spec)["config"].get("resourceLabels", {})
-        differs = view.is_adopted and recreate_reasons(fleet.spec, set_view.name, of_one_node(body))
+        differs = view.is_adopted and recreate_reasons(
+            fleet.spec, set_view.name, single_node_body(body)
+        )
         return not differs and wanted.items() <= body["config"].get("resourceLabels", {}).items()
 
     return sorted(

@@ -88,7 +88,7 @@ def down_at(fleet: FleetSpec, view: PoolView) -> float | None:
 
 def _replace_after(fleet: FleetSpec, view: PoolView) -> float | None:
     spec = fleet.sets.get(view.lease.set)
-    return spec.patience(view.pool.live.capacity) if spec and view.pool else None
+    return spec.unready_limit(view.pool.live.capacity) if spec and view.pool else None
 
 
 def late_at(view: PoolView) -> float | None:

@@ -47,10 +47,10 @@ def of_declared(
             view.name,
             _bucket(view, max(usable, _usable(fleet, view)), deletable, is_extra=is_extra),
             occupant,
-            ready=view.ready if occupant else view.is_on_offer,
+            ready=view.ready if occupant else view.is_available,
             ready_at=view.lease.facts.ready_at,
             index=view.index,
-            worth=_keep_rank(view, places.get(view.lease.facts.entry, len(places))),
+            keep_rank=_keep_rank(view, places.get(view.lease.facts.entry, len(places))),
             is_sound=is_sound,
             is_cooling=use.cooling is not None,
             needed_until=0.0 if view.returning else last_needed + _DIP * fleet.spec.limits.settle,
@@ -68,9 +68,7 @@ def of_declared(
 
 def of_removed(fleet: FleetView, set_view: RemovedSet) -> Iterator[Slice]:
     """A removed set's slices that stay for now. They take up room, and serve nobody."""
-    stays = (
-        set_view.left_alone or set_view.is_abandoned or fleet.frozen(set_view.name, Write.DELETES)
-    )
+    stays = set_view.skipped or set_view.is_abandoned or fleet.frozen(set_view.name, Write.DELETES)
     for view in set_view.pools:
         deletable = When.NEVER if stays else _deletable(set_view, view)
         if _stays(view, deletable):

@@ -39,7 +39,7 @@ class Steps:
 
     def __init__(self, fleet: FleetView, words: Wording, options: Options) -> None:
         self._fleet, self._words, self._adopts = fleet, words, options.adopt
-        unanswered = fleet.snapshot.writer.in_the_air(fleet.now)
+        unanswered = fleet.snapshot.writer.unanswered_at(fleet.now)
         self._unanswered = {call.pool for call in unanswered}
         # An update and a delete never race: the update could abandon the pool, and land first.
         self._updating = {call.pool for call in unanswered if call.updates}
@@ -211,10 +211,15 @@ class Steps:
     def _with_node_wait(self, lease: PoolLease, plan: PoolPlan) -> PoolLease:
         """Keep the clock of `maxWait`. On flex-start it runs only while pods wait for the pool."""
         view, is_flex_start = plan.view, lease.facts.dormant
-        is_wanted = not is_flex_start or plan.awaited or view.failure or view.name in self._aimed_at
+        is_wanted = (
+            not is_flex_start
+            or plan.is_kept_for_pods
+            or view.failure
+            or view.name in self._aimed_at
+        )
         since = lease.facts.waiting_since or self._fleet.now
         lease = lease.having(waiting_since=since if is_wanted and view.awaits_nodes else None)
-        if plan.awaited and is_flex_start and lease.use.cooling in (None, Cooling.NEW):
+        if plan.is_kept_for_pods and is_flex_start and lease.use.cooling in (None, Cooling.NEW):
             # Its nodes can take hours to come. It starts to cool when the pods stop waiting.
             return lease.having(cooling=Cooling.NEW, cooling_until=None)
         return lease
@@ -258,7 +263,7 @@ class Steps:
         return replace(step, evict=live)
 
     def _claimant(self, notice: Notice) -> AskLease | None:
-        asks = (it for each in self._fleet.declared.values() for it in each.requests if it.serial)
+        asks = (it for each in self._fleet.declared.values() for it in each.asks if it.serial)
         return next((it for it in asks if it.holder == notice.claimant), None)
 
     def _return(self, plan: PoolPlan, pool: Pool) -> Step:

@@ -26,12 +26,12 @@ _TIMEOUTS_PER_OUTAGE = 15
 class Listener:
     """Callbacks for a run's progress."""
 
-    def about_to_try(self) -> None:
+    def before_attempt(self) -> None:
         """Called before each attempt, with nothing half done, so it may raise to stop the run."""
 
-    def round_done(self, this: Round, waited: float) -> None: ...
+    def after_round(self, this: Round, waited: float) -> None: ...
 
-    def waiting_out(self, error: Unavailable) -> None: ...
+    def on_outage(self, error: Unavailable) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def _whole_goal(this: Round, goal: Goal) -> dict[str, Reason]:
 
 
 def _timed_out(last: Round, left: dict[str, Reason]) -> Ending:
-    why = f" ({last.setback})" if last.setback else ""
+    why = f" ({last.transient_error})" if last.transient_error else ""
     sent = {step.pool for step in last.results.done if isinstance(step.call, Create)}
     left |= dict.fromkeys(sent & left.keys(), BeingCreated())
     return Ending(last, {name: words(doing) + why for name, doing in left.items()})
@@ -86,14 +86,14 @@ class Run:
             self._deadline, self._clock() + _TIMEOUTS_PER_OUTAGE * self._limits.request_timeout
         )
         while True:
-            self._listener.about_to_try()
+            self._listener.before_attempt()
             self._tried = self._clock()
             try:
                 return await call()
             except Unavailable as error:
                 if self._clock() >= give_up:
                     raise
-                self._listener.waiting_out(error)
+                self._listener.on_outage(error)
                 await self._pause(troubled=True)
 
     async def until(self, goal: Goal, remaining: Remaining = _whole_goal) -> Ending:
@@ -136,7 +136,7 @@ class Run:
         self.denied = this.results.denied or self.denied
         if this.sent:
             self._pacer.progressed()
-        self._listener.round_done(this, self._clock() - self._started)
+        self._listener.after_round(this, self._clock() - self._started)
         return this
 
     async def _pause_after(self, this: Round) -> None:

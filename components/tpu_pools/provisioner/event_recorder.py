@@ -12,7 +12,7 @@ from tpu_pools.kube.formats import POOL_PREFIX
 from tpu_pools.kube.store import FleetStore
 from tpu_pools.model.plan import Plan
 from tpu_pools.model.snapshot import Snapshot
-from tpu_pools.model.stored.journal import BAD_NEWS
+from tpu_pools.model.stored.journal import WARNING_KINDS
 from tpu_pools.model.stored.ledger import HistoryEvent
 from tpu_pools.model.stored.record import Record
 from tpu_pools.report.history import event_line
@@ -35,7 +35,7 @@ class EventRecorder:
         namespace = self._store.namespace
         for it in events:
             kind, name = ("Lease", POOL_PREFIX + it.pool) if it.pool else ("ConfigMap", Record.KIND)
-            words, is_bad = event_line(it), it.kind in BAD_NEWS
+            words, is_bad = event_line(it), it.kind in WARNING_KINDS
             self._waiting.append(
                 KubeEvent(kind, namespace, name, "", it.kind, words, is_bad, repr(it.key))
             )

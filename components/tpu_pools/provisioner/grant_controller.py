@@ -22,7 +22,7 @@ from tpu_pools.kube.api import Conflict
 from tpu_pools.kube.nodes import fence_node, nodes_in
 from tpu_pools.kube.pods import PODS, pods_on
 from tpu_pools.kube.store import FleetStore
-from tpu_pools.leasing.fences import opened, strangers
+from tpu_pools.leasing.fences import foreign_pods, opened
 from tpu_pools.leasing.holds import Revision, revised, revisions
 from tpu_pools.model.snapshot import Node, Snapshot, nodes_by_pool, pods_by_pool
 from tpu_pools.model.stored.ask_lease import AskLease
@@ -91,7 +91,7 @@ class GrantController:
     def wake(self) -> None:
         self._observer.informers.for_grants.notify()
 
-    async def tend(self, snapshot: Snapshot | None = None) -> bool:
+    async def reconcile(self, snapshot: Snapshot | None = None) -> bool:
         """Run passes until none has work, unless an autoscaler does. False if none was needed."""
         due = revisions(snapshot) if self._is_autoscaler and snapshot else ()
         if any(not it.lease.use.hold for it in due):
@@ -152,7 +152,7 @@ class GrantController:
                     snapshot, planned = await self._observer.of_kubernetes(), None
                     endings = list(revisions(snapshot))
                 planned = planned or self._grants(
-                    snapshot, await self._end(store, snapshot, endings)
+                    snapshot, await self._end_holds(store, snapshot, endings)
                 )
                 await self._carry_out(store, snapshot, planned)
             finally:
@@ -164,7 +164,7 @@ class GrantController:
         self._wake_at = planned.wake_at or math.inf
         return planned
 
-    async def _end(
+    async def _end_holds(
         self, store: FleetStore, seen: Snapshot, endings: Sequence[Revision]
     ) -> Snapshot:
         """Confirm the ends of holds, and return the snapshot with those that stand.
@@ -174,7 +174,7 @@ class GrantController:
 
         async def check(key: tuple[str, str]) -> None:
             blank = AskLease(set=key[0], holder=key[1], waiter=True, serial=1, min=0, max=0)
-            found, known = await store.reread(blank), seen.asks.get(blank.key)
+            found, known = await store.reread(blank), seen.asks_by_key.get(blank.key)
             if found and not found.damage and found.origin != (known and known.origin):
                 raise Conflict(f"{key[1]} has asked again")
 
@@ -192,8 +192,8 @@ class GrantController:
             and (it.unasked is None or (it.lease.set, it.unasked) in checked)
             and (it.lease.origin or fresh[it.lease.pool] == seen.nodes_of[it.lease.pool])
         )
-        asks = [swapped.get(it.key, it) if it.serial else it for it in seen.requests]
-        return revised(replace(seen, requests=asks), confirmed)
+        asks = [swapped.get(it.key, it) if it.serial else it for it in seen.asks]
+        return revised(replace(seen, asks=asks), confirmed)
 
     async def _carry_out(self, store: FleetStore, seen: Snapshot, planned: Grants) -> None:
         """Write the Leases, the fences, the answers and then the ledger.
@@ -228,7 +228,7 @@ class GrantController:
             return set()
         reading = store.caches.read(PODS) if self._is_autoscaler else pods_on(store.api, nodes)
         pods = pods_by_pool(await reading, nodes)
-        return {pool for pool, holder in new.items() if strangers(holder, pods[pool])}
+        return {pool for pool, holder in new.items() if foreign_pods(holder, pods[pool])}
 
     async def _fence(
         self, store: FleetStore, pool: str, nodes: Iterable[Node], fence: Hold | None

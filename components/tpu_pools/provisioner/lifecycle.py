@@ -57,8 +57,8 @@ async def up(
     warnings += unknown_forces(snapshot, spec.fleet, run.options.force)
     if remaining:
         warnings.append(f"the time ran out with {counted(len(remaining))} under way")
-    elif last.setback:
-        warnings.append(f"some work is left for the next run: {last.setback}")
+    elif last.transient_error:
+        warnings.append(f"some work is left for the next run: {last.transient_error}")
     return last.plan, warnings
 
 
@@ -86,7 +86,7 @@ async def destroy(run: Run, token: str) -> bool:
     return True
 
 
-async def recall(run: Run, spec: FleetSpec, token: str) -> None:
+async def redeclare_lost_sets(run: Run, spec: FleetSpec, token: str) -> None:
     """Declare the stack's sets again if the record has lost some, before a `destroy` reads it.
 
     A record from an old backup knows nothing of their `deletionPolicy`.
@@ -220,7 +220,7 @@ async def _delete_record(provisioner: Provisioner, token: str) -> None:
         if left := [pool.name for pool in plan(snapshot, words).everything()]:
             raise Unavailable(f"{', '.join(left)} appeared during the destroy; run it again")
         store = await provisioner.cloud.store()
-        relayed = (it for it in snapshot.requests if it.relayed)
+        relayed = (it for it in snapshot.asks if it.relayed)
         leases = *snapshot.leases.values(), *relayed, *snapshot.heartbeats, snapshot.granter
         async with provisioner.turns.take(snapshot, record.spec.limits):
             await for_each((*leases, snapshot.pins, snapshot.notes), store.remove)

@@ -19,7 +19,7 @@ from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.heartbeat import is_autoscaled
 from tpu_pools.provisioner.cloud import Cloud
 from tpu_pools.provisioner.observer import Observer
-from tpu_pools.relay.state import RelayState, cases, relayed_holders
+from tpu_pools.relay.state import RelayState, relay_states, relayed_holders
 from tpu_pools.relay.steps import RelayPlanner
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.names import provisioning_class, relayed_holder
@@ -83,7 +83,7 @@ class RelayController:
             self._warn([f"cannot serve ProvisioningRequests for now: {error}"])
             return False
         planner = RelayPlanner(snapshot, words)
-        due = [case for case in cases(snapshot, ours, workloads) if _is_due(planner, case)]
+        due = [case for case in relay_states(snapshot, ours, workloads) if _is_due(planner, case)]
         errors = await asyncio.gather(
             *(self._attempt(store, planner, it, is_enabled) for it in due)
         )

@@ -59,7 +59,7 @@ class Round:
         return sum(step.call is not None for step in self.results.done)
 
     @property
-    def setback(self) -> Unavailable | None:
+    def transient_error(self) -> Unavailable | None:
         """The transient error most worth reporting. A lost race is the least."""
         errors = self.results.transient_errors
         return min(errors, key=lambda error: isinstance(error, Conflict), default=None)
@@ -110,7 +110,7 @@ class Provisioner:
         async with self.lock:
             snapshot = await self.snapshot()
             is_stale = await self.relaying.reconcile(snapshot)
-            if await self.granting.tend(None if is_stale else snapshot) or is_stale:
+            if await self.granting.reconcile(None if is_stale else snapshot) or is_stale:
                 snapshot = await self.snapshot()
                 await self.relaying.reconcile(snapshot)
             self._last = plan(snapshot, words, options, self._last)
@@ -147,9 +147,9 @@ class Provisioner:
     async def _update_jobs(self, this: Round) -> None:
         """Answer asks after the round's writes. A hold that is yet to be ended is work left."""
         snapshot, results = this.snapshot, this.results
-        if results.done and (snapshot.requests or snapshot.fenced):
-            await self.granting.tend()
-            if any(it.relayed for it in snapshot.requests):
+        if results.done and (snapshot.asks or snapshot.fenced):
+            await self.granting.reconcile()
+            if any(it.relayed for it in snapshot.asks):
                 await self.relaying.reconcile()
         retained = {it.name for it in this.plan.pools() if it.disposition is Disposition.RETAIN}
         ending = (it.lease for it in revisions(snapshot) if not it.lease.use.hold)

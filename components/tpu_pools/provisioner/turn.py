@@ -140,7 +140,7 @@ class Turns:
         ends = asyncio.get_running_loop().time() + taken.duration
         turn = Turn(gke, store, limits.request_timeout, ends)
         try:
-            writer = await store.save_anywhere(taken)
+            writer = await store.save_with_namespace(taken)
         except Conflict:
             raise Conflict("another process took its turn at the fleet first") from None
         self._unreleased = turn

@@ -37,10 +37,10 @@ class RelayState:
         return uid is None or bool(workload and workload.uid == uid and not workload.has_ended)
 
 
-def cases(
+def relay_states(
     snapshot: Snapshot, requests: Iterable[ProvisioningRequest], workloads: Iterable[Workload]
 ) -> Iterator[RelayState]:
-    asks = {it.holder: it for it in snapshot.requests if it.relayed}
+    asks = {it.holder: it for it in snapshot.asks if it.relayed}
     newest = {it.holder: it for it in sorted(requests, key=_age) if it.is_open}
     owners = {it.holder: it for it in workloads}
     for holder in dict.fromkeys([*relayed_holders(snapshot), *newest]):
@@ -55,7 +55,7 @@ def cases(
 def relayed_holders(snapshot: Snapshot) -> list[str]:
     """The holders with a relayed ask or, after a restore, with only a hold."""
     holding = (it.holder for it in snapshot.leases.values() if it.holder)
-    return [*(it.holder for it in snapshot.requests if it.relayed), *filter(is_relayed, holding)]
+    return [*(it.holder for it in snapshot.asks if it.relayed), *filter(is_relayed, holding)]
 
 
 def _age(request: ProvisioningRequest) -> tuple[float, str]:

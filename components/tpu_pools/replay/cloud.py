@@ -62,7 +62,7 @@ class ModelCloud:
             notes=self._notes,
             pools=self._pools,
             leases=self.leases,
-            requests=requests,
+            asks=requests,
             nodes=[node for nodes in self.nodes.values() for node in nodes],
             reservations=self._reservations,
         )

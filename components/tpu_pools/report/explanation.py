@@ -35,7 +35,7 @@ _NEXT_STEPS: dict[type[Reason], str] = {
     r.Gated: "ask whatever set the gate, such as Kueue",
     r.Leased: "wait for the holder, or end the lease with `tpu-pools lease release`",
     r.Outage: "mend the network or the control plane",
-    r.LeftAlone: "see the message, then run `tpu-pools reconcile`",
+    r.SetSkipped: "see the message, then run `tpu-pools reconcile`",
 }
 
 
@@ -65,7 +65,7 @@ class Explained:
         )
 
     @classmethod
-    def told(cls, told: WaitReason, set_name: str) -> "Explained":
+    def from_answer(cls, told: WaitReason, set_name: str) -> "Explained":
         """A reason that was stored in an ask's answer."""
         step = next((it for reason, it in _NEXT_STEPS.items() if reason.kind == told.kind), None)
         return cls(**told._asdict(), set=set_name, next_step=step)

@@ -9,7 +9,7 @@ from tpu_pools.model.snapshot import Snapshot
 from tpu_pools.model.stored.backoff import is_invalid
 from tpu_pools.model.stored.heartbeat import is_autoscaled
 from tpu_pools.planner.goal import outstanding
-from tpu_pools.report.phrases import delete_reason, holding, in_the_way, shortfall
+from tpu_pools.report.phrases import delete_reason, growth_obstacles, holding, shortfall
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.values import clipped, counted
 
@@ -21,8 +21,8 @@ def leftovers(set_plan: SetPlan, now: float) -> dict[str, str]:
         p.name: words(p.obstacle or BeingDeleted()) for p in set_plan.having(Disposition.DELETE)
     }
     found |= {pool.name: delete_reason(pool) for pool in set_plan.everything if pool.is_paused}
-    if set_plan.left_alone and set_plan.spec is None:
-        found |= {pool.name: words(set_plan.left_alone) for pool in set_plan.everything}
+    if set_plan.skipped and set_plan.spec is None:
+        found |= {pool.name: words(set_plan.skipped) for pool in set_plan.everything}
     for pool in set_plan.having(Disposition.ABANDON):
         found[pool.name] = words(pool.obstacle) if pool.obstacle else "still being abandoned"
         if isinstance(pool.obstacle, UpdateFailed):
@@ -39,7 +39,7 @@ def failure_of_up(
     causes: dict[str, str] = {}
     for set_plan in plan.sets.values():
         invalid = set_plan.spec and is_invalid(set_plan.backoffs)
-        if invalid or (waited and set_plan.running < set_plan.target.need):
+        if invalid or (waited and set_plan.running < set_plan.target.minimum):
             short.append(f"{_progress(set_plan)} running")
             names = {
                 set_plan.name,
@@ -82,7 +82,7 @@ def warnings_of_up(snapshot: Snapshot, plan: Plan) -> Iterator[str]:
                 yield f"{pool.name} is retained, {holding(pool, plan.now)}: {delete_reason(pool)}"
             elif pool.disposition is Disposition.KEEP and isinstance(pool.reason, Outdated):
                 yield "; ".join(
-                    [f"{pool.name} is outdated: {delete_reason(pool)}", *in_the_way(set_plan)]
+                    [f"{pool.name} is outdated: {delete_reason(pool)}", *growth_obstacles(set_plan)]
                 )
             elif pool.disposition is Disposition.KEEP and pool.verdict.waits and not plan.outage:
                 yield f"{pool.name} stays for now: {delete_reason(pool)}"

@@ -22,7 +22,7 @@ def holding(pool: PoolPlan, now: float) -> str:
     return "cooling" if lease.use.cooling else "idle"
 
 
-def in_the_way(set_plan: SetPlan) -> list[str]:
+def growth_obstacles(set_plan: SetPlan) -> list[str]:
     """What keeps a set from growing."""
     return [words(reason) for reason in (*map(BackingOff, set_plan.backoffs), *set_plan.obstacles)]
 
@@ -35,6 +35,6 @@ def shortfall(set_plan: SetPlan) -> dict[str, str]:
             lease = pool.view.lease
             kept = f"held by {words(lease.user)}" if lease.is_held else "it is cooling"
             causes[pool.name] = f"{words(pool.reason)}; {kept}"
-    if others := [*set_plan.obstacles, *filter(None, [set_plan.left_alone])]:
+    if others := [*set_plan.obstacles, *filter(None, [set_plan.skipped])]:
         causes[set_plan.name] = "; ".join(map(words, others))
     return causes

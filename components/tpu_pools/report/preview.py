@@ -15,7 +15,7 @@ from tpu_pools.model.reasons import (
     Unusable,
 )
 from tpu_pools.report.change import final_size
-from tpu_pools.report.phrases import delete_reason, holding, in_the_way
+from tpu_pools.report.phrases import delete_reason, growth_obstacles, holding
 from tpu_pools.report.plan_data import Action
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.body import ClusterTraits, node_pool_body
@@ -48,7 +48,7 @@ def describe_sets(plan: Plan, without_change: Plan) -> list[str]:
         if groups and (surge := _surge(set_plan)):
             lines.append(f"  surge: {surge}")
         if short > 0:
-            reasons = [words(set_plan.left_alone)] if set_plan.left_alone else in_the_way(set_plan)
+            reasons = [words(set_plan.skipped)] if set_plan.skipped else growth_obstacles(set_plan)
             lines.append(f"  short of {short}: {'; '.join(reasons)}")
     return lines
 

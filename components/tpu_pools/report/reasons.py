@@ -264,7 +264,7 @@ _WORDS: Mapping[type[Reason], str | Callable[[Any], str]] = {
     r.WaitEnded: "{by} ended the wait",
     r.PromiseWithdrawn: "pool {pool}, which was being created for it, is wanted back: {reason}",
     # Warnings.
-    r.LeftAlone: "set {set} is left alone: {reason}",
+    r.SetSkipped: "set {set} is left alone: {reason}",
     r.UnknownSet: "the fleet's record does not know it; `pulumi up` takes its pools back, or "
     "deletes them if the config lacks it too",
     r.PoolMissing: "GKE has no pool {pool}, but its nodes are there and it is held by {user}; its "

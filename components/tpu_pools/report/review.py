@@ -10,7 +10,7 @@ from tpu_pools.report.preview import actions_of, describe_sets
 from tpu_pools.report.reasons import words
 from tpu_pools.spec.fleet import FleetSpec
 from tpu_pools.spec.prices import PRICES_AS_OF
-from tpu_pools.spec.worst_case import Prices, at_worst, widest_bounds
+from tpu_pools.spec.worst_case import Prices, widest_bounds, worst_case_totals
 
 
 def review_of(old: FleetSpec | None, new: FleetSpec, plan: Plan, without_change: Plan) -> Review:
@@ -70,7 +70,7 @@ def _worst(fleet: FleetSpec | None, prices: Prices) -> tuple[int, float]:
     if fleet is None:
         return 0, 0.0
     parts = [
-        at_worst(spec.shape, widest_bounds(spec)[1], fleet.offers(name), prices)
+        worst_case_totals(spec.shape, widest_bounds(spec)[1], fleet.offers(name), prices)
         for name, spec in fleet.sets.items()
     ]
     return sum(chips for chips, _ in parts), round(sum((cost for _, cost in parts), 0.0), 2)

@@ -306,7 +306,7 @@ def _set(fleet: FleetSpec, set_plan: SetPlan, snapshot: Snapshot, plan: Plan) ->
     idle = [pool for pool in billed if pool.idle]
     low, high = set_plan.spec.scaling.bounds if set_plan.spec else (0, 0)
     retries = [it.retry_at - now for it in set_plan.backoffs if it.retry_at > now]
-    short = set_plan.running < set_plan.target.pools or set_plan.left_alone
+    short = set_plan.running < set_plan.target.pools or set_plan.skipped
     return SetStatus(
         name=set_plan.name,
         shape=set_plan.spec.shape.name if set_plan.spec else None,
@@ -345,7 +345,7 @@ def _pending(pods: Sequence[Pod], now: float) -> list[PendingJob]:
 def _requests(fleet: FleetSpec, set_plan: SetPlan, plan: Plan) -> Iterator[RequestStatus]:
     """The set's asks, in the order of the line."""
     own = defaultdict(list)
-    for request in set_plan.requests:
+    for request in set_plan.asks:
         own[request.holder].append(request)
     jobs = (
         it

@@ -72,7 +72,9 @@ class Explainer:
         if counted and outcome and outcome.lacking:
             yield from _about(self._plan.sets[counted[-1]], self._waiting.in_line(outcome))
         for set_plan in map(self._plan.sets.__getitem__, counted):
-            has_ready_pool = any(pool.awaited and pool.view.ready for pool in set_plan.pools)
+            has_ready_pool = any(
+                pool.is_kept_for_pods and pool.view.ready for pool in set_plan.pools
+            )
             if has_ready_pool and _has_its_target(set_plan):
                 yield Explained.of(r.Unscheduled(pod.message), set_plan.name)
             else:
@@ -87,8 +89,8 @@ class Explainer:
             return
         if set_plan.spec and not _has_its_target(set_plan):
             yield from _about(set_plan, self._waiting.why_no_more(set_plan.name))
-        elif set_plan.left_alone:
-            yield Explained.of(r.LeftAlone(name, set_plan.left_alone), name)
+        elif set_plan.skipped:
+            yield Explained.of(r.SetSkipped(name, set_plan.skipped), name)
         yield Explained.of(r.Targeted(set_plan.target.pools, set_plan.target.basis), name)
         if set_plan.spec:
             yield Explained.of(self._waiting.pool_counts(name), name)
@@ -106,8 +108,8 @@ class Explainer:
 
     def _pool_reasons(self, pool: PoolPlan, set_plan: SetPlan) -> Iterator[tuple[str, Reason]]:
         view, lease = pool.view, pool.view.lease
-        if set_plan.left_alone:
-            yield "", r.LeftAlone(set_plan.name, set_plan.left_alone)
+        if set_plan.skipped:
+            yield "", r.SetSkipped(set_plan.name, set_plan.skipped)
         if pool.reason:
             yield "it is wanted back: ", pool.reason
         for waits in (pool.verdict.waits, pool.obstacle, self._plan.held_back.get(pool.name)):
@@ -123,14 +125,14 @@ class Explainer:
             yield "", r.HasSlices(view.pool.slices)
         elif view.running and not view.ready:
             yield "", short_of_hosts(lease, view.nodes)
-        elif not (pool.reason or lease.is_held or set_plan.left_alone):
+        elif not (pool.reason or lease.is_held or set_plan.skipped):
             yield "", r.Idle(r.Targeted(set_plan.target.pools, set_plan.target.basis))
 
     def _holder(self, name: str) -> Iterator[Explained]:
         for set_plan in self._plan.sets.values():
             own = {it.name: it.view.lease for it in set_plan.pools if it.view.lease.holder == name}
             outcome = self._plan.assignment.of_job(set_plan.name, name)
-            for request in (it for it in set_plan.requests if it.holder == name):
+            for request in (it for it in set_plan.asks if it.holder == name):
                 yield from self._ask(set_plan, request, outcome) if outcome else ()
             if own:
                 yield Explained.of(r.Holding(tuple(sorted(own, key=by_number))), set_plan.name)
@@ -140,7 +142,7 @@ class Explainer:
 
     def _job(self, name: str) -> Iterator[Explained]:
         """A Workload, a JobSet, a Job or a ProvisioningRequest: its ask, and then its pods."""
-        asks = (it for it in self._snapshot.requests if it.relayed and name in it.relayed.names)
+        asks = (it for it in self._snapshot.asks if it.relayed and name in it.relayed.names)
         for ask in asks:
             yield from self._holder(ask.holder)
         own = [pod for pod in self._snapshot.pods if name in (pod.job_set, pod.owner)]
@@ -154,7 +156,7 @@ class Explainer:
     def _ask(self, set_plan: SetPlan, request: AskLease, outcome: Outcome) -> Iterator[Explained]:
         told = request.reply.waiting if request.reply else ()
         if refused := [it for it in told if it.kind == r.FenceRefused.kind]:
-            yield from (Explained.told(it, set_plan.name) for it in refused)
+            yield from (Explained.from_answer(it, set_plan.name) for it in refused)
         elif request.waiter:
             found = [*self._waiting.why(outcome)]
             if not request.reply:
@@ -178,7 +180,7 @@ class Explainer:
     def _obstacles(self, declared: DeclaredSet) -> list[Reason]:
         plan, set_plan = self._plan, self._plan.sets[declared.name]
         obstacles = [
-            set_plan.left_alone and r.LeftAlone(set_plan.name, set_plan.left_alone),
+            set_plan.skipped and r.SetSkipped(set_plan.name, set_plan.skipped),
             *set_plan.obstacles,
             *(plan.held_back.get(new.name) for new in set_plan.creates),
             r.AwaitingDeletes(set_plan.deferred) if set_plan.deferred else None,

@@ -54,7 +54,7 @@ def stop_if_orphaned() -> None:
 
 
 @functools.cache
-def outlive_no_engine() -> None:
+def exit_with_engine() -> None:
     """Exit when the engine dies. A provider is not told of that, and would go on creating pools.
 
     Only the engine reads our output, so that pipe breaks when it dies. The parent's ID would not

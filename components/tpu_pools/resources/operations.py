@@ -116,7 +116,7 @@ async def restore_sets(fleet: Props, props: Props) -> None:
     """Before a destroy, declare again any of the stack's sets that the record has lost."""
     spec = FleetSpec.parse(fleet, stored=True)
     async with _connect_stored(spec, props) as cloud:
-        await lifecycle.recall(_run(cloud, spec), spec, props["token"])
+        await lifecycle.redeclare_lost_sets(_run(cloud, spec), spec, props["token"])
 
 
 async def destroy(owner: Props, props: Props, *, still_declared: bool) -> None:

@@ -24,14 +24,14 @@ class Progress(Listener):
         self._errors = 0
         self._last_line, self._line_due = "", 0.0
 
-    def about_to_try(self) -> None:
+    def before_attempt(self) -> None:
         host.stop_if_orphaned()
 
-    def waiting_out(self, error: Unavailable) -> None:
+    def on_outage(self, error: Unavailable) -> None:
         if self._errors < _MOST_ERRORS and self._once(type(error), f"waiting: {error}"):
             self._errors += 1
 
-    def round_done(self, this: Round, waited: float) -> None:
+    def after_round(self, this: Round, waited: float) -> None:
         record = this.snapshot.record
         if record and record.closing and "plan" not in self._said:
             self._said.add("plan")  # Pulumi's own preview of a delete cannot show it.
@@ -45,8 +45,10 @@ class Progress(Listener):
                     (backoff.set, backoff.entry), line, set=backoff.set, reason=BackingOff.kind
                 )
         # Losing a race is routine. It is worth a line only if it goes on.
-        if this.setback and (waited > _QUIET or not isinstance(this.setback, Conflict)):
-            self.waiting_out(this.setback)
+        if this.transient_error and (
+            waited > _QUIET or not isinstance(this.transient_error, Conflict)
+        ):
+            self.on_outage(this.transient_error)
 
         counts = _counts_of(this)
         line = _counts_line(**counts)

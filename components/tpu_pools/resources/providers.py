@@ -24,7 +24,7 @@ class _Provider(dynamic.ResourceProvider):
     serialize_as_secret_always = False
 
     def configure(self, req: dynamic.ConfigureRequest) -> None:
-        host.outlive_no_engine()
+        host.exit_with_engine()
         google_config.from_engine.update(google_config.sign_in_keys(req.config.get))
 
 

@@ -74,7 +74,7 @@ def read_shape(body: Mapping[str, Any]) -> Shape | None:
     return shape if nodes <= shape.hosts and len(body.get("locations", ())) <= 1 else None
 
 
-def of_one_node(body: Mapping[str, Any]) -> dict[str, Any]:
+def single_node_body(body: Mapping[str, Any]) -> dict[str, Any]:
     """The body of a single-host pool, as it would be if it had just one of its nodes."""
     zones = body.get("locations", [])[:1]
     return {**body, "initialNodeCount": 1, "autoscaling": {}, "locations": zones}

@@ -339,7 +339,7 @@ class PoolSet(Spec):
         scaling = self.scaling.at(now)
         return self if scaling is self.scaling else self.model_copy(update={"scaling": scaling})
 
-    def patience(self, capacity: str) -> float:
+    def unready_limit(self, capacity: str) -> float:
         """`replaceUnreadyAfter` for a pool on that kind of capacity."""
         given = "replace_unready_after" in self.model_fields_set
         return self.replace_unready_after if given else _default_unready_limit([capacity])

@@ -20,7 +20,9 @@ def widest_bounds(spec: PoolSet) -> tuple[int, int]:
     return least, most + min(spec.surge, most)
 
 
-def at_worst(shape: Shape, most: int, offers: Iterable[Offer], prices: Prices) -> tuple[int, float]:
+def worst_case_totals(
+    shape: Shape, most: int, offers: Iterable[Offer], prices: Prices
+) -> tuple[int, float]:
     """The chips and USD an hour of `most` slices, with the dearest entries filled first."""
     priced = [(dearest_price(shape, offer, prices) or 0.0, offer) for offer in offers]
     left, cost = most, 0.0

@@ -11,7 +11,7 @@ STARTED, FINISHED = "started", "finished"
 """Kinds of event, never of entry, for a job's pods on a slice that is not leased."""
 SCALED_DOWN = "scaled-down"
 """The kind of event for a flex-start pool whose nodes GKE has taken back."""
-BAD_NEWS = ("failed", "vanished", "expired", "evicted", "preempted", "spot-preempted")
+WARNING_KINDS = ("failed", "vanished", "expired", "evicted", "preempted", "spot-preempted")
 """The kinds of event that are shown as warnings."""
 WRITER = ""
 """A placeholder for the actor who writes the Lease. The store fills in the name."""

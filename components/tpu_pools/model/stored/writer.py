@@ -51,7 +51,7 @@ class Writer(Stored):
             return 0.0
         return self.renewed + self.duration + self.duration / TIMEOUTS_PER_TURN
 
-    def in_the_air(self, now: float) -> tuple[Unanswered, ...]:
+    def unanswered_at(self, now: float) -> tuple[Unanswered, ...]:
         """The unanswered calls whose deadlines have not passed."""
         return tuple(call for call in self.unanswered if call.until > now)
 
@@ -64,7 +64,7 @@ class Writer(Stored):
 
     def released(self, now: float, writes: int, unanswered: Iterable[Unanswered]) -> "Writer":
         latest = {
-            (it.pool, it.creates, it.updates): it for it in (*self.in_the_air(now), *unanswered)
+            (it.pool, it.creates, it.updates): it for it in (*self.unanswered_at(now), *unanswered)
         }
         return replace(
             self,

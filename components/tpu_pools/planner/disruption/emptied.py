@@ -17,7 +17,7 @@ def propose(fleet: FleetView, growth: Mapping[str, Growth]) -> Iterator[Proposal
             stays = view.is_adopted and not (view.deleting or view.lease.orders.condemned)
             if not (stays or view.name in wanted):
                 yield Proposal(view, fault(set_view, view) or Emptied())
-    for gone in (it for it in fleet.removed.values() if not it.left_alone):
+    for gone in (it for it in fleet.removed.values() if not it.skipped):
         empty = _empty(fleet, gone)
         for view in gone.shared:
             is_kept = not view.deleting and (view.is_adopted or view not in empty)

@@ -12,15 +12,15 @@ from tpu_pools.planner.disruption.proposal import Proposal
 def propose(fleet: FleetView, set_view: DeclaredSet, allocation: Allocation) -> Iterator[Proposal]:
     assignment, target = allocation.assignment, allocation.targets[set_view.name]
     share = assignment.shares[set_view.name]
-    named = {*assignment.given_up, *assignment.owed, *share.surplus}
+    named = {*assignment.given_up, *assignment.draining, *share.surplus}
     for view in (view for view in set_view.pools if view.name in named) if named else ():
         if reason := assignment.given_up.get(view.name):
             yield Proposal(view, reason)
-        elif view.name in assignment.owed and view.budget and not view.adopting:
+        elif view.name in assignment.draining and view.budget and not view.adopting:
             # Its chips alone may not make a slice for the other set, so it only takes no new work.
             is_over = fleet.budgets[view.budget].free < 0
             disposition = Disposition.DELETE if is_over else Disposition.RETAIN
-            yield Proposal(view, assignment.owed[view.name], disposition)
+            yield Proposal(view, assignment.draining[view.name], disposition)
         elif (place := share.surplus.get(view.name)) is not None:
             why: Reason = Surplus(target.pools, target.basis)
             if place < target.limit and not view.outdated:

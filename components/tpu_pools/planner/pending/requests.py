@@ -17,7 +17,7 @@ class RequestFits:
         self._hosts, self._fits = cache(partial(variants, fleet)), cache(self._fits_of)
         self.from_elsewhere = Counter[str]()
         """By set, the slices that requests stored under other sets could take there."""
-        for request in (it for each in fleet.declared.values() for it in each.requests):
+        for request in (it for each in fleet.declared.values() for it in each.asks):
             for fit in (it for it in self.of(request) if it.set != request.set):
                 self.from_elsewhere[fit.set] += request.max
 

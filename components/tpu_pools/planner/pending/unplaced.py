@@ -21,7 +21,7 @@ def why_unplaced(fleet: FleetView, group: PodGroup, refusals: Refusals) -> Reaso
     fenced = {it.pool for it in leases if it.holder and fence_id(it.holder) in holders}
     aimed_at = [it for it in leases if it.node_pool in pools or it.pool in fenced]
     for lease in aimed_at:
-        if lease.holder and fences.trespassers(lease, [group.pod]):
+        if lease.holder and fences.foreign_pods_on(lease, [group.pod]):
             return reasons.Fenced(lease.pool, HOLDER_LABEL, fence_id(lease.holder))
     if pools:
         return reasons.AimedAtPools(tuple(pools))

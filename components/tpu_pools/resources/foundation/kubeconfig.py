@@ -38,7 +38,7 @@ async def kubeconfig(fleet: str, cluster: Cluster) -> str:
     if plane.ca:
         server["certificate-authority-data"] = base64.b64encode(plane.ca.encode()).decode()
     script = [_script(plane.url)]
-    if not google_plugin_will_do(config):
+    if not google_plugin_suffices(config):
         where = json.dumps(cluster.to_wire())
         script = [_OUR_PLUGIN, "sh", where, google_config.stack_with_keys() or ""]
     command = {"apiVersion": token.EXEC_VERSION, "command": "sh", "args": ["-c", *script]}
@@ -54,7 +54,7 @@ async def kubeconfig(fleet: str, cluster: Cluster) -> str:
     )
 
 
-def google_plugin_will_do(config: Mapping[str, str]) -> bool:
+def google_plugin_suffices(config: Mapping[str, str]) -> bool:
     """Whether Google's plugin would sign in as the same user. It ignores the `gcp:` settings."""
     given = SignIn.read(config)
     return not (config or given.key or given.account)

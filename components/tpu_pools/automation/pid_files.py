@@ -42,7 +42,7 @@ class _PidFile:
         return False
 
 
-def witnessed(backend: Path, command: list[str]) -> list[str]:
+def with_pid_file(backend: Path, command: list[str]) -> list[str]:
     """`command`, made to hold a pid file for as long as it runs."""
     return [sys.executable, "-I", "-S", launcher.__file__, str(backend / _FOLDER), *command]
 

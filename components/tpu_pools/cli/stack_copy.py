@@ -90,7 +90,7 @@ class Compute:
 
 
 @dataclass(frozen=True)
-class Trial:
+class StackCopy:
     """A stack of the user's. It runs as a copy, so that nothing points the real one elsewhere."""
 
     stack: str
