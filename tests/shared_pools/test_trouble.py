@@ -14,7 +14,7 @@ from tests.support.specs import autoscaled_pool, demand, fixed, name
 from tests.support.stage import staged
 from tests.support.workloads import POOL
 from tpu_pools import LeaseTimeout, NodePoolError, TpuPoolsError
-from tpu_pools.cli.adoption import survey
+from tpu_pools.adoption.survey import survey
 from tpu_sandbox.gke.replies import invalid, not_found, unavailable
 
 A0, A1 = name("a", 0), name("a", 1)

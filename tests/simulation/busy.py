@@ -39,15 +39,15 @@ _LOOK_EVERY = 100
 """How often an elastic job calls `decide`."""
 
 
-async def _no_deputy(context):
-    await context._satisfied.wait()
-    context._deputy = None
+async def _never_grant(granter):
+    await granter._satisfied.wait()
+    granter._task = None
 
 
 _SLOW_PULSE = {
     "client.ask_handle._LONGEST_PAUSE": DAY,
     "client.lease.LIFETIME": DAY,
-    "client.context.ClientContext._deputise": _no_deputy,
+    "client.fallback_granter.FallbackGranter._run": _never_grant,
     "client.autoscale.RESYNC": DAY / 4,
     "client.heartbeat.INTERVAL": DAY / 4,
     "client.heartbeat.Heartbeat.is_live": lambda *_: True,
