@@ -16,7 +16,7 @@ from google.auth import jwt
 
 
 @contextmanager
-def serving(answer, authority=None):
+def serving(answer, authority=None, poll=0.01):
     """Yields the URL of a server that replies with `answer(path, headers, body)`: status, JSON."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -38,7 +38,7 @@ def serving(answer, authority=None):
             tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             authority.issue_cert("127.0.0.1").configure_cert(tls)
             server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        threading.Thread(target=server.serve_forever, args=(poll,)).start()
         try:
             yield f"{'https' if authority else 'http'}://127.0.0.1:{server.server_port}"
         finally:

@@ -16,7 +16,7 @@ KMS = "hashivault://fleet"
 
 @contextmanager
 def vault():
-    with serving(_transit) as url, pytest.MonkeyPatch.context() as patch:
+    with serving(_transit, poll=0.5) as url, pytest.MonkeyPatch.context() as patch:
         patch.setenv("VAULT_SERVER_URL", url)
         patch.setenv("VAULT_SERVER_TOKEN", "test")
         yield

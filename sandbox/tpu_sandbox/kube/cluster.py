@@ -176,7 +176,9 @@ class Kube(Api):
         if metadata.get("finalizers"):
             self.patch(path, {"metadata": {"finalizers": None}})
         if collection != _NAMESPACES:
-            self.delete(path, gracePeriodSeconds=0, propagationPolicy="Background")
+            reply = self.delete(path, gracePeriodSeconds=0, propagationPolicy="Background")
+            if reply["kind"] == "Status":  # An object that may linger is sent back instead.
+                return
         else:
             # The namespace controller is slow, if it runs at all.
             unless((409,), lambda: self.delete(path))
