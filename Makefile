@@ -15,8 +15,8 @@ test: .venv/.dev
 	@$(MAKE) --no-print-directory --jobs=2 lint pytest
 
 # The tests often wait for servers, so they use more workers than a small machine has cores.
-pytest: .venv/.dev
-	$(BIN)/pytest -n 3 --dist worksteal
+pytest: .venv/.compiled
+	$(BIN)/pytest -n 4 --dist worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -50,6 +50,11 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	@touch $@ .venv/.run
+
+# Otherwise each of pytest's workers would compile the same modules. Errors are left to that run.
+.venv/.compiled: .venv/.dev
+	-@$(BIN)/pytest --collect-only >/dev/null
+	@touch $@
 
 .venv/.bench: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --no-compile --editable '.[dev,bench]'

@@ -59,11 +59,16 @@ def pytest_collection_finish():
 
 
 def pytest_collection_modifyitems(config, items):
-    """Each worker starts with its share of the real engine's tests, so that all end together."""
+    """Each worker starts with its share of the long tests, so that all end together."""
     workers = getattr(config, "workerinput", {}).get("workercount", 1)
-    slow = [item for item in items if "project" in item.fixturenames]
-    quick = [item for item in items if "project" not in item.fixturenames]
+    slow = [item for item in items if _is_long(item)]
+    quick = [item for item in items if not _is_long(item)]
     share = len(quick) // workers + 1
     items[:] = [
         item for i in range(workers) for item in slow[i::workers] + quick[i * share :][:share]
     ]
+
+
+def _is_long(item):
+    places = ("/automation/", "/examples/", "/simulation/", "/test_demo_")
+    return "project" in item.fixturenames or any(it in item.nodeid for it in places)
