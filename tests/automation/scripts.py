@@ -36,10 +36,10 @@ def inline(sandbox, **more):
 
 
 @contextmanager
-def put_set_elsewhere(sandbox, name, spec):
+def put_set_elsewhere(sandbox, name, spec, **more):
     """A process that calls `put_set` once it has said "ready" and has been sent a line."""
     with subprocess.Popen(
-        [sys.executable, "-c", _PUT_SET, json.dumps([settings(sandbox), name, spec])],
+        [sys.executable, "-c", _PUT_SET, json.dumps([settings(sandbox) | more, name, spec])],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

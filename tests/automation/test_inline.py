@@ -5,6 +5,7 @@ import pytest
 from tests.automation.scripts import go, inline, put_set_elsewhere
 from tests.support import specs
 from tests.support.specs import fixed, names
+from tests.support.vault import KMS
 from tpu_pools import FleetError, NodePoolDeletionError, SpecError, Unavailable
 
 RECORD = f"/api/v1/namespaces/tpu-pools-{specs.FLEET}/configmaps/record"
@@ -100,7 +101,7 @@ def test_pools_that_neither_record_nor_state_knows_are_not_deleted(sandbox, flee
 
 def test_a_script_whose_call_failed_exits_quietly(sandbox):
     sandbox.gke.set_stock(0)
-    with put_set_elsewhere(sandbox, "a", fixed(1)) as script:
+    with put_set_elsewhere(sandbox, "a", fixed(1), secrets_provider=KMS) as script:
         go(script)
         out, err = script.communicate(timeout=240)
     assert out == "NodePoolCreationError\n"

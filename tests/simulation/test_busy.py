@@ -37,10 +37,10 @@ def test_the_line_is_fair_through_days_of_contention():
     ("breakage", "first_seed", "signs"),
     [
         (unfairness.no_order, 3, ("out of order", "passed", "no victim")),
-        (unfairness.passing_the_head, 1, ("passed",)),
-        (unfairness.endless_patience, 0, ("kept waiting",)),
-        (unfairness.buying_parts, 0, ("bought in vain",)),
-        (unfairness.preempting_equals, 0, ("unlawful victim", "in turn")),
+        (unfairness.passing_the_head, 3, ("passed",)),
+        (unfairness.endless_patience, 2, ("kept waiting",)),
+        (unfairness.buying_parts, 2, ("bought in vain",)),
+        (unfairness.preempting_equals, 1, ("unlawful victim", "in turn")),
         (unfairness.no_dip, 1, ("dip",)),
     ],
 )

@@ -35,6 +35,8 @@ FIRST_SEEDS = {
     sabotage.no_guarantees: 18,
     sabotage.no_granter: 47,
     sabotage.no_failed_pools: 7,
+    sabotage.trusting_lists: 1,
+    sabotage.no_reprieve: 9,
 }
 """Where the search for a rare fault starts. A seed that no longer shows it only costs time."""
 
