@@ -1,6 +1,7 @@
 """Each task page, followed as a user would: with the real commands, on the sandbox."""
 
 import json
+import shutil
 import time
 from pathlib import Path
 
@@ -17,6 +18,13 @@ from tpu_pools.spec.stack import parse_stack_config
 from tpu_sandbox import Sandbox
 
 V5P = {"accelerator": "v5p-32", "zone": "us-east5-a"}
+SHIPPED_RESERVATION = {
+    "name": "v5p-2027",
+    "zone": "us-east5-a",
+    "machine_type": "ct5p-hightpu-4t",
+    "chips": 1024,
+    "project": "acme-capacity",
+}
 VERSION = "1.35.1-gke.1000000"
 
 
@@ -125,7 +133,7 @@ def test_leasing_from_python(user, fleet, sandbox):
 
 def test_sharing_between_teams(user, sandbox):
     user.opens("tasks/share-between-teams")
-    sandbox.gke.add_reservation("v5p-2027", "us-east5-a", "ct5p-hightpu-4t", chips=1024)
+    sandbox.gke.add_reservation(**SHIPPED_RESERVATION)
     user.edits()
     user.runs("pulumi stack init prod")
     with Autoscaling(sandbox):
@@ -172,10 +180,13 @@ def test_renaming_a_set(user, fleet, sandbox):
     user.edits(sets={"train": fixed(2, **V5P)})
     user.runs("pulumi stack init prod\npulumi up")
     sandbox.kube.run_pod("job", pool=name("train", 0))
-    assert name("train", 1) in user.runs()
-    for _ in range(3):
-        user.edits()
-        user.runs("pulumi up")
+    user.runs()
+    user.edits()
+    user.runs("pulumi up")
+    user.edits(sets={})
+    assert name("train", 1) in user.runs("pulumi up")
+    user.edits()
+    user.runs("pulumi up")
     pools = fleet.client().status().sets["pretrain"].pools
     assert {pool.name for pool in pools} == names("train", 0, 1)
     assert (len(fleet.sent("POST")), fleet.sent("DELETE")) == (2, [])
@@ -207,7 +218,9 @@ def test_moving_to_a_new_reservation(user, fleet, sandbox):
 
 def test_adding_a_cluster(user, sandbox, elsewhere):
     user.opens("tasks/add-a-cluster")
-    elsewhere.gke.add_reservation("v5p-2027", "us-east5-a", "ct5p-hightpu-4t", chips=1024)
+    elsewhere.gke.add_reservation(**SHIPPED_RESERVATION)
+    shutil.copy(ROOT / "stacks/prod.policy.json", "stacks")
+    user.runs("pulumi stack init prod")
     user.edits("batch")
     assert "stacks/batch.policy.json" in user.runs()
     assert (len(elsewhere.gke.pools()), sandbox.gke.requests) == (1, [])
