@@ -96,7 +96,7 @@ def _options(
     Name a fleet with `--stack`, or with `--fleet` and `--cluster`. Commands that only read fall
     back on the stack that Pulumi has selected. Write times as `90s` or `1h30m`.
 
-    The exit status is 0 when done, 1 on failure and 2 for bad input.
+    The exit status is 0 when done, 1 on failure, 2 for bad input and 3 for `--fail-on-delete`.
     """
     running_command.set(f"tpu-pools {ctx.invoked_subcommand}")
 

@@ -144,8 +144,7 @@ class AsyncFleetClient:
         the pin for `unpin`, and `reason` goes in the history. A shortfall raises
         `NodePoolCreationError`. `wait` and `timeout` are as for `reconcile`.
         """
-        run = await self._run(wait, timeout)
-        await sizing.pin(run, set, Bound(pools, owner=owner), ttl, reason)
+        run = await self._pin(set, Bound(pools, owner=owner), ttl, reason, wait, timeout)
         return await sizing.grow(run, set, pools, wait=wait)
 
     async def delete_pools_above(
@@ -165,12 +164,13 @@ class AsyncFleetClient:
         for a held one: it raises `NodePoolDeletionError`, which names the holder. The other
         arguments are as for `create_pools_to`.
         """
-        run = await self._run(wait, timeout)
-        await sizing.pin(run, set, Bound(pools, is_ceiling=True, owner=owner), ttl, reason)
+        ceiling = Bound(pools, is_ceiling=True, owner=owner)
+        run = await self._pin(set, ceiling, ttl, reason, wait, timeout)
         return await sizing.shrink(run, set, pools, wait=wait)
 
     async def unpin(self, set: str, *, owner: str | None = None) -> None:
         """Remove one owner's pins from the set, or all of them, from the next round on."""
+        arguments.owner(owner)
         await sizing.unpin(await self._run(), set, owner)
 
     async def freeze(
@@ -186,7 +186,8 @@ class AsyncFleetClient:
         The freeze binds every process, and lasts for `ttl` or until `thaw`. Leases go on. The call
         returns once nothing that was sent earlier can still reach GKE.
         """
-        return await freezing.freeze(await self._run(), set, reason, ttl, only)
+        lasts = freezing.checked_ttl(reason, ttl, only)
+        return await freezing.freeze(await self._run(), set, reason, lasts, only)
 
     async def thaw(self, set: str | None = None) -> list[Freeze]:
         """Lift a set's own freezes, or all freezes, and return those that remain."""
@@ -236,7 +237,7 @@ class AsyncFleetClient:
 
         A waiter holds no pool, so gangs cannot deadlock. It waits through an outage of Kubernetes,
         within `timeout`. `LeaseCancelled` is raised if the set is removed, if an operator cancels
-        the wait, or if a pool that was being created for it is marked for deletion.
+        the wait, or if a pool that was being created for it is to go and not be replaced.
 
         The call creates no pools: the set grows only while something runs rounds, such as
         `tpu-pools autoscale`. A caller with only the job role also needs an autoscaler to answer
@@ -264,11 +265,14 @@ class AsyncFleetClient:
 
         The holder's process need not be alive.
         """
+        arguments.holder(holder)
         return await orders.cancel(await self._run(), set, holder)
 
     async def drain(self, pool: str, *, undo: bool = False, reason: str | None = None) -> None:
         """Close a pool to new work, or reopen it with `undo`. What runs on it stays."""
         drained = not arguments.switch("undo", undo)
+        arguments.name_of("pool", pool)
+        arguments.optional_reason(reason)
         kind = "drained" if drained else "undrained"
         await orders.mark(await self._run(), pool, kind, reason, drained=drained)
         await self.reconcile(wait=False)
@@ -286,8 +290,11 @@ class AsyncFleetClient:
 
         `force` evicts the pool's job. `wait`, `timeout` and the result are as for `reconcile`.
         """
+        arguments.switch("force", force)
+        arguments.name_of("pool", pool)
+        arguments.optional_reason(reason)
         run = await self._run(wait, timeout)
-        if arguments.switch("force", force):
+        if force:
             await orders.evict(run, pool, reason)
         else:
             await orders.mark(run, pool, "condemned", reason, condemned=True)
@@ -303,6 +310,21 @@ class AsyncFleetClient:
 
     async def __aexit__(self, *error: object) -> None:
         await self.aclose()
+
+    async def _pin(
+        self,
+        set: str,
+        bound: Bound,
+        ttl: Duration | None,
+        reason: str | None,
+        wait: bool,
+        timeout: Duration | None,
+    ) -> ClientRun:
+        arguments.owner(bound.owner)
+        arguments.optional_reason(reason)
+        lasts = arguments.optional_duration("ttl", ttl)
+        await sizing.pin(run := await self._run(wait, timeout), set, bound, lasts, reason)
+        return run
 
     async def _run(self, wait: bool = False, timeout: Duration | None = None) -> ClientRun:
         return await ClientRun.begin(self.provisioner, wait, timeout)

@@ -20,15 +20,20 @@ from tpu_pools.spec.values import show
 _SHORTEST_POLL = 0.05
 
 
-async def freeze(
-    run: ClientRun, set_name: str | None, reason: str, ttl: Duration | None, only: str | None
-) -> Freeze:
-    """Store a freeze, and wait until nothing that was sent before it can still reach GKE."""
+def checked_ttl(reason: str, ttl: Duration | None, only: str | None) -> float | None:
+    """Check a freeze's arguments, and return its TTL in seconds."""
     arguments.reason(reason)
     if only not in (None, Write.CREATES, Write.DELETES):
         raise SpecError.at("only", f"{show(only)} cannot be used; give creates or deletes")
     if (lasts := arguments.optional_duration("ttl", ttl)) == 0:
         raise SpecError.at("ttl", "0 is no time at all; give one such as 2h, or leave it out")
+    return lasts
+
+
+async def freeze(
+    run: ClientRun, set_name: str | None, reason: str, lasts: float | None, only: str | None
+) -> Freeze:
+    """Store a freeze, and wait until nothing that was sent before it can still reach GKE."""
     arguments.known_set(set_name, run.record, optional=True)
     by, now = await run.store.caller.name(), run.store.clock.latest()
     until = None if lasts is None else now + lasts

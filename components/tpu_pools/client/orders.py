@@ -54,7 +54,6 @@ async def release(run: ClientRun, set_name: str, holder: str, reason: str | None
 
 async def cancel(run: ClientRun, set_name: str, holder: str) -> bool:
     """End a holder's wait and its request, and return whether it had either."""
-    arguments.holder(holder)
     arguments.known_set(set_name, run.record)
     store = run.store
 
@@ -72,7 +71,6 @@ async def cancel(run: ClientRun, set_name: str, holder: str) -> bool:
 
 async def mark(run: ClientRun, name: str, kind: str, reason: str | None, **orders: bool) -> None:
     """Put orders on a pool's Lease. If they are new, the history gets an event of this `kind`."""
-    arguments.optional_reason(reason)
     found = await _leases(run.store, name)
     changed = [await _change(run.store, it, lambda it: it.having(**orders)) for it in found]
     for old, new in zip(found, changed, strict=True):
@@ -82,7 +80,6 @@ async def mark(run: ClientRun, name: str, kind: str, reason: str | None, **order
 
 async def evict(run: ClientRun, name: str, reason: str | None) -> None:
     """Order a pool's delete, whatever runs on it."""
-    arguments.optional_reason(reason)
     store = run.store
     found = await _leases(store, name)
     freezes = (await store.writer()).frozen(store.clock.now())
@@ -105,7 +102,6 @@ async def evict(run: ClientRun, name: str, reason: str | None) -> None:
 
 async def _leases(store: FleetStore, name: str) -> list[PoolLease]:
     """The Lease of a pool, and for a shared pool those of its slices too."""
-    arguments.name_of("pool", name)
     leases = (await store.leases()).pools
     found = [it for it in leases.values() if name in (it.pool, it.parent)]
     if not found:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tpu_pools.client import arguments
-from tpu_pools.client.arguments import Duration
 from tpu_pools.client.run import ClientRun
 from tpu_pools.errors import FleetError, NodePoolCreationError, NodePoolDeletionError
 from tpu_pools.kube.retry_on_conflict import retry_on_conflict
@@ -24,13 +23,11 @@ from tpu_pools.spec.values import counted
 
 
 async def pin(
-    run: ClientRun, name: str, bound: Bound, ttl: Duration | None, reason: str | None
+    run: ClientRun, name: str, bound: Bound, lasts: float | None, reason: str | None
 ) -> None:
-    arguments.owner(bound.owner)
-    arguments.optional_reason(reason)
     spec = run.record.live_set(arguments.name_of("set", name))
     arguments.within("pools", bound.pools, name, spec)
-    lasts, now = arguments.optional_duration("ttl", ttl), run.store.clock.latest()
+    now = run.store.clock.latest()
     bound = replace(bound, since=now, until=None if lasts is None else now + lasts)
     before = (await run.store.documents(Pins)).pins.of(name, run.store.clock.now())
     await _change_pin(run, name, lambda old: old.plus(bound))
@@ -40,7 +37,6 @@ async def pin(
 
 
 async def unpin(run: ClientRun, name: str, owner: str | None) -> None:
-    arguments.owner(owner)
     run.record.live_set(arguments.name_of("set", name))
     if await _change_pin(run, name, lambda old: old.without(owner) if owner else Pin()):
         await run.provisioner.note("unpinned", name, owner and f"those of {owner}")

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Annotated, TypeVar, cast
+from typing import Annotated, Any, TypeVar, cast
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
 
 from tpu_pools.errors import Problem
 from tpu_pools.spec import names
@@ -17,7 +17,7 @@ from tpu_pools.spec.model import Spec
 from tpu_pools.spec.pool_set import Account, PoolSet
 from tpu_pools.spec.prices import read_prices
 from tpu_pools.spec.sharing import Team, team_name
-from tpu_pools.spec.values import mapping
+from tpu_pools.spec.values import Reader, map_of, mapping
 
 T = TypeVar("T")
 
@@ -52,6 +52,16 @@ class Limits(Spec):
     )
 
 
+def _named(read_name: Reader[str]) -> WrapValidator:
+    """Validates a mapping by name, and refuses two keys that read as one name."""
+
+    def validate(value: object, handler: ValidatorFunctionWrapHandler) -> Any:
+        specs = handler(written := mapping(value))
+        return specs if len(specs) == len(written) else map_of(read_name, lambda it: it)(written)
+
+    return WrapValidator(validate)
+
+
 _Reservations = dict[Annotated[str, BeforeValidator(alias_name)], Reservation]
 _Sets = dict[Annotated[str, BeforeValidator(names.set_name)], PoolSet]
 _Teams = dict[Annotated[str, BeforeValidator(team_name)], Team]
@@ -66,14 +76,14 @@ class FleetSpec(Spec):
     cluster: Cluster = Field(
         description="The GKE cluster, as `PROJECT/LOCATION/NAME` or a mapping."
     )
-    reservations: Annotated[_Reservations, BeforeValidator(mapping)] = Field(
+    reservations: Annotated[_Reservations, _named(alias_name)] = Field(
         default_factory=dict, description="Reservations by alias, with their budgets."
     )
-    sets: Annotated[_Sets, BeforeValidator(mapping)] = Field(
+    sets: Annotated[_Sets, _named(names.set_name)] = Field(
         default_factory=dict,
         description="Sets by name (up to 63 characters). At most 200, with 2,000 pools in all.",
     )
-    teams: Annotated[_Teams, BeforeValidator(mapping)] = Field(
+    teams: Annotated[_Teams, _named(team_name)] = Field(
         default_factory=dict, description="Teams by name, with their quotas and members."
     )
     default_service_account: Account | None = Field(

@@ -113,8 +113,9 @@ def _known_aliases(fleet: "FleetSpec", set: str) -> Iterator[Problem]:
 
 def _distinct_offers(fleet: "FleetSpec", set: str) -> Iterator[Problem]:
     keys = [offer.key for offer in fleet.offers(set)]
-    for index, (path, _) in enumerate(_entries(fleet, set)):
-        if keys[index] in keys[:index]:
+    for index, (path, entry) in enumerate(_entries(fleet, set)):
+        names_nothing = entry.type == "reservation" and entry.reservation is None
+        if keys[index] in keys[:index] and not names_nothing:
             yield Problem(path, f"repeats {keys[index]}; remove it, or give it another zone")
 
 

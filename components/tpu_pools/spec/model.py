@@ -38,12 +38,14 @@ class _Constructor(type(BaseModel)):  # type: ignore[misc]
     """
 
     def __call__(cls, /, *args: Any, **values: Any) -> Any:
-        by_position = dict(zip(cls.positional, args, strict=False))
-        if len(args) > len(by_position) or by_position.keys() & values.keys():
-            raise TypeError(f"{cls.__name__}() got too many positional arguments")
-        check_data(by_position | values)
+        if not _has_own_init(cls):
+            by_position = dict(zip(cls.positional, args, strict=False))
+            if len(args) > len(by_position) or by_position.keys() & values.keys():
+                raise TypeError(f"{cls.__name__}() got too many positional arguments")
+            args, values = (), by_position | values
+        check_data(values)
         try:
-            return _checked(super().__call__(**by_position, **values))
+            return _checked(super().__call__(*args, **values))
         except ValidationError as error:
             raise SpecError(_problems(error.errors())) from None
 
@@ -95,7 +97,7 @@ class Spec(BaseModel, **{"metaclass": _Constructor}):
 
     @model_validator(mode="before")
     @classmethod
-    def _by_alias(cls, data: object, info: ValidationInfo) -> dict[object, object]:
+    def _by_alias(cls, data: object, info: ValidationInfo) -> dict[str, Any]:
         """The input without its nulls, which mean unset, and without a later release's keys."""
         aliases = {name: field.alias for name, field in cls.model_fields.items()}
         known, values = set(aliases.values()), {}
@@ -103,7 +105,7 @@ class Spec(BaseModel, **{"metaclass": _Constructor}):
             key = aliases.get(written, written) if _is_python(info) else written
             ignored = value is None if key in known else is_stored(info)
             if not ignored:
-                values[key] = value
+                values[key if isinstance(key, str) else segment(key)] = value
         return values
 
     @model_validator(mode="wrap")
@@ -112,10 +114,14 @@ class Spec(BaseModel, **{"metaclass": _Constructor}):
         cls, data: object, handler: ModelWrapValidatorHandler[Self], info: ValidationInfo
     ) -> Self:
         """Explain unknown and missing keys here, where the class and its fields are known."""
+        if _has_own_init(cls) and isinstance(data, Mapping):  # Pydantic calls it with no context.
+            data = cls._by_alias(data, info)  # type: ignore[operator]
         try:
             spec = handler(data)
         except ValidationError as error:
             raise ReadError(cls._explain(error, _is_python(info))) from None
+        except SpecError as error:  # From that constructor.
+            raise ReadError(error.problems) from None
         # A damaged record is salvaged set by set, so one set's mistake must not hide another's.
         if is_stored(info) and (problems := list(spec._check(stored=True))):
             raise ReadError(problems)
@@ -127,7 +133,7 @@ class Spec(BaseModel, **{"metaclass": _Constructor}):
         # Unknown keys go first, since a misspelt key is often why another is missing.
         for item in sorted(error.errors(), key=lambda it: it["type"] != "extra_forbidden"):
             match item["type"], item["loc"]:
-                case "extra_forbidden" | "invalid_key", [key]:
+                case "extra_forbidden", [key]:
                     known = cls.model_fields if in_python else fields
                     fix = cls.key_hints.get(str(key)) or suggest(str(key), known)
                     yield Problem(segment(key), f"unknown key; {fix}")
@@ -135,6 +141,11 @@ class Spec(BaseModel, **{"metaclass": _Constructor}):
                     yield Problem(key, f"is required. {fields[key].description or 'Add it.'}")
                 case _:
                     yield from _problems([item])
+
+
+def _has_own_init(spec: Any) -> bool:
+    """Whether the class, which is then a user's, defines a constructor."""
+    return spec.__init__ is not BaseModel.__init__
 
 
 def is_stored(info: ValidationInfo) -> bool:
@@ -189,14 +200,20 @@ def _checked(spec: S) -> S:
 def _across_fields(path: str, value: object) -> Iterator[Problem]:
     """What `_check` finds in each spec within a value, innermost first."""
     if isinstance(value, Spec):
+        problems: list[Problem] = []
         for name, field in type(value).model_fields.items():
             if name in value.model_fields_set:
-                yield from within(path, _across_fields(field.alias or name, getattr(value, name)))
-        yield from within(path, value._check(stored=False))
+                problems += _across_fields(field.alias or name, getattr(value, name))
+        try:
+            problems += value._check(stored=False)
+        except ValueError as error:  # From a user's policy, which the specs around it read too.
+            if all(it.message != str(error) for it in problems):
+                problems.append(Problem("", str(error)))
+        yield from within(path, problems)
     elif isinstance(value, dict):
         for key, item in value.items():
             yield from _across_fields(f"{path}.{key}", item)
-    elif isinstance(value, tuple):
+    elif isinstance(value, list | tuple):
         for place, item in indexed(path, value):
             yield from _across_fields(place, item)
 
