@@ -78,7 +78,7 @@ def test_pulumi_logs_through_the_engine_stub(monkeypatch):
     send = Mock(side_effect=grpc.RpcError)
     settings = SimpleNamespace(engine=SimpleNamespace(Log=send))
     monkeypatch.setattr(pulumi.runtime.settings, "SETTINGS", settings)
-    engine._outlive_the_engine()
+    engine._ignore_log_failures()
     pulumi.log.warn("to an engine that has gone")
     send.assert_called_once()
 
@@ -97,9 +97,10 @@ def test_the_automation_api_runs_only_our_command_and_reads_its_events_to_the_en
     (tmp_path / "Pulumi.yaml").write_text("name: scratch\nruntime: python\n")
     workspace = engine._Workspace(str(tmp_path), pulumi_command=engine._Command())
     monkeypatch.setattr(PulumiCommand, "run", run)
-    stack = engine._Stack.select("test", workspace)
+    stack = Stack.select("test", workspace)
     with pytest.raises(CommandError):
         stack.preview(on_event=events.append)
+    assert stack.outputs() == {}
     assert [words[0] for words in commands] == ["preview"]
     assert "self.outputs()" in inspect.getsource(Stack.up)
     assert events[-1].cancel_event

@@ -67,9 +67,7 @@ class _Workspace(auto.LocalWorkspace):
     def select_stack(self, stack_name: str) -> None:
         """Do nothing: each command names its stack, and the user's selection must not change."""
 
-
-class _Stack(auto.Stack):
-    def outputs(self) -> auto.OutputMap:
+    def stack_outputs(self, stack_name: str) -> auto.OutputMap:
         """Nothing, since after unlocking they may be another run's. The events carry ours."""
         return {}
 
@@ -140,7 +138,7 @@ class Engine:
         while True:
             transcript = Transcript((lambda _: None) if quiet else self._notify)
             try:
-                call(_Stack.select(self.stack, workspace), transcript)
+                call(auto.Stack.select(self.stack, workspace), transcript)
             except auto.CommandError as error:
                 stderr = str(error).rpartition("\n stderr: ")[2]
             else:
