@@ -243,3 +243,29 @@ async def test_init_says_why_it_leaves_out_a_pool_with_an_error(stage):
     stage.gke.break_pool("theirs", "RUNNING_WITH_ERROR")
     found = await survey(stage.process("init").provisioner.cloud.gke, "test")
     assert found.left_out["theirs"].startswith("it is RUNNING_WITH_ERROR")
+
+
+@pytest.mark.parametrize("loss", ["restored", "wiped"])
+@staged
+async def test_no_slice_is_added_while_a_create_that_the_leases_forgot_may_land(stage, loss):
+    await stage.up({"a": sharing(demand(1, 3))})
+    backup, handle, late = stage.world.backup(["leases"]), stage.gke.handle, []
+
+    def delayed(method, path, *rest):
+        if not path.endswith("createInstances"):
+            return handle(method, path, *rest)
+        late.append((method, path, *rest))
+        return unavailable().reply
+
+    stage.gke.handle = delayed
+    await stage.client().create_pools_to("a", 3, wait=False)
+    stage.gke.handle = handle
+    stage.world.restore(backup if loss == "restored" else {"leases": {}})
+    stage.autoscale()
+    await sleep(15)
+    assert handle(*late[0])[0] == 200
+    stage.world.sync()
+    await sleep(10)
+    assert in_pools(stage) == {A0: 3}
+    await sleep(120)
+    assert (await stage.client().status()).sets["a"].running == 3

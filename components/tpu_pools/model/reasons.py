@@ -409,7 +409,7 @@ class CallsFull(Reason, kind="calls-full"):
     slices: int
 
 class AwaitingPool(Reason, kind="awaiting-pool"):
-    """The shared pool that a slice is to be in is being created or updated."""
+    """The shared pool that a slice is to be in is being created, updated or recovered."""
     is_brief = True
     pool: str
 

@@ -155,6 +155,10 @@ class Steps:
         view = self._shared.get(new.parent or "")
         if not (view and view.pool and view.running) or view.name in self._updating:
             return None
+        # Lost Leases may have listed a create that is yet to land. A pool's would be refused as a
+        # duplicate, but slices' names are never used again.
+        if self._fleet.recovering or view.lease.has_unknown_holder:
+            return None
         is_closed = view.adopting or view.deleting or view.lease.is_unreadable or view.pool.unread
         return None if is_closed else view.pool.group_in(new.offer.zone)
 
