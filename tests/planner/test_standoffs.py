@@ -247,3 +247,4 @@ def test_a_job_does_not_re_attach_to_a_pool_with_no_nodes_until_a_round_has_seen
         ]
 
     assert (told(), told(unready_since=NOW)) == ([], [[specs.name("a", 0)]])
+    assert told(ready_at=None) == [], "it was granted before any round had noted it ready"

@@ -94,7 +94,7 @@ class Answers:
         if ask.kept is not None:
             return any(self.nodes.get(pool) for pool in ask.kept if pool not in self.leases)
         bare = (lease.facts for lease in own if not self.nodes.get(lease.pool))
-        return any(it.ready_at and not it.dormant and it.unready_since is None for it in bare)
+        return any(not it.dormant and it.unready_since is None for it in bare)
 
     def _is_removed(self, set_name: str) -> bool:
         """Whether the set was removed on purpose. A damaged or restored record may just lack it."""
