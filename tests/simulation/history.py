@@ -29,9 +29,9 @@ from dataclasses import replace
 from functools import partial
 
 from tests.simulation.actors import TOKEN, Actors
-from tests.simulation.referee import capacity_of, hosts_of, is_shared, set_of, state_of
+from tests.simulation.referee import EPOCH, capacity_of, hosts_of, is_shared, set_of, state_of
 from tests.simulation.scenario import ADOPTABLE, AUTOSCALED, ROOM_FOR_ALL, Weather
-from tests.simulation.virtual_time import VirtualLoop
+from tests.simulation.virtual_time import VirtualLoop, now
 from tests.simulation.world import World
 from tests.support import specs
 from tpu_pools import AsyncFleetClient, LeaseTimeout, NodePoolError
@@ -265,7 +265,12 @@ async def _scramble(actors):
 
 async def _roll(actors):
     """Replace every pool. The network misbehaves again, but nothing else takes a pool down."""
-    world = actors.world
+    world, dip = actors.world, 3 * actors.declarations.limits["settle"] + 1
+    # A pool whose hold has only just been ended may yet go for lack of demand, which is no roll.
+    holds = (state_of(it).get("former", {}) for it in world.kube.objects["leases"].values())
+    if any(EPOCH + now() < hold["end"][0] + dip for hold in holds if hold.get("end")):
+        await asyncio.sleep(dip)
+        await _up(actors)
     sizes = Counter(map(set_of, world.ours().values()))
     sets = actors.declarations.spec().sets
     world.referee.rolling = {name: (sizes[name], sets[name].max_unavailable) for name in sets}
