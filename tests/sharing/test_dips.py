@@ -4,8 +4,8 @@ from asyncio import sleep
 
 import pytest
 
-from tests.support.scenes import RESERVED, running
-from tests.support.specs import demand, elastic
+from tests.support.scenes import HAND_OVER, RESERVED, running
+from tests.support.specs import demand, elastic, name
 from tests.support.stage import staged
 from tpu_pools import Fixed
 
@@ -99,3 +99,18 @@ async def test_an_elastic_set_does_not_take_the_chips_in_a_dip(stage, priority):
     await sleep(DIP)
     await scene.won(scene.start("job", slices=2), within=2)
     assert stage.sent() == writes
+
+
+@staged
+async def test_a_spare_elsewhere_does_not_let_another_set_take_the_chips_in_a_dip(stage):
+    low = demand(0, 3, 1, capacity=[{"reservation": "res"}, "spot"], ttlAfterFinished=600)
+    scene = await running(stage, {"a": low}, reserved=2)
+    lease = await scene.hold("job", slices=2)
+    await sleep(20)
+    sets = {"a": low, "b": demand(0, 1, 1, priority=1, **RESERVED)}
+    await stage.up(sets, reservations={"res": {"name": "res"}})
+    await lease.release()
+    await sleep(DIP)
+    assert stage.sent("DELETE") == []
+    await sleep(HAND_OVER)
+    assert name("b", 0) in stage.pools()

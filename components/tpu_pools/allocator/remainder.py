@@ -50,7 +50,8 @@ class Remainder:
         shares: dict[str, Share] = {}
         for name, ends in self._just_needed.items():  # Only the line takes anything in a dip.
             idle = sum(n for bucket, n in self._inventory.idle.items() if bucket.set == name)
-            self._inventory.raise_floor(name, self._inventory.size[name] - idle + len(ends))
+            can_spare = 0 if self._supply.sets[name].follows_demand else idle - len(ends)
+            self._inventory.raise_floor(name, self._inventory.size[name] - can_spare)
         # A set that is being rolled gets back the chips that it has just freed.
         sets = list(self._supply.sets.values())
         sets.sort(key=lambda it: (-it.priority, -it.is_rolling, it.name))
