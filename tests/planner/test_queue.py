@@ -106,3 +106,20 @@ def test_one_try_at_what_a_request_was_granted_keeps_that_requests_rank():
     assert world.granted()["job"] == 2
     world.requests(standing, older, waiter("job", 2, team="blue", once=True, since=3))
     assert [lease.holder for lease in world.grants().leases] == ["job", "job"]
+
+
+def test_a_plan_wakes_when_an_ask_that_only_uses_up_its_teams_cap_stands_aside():
+    sets = {"a": demand(0, 2, capacity={"reservation": "r"}), "b": demand(0, 1)}
+    keys = {
+        "reservations": {"r": {"name": "r", "chips": 8}},
+        "teams": {"green": {"max": {"v6e": 8}}},
+        "limits": {"patience": 6000},
+    }
+    long = {"duration": 10**5}
+    world = World(sets, **keys).pool("a", 0, **held(**long))
+    world.requests(
+        waiter("first", 1, priority=1, since=9000, **long),
+        waiter("second", 1, team="green", since=5000, **long),
+        waiter("capped", 1, set_name="b", team="green", since=8000, **long),
+    )
+    assert world.plan().wake_at == 5000 + 6000

@@ -122,6 +122,8 @@ class _Line:
                 self._alike[key] = outcome
         if outcome.status in (Status.WAITING, Status.CAPPED):
             self.teams.charge(ask, ask.set, outcome.lacking)
+            if self.teams.has_quotas:  # Its team's later asks get that room if it stands aside.
+                self.deadlines.append(self._feasibility.next_change(ask))
         if outcome.status <= Status.WAITING and not outcome.is_ready:
             waiting = self._waiting[self._sets[ask.set].line]
             outcome.place, outcome.line = len(waiting), waiting
