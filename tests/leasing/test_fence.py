@@ -40,7 +40,11 @@ def test_a_stranger_cannot_land_on_a_leased_slice_at_any_priority_and_the_set_gr
         workloads.pod("pushy", shape, priorityClassName="urgent"),
     )
     eventually(lambda: is_kept_off(kube, "plain") and is_kept_off(kube, "pushy"))
+    # On the new pool's first host, before the second joins, one pod could preempt the other.
+    kube.delete_pod("plain")
     fleet.client().reconcile()
+    pools_once_placed(sandbox)
+    submit(sandbox, workloads.pod("plain", shape))
     assert pools_once_placed(sandbox) == {"train": A0, "plain": A1, "pushy": A1}
     assert lease.trouble == {}
 
