@@ -185,7 +185,6 @@ class _Line:
         elif feasible:
             outcome.status, outcome.why = Status.CAPPED, self.teams.over_cap(ask)
             outcome.lacking = needs[feasible[0]].slices
-            self.deadlines.append(self._feasibility.next_change(ask))
         else:
             ends = {it: zones.keeps_part_until(supply, inventory, ask, it) for it in parts}
             if kept := [it for it in ends if supply.now < ends[it]]:
