@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.manual.pages import blocks
 from tests.support.command import run, started
-from tests.support.project import ROOT
 from tests.support.waiting import eventually
 from tpu_pools.cli.demo.terminal import Terminal
 from tpu_pools.errors import TpuPoolsError
@@ -98,8 +98,7 @@ def test_the_sandboxs_lines_bring_up_a_new_project_with_the_faults_asked_for(tmp
 
 
 def test_the_walkthrough_runs(tmp_path):
-    page = (ROOT / "docs/start.md").read_text()
-    first, *rest = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
+    first, *rest = blocks("start", "sh")
     log, out = tmp_path / "log", tmp_path / "out"
     with started("sandbox", "--port", 0, "--create-time", "0.1s", "--delete-time", "0.1s", log=log):
         eventually(lambda: "Ctrl-C" in log.read_text(), 300)

@@ -4,16 +4,11 @@ import re
 
 import pytest
 
-from tests.manual.pages import PAGES, stack_keys
+from tests.manual.pages import PAGES, fenced, stack_keys
 from tests.support.project import ROOT
 from tpu_pools.spec.stack import parse_stack_config
 
 README = (ROOT / "README.md").read_text()
-
-
-def example(language):
-    [text] = re.findall(rf"```{language}\n(.*?)```", README, re.DOTALL)
-    return text
 
 
 def anchors(page):
@@ -22,7 +17,8 @@ def anchors(page):
 
 
 def test_the_stack_file_is_valid():
-    spec, _ = parse_stack_config(stack_keys(example("yaml")))
+    [example] = (text for language, text in fenced(ROOT / "README.md") if language == "yaml")
+    spec, _ = parse_stack_config(stack_keys(example))
     assert sorted(spec.sets) == ["pretrain", "sweeps"]
 
 

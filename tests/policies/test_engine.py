@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from tests.manual.pages import blocks
 from tests.support.project import ROOT
 from tests.support.specs import fixed
 from tpu_policies import PACK
@@ -121,10 +122,9 @@ def test_a_misspelt_rule_or_key_stops_plain_pulumi(project, sandbox, config, wor
 
 
 def test_the_documented_pack_of_one_family_and_an_own_rule_works(project, tmp_path):
-    page = (ROOT / "docs/tasks/set-policies.md").read_text()
     (tmp_path / "own").mkdir()
     (tmp_path / "own" / "PulumiPolicy.yaml").write_text("runtime: python\n")
-    (tmp_path / "own" / "__main__.py").write_text(re.findall(r"(?s)```python\n(.*?)```", page)[-1])
+    (tmp_path / "own" / "__main__.py").write_text(blocks("tasks/set-policies", "python")[-1])
     config = {"max-slices": {"most": 5}, "spot-allowed": {"allowed": False}}
     output = project.declare(SETS).preview(*flags(project, config, tmp_path / "own"), ok=False)
     assert broken(output) == config.keys()

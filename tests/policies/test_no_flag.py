@@ -9,14 +9,12 @@ import pytest
 
 from tests.foundation import mocks
 from tests.foundation.mocks import BATCH, OWNER
+from tests.manual.pages import blocks
 from tests.support.command import run
-from tests.support.project import ROOT
 from tests.support.specs import fixed
 from tpu_pools import TpuFleet, TpuNodePoolSet
 
-OWN_RULE = re.findall(
-    r"(?s)```python\n(.*?)```", (ROOT / "docs/tasks/set-policies.md").read_text()
-)[-1]
+OWN_RULE = blocks("tasks/set-policies", "python")[-1]
 CLUSTER = {"project": "acme-ml", "location": "us-east5-b", "name": "training"}
 NO_SPOT = {"spot-allowed": {"allowed": False}}
 SPOT = {"a": fixed(1, capacity="spot")}

@@ -5,6 +5,7 @@ import re
 import pytest
 import yaml
 
+from tests.manual.pages import stack_keys
 from tests.policies.judging import affinity, batch, judge, node_pool
 from tests.support.project import ROOT
 from tests.support.specs import demand, elastic, fixed
@@ -219,8 +220,7 @@ def test_with_no_settings_an_ordinary_fleet_passes():
 
 @pytest.mark.parametrize("env", ["local", "dev", "staging", "prod"])
 def test_a_shipped_stack_passes_its_own_policy_file_and_a_grown_one_does_not(env):
-    config = yaml.safe_load((ROOT / "stacks" / f"Pulumi.{env}.yaml").read_text())["config"]
-    keys = {key.removeprefix("tpu-pools:"): value for key, value in config.items()}
+    keys = stack_keys((ROOT / "stacks" / f"Pulumi.{env}.yaml").read_text())
     keys.pop("foundation", None)
     policy = yaml.safe_load((ROOT / "stacks" / f"{env}.policy.json").read_text())
     assert judge(policy, batch(**keys)).violations == {}
