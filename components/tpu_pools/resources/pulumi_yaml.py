@@ -50,11 +50,6 @@ def _unquoted(text: str) -> object:
 
 
 class _Loader(yaml.SafeLoader):
-    def resolve(self, kind: type[yaml.Node], value: str, implicit: Any) -> Any:
-        if kind is yaml.ScalarNode and implicit[0]:
-            return f"{_TAG}merge" if value == "<<" else "!unquoted"
-        return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
-
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
         seen = set()
@@ -70,6 +65,9 @@ class _Loader(yaml.SafeLoader):
         return {scalar_text(key): value for key, value in self.construct_pairs(node, deep)}
 
 
+_Loader.yaml_implicit_resolvers = {}
+_Loader.add_implicit_resolver(f"{_TAG}merge", re.compile(r"<<\Z"), ["<"])
+_Loader.add_implicit_resolver("!unquoted", re.compile(""), None)
 _Loader.add_constructor("!unquoted", lambda _, node: _unquoted(node.value))
 
 
