@@ -280,18 +280,21 @@ class Scene:
                         await lease.resize(slices, timeout=0)
                         self.world.referee.handed(lease, now())
                 self.judge.decided(ask.holder, slices, len(lease.slices) if lease else 0)
-                await self._rest(lease, dice)
+                await self._rest(lease, dice, min(slices, running))
             self.judge.left(ask.holder)
         if lease:
             await self._release(lease)
         return is_victim
 
-    async def _rest(self, lease, dice):
-        """A job that has lost a pool looks at once, so its request does not stand in the line."""
+    async def _rest(self, lease, dice, kept):
+        """A job that has lost a pool looks at once, so its request does not stand in the line.
+
+        It meant to keep `kept` slices, and may have lost one of those while it was deciding.
+        """
         if not lease:
             await asyncio.sleep(_LOOK_EVERY * dice.uniform(0.5, 1))
         else:
-            had = len(lease.slices)
+            had = max(kept, len(lease.slices))
             await lease._handle.until(lambda: len(lease.slices) < had, now() + _LOOK_EVERY)
 
     async def _acquire(self, client, ask, slices, timeout):
