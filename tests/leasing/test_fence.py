@@ -154,6 +154,18 @@ async def test_a_node_that_comes_back_is_fenced_again(stage, autoscaled):
 
 
 @staged
+async def test_a_job_hears_of_no_pool_whose_fence_only_a_lagging_cache_shows(stage):
+    await stage.up({"a": fixed(1)})
+    stage.autoscale(autoscaler := stage.process("autoscaler"))
+    await (await stage.client().acquire("a", holder="job")).detach()
+    await sleep(1)
+    autoscaler.delay_watches("nodes", 5)
+    stage.world.remake_node(stage.world.nodes_of(A0)[0])
+    lease = await stage.client(stage.process("job")).acquire("a", holder="job")
+    assert (lease.pools, stage.fences(A0)) == ([A0], {"job"})
+
+
+@staged
 async def test_a_holder_that_is_cut_off_keeps_its_fence_for_as_long_as_its_pods_run(stage):
     await stage.up({"a": fixed(1)})
     stage.autoscale()

@@ -5,11 +5,18 @@ from collections import Counter
 
 import pytest
 
-from tests.simulation.referee import EPOCH
+from tests.simulation.referee import EPOCH, holder_of
 from tests.simulation.virtual_time import now
 from tests.support.specs import demand, fixed, name, names
 from tests.support.stage import staged, until
-from tpu_pools import Elastic, FleetError, LeaseCancelled, LeaseTimeout, PermissionDenied
+from tpu_pools import (
+    Elastic,
+    FleetError,
+    LeaseCancelled,
+    LeaseTimeout,
+    PermissionDenied,
+    Unavailable,
+)
 
 POOL = name("a", 0)
 
@@ -120,6 +127,28 @@ async def test_a_replica_that_is_killed_in_its_pass_costs_a_gang_ten_seconds(sta
     assert now() - began < 12
     told = Counter(event.kind for event in await job(stage).history("job"))
     assert told["leased"] - told["released"] == 2
+
+
+@staged
+async def test_a_script_that_is_unsure_of_its_release_answers_nobody_from_its_old_view(stage):
+    await stage.up({"a": fixed(1), "b": demand(0, 1)})
+    unsure = stage.process("script")
+    send = unsure.send
+
+    async def losing_the_release(method, path, params, body):
+        reply = await send(method, path, params, body)
+        if path.endswith("/granter") and not holder_of(stage.kube.objects["leases"]["granter"]):
+            raise Unavailable("the connection broke")
+        return reply
+
+    unsure.send = losing_the_release
+    for kind, seconds in {"asks": 1, "leases": 8, "nodes": 8}.items():
+        unsure.delay_watches(kind, seconds)
+    waiting = ensure_future(stage.client(unsure).acquire("b", holder="waiter"))
+    await sleep(1)
+    lease = await stage.client().acquire("a", holder="job")
+    await sleep(30)
+    assert (lease.pools, lease.trouble, waiting.done()) == ([POOL], {}, False)
 
 
 @staged

@@ -37,6 +37,7 @@ class Process:
         """Those sent to Kubernetes, by verb and kind."""
         self.refusals = {}
         """Statuses to answer with, by verb and kind."""
+        self._delays = Counter()
         self.role = "admin"
         """What it may read of Google's."""
         self._sender = Sender(name, started=now(), is_job=is_job)
@@ -65,6 +66,10 @@ class Process:
                 return await send(*request)
 
         self.send = queued
+
+    def delay_watches(self, kind, seconds):
+        """Keep its watches of one kind of object that far behind, from now on."""
+        self._delays[kind] = seconds
 
     def may_force(self, names):
         self._sender = replace(self._sender, forces=frozenset(names))
@@ -156,11 +161,12 @@ class Process:
 
     async def _lines(self, path, params):
         """A watch can lag, and can break at any event."""
-        world = self._world
-        async with aclosing(world.kube.watch(world.kube.locate(path)[0], params)) as events:
+        world, kind = self._world, self._world.kube.locate(path)[0]
+        async with aclosing(world.kube.watch(kind, params)) as events:
             lag = self._dice.random() if self._weather.lag else 0
             async for at, event in events:
-                if (due := at + max(lag * self._weather.lag, self._weather.latency)) > now():
+                due = at + max(lag * self._weather.lag, self._weather.latency, self._delays[kind])
+                if due > now():
                     await asyncio.sleep(due - now())
                 if now() < self.stalled_until:
                     await asyncio.sleep(self.stalled_until - now())

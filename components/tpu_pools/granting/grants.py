@@ -29,13 +29,18 @@ _RECHECK = 2.0
 _MOST_ROUTINE_REPLIES = 64
 """A pass's limit on answers that grant nothing, so that a crowd cannot delay the next grant."""
 
+Fences = Mapping[str, tuple[Sequence[Node], Hold | None]]
+"""By pool: some of its nodes, and the fence that it should have."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Grants:
     """A pass's writes, in their order."""
 
     leases: Sequence[PoolLease] = ()
-    fences: Mapping[str, tuple[Sequence[Node], Hold | None]] = field(default_factory=dict)
+    fences: Fences = field(default_factory=dict)
+    cached_fences: Fences = field(default_factory=dict)
+    """The nodes that enter an answer with no patch, since the cache shows them as fenced."""
     replies: Sequence[AskUpdate] = ()
     wake_at: float | None = None
     """When the passing of time alone could next call for a pass."""
@@ -111,13 +116,15 @@ class _Pass:
             refused=self._refused,
         )
         found = [*filter(None, map(answers.reply, self._asks)), *self._removals()]
-        for reply in (it for it in found if not it.removes):
-            for pool in reply.pools:
-                self._put(transitions.confirm(self._leases[pool], reply.ask, self._now))
+        told = {pool: it.ask for it in found if not it.removes for pool in it.pools}
+        for pool, ask in told.items():
+            self._put(transitions.confirm(self._leases[pool], ask, self._now))
         urgent = [it for it in found if it.pools]
+        due, cached = self._fences({pool for it in urgent for pool in it.pools})
         return Grants(
             leases=[self._leases[pool] for pool in sorted(self._changed)],
-            fences=dict(self._fences({pool for it in urgent for pool in it.pools})),
+            fences=due,
+            cached_fences={pool: it for pool, it in cached.items() if pool in told},
             replies=[*urgent, *islice((it for it in found if not it.pools), _MOST_ROUTINE_REPLIES)],
             wake_at=min((at for at in self._deadlines() if at and at > self._now), default=None),
         )
@@ -237,8 +244,9 @@ class _Pass:
                 ended = before.get((ask.set, ask.holder), ()) if ask.waiter else ()
                 yield AskUpdate(ask, [lease.pool for lease in ended], removes=True)
 
-    def _fences(self, entering: set[str]) -> Iterator[tuple[str, tuple[list[Node], Hold | None]]]:
-        """For each pool whose fence is out of date, the nodes to patch and the fence."""
+    def _fences(self, entering: set[str]) -> tuple[Fences, Fences]:
+        """The nodes that need a patch, and those that have their fence already."""
+        due, cached = {}, {}
         snapshot, record = self._snapshot, self._record
         for pool, lease in self._leases.items():
             has_user = lease.holder or lease.use.pod or pool in self._aside
@@ -246,13 +254,17 @@ class _Pass:
                 continue
             if lease.is_unreadable or record.abandons(lease.set):
                 continue  # The round that abandons it lifts its fence.
-            nodes = self._nodes[pool]
             fence = fences.wanted(lease, snapshot.pods_on(pool), self._aside.get(pool))
             # In a recovery, the swap of each node proves that it has no newer fence.
-            if not (self._recovering and pool in entering):
-                nodes = [node for node in nodes if not fences.is_up(node, fence)]
-            if nodes:
-                yield pool, (nodes, fence)
+            swaps_all = self._recovering and pool in entering
+            stale, up = list[Node](), list[Node]()
+            for node in self._nodes[pool]:
+                (up if fences.is_up(node, fence) and not swaps_all else stale).append(node)
+            if stale:
+                due[pool] = stale, fence
+            if up:
+                cached[pool] = up, fence
+        return due, cached
 
     def _deadlines(self) -> Iterator[float | None]:
         yield self._recovering

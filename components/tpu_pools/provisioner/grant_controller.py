@@ -17,12 +17,12 @@ from typing import TypeVar
 from tpu_pools.accounting.observation import Observation
 from tpu_pools.errors import CloudError, FleetError, TpuPoolsError, Unavailable
 from tpu_pools.granting.answers import AskUpdate
-from tpu_pools.granting.grants import Grants, grants
+from tpu_pools.granting.grants import Fences, Grants, grants
 from tpu_pools.kube.api import Conflict
 from tpu_pools.kube.nodes import fence_node, nodes_in
 from tpu_pools.kube.pods import PODS, pods_on
 from tpu_pools.kube.store import FleetStore
-from tpu_pools.leasing.fences import foreign_pods, opened
+from tpu_pools.leasing.fences import foreign_pods, is_up, opened
 from tpu_pools.leasing.holds import Revision, revised, revisions
 from tpu_pools.model.snapshot import Node, Snapshot, nodes_by_pool, pods_by_pool
 from tpu_pools.model.stored.ask_lease import AskLease
@@ -143,7 +143,8 @@ class GrantController:
             if is_taken:
                 raise Conflict(f"{term.holder} is granting")
             try:
-                self._term = term
+                # A release that seemed to fail may have landed, whatever the cache still says.
+                self._term = term if self._term.holder else replace(term, holder=None)
                 await self._keep_term(store)
                 if term.holder not in (None, self._name):
                     # The last granter never released it, and the cache may lack its last grants.
@@ -206,6 +207,7 @@ class GrantController:
         fences = {pool: it for pool, it in planned.fences.items() if pool not in failed}
         fenced = await self._successes({p: self._fence(store, p, *it) for p, it in fences.items()})
         unfenced = fences.keys() - fenced.keys()
+        unfenced |= await self._with_lost_fences(store, planned.cached_fences)
         unfenced |= await self._with_foreign_pods(store, seen, saved.values())
         await self._keep_term(store)
         replies = (it for it in planned.replies if failed.isdisjoint(it.pools))
@@ -214,6 +216,17 @@ class GrantController:
         _log(seen.leases, saved.values())
         if saved:
             await self._record(replace(seen, leases={**seen.leases, **saved}), store)
+
+    async def _with_lost_fences(self, store: FleetStore, cached: Fences) -> set[str]:
+        """The pools that a fresh read shows with an unfenced node, as after a repair.
+
+        Patching every node would show that too, but in a large slice some patch would conflict.
+        """
+        fresh = await nodes_in(store.api, (nodes[0].node_pool for nodes, _ in cached.values()))
+        own = (node for node in fresh if node.pool in cached and node.fleet == store.fleet)
+        lost = {node.pool for node in own if not is_up(node, cached[node.pool][1])}
+        self._errors += (Conflict(f"the nodes of {pool} have changed") for pool in lost)
+        return lost
 
     async def _with_foreign_pods(
         self, store: FleetStore, seen: Snapshot, saved: Iterable[PoolLease]
