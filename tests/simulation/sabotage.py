@@ -291,7 +291,8 @@ def no_new_fence(patch):
     put_up = granting._Pass._fences
 
     def only_at_first(self, entering):
-        return ((pool, it) for pool, it in put_up(self, entering) if pool in entering or not it[1])
+        due, cached = put_up(self, entering)
+        return {pool: it for pool, it in due.items() if pool in entering or not it[1]}, cached
 
     patch.setattr(granting._Pass, "_fences", only_at_first)
 
