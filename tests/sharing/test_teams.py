@@ -134,3 +134,20 @@ async def test_slices_that_a_job_only_says_it_runs_on_are_no_way_round_the_cap(s
     waiting(stage, "job", "research", slices=2)
     await sleep(60)
     assert len(stage.pools()) == 4
+
+
+@staged
+async def test_a_larger_slice_of_a_sets_earlier_shape_takes_no_team_past_its_cap(stage):
+    teams = {"small": {"max": {"v6e": 8}}}
+    await stage.up({"a": fixed(1, accelerator="v6e-16")}, teams=teams)
+    await stage.up({"a": fixed(1, maxUnavailable=0)}, teams=teams)
+    stage.autoscale()
+    capped = waiting(stage, "capped", "small")
+    await sleep(60)
+    other = await stage.client().acquire("a", holder="other", timeout=60)
+    assert not capped.done()
+
+    await other.release()
+    await stage.up({"a": fixed(1)}, teams=teams)
+    await capped
+    assert [it.used for it in (await stage.client().status()).teams if it.team == "small"] == [8]

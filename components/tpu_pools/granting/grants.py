@@ -201,15 +201,15 @@ class _Pass:
                 self._aside |= {it.name: ask.holder for it in outcome.slices}
 
     def _swap(self, occupied: Sequence[tuple[AskLease, PoolLease]]) -> None:
-        """Exchange each pool for a free one in its zone that no ask needs."""
+        """Exchange each pool for a free one of its zone and size that no ask needs."""
         taken = {it.name for outcome in self._assignment.outcomes.values() for it in outcome.slices}
         taken |= {*self._assignment.given_up, *self._refused}
         free = defaultdict(list)
         for view in sorted(self._view().pools(), key=lambda it: by_number(it.name)):
             if view.is_available and view.name not in taken:
-                free[view.lease.set, view.lease.facts.zone].append(view.name)
+                free[view.lease.set, view.lease.facts.zone, view.chips].append(view.name)
         for ask, lease in occupied:
-            if near := free[lease.set, lease.facts.zone]:
+            if near := free[lease.set, lease.facts.zone, lease.facts.chips]:
                 self._grant(near.pop(0), ask)
                 pod = self._snapshot.pods_on(lease.pool)[0].name
                 self._swapped[lease.pool] = self._words(reasons.ForeignPod(pod))

@@ -50,6 +50,7 @@ def _pool(
     offer = next((it for it in offers if it.key == facts.entry), None)
     has_run = nodes or facts.ready_at or facts.dormant or facts.unready_since is not None
     index = pool_index(spec.fleet, lease.set, lease.pool)
+    is_misshapen = bool(offers) and facts.chips not in (0, spec.sets[lease.set].shape.chips)
     view = PoolView(
         name=lease.pool,
         pool=None,
@@ -64,7 +65,7 @@ def _pool(
         pods=snapshot.pods_on(lease.pool),
         ready=is_ready(lease, nodes),
         failure=Failure(Cause.ERROR, facts.failure) if facts.failure else None,
-        outdated=_OUTDATED if lease.phase.outdated else (),
+        outdated=_OUTDATED if lease.phase.outdated or is_misshapen else (),
     )
     if view.ready or not (facts.ready_at or facts.unready_since):
         return view

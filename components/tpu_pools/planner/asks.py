@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 
 from tpu_pools.model.asks import Ask, Fit, Kind
 from tpu_pools.model.grouping import group_by
@@ -9,6 +10,7 @@ from tpu_pools.model.stored.ask_lease import AskLease
 from tpu_pools.model.stored.pins import Pin
 from tpu_pools.model.supply import Slice
 from tpu_pools.model.views import DeclaredSet, FleetView
+from tpu_pools.planner.pending.fit import variant_of, variants
 from tpu_pools.planner.pending.requests import RequestFits
 from tpu_pools.spec.capacity import left_over
 
@@ -48,7 +50,7 @@ def of_jobs(
         elif occupant:
             unleased[occupant.team].append(slice_.name)
 
-    anywhere = (Fit(set_view.name),)
+    anywhere, no_larger = (Fit(set_view.name),), cache(partial(_no_larger, fleet))
     for holder, both in group_by(ranked, lambda ask: ask.holder).items():
         # One try at what a request was granted, extras included, keeps that request's rank.
         first = min(both, key=lambda it: 0 if it.waiter and not it.once else _least(it))
@@ -64,7 +66,7 @@ def of_jobs(
         yield Ask(
             Kind.JOB,
             holder,
-            where,
+            tuple(no_larger(fit, team) for fit in where),
             least=_least(first),
             most=max(it.max for it in both),
             team=team,
@@ -76,6 +78,21 @@ def of_jobs(
             is_running=first.relayed is not None and bool(first.has),
             home=set_view.name,
         )
+
+
+def _no_larger(fleet: FleetView, fit: Fit, team: str) -> Fit:
+    """For a team with a cap, the fit without any larger pools of the set's earlier shape.
+
+    The allocator counts each slice that it hands out at the set's present size.
+    """
+    set_view = fleet.declared[fit.set]
+    shape, pools = set_view.spec.shape, set_view.pools
+    if fleet.spec.cap(team, shape.generation) is None:
+        return fit
+    if not (larger := {variant_of(view) for view in pools if view.chips > shape.chips}):
+        return fit
+    known = variants(fleet, fit.set) if fit.variants is None else fit.variants
+    return fit._replace(variants=frozenset(known) - larger)
 
 
 def _least(request: AskLease) -> int:
