@@ -385,3 +385,13 @@ async def test_a_hold_that_another_clock_has_dated_ahead_is_a_victim_at_once(sta
     stage.autoscale()
     scene = Scene(stage)
     assert (await scene.won(scene.start("urgent", priority=1), 10)).pools == [name("a", 0)]
+
+
+@staged
+async def test_in_a_set_with_a_job_a_teams_own_lease_does_not_go_with_a_borrowers(stage):
+    sets = {"a": fixed(2, job={"name": "train"}, **PREEMPTIBLE)}
+    scene = await running(stage, sets, teams={"lab": team(2)})
+    guest, own = await scene.hold("guest", priority=2), await scene.hold("own", team="lab")
+    assert (guest.pools, own.pools) == ([name("a", 0)], [name("a", 1)])
+    await scene.won(await scene.ask("second", team="lab"), within=GRACE + HAND_OVER)
+    assert (guest.lost, own.trouble) == (True, {})

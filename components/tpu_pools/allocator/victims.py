@@ -111,8 +111,8 @@ class Victims:
         supply, jobs = self._supply, defaultdict(list)
         for slice_ in sorted(supply.slices, key=lambda it: by_number(it.name), reverse=True):
             if (occupant := slice_.occupant) and slice_.bucket.set in self.sets:
-                # A job-bound set counts as one job.
-                job = None if supply.sets[slice_.bucket.set].is_indexed else occupant.job
+                # A job-bound set counts as one job for each team, since victims are judged by team.
+                job = occupant.team if supply.sets[slice_.bucket.set].is_indexed else occupant.job
                 jobs[slice_.bucket.set, slice_.name if occupant.is_leaving else job].append(slice_)
         elastic = (ask for ask in self._asks if ask.kind is Kind.JOB and ask.most > ask.least)
         least: dict[object, int] = {(ask.set, ask.owner): ask.least for ask in elastic}
