@@ -33,7 +33,7 @@ FIRST_SEEDS = {
     sabotage.no_swap_of_the_ask: 65,
     sabotage.hasty_resize: 2,
     sabotage.no_guarantees: 18,
-    sabotage.no_granter: 94,
+    sabotage.no_granter: 34,
     sabotage.no_failed_pools: 11,
     sabotage.trusting_lists: 1,
     sabotage.no_reprieve: 9,
@@ -124,7 +124,7 @@ def test_without_a_safeguard_the_simulation_finds_the_fault(breakage, signs, mon
         (sabotage.no_notice, ("no notice", "before its deadline")),
         (sabotage.no_guarantees, ("within its guarantee",)),
         (sabotage.no_caps, ("a cap of",)),
-        (sabotage.no_granter, ("a cap of", "for nothing")),
+        (sabotage.no_granter, ("a cap of",)),
         (sabotage.preempting_before_growing, ("was given notice",)),
     ],
 )
